@@ -1,0 +1,1 @@
+"""Run a trace again, on either vendor."""

@@ -1,0 +1,3 @@
+from graphreel.cli import main
+
+main(prog_name="graphreel")

@@ -1,0 +1,28 @@
+"""Arguments and options that several commands share."""
+
+import re
+from pathlib import Path
+
+import click
+
+PATH = click.Path(path_type=Path, readable=False)
+
+trace_argument = click.argument("path", metavar="TRACE", type=PATH)
+json_option = click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
+output_option = click.option("-o", "--output", type=PATH, metavar="FILE", help="Where to write.")
+force_option = click.option("--force", is_flag=True, help="Overwrite the output if it exists.")
+
+
+def parse_size(text: str) -> int:
+    """Reads `4096`, `64M` or `1.5 GiB`. Units are powers of 1,024."""
+    match = re.fullmatch(r"(\d{1,15}(?:\.\d+)?) ?([kmgt]?)(?:i?b)?", text.strip().lower())
+    if not match:
+        raise ValueError(f"'{text}' is not a size such as 512M or 16G")
+    return int(float(match[1]) * 1024 ** " kmgt".index(match[2] or " "))
+
+
+def parse_number(text: str) -> int:
+    """Reads a number as reports print it, with or without its commas."""
+    if not re.fullmatch(r"\d{1,18}", digits := str(text).replace(",", "").strip()):
+        raise ValueError(f"'{text}' is not a whole number")
+    return int(digits)

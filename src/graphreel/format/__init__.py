@@ -1,0 +1,1 @@
+"""The trace file: read, write, validate. `docs/format.md` describes it."""

@@ -1,0 +1,158 @@
+"""What a trace holds beside its calls. Reading checks the file against these types."""
+
+from typing import Annotated, Literal
+
+from msgspec import Meta, Struct, field
+
+from graphreel.spec.enumeration import Vendor
+
+PAGE_SIZE = 64 << 10
+PAGES_PER_BLOB = 64
+MAX_ARGUMENT_BYTES = 32 << 10
+
+Natural = Annotated[int, Meta(ge=0, le=(1 << 63) - 1)]
+_ArgumentPlace = Annotated[int, Meta(ge=0, le=MAX_ARGUMENT_BYTES)]
+
+
+class Runtime(Struct):
+    vendor: Vendor
+    path: str = ""
+    version: Natural = 0
+    """As the vendor numbers it: 13000 for CUDA 13.0, 60342134 for HIP 6.3.42134."""
+
+    @property
+    def release(self) -> str:
+        if self.vendor == "cuda":
+            return f"CUDA {self.version // 1000}.{self.version % 1000 // 10}"
+        return f"HIP {self.version // 10_000_000}.{self.version // 100_000 % 100}"
+
+
+class Device(Struct):
+    name: str
+    kind: Literal["gpu", "soft"] = "gpu"
+    memory: Natural = 0
+    architecture: str = ""
+
+
+class Ending(Struct):
+    """How the process ended, as far as `record` could see."""
+
+    how: Literal["exit", "signal", "running", "unknown"] = "unknown"
+    code: int | None = None
+    """The exit code or the signal's number, if it is known."""
+    requested: bool = False
+    """The user asked for the stop, as with Ctrl-C."""
+
+
+class Totals(Struct):
+    calls: Natural = 0
+    failed: Natural = 0
+    in_flight: Natural = 0
+    threads: Natural = 0
+    graphs: Natural = 0
+    executables: Natural = 0
+    launches: Natural = 0
+    updates: Natural = 0
+    refused_updates: Natural = 0
+    snapshots: Natural = 0
+    duration: Natural = 0
+
+
+class Origin(Struct):
+    """Marks a trace as the replay of another."""
+
+    trace: str = ""
+    vendor: Vendor = "cuda"
+    labels: list[str] = []
+    """What was not as recorded: stand-in kernels, relocated memory and the like."""
+
+
+class Header(Struct):
+    vendor: Vendor = "cuda"
+    recorder: str = ""
+    """graphreel's version."""
+    command: list[str] = []
+    directory: str = ""
+    host: str = ""
+    pid: int = 0
+    started: Natural = 0
+    """Unix time in nanoseconds, from which the calls' `start` counts."""
+    environment: dict[str, str] = {}
+    """Only the variables that steer a runtime or name a rank."""
+    python: str = ""
+    runtimes: list[Runtime] = []
+    devices: list[Device] = []
+    ending: Ending = field(default_factory=Ending)
+    stopped: str = ""
+    """Why the calls end before the process did, if they do."""
+    notes: list[str] = []
+    """What could not be recorded."""
+    origin: Origin | None = None
+    totals: Totals = field(default_factory=Totals)
+
+    @property
+    def complete(self) -> bool:
+        return self.ending.how == "exit" and not self.stopped
+
+
+class Kernel(Struct, frozen=True):
+    name: str = ""
+    """As the driver knows it, so mangled."""
+    demangled: str = ""
+    parameters: tuple[tuple[_ArgumentPlace, _ArgumentPlace], ...] | None = None
+    """Each argument's offset and size, or None if the runtime would not say."""
+    image: Natural = 0
+    """Which load of a module it came from. The code is the blob `image/N`, if it was recorded."""
+
+
+class Frame(Struct, frozen=True):
+    function: str = ""
+    file: str = ""
+    line: Natural = 0
+    text: str = ""
+    """The source line, for the user's own frames."""
+    module: str = ""
+    offset: Natural = 0
+    own: bool = False
+    """In the user's code, and not in a library or a generated stub."""
+
+    @property
+    def place(self) -> str:
+        """`serve.py:88`, or `libfoo.so+0x1a2b` where there is no line."""
+        if self.line:
+            return f"{self.file.rpartition('/')[2]}:{self.line}"
+        return f"{self.module.rpartition('/')[2] or '?'}+{self.offset:#x}"
+
+
+class Region(Struct):
+    """An allocation or a device global that a launch could reach."""
+
+    address: Natural
+    size: Natural
+    before: bytes
+    """A little-endian uint32 page number for each PAGE_SIZE bytes from `address` on."""
+    after: bytes
+    """The same after the launch, or empty if the launch did not end well."""
+    on_host: bool = False
+    symbol: str = ""
+    """The name of a device global."""
+    image: Natural = 0
+
+
+class Snapshot(Struct):
+    call: Natural
+    """The launch's call number."""
+    regions: list[Region] = []
+
+
+class Definitions(Struct):
+    """What calls refer to by index. Entry 0 of `kernels` and `stacks` stands for none."""
+
+    kernels: list[Kernel] = field(default_factory=lambda: [Kernel()])
+    frames: list[Frame] = []
+    stacks: list[tuple[Natural, ...]] = field(default_factory=lambda: [()])
+    """Indices into `frames`, innermost first."""
+    threads: list[int] = []
+    """The system's id of each thread."""
+    symbols: list[str] = []
+    snapshots: list[Snapshot] = []

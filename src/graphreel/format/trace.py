@@ -1,0 +1,66 @@
+"""A trace in memory."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import lru_cache
+from pathlib import Path
+
+import numpy as np
+
+from graphreel.errors import TraceError
+from graphreel.format.calls import Calls
+from graphreel.format.ragged import Array
+from graphreel.format.records import PAGE_SIZE, PAGES_PER_BLOB, Definitions, Frame, Header
+
+
+@dataclass(eq=False)
+class Trace:
+    header: Header
+    calls: Calls
+    definitions: Definitions
+    handles: dict[str, Array]
+    """For each kind of handle, the raw value that each name had in the program."""
+    blobs: Mapping[str, bytes] = field(default_factory=dict)
+    """Large things, read on demand: `image/N`, `pages/N`, and what a replay attaches."""
+    path: Path | None = None
+
+    def stack(self, row: int) -> list[Frame]:
+        """The call's frames, innermost first."""
+        indices = self.definitions.stacks[self.calls["stack"][row]]
+        return [self.definitions.frames[index] for index in indices]
+
+    def source(self, row: int) -> Frame | None:
+        """The frame to show for a call: the user's innermost, else the best that there is."""
+        frames = self.stack(row)
+        return min(frames, key=lambda frame: (not frame.own, not frame.line), default=None)
+
+    def image(self, number: int) -> bytes | None:
+        return self.blobs.get(f"image/{number}")
+
+
+class Pages:
+    """Recorded memory. Equal pages are stored once, and page 0 is all zeros."""
+
+    def __init__(self, trace: Trace) -> None:
+        self._blobs = trace.blobs
+        self._group = lru_cache(maxsize=16)(self._read_group)
+
+    def _read_group(self, number: int) -> Array:
+        content = self._blobs.get(f"pages/{number}", b"")
+        whole = len(content) // PAGE_SIZE
+        return np.frombuffer(content, "u1", whole * PAGE_SIZE).reshape(whole, PAGE_SIZE)
+
+    def read(self, numbers: Array, out: Array | None = None) -> Array:
+        """The pages' bytes, end to end, at the start of `out` if one is given."""
+        size = len(numbers) * PAGE_SIZE
+        pages = (np.empty(size, "u1") if out is None else out[:size]).reshape(-1, PAGE_SIZE)
+        for place, number in enumerate(numbers.tolist()):
+            if not number:
+                pages[place] = 0
+                continue
+            group, index = divmod(number - 1, PAGES_PER_BLOB)
+            stored = self._group(group)
+            if index >= len(stored):
+                raise TraceError(f"the trace lacks page {number} of its recorded memory")
+            pages[place] = stored[index]
+        return pages.reshape(-1)

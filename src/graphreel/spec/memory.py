@@ -1,0 +1,240 @@
+"""Device, pinned, pooled, virtual and shared memory."""
+
+from collections.abc import Sequence
+
+from graphreel.spec.graphs import alike
+from graphreel.spec.operation import MemoryKind, Operation
+
+_ELSEWHERE = "it shares memory with another process or device"
+_PROPERTIES = "allocation_type handle_types location device"
+
+
+def _allocate(
+    name: str,
+    kind: MemoryKind,
+    inputs: str,
+    cuda: Sequence[str],
+    hip: Sequence[str],
+    outputs: str = "address",
+) -> Operation:
+    return Operation(
+        name,
+        inputs,
+        outputs=outputs,
+        cuda=cuda,
+        hip=hip,
+        observers="allocation",
+        allocates=kind,
+        replay="setup" if kind == "shared" else "call",
+    )
+
+
+def _free(name: str, cuda: Sequence[str], hip: Sequence[str], inputs: str = "address") -> Operation:
+    return Operation(name, inputs, cuda=cuda, hip=hip, observers="release", frees=True)
+
+
+def _shared(name: str, inputs: str, cuda: Sequence[str], hip: Sequence[str] = ()) -> Operation:
+    return Operation(name, inputs, cuda=cuda, hip=hip, replay="skip", why_skipped=_ELSEWHERE)
+
+
+_MAP = "MemMap(address, size, offset, physical, flags)"
+_RESERVE = "MemAddressReserve(&address, size, alignment, wanted_address, flags)"
+
+MEMORY_OPERATIONS = [
+    _allocate(
+        "allocate",
+        "device",
+        "size",
+        ["cuMemAlloc_v2(&address, size)"],
+        ["hipMalloc(&address, size)", "!hipExtMallocWithFlags(&address, size, _:4)"],
+    ),
+    _allocate(
+        "allocate_pitched",
+        "device",
+        "width height element_size",
+        ["cuMemAllocPitch_v2(&address, &pitch, width, height, element_size)"],
+        [
+            "hipMemAllocPitch(&address, &pitch, width, height, element_size)",
+            "hipMallocPitch(&address, &pitch, width, height); element_size=4",
+        ],
+        outputs="address pitch",
+    ),
+    _allocate(
+        "allocate_managed",
+        "managed",
+        "size flags",
+        ["cuMemAllocManaged(&address, size, flags:4)"],
+        ["hipMallocManaged(&address, size, flags:4)"],
+    ),
+    _allocate(
+        "allocate_pinned",
+        "pinned",
+        "size pinned_flags",
+        ["cuMemHostAlloc(&address, size, pinned_flags)", "cuMemAllocHost_v2(&address, size)"],
+        [
+            "hipHostMalloc(&address, size, pinned_flags)",
+            "hipHostAlloc(&address, size, pinned_flags)",
+            "hipMallocHost(&address, size)",
+            "hipMemAllocHost(&address, size)",
+        ],
+    ),
+    _allocate(
+        "register_host",
+        "pinned",
+        "address size flags",
+        [f"cuMemHostRegister{end}(address, size, flags:4)" for end in ("_v2", "")],
+        ["hipHostRegister(address, size, flags:4)"],
+        outputs="",
+    ),
+    _free("free", ["cuMemFree_v2(address)"], ["hipFree(address)"]),
+    _free(
+        "free_pinned", ["cuMemFreeHost(address)"], ["hipHostFree(address)", "hipFreeHost(address)"]
+    ),
+    _free("unregister_host", ["cuMemHostUnregister(address)"], ["hipHostUnregister(address)"]),
+    Operation(
+        "prefetch",
+        "address size stream",
+        cuda=[
+            "cuMemPrefetchAsync[_ptsz](address, size, _:4, stream)",
+            "cuMemPrefetchAsync_v2[_ptsz](address, size, _, _:4, stream)",
+        ],
+        hip="hipMemPrefetchAsync(address, size, _:4, stream)",
+        replay="skip",
+        why_skipped="it changes only where managed memory lies",
+    ),
+    Operation(
+        "create_pool",
+        _PROPERTIES,
+        creates="pool",
+        cuda="cuMemPoolCreate(&pool, *CUmemPoolProps)",
+        hip="hipMemPoolCreate(&pool, *hipMemPoolProps)",
+    ),
+    Operation(
+        "get_pool",
+        "device",
+        finds="pool",
+        cuda=[f"cuDeviceGet{which}MemPool(&pool, device)" for which in ("Default", "")],
+        hip=[f"hipDeviceGet{which}MemPool(&pool, device)" for which in ("Default", "")],
+    ),
+    alike("set_pool", "device pool", "DeviceSetMemPool(device, pool)"),
+    alike("trim_pool", "pool size", "MemPoolTrimTo(pool, size)"),
+    alike("destroy_pool", "pool", "MemPoolDestroy(pool)"),
+    Operation(
+        "reserve_addresses",
+        "size alignment wanted_address flags",
+        outputs="address",
+        cuda=f"cu{_RESERVE}",
+        hip=f"hip{_RESERVE}",
+    ),
+    alike("free_addresses", "address size", "MemAddressFree(address, size)"),
+    Operation(
+        "create_physical",
+        f"size flags {_PROPERTIES}",
+        creates="physical",
+        cuda="cuMemCreate(&physical, size, *CUmemAllocationProp, flags)",
+        hip="hipMemCreate(&physical, size, *hipMemAllocationProp, flags)",
+    ),
+    Operation(
+        "retain_physical",
+        "address",
+        finds="physical",
+        cuda="cuMemRetainAllocationHandle(&physical, address)",
+        hip="hipMemRetainAllocationHandle(&physical, address)",
+    ),
+    alike("release_physical", "physical", "MemRelease(physical)"),
+    _allocate(
+        "map_memory",
+        "mapped",
+        "address size offset physical flags",
+        [f"cu{_MAP}"],
+        [f"hip{_MAP}"],
+        "",
+    ),
+    _free(
+        "unmap_memory",
+        ["cuMemUnmap(address, size)"],
+        ["hipMemUnmap(address, size)"],
+        "address size",
+    ),
+    alike(
+        "set_access",
+        "address size access",
+        "MemSetAccess(address, size, access[], #access)",
+        observers="allocation",
+    ),
+    _allocate(
+        "import_memory",
+        "shared",
+        "",
+        [
+            *(f"cuIpcOpenMemHandle{end}(&address, _:64, _:4)" for end in ("_v2", "")),
+            "cuMemPoolImportPointer(&address, _, _)",
+            "cuExternalMemoryGetMappedBuffer(&address, _, _)",
+        ],
+        [
+            "hipIpcOpenMemHandle(&address, _:64, _:4)",
+            "hipMemPoolImportPointer(&address, _, _)",
+            "hipExternalMemoryGetMappedBuffer(&address, _, _)",
+        ],
+    ),
+    Operation(
+        "close_memory",
+        "address",
+        cuda="cuIpcCloseMemHandle(address)",
+        hip="hipIpcCloseMemHandle(address)",
+        observers="release",
+        frees=True,
+        replay="setup",
+    ),
+    Operation(
+        "import_physical",
+        "count size handle_types",
+        creates="physical",
+        cuda=[
+            "cuMemImportFromShareableHandle(&physical, _, handle_types)",
+            "cuMulticastCreate(&physical, *CUmulticastObjectProp)",
+        ],
+        hip="hipMemImportFromShareableHandle(&physical, _, handle_types)",
+        replay="setup",
+    ),
+    _shared(
+        "export_memory",
+        "address",
+        ["cuIpcGetMemHandle(_, address)", "cuMemPoolExportPointer(_, address)"],
+        ["hipIpcGetMemHandle(_, address)", "hipMemPoolExportPointer(_, address)"],
+    ),
+    _shared(
+        "export_physical",
+        "physical handle_types",
+        ["cuMemExportToShareableHandle(_, physical, handle_types, _)"],
+        ["hipMemExportToShareableHandle(_, physical, handle_types, _)"],
+    ),
+    _shared("add_multicast_device", "physical device", ["cuMulticastAddDevice(physical, device)"]),
+    _shared(
+        "bind_multicast",
+        "physical offset address size",
+        [
+            "cuMulticastBindMem(physical, offset, _, _, size, _)",
+            "cuMulticastBindMem_v2(physical, _:4, offset, _, _, size, _)",
+            "cuMulticastBindAddr(physical, offset, address, size, _)",
+            "cuMulticastBindAddr_v2(physical, _:4, offset, address, size, _)",
+        ],
+    ),
+    _shared(
+        "unbind_multicast",
+        "physical device offset size",
+        ["cuMulticastUnbind(physical, device, offset, size)"],
+    ),
+    _shared(
+        "enable_peer",
+        "context device",
+        ["cuCtxEnablePeerAccess(context, _:4)"],
+        ["hipDeviceEnablePeerAccess(device, _:4)"],
+    ),
+    _shared(
+        "disable_peer",
+        "context device",
+        ["cuCtxDisablePeerAccess(context)"],
+        ["hipDeviceDisablePeerAccess(device)"],
+    ),
+]

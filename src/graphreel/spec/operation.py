@@ -1,0 +1,94 @@
+"""A vendor-neutral operation, and the functions that mean it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Literal
+
+from graphreel.spec.enumeration import VENDORS, Vendor
+from graphreel.spec.notation import Binding, parse_bindings
+
+Verb = Literal["run", "add", "set", "update"]
+MemoryKind = Literal["device", "pinned", "managed", "mapped", "pooled", "shared", "graph", "block"]
+
+# What the recorder finds out around a call, beside its parameters: (fields, the handles among
+# them that are new). The C functions `NAME_before` and `NAME_after` do it.
+OBSERVERS: dict[str, tuple[str, str]] = {
+    # Whether the stream was capturing before the call, and the graph that it captures into.
+    "capture": ("capture graph", ""),
+    # The node that a captured call made, with its dependencies in the driver's order.
+    "captured_node": ("node dependencies edge_data", "node"),
+    "capture_begin": ("graph", ""),
+    "capture_end": ("", ""),
+    # The graphs and nodes that a call copied, nested ones too, paired by position.
+    "copies": (
+        "original_graphs copied_graphs original_nodes copied_nodes",
+        "copied_graphs copied_nodes",
+    ),
+    "allocation": ("device size", ""),
+    "release": ("", ""),
+    "source_hash": ("source_hashes", ""),
+    "copy_node": ("", ""),
+    "executable": ("", ""),
+    "snapshot": ("", ""),
+    "module": ("", ""),
+}
+
+
+@dataclass(frozen=True, eq=False)
+class Operation:
+    name: str
+    inputs: str = ""
+    creates: str = ""
+    """Outputs that are new handles."""
+    finds: str = ""
+    """Outputs that are handles of objects that may exist already."""
+    outputs: str = ""
+    cuda: str | Sequence[str] = ()
+    hip: str | Sequence[str] = ()
+    marks: Sequence[str] = ()
+    """Functions of other libraries, which have hand-written front ends."""
+    observers: str = ""
+    kind: str | None = None
+    """The kind of node that it describes, or makes when it is captured."""
+    verb: Verb | None = None
+    """Whether it runs work on a stream, adds a node, sets one, or updates an executable's."""
+    allocates: MemoryKind | None = None
+    """What `size` bytes at `address` are after the call."""
+    frees: bool = False
+    replay: Literal["call", "setup", "skip"] = "call"
+    """Replay makes the call, does the job in its own way, or counts it as skipped."""
+    why_skipped: str = ""
+
+    def __repr__(self) -> str:
+        return f"<operation {self.name}>"
+
+    @cached_property
+    def observed(self) -> tuple[str, ...]:
+        own = f"{self.inputs} {self.creates} {self.finds} {self.outputs}".split()
+        seen = (name for each in self.observers.split() for name in OBSERVERS[each][0].split())
+        return tuple(dict.fromkeys(name for name in seen if name not in own))
+
+    @cached_property
+    def created(self) -> frozenset[str]:
+        observed = (OBSERVERS[each][1] for each in self.observers.split())
+        return frozenset(" ".join((self.creates, *observed)).split())
+
+    @cached_property
+    def returned(self) -> tuple[str, ...]:
+        """The fields that the function itself writes."""
+        return tuple(f"{self.creates} {self.finds} {self.outputs}".split())
+
+    @cached_property
+    def fields(self) -> tuple[str, ...]:
+        return (*self.inputs.split(), *self.returned, *self.observed)
+
+    @cached_property
+    def bindings(self) -> dict[Vendor, tuple[Binding, ...]]:
+        """For each vendor, in replay's order of preference."""
+
+        def parse(vendor: Vendor, texts: str | Sequence[str]) -> tuple[Binding, ...]:
+            lines = [texts] if isinstance(texts, str) else texts
+            return tuple(binding for line in lines for binding in parse_bindings(vendor, line))
+
+        return {vendor: parse(vendor, getattr(self, vendor)) for vendor in VENDORS}

@@ -1,0 +1,1 @@
+"""Record: the generator of the shim, its C runtime, and the launcher."""
