@@ -1,0 +1,1 @@
+"""Pure functions of the model: checks, update explanations and diffs."""
