@@ -1,0 +1,148 @@
+"""Questions about time, asked of whole arrays."""
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from graphreel.errors import TraceError
+from graphreel.format.ragged import Array, Ragged, spans
+
+NONE = -1
+"""No row, or no entry of a table."""
+NEVER = (1 << 31) - 1
+"""The row of what did not happen before the trace ended."""
+MAX_EXPANSION = 150_000_000
+
+
+def paired(high: ArrayLike, low: ArrayLike) -> Array:
+    """One number that sorts as the pair does. Both parts fit in 32 bits."""
+    keys: Array = (np.asarray(high, np.int64) << 32) + np.asarray(low, np.int64)
+    return keys
+
+
+def pick(values: Array, entries: Array, missing: int = NONE) -> Array:
+    """`values[entries]`, with `missing` where an entry is NONE."""
+    if not len(values):
+        return np.full(np.shape(entries), missing, values.dtype)
+    return np.where(entries >= 0, values[entries], missing)
+
+
+def find(ordered: Array, wanted: Array) -> Array:
+    """Where each wanted value is in a sorted array, or NONE."""
+    if not len(ordered):
+        return np.full(np.shape(wanted), NONE)
+    places = np.minimum(np.searchsorted(ordered, wanted), len(ordered) - 1)
+    return np.where(ordered[places] == wanted, places, NONE)
+
+
+def run_starts(ordered: Array) -> Array:
+    """A mask of the values that differ from the one before."""
+    starts = np.ones(len(ordered), bool)
+    starts[1:] = ordered[1:] != ordered[:-1]
+    return starts
+
+
+def distinct(values: Array) -> Array:
+    """The values, sorted, each once. NumPy's own hashes them, which is many times slower."""
+    ordered = np.sort(values)
+    return ordered[run_starts(ordered)]
+
+
+def grouped(keys: Array, count: int) -> Ragged:
+    """For each key below `count`, the places that hold it, in order."""
+    return Ragged.from_lengths(np.bincount(keys, minlength=count), np.argsort(keys, kind="stable"))
+
+
+def ranks(lengths: Array) -> Array:
+    """`range(length)` for each length, end to end."""
+    return spans(np.zeros(len(lengths), np.int64), lengths)
+
+
+def check_expansion(lengths: Array) -> None:
+    """A small trace can instantiate a large graph very often. Refuses what memory cannot hold."""
+    if lengths.sum(dtype=np.int64) > MAX_EXPANSION:
+        raise TraceError(
+            f"the trace's graphs and their copies are past the limit of {MAX_EXPANSION:,} nodes",
+            "Record a shorter run.",
+        )
+
+
+def mixed(*columns: ArrayLike) -> Array:
+    """A 64-bit hash of each row of the columns."""
+    state = np.zeros(np.broadcast(*columns).shape, np.uint64)
+    for column in columns:
+        state += np.asarray(column).astype(np.uint64)
+        state += np.uint64(0x9E3779B97F4A7C15)
+        state *= np.uint64(0xBF58476D1CE4E5B9)
+        state ^= state >> np.uint64(29)
+    state *= np.uint64(0x94D049BB133111EB)
+    state ^= state >> np.uint64(32)
+    return state
+
+
+def sums(values: Array, offsets: Array) -> Array:
+    """The sum of each list, modulo 2**64."""
+    totals = np.zeros(len(values) + 1, np.uint64)
+    np.cumsum(values, out=totals[1:], dtype=np.uint64)
+    return np.diff(totals[offsets])
+
+
+def chain_ends(links: Array) -> tuple[Array, Array]:
+    """Where each chain of links ends, and after how many steps. An end links to itself."""
+    ends = links.copy()
+    steps = (links != np.arange(len(links))).astype(np.int64)
+    moving = np.flatnonzero(steps)
+    for _ in range(len(links).bit_length()):
+        moving = moving[steps[ends[moving]] > 0]
+        steps[moving] += steps[ends[moving]]
+        ends[moving] = ends[ends[moving]]
+    return ends, steps
+
+
+class Timeline:
+    """Events, each of one key at one row. Answers are places in the arrays that it was given."""
+
+    def __init__(self, keys: Array, rows: Array) -> None:
+        stamps = paired(keys, rows)
+        self.order = np.argsort(stamps, kind="stable")
+        """The events by key, then by row."""
+        self._stamps = stamps[self.order]
+
+    def _event(self, places: Array, keys: ArrayLike) -> Array:
+        if not len(self.order):
+            return np.full(np.shape(places), NONE)
+        inside = np.clip(places, 0, len(self.order) - 1)
+        found = (inside == places) & (self._stamps[inside] >> 32 == keys)
+        return np.where(found, self.order[inside], NONE)
+
+    def _place(self, keys: ArrayLike, rows: ArrayLike) -> Array:
+        return np.asarray(np.searchsorted(self._stamps, paired(keys, rows)))
+
+    def latest(self, keys: ArrayLike, rows: ArrayLike) -> Array:
+        """Each key's last event at or before the row, or NONE."""
+        return self._event(self._place(keys, np.asarray(rows, np.int64) + 1) - 1, keys)
+
+    def next(self, keys: ArrayLike, rows: ArrayLike) -> Array:
+        """Each key's first event after the row, or NONE."""
+        return self._event(self._place(keys, np.asarray(rows, np.int64) + 1), keys)
+
+    def ranges(self, keys: ArrayLike, starts: ArrayLike, stops: ArrayLike) -> tuple[Array, Array]:
+        """Where in `order` each key's events from start up to stop begin, and their count."""
+        first = self._place(keys, starts)
+        return first, np.maximum(self._place(keys, stops) - first, 0)
+
+    def between(self, keys: ArrayLike, starts: ArrayLike, stops: ArrayLike) -> Ragged:
+        """Each key's events from start up to stop."""
+        first, counts = self.ranges(keys, starts, stops)
+        check_expansion(counts)
+        return Ragged.from_lengths(counts, self.order[spans(first, counts)])
+
+
+def alive(members: Ragged, starts: Array, stops: Array, keys: Array, rows: Array) -> Ragged:
+    """For each key and row, the key's members that are alive at that row, in their order."""
+    wanted = distinct(keys)
+    candidates = members.take(wanted)
+    items = candidates.items
+    owners = np.repeat(wanted, candidates.lengths)
+    asked = Timeline(keys, rows).between(owners, starts[items], stops[items])
+    answers = grouped(asked.items, len(keys))
+    return Ragged(answers.offsets, np.repeat(items, asked.lengths)[answers.items])

@@ -1,0 +1,113 @@
+"""Kernels' names and arguments as people read them."""
+
+import re
+import struct
+from dataclasses import dataclass
+from functools import lru_cache
+
+from graphreel.format.records import Kernel
+
+_LONGEST_NAME = 60
+_BRACKETS = re.compile(r"[<>(){}]")
+_FLOATS = {"float": "<f", "double": "<d"}
+_SIGNED = {"char", "signed char", "short", "int", "long", "long long"}
+
+
+def _outside_brackets(text: str) -> list[tuple[int, int]]:
+    """The start and stop of each stretch of the text that no bracket encloses."""
+    stretches, depth, start = [], 0, 0
+    for match in _BRACKETS.finditer(text):
+        if match[0] in "<({":
+            if not depth:
+                stretches.append((start, match.start()))
+            depth += 1
+        elif depth:
+            depth, start = depth - 1, match.end()
+    return stretches if depth else [*stretches, (start, len(text))]
+
+
+@lru_cache(maxsize=1 << 14)
+def _short(name: str) -> str:
+    bare = "".join(name[start:stop] for start, stop in _outside_brackets(name))
+    words = re.sub(r"\[[^\]]*\]", "", bare).split()
+    last = words[-1].rpartition("::")[2] if words else ""
+    # CUTLASS names every kernel alike, and says which it is in the template's first argument.
+    if inner := re.search(r"cutlass::(?:Kernel2?|device_kernel)<\s*(?:\w+::)*(\w+)", name):
+        last = inner[1]
+    last = last or name or "unnamed kernel"
+    return last if len(last) <= _LONGEST_NAME else f"{last[: _LONGEST_NAME - 1]}…"
+
+
+def short_name(kernel: Kernel) -> str:
+    """`softmax` for `void at::native::softmax<float, 4>(float*, int)`."""
+    return _short(kernel.demangled or kernel.name)
+
+
+@lru_cache(maxsize=1 << 14)
+def parameter_types(kernel: Kernel) -> tuple[str, ...]:
+    """The C++ type of each argument, or "" where the kernel's name does not tell."""
+    name, count = kernel.demangled, len(kernel.parameters or ())
+    stretches = _outside_brackets(name)
+    types: list[str] = []
+    if name.endswith(")") and len(stretches) > 1:
+        listed = name[stretches[-2][1] + 1 : -1]
+        commas = [
+            place
+            for start, stop in _outside_brackets(listed)
+            for place in range(start, stop)
+            if listed[place] == ","
+        ]
+        edges = zip([-1, *commas], [*commas, len(listed)], strict=True)
+        types = [listed[start + 1 : stop].strip() for start, stop in edges]
+    return tuple(types) if len(types) == count else ("",) * count
+
+
+@dataclass(frozen=True)
+class Argument:
+    number: int
+    """From 1, as compilers count."""
+    offset: int
+    content: bytes
+    type: str = ""
+
+    @property
+    def text(self) -> str:
+        """The value: by its type if that is known, else a number or, for a struct, its words."""
+        size, value = len(self.content), int.from_bytes(self.content, "little")
+        layout = _FLOATS.get(self.type)
+        if layout and struct.calcsize(layout) == size:
+            return f"{struct.unpack(layout, self.content)[0]:.7g}"
+        if size > 8:
+            words = (self.content[start : start + 8] for start in range(0, min(size, 64), 8))
+            shown = (Argument(self.number, 0, word).text for word in words)
+            return f"{{{', '.join(shown)}{', …' if size > 64 else ''}}}"
+        if self.type in _SIGNED:
+            return str(int.from_bytes(self.content, "little", signed=True))
+        return hex(value) if value >> 24 or self.type.endswith("*") else str(value)
+
+
+def split_arguments(kernel: Kernel, content: bytes) -> list[Argument]:
+    """A call's `arguments` by the kernel's layout. With no layout, they are one argument."""
+    if kernel.parameters is None:
+        return [Argument(1, 0, content)] if content else []
+    places = zip(kernel.parameters, parameter_types(kernel), strict=True)
+    return [
+        Argument(number, offset, content[offset : offset + size], type_name)
+        for number, ((offset, size), type_name) in enumerate(places, 1)
+    ]
+
+
+def argument_at(kernel: Kernel, offset: int) -> tuple[int, int] | None:
+    """The number of the argument that holds a byte of `arguments`, and the byte's place in it."""
+    for number, (start, size) in enumerate(kernel.parameters or (), 1):
+        if start <= offset < start + size:
+            return number, offset - start
+    return None
+
+
+def argument_label(kernel: Kernel, offset: int) -> str:
+    """`argument 2`, or `argument 1 at byte 8` inside a struct."""
+    if found := argument_at(kernel, offset):
+        number, inside = found
+        return f"argument {number}" + (f" at byte {inside}" if inside else "")
+    return f"byte {offset} of the arguments"

@@ -1,0 +1,43 @@
+"""Launches of executable graphs."""
+
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from graphreel.format.calls import Calls
+from graphreel.format.ragged import Array
+from graphreel.model.arrays import NONE, Timeline, pick
+from graphreel.model.executables import Executables
+
+
+class Launches:
+    """In call order, failed ones too. A launch that a capture made a node of is none."""
+
+    def __init__(self, calls: Calls, executables: Executables) -> None:
+        self._executables = executables
+        rows = calls.rows("launch_graph")
+        self.row = rows[calls["node"][rows] == 0]
+        self.executable = calls["executable"][self.row]
+        self.stream = calls["stream"][self.row]
+        self.result = calls["result"][self.row]
+
+    def __len__(self) -> int:
+        return len(self.row)
+
+    @cached_property
+    def state(self) -> Array:
+        """The row that last changed the executable. Launches that share it ran the same thing."""
+        return self._executables.last_changes(self.executable, self.row)
+
+    @cached_property
+    def timeline(self) -> Timeline:
+        """The launches by executable."""
+        return Timeline(self.executable, self.row)
+
+    def between(
+        self, executables: ArrayLike, starts: ArrayLike, stops: ArrayLike
+    ) -> tuple[Array, Array]:
+        """Each executable's first launch from start up to stop (a row, or NONE), and how many."""
+        first, counts = self.timeline.ranges(executables, starts, stops)
+        return pick(self.row[self.timeline.order], np.where(counts > 0, first, NONE)), counts

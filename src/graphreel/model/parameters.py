@@ -1,0 +1,122 @@
+"""A node's parameters and attributes at any call."""
+
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from graphreel.format.calls import Calls
+from graphreel.format.ragged import Array, spans
+from graphreel.model.arrays import Timeline, chain_ends, mixed
+from graphreel.model.nodes import KIND_OF_OPERATION, Nodes, succeeded
+from graphreel.spec import FIELDS
+from graphreel.spec.enums import LAUNCH_ATTRIBUTE
+
+ATTRIBUTE_WORDS = 8
+_RECORD = FIELDS["attributes"].width
+_Events = tuple[Array, Array, Array]
+
+
+class _Setting:
+    """A value of each node, which calls set outright or take from another node.
+
+    `sets` are nodes, rows and values, and `links` are nodes, rows and the nodes to take from.
+    """
+
+    def __init__(self, initial: Array, sets: _Events, links: _Events) -> None:
+        self._count = len(initial)
+        nodes, rows = (np.concatenate([sets[part], links[part]]) for part in (0, 1))
+        self._timeline = Timeline(nodes, rows)
+        values = np.concatenate([initial, sets[2], np.zeros(len(links[0]), initial.dtype)])
+        sources = np.arange(len(values))
+        sources[len(values) - len(links[0]) :] = self._entry(links[2], links[1] - 1)
+        self._values = values[chain_ends(sources)[0]] if len(links[0]) else values
+
+    def _entry(self, nodes: ArrayLike, rows: ArrayLike) -> Array:
+        if not len(self._timeline.order):
+            return np.asarray(nodes)
+        events = self._timeline.latest(nodes, rows)
+        return np.where(events >= 0, self._count + events, nodes)
+
+    def at(self, nodes: ArrayLike, rows: ArrayLike) -> Array:
+        values: Array = self._values[self._entry(nodes, rows)]
+        return values
+
+
+def _copy_links(nodes: Nodes) -> _Events:
+    copies = np.flatnonzero(nodes.origin)
+    return copies, nodes.made[copies], nodes.origin[copies]
+
+
+class Parameters:
+    """Which call holds each node's parameters: the one that made it, or the latest that set it."""
+
+    def __init__(self, calls: Calls, nodes: Nodes) -> None:
+        rows = np.flatnonzero(calls.where(lambda op: op.verb in ("run", "add", "set")))
+        names = calls["node"][rows]
+        # A capture into an existing node sets it too.
+        again = (names != 0) & (rows > nodes.made[names]) & (nodes.graph[names] != 0)
+        rows, names = rows[again], names[again]
+        fits = KIND_OF_OPERATION[calls["operation"][rows]] == nodes.kind[names]
+        fits &= calls["result"][rows] == 0
+        self.set_rows, self.set_nodes = rows[fits], names[fits]
+        sets = self.set_nodes, self.set_rows, self.set_rows
+        self._holders = _Setting(nodes.written, sets, _copy_links(nodes))
+
+    def holders(self, nodes: ArrayLike, rows: ArrayLike) -> Array:
+        """The row of the call that holds each node's parameters at each row."""
+        return self._holders.at(nodes, rows)
+
+
+class Attributes:
+    """Kernel nodes' launch attributes. One that was never set counts as all zeros."""
+
+    def __init__(self, calls: Calls, nodes: Nodes) -> None:
+        self._calls, self._nodes = calls, nodes
+        rows = succeeded(calls, "launch_kernel", "set_node_attribute")
+        rows = rows[calls["node"][rows] != 0]
+        lists = calls.lists("attributes")
+        starts = lists.offsets[rows]
+        counts = (lists.offsets[rows + 1] - starts) // _RECORD
+        records = lists.items[spans(starts, counts * _RECORD)].view("<u8").reshape(-1, _RECORD // 8)
+        cooperative = rows[calls["cooperative"][rows] != 0]
+        implied = np.zeros((len(cooperative), _RECORD // 8), "<u8")
+        implied[:, :2] = LAUNCH_ATTRIBUTE["COOPERATIVE"], 1
+        records = np.concatenate([records, implied])
+        self._rows = np.concatenate([np.repeat(rows, counts), cooperative])
+        self._codes = records[:, 0]
+        words = np.concatenate([np.zeros((1, ATTRIBUTE_WORDS), "<u8"), records[:, 1:]])
+        hashes = mixed(*words.T)
+        _, first, ids = np.unique(hashes - hashes[0], return_index=True, return_inverse=True)
+        self.values = words[first]
+        """Each distinct value, in 64-bit words. Value 0 is all zeros."""
+        self._ids = ids[1:]
+        self._settings: dict[str, _Setting] = {}
+
+    @cached_property
+    def names(self) -> list[str]:
+        """The attributes that some node has."""
+        used = set(np.unique(self._codes[self._ids != 0]).tolist())
+        return [name for name, code in LAUNCH_ATTRIBUTE.codes.items() if code in used and code]
+
+    def setters(self, name: str) -> Array:
+        """The rows of the calls that give a node this attribute, other than as zeros."""
+        return np.sort(self._rows[(self._codes == LAUNCH_ATTRIBUTE[name]) & (self._ids != 0)])
+
+    def at(self, name: str, nodes: Array, rows: ArrayLike) -> Array:
+        """The attribute of each node at each row, as an index into `values`."""
+        if name not in self.names:
+            return np.zeros(len(nodes), np.int64)
+        if name not in self._settings:
+            self._settings[name] = self._setting(self._codes == LAUNCH_ATTRIBUTE[name])
+        return self._settings[name].at(nodes, rows)
+
+    def _setting(self, records: Array) -> _Setting:
+        calls, rows = self._calls, self._rows[records]
+        copied = succeeded(calls, "copy_node_attributes")
+        taken = calls["node"][copied], copied, calls["source_node"][copied]
+        names, when, sources = map(
+            np.concatenate, zip(_copy_links(self._nodes), taken, strict=True)
+        )
+        sets = calls["node"][rows], rows, self._ids[records]
+        return _Setting(np.zeros(len(self._nodes), np.int64), sets, (names, when, sources))
