@@ -26,3 +26,14 @@ def parse_number(text: str) -> int:
     if not re.fullmatch(r"\d{1,18}", digits := str(text).replace(",", "").strip()):
         raise ValueError(f"'{text}' is not a whole number")
     return int(digits)
+
+
+def parse_ranges(text: str) -> list[range]:
+    """Reads `2,5-7`. Each range includes its end, and counting starts at 1."""
+    matches = [
+        re.fullmatch(r"(\d{1,18})(?:-(\d{1,18}))?", part.strip()) for part in text.split(",")
+    ]
+    ranges = [range(int(each[1]), int(each[2] or each[1]) + 1) for each in matches if each]
+    if len(ranges) < len(matches) or not all(each and each.start for each in ranges):
+        raise ValueError(f"'{text}' is not a list of numbers from 1 up, such as 2,5-7")
+    return ranges

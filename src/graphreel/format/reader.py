@@ -119,7 +119,7 @@ def _read_finished(path: Path, data: memoryview) -> Trace:
 def read_trace(path: Path) -> Trace:
     data = map_file(path)
     if is_journal(data):
-        from graphreel.format.journal import read_journal
+        from graphreel.format.journal.reader import read_journal
 
         return read_journal(path, data)
     return _read_finished(path, data)

@@ -12,6 +12,7 @@ MAX_ARGUMENT_BYTES = 32 << 10
 
 Natural = Annotated[int, Meta(ge=0, le=(1 << 63) - 1)]
 _ArgumentPlace = Annotated[int, Meta(ge=0, le=MAX_ARGUMENT_BYTES)]
+Parameters = tuple[tuple[_ArgumentPlace, _ArgumentPlace], ...]
 
 
 class Runtime(Struct):
@@ -42,6 +43,8 @@ class Ending(Struct):
     """The exit code or the signal's number, if it is known."""
     requested: bool = False
     """The user asked for the stop, as with Ctrl-C."""
+    time: Natural = 0
+    """When it ended, or now if it still runs, counted like a call's `start`; 0 if unknown."""
 
 
 class Totals(Struct):
@@ -99,7 +102,7 @@ class Kernel(Struct, frozen=True):
     name: str = ""
     """As the driver knows it, so mangled."""
     demangled: str = ""
-    parameters: tuple[tuple[_ArgumentPlace, _ArgumentPlace], ...] | None = None
+    parameters: Parameters | None = None
     """Each argument's offset and size, or None if the runtime would not say."""
     image: Natural = 0
     """Which load of a module it came from. The code is the blob `image/N`, if it was recorded."""

@@ -21,6 +21,7 @@ __all__ = [
     "FIELDS",
     "HANDLE_KINDS",
     "OPERATIONS",
+    "UNKNOWN",
     "VENDORS",
     "Operation",
     "Vendor",

@@ -1,8 +1,9 @@
 """What libraries above the driver tell the recorder."""
 
 from graphreel.spec.operation import Operation
+from graphreel.spec.watched import TORCH_REPORT
 
-_TORCH = ["c10::reportMemoryUsageToProfiler"]
+_TORCH = [TORCH_REPORT]
 
 MARK_OPERATIONS = [
     # Blocks of PyTorch's caching allocator, inside memory that the driver allocated.

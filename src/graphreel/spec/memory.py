@@ -133,6 +133,7 @@ MEMORY_OPERATIONS = [
         creates="physical",
         cuda="cuMemCreate(&physical, size, *CUmemAllocationProp, flags)",
         hip="hipMemCreate(&physical, size, *hipMemAllocationProp, flags)",
+        observers="physical",
     ),
     Operation(
         "retain_physical",
@@ -195,6 +196,7 @@ MEMORY_OPERATIONS = [
             "cuMulticastCreate(&physical, *CUmulticastObjectProp)",
         ],
         hip="hipMemImportFromShareableHandle(&physical, _, handle_types)",
+        observers="physical",
         replay="setup",
     ),
     _shared(

@@ -87,7 +87,7 @@ def _kind(
             outputs=outputs if adds else "",
             cuda=_bindings(verb, cuda, _GENERIC[verb][0], f"CUgraphNodeParams/{kind}"),
             hip=_bindings(verb, hip, _GENERIC[verb][1], f"hipGraphNodeParams/{kind}"),
-            observers="executable" if verb == "update" else observers,
+            observers="executable" if verb == "update" else f"{observers} contents",
             kind=kind,
             verb=verb,
             allocates="graph" if kind == "alloc" else None,
@@ -136,7 +136,6 @@ NODE_OPERATIONS = [
                 "set": ["hipDrvGraphMemcpyNodeSetParams(*HIP_MEMCPY3D)"],
             },
         ),
-        observers="copy_node",
     ),
     *_kind(
         "memset",

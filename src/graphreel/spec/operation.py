@@ -11,27 +11,40 @@ from graphreel.spec.notation import Binding, parse_bindings
 Verb = Literal["run", "add", "set", "update"]
 MemoryKind = Literal["device", "pinned", "managed", "mapped", "pooled", "shared", "graph", "block"]
 
-# What the recorder finds out around a call, beside its parameters: (fields, the handles among
-# them that are new). The C functions `NAME_before` and `NAME_after` do it.
-OBSERVERS: dict[str, tuple[str, str]] = {
+
+@dataclass(frozen=True)
+class Observer:
+    """Something that the recorder finds out or keeps track of around a call."""
+
+    hooks: str
+    """Which of the C functions `NAME_before` and `NAME_after` exist."""
+    fields: str = ""
+    creates: str = ""
+
+
+OBSERVERS = {
     # Whether the stream was capturing before the call, and the graph that it captures into.
-    "capture": ("capture graph", ""),
+    "capture": Observer("before after", "capture graph"),
     # The node that a captured call made, with its dependencies in the driver's order.
-    "captured_node": ("node dependencies edge_data", "node"),
-    "capture_begin": ("graph", ""),
-    "capture_end": ("", ""),
+    "captured_node": Observer("after", "node dependencies edge_data", creates="node"),
+    "capture_begin": Observer("before after", "graph"),
+    "capture_end": Observer("after"),
     # The graphs and nodes that a call copied, nested ones too, paired by position.
-    "copies": (
+    "copies": Observer(
+        "after",
         "original_graphs copied_graphs original_nodes copied_nodes",
-        "copied_graphs copied_nodes",
+        creates="copied_graphs copied_nodes",
     ),
-    "allocation": ("device size", ""),
-    "release": ("", ""),
-    "source_hash": ("source_hashes", ""),
-    "copy_node": ("", ""),
-    "executable": ("", ""),
-    "snapshot": ("", ""),
-    "module": ("", ""),
+    "allocation": Observer("after", "device size"),
+    "release": Observer("before after"),
+    "physical": Observer("after"),
+    "device_reset": Observer("before after"),
+    "module": Observer("before after"),
+    # What a node can reach: its kernel, the words that may be pointers, the graphs inside it.
+    "contents": Observer("after"),
+    "executable": Observer("before after"),
+    "source_hash": Observer("before", "source_hashes"),
+    "snapshot": Observer("before after"),
 }
 
 
@@ -66,12 +79,12 @@ class Operation:
     @cached_property
     def observed(self) -> tuple[str, ...]:
         own = f"{self.inputs} {self.creates} {self.finds} {self.outputs}".split()
-        seen = (name for each in self.observers.split() for name in OBSERVERS[each][0].split())
+        seen = (name for each in self.observers.split() for name in OBSERVERS[each].fields.split())
         return tuple(dict.fromkeys(name for name in seen if name not in own))
 
     @cached_property
     def created(self) -> frozenset[str]:
-        observed = (OBSERVERS[each][1] for each in self.observers.split())
+        observed = (OBSERVERS[each].creates for each in self.observers.split())
         return frozenset(" ".join((self.creates, *observed)).split())
 
     @cached_property

@@ -59,7 +59,7 @@ SETUP_OPERATIONS = [
         "device",
         _versions("cuDevicePrimaryCtxReset", "device"),
         ["hipDeviceReset()"],
-        observers="release module",
+        observers="device_reset",
     ),
     _setup(
         "create_context",
@@ -77,7 +77,7 @@ SETUP_OPERATIONS = [
         "context",
         _versions("cuCtxDestroy", "context"),
         ["hipCtxDestroy(context)"],
-        observers="release module",
+        observers="device_reset",
     ),
     _setup("set_context", "context", ["cuCtxSetCurrent(context)"], ["hipCtxSetCurrent(context)"]),
     _setup(
@@ -139,6 +139,7 @@ SETUP_OPERATIONS = [
         ],
         ["hipModuleGetGlobal(&address, &size, module, $text)"],
         outputs="address size",
+        observers="module",
     ),
     Operation(
         "set_kernel_attribute",

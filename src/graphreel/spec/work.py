@@ -23,7 +23,7 @@ def _work(
         outputs="address" if allocates else "",
         cuda=cuda,
         hip=hip,
-        observers=f"capture captured_node {observers}",
+        observers=f"capture captured_node contents {observers}",
         kind=kind,
         verb="run",
         allocates=allocates,

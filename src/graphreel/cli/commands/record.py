@@ -1,0 +1,55 @@
+from contextlib import suppress
+
+import click
+
+from graphreel.cli.options import force_option, parse_ranges, parse_size
+from graphreel.cli.printing import print_status
+from graphreel.errors import GraphreelError
+
+
+def _report(line: str) -> None:
+    # A closed stderr must not cost the trace or the program's exit code.
+    with suppress(OSError):
+        print_status(f"graphreel: {line}")
+
+
+@click.command("record", context_settings={"allow_interspersed_args": False})
+@click.option("-o", "--output", metavar="FILE", help="The trace, or FOLDER/ for every process's.")
+@force_option
+@click.option("--memory", is_flag=True, help="Add kernel code, and memory around chosen launches.")
+@click.option("--graph", type=parse_ranges, metavar="LIST", help="Memory for these graphs: 2,5-7.")
+@click.option("--launch", type=parse_ranges, metavar="LIST", help="Memory for these launches.")
+@click.option("--every", type=click.IntRange(1), metavar="N", help="Memory for every Nth launch.")
+@click.option("--memory-limit", type=parse_size, metavar="SIZE", help="A process's cap. [16G]")
+@click.argument("program", metavar="-- COMMAND...", nargs=-1, type=click.UNPROCESSED)
+def command(
+    output: str | None,
+    force: bool,
+    memory: bool,
+    graph: list[range] | None,
+    launch: list[range] | None,
+    every: int | None,
+    memory_limit: int | None,
+    program: tuple[str, ...],
+) -> None:
+    """Run a program and write its trace.
+
+    --memory takes the first launch of each executable graph, unless --graph, --launch or --every
+    choose others. Launches count from 1: each named graph's own, or else all of the process's.
+    The exit code is the program's.
+
+    \b
+    graphreel record -o run.reel -- python serve.py
+    graphreel record --memory --launch 500 -- ./decode
+    """
+    from graphreel.tracer.environment import DEFAULT_MEMORY_LIMIT, MemoryChoice
+    from graphreel.tracer.recording import record
+    from graphreel.tracer.supervisor import exit_as
+
+    if not program:
+        raise GraphreelError("there is no command to record", "graphreel record -- python serve.py")
+    if not memory and (graph or launch or every or memory_limit is not None):
+        raise GraphreelError("--graph, --launch, --every and --memory-limit need --memory")
+    limit = DEFAULT_MEMORY_LIMIT if memory_limit is None else max(memory_limit, 1)
+    choice = MemoryChoice(limit, graph or (), launch or (), every or 0) if memory else None
+    exit_as(record(program, output, force, choice, _report).outcome)

@@ -1,0 +1,130 @@
+"""What a journal defines beside its calls, as `pack_definition` writes it in C."""
+
+from collections.abc import Iterable
+from typing import Annotated, Any, TypeVar, get_args
+
+import msgpack
+import msgspec
+from msgspec import Meta, Struct
+
+from graphreel.errors import TraceError
+from graphreel.format.journal.layout import JournalChunk
+from graphreel.format.records import Natural, Parameters
+from graphreel.spec.enumeration import Vendor
+
+T = TypeVar("T")
+Number = Annotated[int, Meta(ge=0, le=(1 << 32) - 1)]
+
+
+class _Definition(Struct, array_like=True):
+    pass
+
+
+class Process(_Definition, tag="process"):
+    schema: str
+    pid: Natural
+    host: str
+    directory: str
+    command: bytes
+
+
+class Schema(Struct):
+    operations: list[tuple[str, list[str]]]
+    """Each operation's name and its fields, in the order of its words."""
+    symbols: list[tuple[str, str]]
+    """Each function's name and vendor."""
+
+
+class Variable(_Definition, tag="variable"):
+    name: str
+    value: str
+
+
+class Python(_Definition, tag="python"):
+    version: str
+
+
+class Note(_Definition, tag="note"):
+    text: str
+
+
+class RuntimeFacts(_Definition, tag="runtime"):
+    vendor: Vendor
+    path: str
+    version: Natural
+    is_soft: int
+    devices: list[tuple[str, Natural, str]]
+
+
+class NativeStack(_Definition, tag="native_stack"):
+    number: Number
+    frames: list[tuple[str, Natural]]
+
+
+class PythonStack(_Definition, tag="python_stack"):
+    number: Number
+    frames: list[tuple[str, str, Natural]]
+
+
+class KernelFacts(_Definition, tag="kernel"):
+    number: Number
+    name: str
+    image: Natural
+    parameters: Parameters | None
+
+
+class Image(_Definition, tag="image"):
+    number: Natural
+    offset: Natural
+    size: Natural
+
+
+class PageGroup(Image, tag="pages"):
+    pass
+
+
+class Memory(_Definition, tag="memory"):
+    slot: Natural
+    """The launch, by the offset of its slot in the file."""
+    is_after: int
+    regions: list[tuple[Natural, Natural, int, str, Natural, bytes]]
+
+
+Definition = (
+    Process
+    | Variable
+    | Python
+    | Note
+    | RuntimeFacts
+    | NativeStack
+    | PythonStack
+    | KernelFacts
+    | Image
+    | PageGroup
+    | Memory
+)
+
+
+class Defined:
+    """A journal's definitions by type."""
+
+    def __init__(self, chunks: Iterable[JournalChunk]) -> None:
+        self._by_type: dict[type, list[Any]] = {kind: [] for kind in get_args(Definition)}
+        try:
+            for chunk in chunks:
+                unpacker = msgpack.Unpacker(
+                    unicode_errors="replace", max_buffer_size=len(chunk.content) + 1
+                )
+                unpacker.feed(chunk.content[: chunk.used])
+                for each in msgspec.convert(
+                    list(unpacker), list[Definition], builtin_types=(bytes,)
+                ):
+                    self._by_type[type(each)].append(each)
+            if not self[Process]:
+                raise TraceError("the journal ends before its first call")
+            self.schema = msgspec.json.decode(self[Process][0].schema, type=Schema)
+        except (ValueError, TypeError, msgpack.UnpackException, msgspec.MsgspecError) as error:
+            raise TraceError(f"the journal's definitions are not valid: {error}") from error
+
+    def __getitem__(self, kind: type[T]) -> list[T]:
+        return self._by_type[kind]

@@ -1,0 +1,185 @@
+"""Puts a journal's calls and definitions together as a trace."""
+
+import time
+from collections.abc import Hashable, Iterable, Iterator, Mapping
+from pathlib import Path
+from typing import TypeVar
+
+import numpy as np
+
+from graphreel.format.calls import Calls, Column
+from graphreel.format.journal import definitions as facts
+from graphreel.format.journal import layout
+from graphreel.format.journal.ownership import python_frames
+from graphreel.format.journal.slots import Slots, copy_slots
+from graphreel.format.ragged import Array
+from graphreel.format.records import (
+    Definitions,
+    Device,
+    Ending,
+    Frame,
+    Header,
+    Kernel,
+    Region,
+    Runtime,
+    Snapshot,
+)
+from graphreel.format.stacks import intern_stacks
+from graphreel.format.totals import count_totals
+from graphreel.format.trace import Trace
+from graphreel.format.validation import check_definitions
+from graphreel.spec import FIELDS, HANDLE_KINDS
+
+T = TypeVar("T", bound=Hashable)
+
+
+class _StoredBlobs(Mapping[str, bytes]):
+    def __init__(self, data: memoryview, defined: facts.Defined) -> None:
+        stored: dict[str, list[facts.Image]] = {
+            "image": defined[facts.Image],
+            "pages": [*defined[facts.PageGroup]],
+        }
+        self._parts = {
+            f"{kind}/{blob.number}": data[blob.offset : blob.offset + blob.size]
+            for kind, blobs in stored.items()
+            for blob in blobs
+            if 0 < blob.offset <= len(data) - blob.size
+        }
+
+    def __getitem__(self, label: str) -> bytes:
+        return bytes(self._parts[label])
+
+    def __contains__(self, label: object) -> bool:
+        return label in self._parts
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._parts)
+
+    def __len__(self) -> int:
+        return len(self._parts)
+
+
+def _renumber(numbers: Array, defined: Mapping[int, T], none: T) -> tuple[Array, list[T]]:
+    """Indices into a list of the distinct things that the numbers stand for, `none` first."""
+    known = np.array(sorted({0, *defined}))
+    indices = {none: 0}
+    index = [
+        indices.setdefault(defined.get(number, none), len(indices)) for number in known.tolist()
+    ]
+    place = np.searchsorted(known, numbers, "right") - 1
+    return np.where(known[place] == numbers, np.array(index)[place], 0).astype("<u4"), list(indices)
+
+
+def _stacks(defined: facts.Defined) -> dict[int, tuple[Frame, ...]]:
+    native = {
+        stack.number: tuple(Frame(module=module, offset=offset) for module, offset in stack.frames)
+        for stack in defined[facts.NativeStack]
+    }
+    return native | {
+        stack.number: tuple(python_frames(stack.frames)) for stack in defined[facts.PythonStack]
+    }
+
+
+def _snapshots(memories: Iterable[facts.Memory], rows: Array) -> list[Snapshot]:
+    regions: dict[int, dict[tuple[int, int], Region]] = {}
+    for memory, row in zip(memories, rows.tolist(), strict=True):
+        if row < 0 or (memory.is_after and row not in regions):
+            continue
+        known = regions.setdefault(row, {})
+        for address, size, on_host, symbol, image, pages in memory.regions:
+            if not memory.is_after:
+                known[address, size] = Region(
+                    address, size, pages, b"", bool(on_host), symbol, image
+                )
+            elif (address, size) in known:
+                known[address, size].after = pages
+    return [Snapshot(row + 1, list(regions[row].values())) for row in sorted(regions)]
+
+
+def _ending(path: Path, start: layout.JournalHeader) -> Ending:
+    if layout.is_being_written(path):
+        return Ending("running", time=max(time.time_ns() - start.unix_time, 0))
+    return Ending() if start.exit_code is None else Ending("exit", start.exit_code)
+
+
+def _header(
+    path: Path, start: layout.JournalHeader, defined: facts.Defined, slots: Slots
+) -> Header:
+    process, runtimes = defined[facts.Process][0], defined[facts.RuntimeFacts]
+    calls = np.bincount(slots.raw["symbol"], minlength=len(defined.schema.symbols))
+    vendors = np.array([vendor for _, vendor in defined.schema.symbols], str)
+    return Header(
+        vendor="hip" if calls[vendors == "hip"].sum() > calls[vendors == "cuda"].sum() else "cuda",
+        command=process.command.decode(errors="replace").removesuffix("\0").split("\0"),
+        directory=process.directory,
+        host=process.host,
+        pid=process.pid,
+        started=start.unix_time,
+        environment={each.name: each.value for each in defined[facts.Variable]},
+        python="".join(each.version.partition(" ")[0] for each in defined[facts.Python][:1]),
+        runtimes=[Runtime(each.vendor, each.path, each.version) for each in runtimes],
+        devices=[
+            Device(name, "soft" if each.is_soft else "gpu", memory, architecture)
+            for each in runtimes
+            for name, memory, architecture in each.devices
+        ],
+        ending=_ending(path, start),
+        stopped=start.stopped,
+        notes=[each.text for each in defined[facts.Note]],
+    )
+
+
+def read_journal(path: Path, data: memoryview) -> Trace:
+    """Native frames have only a module and an offset, as no path that a file names is opened."""
+    start = layout.parse_header(data)
+    chunks = list(layout.chunks_of(data))
+    with_calls = [chunk for chunk in chunks if chunk.kind == layout.CALLS_CHUNK]
+    # Calls first: if the process is running, whatever they refer to is defined by then.
+    copied = [copy_slots(chunk) for chunk in with_calls]
+    defined = facts.Defined(c for c in layout.chunks_of(data) if c.kind == layout.DEFINITIONS_CHUNK)
+    slots = Slots(data, with_calls, copied, defined.schema)
+    del copied
+
+    stack, stacks = _renumber(slots.raw["stack"], _stacks(defined), ())
+    used_symbols, symbol = np.unique(slots.raw["symbol"], return_inverse=True)
+    columns: dict[str, Column] = {
+        "number": np.arange(1, len(slots) + 1),
+        "operation": slots.operation,
+        "symbol": symbol.astype("<u2"),
+        "thread": slots.thread,
+        "stack": stack,
+        "start": (slots.raw["start"] - start.clock_time).clip(0, 1 << 60),
+        "duration": (slots.raw["end"] - slots.raw["start"]).clip(0, 1 << 60),
+        "result": slots.result,
+    }
+    handles = {}
+    for kind in HANDLE_KINDS:
+        named, handles[kind] = slots.named(kind)
+        columns |= named
+
+    described = {
+        each.number: Kernel(each.name, each.name, each.parameters, each.image)
+        for each in defined[facts.KernelFacts]
+    }
+    numbers = Calls(len(slots), slots.field)["kernel"]
+    columns["kernel"], kernels = _renumber(numbers, described, Kernel())
+    memories = defined[facts.Memory]
+    frames, frame_indices = intern_stacks(stacks)
+    definitions = Definitions(
+        kernels=kernels,
+        frames=frames,
+        stacks=frame_indices,
+        threads=slots.threads,
+        symbols=[defined.schema.symbols[number][0] for number in used_symbols],
+        snapshots=_snapshots(memories, slots.rows_at([each.slot for each in memories])),
+    )
+    check_definitions(definitions)
+
+    def load(name: str) -> Column | None:
+        return columns.get(name) if name in columns or FIELDS[name].handle else slots.field(name)
+
+    header = _header(path, start, defined, slots)
+    calls = Calls(len(slots), load)
+    trace = Trace(header, calls, definitions, handles, _StoredBlobs(data, defined), path)
+    header.totals = count_totals(trace)
+    return trace

@@ -1,0 +1,27 @@
+"""Functions that the recorder wraps without a binding: a hand-written C hook runs after each."""
+
+from dataclasses import dataclass
+
+from graphreel.spec.enumeration import Vendor
+
+
+@dataclass(frozen=True)
+class Watched:
+    vendor: Vendor | None
+    parameters: int
+    hook: str
+    shown: str = ""
+    """The name in a trace, for a function whose hook records a call."""
+
+
+TORCH_REPORT = "c10::reportMemoryUsageToProfiler"
+
+WATCHED = {
+    "cuGetProcAddress": Watched("cuda", 4, "wrap_entry_point"),
+    "cuGetProcAddress_v2": Watched("cuda", 5, "wrap_entry_point"),
+    "hipGetProcAddress": Watched("hip", 5, "wrap_entry_point"),
+    "hipGetDriverEntryPoint": Watched("hip", 4, "wrap_entry_point"),
+    "_ZN3c1027reportMemoryUsageToProfilerEPvlmmNS_6DeviceE": Watched(
+        None, 5, "record_torch_block", TORCH_REPORT
+    ),
+}

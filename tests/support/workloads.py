@@ -1,0 +1,38 @@
+"""Builds and starts the programs of tests/workloads, on a machine with an NVIDIA GPU."""
+
+import fcntl
+import subprocess
+
+from support.running import WORKLOADS
+
+APPLICATIONS = [
+    "gpt2_decode.py",
+    "resnet_train.py",
+    "llama_compile.py",
+    "jax_mlp.py",
+    "cupy_stencil.py",
+    "triton_softmax.py",
+    "two_workers.py",
+    "decode_update.cu",
+]
+
+
+def _nvcc(source, output, *options):
+    # Several processes may want the same program at once.
+    with open(f"{output}.lock", "w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if not output.exists():
+            subprocess.run(["nvcc", "-arch=sm_90", *options, source, "-o", output], check=True)
+    return output
+
+
+def command_of(program, folder):
+    """The command that runs a workload, which is built in `folder` if it needs building."""
+    source = WORKLOADS / program
+    if source.suffix == ".py":
+        return ["python3", source]
+    if source.suffix == ".cu":
+        return [_nvcc(source, folder / source.stem, "-std=c++17", "-g")]
+    kernels = source.with_name(f"{source.stem}_kernels.cu")
+    cubin = _nvcc(kernels, folder / f"{kernels.stem}.cubin", "-cubin")
+    return [_nvcc(source, folder / source.stem, "-g", "-lcuda"), cubin]

@@ -1,0 +1,163 @@
+#include "contents.h"
+
+#include <stdlib.h>
+
+#include "kernels.h"
+#include "pack.h"
+#include "regions.h"
+
+atomic_bool any_contents;
+// An entry outlives its node, until the driver gives the address to another.
+static Table nodes, executables;
+
+static size_t size_of(const Contents *contents) {
+  return sizeof *contents + (contents->graph_count + contents->word_count) * sizeof(uint64_t);
+}
+
+static Contents *copy_of(const Contents *contents) {
+  return contents ? duplicate(contents, size_of(contents)) : NULL;
+}
+
+static void replace(Table *table, Handle node, Contents *contents) {
+  free(AT(table_put(table, node, WORD(contents))));
+}
+
+uint64_t small_source_size(const Call *call) {
+  bool is_one_row = get(call, F_height) == 1 && get(call, F_depth) == 1 && !get(call, F_source_y) &&
+                    !get(call, F_source_z);
+  bool may_be_host = get(call, F_source_type) != CUDA_MEMORY_TYPE_DEVICE;
+  return is_one_row && may_be_host && get(call, F_width) <= SMALL_SOURCE ? get(call, F_width) : 0;
+}
+
+static uint32_t add_words(Pack *pack, const void *words, size_t size) {
+  pack_raw(pack, words, size / 8 * 8);
+  return size / 8;
+}
+
+static uint32_t add_lists(Pack *pack, const Call *call, const enum Field *fields) {
+  uint32_t count = 0;
+  for (size_t size; *fields != FIELD_COUNT; fields++) {
+    const void *words = get_list(call, *fields, &size);
+    count += add_words(pack, words, size);
+  }
+  return count;
+}
+
+static Contents *contents_of(const Call *call) {
+  Contents head = {.source = get(call, F_source) + get(call, F_source_x)};
+  if (get(call, F_source) && (head.source_size = small_source_size(call))) {
+    lock(REGIONS_LOCK);
+    if (!is_pinned(head.source, head.source_size)) head.source_size = 0;
+    unlock(REGIONS_LOCK);
+  }
+  Handle embedded = 0;
+  size_t size;
+  const Handle *copied = get_list(call, F_copied_graphs, &size);
+  if (get(call, F_source_graph)) embedded = copied ? *copied : get(call, F_source_graph);
+  if (!settings()->memory && !head.source_size && !embedded && !get(call, F_bodies)) return NULL;
+
+  Pack pack = {0};
+  pack_raw(&pack, &head, sizeof head);
+  head.graph_count = embedded ? add_words(&pack, &embedded, sizeof embedded)
+                              : add_lists(&pack, call, (enum Field[]){F_bodies, FIELD_COUNT});
+  if (settings()->memory) {
+    uint64_t pointers[] = {get(call, F_source), get(call, F_destination), get(call, F_address)};
+    head.word_count = add_words(&pack, pointers, sizeof pointers);
+    head.word_count += add_lists(
+        &pack, call, (enum Field[]){F_operations, F_sources, F_destinations, FIELD_COUNT});
+    if (call->kernel) {
+      head.module = call->kernel->module;
+      head.word_count += add_words(&pack, call->thread->arguments, call->thread->argument_size);
+    }
+  }
+  if (pack.size != size_of(&head)) return free(pack.bytes), NULL;
+  return memcpy(pack.bytes, &head, sizeof head);
+}
+
+void contents_after(Call *call) {
+  if (call->result || !get(call, F_node)) return;
+  Contents *contents = contents_of(call);
+  if (!contents && !any_contents) return;
+  lock(CONTENTS_LOCK);
+  any_contents = true;
+  replace(&nodes, get(call, F_node), contents);
+  unlock(CONTENTS_LOCK);
+}
+
+void copy_contents(Handle original, Handle copy, Handle inner_copy) {
+  lock(CONTENTS_LOCK);
+  Contents *contents = copy_of(AT(table_get(&nodes, original)));
+  if (contents && contents->graph_count) contents->words[0] = inner_copy;
+  replace(&nodes, copy, contents);
+  unlock(CONTENTS_LOCK);
+}
+
+Executable *find_executable(Handle handle) { return AT(table_get(&executables, handle)); }
+
+static void add_graph(const Runtime *runtime, Executable *executable, Handle graph);
+
+// Takes the contents over.
+static void add_node(const Runtime *runtime, Executable *executable, Handle node,
+                     Contents *contents) {
+  for (uint32_t index = 0; contents && index < contents->graph_count; index++)
+    add_graph(runtime, executable, contents->words[index]);
+  table_put(&executable->sources, node, contents && contents->source_size ? WORD(contents) : 0);
+  replace(&executable->nodes, node, contents);
+}
+
+static void add_graph(const Runtime *runtime, Executable *executable, Handle graph) {
+  size_t count;
+  if (!graph) return;
+  Handle *members = list_nodes(runtime, graph, &count);
+  for (size_t index = 0; index < count; index++) {
+    const Contents *contents = AT(table_get(&nodes, members[index]));
+    if (contents) add_node(runtime, executable, members[index], copy_of(contents));
+  }
+  free(members);
+}
+
+static void empty(Executable *executable) {
+  EACH_ENTRY (entry, &executable->nodes) free(AT(entry->value));
+  table_clear(&executable->nodes);
+  table_clear(&executable->sources);
+}
+
+static void replace_executable(Handle handle, Executable *executable) {
+  Executable *old = AT(table_put(&executables, handle, WORD(executable)));
+  if (old) empty(old);
+  free(old);
+}
+
+// Before the call, since another thread can be given the same handle as soon as it is free.
+void executable_before(Call *call) {
+  if (call->operation != OP_destroy_executable) return;
+  lock(CONTENTS_LOCK);
+  Executable *executable = find_executable(get(call, F_executable));
+  if (executable) empty(executable);
+  unlock(CONTENTS_LOCK);
+}
+
+// A per-node update after a whole-graph update names a node of the first graph, so its contents
+// join the others instead of replacing one. That can only make the reach larger.
+void executable_after(Call *call) {
+  static uint64_t last_number;
+  if (call->result || call->operation == OP_destroy_executable) return;
+  Contents *contents = get(call, F_node) ? contents_of(call) : NULL;
+  if (!contents && !any_contents && call->operation != OP_instantiate) return;
+  lock(CONTENTS_LOCK);
+  if (contents) any_contents = true;
+  if (call->operation == OP_instantiate) {
+    Executable fresh = {++last_number};
+    replace_executable(get(call, F_executable), duplicate(&fresh, sizeof fresh));
+  }
+  Executable *executable = find_executable(get(call, F_executable));
+  if (!executable) {
+    free(contents);
+  } else if (get(call, F_node)) {
+    add_node(call->runtime, executable, get(call, F_node), contents);
+  } else if (any_contents) {
+    empty(executable);
+    add_graph(call->runtime, executable, get(call, F_graph));
+  }
+  unlock(CONTENTS_LOCK);
+}

@@ -1,0 +1,28 @@
+// What each node and executable graph can reach. Without --memory only the small pinned sources of
+// copy nodes are kept. It comes from the calls, since HIP's getters do not return all of it.
+#pragma once
+#include "modules.h"
+
+enum { SMALL_SOURCE = 4096 };
+
+typedef struct {
+  Module *module;
+  uint64_t source, source_size;  // of a copy from a small pinned buffer
+  uint32_t graph_count, word_count;
+  uint64_t words[];  // the graphs inside the node, then whatever may be a pointer
+} Contents;
+
+typedef struct {
+  uint64_t number, launches;
+  Table nodes;    // node to Contents, nested graphs included
+  Table sources;  // those of `nodes` that have a source
+} Executable;
+
+// `inner_copy` is the graph inside the copy of a child node.
+void copy_contents(Handle original, Handle copy, Handle inner_copy);
+// Needs CONTENTS_LOCK. NULL for a handle that is no executable graph.
+Executable *find_executable(Handle handle);
+// Whether any node has had contents, so that most programs never take the lock.
+extern atomic_bool any_contents;
+// The size of what a copy reads, if that is one short row; else 0.
+uint64_t small_source_size(const Call *call);

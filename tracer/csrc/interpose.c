@@ -1,0 +1,160 @@
+// The recorder is preloaded, so linked calls reach its exports first. Every other way to a
+// function starts with dlsym, so it wraps that too. It never loads a runtime itself: each wrapper
+// forwards to the very function that the program would have got.
+#include <dlfcn.h>
+#include <link.h>
+#include <stdlib.h>
+
+#include "pack.h"
+#include "wrapper.h"
+
+typedef void *Dlsym(void *, const char *);
+
+void *_Atomic linked_real[SYMBOL_COUNT], *_Atomic handed_real[SYMBOL_COUNT];
+
+__attribute__((visibility("hidden"))) extern const char __ehdr_start[], __etext[];
+
+bool is_own_code(const void *address) {
+  return (const char *)address >= __ehdr_start && (const char *)address < __etext;
+}
+
+// Sanitizers call dlsym while they start, before code that they have instrumented can run.
+#define EARLY __attribute__((no_sanitize("address", "thread", "undefined")))
+
+EARLY static Dlsym *real_dlsym(void) {
+  static Dlsym *_Atomic real;
+  if (!real) real = dlvsym(RTLD_NEXT, "dlsym", "GLIBC_2.2.5");
+  return real;
+}
+
+void *find_symbol(void *library, const char *name) {
+  void *found = real_dlsym()(library, name);
+  if (!found) dlerror();
+  return is_own_code(found) ? NULL : found;
+}
+
+const char *path_of(const void *address) {
+  Dl_info where;
+  return dladdr(address, &where) ? where.dli_fname : NULL;
+}
+
+void *library_of(const void *address) {
+  const char *path = path_of(address);
+  void *library = path ? dlopen(path, RTLD_LAZY | RTLD_NOLOAD) : NULL;
+  if (!library) dlerror();
+  return library;
+}
+
+// A library opened with RTLD_LOCAL finds its dependencies where RTLD_NEXT does not look.
+static void *find_next(enum Symbol symbol, const void *caller) {
+  const char *name = symbols[symbol].name;
+  void *found = find_symbol(RTLD_NEXT, name);
+  return found ? found : find_symbol(library_of(caller), name);
+}
+
+static int list_path(struct dl_phdr_info *object, size_t size, void *paths) {
+  (void)size;
+  pack_raw(paths, object->dlpi_name, strlen(object->dlpi_name) + 1);
+  return 0;
+}
+
+// A tail call leaves no sign of the library that made it, so any that has the symbol will do.
+static void *find_anywhere(const char *name) {
+  Pack paths = {0};
+  void *found = NULL;
+  dl_iterate_phdr(list_path, &paths);
+  for (size_t at = 0; at < paths.size && !found; at += strlen(paths.bytes + at) + 1) {
+    void *library = dlopen(paths.bytes + at, RTLD_LAZY | RTLD_NOLOAD);
+    found = find_symbol(library, name);
+    if (library) dlclose(library);
+  }
+  free(paths.bytes);
+  return found;
+}
+
+static uint64_t absent(void) { return CUDA_RESULT_SHARED_OBJECT_SYMBOL_NOT_FOUND; }
+
+void *find_linked(enum Symbol symbol, void *caller) {
+  int error = errno;
+  void *real = find_next(symbol, caller);
+  if (!real) real = find_anywhere(symbols[symbol].name);
+  if (real) library_of(real);
+  linked_real[symbol] = real;
+  errno = error;
+  return real ? real : (void *)absent;
+}
+
+static void *hand_out(enum Symbol symbol, void *real) {
+  void *known = NULL;
+  if (atomic_compare_exchange_strong(&handed_real[symbol], &known, real)) library_of(real);
+  if (!known || known == real) return symbols[symbol].handed;
+  note("calls can have bypassed the recorder: a second runtime is loaded, %s", path_of(real));
+  return real;
+}
+
+static int by_name(const void *name, const void *symbol) {
+  return strcmp(name, ((const SymbolInfo *)symbol)->name);
+}
+
+static const SymbolInfo *symbol_named(const char *name) {
+  return bsearch(name, symbols, SYMBOL_COUNT, sizeof *symbols, by_name);
+}
+
+static void *wrapping_dlsym(void *library, const char *name) {
+  enum Symbol symbol = symbol_named(name) - symbols;
+  void *found = real_dlsym()(library, name);
+  if (is_own_code(found)) {
+    found = find_next(symbol, __builtin_return_address(0));
+    // The recorder's own export must not make an absent runtime look present.
+    // This sets dlerror, and is no tail call, as "next" would then count from the program.
+    if (!found) found = real_dlsym()(RTLD_NEXT, name);
+  }
+  return found ? hand_out(symbol, found) : NULL;
+}
+
+EARLY __attribute__((used)) static Dlsym *choose_dlsym(void *library, const char *name) {
+  return library != RTLD_NEXT && name && symbol_named(name) ? wrapping_dlsym : real_dlsym();
+}
+
+// The real dlsym looks at its return address to know who asks, so it must be reached by a jump.
+__asm__(
+    ".text\n"
+    ".globl dlsym\n"
+    ".type dlsym, @function\n"
+    "dlsym:\n"
+    "  .cfi_startproc\n"
+    "  endbr64\n"
+    "  push %rdi; .cfi_adjust_cfa_offset 8\n"
+    "  push %rsi; .cfi_adjust_cfa_offset 8\n"
+    "  push %rsi; .cfi_adjust_cfa_offset 8\n"
+    "  call choose_dlsym\n"
+    "  pop %rsi; .cfi_adjust_cfa_offset -8\n"
+    "  pop %rsi; .cfi_adjust_cfa_offset -8\n"
+    "  pop %rdi; .cfi_adjust_cfa_offset -8\n"
+    "  jmp *%rax\n"
+    "  .cfi_endproc\n"
+    ".size dlsym, . - dlsym\n");
+
+// The runtime has already picked the variant, so the address says which export it is.
+void wrap_entry_point(const Watched *watched) {
+  static void *_Atomic exports[SYMBOL_COUNT];
+  static atomic_bool listed[VENDOR_COUNT];
+  const char *name = AT(watched->arguments[0]);
+  void **entry_point = AT(watched->arguments[1]);
+  if ((int)watched->result || !entry_point || !*entry_point || is_own_code(*entry_point)) return;
+  enum Vendor vendor = symbols[watched->symbol].vendor;
+  if (!listed[vendor]) {
+    void *library = library_of(*entry_point);
+    for (enum Symbol symbol = 0; symbol < SYMBOL_COUNT; symbol++)
+      if (symbols[symbol].vendor == vendor)
+        exports[symbol] = find_symbol(library, symbols[symbol].name);
+    listed[vendor] = true;
+  }
+  for (enum Symbol symbol = 0; symbol < SYMBOL_COUNT; symbol++) {
+    if (exports[symbol] != *entry_point) continue;
+    *entry_point = hand_out(symbol, *entry_point);
+    return;
+  }
+  if (name && symbol_named(name))
+    note("calls of %s bypass the recorder, which does not know this runtime's variant", name);
+}

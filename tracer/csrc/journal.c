@@ -1,0 +1,188 @@
+#include "journal.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <limits.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/file.h>
+#include <sys/mman.h>
+#include <sys/resource.h>
+#include <sys/statvfs.h>
+#include <sys/syscall.h>
+#include <time.h>
+#include <unistd.h>
+
+#include "process.h"
+
+// Chunks start at multiples of UNIT. Small ones come first, so that idle threads cost little disk.
+enum { UNIT = 64 << 10, LARGEST_CHUNK = 1 << 20, POPULATE_WRITE = 23 };
+// Left free for the program, and for finishing the trace.
+static const uint64_t DISK_RESERVE = 32 << 20;
+
+atomic_bool journal_stopped;
+JournalHeader *journal_header;
+
+static char path[PATH_MAX];
+static pid_t owner;
+static _Atomic uint64_t file_size;
+static Cursor definitions;
+
+uint64_t clock_now(void) {
+  struct timespec now;
+  clock_gettime(CLOCK_MONOTONIC, &now);
+  return now.tv_sec * 1000000000ull + now.tv_nsec;
+}
+
+void journal_stop(const char *reason, int error) {
+  if (atomic_exchange(&journal_stopped, true) || !journal_header) return;
+  char text[128];
+  snprintf(journal_header->stopped, sizeof journal_header->stopped, "%s%s%s", reason,
+           error ? ": " : "", error ? strerror_r(error, text, sizeof text) : "");
+}
+
+void journal_mark_exit(int status) {
+  // The child of a vfork shares this memory.
+  if (owner == getpid() && journal_header) journal_header->exited = 256 + (status & 255);
+}
+
+void journal_forget(void) {
+  journal_header = NULL;
+  journal_stopped = false;
+  definitions = (Cursor){0};
+}
+
+static int room_for(int file, uint64_t offset, uint64_t size) {
+  struct rlimit limit;
+  struct statvfs disk;
+  // Passing this limit would send the program a SIGXFSZ.
+  if (!getrlimit(RLIMIT_FSIZE, &limit) && offset + size > limit.rlim_cur) return EFBIG;
+  if (!fstatvfs(file, &disk) && disk.f_blocks &&
+      disk.f_bavail * disk.f_frsize < size + DISK_RESERVE)
+    return ENOSPC;
+  // With the blocks reserved, a write to the mapping cannot raise SIGBUS.
+  int error;
+  do error = posix_fallocate(file, offset, size);
+  while (error == EINTR);
+  return error;
+}
+
+// The file is opened for each use, since the program may close descriptors that it did not open.
+static int grow(uint64_t size, uint64_t *offset) {
+  int file = open(path, O_RDWR | O_CLOEXEC | O_NOFOLLOW);
+  *offset = atomic_fetch_add(&file_size, size);
+  int error = file < 0 ? errno : room_for(file, *offset, size);
+  if (!error) return file;
+  if (file >= 0) close(file);
+  journal_stop("the journal cannot grow", error);
+  return -1;
+}
+
+static void *map_more(uint64_t size, uint64_t *offset) {
+  int file = grow(size, offset);
+  if (file < 0) return NULL;
+  // The lock lasts as long as the header's mapping, and tells readers that the process runs.
+  if (!*offset) flock(file, LOCK_SH | LOCK_NB);
+  void *memory = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED, file, *offset);
+  if (memory == MAP_FAILED) journal_stop("the journal cannot be mapped", errno);
+  close(file);
+  if (memory == MAP_FAILED) return NULL;
+  madvise(memory, size, MADV_DONTFORK);
+  if (size > UNIT) madvise(memory, size, POPULATE_WRITE);
+  return memory;
+}
+
+static uint64_t whole_units(uint64_t size) { return (size + UNIT - 1) / UNIT * UNIT; }
+
+static bool new_chunk(Cursor *cursor, enum ChunkKind kind, uint64_t size) {
+  journal_release(cursor);
+  Chunk *chunk = map_more(size, &cursor->file_offset);
+  if (!chunk) return false;
+  chunk->kind = kind;
+  chunk->thread = syscall(SYS_gettid);
+  chunk->size = size;
+  atomic_signal_fence(memory_order_release);
+  memcpy(chunk->magic, "GRCHUNK1", 8);
+  cursor->chunk = chunk;
+  cursor->front = (char *)(chunk + 1);
+  cursor->back = (char *)chunk + size;
+  return true;
+}
+
+bool journal_advance(Cursor *cursor) {
+  uint64_t size = cursor->chunk ? 2 * cursor->chunk->size : UNIT;
+  return new_chunk(cursor, CALLS_CHUNK, size < LARGEST_CHUNK ? size : LARGEST_CHUNK);
+}
+
+void journal_release(Cursor *cursor) {
+  if (cursor->chunk) munmap(cursor->chunk, cursor->chunk->size);
+  *cursor = (Cursor){0};
+}
+
+void journal_define(const void *packed, size_t size) {
+  lock(JOURNAL_LOCK);
+  bool fits = (size_t)(definitions.back - definitions.front) >= size;
+  if (!journal_stopped &&
+      (fits || new_chunk(&definitions, DEFINITIONS_CHUNK, whole_units(sizeof(Chunk) + size)))) {
+    definitions.front = mempcpy(definitions.front, packed, size);
+    atomic_fetch_add_explicit(&definitions.chunk->used, size, memory_order_release);
+  }
+  unlock(JOURNAL_LOCK);
+}
+
+static bool write_all(int file, const char *data, size_t size, uint64_t offset) {
+  while (size) {
+    ssize_t written = pwrite(file, data, size, offset);
+    if (written < 0 && errno == EINTR) continue;
+    if (written <= 0) return journal_stop("the journal cannot be written", errno), false;
+    data += written, size -= written, offset += written;
+  }
+  return true;
+}
+
+uint64_t journal_store(const void *data, size_t size) {
+  Chunk chunk = {"GRCHUNK1", DATA_CHUNK, 0, whole_units(sizeof chunk + size), size};
+  uint64_t offset;
+  int file = journal_stopped ? -1 : grow(chunk.size, &offset);
+  if (file < 0) return 0;
+  bool written = write_all(file, (char *)&chunk, sizeof chunk, offset) &&
+                 write_all(file, data, size, offset + sizeof chunk);
+  close(file);
+  return written ? offset + sizeof chunk : 0;
+}
+
+// A process that execs, or one in another container, can have a pid that is taken.
+static bool create_file(void) {
+  for (int attempt = 0; attempt < 1000; attempt++) {
+    snprintf(path, sizeof path, "%s.%d-%d.journal", settings()->journal_prefix, getpid(), attempt);
+    int file = open(path, O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
+    if (file >= 0) return close(file), true;
+    if (errno != EEXIST) break;
+  }
+  return false;
+}
+
+static void create(void) {
+  uint64_t offset;
+  file_size = 0;
+  JournalHeader *header = create_file() ? map_more(UNIT, &offset) : NULL;
+  if (!header) return journal_stop("the journal cannot be created", errno);
+  struct timespec now;
+  clock_gettime(CLOCK_REALTIME, &now);
+  header->version = 1;
+  header->unix_time = now.tv_sec * 1000000000ull + now.tv_nsec;
+  header->clock_time = clock_now();
+  memcpy(header->magic, "GRJOURNL", 8);
+  owner = getpid();
+  journal_header = header;
+}
+
+bool journal_open(void) {
+  if (!settings()->journal_prefix) return false;
+  lock(JOURNAL_LOCK);
+  bool is_first = !journal_header && !journal_stopped;
+  if (is_first) create();
+  unlock(JOURNAL_LOCK);
+  if (is_first && !journal_stopped) define_process();
+  return !journal_stopped;
+}

@@ -1,0 +1,61 @@
+// The file that a process writes as it runs. `docs/format.md` describes it, and
+// `format/journal.py` reads it.
+#pragma once
+#include <stdatomic.h>
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+typedef struct {
+  char magic[8];
+  uint32_t version;
+  uint32_t exited;  // 0, or 256 + the exit code
+  uint64_t unix_time, clock_time;
+  _Atomic uint64_t first_graph_time;
+  _Atomic uint64_t memory_planned, memory_written;
+  char stopped[256];
+} JournalHeader;
+
+enum ChunkKind { CALLS_CHUNK = 1, DEFINITIONS_CHUNK, DATA_CHUNK };
+
+typedef struct {
+  char magic[8];
+  uint32_t kind, thread;
+  uint64_t size;
+  _Atomic uint64_t used;  // slots, or bytes of definitions
+} Chunk;
+
+// Slots grow from the front of a calls chunk, and their fields and lists from its back.
+typedef struct {
+  uint64_t start;
+  _Atomic uint64_t end;  // 0 while in flight
+  uint32_t stack;
+  int32_t result;
+  uint16_t symbol, operation;
+  uint32_t fields;  // offset in the chunk
+} Slot;
+
+typedef struct {
+  Chunk *chunk;
+  uint64_t file_offset;
+  char *front, *back;
+} Cursor;
+
+extern atomic_bool journal_stopped;
+extern JournalHeader *journal_header;
+
+uint64_t clock_now(void);
+bool journal_open(void);
+void journal_stop(const char *reason, int error);
+void journal_mark_exit(int status);
+void journal_forget(void);
+
+// Gives the cursor a fresh chunk.
+bool journal_advance(Cursor *cursor);
+void journal_release(Cursor *cursor);
+void journal_define(const void *packed, size_t size);
+// Writes data outside any thread's chunk. Returns its offset in the file, or 0.
+uint64_t journal_store(const void *data, size_t size);
+
+// process_facts.c
+void define_process(void);

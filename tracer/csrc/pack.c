@@ -1,0 +1,74 @@
+#include "pack.h"
+
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "journal.h"
+#include "process.h"
+#include "table.h"
+
+void pack_raw(Pack *pack, const void *data, size_t size) {
+  if (pack->size + size > pack->capacity) {
+    size_t capacity = 2 * (pack->size + size) + 256;
+    char *larger = realloc(pack->bytes, capacity);
+    if (!larger) return journal_stop("the process ran out of memory", 0);
+    pack->bytes = larger;
+    pack->capacity = capacity;
+  }
+  if (size) memcpy(pack->bytes + pack->size, data, size);
+  pack->size += size;
+}
+
+static void pack_marked(Pack *pack, unsigned char mark, uint64_t number, size_t width) {
+  uint64_t big_endian = __builtin_bswap64(number);
+  pack_raw(pack, &mark, 1);
+  pack_raw(pack, (char *)&big_endian + 8 - width, width);
+}
+
+void pack_array(Pack *pack, size_t count) { pack_marked(pack, 0xdd, count, 4); }
+void pack_number(Pack *pack, uint64_t number) { pack_marked(pack, 0xcf, number, 8); }
+void pack_nothing(Pack *pack) { pack_marked(pack, 0xc0, 0, 0); }
+
+void pack_bytes(Pack *pack, const void *data, size_t size) {
+  pack_marked(pack, 0xc6, size, 4);
+  pack_raw(pack, data, size);
+}
+
+void pack_text(Pack *pack, const char *text) {
+  size_t size = text ? strlen(text) : 0;
+  pack_marked(pack, 0xdb, size, 4);
+  pack_raw(pack, text, size);
+}
+
+Pack pack_definition(const char *kind, size_t count) {
+  Pack pack = {0};
+  pack_array(&pack, count + 1);
+  pack_text(&pack, kind);
+  return pack;
+}
+
+void pack_finish(Pack *pack) {
+  journal_define(pack->bytes, pack->size);
+  free(pack->bytes);
+}
+
+void note(const char *format, ...) {
+  enum { MOST_NOTES = 100 };
+  static Table written;
+  char text[512];
+  va_list arguments;
+  va_start(arguments, format);
+  vsnprintf(text, sizeof text, format, arguments);
+  va_end(arguments);
+  uint64_t key = 1;
+  for (const char *letter = text; *letter; letter++) key = mix(key ^ (unsigned char)*letter);
+  lock(NOTES_LOCK);
+  bool is_new = written.used < MOST_NOTES && !table_put(&written, key, 1);
+  unlock(NOTES_LOCK);
+  if (!is_new || !journal_open()) return;
+  Pack pack = pack_definition("note", 1);
+  pack_text(&pack, text);
+  pack_finish(&pack);
+}

@@ -1,0 +1,14 @@
+// Recorded memory, in pages that are stored once. Storing needs SNAPSHOT_LOCK.
+#pragma once
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+enum { PAGE_BYTES = 64 << 10, PAGES_PER_GROUP = 64 };
+
+// The same as scan.ptx computes. Zero words add nothing, so a page of zeros hashes to 0.
+uint64_t hash_page(const void *data, size_t size);
+// Whether a page with this hash is stored, and its number if so.
+bool find_page(uint64_t hash, uint32_t *number);
+uint32_t store_page(const void *data, size_t size);
+void flush_pages(void);

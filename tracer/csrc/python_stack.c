@@ -1,0 +1,134 @@
+// A thread's Python frames cannot change while it is inside a call, so it can read them without
+// the GIL, as long as it touches no reference count. Taking the GIL could deadlock.
+#include <dlfcn.h>
+#include <stdio.h>
+
+#include "call.h"
+#include "interpose.h"
+#include "pack.h"
+#include "stack.h"
+
+enum { MAX_FRAMES = 128, MAX_NAME = 1024, NONE = -1, FIRST_INTERNAL_OWNER = 3 };
+
+// `offsetof` values from CPython's headers.
+typedef struct {
+  int minor;
+  int cframe, top_frame;                   // in the thread state, then in its cframe if it has one
+  int previous, code, instruction, owner;  // in a frame
+  int file, name, first_line, bytecode;    // in a code object
+  int ascii_data, wide_data;               // in a string
+} Layout;
+
+static const Layout layouts[] = {
+    {10, NONE, 24, 24, 32, 96, NONE, 104, 112, 40, NONE, 48, 72},
+    {11, 56, 8, 48, 32, 56, 69, 112, 128, 72, 184, 48, 72},
+    {12, 56, 0, 8, 0, 56, 70, 112, 128, 68, 192, 40, 56},
+    {13, NONE, 72, 8, 0, 56, 70, 112, 128, 68, 200, 40, 56},
+    {14, NONE, 72, 8, 0, 56, 74, 112, 128, 68, 208, 40, 56},
+};
+
+static struct {
+  const Layout *_Atomic layout;
+  void *(*thread_state)(void);
+  int (*line_of)(void *code, int offset);
+  int (*is_finalizing)(void);
+  atomic_uint looked;  // 1 + the fork generation that has looked for an interpreter
+} python;
+
+static void find_python(void) {
+  const char *(*version_text)(void) = find_symbol(RTLD_DEFAULT, "Py_GetVersion");
+  if (!version_text) return;
+  const char *version = version_text();
+  int major = 0, minor = 0;
+  sscanf(version, "%d.%d", &major, &minor);
+  Pack pack = pack_definition("python", 1);
+  pack_text(&pack, version);
+  pack_finish(&pack);
+  python.thread_state = find_symbol(RTLD_DEFAULT, "PyGILState_GetThisThreadState");
+  python.line_of = find_symbol(RTLD_DEFAULT, "PyCode_Addr2Line");
+  python.is_finalizing =
+      find_symbol(RTLD_DEFAULT, minor < 13 ? "_Py_IsFinalizing" : "Py_IsFinalizing");
+  bool is_usual = python.thread_state && python.line_of && python.is_finalizing && major == 3 &&
+                  !strstr(version, "free-threading") &&
+                  !find_symbol(RTLD_DEFAULT, "_Py_PrintReferences");
+  for (size_t index = 0; is_usual && index < sizeof layouts / sizeof *layouts; index++)
+    if (layouts[index].minor == minor) python.layout = &layouts[index];
+  if (!python.layout)
+    note(
+        "there are no Python lines: graphreel cannot read the frames of this build of Python %d.%d",
+        major, minor);
+}
+
+static size_t encode_utf8(uint32_t letter, char *out) {
+  bool is_escaped_byte = letter >= 0xdc80 && letter <= 0xdcff;
+  if (letter < 0x80 || is_escaped_byte) return *out = letter, 1;
+  size_t size = letter < 0x800 ? 2 : letter < 0x10000 ? 3 : 4;
+  for (size_t at = size - 1; at; at--, letter >>= 6) out[at] = 0x80 | (letter & 0x3f);
+  *out = 0xf00 >> size | letter;
+  return size;
+}
+
+static void pack_string(Pack *pack, const Layout *layout, uint64_t string) {
+  enum { LENGTH = 16, STATE = 32, COMPACT = 1 << 5, ASCII = 1 << 6 };
+  char text[MAX_NAME + 5];
+  uint64_t state = load(string, STATE, 1), width = state >> 2 & 7;
+  uint64_t length = state & COMPACT ? load(string, LENGTH, 8) : 0;
+  uint64_t letters = string + (state & ASCII ? layout->ascii_data : layout->wide_data);
+  size_t size = 0;
+  for (size_t at = 0; at < length && size < MAX_NAME && width <= 4; at++)
+    size += encode_utf8(load(letters, at * width, width), text + size);
+  text[size] = 0;
+  pack_text(pack, text);
+}
+
+typedef struct {
+  uint64_t code;
+  int offset;
+} Frame;
+
+static void define_python(const Layout *layout, uint32_t number, const Frame *frames,
+                          size_t count) {
+  Pack pack = pack_definition("python_stack", 2);
+  pack_number(&pack, number);
+  pack_array(&pack, count);
+  for (const Frame *frame = frames; frame < frames + count; frame++) {
+    int line = python.line_of(AT(frame->code), frame->offset);
+    pack_array(&pack, 3);
+    pack_string(&pack, layout, load(frame->code, layout->file, 8));
+    pack_string(&pack, layout, load(frame->code, layout->name, 8));
+    pack_number(&pack, line > 0 ? line : 0);
+  }
+  pack_finish(&pack);
+}
+
+uint32_t python_stack(Thread *thread) {
+  unsigned generation = fork_generation + 1;
+  if (python.looked != generation && atomic_exchange(&python.looked, generation) != generation)
+    find_python();
+  const Layout *layout = python.layout;
+  // During shutdown, a daemon thread's state is freed under it.
+  if (!layout || python.is_finalizing()) return 0;
+  uint64_t holder = WORD(python.thread_state());
+  if (layout->cframe != NONE) holder = load(holder, layout->cframe, 8);
+  Frame frames[MAX_FRAMES];
+  size_t count = 0;
+  uint64_t key = 0;
+  for (uint64_t frame = load(holder, layout->top_frame, 8); frame && count < MAX_FRAMES;
+       frame = load(frame, layout->previous, 8)) {
+    if (layout->owner != NONE && load(frame, layout->owner, 1) >= FIRST_INTERNAL_OWNER) continue;
+    uint64_t code = load(frame, layout->code, 8) & ~3ull;
+    int offset = layout->bytecode == NONE
+                     ? 2 * load(frame, layout->instruction, 4)
+                     : load(frame, layout->instruction, 8) - (code + layout->bytecode);
+    frames[count++] = (Frame){code, offset};
+    // A freed code object's address can go to another, so its names and line count too.
+    uint64_t place = (uint64_t)offset << 44 ^ load(code, layout->first_line, 4) << 24;
+    key = mix(key ^ code ^ place) + load(code, layout->file, 8) + 3 * load(code, layout->name, 8);
+  }
+  uint32_t number = count ? table_get(&thread->stacks, key) : 0;
+  if (count && !number) {
+    table_put(&thread->stacks, key, number = new_stack_number());
+    define_python(layout, number, frames, count);
+  }
+  return number;
+}

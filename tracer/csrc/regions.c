@@ -1,0 +1,211 @@
+#include "regions.h"
+
+#include <stdlib.h>
+
+#include "kernels.h"
+#include "pack.h"
+#include "snapshot.h"
+#include "wrapper.h"
+
+static const uint64_t EVERY_DEVICE = ~0ull;
+
+static Pack list;
+static Table multicast_objects;
+#define REGIONS ((Region *)list.bytes)
+#define REGION_COUNT (list.size / sizeof(Region))
+
+size_t region_from(const Region *regions, size_t count, uint64_t address) {
+  size_t low = 0;
+  while (low < count) {
+    size_t middle = (low + count) / 2;
+    if (regions[middle].address + regions[middle].size <= address)
+      low = middle + 1;
+    else
+      count = middle;
+  }
+  return low;
+}
+
+// Goes through the regions that overlap a range. Needs REGIONS_LOCK.
+#define EACH_REGION(region, start, length)                                                    \
+  for (Region *region = REGIONS ? REGIONS + region_from(REGIONS, REGION_COUNT, start) : NULL; \
+       region && region < REGIONS + REGION_COUNT && region->address < (start) + (length);     \
+       region++)
+
+static void splice(Region *first, size_t removed, const Region *added) {
+  Region *rest = first + removed;
+  memmove(first + !!added, rest, (char *)(REGIONS + REGION_COUNT) - (char *)rest);
+  if (added) *first = *added;
+  list.size += (!!added - removed) * sizeof(Region);
+}
+
+// It replaces whatever it overlaps, which must have been freed.
+static void add_region(Region added) {
+  if (!added.size) return;
+  lock(REGIONS_LOCK);
+  size_t overlapped = 0, size = list.size;
+  EACH_REGION (region, added.address, added.size) overlapped++;
+  pack_raw(&list, &added, sizeof added);
+  if (list.size > size) {
+    list.size = size;
+    splice(REGIONS + region_from(REGIONS, REGION_COUNT, added.address), overlapped, &added);
+  }
+  unlock(REGIONS_LOCK);
+}
+
+static int current_device(const Runtime *runtime) {
+  int device = 0;
+  return ASK(runtime, current_device, &device) ? device : 0;
+}
+
+static Handle current_context(const Runtime *runtime) {
+  Handle context = 0;
+  return ASK(runtime, current_context, &context) ? context : 0;
+}
+
+static uint64_t device_bit(uint64_t device) { return 1ull << (device & 63); }
+
+void add_global(const Runtime *runtime, Module *module, const char *symbol, uint64_t address,
+                uint64_t size) {
+  if (!module || !symbol) return;
+  lock(REGIONS_LOCK);
+  bool is_known = false;
+  EACH_REGION (region, address, 1) is_known = region->module == module;
+  unlock(REGIONS_LOCK);
+  if (!is_known)
+    add_region((Region){address, size, MEMORY_NONE, EVERY_DEVICE, current_context(runtime),
+                        .module = module, .symbol = strdup(symbol)});
+}
+
+void remove_globals(const Module *module) {
+  lock(REGIONS_LOCK);
+  for (size_t index = REGION_COUNT; index--;)
+    if (REGIONS[index].module == module) splice(REGIONS + index, 1, NULL);
+  unlock(REGIONS_LOCK);
+}
+
+// A mapping can be read only once a device has been given access to it.
+static void apply_access(const Call *call) {
+  enum { DESCRIPTOR_SIZE = 12, ON_DEVICE = 1 };
+  size_t size;
+  uint64_t list_start = WORD(get_list(call, F_access, &size));
+  lock(REGIONS_LOCK);
+  EACH_REGION (region, get(call, F_address), get(call, F_size)) {
+    for (uint64_t at = list_start; at < list_start + size; at += DESCRIPTOR_SIZE) {
+      uint64_t device = load(at, 0, 4) == ON_DEVICE ? device_bit(load(at, 4, 4)) : 0;
+      region->devices = load(at, 8, 4) ? region->devices | device : region->devices & ~device;
+    }
+  }
+  unlock(REGIONS_LOCK);
+}
+
+// Ordinary loads from a multicast mapping are undefined.
+static bool is_multicast(Handle physical) {
+  lock(REGIONS_LOCK);
+  bool found = table_get(&multicast_objects, physical);
+  unlock(REGIONS_LOCK);
+  return found;
+}
+
+void physical_after(Call *call) {
+  lock(REGIONS_LOCK);
+  table_put(&multicast_objects, get(call, F_physical), call->slot->symbol == S_cuMulticastCreate);
+  unlock(REGIONS_LOCK);
+}
+
+void allocation_after(Call *call) {
+  enum { DEVICE_REGISTERS = 4 };
+  if (call->result) return;
+  if (call->operation == OP_set_access) return apply_access(call);
+  Region region = {get(call, F_address), get(call, F_size), operations[call->operation].allocates};
+  uint64_t base;
+  size_t size;
+  if (call->operation == OP_allocate_pitched)
+    region.size = get(call, F_pitch) * get(call, F_height);
+  if (region.kind == MEMORY_SHARED &&
+      ASK(call->runtime, address_range, &base, &size, region.address))
+    region.size = base + size - region.address;
+  int device = current_device(call->runtime);
+  set(call, F_size, region.size);
+  set(call, F_device, device);
+  // A captured allocation has an address, but memory only while its graph runs.
+  if (get(call, F_capture) || (region.kind != MEMORY_PINNED && !settings()->memory)) return;
+  if (call->operation == OP_register_host && get(call, F_flags) & DEVICE_REGISTERS) return;
+  if (region.kind == MEMORY_MAPPED && is_multicast(get(call, F_physical))) return;
+  bool is_everywhere = region.kind == MEMORY_PINNED || region.kind == MEMORY_MANAGED;
+  region.devices = is_everywhere                  ? EVERY_DEVICE
+                   : region.kind == MEMORY_MAPPED ? 0
+                                                  : device_bit(device);
+  if (region.kind == MEMORY_DEVICE || region.kind == MEMORY_SHARED)
+    region.context = current_context(call->runtime);
+  add_region(region);
+}
+
+static uint64_t freed_size(const Call *call) { return get(call, F_size) ? get(call, F_size) : 1; }
+
+void wait_for_snapshot(void) {
+  lock(SNAPSHOT_LOCK);
+  unlock(SNAPSHOT_LOCK);
+}
+
+void release_before(Call *call) {
+  lock(SNAPSHOT_LOCK);
+  lock(REGIONS_LOCK);
+  EACH_REGION (region, get(call, F_address), freed_size(call)) region->is_leaving = true;
+  unlock(REGIONS_LOCK);
+  unlock(SNAPSHOT_LOCK);
+}
+
+void release_after(Call *call) {
+  lock(REGIONS_LOCK);
+  // Another thread may have been given the address already, and its region is not leaving.
+  EACH_REGION (region, get(call, F_address), freed_size(call)) {
+    if (call->result) region->is_leaving = false;
+    if (region->is_leaving) splice(region--, 1, NULL);
+  }
+  unlock(REGIONS_LOCK);
+}
+
+// Which memory goes with the context is not certain, so none that was alive is read again.
+void device_reset_before(Call *call) {
+  (void)call;
+  lock(SNAPSHOT_LOCK);
+  lock(REGIONS_LOCK);
+  list.size = 0;
+  unlock(REGIONS_LOCK);
+  forget_scanners();
+  unlock(SNAPSHOT_LOCK);
+}
+
+void device_reset_after(Call *call) {
+  (void)call;
+  forget_cached_kernels();
+}
+
+Region *readable_regions(const Runtime *runtime, size_t *count) {
+  uint64_t device = device_bit(current_device(runtime));
+  Handle context = current_context(runtime);
+  lock(REGIONS_LOCK);
+  Region *readable = allocate(list.size);
+  *count = 0;
+  for (size_t index = 0; readable && index < REGION_COUNT; index++) {
+    const Region *region = REGIONS + index;
+    if (region->is_leaving || !(region->devices & device)) continue;
+    if (region->context && region->context != context) continue;
+    Region *last = *count ? &readable[*count - 1] : NULL;
+    if (last && last->kind == MEMORY_MAPPED && region->kind == MEMORY_MAPPED &&
+        last->address + last->size == region->address)
+      last->size += region->size;
+    else
+      readable[(*count)++] = *region;
+  }
+  unlock(REGIONS_LOCK);
+  return readable;
+}
+
+bool is_pinned(uint64_t address, uint64_t size) {
+  EACH_REGION (region, address, 1)
+    return region->kind == MEMORY_PINNED && !region->is_leaving &&
+           size <= region->address + region->size - address;
+  return false;
+}

@@ -1,0 +1,78 @@
+// A keyed hash of each small pinned buffer that a call submits. It shows that the contents
+// changed between two calls without showing them, as the key never leaves the process.
+#include <pthread.h>
+#include <sys/random.h>
+
+#include "contents.h"
+#include "pages.h"
+#include "regions.h"
+
+enum { MOST_SOURCES = 64 };
+
+static uint64_t key[2];
+static bool has_key;
+static void make_key(void) { has_key = getrandom(key, sizeof key, GRND_NONBLOCK) == sizeof key; }
+
+static uint64_t rotate(uint64_t word, int bits) { return word << bits | word >> (64 - bits); }
+
+static void sip_rounds(uint64_t *v, int rounds) {
+  while (rounds--) {
+    v[0] += v[1], v[1] = rotate(v[1], 13) ^ v[0], v[0] = rotate(v[0], 32);
+    v[2] += v[3], v[3] = rotate(v[3], 16) ^ v[2];
+    v[0] += v[3], v[3] = rotate(v[3], 21) ^ v[0];
+    v[2] += v[1], v[1] = rotate(v[1], 17) ^ v[2], v[2] = rotate(v[2], 32);
+  }
+}
+
+// SipHash-1-3 of one word.
+static uint64_t keyed(uint64_t word) {
+  uint64_t v[] = {key[0] ^ 0x736f6d6570736575, key[1] ^ 0x646f72616e646f6d,
+                  key[0] ^ 0x6c7967656e657261, key[1] ^ 0x7465646279746573};
+  uint64_t blocks[] = {word, 8ull << 56};
+  for (int index = 0; index < 2; index++) {
+    v[3] ^= blocks[index];
+    sip_rounds(v, 1);
+    v[0] ^= blocks[index];
+  }
+  v[2] ^= 0xff;
+  sip_rounds(v, 3);
+  return v[0] ^ v[1] ^ v[2] ^ v[3];
+}
+
+typedef struct {
+  uint64_t address, size, hash;
+} Source;
+
+static size_t list_sources(const Call *call, Source *sources) {
+  size_t count = 0;
+  if (call->operation != OP_launch_graph) {
+    sources[0] = (Source){get(call, F_source) + get(call, F_source_x), small_source_size(call)};
+    return sources[0].size && !get(call, F_blocking);
+  }
+  if (!atomic_load_explicit(&any_contents, memory_order_relaxed)) return 0;
+  lock(CONTENTS_LOCK);
+  const Executable *executable = find_executable(get(call, F_executable));
+  if (executable)
+    EACH_ENTRY (entry, &executable->sources) {
+      const Contents *contents = AT(entry->value);
+      if (count < MOST_SOURCES)
+        sources[count++] = (Source){contents->source, contents->source_size};
+    }
+  unlock(CONTENTS_LOCK);
+  return count;
+}
+
+void source_hash_before(Call *call) {
+  static pthread_once_t once = PTHREAD_ONCE_INIT;
+  Source sources[MOST_SOURCES];
+  size_t count = get(call, F_capture) ? 0 : list_sources(call, sources), kept = 0;
+  if (!count || pthread_once(&once, make_key) || !has_key) return;
+  lock(REGIONS_LOCK);
+  for (const Source *source = sources; source < sources + count; source++) {
+    if (!is_pinned(source->address, source->size)) continue;
+    uint64_t hash = keyed(hash_page(AT(source->address), source->size));
+    sources[kept++] = (Source){source->address, source->size, hash};
+  }
+  unlock(REGIONS_LOCK);
+  set_list(call, F_source_hashes, sources, kept, sizeof *sources);
+}

@@ -1,0 +1,154 @@
+// Unwinding takes microseconds, so each stack is unwound once. After that it is recognised by
+// reading its return addresses from the places where they were found.
+#include "stack.h"
+
+#include <limits.h>
+#include <link.h>
+#include <stdlib.h>
+#include <unistd.h>
+#include <unwind.h>
+
+#include "interpose.h"
+#include "pack.h"
+
+enum { MAX_FRAMES = 48, MAX_STACK_ENTRIES = 1 << 20 };
+
+// Return addresses lie between the variables that a sanitizer guards.
+#define READS_THE_STACK __attribute__((no_sanitize("address")))
+
+typedef struct {
+  const uintptr_t *slot;
+  uintptr_t address;
+} Frame;
+
+typedef struct NativeStack {
+  struct NativeStack *older;
+  uint32_t number, count;
+  Frame frames[];
+} NativeStack;
+
+uint32_t new_stack_number(void) {
+  static atomic_uint last;
+  return ++last;
+}
+
+typedef struct {
+  const uintptr_t *first_slot;
+  uint32_t count;
+  Frame frames[MAX_FRAMES];
+} Unwinding;
+
+READS_THE_STACK static _Unwind_Reason_Code add_frame(struct _Unwind_Context *context, void *state) {
+  Unwinding *unwinding = state;
+  Frame frame = {(const uintptr_t *)_Unwind_GetCFA(context) - 1, _Unwind_GetIP(context)};
+  if (!unwinding->count && frame.slot != unwinding->first_slot) return _URC_NO_REASON;
+  // A frame that a signal interrupted has no return address on the stack.
+  if (!frame.address || *frame.slot != frame.address) return _URC_END_OF_STACK;
+  unwinding->frames[unwinding->count++] = frame;
+  return unwinding->count < MAX_FRAMES ? _URC_NO_REASON : _URC_END_OF_STACK;
+}
+
+typedef struct {
+  uintptr_t address;
+  const char *module;
+} Place;
+
+static int locate(struct dl_phdr_info *object, size_t size, void *state) {
+  (void)size;
+  Place *place = state;
+  for (const ElfW(Phdr) *part = object->dlpi_phdr; part < object->dlpi_phdr + object->dlpi_phnum;
+       part++) {
+    if (part->p_type != PT_LOAD) continue;
+    if (place->address - object->dlpi_addr - part->p_vaddr >= part->p_memsz) continue;
+    *place = (Place){place->address - object->dlpi_addr, object->dlpi_name};
+    return 1;
+  }
+  return 0;
+}
+
+static void define_native(const NativeStack *stack) {
+  char *program = realpath("/proc/self/exe", NULL);
+  uint32_t first = 0;
+  while (first < stack->count && is_own_code(AT(stack->frames[first].address))) first++;
+  Pack pack = pack_definition("native_stack", 2);
+  pack_number(&pack, stack->number);
+  pack_array(&pack, stack->count - first);
+  for (uint32_t index = first; index < stack->count; index++) {
+    // One byte back lies inside the call instruction, and so on the caller's line.
+    Place place = {stack->frames[index].address - 1, NULL};
+    dl_iterate_phdr(locate, &place);
+    pack_array(&pack, 2);
+    pack_text(&pack, place.module && !*place.module ? program : place.module);
+    pack_number(&pack, place.address);
+  }
+  pack_finish(&pack);
+  free(program);
+}
+
+// The table is a trie. The key of a path of return addresses leads to the next slot to read, or,
+// with the low bit set, to the stack that ends there.
+__attribute__((noinline)) static NativeStack *unwind(Thread *thread, const uintptr_t *slot) {
+  Unwinding unwinding = {.first_slot = slot};
+  _Unwind_Backtrace(add_frame, &unwinding);
+  if (!unwinding.count) unwinding.frames[unwinding.count++] = (Frame){slot, *slot};
+  // With alloca the slots move and the walk misses, though the stack is one seen before.
+  uint64_t addresses = 0;
+  for (uint32_t index = 0; index < unwinding.count; index++)
+    addresses = mix(addresses ^ unwinding.frames[index].address);
+  NativeStack *stack = allocate(sizeof *stack + unwinding.count * sizeof(Frame));
+  if (!stack) return NULL;
+  *stack =
+      (NativeStack){thread->all_stacks, table_get(&thread->stacks, addresses), unwinding.count};
+  thread->all_stacks = stack;
+  uint64_t key = mix(WORD(slot));
+  for (uint32_t index = 0; index < stack->count; index++) {
+    stack->frames[index] = unwinding.frames[index];
+    key = mix(key ^ stack->frames[index].address);
+    bool is_last = index + 1 == stack->count;
+    table_put(&thread->stacks, key,
+              is_last ? WORD(stack) | 1 : WORD(unwinding.frames[index + 1].slot));
+  }
+  if (!stack->number) {
+    table_put(&thread->stacks, addresses, stack->number = new_stack_number());
+    define_native(stack);
+  }
+  return stack;
+}
+
+READS_THE_STACK static bool is_current(const NativeStack *stack, const uintptr_t *slot) {
+  if (!stack || stack->frames[0].slot != slot) return false;
+  for (const Frame *frame = stack->frames; frame < stack->frames + stack->count; frame++)
+    if (*frame->slot != frame->address) return false;
+  return true;
+}
+
+READS_THE_STACK static NativeStack *look_up(const Thread *thread, const uintptr_t *slot) {
+  for (uint64_t key = mix(WORD(slot));;) {
+    key = mix(key ^ *slot);
+    uint64_t next = table_get(&thread->stacks, key);
+    if (!next || next & 1) return AT(next & ~1ull);
+    slot = AT(next);
+  }
+}
+
+uint32_t current_stack(Thread *thread, const uintptr_t *slot) {
+  if (thread->stacks.used + thread->stacks_made > MAX_STACK_ENTRIES) forget_stacks(thread);
+  uint32_t python = python_stack(thread);
+  if (python) return python;
+  NativeStack **recent = &thread->recent_stacks[mix(WORD(slot) ^ *slot) % RECENT_STACKS];
+  if (!is_current(*recent, slot) && !(*recent = look_up(thread, slot))) {
+    *recent = unwind(thread, slot);
+    thread->stacks_made += MAX_FRAMES;
+  }
+  return *recent ? (*recent)->number : 0;
+}
+
+void forget_stacks(Thread *thread) {
+  for (NativeStack *older; thread->all_stacks; thread->all_stacks = older) {
+    older = thread->all_stacks->older;
+    free(thread->all_stacks);
+  }
+  for (int index = 0; index < RECENT_STACKS; index++) thread->recent_stacks[index] = NULL;
+  table_clear(&thread->stacks);
+  thread->stacks_made = 0;
+}

@@ -1,0 +1,77 @@
+"""The environment that makes a command load the recorder."""
+
+import os
+import re
+import tempfile
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from importlib.metadata import distribution
+from pathlib import Path
+
+from graphreel.errors import GraphreelError
+
+SHIM_NAME = "libgraphreel.so"
+DEFAULT_MEMORY_LIMIT = 16 << 30
+
+
+@dataclass(frozen=True)
+class MemoryChoice:
+    """Which launches get their memory recorded. With no selector, each graph's first."""
+
+    limit: int = DEFAULT_MEMORY_LIMIT
+    graphs: Sequence[range] = ()
+    launches: Sequence[range] = ()
+    every: int = 0
+
+
+def find_shim() -> Path:
+    # In an editable install it does not lie beside this file.
+    path = Path(str(distribution("graphreel").locate_file(f"graphreel/tracer/lib/{SHIM_NAME}")))
+    if not path.is_file():
+        raise GraphreelError(f"the recorder's library {path} is missing", "Reinstall graphreel.")
+    return path
+
+
+@contextmanager
+def preloadable_shim() -> Iterator[Path]:
+    shim = find_shim()
+    # The dynamic linker splits LD_PRELOAD at these, and knows no quoting.
+    if not re.search("[ :]", str(shim)):
+        yield shim
+        return
+    with tempfile.TemporaryDirectory(prefix="graphreel-") as folder:
+        (link := Path(folder, SHIM_NAME)).symlink_to(shim)
+        yield link
+
+
+def inherited_environment() -> dict[str, str]:
+    """As this process got it: under the C locale, Python adds LC_CTYPE to its own."""
+    environment = dict(os.environ)
+    if b"\0LC_CTYPE=" not in b"\0" + Path("/proc/self/environ").read_bytes():
+        environment.pop("LC_CTYPE", None)
+    return environment
+
+
+def _ranges_text(ranges: Sequence[range]) -> str:
+    return ",".join(f"{each.start}-{each.stop - 1}" for each in ranges)
+
+
+def recording_environment(
+    base: Mapping[str, str], shim: Path, journal_prefix: Path, memory: MemoryChoice | None
+) -> dict[str, str]:
+    # An outer recording gives way to this one.
+    preloaded = re.findall("[^ :]+", base.get("LD_PRELOAD", ""))
+    others = [each for each in preloaded if not each.endswith(SHIM_NAME)]
+    sanitizer_options = ["verify_asan_link_order=0", *filter(None, [base.get("ASAN_OPTIONS")])]
+    return {
+        **base,
+        "LD_PRELOAD": ":".join([str(shim), *others]),
+        # A program built with AddressSanitizer would refuse to start with any library preloaded.
+        "ASAN_OPTIONS": ":".join(sanitizer_options),
+        "GRAPHREEL_JOURNAL": str(journal_prefix),
+        "GRAPHREEL_MEMORY": str(memory.limit) if memory else "",
+        "GRAPHREEL_GRAPHS": _ranges_text(memory.graphs) if memory else "",
+        "GRAPHREEL_LAUNCHES": _ranges_text(memory.launches) if memory else "",
+        "GRAPHREEL_EVERY": str(memory.every) if memory else "",
+    }

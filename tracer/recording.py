@@ -1,0 +1,140 @@
+"""`record`: runs a command under the recorder and finishes each of its processes' traces."""
+
+import importlib
+import time
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from graphreel.errors import GraphreelError
+from graphreel.format.header import read_header
+from graphreel.format.journal.layout import HEADER, JournalHeader, is_being_written, parse_header
+from graphreel.format.records import Ending, Header
+from graphreel.spec.enums import RESULT
+from graphreel.text import size_text
+from graphreel.tracer import environment
+from graphreel.tracer.destination import Destination
+from graphreel.tracer.supervisor import Outcome, supervise
+
+Report = Callable[[str], None]
+
+# Workers often outlive their parent by a moment.
+_GRACE = 3.0
+_PROGRESS_EVERY = 2.0
+_SLOW_TO_FINISH = 256 << 20
+
+
+@dataclass(frozen=True)
+class Recording:
+    outcome: Outcome
+    traces: list[Path]
+
+
+def _journal_headers(destination: Destination) -> dict[Path, JournalHeader]:
+    headers = {}
+    for path in destination.journals():
+        with suppress(OSError, GraphreelError), path.open("rb") as file:
+            headers[path] = parse_header(file.read(HEADER.size))
+    return headers
+
+
+class _Meanwhile:
+    """What `record` does while the program runs."""
+
+    def __init__(self, destination: Destination, shows_memory: bool, report: Report) -> None:
+        self._destination, self._shows_memory, self._report = destination, shows_memory, report
+        self._last_report = 0.0
+
+    def __call__(self) -> None:
+        # NumPy's import then costs nothing at the end.
+        importlib.import_module("graphreel.tracer.finishing")
+        if not self._shows_memory or time.monotonic() < self._last_report + _PROGRESS_EVERY:
+            return
+        headers = _journal_headers(self._destination).values()
+        written = sum(each.memory_written for each in headers)
+        planned = sum(max(each.memory_planned, each.memory_written) for each in headers)
+        if planned > written:
+            self._report(f"recording memory: {size_text(written)} of about {size_text(planned)}")
+            self._last_report = time.monotonic()
+
+
+def _in_order_of_use(destination: Destination) -> list[Path]:
+    """The first process to make a graph leads, or else the first to use the GPU."""
+    deadline = time.monotonic() + _GRACE
+    while any(map(is_being_written, destination.journals())) and time.monotonic() < deadline:
+        time.sleep(0.02)
+    headers = _journal_headers(destination)
+    order = {
+        path: (not each.first_graph_time, each.first_graph_time, each.clock_time)
+        for path, each in headers.items()
+    }
+    return sorted(destination.journals(), key=lambda path: order.get(path, (True, 1, 0)))
+
+
+def _ending(header: Header, outcome: Outcome) -> Ending:
+    ending = Ending(header.ending.how, header.ending.code, outcome.stop_requested)
+    if header.pid == outcome.pid:
+        ending.how = "exit" if outcome.exit_code >= 0 else "signal"
+        ending.code = abs(outcome.exit_code)
+    if header.pid == outcome.pid or ending.how != "exit":
+        ending.time = max(outcome.unix_time - header.started, 0)
+    return ending
+
+
+def _finish_all(destination: Destination, outcome: Outcome, report: Report) -> list[Path]:
+    traces: list[Path] = []
+    why_none = "the program made no CUDA or HIP call"
+    if not destination.folder.is_dir():
+        why_none = f"the folder {destination.folder} is gone"
+    for path in _in_order_of_use(destination):
+        from graphreel.tracer.finishing import finish_journal, open_journal
+        from graphreel.tracer.summary import summary_lines
+
+        try:
+            if not path.stat().st_size:
+                path.unlink()
+                why_none = "the journal could not grow: the disk is full, or a limit on file size"
+                continue
+            journal = open_journal(path)
+            header, calls = journal.header, journal.calls
+            if header.ending.how == "running":
+                report(f"process {header.pid} still runs; later, run: graphreel finish '{path}'")
+                why_none = ""
+            elif calls.mask("initialize").all() and not header.stopped and calls["duration"].all():
+                results = ", ".join(map(RESULT.name_of, set(calls["result"].tolist())))
+                why_none = f"the program only initialised the GPU runtime ({results})"
+                path.unlink()
+            else:
+                if path.stat().st_size > _SLOW_TO_FINISH:
+                    report(f"compressing {size_text(path.stat().st_size)}")
+                header.ending = _ending(header, outcome)
+                output = destination.trace_path(header, is_first=not traces)
+                for line in summary_lines(finish_journal(journal, output, destination.force)):
+                    report(line)
+                traces.append(output)
+        except (GraphreelError, OSError) as error:
+            report(f"cannot finish {path}, which is kept: {getattr(error, 'message', error)}")
+            why_none = ""
+    if why_none and not traces:
+        report(f"nothing was recorded: {why_none}")
+    return traces
+
+
+def record(
+    command: Sequence[str],
+    output: str | None = None,
+    force: bool = False,
+    memory: environment.MemoryChoice | None = None,
+    report: Report = lambda line: None,
+) -> Recording:
+    destination = Destination.choose(output, command, force)
+    with environment.preloadable_shim() as shim:
+        variables = environment.recording_environment(
+            environment.inherited_environment(), shim, destination.journal_prefix, memory
+        )
+        outcome = supervise(command, variables, _Meanwhile(destination, bool(memory), report))
+    traces = _finish_all(destination, outcome, report)
+    if memory and traces and not any(read_header(path).totals.snapshots for path in traces):
+        report("no memory was recorded: no graph launch was chosen, or none could be read")
+    return Recording(outcome, traces)

@@ -1,0 +1,130 @@
+"""Runs the program so that neither it nor its caller can tell that something stands between."""
+
+import os
+import resource
+import signal
+import sys
+import time
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NoReturn
+
+from graphreel.errors import GraphreelError
+
+STOP_REQUESTS = frozenset({signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT})
+_FORWARDED = STOP_REQUESTS | {signal.SIGUSR1, signal.SIGUSR2, signal.SIGALRM, signal.SIGABRT}
+_TICK = 0.25
+# The kernel signals a group's members one after another.
+_GROUP_DELAY = 0.05
+
+
+@dataclass(frozen=True)
+class Outcome:
+    pid: int
+    exit_code: int
+    """Negative if a signal ended the program."""
+    stop_requested: bool
+    unix_time: int
+
+
+class _Witness:
+    """A process in our group that only notes signals.
+
+    A signal sent to the whole group, as by Ctrl-C or `kill %1`, has reached the program already.
+    Nothing in the signal says so, but the witness gets it too.
+    """
+
+    def __init__(self) -> None:
+        questions, self._asking = os.pipe()
+        self._answers, answering = os.pipe()
+        self._pid = os.fork()
+        if not self._pid:
+            try:
+                self._serve(os.dup2(questions, 0), os.dup2(answering, 1))
+            finally:
+                os._exit(0)
+        os.close(questions)
+        os.close(answering)
+
+    @staticmethod
+    def _serve(questions: int, answers: int) -> None:
+        os.closerange(2, resource.getrlimit(resource.RLIMIT_NOFILE)[0])
+        # So that `pkill graphreel` does not look like a signal to the group.
+        Path("/proc/self/comm").write_text("signal-witness")
+        while number := os.read(questions, 1):
+            os.write(answers, bytes([bool(signal.sigtimedwait(number, _GROUP_DELAY))]))
+
+    def also_got(self, number: int) -> bool:
+        with suppress(BrokenPipeError):
+            os.write(self._asking, bytes([number]))
+        return os.read(self._answers, 1) == b"\1"
+
+    def dismiss(self) -> None:
+        os.close(self._asking)
+        os.close(self._answers)
+        with suppress(ChildProcessError):
+            os.waitpid(self._pid, 0)
+
+
+def _spawn(command: Sequence[str], environment: Mapping[str, str], mask: set[int]) -> int:
+    # Python ignores these two for itself, and ignoring is inherited.
+    restored = signal.SIGPIPE, signal.SIGXFSZ
+    try:
+        return os.posix_spawnp(
+            command[0], list(command), environment, setsigmask=mask, setsigdef=restored
+        )
+    except (OSError, ValueError) as error:
+        is_missing = isinstance(error, FileNotFoundError | ValueError)
+        cause = "no such command" if is_missing else getattr(error, "strerror", "")
+        raise GraphreelError(f"cannot run '{command[0]}': {cause}") from error
+
+
+def _reap(pid: int) -> int | None:
+    """The program's exit code once it has ended. A container's first process reaps orphans too."""
+    while True:
+        ended, status = os.waitpid(-1 if os.getpid() == 1 else pid, os.WNOHANG)
+        if ended in (0, pid):
+            return os.waitstatus_to_exitcode(status) if ended else None
+
+
+def supervise(
+    command: Sequence[str], environment: Mapping[str, str], meanwhile: Callable[[], None]
+) -> Outcome:
+    """Runs the command to its end. The forwarded signals stay blocked, so that finishing the
+    traces is not cut short."""
+    watched = {*_FORWARDED, signal.SIGCHLD}
+    signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+    mask = {*map(int, signal.pthread_sigmask(signal.SIG_BLOCK, watched))}
+    witness = _Witness()
+    try:
+        pid, requested = _spawn(command, environment, mask), False
+        while (code := _reap(pid)) is None:
+            arrived = signal.sigtimedwait(watched, _TICK)
+            if not arrived:
+                meanwhile()
+            elif arrived.si_signo != signal.SIGCHLD:
+                requested |= arrived.si_signo in STOP_REQUESTS
+                has_it = witness.also_got(arrived.si_signo)
+                with suppress(ProcessLookupError, PermissionError):
+                    if not has_it or os.getpgid(pid) != os.getpgrp():
+                        os.kill(pid, arrived.si_signo)
+        requested |= -code in STOP_REQUESTS or bool(signal.sigpending() & STOP_REQUESTS)
+        return Outcome(pid, code, requested, time.time_ns())
+    finally:
+        witness.dismiss()
+
+
+def exit_as(outcome: Outcome) -> NoReturn:
+    """Ends this process as the program ended, by the same signal too."""
+    if outcome.exit_code >= 0:
+        sys.exit(outcome.exit_code)
+    number = -outcome.exit_code
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    if number != signal.SIGKILL:
+        signal.signal(number, signal.SIG_DFL)
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, [number])
+    os.kill(os.getpid(), number)
+    # A container's first process cannot be ended by its own signal.
+    sys.exit(128 + number)

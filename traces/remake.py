@@ -1,0 +1,82 @@
+"""Records the committed traces anew. It needs an H100 or H200, nvcc, PyTorch, JAX and CuPy.
+
+usage: python traces/remake.py [PATTERN...]
+
+Only traces whose paths contain a pattern are remade, or all if there is none.
+"""
+
+import os
+import subprocess
+import sys
+import tempfile
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parent.parent
+sys.path.insert(0, str(ROOT / "tests"))
+
+from graphreel.format.reader import read_trace  # noqa: E402
+from graphreel.format.scrubbing import without_machine  # noqa: E402
+from graphreel.format.writer import write_trace  # noqa: E402
+from support.running import GRAPHREEL, table  # noqa: E402
+from support.workloads import command_of  # noqa: E402
+
+# Each trace, without its suffix, and the workload with its arguments.
+RECORDINGS = {
+    "traces/gpt2-decode": "gpt2_decode.py 20",
+    "traces/decode-update": "decode_update.cu",
+    "traces/update-cases": "update_cases.cu",
+    "traces/update-effects": "update_effects.cu",
+    "traces/stale-pointer": "torch_faults.py input_rebound",
+    "traces/two-vendors": "two_vendors.c",
+    "tests/recorded/decode_update_again": "decode_update.cu",
+    "tests/recorded/update_pairs": "update_pairs.cu 1 3000",
+    "tests/recorded/update_mix": "update_mix.cu 2 600",
+    "tests/recorded/inference_server": "inference_server.py 20 --sizes 4 --pieces 5",
+    "tests/recorded/resnet_train": "resnet_train.py 10",
+    "tests/recorded/llama_compile": "llama_compile.py 10",
+    "tests/recorded/jax_mlp": "jax_mlp.py 50",
+    "tests/recorded/cupy_stencil": "cupy_stencil.py 50",
+    "tests/recorded/triton_softmax": "triton_softmax.py 50",
+    "tests/recorded/two_workers": "two_workers.py 50",
+} | {
+    f"tests/recorded/torch_faults/{row['case']}": f"torch_faults.py {row['case']}"
+    for row in table("expected.tsv")
+    if row["program"] == "torch_faults.py"
+}
+# Every case that these programs list is recorded.
+CASE_PROGRAMS = ["fault_cases.cu", "more_faults.cu", "update_faults.cu"]
+
+
+def cases_of(program, folder):
+    listed = subprocess.check_output([*command_of(program, folder), "--list"], text=True)
+    stem = Path(program).stem
+    return {f"tests/recorded/{stem}/{case}": f"{program} {case}" for case in listed.split()}
+
+
+def remake(name, workload, folder):
+    program, *arguments = workload.split()
+    recorded = Path(tempfile.mkdtemp(dir=folder), "run.reel")
+    command = [*GRAPHREEL, "record", "-o", recorded, "--", *command_of(program, folder), *arguments]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=300)
+    if not recorded.exists():
+        return f"{name}: FAILED\n{done.stderr}"
+    output = ROOT / f"{name}.reel"
+    output.parent.mkdir(parents=True, exist_ok=True)
+    write_trace(without_machine(read_trace(recorded)), output, force=True)
+    last_line = done.stdout.strip().rpartition("\n")[2]
+    return f"{name}: exit {done.returncode}, {output.stat().st_size:,} bytes: {last_line[:200]}"
+
+
+def main(patterns):
+    with tempfile.TemporaryDirectory() as scratch, ThreadPoolExecutor(os.cpu_count()) as pool:
+        folder, recordings = Path(scratch), dict(RECORDINGS)
+        for cases in pool.map(lambda program: cases_of(program, folder), CASE_PROGRAMS):
+            recordings |= cases
+        names = [name for name in recordings if any(each in name for each in patterns or [""])]
+        for line in pool.map(lambda name: remake(name, recordings[name], folder), names):
+            print(line, flush=True)
+
+
+if __name__ == "__main__":
+    main(sys.argv[1:])
