@@ -2,6 +2,7 @@
 
 import itertools
 import linecache
+import os
 import re
 import shutil
 import subprocess
@@ -18,9 +19,10 @@ from graphreel.format.trace import Trace
 
 MAX_LINE_LENGTH = 240
 _PATIENCE = 120
+_INSTALLED_LIBRARY = re.compile(r"/(site|dist)-packages/|^/(usr/)?lib|^/opt/rocm")
 _LIBRARY_SOURCE = re.compile(
     r"^/usr/(include|lib|local/cuda)|^/opt/rocm|/include/(c\+\+|crt|hip)/|/sysdeps/"
-    r"|/targets/[^/]+/include/|/(site|dist)-packages/|\.stub\.c$"
+    r"|/targets/[^/]+/include/|/(site|dist)-packages/|\.cudafe1\.(stub\.c|cpp)$"
 )
 
 
@@ -36,7 +38,15 @@ def _run(*command: str | Path, lines: Iterable[str] = ()) -> str:
 
 def _has_lines(module: Path) -> bool:
     """Asked first, since addr2line takes seconds to find nothing in a framework's library."""
-    return module.is_file() and "debug_line" in _run("readelf", "--sections", "--wide", module)
+    return os.path.isfile(module) and "debug_line" in _run(
+        "readelf", "--sections", "--wide", module
+    )
+
+
+def _is_own(module: str, source: Path) -> bool:
+    """An installed library is the user's only if it was built here, as an extension often is."""
+    is_foreign = _INSTALLED_LIBRARY.search(module) and not os.path.exists(source)
+    return not is_foreign and not _LIBRARY_SOURCE.search(str(source))
 
 
 def _look_up(directory: str, module: str, offsets: Sequence[int]) -> dict[Frame, list[Frame]]:
@@ -54,7 +64,7 @@ def _look_up(directory: str, module: str, offsets: Sequence[int]) -> dict[Frame,
                 int(line.replace("?", "0")),
                 module=module,
                 offset=offset,
-                own=bool(line.strip("?0")) and not _LIBRARY_SOURCE.search(file),
+                own=bool(line.strip("?0")) and _is_own(module, Path("/", directory, file)),
             )
             for function, file, line in re.findall(r"(.*)\n(.*):(\d+|\?)(?: .*)?\n", text)
         ]
@@ -70,7 +80,7 @@ def _without_host_stubs(frames: list[Frame]) -> Iterator[Frame]:
 
 def _with_text(frame: Frame, directory: str) -> Frame:
     path = Path("/", directory, frame.file)
-    if not (frame.own and path.is_file()):
+    if not (frame.own and os.path.isfile(path)):
         return frame
     return changed(frame, text=linecache.getline(str(path), frame.line).strip()[:MAX_LINE_LENGTH])
 

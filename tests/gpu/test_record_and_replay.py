@@ -69,16 +69,20 @@ def test_a_recording_with_memory_replays_bit_for_bit(tmp_path, built, workload):
 
 @pytest.mark.parametrize("row", FAULTS, ids=lambda row: row["case"])
 def test_a_fault_keeps_its_symptom(tmp_path, built, row):
-    done, _ = record(tmp_path, *command_of("fault_cases.cu", built), row["case"])
-    if "SIGSEGV" in row["symptom"]:
-        assert done.returncode == -signal.SIGSEGV
-        return
-    expected = re.findall(r"\w+=\S+", row["symptom"])
-    printed = [word for word in done.stdout.split()[1:] if not word.startswith("reused=")]
+    command = [*command_of("fault_cases.cu", built), row["case"]]
+    bare = subprocess.run(command, capture_output=True, text=True)
+    done, _ = record(tmp_path, *command)
+    assert (
+        done.returncode
+        == bare.returncode
+        == (-signal.SIGSEGV if "SIGSEGV" in row["symptom"] else 0)
+    )
     # Which branch wins a race is not part of the symptom.
     if row["finding"] == "race":
-        expected = printed[:1] * 2
-    assert (printed, done.returncode) == (expected, 0)
+        assert len(set(done.stdout.split()[1:])) == 1
+    else:
+        assert done.stdout == bare.stdout
+        assert set(re.findall(r"\w+=\S+", row["symptom"])) <= set(done.stdout.split())
 
 
 @pytest.mark.parametrize("row", TORCH_FAULTS, ids=lambda row: row["case"])

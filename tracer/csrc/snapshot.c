@@ -71,7 +71,7 @@ static void try_global(const char *name, void *state) {
   uint64_t address;
   size_t size;
   // The compiler's own constants, such as format strings, never change.
-  if (*name == '$' || *name == '.') return;
+  if (*name == '$' || *name == '.' || strstr(name, "__unnamed_") == name) return;
   if (owner->module->is_library ? ASK(runtime, library_global, &address, &size, handle, name) ||
                                       ASK(runtime, library_managed, &address, &size, handle, name)
                                 : ASK(runtime, module_global, &address, &size, handle, name))
