@@ -1,7 +1,7 @@
 """What a check reports: the cause first, then the evidence, then the fix."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 from graphreel.format.records import Frame
@@ -10,7 +10,7 @@ from graphreel.format.trace import Trace
 Severity = Literal["error", "warning", "note"]
 SEVERITIES: tuple[Severity, ...] = ("error", "warning", "note")
 
-_CALLERS_SHOWN = 2
+_CALLERS_SHOWN = 3
 
 
 @dataclass(frozen=True)
@@ -58,8 +58,24 @@ class Unchecked:
 def cite(trace: Trace, role: str, row: int, detail: str = "", node: int = 0) -> Evidence:
     own = [frame for frame in trace.stack(row) if frame.own and frame.line]
     number = int(trace.calls["number"][row])
-    callers = tuple(own[1 : 1 + _CALLERS_SHOWN])
-    return Evidence(role, number, trace.source(row), detail, callers, int(node))
+    return Evidence(role, number, trace.source(row), detail, tuple(own[1:]), int(node))
+
+
+def _without_common_callers(evidence: Sequence[Evidence]) -> tuple[Evidence, ...]:
+    """The outer frames that all the lines share, such as `main`, tell none of them apart."""
+    stacks = {(line.source, *line.callers) for line in evidence if line.callers}
+    shared = 0
+    for frames in zip(*(reversed(stack) for stack in stacks), strict=False):
+        if len(set(frames)) > 1:
+            break
+        shared += 1
+
+    def callers(line: Evidence) -> tuple[Frame, ...]:
+        kept = line.callers[: max(len(line.callers) - shared, len(stacks) == 1)]
+        # Of a long way in, the outermost frame says most about which part of the program it was.
+        return kept if len(kept) <= _CALLERS_SHOWN else (*kept[: _CALLERS_SHOWN - 1], kept[-1])
+
+    return tuple(replace(line, callers=callers(line)) for line in evidence)
 
 
 def finding(
@@ -73,7 +89,5 @@ def finding(
 ) -> Finding:
     """The first line of `evidence` is the cause. `explains` holds call numbers."""
     call, source = (evidence[0].call, evidence[0].source) if evidence else (None, None)
-    explained = tuple(map(int, explains))
-    return Finding(
-        code, severity, message, call, source, tuple(evidence), help, int(count), explained
-    )
+    lines, explained = _without_common_callers(evidence), tuple(map(int, explains))
+    return Finding(code, severity, message, call, source, lines, help, int(count), explained)

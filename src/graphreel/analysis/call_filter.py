@@ -1,0 +1,213 @@
+"""Picks calls out of a trace, and finds the loops among them."""
+
+import difflib
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from graphreel.errors import GraphreelError
+from graphreel.format.calls import IN_FLIGHT
+from graphreel.format.ragged import Array
+from graphreel.format.totals import has_failed
+from graphreel.model.arrays import distinct, mixed, pick
+from graphreel.model.pointers import pointers
+from graphreel.model.ranges import Coverage
+from graphreel.model.run import Run
+from graphreel.spec import OPERATIONS
+from graphreel.spec.enums import RESULT
+from graphreel.spec.fields import DEFAULT_STREAM
+
+_FEWEST_ROUNDS = 3
+_PERIODS_TRIED = 6
+_DEEPEST_LOOP = 8
+
+
+@dataclass(frozen=True)
+class CallFilter:
+    """A call must pass every test that is set, and any one value of each."""
+
+    threads: tuple[int, ...] = ()
+    streams: tuple[int, ...] = ()
+    """0 stands for the default stream."""
+    graphs: tuple[int, ...] = ()
+    operations: tuple[str, ...] = ()
+    """Names of operations or of the vendor's functions, in any case."""
+    failed: bool = False
+    """Only the calls that failed or never returned."""
+    first: int | None = None
+    last: int | None = None
+    text: str = ""
+    """Part of a function, kernel, result, file, `file:line` or source line; or an address."""
+
+
+def _check_names(noun: str, wanted: tuple[int, ...], first: int, stop: int) -> None:
+    for name in wanted:
+        if not first <= name < stop:
+            known = f"It has {noun}s {first} to {stop - 1}." if stop > first + 1 else ""
+            known = known or (f"It has only {noun} {first}." if stop > first else "It has none.")
+            raise GraphreelError(f"the trace has no {noun} {name}", known)
+
+
+def _of_graphs(run: Run, names: tuple[int, ...]) -> Array:
+    """Calls on the graphs, on their nodes and inner graphs, and on executables that hold them."""
+    calls, loads = run.calls, run.loads
+    wanted = np.isin(run.graphs.root, names) | np.isin(np.arange(len(run.graphs)), names)
+    mask: Array = wanted[calls["graph"]] | wanted[calls["source_graph"]]
+    mask |= wanted[run.nodes.graph][calls["node"]]
+    rows = np.flatnonzero(calls["executable"])
+    mask[rows] |= wanted[pick(loads.graph, loads.held(calls["executable"][rows], rows), 0)]
+    return mask
+
+
+def _bare(name: str) -> str:
+    """One spelling for `cudaGraphLaunch`, `cuGraphLaunch_ptsz` and `GraphLaunch`."""
+    return re.sub(r"^(cuda|cu|hip)|(_v\d|_pt[sd][zs]|_spt)+$", "", name.strip().lower())
+
+
+def _of_operations(run: Run, names: tuple[str, ...]) -> Array:
+    calls, symbols = run.calls, run.trace.definitions.symbols
+    mask = np.zeros(len(calls), bool)
+    for name in names:
+        plain = name.strip().lower().replace("-", "_")
+        by_symbol = np.array([_bare(symbol) == _bare(name) for symbol in symbols], bool)
+        by_name = np.array([each.name == plain for each in OPERATIONS])
+        if not by_symbol.any() and not by_name.any():
+            there = sorted(OPERATIONS[code].name for code in distinct(calls["operation"]).tolist())
+            close = difflib.get_close_matches(name, [*there, *symbols])
+            advice = f"Did you mean {' or '.join(close)}?\n" if close else ""
+            raise GraphreelError(
+                f"the trace has no operation or function '{name}'",
+                f"{advice}It has: {', '.join(there) or 'no calls'}.",
+            )
+        mask |= by_name[calls["operation"]] if by_name.any() else by_symbol[calls["symbol"]]
+    return mask
+
+
+def _with_address(run: Run, address: int) -> Array:
+    calls = run.calls
+    begins = calls["address"]
+    mask: Array = (begins <= address) & (address < begins + np.maximum(calls["size"], 1))
+    spot = Coverage(np.array([address]), np.array([address + 1]))
+    mask[pointers(run, np.arange(len(calls)), spot, dead=True).row] = True
+    return mask
+
+
+def _with_text(run: Run, text: str) -> Array:
+    calls, definitions, text = run.calls, run.trace.definitions, text.strip().lower()
+    if re.fullmatch("0x[0-9a-f]{5,14}", text):
+        return _with_address(run, int(text, 16))
+    # `serve.py:8` does not mean line 88.
+    pattern = re.compile(re.escape(text) + (r"(?!\d)" if re.search(r":\d+$", text) else ""), re.I)
+
+    def having(texts: Iterator[str]) -> Array:
+        return np.array([bool(pattern.search(each)) for each in texts], bool)
+
+    frames = having(
+        f"{f.file}:{f.line} {f.function} {f.text} {f.module}" for f in definitions.frames
+    )
+    own = frames & np.array([frame.own for frame in definitions.frames], bool)
+    found = set(np.flatnonzero(own if own.any() else frames).tolist())
+    stacks = np.array([not found.isdisjoint(stack) for stack in definitions.stacks])
+    kernels = having(f"{kernel.name} {kernel.demangled}" for kernel in definitions.kernels)
+    mask: Array = stacks[calls["stack"]] | kernels[calls["kernel"]]
+    mask |= having(iter(definitions.symbols))[calls["symbol"]]
+    mask |= having(each.name for each in OPERATIONS)[calls["operation"]]
+    results = [code for name, code in RESULT.codes.items() if code and pattern.search(name)]
+    return mask | np.isin(calls["result"], results)
+
+
+def select_calls(run: Run, wanted: CallFilter) -> Array:
+    """The rows that pass. A thread, stream, graph or operation that does not exist is an error."""
+    calls, trace = run.calls, run.trace
+    _check_names("thread", wanted.threads, 0, len(trace.definitions.threads))
+    _check_names("stream", tuple(filter(None, wanted.streams)), 1, len(trace.handles["stream"]))
+    _check_names("graph", wanted.graphs, 1, len(trace.handles["graph"]))
+    mask = np.ones(len(calls), bool)
+    if wanted.threads:
+        mask &= np.isin(calls["thread"], wanted.threads)
+    if wanted.streams:
+        streams = np.isin(np.arange(len(trace.handles["stream"])), wanted.streams)
+        streams |= streams[0] & (trace.handles["stream"] == DEFAULT_STREAM)
+        mask &= streams[calls["stream"]] & (calls["stream"] != 0)
+    if wanted.graphs:
+        mask &= _of_graphs(run, wanted.graphs)
+    if wanted.operations:
+        mask &= _of_operations(run, wanted.operations)
+    if wanted.failed:
+        mask &= has_failed(calls["result"]) | (calls["result"] == IN_FLIGHT)
+    if wanted.first is not None:
+        mask &= calls["number"] >= wanted.first
+    if wanted.last is not None:
+        mask &= calls["number"] <= wanted.last
+    if wanted.text:
+        mask &= _with_text(run, wanted.text)
+    return np.flatnonzero(mask)
+
+
+class Stretch(NamedTuple):
+    """Places in the list of rows. With a `period`, they only repeat that many places before them."""
+
+    start: int
+    stop: int
+    period: int = 0
+
+
+def _agreement(keys: Array, start: int, period: int, stop: int) -> int:
+    """How many places from `start + period` on equal the one a period before."""
+    done, step, room = 0, 64, stop - start - period
+    while done < room:
+        size, at = min(step, room - done), start + done
+        differ = keys[at : at + size] != keys[at + period : at + period + size]
+        if differ[first := int(differ.argmax())]:
+            return done + first
+        done, step = done + size, 4 * step
+    return done
+
+
+def fold_repeats(run: Run, rows: Array) -> Iterator[Stretch]:
+    """Rounds of a loop are alike if their functions, kernels, stacks, threads and results are."""
+    keys = mixed(
+        *(run.calls[name][rows] for name in ("symbol", "kernel", "stack", "thread", "result"))
+    )
+    order = np.argsort(keys, kind="stable")
+    following = np.full(len(keys) + 1, len(keys))
+    same = keys[order[1:]] == keys[order[:-1]]
+    following[order[:-1][same]] = order[1:][same]
+
+    def best_loop(start: int, stop: int) -> tuple[int, int]:
+        best, later = (0, 0), start
+        for _ in range(_PERIODS_TRIED):
+            later = int(following[later])
+            period = later - start
+            if start + _FEWEST_ROUNDS * period > stop:
+                break
+            if keys[later + period] != keys[start] or keys[later - 1] != keys[later + period - 1]:
+                continue
+            if best[0] and not period % best[0] and period < best[0] * best[1]:
+                continue
+            rounds = 1 + _agreement(keys, start, period, stop) // period
+            if rounds >= _FEWEST_ROUNDS and rounds * period > best[0] * best[1]:
+                best = period, rounds
+        return best
+
+    def fold(start: int, stop: int, depth: int) -> Iterator[Stretch]:
+        place = start
+        while place < stop and depth < _DEEPEST_LOOP:
+            period, rounds = best_loop(place, stop)
+            if not period:
+                place += 1
+                if place - start < 4096:
+                    continue
+            if place > start:
+                yield Stretch(start, place)
+            if period:
+                yield from fold(place, place + period, depth + 1)
+                yield Stretch(place + period, place + rounds * period, period)
+            start = place = place + rounds * period
+        if stop > start:
+            yield Stretch(start, stop)
+
+    return fold(0, len(keys), 0)

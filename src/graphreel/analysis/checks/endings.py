@@ -1,0 +1,149 @@
+"""Runs that ended in a fault on the GPU, a crash or a hang."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from graphreel.analysis import citing
+from graphreel.analysis.checks.registry import check
+from graphreel.analysis.failure import DEVICE_FAULTS, Failure, blamed_row, find_failure
+from graphreel.analysis.findings import Evidence, Finding, cite, finding
+from graphreel.format.endings import signal_name
+from graphreel.format.ragged import Array
+from graphreel.model.allocations import Allocations
+from graphreel.model.arrays import NONE
+from graphreel.model.kernels import split_arguments
+from graphreel.model.labels import node_label, work_label
+from graphreel.model.nodes import KIND_OF_OPERATION
+from graphreel.model.pointers import pointers, stand_alone
+from graphreel.model.run import Run
+from graphreel.spec.enums import NODE_KIND, RESULT
+from graphreel.text import counted, duration_text
+
+_SUSPECTS_SHOWN = 4
+_MOST_EXAMINED = 2000
+_WAITS = {
+    "host": "a callback, which holds up its stream until it returns",
+    "memory_ops": "can wait for a value",
+    "wait_event": "waits for an event from outside the graph",
+    "wait_semaphore": "waits for another program",
+    "conditional": "can loop for ever",
+}
+_ADVICE = {
+    "device-fault": "record with --memory and run `graphreel bisect` to learn which node it was",
+    "crash": "check the arguments of the call in flight, and what the host nodes touch",
+    "hang": "look for a flag, an event or a peer that this work waits for and that never comes",
+}
+
+_Reasons = Iterator[tuple[int, str]]
+
+
+def _of_kind(run: Run, rows: Array, kind: str) -> list[int]:
+    places: list[int] = np.flatnonzero(
+        KIND_OF_OPERATION[run.calls["operation"][rows]] == NODE_KIND[kind]
+    ).tolist()
+    return places
+
+
+def _bad_pointers(run: Run, rows: Array) -> _Reasons:
+    calls, allocations = run.calls, run.derived(Allocations)
+    found = pointers(run, rows, dead=True)
+    for index in np.flatnonzero((found.allocation == NONE) & stand_alone(run, found)).tolist():
+        reason = (
+            f"{citing.place_text(run, found, index)} points to memory that was not allocated then"
+        )
+        yield int(found.owner[index]), reason
+    for place in _of_kind(run, rows, "kernel"):
+        kernel = run.trace.definitions.kernels[calls["kernel"][rows[place]]]
+        for argument in split_arguments(kernel, calls.value("arguments", rows[place])):
+            if not argument.type.endswith("*"):
+                continue
+            address = np.array([int.from_bytes(argument.content[:8], "little", signed=True)])
+            if not address[0]:
+                yield place, f"argument {argument.number} is null"
+            elif not allocations.everything.meets(address, address + 1)[0]:
+                yield (
+                    place,
+                    f"argument {argument.number}, {argument.text}, is in no known allocation",
+                )
+
+
+def _waiters(run: Run, rows: Array) -> _Reasons:
+    for kind, reason in _WAITS.items():
+        yield from ((place, reason) for place in _of_kind(run, rows, kind))
+    found = pointers(run, rows)
+    on_host = run.derived(Allocations).on_host[found.allocation] & (found.place >= 0)
+    for index in np.flatnonzero(on_host).tolist():
+        reason = f"{citing.place_text(run, found, index)} is host memory, which it may be polling"
+        yield int(found.owner[index]), reason
+    for place in _of_kind(run, rows, "kernel"):
+        if "ccl" in work_label(run.trace, int(rows[place])).lower():
+            yield place, "a collective, which waits for its peers"
+
+
+def _suspects(run: Run, failure: Failure, row: int) -> Iterator[Evidence]:
+    """The nodes of the launch at `row`, and the eager work under way, that could have done it."""
+    calls, executable = run.calls, int(run.calls["executable"][row])
+    eager = failure.under_way[calls["executable"][failure.under_way] == 0][-_MOST_EXAMINED:]
+    entries = np.zeros(0, np.int64)
+    if calls.operation(row).name == "launch_graph" and run.loads.held(executable, row) >= 0:
+        entries = run.contents.at(executable, row)
+        entries = entries[run.contents.enabled[entries]][:_MOST_EXAMINED]
+    rows = np.append(run.contents.holder[entries], eager)
+    nodes = np.append(run.contents.node[entries], 0 * eager)
+    reasons: dict[int, str] = {}
+    if failure.code == "crash":
+        reasons = dict.fromkeys(
+            _of_kind(run, rows, "host"), "runs the program's own code on the host"
+        )
+    for place, reason in (_waiters if failure.code == "hang" else _bad_pointers)(run, rows):
+        reasons.setdefault(place, reason)
+    kernels = _of_kind(run, rows, "kernel")
+    if not reasons and failure.code != "crash":
+        reasons = dict.fromkeys(kernels, f"one of {counted(len(kernels), 'kernel')} under way")
+    for place, reason in list(reasons.items())[:_SUSPECTS_SHOWN]:
+        holder, node = int(rows[place]), int(nodes[place])
+        label = node_label(run, node, holder) if node else citing.work_text(run, holder)
+        yield cite(run.trace, "suspect", holder, f"{label}: {reason}", node)
+
+
+def _message(run: Run, failure: Failure, row: int) -> str:
+    name = run.calls.operation(row).name
+    what = citing.launched_text(run, row) if name == "launch_graph" else work_label(run.trace, row)
+    during = f" while {what} was running" if row in failure.under_way and row != failure.row else ""
+    if failure.code == "device-fault":
+        fault = RESULT.name_of(int(run.calls["result"][failure.row]))
+        return f"the GPU faulted with {fault}{during}"
+    if failure.code == "hang":
+        function = citing.function_name(run, failure.row)
+        return f"the program waited {duration_text(failure.waited)} in {function}{during}"
+    where = (
+        f"in {citing.function_name(run, failure.row)}"
+        if failure.row >= 0
+        else "outside any GPU call"
+    )
+    return f"the program died of {signal_name(run.trace.header.ending.code)} {where}{during}"
+
+
+@check("device-fault", "crash", "hang")
+def bad_endings(run: Run) -> Iterator[Finding]:
+    if not len(run.calls) or not (failure := run.derived(find_failure)):
+        return
+    calls, trace, row = run.calls, run.trace, blamed_row(run, failure)
+    evidence = []
+    if row in failure.under_way and row != failure.row:
+        others = len(failure.under_way) - 1
+        beside = f"; {counted(others, 'other call')} had not finished either" if others else ""
+        evidence.append(cite(trace, "launched", row, citing.work_text(run, row) + beside))
+    elif row != failure.row:
+        evidence.append(cite(trace, "last call", row, citing.outcome(run, row)))
+    if failure.row >= 0:
+        echoes = np.count_nonzero(np.isin(calls["result"][failure.row + 1 :], DEVICE_FAULTS))
+        detail = citing.outcome(run, failure.row) + citing.later_text(int(echoes), "call")
+        role = "reported" if failure.code == "device-fault" else "in flight"
+        evidence.append(cite(trace, role, failure.row, detail))
+    evidence += _suspects(run, failure, row)
+    advice = _ADVICE[failure.code]
+    if failure.code == "crash" and len(evidence) == 1 and failure.row < 0:
+        advice = "no recorded call was in flight: a native debugger will show the host's stack"
+    yield finding(failure.code, _message(run, failure, row), evidence, advice)

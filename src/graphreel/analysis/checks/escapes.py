@@ -1,0 +1,92 @@
+"""Work that was meant for a graph, and ran once beside its capture instead."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from graphreel.analysis import citing
+from graphreel.analysis.checks.registry import check
+from graphreel.analysis.findings import Finding, Severity, Unchecked, cite, finding
+from graphreel.format.ragged import Array, spans
+from graphreel.model.allocations import Allocations
+from graphreel.model.arrays import distinct, find, paired
+from graphreel.model.labels import node_label, work_label
+from graphreel.model.ordering import eager_work
+from graphreel.model.pointers import FREED, Pointers, are_doubtful, pointers
+from graphreel.model.ranges import Overlaps, capped
+from graphreel.model.run import Run
+
+_MOST_PAIRS = 4_000_000
+
+
+def _likely_ends(run: Run, found: Pointers) -> Array:
+    """A kernel is taken to reach the end of a block, and elsewhere a word for each thread."""
+    calls, allocations = run.calls, run.derived(Allocations)
+    threads = np.full(len(found), 4.0)
+    for name in ("grid_x", "grid_y", "grid_z", "block_x", "block_y", "block_z"):
+        threads *= np.maximum(calls[name][found.row], 1)
+    limits = allocations.end[found.allocation]
+    reach = found.address + np.minimum(threads, limits - found.address).astype(np.int64)
+    reach = np.where(allocations.is_block[found.allocation], limits, reach)
+    return np.where(found.place >= 0, reach, found.end)
+
+
+def _finding(run: Run, work: Pointers, used: Pointers, sure: bool, count: int) -> Finding:
+    calls, trace = run.calls, run.trace
+    row, holder = int(work.row[0]), int(used.row[0])
+    capture, node = int(run.captures.of_rows(used.row[:1])[0]), int(calls["node"][holder])
+    begin, graph = int(run.captures.begin[capture]), run.label("graph", calls["graph"][holder])
+    elsewhere = calls["thread"][row] != calls["thread"][begin]
+    where = citing.work_text(run, row) + (f", {citing.thread_text(run, row)}" if elsewhere else "")
+    uses = f"{node_label(run, node)}, {citing.place_text(run, used, 0)}, is the same memory"
+    evidence = [
+        cite(trace, "ran once", row, f"{where}, {citing.place_text(run, work, 0)}"),
+        cite(trace, "captured", holder, uses, node),
+        cite(trace, "began", begin, f"the capture, on {citing.stream_text(run, begin)}"),
+        citing.cite_allocation(run, int(used.allocation[0])),
+    ]
+    message = f"{work_label(trace, row)} ran once during the capture of {graph}, and is not in it"
+    advice = (
+        f"launch it on {citing.stream_text(run, begin)}, or on a stream that waits for an event of "
+        "it; if it is meant to run once, move it before the capture"
+    )
+    severity: Severity = "error" if sure else "note"
+    return finding("escaped-capture", message, evidence, advice, severity, count)
+
+
+@check("escaped-capture")
+def escaped_work(run: Run) -> Iterator[Finding | Unchecked]:
+    calls, captures, rows = run.calls, run.captures, run.derived(eager_work)
+    whole = np.flatnonzero(captures.result == 0)
+    first = np.searchsorted(rows, captures.begin[whole])
+    counts = capped(np.searchsorted(rows, captures.end[whole]) - first, len(rows) + _MOST_PAIRS)
+    if not counts.any():
+        return
+    allocations = run.derived(Allocations)
+    work = pointers(run, rows[spans(first, counts)])
+    work = work[work.place != FREED]
+    during = np.repeat(whole, counts)[work.owner]
+
+    nodes = np.flatnonzero((calls["node"] != 0) & (calls["capture"] != 0))
+    owners = captures.of_rows(nodes)
+    nodes, owners = (each[find(distinct(during), owners) >= 0] for each in (nodes, owners))
+    used = pointers(run, nodes, allocations.coverage(distinct(work.allocation)))
+    overlaps = Overlaps(
+        (during, work.address, _likely_ends(run, work)),
+        (owners[used.owner], used.address, _likely_ends(run, used)),
+    )
+    left, right = overlaps.pairs(_MOST_PAIRS)
+    same = work.allocation[left] == used.allocation[right]
+    work, used, during = work[left[same]], used[right[same]], during[left[same]]
+    real = ~are_doubtful(run, work) & ~are_doubtful(run, used)
+    work, used, during = work[real], used[real], during[real]
+
+    # Another thread may well be serving requests with the same weights.
+    capturing = distinct(paired(owners, calls["thread"][nodes]))
+    sure = find(capturing, paired(during, calls["thread"][work.row])) >= 0
+    sure |= work.writes | (allocations.capture[used.allocation] == during)
+    # Best is a node that came after the work, and takes what its last argument points to.
+    merit = np.lexsort((used.row, -work.place, used.row < work.row, work.row, ~sure))
+    for group in citing.repeats(np.argsort(merit), citing.sites(run, work.row)):
+        count = len(distinct(work.row[group]))
+        yield _finding(run, work[group[:1]], used[group[:1]], bool(sure[group[0]]), count)

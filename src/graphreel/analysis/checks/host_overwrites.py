@@ -1,0 +1,76 @@
+"""Pinned sources that the host changed while an earlier copy may still have been reading them."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from graphreel.analysis import citing
+from graphreel.analysis.checks.registry import check
+from graphreel.analysis.findings import Finding, cite, finding
+from graphreel.format.ragged import Array
+from graphreel.model.allocations import Allocations
+from graphreel.model.arrays import mixed, ranks
+from graphreel.model.ordering import Ordering, eager_mask
+from graphreel.model.pointers import SOURCE, pointers
+from graphreel.model.ranges import Coverage, as_addresses
+from graphreel.model.run import Run
+from graphreel.spec.enums import NODE_KIND
+from graphreel.text import size_text
+
+
+def _submissions(run: Run) -> tuple[Array, Array, Array, Array]:
+    """The row, address, size and hash of each source, sorted by source and then by row."""
+    column = run.calls.lists("source_hashes")
+    counts = np.where(run.derived(eager_mask), column.lengths // 3, 0)
+    rows = np.flatnonzero(counts)
+    places = np.repeat(column.offsets[rows], counts[rows]) + 3 * ranks(counts[rows])
+    address, size, hashed = (column.items[places + field] for field in range(3))
+    order = np.argsort(mixed(address, size), kind="stable")
+    rows = np.repeat(rows, counts[rows])
+    return rows[order], as_addresses(address[order]), as_addresses(size[order]), hashed[order]
+
+
+def _written_in_order(run: Run, rows: Array, begins: Array, ends: Array) -> Array:
+    """Which sources the GPU or a host node may have changed, and so in the stream's own order."""
+    calls = run.calls
+    found = pointers(run, np.flatnonzero(calls.where(lambda op: op.kind)), Coverage(begins, ends))
+    found = found[found.place != SOURCE]
+    callbacks = run.nodes.kind[run.contents.node] == NODE_KIND["host"]
+    has_host_node = np.isin(calls["executable"][rows], run.contents.executable[callbacks])
+    mask: Array = Coverage(found.address, found.end).meets(begins, ends) | has_host_node
+    return mask
+
+
+@check("host-overwrite")
+def overwritten_sources(run: Run) -> Iterator[Finding]:
+    if run.calls.peek("source_hashes") is None:
+        return
+    rows, address, size, hashed = _submissions(run)
+    same = (address[1:] == address[:-1]) & (size[1:] == size[:-1]) & (rows[1:] != rows[:-1])
+    changes = np.flatnonzero(same & (hashed[1:] != hashed[:-1]))
+    if not len(changes):
+        return
+    changes = changes[run.derived(Ordering).perhaps_finished(rows[changes]) > rows[changes + 1]]
+    if not len(changes):
+        return
+    begins = address[changes]
+    changes = changes[~_written_in_order(run, rows[changes], begins, begins + size[changes])]
+    earlier, later = rows[changes], rows[changes + 1]
+    for group in citing.repeats(later, citing.sites(run, later), citing.sites(run, earlier)):
+        first, second, source = int(earlier[group[0]]), int(later[group[0]]), changes[group[:1]]
+        what = f"{size_text(size[source[0]])} at {address[source[0]]:#x}"
+        evidence = [
+            cite(
+                run.trace, "changed by", second, f"{citing.work_text(run, second)}: other contents"
+            ),
+            cite(run.trace, "submitted", first, f"{citing.work_text(run, first)} reads {what}"),
+        ]
+        for allocation in run.derived(Allocations).at(address[source], rows[source]):
+            evidence += [citing.cite_allocation(run, allocation)] if allocation >= 0 else []
+        yield finding(
+            "host-overwrite",
+            "the host changed a pinned source without waiting for the copy that reads it",
+            evidence,
+            "wait for an event recorded after the copy before writing again, or rotate buffers",
+            count=len(np.unique(later[group])),
+        )

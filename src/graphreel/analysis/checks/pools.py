@@ -1,0 +1,131 @@
+"""Graphs that share a pool, where one runs over another's output before that has been read."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from graphreel.analysis import citing
+from graphreel.analysis.checks.registry import check
+from graphreel.analysis.findings import Finding, Unchecked, cite, finding
+from graphreel.format.ragged import Array, spans
+from graphreel.model.allocations import Allocations
+from graphreel.model.arrays import Timeline, distinct, find, mixed, paired, pick
+from graphreel.model.labels import work_label
+from graphreel.model.ordering import eager_work
+from graphreel.model.pointers import DESTINATION, Pointers, are_doubtful, pointers
+from graphreel.model.ranges import Overlaps, capped, count_overlaps
+from graphreel.model.run import Run
+from graphreel.model.uses import Uses, uses
+
+_MOST_PAIRS = 5_000_000
+
+
+def _exposed_outputs(run: Run) -> Array:
+    """The blocks that outlive their capture, and lie on a temporary of an earlier one."""
+    allocations = run.derived(Allocations)
+    outputs = np.flatnonzero(allocations.is_captured & ~allocations.is_temporary)
+    temporaries = np.flatnonzero(allocations.is_temporary)
+    met = allocations.coverage(temporaries).meets(
+        allocations.address[outputs], allocations.end[outputs]
+    )
+    return np.compress(met, outputs)
+
+
+def _slots(run: Run, found: Pointers) -> Array:
+    return mixed(found.allocation, run.calls["kernel"][found.row], found.place)
+
+
+def _reads(run: Run, outputs: Array, used: Uses) -> tuple[Array, Pointers, bool]:
+    """The calls that touch an output, and how: eager work, and launches of other graphs."""
+    eager = pointers(run, run.derived(eager_work), run.derived(Allocations).coverage(outputs))
+    eager = eager[find(outputs, eager.allocation) >= 0]
+    on_output = find(outputs, used.pointers.allocation) >= 0
+    readers, writers = used[on_output & ~used.is_own], used[on_output & used.is_own]
+    # The same argument of the same kernel in both graphs is a workspace, with nothing to keep.
+    shared = find(distinct(_slots(run, writers.pointers)), _slots(run, readers.pointers)) >= 0
+    readers = readers[~shared]
+    stops = np.minimum(readers.stop, run.derived(Allocations).freed[readers.pointers.allocation])
+    first, counts = run.launches.timeline.ranges(readers.executable, readers.start, stops)
+    fewer = capped(counts, _MOST_PAIRS)
+    launches = run.launches.row[run.launches.timeline.order[spans(first, fewer)]]
+    touches = eager + readers.pointers[np.repeat(np.arange(len(readers)), fewer)]
+    return np.append(eager.row, launches), touches, fewer.sum() == counts.sum()
+
+
+def _writers(run: Run, own: Uses) -> Array:
+    """For each block, the one executable that writes it, or 0."""
+    pairs = distinct(paired(own.pointers.allocation, own.executable))
+    blocks, writers = pairs >> 32, np.zeros(len(run.derived(Allocations)), np.int64)
+    writers[blocks] = pairs & 0xFFFF_FFFF
+    writers[blocks[1:][blocks[1:] == blocks[:-1]]] = 0
+    return writers
+
+
+def _ranges(run: Run, executables: Array, blocks: Array) -> tuple[Array, Array, Array]:
+    allocations = run.derived(Allocations)
+    return executables, allocations.address[blocks], allocations.end[blocks]
+
+
+def _finding(
+    run: Run, written: int, launch: int, read: int, touch: Pointers, temporary: Uses, count: int
+) -> Finding:
+    trace, allocations, output = run.trace, run.derived(Allocations), int(touch.allocation[0])
+    culprit, victim = citing.launched_text(run, launch), citing.launched_text(run, written)
+    how = f"{work_label(trace, int(touch.row[0]))}, {citing.place_text(run, touch, 0)}"
+    if read != touch.row[0]:
+        how = f"{citing.launched_text(run, read)}: {how}"
+    node, block = run.contents.node[temporary.entry[0]], int(temporary.pointers.allocation[0])
+    evidence = [
+        cite(trace, "overwrote", launch, f"{culprit}: {citing.use_text(run, temporary, 0)}", node),
+        cite(trace, "written", written, f"{victim} had just made the output"),
+        cite(trace, "read", read, how),
+        cite(trace, "output", allocations.made[output], citing.memory_text(run, output)),
+        cite(trace, "temporary", allocations.made[block], citing.memory_text(run, block)),
+    ]
+    return finding(
+        "pool-overwrite",
+        f"{culprit} overwrites an output of {victim} that is still to be read",
+        evidence,
+        "launch graphs of one pool in the order of their capture, or clone the output in between",
+        count=count,
+    )
+
+
+@check("pool-overwrite")
+def overwritten_outputs(run: Run) -> Iterator[Finding | Unchecked]:
+    launches, allocations = run.launches, run.derived(Allocations)
+    if len(launches) < 2 or not len(outputs := _exposed_outputs(run)):
+        return
+    used = uses(run, allocations.coverage(allocations.is_captured))
+    own = used[used.is_own]
+    reads, touches, is_whole = _reads(run, outputs, used)
+    blocks = touches.allocation
+    made = launches.timeline.latest(_writers(run, own)[blocks], reads)
+    # A copy or a fill gives the block new contents, and reads nothing.
+    filled = np.flatnonzero(touches.place == DESTINATION)
+    refill = pick(reads[filled], Timeline(blocks[filled], reads[filled]).latest(blocks, reads))
+    first = np.maximum(made + 1, np.searchsorted(launches.row, refill))
+    counts = np.where(made >= 0, np.maximum(np.searchsorted(launches.row, reads) - first, 0), 0)
+    fewer = capped(counts, _MOST_PAIRS)
+    if not is_whole or fewer.sum() < counts.sum():
+        yield Unchecked("some outputs in shared pools: too many launches lie between their uses")
+    read, between = np.repeat(np.arange(len(reads)), fewer), spans(first, fewer)
+
+    temporaries = own[allocations.is_temporary[own.pointers.allocation]]
+    temporaries = temporaries[~are_doubtful(run, temporaries.pointers)]
+    scratch = _ranges(run, temporaries.executable, temporaries.pointers.allocation)
+    pairs = paired(launches.executable[between], blocks[read])
+    kinds = distinct(pairs)
+    asked = _ranges(run, kinds >> 32, kinds & 0xFFFF_FFFF)
+    hits = np.flatnonzero((count_overlaps(asked, scratch) > 0)[find(kinds, pairs)])
+    hits = hits[~are_doubtful(run, touches[read[hits]])]
+    read, culprits = read[hits], launches.row[between[hits]]
+    for group in citing.repeats(
+        culprits, citing.sites(run, culprits), citing.sites(run, reads[read])
+    ):
+        index, launch = read[group[:1]], culprits[group[:1]]
+        asked = _ranges(run, run.calls["executable"][launch], blocks[index])
+        found = np.sort(Overlaps(asked, scratch).pairs(_MOST_PAIRS)[1])
+        rows = int(launches.row[made[index[0]]]), int(launch[0]), int(reads[index[0]])
+        count = len(distinct(culprits[group]))
+        yield _finding(run, *rows, touches[index], temporaries[found[:1]], count)

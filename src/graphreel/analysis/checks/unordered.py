@@ -1,0 +1,68 @@
+"""Launches that nothing orders against work on another stream, on memory that they share."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from graphreel.analysis import citing
+from graphreel.analysis.checks.registry import check
+from graphreel.analysis.findings import Finding, Severity, Unchecked, cite, finding
+from graphreel.analysis.races import Races, find_races
+from graphreel.format.ragged import Array
+from graphreel.model.arrays import distinct
+from graphreel.model.concurrency import concurrent_work
+from graphreel.model.labels import work_label
+from graphreel.model.ordering import Ordering
+from graphreel.model.pointers import pointer_label
+from graphreel.model.run import Run
+
+
+def _finding(run: Run, races: Races, group: Array) -> Finding:
+    trace, index = run.trace, int(group[0])
+    launch, other = int(races.launch[index]), int(races.other[index])
+    graph, is_graph = citing.launched_text(run, launch), run.calls["executable"][other] != 0
+    what = citing.launched_text(run, other) if is_graph else work_label(trace, other)
+    holder, place = int(races.touched.row[index]), int(races.touched.place[index])
+    part = pointer_label(trace, holder, place)
+    part = f"{work_label(trace, holder)}, {part}" if is_graph else part
+    sides = [
+        cite(trace, "launched", launch, citing.work_text(run, launch)),
+        cite(trace, "unordered", other, f"{citing.work_text(run, other)}, {part}"),
+    ]
+    evidence = [
+        *sides,
+        citing.cite_use(run, races.used, index),
+        citing.cite_allocation(run, int(races.used.pointers.allocation[index])),
+    ]
+    earlier, later = (citing.stream_text(run, row) for row in sorted((launch, other)))
+    advice = f"record an event on {earlier} after its work and make {later} wait for it"
+    severity: Severity = "error" if races.is_write[index] else "note"
+    if severity == "error":
+        sharing = "and one writes memory that the other uses"
+    else:
+        sharing, advice = "and they may share memory", f"if either one writes there, {advice}"
+    message = (
+        f"nothing orders {graph} against {what} on {citing.stream_text(run, other)}, {sharing}"
+    )
+    count = len(distinct(races.other[group]))
+    return finding("unordered-launch", message, evidence, advice, severity, count)
+
+
+@check("unordered-launch")
+def unordered_launches(run: Run) -> Iterator[Finding | Unchecked]:
+    concurrent = concurrent_work(run)
+    if concurrent is None:
+        yield Unchecked("the order between streams: there are too many of them")
+        return
+    if not len(concurrent.row):
+        return
+    races = find_races(run, concurrent)
+    if not races.is_whole:
+        yield Unchecked("some of the work that ran beside launches: it shares memory too often")
+    if len(run.derived(Ordering).opaque):
+        yield Unchecked("order that rests on host callbacks or on waits for values: it was trusted")
+    keys = citing.sites(run, races.launch), citing.sites(run, races.other)
+    # Two launches find each other, so the pair's key does not depend on which is which.
+    merit = np.lexsort((races.other, np.maximum(races.launch, races.other), ~races.is_write))
+    for group in citing.repeats(np.argsort(merit), np.minimum(*keys), np.maximum(*keys)):
+        yield _finding(run, races, group[races.is_write[group] == races.is_write[group[0]]])

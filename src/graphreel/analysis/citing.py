@@ -1,0 +1,113 @@
+"""The words and lines of evidence that several checks share."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from graphreel.analysis.findings import Evidence, cite
+from graphreel.format.calls import IN_FLIGHT
+from graphreel.format.ragged import Array
+from graphreel.model.allocations import Allocations
+from graphreel.model.arrays import mixed, run_starts
+from graphreel.model.labels import node_label, work_label
+from graphreel.model.pointers import Pointers, pointer_label
+from graphreel.model.run import Run
+from graphreel.model.uses import Uses
+from graphreel.spec.enums import RESULT
+from graphreel.text import counted, size_text
+
+
+def sites(run: Run, rows: Array) -> Array:
+    """A number that calls share if they are the same operation, made with the same stack."""
+    return mixed(run.calls["stack"][rows], run.calls["operation"][rows])
+
+
+def repeats(order_by: Array, *keys: Array) -> Iterator[Array]:
+    """The places that have equal keys, a group at a time. Groups and places follow `order_by`."""
+    hashes = mixed(*keys)
+    order = np.lexsort((order_by, hashes))
+    starts = np.flatnonzero(run_starts(hashes[order]))
+    stops = np.append(starts[1:], len(order))
+    for group in np.argsort(order_by[order[starts]], kind="stable"):
+        yield order[starts[group] : stops[group]]
+
+
+def function_name(run: Run, row: int) -> str:
+    return run.trace.definitions.symbols[run.calls["symbol"][row]]
+
+
+def outcome(run: Run, row: int) -> str:
+    """`cuMemAlloc_v2 returned OUT_OF_MEMORY (2)`."""
+    result, name = int(run.calls["result"][row]), function_name(run, row)
+    if result == IN_FLIGHT:
+        return f"{name} never returned"
+    if result <= 0:
+        return name
+    return f"{name} returned {RESULT.name_of(result)} ({RESULT.to_vendor(result, run.vendor)})"
+
+
+def stream_text(run: Run, row: int) -> str:
+    label = run.label("stream", int(run.calls["stream"][row]))
+    return f"the {label}" if label == "default stream" else label
+
+
+def thread_text(run: Run, row: int) -> str:
+    return f"thread {run.calls['thread'][row]}"
+
+
+def graph_text(run: Run, executable: int, row: int) -> str:
+    """The graph that an executable runs at a row, which is how users think of it."""
+    load = int(run.loads.held(executable, row))
+    return run.label(
+        *(("graph", run.loads.graph[load]) if load >= 0 else ("executable", executable))
+    )
+
+
+def launched_text(run: Run, row: int) -> str:
+    return graph_text(run, int(run.calls["executable"][row]), row)
+
+
+def work_text(run: Run, row: int) -> str:
+    """`softmax on stream 2`, `graph 1 on the default stream`."""
+    is_graph = run.calls.operation(row).name == "launch_graph"
+    what = launched_text(run, row) if is_graph else work_label(run.trace, row)
+    return f"{what} on {stream_text(run, row)}"
+
+
+def later_text(count: int, noun: str) -> str:
+    return f"; and {counted(count, f'later {noun}')}" if count > 0 else ""
+
+
+def memory_text(run: Run, allocation: int) -> str:
+    allocations = run.derived(Allocations)
+    pinned = " of pinned memory" if allocations.on_host[allocation] else ""
+    return (
+        f"{allocations.address[allocation]:#x}, {size_text(allocations.size[allocation])}{pinned}"
+    )
+
+
+def cite_allocation(run: Run, allocation: int) -> Evidence:
+    made = run.derived(Allocations).made[allocation]
+    return cite(run.trace, "allocated", made, memory_text(run, allocation))
+
+
+def place_text(run: Run, found: Pointers, index: int) -> str:
+    return pointer_label(run.trace, int(found.row[index]), int(found.place[index]))
+
+
+def use_text(run: Run, used: Uses, index: int) -> str:
+    """`node 17 (layer_norm_kernel), argument 2`."""
+    node, holder = run.contents.node[used.entry[index]], int(used.pointers.row[index])
+    return f"{node_label(run, node, holder)}, {place_text(run, used.pointers, index)}"
+
+
+def cite_node(run: Run, row: int, node: int, detail: str, role: str = "") -> Evidence:
+    """The call that gave a node its parameters."""
+    verbs = {"run": "captured", "add": "added", "set": "set", "update": "updated"}
+    role = role or verbs.get(run.calls.operation(row).verb or "", "set")
+    return cite(run.trace, role, row, detail, node)
+
+
+def cite_use(run: Run, used: Uses, index: int, role: str = "") -> Evidence:
+    node, row = run.contents.node[used.entry[index]], used.pointers.row[index]
+    return cite_node(run, row, node, use_text(run, used, index), role)

@@ -1,0 +1,126 @@
+"""Whether the run came to a bad end, where, and which work was under way then."""
+
+import signal
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+
+from graphreel.format.calls import IN_FLIGHT
+from graphreel.format.ragged import Array
+from graphreel.model.arrays import NONE
+from graphreel.model.ordering import Ordering
+from graphreel.model.run import Run
+from graphreel.spec.enums import RESULT
+
+# What the GPU reports of work that ran. After one of them, every call fails alike.
+_FAULTS = """
+    ILLEGAL_ADDRESS LAUNCH_TIMEOUT ASSERT HARDWARE_STACK_ERROR ILLEGAL_INSTRUCTION MISALIGNED_ADDRESS
+    INVALID_ADDRESS_SPACE INVALID_PC LAUNCH_FAILED TENSOR_MEMORY_LEAK ECC_UNCORRECTABLE
+    NVLINK_UNCORRECTABLE CONTAINED
+"""
+DEVICE_FAULTS = [RESULT[name] for name in _FAULTS.split()]
+_CRASHES = {
+    *(signal.SIGSEGV, signal.SIGBUS, signal.SIGABRT, signal.SIGILL),
+    *(signal.SIGFPE, signal.SIGTRAP, signal.SIGSYS),
+}
+_SECOND = 1_000_000_000
+_MOST_EXPLAINED = 1000
+
+
+@dataclass(frozen=True)
+class Failure:
+    code: Literal["device-fault", "crash", "hang"]
+    row: int
+    """The call that reported it or never returned, or NONE."""
+    under_way: Array
+    """The rows of the work that nothing had seen finish."""
+    waited: int = 0
+    """For how many nanoseconds a hang lasted."""
+
+
+def _under_way(run: Run, row: int) -> Array:
+    return run.derived(Ordering).unfinished(row)
+
+
+def _last_polls(run: Run) -> Array:
+    """For each thread that ended in a loop of "not ready", the first call of that loop."""
+    calls, ended = run.calls, run.trace.header.ending.time
+    polls = np.flatnonzero(calls["result"] == RESULT["NOT_READY"])
+    recent = polls[calls["start"][polls] > ended - _SECOND // 2]
+    firsts = []
+    for thread in np.unique(calls["thread"][recent])[:16]:
+        own = np.flatnonzero(calls["thread"] == thread)
+        others = own[calls["result"][own] > IN_FLIGHT]
+        others = others[calls["result"][others] != RESULT["NOT_READY"]]
+        firsts.extend(own[own > others.max(initial=NONE)][:1].tolist())
+    return np.array(firsts, np.int64)
+
+
+def _hang(run: Run, in_flight: Array) -> Failure | None:
+    """A wait of over a second, and far longer than any that its line had come back from."""
+    calls, ending = run.calls, run.trace.header.ending
+    if (ending.how, ending.code) == ("exit", 0) or run.trace.header.stopped:
+        return None
+    for row in np.sort(np.append(in_flight, _last_polls(run)))[:64].tolist():
+        waited = ending.time - int(calls["start"][row])
+        alike = (calls["stack"] == calls["stack"][row]) & calls.mask(calls.operation(row).name)
+        if waited < max(_SECOND, 5 * int(calls["duration"][alike].max())):
+            continue
+        under_way = _under_way(run, row)
+        is_busy = len(under_way) > 16 or not len(under_way)
+        # Someone who stops a long queue of work, or a slow start, has not shown that it hangs.
+        if waited >= 30 * _SECOND or not (
+            is_busy and (ending.requested or ending.how == "running")
+        ):
+            return Failure("hang", row, under_way, waited)
+    return None
+
+
+def find_failure(run: Run) -> Failure | None:
+    calls, ending = run.calls, run.trace.header.ending
+    failed = np.flatnonzero(calls["result"] > 0)
+    if len(faults := failed[np.isin(calls["result"][failed], DEVICE_FAULTS)]):
+        return Failure("device-fault", int(faults[0]), _under_way(run, int(faults[0])))
+    in_flight = np.flatnonzero(calls["result"] == IN_FLIGHT)
+    if hang := _hang(run, in_flight):
+        return hang
+    if ending.how != "signal" or ending.code not in _CRASHES or ending.requested:
+        return None
+    row = int(in_flight[-1]) if len(in_flight) else NONE
+    seen = not run.trace.header.stopped
+    return Failure("crash", row, _under_way(run, len(calls)) if seen else in_flight[:0])
+
+
+def consequences(run: Run, executables: Array, starts: Array, stops: Array) -> list[int]:
+    """The numbers of the calls that the run's failure is blamed on, if these launches explain it.
+
+    They do if one of the executables was launched within its rows, and had not finished by then.
+    """
+    if not (failure := run.derived(find_failure)):
+        return []
+    rows = failure.under_way[run.calls["executable"][failure.under_way] != 0][-_MOST_EXPLAINED:]
+    names = run.calls["executable"][rows]
+    blamed = any(
+        np.any((executables == name) & (starts <= row) & (row < stops))
+        for name, row in zip(names[::-1].tolist(), rows[::-1].tolist(), strict=True)
+    )
+    return failure_calls(run, failure) if blamed else []
+
+
+def failure_calls(run: Run, failure: Failure) -> list[int]:
+    numbers: list[int] = run.calls["number"][[blamed_row(run, failure)]].tolist()
+    return numbers
+
+
+def blamed_row(run: Run, failure: Failure) -> int:
+    """The call that died, else the last graph launch under way, else the last work or call."""
+    calls, rows = run.calls, failure.under_way
+    is_wait = failure.row >= 0 and calls.operation(failure.row).name.startswith(("sync", "query"))
+    if failure.code == "crash" and failure.row >= 0 and not is_wait:
+        return failure.row
+    launches = rows[calls["executable"][rows] != 0]
+    for candidates in (launches, rows[calls["kernel"][rows] != 0], rows):
+        if len(candidates):
+            return int(candidates[-1])
+    return failure.row if failure.row >= 0 else len(calls) - 1

@@ -1,0 +1,157 @@
+"""The memory that a graph launch shares with work that can run at the same time."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from graphreel.format.ragged import Array, spans
+from graphreel.model.allocations import Allocations
+from graphreel.model.arrays import Timeline, distinct, find, mixed, paired, run_starts
+from graphreel.model.concurrency import Concurrent
+from graphreel.model.pointers import SOURCE, Pointers, are_doubtful, pointers
+from graphreel.model.ranges import Overlaps, capped, count_overlaps
+from graphreel.model.run import Run
+from graphreel.model.uses import Uses, uses
+
+_MOST_WRITES = 2_000_000
+_MOST_NOTES = 50_000
+
+
+@dataclass(frozen=True)
+class Races:
+    launch: Array
+    used: Uses
+    """The launch's node and pointer."""
+    other: Array
+    touched: Pointers
+    """The other work's pointer. Its row is a node's if that work is a launch too."""
+    is_write: Array
+    is_whole: bool
+
+
+class _Targets:
+    """Each distinct piece of memory that an executable uses from a stream, with its launches.
+
+    A program that updates its graphs holds the same few pointers over and over.
+    """
+
+    def __init__(self, run: Run, used: Uses, writes: Array) -> None:
+        launches = run.launches
+        kept = np.flatnonzero(launches.result <= 0)
+        lanes = paired(launches.executable[kept], launches.stream[kept])
+        self._lanes = distinct(lanes)
+        self._launches = Timeline(find(self._lanes, lanes), launches.row[kept])
+        self._rows = launches.row[kept][self._launches.order]
+        first, stop = (np.searchsorted(self._lanes, paired(used.executable + n, 0)) for n in (0, 1))
+        counts = capped(stop - first, len(used) + _MOST_WRITES)
+        use, lane = np.repeat(np.arange(len(used)), counts), spans(first, counts)
+        first, counts = self._launches.ranges(lane, used.start[use], used.stop[use])
+        use, lane, first, stop = (each[counts > 0] for each in (use, lane, first, first + counts))
+        found = used.pointers
+        keys = mixed(
+            lane, found.address[use], found.size[use], writes[use], found.place[use] == SOURCE
+        )
+        order = np.lexsort((first, keys))
+        is_new = run_starts(keys[order])
+        self._target = target = np.cumsum(is_new) - 1
+        self._use, self._first, stop = use[order], first[order], stop[order]
+        self._stretches = Timeline(target, self._first)
+        reach = paired(target, stop)
+        longest = np.where(reach == np.maximum.accumulate(reach), np.arange(len(reach)), 0)
+        self._longest, self._stop = np.maximum.accumulate(longest), stop
+        self.use, self._lane = self._use[is_new], lane[order][is_new]
+        self.stream = self._lanes[self._lane] & 0xFFFF_FFFF
+
+    def uses_of(self, targets: Array) -> Array:
+        return distinct(self._use[targets[self._target]])
+
+    def launched(self, targets: Array, starts: Array, stops: Array) -> tuple[Array, Array, Array]:
+        """Which targets had a launch within their rows, one such launch, and the use that it ran."""
+        first, counts = self._launches.ranges(self._lane[targets], starts, stops)
+        latest = self._stretches.latest(targets, np.maximum(first + counts - 1, 0))
+        stretch = self._longest[latest]
+        hits = np.flatnonzero((counts > 0) & (latest >= 0) & (self._stop[stretch] > first))
+        stretch = stretch[hits]
+        return hits, self._rows[np.maximum(first[hits], self._first[stretch])], self._use[stretch]
+
+
+class _Search:
+    """A *side* is a pointer of the other work: first those of launched nodes, then the eager ones."""
+
+    def __init__(self, run: Run, concurrent: Concurrent) -> None:
+        allocations, names = run.derived(Allocations), run.calls["executable"][concurrent.row]
+        plain = np.flatnonzero(names == 0)
+        eager = pointers(run, concurrent.row[plain])
+        within = None if names.any() else allocations.coverage(distinct(eager.allocation))
+        self.used = used = uses(run, within)
+        self.sides = sides = used.pointers + eager
+        self._concurrent, self._eager_work = concurrent, plain[eager.owner]
+        self._launches = Timeline(names, concurrent.row) if names.any() else None
+        is_own = np.append(used.is_own, np.zeros(len(eager), bool))
+        self.writes = sides.writes | is_own
+        self._targets = _Targets(run, used, self.writes[: len(used)])
+
+        limits, is_kernel = allocations.end[sides.allocation], sides.place >= 0
+        self.sure_ends = np.where(is_kernel & is_own, limits, sides.end)
+        # Where one allocation holds many buffers, a kernel's ends at the latest where the next begins.
+        known = np.append(distinct(used.pointers.address), np.iinfo(np.int64).max)
+        far = np.minimum(limits, known[np.searchsorted(known, sides.address, "right")])
+        self.far_ends = np.where(is_kernel, np.maximum(self.sure_ends, far), self.sure_ends)
+        self.is_whole = True
+
+    def _launch_sides(
+        self, left: Array, right: Array, ends: Array, most: int
+    ) -> tuple[Array, Array]:
+        """The uses that meet a target on another stream, each with the launches that ran it."""
+        if self._launches is None:
+            return right[:0], right[:0]
+        targets, used, begins = self._targets, self.used, self.sides.address
+        every = targets.stream, begins[targets.use], ends[targets.use]
+        wanted = every[0][right], every[1][right], every[2][right]
+        anywhere = count_overlaps((0 * every[0], *every[1:]), (0 * wanted[0], *wanted[1:]))
+        chosen = targets.uses_of((anywhere > count_overlaps(every, wanted)) & left[targets.use])
+        first, counts = self._launches.ranges(
+            used.executable[chosen], used.start[chosen], used.stop[chosen]
+        )
+        fewer = capped(counts, most)
+        self.is_whole &= fewer.sum() == counts.sum()
+        return np.repeat(chosen, fewer), self._launches.order[spans(first, fewer)]
+
+    def pairs(self, left: Array, right: Array, ends: Array, most: int) -> tuple[Array, ...]:
+        """Launches, their uses, the other work and its sides, for two masks of sides."""
+        targets, concurrent, begins = self._targets, self._concurrent, self.sides.address
+        wanted = np.flatnonzero(right[targets.use])
+        side, work = self._launch_sides(left, wanted, ends, most)
+        eager = np.flatnonzero(left[len(self.used) :])
+        side, work = (
+            np.append(side, len(self.used) + eager),
+            np.append(work, self._eager_work[eager]),
+        )
+        overlaps = Overlaps(
+            (concurrent.stream[work], begins[side], ends[side]),
+            (targets.stream[wanted], begins[targets.use[wanted]], ends[targets.use[wanted]]),
+        )
+        self.is_whole &= overlaps.count <= most
+        places, found = overlaps.pairs(most)
+        side, work = side[places], work[places]
+        hits, launch, use = targets.launched(
+            wanted[found], concurrent.start[work], concurrent.stop[work]
+        )
+        return launch, use, concurrent.row[work[hits]], side[hits]
+
+
+def find_races(run: Run, concurrent: Concurrent) -> Races:
+    search = _Search(run, concurrent)
+    writes, sides, anything = search.writes, search.sides, np.ones(len(search.sides), bool)
+    found = [
+        search.pairs(writes, anything, search.sure_ends, _MOST_WRITES),
+        search.pairs(~writes, writes, search.sure_ends, _MOST_WRITES),
+    ]
+    known_writes, is_whole = sum(len(each[0]) for each in found), search.is_whole
+    found.append(search.pairs(anything, anything, search.far_ends, _MOST_NOTES))
+    launch, use, other, side = map(np.concatenate, zip(*found, strict=True))
+    kept = (sides.place[use] != SOURCE) | (sides.place[side] != SOURCE)
+    kept &= ~are_doubtful(run, sides[use]) & ~are_doubtful(run, sides[side])
+    is_write = np.flatnonzero(kept) < known_writes
+    used, touched = search.used[use[kept]], sides[side[kept]]
+    return Races(launch[kept], used, other[kept], touched, is_write, is_whole)

@@ -1,0 +1,94 @@
+"""`graphreel calls`."""
+
+import json
+import re
+import sys
+from pathlib import Path
+from typing import Any
+
+import click
+
+from graphreel.cli.options import json_option, parse_number, trace_argument
+from graphreel.cli.printing import print_lines, print_status
+
+
+def _stream(text: str) -> int:
+    return 0 if text.strip().lower() == "default" else parse_number(text)
+
+
+def _range(text: str) -> tuple[int | None, int | None]:
+    ends = re.split(r"\.\.|[-:]", text)
+    if len(ends) > 2 or not any(end.strip() for end in ends):
+        raise ValueError(f"'{text}' is not a range such as 100-200, 100- or 150")
+    first, last = (parse_number(end) if end.strip() else None for end in (ends[0], ends[-1]))
+    if first is not None and last is not None and first > last:
+        raise ValueError(f"'{text}' ends before it begins")
+    return first, last
+
+
+_MANY: dict[str, Any] = {"multiple": True, "metavar": "N"}
+
+
+@click.command("calls")
+@trace_argument
+@click.option("--thread", "threads", type=parse_number, **_MANY, help="Only this thread's calls.")
+@click.option("--stream", "streams", type=_stream, **_MANY, help="Only this stream, or `default`.")
+@click.option("--graph", "graphs", type=parse_number, **_MANY, help="Only what builds or runs it.")
+@click.option(
+    "--operation",
+    "--op",
+    "operations",
+    multiple=True,
+    metavar="NAME",
+    help="Only this operation or function: launch_graph, cuMemFree.",
+)
+@click.option("--failed", is_flag=True, help="Only calls that failed or never returned.")
+@click.option("--range", "span", type=_range, metavar="A-B", help="Only these call numbers.")
+@click.option(
+    "--grep",
+    "text",
+    default="",
+    metavar="TEXT",
+    help="Only calls with this in their function, kernel, result or stack; or with this address.",
+)
+@click.option("--stacks", "--stack", is_flag=True, help="Show each call's stack and source text.")
+@click.option("--all", "unfolded", is_flag=True, help="Show every round of a loop.")
+@json_option
+def command(
+    path: Path,
+    span: tuple[int | None, int | None] | None,
+    stacks: bool,
+    unfolded: bool,
+    as_json: bool,
+    **tests: Any,
+) -> None:
+    """List a trace's calls, with loops folded.
+
+    A call must pass every filter. One that is given twice passes either value.
+
+    \b
+    graphreel calls run.reel --graph 2
+    graphreel calls run.reel --failed --stacks
+    graphreel calls run.reel --range 4200-4230 --grep 0x7f3a1c000000
+    """
+    import msgspec
+
+    from graphreel.analysis.call_filter import CallFilter, Stretch, fold_repeats, select_calls
+    from graphreel.analysis.call_text import CallText
+    from graphreel.format.reader import read_trace
+    from graphreel.model.run import Run
+
+    run = Run(read_trace(path))
+    first, last = span or (None, None)
+    rows, text = select_calls(run, CallFilter(first=first, last=last, **tests)), CallText(run)
+    if as_json:
+        # Written a batch at a time, since a trace can hold millions.
+        sys.stdout.write('{"calls": [')
+        for place, batch in enumerate(text.records(rows, stacks)):
+            sys.stdout.write((", " if place else "") + json.dumps(msgspec.to_builtins(batch))[1:-1])
+        print("]}")
+    elif not len(rows):
+        print_status(f"none of the trace's {len(run.calls):,} calls passes the filters")
+    else:
+        stretches = iter([Stretch(0, len(rows))]) if unfolded else fold_repeats(run, rows)
+        print_lines(text.lines(rows, stretches, stacks))

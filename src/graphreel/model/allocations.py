@@ -1,0 +1,170 @@
+"""Every piece of memory that the program was given, from the call that made it to its free."""
+
+from functools import cached_property
+from typing import get_args
+
+import numpy as np
+
+from graphreel.format.ragged import Array, spans
+from graphreel.model.arrays import NEVER, NONE, Timeline, distinct, find, pick
+from graphreel.model.ranges import Coverage, Occupancy, as_addresses, capped
+from graphreel.model.run import Run
+from graphreel.spec import OPERATIONS
+from graphreel.spec.operation import MemoryKind
+
+KINDS: tuple[MemoryKind, ...] = get_args(MemoryKind)
+_KIND_OF = np.array([KINDS.index(op.allocates) if op.allocates else NONE for op in OPERATIONS])
+_BLOCK, _GRAPH = KINDS.index("block"), KINDS.index("graph")
+_MOST_UNMAPPED = 20_000_000
+# torch.compile fills its graphs' pool from here, outside any capture.
+_POOL_MANAGER = "cudagraph_trees.py"
+
+
+class Allocations:
+    """In the order in which they were made.
+
+    A *block* is a piece of a framework's allocator, and lies in a *segment*, which is an allocation
+    of the driver's. An allocation node's memory has the kind `graph` and is never `freed` here,
+    since launches make and free it again and again.
+    """
+
+    def __init__(self, run: Run) -> None:
+        self._run, calls = run, run.calls
+        rows = np.flatnonzero(calls.where(lambda op: op.allocates))
+        rows = rows[calls["result"][rows] == 0]
+        address, size = as_addresses(calls["address"][rows]), as_addresses(calls["size"][rows])
+        if (pitched := calls.mask("allocate_pitched")[rows] & (size == 0)).any():
+            size[pitched] = as_addresses(calls["pitch"][rows] * calls["height"][rows])[pitched]
+        real = (address > 0) & (size > 0)
+        self.made, self.address, self.size = rows[real], address[real], size[real]
+        self.end = self.address + self.size
+        self.kind = _KIND_OF[calls["operation"][self.made]]
+        """An index into KINDS."""
+        self.kind[calls["node"][self.made] != 0] = _GRAPH
+        self.is_block = self.kind == _BLOCK
+        self.is_graph = self.kind == _GRAPH
+        self.on_host = self.is_kind("pinned") | (self.is_block & (calls["device"][self.made] < 0))
+        self._start = self._returns()
+        self.freed, self._stop = self._ends()
+        """The call that freed it, or NEVER."""
+
+    def __len__(self) -> int:
+        return len(self.made)
+
+    def is_kind(self, kind: MemoryKind) -> Array:
+        mask: Array = self.kind == KINDS.index(kind)
+        return mask
+
+    def _returns(self) -> Array:
+        """While one thread waits for memory, another can free the very address that it will get."""
+        calls = self._run.calls
+        if len(self._run.trace.definitions.threads) < 2:
+            return self.made
+        returned = calls["start"][self.made] + calls["duration"][self.made]
+        last_entered = np.searchsorted(np.maximum.accumulate(calls["start"]), returned) - 1
+        return np.maximum(self.made, last_entered)
+
+    def _frees(self, addresses: Array) -> tuple[Array, Array]:
+        """Each free's row, and which of the sorted addresses it names. An unmap names many."""
+        calls = self._run.calls
+        rows = np.flatnonzero(calls.where(lambda op: op.frees))
+        rows = rows[(calls["result"][rows] == 0) & (calls["node"][rows] == 0)]
+        begins = as_addresses(calls["address"][rows])
+        sizes = np.where(calls.mask("unmap_memory")[rows], as_addresses(calls["size"][rows]), 1)
+        first = np.searchsorted(addresses, begins)
+        counts = capped(np.searchsorted(addresses, begins + sizes) - first, _MOST_UNMAPPED)
+        return np.repeat(rows, counts), spans(first, counts)
+
+    def _ends(self) -> tuple[Array, Array]:
+        calls, addresses = self._run.calls, distinct(self.address)
+        keys = 2 * find(addresses, self.address) + self.is_block
+        timeline = Timeline(keys, self._start)
+        rows, places = self._frees(addresses)
+        owners = timeline.latest(2 * places + calls.mask("free_block")[rows], rows - 1)
+        freed = np.full(len(self), NEVER)
+        freed[owners[owners >= 0][::-1]] = rows[owners >= 0][::-1]
+        freed[self.is_graph] = NEVER
+        # Memory can also go unseen, with its context. Then its address is given out again.
+        replaced = pick(self._start, timeline.next(keys, self._start), NEVER)
+        return freed, np.minimum(freed, replaced)
+
+    def _layer(self, members: Array) -> tuple[Array, Occupancy]:
+        own = np.flatnonzero(members)
+        return own, Occupancy(self.address[own], self.end[own], self._start[own], self._stop[own])
+
+    @cached_property
+    def _segments(self) -> tuple[Array, Occupancy]:
+        return self._layer(~self.is_block)
+
+    @cached_property
+    def _blocks(self) -> tuple[Array, Occupancy]:
+        return self._layer(self.is_block)
+
+    def segment_at(self, addresses: Array, rows: Array) -> Array:
+        """The driver's allocation that holds each address at each row, or NONE."""
+        members, occupancy = self._segments
+        return pick(members, occupancy.at(addresses, rows))
+
+    def at(self, addresses: Array, rows: Array) -> Array:
+        """The block that holds each address at each row, else the driver's allocation, or NONE."""
+        members, occupancy = self._blocks
+        if not len(members):
+            return self.segment_at(addresses, rows)
+        found = pick(members, occupancy.at(addresses, rows))
+        rest = np.flatnonzero(found < 0)
+        found[rest] = self.segment_at(addresses[rest], rows[rest])
+        return found
+
+    def coverage(self, which: Array) -> Coverage:
+        return Coverage(self.address[which], self.end[which])
+
+    @cached_property
+    def everything(self) -> Coverage:
+        return Coverage(self.address, self.end)
+
+    @cached_property
+    def segment(self) -> Array:
+        """The driver's allocation around a block. Any other allocation is its own segment."""
+        segments, blocks = np.arange(len(self)), np.flatnonzero(self.is_block)
+        found = self.segment_at(self.address[blocks], self.made[blocks])
+        segments[blocks] = np.where(found >= 0, found, blocks)
+        return segments
+
+    @cached_property
+    def capture(self) -> Array:
+        """The capture during which it was made, or NONE."""
+        captures, rows = self._run.captures, self.made
+        threads = self._run.calls["thread"][rows]
+        own = Timeline(captures.thread, captures.begin).latest(threads, rows)
+        # PyTorch runs a captured backward pass on a thread of its own.
+        latest = np.searchsorted(captures.begin, rows) - 1
+        found = np.where(rows < pick(captures.end, own), own, latest)
+        return np.where(rows < pick(captures.end, found), found, NONE)
+
+    @cached_property
+    def is_captured(self) -> Array:
+        """Whether it is a block that a capture allocated, and so one that its graph writes."""
+        mask: Array = self.is_block & (self.capture >= 0) & ~self.on_host
+        return mask
+
+    @cached_property
+    def is_temporary(self) -> Array:
+        """Whether its capture freed it, too."""
+        mask: Array = self.is_captured & (self.freed < pick(self._run.captures.end, self.capture))
+        return mask
+
+    @cached_property
+    def in_graph_pool(self) -> Array:
+        """Whether it is a block that stays reserved for graphs after it is freed."""
+        definitions, segment = self._run.trace.definitions, self.segment
+        frames = {n for n, f in enumerate(definitions.frames) if f.file.endswith(_POOL_MANAGER)}
+        managed = np.zeros(len(self), bool)
+        if frames:
+            stacks = np.array([not frames.isdisjoint(stack) for stack in definitions.stacks])
+            managed = stacks[self._run.calls["stack"][self.made]]
+        # A block that was made for another stream during a capture does not make its segment one.
+        telling = self.is_captured & (self.is_temporary | managed | (self.capture[segment] >= 0))
+        is_pool = np.zeros(len(self), bool)
+        is_pool[segment[telling]] = True
+        mask: Array = self.is_block & ((self.capture >= 0) | managed | is_pool[segment])
+        return mask

@@ -1,0 +1,59 @@
+"""Which work can run at the same time as which graph launches."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from graphreel.format.ragged import Array
+from graphreel.model.arrays import grouped
+from graphreel.model.ordering import Ordering, eager_work
+from graphreel.model.run import Run
+
+_MOST_STEPS = 400_000_000
+
+
+class Concurrent(NamedTuple):
+    """Work, each with a stream and the rows of it, start up to stop, that it is not ordered with."""
+
+    row: Array
+    stream: Array
+    start: Array
+    stop: Array
+
+
+def concurrent_work(run: Run) -> Concurrent | None:
+    """All the work that is unordered with some graph launch, or None if that is too much to find."""
+    rows, found = run.derived(eager_work), [Concurrent(*[np.zeros(0, np.int64)] * 4)]
+    streams = run.calls["stream"][rows]
+    launches = np.flatnonzero(run.calls["executable"][rows])
+    if not len(launches) or streams.min() == streams.max():
+        return found[0]
+    ordering = run.derived(Ordering)
+    finished, precedence = ordering.perhaps_finished(rows), ordering.precedence
+    all_finished = np.maximum.accumulate(finished)
+    by_stream, steps = grouped(streams[launches], 0), 0
+    for stream in np.flatnonzero(by_stream.lengths).tolist():
+        own = launches[by_stream[stream]]
+        own_rows, own_finished = rows[own], finished[own]
+        window = slice(
+            np.searchsorted(all_finished, own_rows[0]), np.searchsorted(rows, own_finished[-1])
+        )
+        others = np.flatnonzero(streams[window] != stream) + window.start
+        first = np.searchsorted(own_finished, rows[others])
+        stop = np.searchsorted(own_rows, finished[others], "right")
+        others, first, stop = (each[first < stop] for each in (others, first, stop))
+        steps += window.stop - window.start + (4 * precedence.size if len(others) else 0)
+        if steps > _MOST_STEPS:
+            return None
+        if not len(others):
+            continue
+        asked = stream, streams[others], rows[others]
+        first = np.maximum(
+            first, np.searchsorted(own_rows, precedence.last_before(*asked), "right")
+        )
+        stop = np.minimum(stop, np.searchsorted(own_rows, precedence.first_after(*asked)))
+        others, first, stop = (each[first < stop] for each in (others, first, stop))
+        lane = np.full(len(others), stream)
+        found.append(Concurrent(rows[others], lane, own_rows[first], own_rows[stop - 1] + 1))
+    whole = Concurrent(*map(np.concatenate, zip(*found, strict=True)))
+    return whole if precedence.is_exact else None

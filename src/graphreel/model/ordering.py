@@ -1,0 +1,174 @@
+"""What orders the work on one stream against other streams, and against the host.
+
+The host counts as one thread, since a trace does not show the locks between its threads.
+"""
+
+from collections.abc import Iterator
+from functools import cached_property
+
+import numpy as np
+
+from graphreel.format.calls import IN_FLIGHT
+from graphreel.format.ragged import Array
+from graphreel.model.allocations import Allocations
+from graphreel.model.arrays import NEVER, NONE, Timeline, pick
+from graphreel.model.nodes import succeeded
+from graphreel.model.precedence import Links, Precedence
+from graphreel.model.ranges import as_addresses
+from graphreel.model.run import Run
+from graphreel.spec.enums import MEMORY_TYPE, NODE_KIND, STREAM_FLAGS
+from graphreel.spec.fields import DEFAULT_STREAM
+
+_WAIT_FOR_ALL = (
+    *("synchronize_device", "reset_device", "destroy_context"),
+    *("free", "free_pinned", "unregister_host"),
+)
+# These order work by means that a trace cannot follow.
+_OPAQUE = ("wait_value", "memory_ops", "wait_semaphore", "record_device_event", "wait_device_event")
+
+
+def eager_mask(run: Run) -> Array:
+    """The calls that put something on a stream there and then, and not into a graph."""
+    calls = run.calls
+    mask: Array = calls.where(lambda op: op.verb == "run")
+    mask &= (calls["result"] == 0) | (calls["result"] == IN_FLIGHT)
+    return mask & (calls["capture"] == 0) & (calls["graph"] == 0)
+
+
+def eager_work(run: Run) -> Array:
+    """The rows of those that do work: launches of graphs and kernels, copies, fills and so on."""
+    events = run.calls.mask("record_event", "wait_event")
+    return np.flatnonzero(run.derived(eager_mask) & ~events)
+
+
+def event_links(run: Run, records: Array, waits: Array) -> Links:
+    """From the last of the `records` of each event to each of the calls that wait for it."""
+    events, streams = run.calls["event"], run.calls["stream"]
+    found = Timeline(events[records], records).latest(events[waits], waits)
+    records, waits = records[found[found >= 0]], waits[found >= 0]
+    return Links(streams[records], records, streams[waits], waits)
+
+
+class Ordering:
+    def __init__(self, run: Run) -> None:
+        self._run, self._calls = run, run.calls
+        self._streams, self._eager = run.calls["stream"], run.derived(eager_mask)
+        self._host = len(run.trace.handles["stream"])
+        self._callbacks = self._host + 1
+        parts = [*self._by_events(), *self._by_default_stream(), *self._to_host(), self._by_graph()]
+        links = Links(*(np.concatenate(each, dtype=np.int64) for each in zip(*parts, strict=True)))
+        crossing = links.from_lane != links.to_lane
+        self.precedence = Precedence(Links(*(column[crossing] for column in links)))
+        """Its lanes are the streams' names."""
+        self.opaque = succeeded(self._calls, *_OPAQUE, "launch_host")
+        self.opaque = self.opaque[self._calls["graph"][self.opaque] == 0]
+        """Calls that may order work in ways that the trace does not show."""
+
+    def _link(self, earlier: Array, later: Array) -> Links:
+        return Links(self._streams[earlier], earlier, self._streams[later], later)
+
+    def _into(self, lane: int, earlier: Array, later: Array) -> Links:
+        return Links(self._streams[earlier], earlier, np.full(len(later), lane), later)
+
+    def _event_calls(self, kind: str) -> tuple[Array, Array]:
+        """The rows and events of the records, or the waits. A launch does those of its nodes."""
+        run, rows = self._run, np.flatnonzero(self._eager & self._calls.mask(kind))
+        events = self._calls["event"][rows]
+        if not np.any(run.nodes.kind[run.nodes.graph != 0] == NODE_KIND[kind]):
+            return rows, events
+        contents = run.contents
+        own = np.flatnonzero(run.nodes.kind[contents.node] == NODE_KIND[kind])
+        launched = run.launches.timeline.between(
+            contents.executable[own], contents.start[own], contents.stop[own]
+        )
+        node_events = self._calls["event"][contents.holder[own]][launched.owners]
+        return np.append(rows, run.launches.row[launched.items]), np.append(events, node_events)
+
+    def _by_events(self) -> Iterator[Links]:
+        records, events = self._event_calls("record_event")
+        timeline = Timeline(events, records)
+        waits, events = self._event_calls("wait_event")
+        found = timeline.latest(events, waits - 1)
+        yield self._link(records[found[found >= 0]], waits[found >= 0])
+        waits = succeeded(self._calls, "synchronize_event", "query_event")
+        found = timeline.latest(self._calls["event"][waits], waits)
+        yield self._into(self._host, records[found[found >= 0]], waits[found >= 0])
+
+    def _by_default_stream(self) -> Iterator[Links]:
+        """The legacy default stream waits for every blocking stream, and they wait for it."""
+        calls, is_default = self._calls, self._run.trace.handles["stream"] == DEFAULT_STREAM
+        is_blocking, made = ~is_default, succeeded(calls, "create_stream")
+        apart = made[calls["stream_flags"][made] & STREAM_FLAGS["NON_BLOCKING"] != 0]
+        is_blocking[self._streams[apart]] = False
+        rows = np.flatnonzero(self._eager | calls.mask("synchronize_stream", "query_stream"))
+        streams = self._streams[rows]
+        default, blocking = rows[is_default[streams]], rows[is_blocking[streams]]
+        if len(default) and len(blocking):
+            following = np.searchsorted(default, blocking)
+            has_earlier, has_later = following > 0, following < len(default)
+            yield self._link(default[following[has_earlier] - 1], blocking[has_earlier])
+            yield self._link(blocking[has_later], default[following[has_later]])
+
+    def _by_graph(self) -> Links:
+        """An executable graph runs one launch at a time, whatever the streams."""
+        launches = self._run.launches
+        order = launches.timeline.order
+        same = launches.executable[order[1:]] == launches.executable[order[:-1]]
+        return self._link(launches.row[order[:-1][same]], launches.row[order[1:][same]])
+
+    def _to_host(self) -> Iterator[Links]:
+        rows = np.append(
+            succeeded(self._calls, "synchronize_stream", "query_stream"), self._copies()
+        )
+        yield self._into(self._host, rows, rows)
+        rows = np.flatnonzero(self._eager & self._calls.mask("launch_host"))
+        yield self._into(self._callbacks, rows, rows)
+
+    def _copies(self) -> Array:
+        """Those that make the host wait: blocking ones that involve it, and any to pageable memory."""
+        calls, allocations = self._calls, self._run.derived(Allocations)
+        rows = np.flatnonzero(self._eager & calls.mask("memcpy") & (calls["result"] == 0))
+
+        def sides(side: str, rows: Array) -> tuple[Array, Array]:
+            found = allocations.segment_at(as_addresses(calls[side][rows]), rows)
+            on_host = np.isin(
+                calls[f"{side}_type"][rows], [MEMORY_TYPE["HOST"], MEMORY_TYPE["UNIFIED"]]
+            )
+            return on_host & (found < 0), pick(allocations.on_host, found, False)
+
+        blocking = calls["blocking"][rows] != 0
+        to_pageable, to_pinned = sides("destination", rows)
+        from_host = np.zeros(len(rows), bool)
+        from_host[blocking] = np.logical_or(*sides("source", rows[blocking]))
+        waiting: Array = rows[to_pageable | (blocking & to_pinned) | from_host]
+        return waiting
+
+    @cached_property
+    def _barriers(self) -> Array:
+        return succeeded(self._calls, *_WAIT_FOR_ALL)
+
+    def finished(self, rows: Array) -> Array:
+        """The first call after which the host knew that the work at each row was done, or NEVER."""
+        waited = self.precedence.first_after(self._host, self._streams[rows], rows)
+        return np.minimum(waited, _next(self._barriers, rows))
+
+    def perhaps_finished(self, rows: Array) -> Array:
+        """The same, if callbacks and waits for values are trusted to order all that they could."""
+        finished = self.finished(rows)
+        if len(self.opaque):
+            called = self.precedence.first_after(self._callbacks, self._streams[rows], rows)
+            barriers = self.opaque[~self._calls.mask("launch_host")[self.opaque]]
+            finished = np.minimum(np.minimum(finished, called), _next(barriers, rows))
+        return finished
+
+    def unfinished(self, row: int) -> Array:
+        """The rows of the work that may still have been running when the call at `row` was made."""
+        rows = self._run.derived(eager_work)
+        since = pick(self._barriers, np.searchsorted(self._barriers, row) - 1, NONE)
+        rows = rows[(rows > since) & (rows <= row)]
+        return np.compress(self.finished(rows) >= row, rows)
+
+
+def _next(ordered: Array, rows: Array) -> Array:
+    following: Array = np.append(ordered, NEVER)[np.searchsorted(ordered, rows)]
+    return following

@@ -1,0 +1,228 @@
+"""Which words of which calls point where."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, fields
+
+import numpy as np
+
+from graphreel.format.calls import Calls
+from graphreel.format.ragged import Array, spans
+from graphreel.format.trace import Trace
+from graphreel.model.allocations import Allocations
+from graphreel.model.arrays import distinct, find, paired, ranks
+from graphreel.model.kernels import argument_label
+from graphreel.model.nodes import KIND_OF_OPERATION
+from graphreel.model.ranges import Coverage, as_addresses
+from graphreel.model.run import Run
+from graphreel.spec.enums import NODE_KIND
+
+# A pointer's `place` is its offset in a kernel's arguments, or one of these.
+SOURCE, DESTINATION, FREED, OPERAND = -1, -2, -3, -4
+_PLACES = {SOURCE: "source", DESTINATION: "destination", FREED: "address", OPERAND: "address"}
+_WORDS_AT_ONCE = 1 << 21
+_CALLS_SAMPLED = 256
+
+
+@dataclass(frozen=True)
+class Pointers:
+    """Words that pointed into live memory when their call was made."""
+
+    owner: Array
+    """The call's place among the rows that were asked about."""
+    row: Array
+    place: Array
+    address: Array
+    size: Array
+    """How many bytes from there on are surely touched. A kernel's pointer has 1."""
+    allocation: Array
+
+    def __len__(self) -> int:
+        return len(self.row)
+
+    def __getitem__(self, which: Array) -> "Pointers":
+        return Pointers(*(getattr(self, each.name)[which] for each in fields(self)))
+
+    def __add__(self, other: "Pointers") -> "Pointers":
+        names = [each.name for each in fields(self)]
+        return Pointers(*(np.append(getattr(self, name), getattr(other, name)) for name in names))
+
+    @property
+    def end(self) -> Array:
+        ends: Array = self.address + self.size
+        return ends
+
+    @property
+    def writes(self) -> Array:
+        mask: Array = (self.place == DESTINATION) | (self.place == FREED)
+        return mask
+
+
+_Found = tuple[Array, Array | int, Array, Array | int]
+
+
+def argument_words(calls: Calls) -> Array:
+    """The 64-bit word that starts at each byte of the `arguments` column. It copies nothing."""
+    items = np.ascontiguousarray(calls.lists("arguments").items)
+    return np.ndarray((max(len(items) - 7, 0),), "<i8", items, strides=(1,))
+
+
+def _of_kernels(calls: Calls, rows: Array, within: Coverage) -> Iterator[_Found]:
+    offsets, words = calls.lists("arguments").offsets, argument_words(calls)
+    starts = offsets[rows]
+    counts = (offsets[rows + 1] - starts) >> 3
+    totals = np.cumsum(counts)
+    cuts = np.searchsorted(totals, np.arange(_WORDS_AT_ONCE, totals[-1], _WORDS_AT_ONCE))
+    for part in np.split(np.arange(len(rows)), cuts):
+        before = np.cumsum(counts[part]) - counts[part]
+        places = np.repeat(starts[part] - 8 * before, counts[part])
+        places += np.arange(0, 8 * len(places), 8)
+        values = words[places]
+        kept = np.flatnonzero((values >= within.begins[0]) & (values < within.ends[-1]))
+        kept = kept[within.meets(values[kept], values[kept] + 1)]
+        owners = np.repeat(part, counts[part])[kept]
+        yield owners, places[kept] - starts[owners], values[kept], 1
+
+
+def _numbers(calls: Calls, name: str, rows: Array) -> Array:
+    return as_addresses(calls[name][rows])
+
+
+def _solid(width: Array, pitch: Array, count: Array) -> Array:
+    """The bytes up to the first gap in `count` rows."""
+    return np.where((count > 1) & (pitch == width), width * count, width)
+
+
+def _of_copies(calls: Calls, rows: Array, within: Coverage) -> Iterator[_Found]:
+    for side, place in (("source", SOURCE), ("destination", DESTINATION)):
+        begins, sizes = _numbers(calls, side, rows), _numbers(calls, "width", rows)
+        if calls.peek(f"{side}_pitch") is not None:
+            pitch, height, x, y, z = (
+                _numbers(calls, f"{side}_{name}", rows) for name in ("pitch", "height", *"xyz")
+            )
+            begins += x + (y + z * height) * pitch
+            plane = _solid(sizes, pitch, _numbers(calls, "height", rows))
+            sizes = _solid(plane, pitch * height, _numbers(calls, "depth", rows))
+        yield np.arange(len(rows)), place, begins, sizes
+
+
+def _of_fills(calls: Calls, rows: Array, within: Coverage) -> Iterator[_Found]:
+    width = _numbers(calls, "width", rows) * calls["element_size"][rows]
+    sizes = _solid(width, _numbers(calls, "pitch", rows), _numbers(calls, "height", rows))
+    yield np.arange(len(rows)), DESTINATION, _numbers(calls, "destination", rows), sizes
+
+
+def _of_batches(calls: Calls, rows: Array, within: Coverage) -> Iterator[_Found]:
+    sizes = calls.lists("sizes").take(rows)
+    for name, place in (("sources", SOURCE), ("destinations", DESTINATION)):
+        begins = calls.lists(name).take(rows)
+        if np.array_equal(begins.offsets, sizes.offsets):
+            yield sizes.owners, place, as_addresses(begins.items), as_addresses(sizes.items)
+
+
+def _of_frees(calls: Calls, rows: Array, within: Coverage) -> Iterator[_Found]:
+    yield np.arange(len(rows)), FREED, _numbers(calls, "address", rows), 1
+
+
+def _of_callbacks(calls: Calls, rows: Array, within: Coverage) -> Iterator[_Found]:
+    yield np.arange(len(rows)), OPERAND, _numbers(calls, "user_data", rows), 1
+
+
+def _of_memory_ops(calls: Calls, rows: Array, within: Coverage) -> Iterator[_Found]:
+    yield np.arange(len(rows)), OPERAND, _numbers(calls, "address", rows), 1
+    batches = calls.lists("operations").take(rows)
+    counts = batches.lengths // 48
+    starts = np.repeat(batches.offsets[:-1], counts) + 48 * ranks(counts) + 8
+    addresses = batches.items[spans(starts, np.full(len(starts), 8))].view("<u8")
+    yield np.repeat(np.arange(len(rows)), counts), OPERAND, as_addresses(addresses), 1
+
+
+_READERS = {
+    "kernel": _of_kernels,
+    "memcpy": _of_copies,
+    "memset": _of_fills,
+    "memcpy_batch": _of_batches,
+    "free": _of_frees,
+    "host": _of_callbacks,
+    "memory_ops": _of_memory_ops,
+}
+
+
+def pointers(run: Run, rows: Array, within: Coverage | None = None, dead: bool = False) -> Pointers:
+    """The pointers of the calls at `rows`, in their order. `within` saves time on the others.
+
+    With `dead`, also the words that point where memory once was or will be. Their allocation is NONE.
+    """
+    calls, allocations = run.calls, run.derived(Allocations)
+    within = allocations.everything if within is None else within
+    kinds = KIND_OF_OPERATION[calls["operation"][rows]]
+    parts = [[np.zeros(0, np.int64)] * 4]
+    for kind, read in _READERS.items() if within else ():
+        own = np.flatnonzero(kinds == NODE_KIND[kind])
+        for owners, *values in read(calls, rows[own], within) if len(own) else ():
+            part = list(np.broadcast_arrays(own[owners], *values))
+            if kind != "kernel":
+                kept = (part[3] > 0) & within.meets(part[2], part[2] + part[3])
+                part = [column[kept] for column in part]
+            parts.append(part)
+    owner, place, address, size = map(np.concatenate, zip(*parts, strict=True))
+    row = rows[owner]
+    allocation = allocations.at(address, row - (place == FREED))
+    kept = np.arange(len(row)) if dead else np.flatnonzero(allocation >= 0)
+    found = Pointers(owner, row, place, address, size, allocation)
+    found = found[kept[np.argsort(owner[kept], kind="stable")]]
+    whole = (found.place == FREED) & (found.allocation >= 0)
+    found.size[whole] = allocations.size[found.allocation[whole]]
+    return found
+
+
+def pointer_label(trace: Trace, row: int, place: int) -> str:
+    """`argument 2`, `argument 1 at byte 8`, `source` or `destination`."""
+    kernel = trace.definitions.kernels[trace.calls["kernel"][row]]
+    return _PLACES.get(place) or argument_label(kernel, place)
+
+
+def stand_alone(run: Run, found: Pointers) -> Array:
+    """Which pointers are a parameter of their own, and no word inside a struct."""
+    kernels, names = run.trace.definitions.kernels, run.calls["kernel"][found.row]
+    whole = [
+        (name << 32) + offset
+        for name in distinct(names).tolist()
+        for offset, size in kernels[name].parameters or ()
+        if size == 8
+    ]
+    slots = distinct(np.array(whole, np.int64))
+    mask: Array = (found.place < 0) | (find(slots, paired(names, found.place)) >= 0)
+    return mask
+
+
+def are_doubtful(run: Run, found: Pointers) -> Array:
+    """Which words may be leftovers in a struct's padding or unused slots.
+
+    A real member holds a pointer or null in every call of its kernel, and padding holds whatever
+    was there. A small field written over the low end of an old pointer also leaves its mark.
+    """
+    calls, allocations = run.calls, run.derived(Allocations)
+    doubtful = np.zeros(len(found), bool)
+    if not len(inner := np.flatnonzero(~stand_alone(run, found))):
+        return doubtful
+    keys = paired(calls["kernel"][found.row[inner]], found.place[inner])
+    slots = distinct(keys)
+    launches = np.flatnonzero(calls.where(lambda op: op.kind == "kernel"))
+    launches = launches[np.argsort(calls["kernel"][launches], kind="stable")]
+    first, stop = (
+        np.searchsorted(calls["kernel"][launches], slots >> 32, side) for side in ("left", "right")
+    )
+    counts = np.minimum(stop - first, _CALLS_SAMPLED)
+    slot = np.repeat(np.arange(len(slots)), counts)
+    rows = launches[first[slot] + ranks(counts) * (stop - first)[slot] // counts[slot]]
+    offsets = calls.lists("arguments").offsets
+    places = offsets[rows] + (slots[slot] & 0xFFFF_FFFF)
+    fits = places + 8 <= offsets[rows + 1]
+    values = argument_words(calls)[places[fits]]
+    # A pointer to freed memory is what this is asked about, so it does not discredit its slot.
+    junk = (values != 0) & ~allocations.everything.meets(values, values + 1)
+    is_mixed = np.bincount(slot[fits][junk], minlength=len(slots)) > 0
+    addresses = found.address[inner]
+    inside = addresses != allocations.address[found.allocation[inner]]
+    doubtful[inner] = is_mixed[find(slots, keys)] | (inside & (addresses & 0xFFFF_0000 == 0))
+    return doubtful

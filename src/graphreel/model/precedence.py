@@ -1,0 +1,72 @@
+"""What comes before what, among lanes of calls that links tie together."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from graphreel.format.ragged import Array
+from graphreel.model.arrays import NEVER, NONE, Timeline, paired, pick
+
+_MOST_STEPS = 200_000_000
+_LAST = NEVER - 1
+
+
+class Links(NamedTuple):
+    """All of one lane up to a row comes before all of another lane from a row on."""
+
+    from_lane: Array
+    from_row: Array
+    to_lane: Array
+    to_row: Array
+
+
+class _Flow:
+    def __init__(self, links: Links) -> None:
+        order = np.argsort(paired(links.to_lane, links.to_row), kind="stable")
+        self._links = links = Links(*(column[order] for column in links))
+        self._arrivals = Timeline(links.to_lane, links.to_row)
+        self._feeder = self._arrivals.latest(links.from_lane, links.from_row)
+        self.is_exact = True
+
+    def latest(self, lane: int, lanes: Array, rows: Array) -> Array:
+        links = self._links
+        floor = paired(links.to_lane, 1)
+        known = np.where(links.from_lane == lane, links.from_row, NONE)
+        # No path needs to visit a lane twice, so a few rounds are enough in any real program.
+        for _ in range(_MOST_STEPS // (len(known) + 10_000) + 8):
+            known = np.maximum.accumulate(floor + known) - floor
+            fed = pick(known, self._feeder)
+            if (fed <= known).all():
+                break
+            known = np.maximum(known, fed)
+        else:
+            self.is_exact = False
+        return pick(known, self._arrivals.latest(lanes, rows))
+
+
+class Precedence:
+    def __init__(self, links: Links) -> None:
+        self.size = len(links.from_row)
+        self._links = links
+        self._flows: dict[bool, _Flow] = {}
+
+    def _flow(self, backwards: bool) -> _Flow:
+        if backwards not in self._flows:
+            from_lane, from_row, to_lane, to_row = links = self._links
+            mirrored = Links(to_lane, _LAST - to_row, from_lane, _LAST - from_row)
+            self._flows[backwards] = _Flow(mirrored if backwards else links)
+        return self._flows[backwards]
+
+    @property
+    def is_exact(self) -> bool:
+        """False once a chain of lanes was too long to follow, so that some order went unseen."""
+        return all(flow.is_exact for flow in self._flows.values())
+
+    def last_before(self, lane: int, lanes: Array, rows: Array) -> Array:
+        """The last row of `lane` that comes before each row of another lane, or NONE."""
+        return self._flow(backwards=False).latest(lane, lanes, rows)
+
+    def first_after(self, lane: int, lanes: Array, rows: Array) -> Array:
+        """The first row of `lane` that comes after each row of another lane, or NEVER."""
+        mirrored = self._flow(backwards=True).latest(lane, lanes, _LAST - rows)
+        return np.where(mirrored >= 0, _LAST - mirrored, NEVER)

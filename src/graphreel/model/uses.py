@@ -1,0 +1,80 @@
+"""Which memory the nodes of executable graphs point into, and for which launches."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from graphreel.format.ragged import Array
+from graphreel.model.allocations import Allocations
+from graphreel.model.arrays import distinct
+from graphreel.model.pointers import Pointers, pointers
+from graphreel.model.ranges import Coverage
+from graphreel.model.run import Run
+
+
+def launched_entries(run: Run) -> Array:
+    """The entries of `run.contents` that were enabled for at least one launch."""
+    contents = run.contents
+    _, counts = run.launches.timeline.ranges(contents.executable, contents.start, contents.stop)
+    return np.flatnonzero((counts > 0) & contents.enabled)
+
+
+@dataclass(frozen=True)
+class Uses:
+    """Pointers, each with the entry of `run.contents` that holds it."""
+
+    run: Run
+    entry: Array
+    pointers: Pointers
+
+    def __len__(self) -> int:
+        return len(self.entry)
+
+    def __getitem__(self, which: Array) -> "Uses":
+        return Uses(self.run, self.entry[which], self.pointers[which])
+
+    @cached_property
+    def executable(self) -> Array:
+        names: Array = self.run.contents.executable[self.entry]
+        return names
+
+    @cached_property
+    def start(self) -> Array:
+        rows: Array = self.run.contents.start[self.entry]
+        return rows
+
+    @cached_property
+    def stop(self) -> Array:
+        rows: Array = self.run.contents.stop[self.entry]
+        return rows
+
+    @cached_property
+    def is_own(self) -> Array:
+        """Whether it points into a block that the node's own capture allocated."""
+        allocations, blocks = self.run.derived(Allocations), self.pointers.allocation
+        captures = self.run.captures.of_rows(self.pointers.row)
+        mask: Array = allocations.is_captured[blocks] & (allocations.capture[blocks] == captures)
+        return mask
+
+
+def uses(run: Run, within: Coverage | None = None, entries: Array | None = None) -> Uses:
+    """The pointers of some entries, by default of all that were launched."""
+    if within is not None and not within:
+        entries = np.zeros(0, np.int64)
+        return Uses(run, entries, pointers(run, entries, within))
+    entries = run.derived(launched_entries) if entries is None else entries
+    found = pointers(run, run.contents.holder[entries], within)
+    return Uses(run, entries[found.owner], found)
+
+
+def nodes_pointing_into(run: Run, allocation: int) -> Array:
+    """The names of the nodes, launched or not, that ever pointed into an allocation or its blocks."""
+    calls, allocations = run.calls, run.derived(Allocations)
+    rows = np.flatnonzero((calls["node"] != 0) & (calls["result"] == 0))
+    rows = rows[(rows > allocations.made[allocation]) & (rows <= allocations.freed[allocation])]
+    found = pointers(run, rows, allocations.coverage(np.array([allocation])))
+    inside = (found.allocation == allocation) | (
+        allocations.segment[found.allocation] == allocation
+    )
+    return distinct(calls["node"][found.row[inside]])
