@@ -3,6 +3,7 @@
 import os
 import resource
 import signal
+import subprocess
 import sys
 import time
 from collections.abc import Callable, Mapping, Sequence
@@ -68,16 +69,20 @@ class _Witness:
             os.waitpid(self._pid, 0)
 
 
-def _spawn(command: Sequence[str], environment: Mapping[str, str], mask: set[int]) -> int:
-    # Python ignores these two for itself, and ignoring is inherited.
-    restored = signal.SIGPIPE, signal.SIGXFSZ
+def _spawn(
+    command: Sequence[str], environment: Mapping[str, str], mask: set[int]
+) -> subprocess.Popen[bytes]:
+    # Not posix_spawn, which in glibc leaves two signals ignored.
     try:
-        return os.posix_spawnp(
-            command[0], list(command), environment, setsigmask=mask, setsigdef=restored
+        return subprocess.Popen(
+            command,
+            env=environment,
+            close_fds=False,
+            preexec_fn=lambda: signal.pthread_sigmask(signal.SIG_SETMASK, mask),
         )
-    except (OSError, ValueError) as error:
-        is_missing = isinstance(error, FileNotFoundError | ValueError)
-        cause = "no such command" if is_missing else getattr(error, "strerror", "")
+    except OSError as error:
+        is_missing = isinstance(error, FileNotFoundError) or not command[0]
+        cause = "no such command" if is_missing else error.strerror
         raise GraphreelError(f"cannot run '{command[0]}': {cause}") from error
 
 
@@ -99,7 +104,8 @@ def supervise(
     mask = {*map(int, signal.pthread_sigmask(signal.SIG_BLOCK, watched))}
     witness = _Witness()
     try:
-        pid, requested = _spawn(command, environment, mask), False
+        program = _spawn(command, environment, mask)
+        pid, requested = program.pid, False
         while (code := _reap(pid)) is None:
             arrived = signal.sigtimedwait(watched, _TICK)
             if not arrived:
@@ -110,6 +116,7 @@ def supervise(
                 with suppress(ProcessLookupError, PermissionError):
                     if not has_it or os.getpgid(pid) != os.getpgrp():
                         os.kill(pid, arrived.si_signo)
+        program.returncode = code
         requested |= -code in STOP_REQUESTS or bool(signal.sigpending() & STOP_REQUESTS)
         return Outcome(pid, code, requested, time.time_ns())
     finally:
