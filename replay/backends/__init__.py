@@ -1,0 +1,1 @@
+"""What a replay asks of a runtime on its own account, beside the trace's calls."""

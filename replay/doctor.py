@@ -1,0 +1,48 @@
+"""What this machine can do."""
+
+import shutil
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+
+from graphreel.errors import GraphreelError
+from graphreel.replay.process import probe
+from graphreel.replay.report import device_text
+from graphreel.replay.targets import SOFT, Target, candidates
+
+
+@dataclass(frozen=True)
+class Ability:
+    name: str
+    works: bool
+    detail: str
+    advice: str = ""
+
+
+def _replaying(name: str, target: Target | GraphreelError) -> Ability:
+    try:
+        if isinstance(target, GraphreelError):
+            raise target
+        started = probe(target)
+    except GraphreelError as error:
+        return Ability(name, False, error.message, " ".join(error.advice.splitlines()))
+    return Ability(name, True, device_text(started.runtime, started.device))
+
+
+def _source_lines() -> Ability:
+    name = "source lines of native code"
+    if path := shutil.which("addr2line"):
+        return Ability(name, True, path)
+    return Ability(name, False, "there is no addr2line", "Install binutils.")
+
+
+def examine() -> list[Ability]:
+    hardware = next(candidates("hip", "hip", None, None))
+    if isinstance(hardware, GraphreelError) or hardware.soft_gpu:
+        hardware = GraphreelError("this machine has no AMD GPU with ROCm")
+    targets = {
+        "replay on CUDA": next(candidates("cuda", "cuda", None, None)),
+        "replay on an AMD GPU": hardware,
+        "replay on the soft GPU": next(candidates("hip", "hip", SOFT, None)),
+    }
+    with ThreadPoolExecutor() as pool:
+        return [_source_lines(), *pool.map(_replaying, targets, targets.values())]

@@ -1,0 +1,88 @@
+"""A replay's own trace, made from the original's columns and what the workers reported."""
+
+import time
+from collections import defaultdict
+from importlib.metadata import version
+
+import numpy as np
+from msgspec.structs import replace
+
+from graphreel.format.calls import NOT_REPLAYED, Column
+from graphreel.format.ragged import Array
+from graphreel.format.records import Ending, Origin
+from graphreel.format.replayed import Remark, RemarkKind
+from graphreel.format.totals import count_totals
+from graphreel.format.trace import Trace
+from graphreel.replay.job import UNNAMED
+from graphreel.replay.supervisor import Outcome
+from graphreel.replay.worker.choice import symbols_of
+from graphreel.spec.fields import DIAGNOSTICS
+
+
+def _remarks(outcome: Outcome) -> dict[tuple[RemarkKind, str], Array]:
+    parts = defaultdict(list)
+    for reason in outcome.reasons:
+        if len(reason.rows):
+            parts[reason.kind, reason.text].append(reason.rows)
+    merged = {key: np.unique(np.concatenate(rows)) for key, rows in parts.items()}
+    return dict(sorted(merged.items(), key=lambda item: item[1][0]))
+
+
+def _times(ended: Array) -> dict[str, Array]:
+    """The worker reads the clock once a call, so each starts where the one before ended."""
+    first = ended[ended > 0].min(initial=ended.max(initial=0))
+    ends = np.maximum.accumulate(np.maximum(ended - first, 0))
+    durations = np.diff(ends, prepend=0)
+    return {"start": ends - durations, "duration": durations}
+
+
+def replay_as_trace(original: Trace, outcome: Outcome) -> Trace:
+    assert outcome.started
+    calls, runtime = original.calls, outcome.started.runtime
+    board = {name: column.copy() for name, column in outcome.columns.items()}
+    results, remarks = board["result"], _remarks(outcome)
+    for (kind, _), rows in remarks.items():
+        if kind != "dropped":
+            results[rows] = NOT_REPLAYED
+    unnamed = len(original.handles["node"])
+    for name in "error_node", "error_from_node":
+        board[name][board[name] == UNNAMED] = unnamed
+    # A call that was not made keeps the recorded function's name.
+    symbols = original.definitions.symbols
+    chosen = board["symbol"].astype(np.int64)
+    columns: dict[str, Column] = {
+        "result": results,
+        "symbol": np.where(chosen > 0, chosen - 1 + len(symbols), calls["symbol"]),
+        **{name: board[name] for name in DIAGNOSTICS},
+        **_times(board["ended"]),
+    }
+    account = replace(
+        outcome.replayed,
+        remarks=[
+            Remark(kind, text, calls["number"][rows].astype("<i8").tobytes())
+            for (kind, text), rows in remarks.items()
+        ],
+    )
+    origin = original.header.origin or Origin(vendor=original.header.vendor)
+    header = replace(
+        original.header,
+        vendor=runtime.vendor,
+        recorder=version("graphreel"),
+        started=time.time_ns(),
+        environment={},
+        runtimes=[runtime],
+        devices=[outcome.started.device],
+        ending=Ending("exit", 0),
+        origin=Origin(
+            original.path.name if original.path else "", origin.vendor, [*outcome.labels]
+        ),
+    )
+    trace = Trace(
+        header,
+        calls.replace(**columns),
+        replace(original.definitions, symbols=symbols + symbols_of(runtime.vendor), snapshots=[]),
+        original.handles | {"node": np.append(original.handles["node"], np.uint64(0))},
+        account.as_blobs(),
+    )
+    header.totals = count_totals(trace)
+    return trace

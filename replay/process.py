@@ -1,0 +1,126 @@
+"""One worker process, watched until it ends or hangs."""
+
+import os
+import signal
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from graphreel.errors import GraphreelError
+from graphreel.replay.job import PULSE, ROW, Board, Folder, Started, UnavailableError
+from graphreel.replay.targets import Target
+
+# Starting a driver and compiling thousands of stand-ins is no call, and may be slow.
+SET_UP_SECONDS = 600
+_POLL_SECONDS = 0.1
+
+
+@dataclass(frozen=True)
+class Exit:
+    hung: bool
+    detail: str
+
+
+@contextmanager
+def private_folder() -> Iterator[Folder]:
+    try:
+        with tempfile.TemporaryDirectory(prefix="graphreel-replay-") as path:
+            yield Folder(Path(path))
+    except OSError as error:
+        raise GraphreelError(
+            f"replay cannot keep its temporary files: {error.strerror}",
+            "Set TMPDIR to a folder with room.",
+        ) from error
+
+
+def _environment(folder: Folder, target: Target) -> dict[str, str]:
+    environment = {**os.environ, "OPENBLAS_NUM_THREADS": "1"}
+    if target.soft_gpu:
+        # Streams that share a queue gain an order that HIP never asked for.
+        environment["GPU_MAX_HW_QUEUES"] = "64"
+        for name in "HIP_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICES", "GPU_DEVICE_ORDINAL":
+            environment.pop(name, None)
+    if target.vendor == "cuda" and target.library:
+        link = folder.path / "libcuda.so.1"
+        link.unlink(missing_ok=True)
+        link.symlink_to(target.library)
+        search = filter(None, (str(folder.path), os.environ.get("LD_LIBRARY_PATH")))
+        environment["LD_LIBRARY_PATH"] = ":".join(search)
+    return environment
+
+
+def _describe(code: int, folder: Folder) -> str:
+    names = {each.value: each.name for each in signal.Signals}
+    how = names.get(-code, f"signal {-code}") if code < 0 else f"exit code {code}"
+    with folder.log.open("rb") as log:
+        log.seek(max(0, folder.log.stat().st_size - 400))
+        last = log.read().decode(errors="replace").strip().rpartition("\n")[2]
+    return f"{how}: {last}" if last else how
+
+
+def run_worker(
+    folder: Folder,
+    target: Target,
+    task: str,
+    board: Board,
+    timeout: float,
+    progress: Callable[[int], None] = lambda row: None,
+) -> Exit:
+    """Runs `task`, a module of `graphreel.replay.worker`. It hangs if the board stands still."""
+    folder.put("target", target)
+    board.state[ROW] = -1
+    libraries = filter(None, (target.soft_gpu, target.library))
+    command = [sys.executable, "-P", "-m", "graphreel.replay.worker", str(folder.path), task]
+    with (
+        folder.log.open("wb") as log,
+        subprocess.Popen(
+            [*command, *libraries],
+            stdin=subprocess.DEVNULL,
+            stdout=log,
+            stderr=log,
+            env=_environment(folder, target),
+        ) as worker,
+    ):
+        try:
+            seen, since = None, time.monotonic()
+            while True:
+                try:
+                    return Exit(False, _describe(worker.wait(_POLL_SECONDS), folder))
+                except subprocess.TimeoutExpired:
+                    row = int(board.state[ROW])
+                if seen != (now := (row, int(board.state[PULSE]))):
+                    seen, since = now, time.monotonic()
+                limit = timeout if row >= 0 else max(timeout, SET_UP_SECONDS)
+                if time.monotonic() - since > limit:
+                    return Exit(True, f"no return within {limit:g} s")
+                progress(row)
+        finally:
+            worker.kill()
+
+
+def failure_to_start(target: Target, ended: Exit) -> UnavailableError:
+    advice = "`graphreel doctor` says what this machine can run."
+    if target.soft_gpu and "SIGILL" in ended.detail:
+        advice = "AMD's runtime does not support this processor. Replay on another machine."
+    elif target.soft_gpu:
+        advice = "Install it anew with `graphreel setup --force`."
+    return UnavailableError(
+        f"the {target.vendor.upper()} runtime did not start ({ended.detail})", advice
+    )
+
+
+def probe(target: Target) -> Started:
+    """Starts the runtime and no more."""
+    with private_folder() as folder:
+        ended = run_worker(folder, target, "probe", folder.board(0), SET_UP_SECONDS)
+        for message in folder.take_messages():
+            if isinstance(message, GraphreelError):
+                raise message
+            if isinstance(message, Started):
+                return message
+    raise failure_to_start(target, ended)

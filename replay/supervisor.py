@@ -1,0 +1,90 @@
+"""Runs a job to its end, with a new worker after each crash or hang."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from graphreel.errors import GraphreelError
+from graphreel.format.calls import IN_FLIGHT, NOT_REPLAYED
+from graphreel.format.ragged import Array
+from graphreel.format.replayed import Comparison, Fault, Observation, Replayed
+from graphreel.model.run import Run
+from graphreel.replay.job import ROW, Attempt, Finished, Folder, Label, Reason, Started
+from graphreel.replay.process import failure_to_start, run_worker
+from graphreel.replay.recovery import rows_after_crash
+from graphreel.replay.targets import Target
+
+MAX_WORKERS = 20
+
+
+@dataclass
+class Outcome:
+    """All that the workers reported."""
+
+    columns: dict[str, Array]
+    started: Started | None = None
+    labels: dict[str, None] = field(default_factory=dict)
+    reasons: list[Reason] = field(default_factory=list)
+    replayed: Replayed = field(default_factory=Replayed)
+
+    def gather(self, folder: Folder, resume: int) -> Finished | None:
+        finished, codes = None, self.columns["reason"]
+        for message in folder.take_messages():
+            match message:
+                case GraphreelError():
+                    raise message
+                case Started():
+                    self.started = message
+                case Label():
+                    self.labels[message.text] = None
+                case Reason(code=0):
+                    if not resume:
+                        self.reasons.append(message)
+                case Reason():
+                    rows = np.flatnonzero(codes == message.code)
+                    self.reasons.append(Reason(message.kind, message.text, rows))
+                case Observation():
+                    self.replayed.observations.append(message)
+                case Comparison():
+                    self.replayed.comparisons.append(message)
+                case Finished():
+                    finished = message
+        codes[:] = 0
+        return finished
+
+
+def supervise(
+    run: Run, folder: Folder, target: Target, timeout: float, progress: Callable[[int], None]
+) -> Outcome:
+    count = len(run.calls)
+    board = folder.board(count)
+    outcome, results = Outcome(board.columns), board.columns["result"]
+    results[:] = NOT_REPLAYED
+    attempt = Attempt(np.arange(count))
+    for _ in range(MAX_WORKERS):
+        folder.put("attempt", attempt)
+        ended = run_worker(folder, target, "engine", board, timeout, progress)
+        finished = outcome.gather(folder, attempt.resume)
+        row, crashed = int(board.state[ROW]), attempt.crashed
+        if finished:
+            resume = finished.next_row
+        elif not outcome.started:
+            raise failure_to_start(target, ended)
+        elif row < 0:
+            raise GraphreelError(
+                f"the runtime failed before the first call ({ended.detail})",
+                "If the trace holds kernel code, try --no-memory.",
+            )
+        else:
+            resume, crashed = max(row + 1, attempt.resume), (*crashed, row)
+            results[row] = IN_FLIGHT
+            number = int(run.calls["number"][row])
+            fault = Fault(number, "hang" if ended.hung else "crash", ended.detail)
+            outcome.replayed.faults.append(fault)
+        if resume >= count:
+            return outcome
+        attempt = Attempt(rows_after_crash(run, results, resume), resume, crashed)
+    why = f"the runtime had already failed {MAX_WORKERS} times"
+    outcome.reasons.append(Reason("dependent", why, np.arange(attempt.resume, count)))
+    return outcome

@@ -1,0 +1,1 @@
+"""The process that calls a runtime, and may die of it."""

@@ -1,0 +1,175 @@
+"""The calls that allocate, map and free memory."""
+
+from collections.abc import Callable
+from mmap import PAGESIZE
+
+from graphreel.format.calls import Calls
+from graphreel.replay.backends.base import address_of
+from graphreel.replay.job import Label
+from graphreel.replay.worker.caller import Caller, Skip, Step, Values
+from graphreel.replay.worker.ranges import Range
+from graphreel.replay.worker.space import AddressSpace, host_memory
+from graphreel.spec import Operation
+
+_TOKEN = 4096
+_LARGEST_REGISTERED = 1 << 36
+VIRTUAL_MEMORY = frozenset(
+    """reserve_addresses free_addresses create_physical retain_physical release_physical
+    map_memory unmap_memory set_access""".split()
+)
+
+
+class Allocating:
+    """Allocations are made for their results, and to give transfers memory of the right kind.
+
+    Those that do not fit the budget get a token size, and their transfers go to scratch.
+    """
+
+    def __init__(self, space: AddressSpace, budget: int, send: Callable[[Label], None]) -> None:
+        self._space, self._budget, self._send = space, budget, send
+        self._told = not budget
+        self._overtaken: dict[int, Range] = {}
+        """Allocations whose address one thread got again while another was still freeing it."""
+
+    def _add(self, new: Range) -> None:
+        self._budget -= new.backed * (new.kind not in ("graph", "mapped"))
+        for old in self._space.allocations.add(new):
+            if old.actual and "graph" not in (old.kind, new.kind) and old.kind != "mapped":
+                self._overtaken[old.address] = old
+
+    def _affordable(self, size: int) -> int:
+        if size <= max(self._budget, _TOKEN):
+            return size
+        if not self._told:
+            self._told = True
+            self._send(Label("allocations that do not fit on this device have a token size"))
+        return _TOKEN
+
+    def own_step(self, calls: Calls, operation: Operation) -> Step:
+        """For a call that is not made: notes which addresses it makes device memory."""
+        addresses, sizes = calls["address"].data, calls["size"].data
+        results = calls["result"].data
+        allocations = self._space.allocations
+
+        def step(row: int) -> int:
+            if not results[row] and operation.frees:
+                allocations.remove(addresses[row], sizes[row])
+            elif not results[row] and not allocations.find(addresses[row]):
+                allocations.add(Range(addresses[row], sizes[row]))
+            return int(results[row])
+
+        return step
+
+    def wire(self, caller: Caller) -> None:
+        operation = caller.operation
+        if operation.name == "register_host":
+            self._wire_register(caller)
+        elif operation.name in VIRTUAL_MEMORY:
+            self._wire_virtual(caller)
+        elif operation.allocates:
+            self._wire_allocate(caller)
+        elif operation.frees:
+            self._wire_free(caller)
+
+    def _wire_allocate(self, caller: Caller) -> None:
+        addresses, sizes, nodes, results = (
+            caller.calls[name].data for name in ("address", "size", "node", "result")
+        )
+        slots, word, kind = caller.slots("size"), caller.word("address"), caller.operation.allocates
+        assert kind and word is not None
+
+        def shrink(values: Values, row: int) -> None:
+            if slots and not nodes[row] and not results[row]:
+                values[slots[0]] = self._affordable(sizes[row])
+
+        def note(values: Values, row: int) -> None:
+            backed = values[slots[0]] if slots else sizes[row]
+            if addresses[row]:
+                actual, own_kind = caller.words[word], "graph" if nodes[row] else kind
+                self._add(Range(addresses[row], sizes[row], actual, backed, own_kind))
+
+        caller.before.append(shrink)
+        caller.after.append(note)
+
+    def _wire_register(self, caller: Caller) -> None:
+        (slot,), (size_slot,) = caller.slots("address"), caller.slots("size")
+        addresses, sizes, results = (
+            caller.calls[name].data for name in ("address", "size", "result")
+        )
+
+        def stand_in(values: Values, row: int) -> None:
+            if results[row] > 0:
+                raise Skip("skipped", "it failed because of the program's own host memory")
+            values[size_slot] = self._affordable(min(sizes[row], _LARGEST_REGISTERED))
+            self._space.held.append(host_memory(values[size_slot] + PAGESIZE))
+            values[slot] = address_of(self._space.held[-1]) + addresses[row] % PAGESIZE
+
+        def note(values: Values, row: int) -> None:
+            self._add(Range(addresses[row], sizes[row], values[slot], values[size_slot], "pinned"))
+
+        caller.before.append(stand_in)
+        caller.after.append(note)
+
+    def _wire_free(self, caller: Caller) -> None:
+        (slot,) = caller.slots("address")
+        addresses, nodes, results = (
+            caller.calls[name].data for name in ("address", "node", "result")
+        )
+        space = self._space
+
+        def look_up(values: Values, row: int) -> None:
+            if address := addresses[row]:
+                found = self._overtaken.get(address) or space.allocations.find(address)
+                if not found or not found.actual or address - found.address >= found.backed:
+                    raise _unknown(results[row])
+                if found.kind == "graph" and space.homes and not nodes[row]:
+                    raise Skip("skipped", "the launch that allocates its memory may be skipped")
+                values[slot] = found.moved(address)
+
+        def forget(values: Values, row: int) -> None:
+            if not nodes[row]:
+                old = self._overtaken.pop(addresses[row], None)
+                for each in [old] if old else space.allocations.remove(addresses[row], 1):
+                    self._budget += each.backed * (each.kind != "graph")
+
+        caller.before.append(look_up)
+        caller.after.append(forget)
+
+    def _wire_virtual(self, caller: Caller) -> None:
+        name, space = caller.operation.name, self._space
+        addresses, sizes, results = (
+            caller.calls[name].data for name in ("address", "size", "result")
+        )
+        slots, word = caller.slots("address"), caller.word("address")
+
+        def look_up(values: Values, row: int) -> None:
+            address = addresses[row]
+            reserved, mapped = space.reservations.find(address), space.allocations.find(address)
+            needs_mapping = name not in ("map_memory", "free_addresses") and not results[row]
+            if (
+                not reserved
+                or address + sizes[row] > reserved.end
+                or (needs_mapping and not mapped)
+            ):
+                raise _unknown(results[row])
+            values[slots[0]] = reserved.moved(address)
+
+        def note(values: Values, row: int) -> None:
+            address, size = addresses[row], sizes[row]
+            if word is not None:
+                space.reservations.add(Range(address, size, caller.words[word]))
+            elif name == "free_addresses":
+                space.reservations.remove(address, size)
+            elif name == "map_memory":
+                self._add(Range(address, size, values[slots[0]], size, "mapped"))
+            elif name == "unmap_memory":
+                space.allocations.remove(address, size)
+
+        caller.before += [look_up] * len(slots)
+        caller.after.append(note)
+
+
+def _unknown(recorded_result: int) -> Skip:
+    if recorded_result:
+        return Skip("skipped", "it failed on an address that no allocation had")
+    return Skip("dependent", "its memory does not exist in the replay")

@@ -1,0 +1,76 @@
+"""Names the graphs and nodes that captures make."""
+
+from graphreel.replay.backends.base import Backend
+from graphreel.replay.worker.caller import Caller, Values
+from graphreel.replay.worker.handles import Handles
+from graphreel.spec.enums import RESULT
+
+# After these answers the capture goes on, if there is one.
+_NOT_ENDING = (RESULT["STREAM_CAPTURE_UNMATCHED"], RESULT["ILLEGAL_STATE"])
+
+
+class Captures:
+    def __init__(self, backend: Backend, handles: Handles) -> None:
+        self._backend, self._handles = backend, handles
+        self.open: dict[int, int] = {}
+        """The name of the graph that each stream has begun and not ended, by the stream's name."""
+
+    def wire(self, caller: Caller) -> None:
+        observers = caller.operation.observers.split()
+        if "capture_begin" in observers:
+            self._wire_begin(caller)
+        if "capture_end" in observers:
+            self._wire_end(caller)
+        if "captured_node" in observers and caller.calls["graph"][caller.rows].any():
+            self._wire_work(caller)
+
+    def _wire_begin(self, caller: Caller) -> None:
+        (slot,) = caller.slots("stream")
+        streams, graphs = caller.calls["stream"].data, caller.calls["graph"].data
+        is_new = "graph" in caller.operation.created
+
+        def begun(values: Values, row: int) -> None:
+            self.open[streams[row]] = graphs[row] if is_new else 0
+            if is_new:
+                graph, _ = self._backend.capture_state(values[slot])
+                self._handles.bind("graph", graphs[row], graph)
+
+        caller.after.append(begun)
+
+    def _wire_end(self, caller: Caller) -> None:
+        streams, graphs = caller.calls["stream"].data, caller.calls["graph"].data
+        recorded, table = caller.calls["result"].data, self._handles.tables["graph"]
+
+        def needs_capture(values: Values, row: int) -> None:
+            if table[graphs[row]] is None and streams[row] not in self.open:
+                raise self._handles.missing("graph", graphs[row])
+
+        def failed(row: int, result: int) -> None:
+            stream = self._handles.tables["stream"][streams[row]] or 0
+            if result not in _NOT_ENDING and not self._backend.capture_state(stream)[0]:
+                self._handles.forget("graph", self.open.pop(streams[row], 0), bool(recorded[row]))
+
+        def ended(values: Values, row: int) -> None:
+            self.open.pop(streams[row], None)
+
+        caller.before.append(needs_capture)
+        caller.after.append(ended)
+        caller.after_failure.append(failed)
+
+    def _wire_work(self, caller: Caller) -> None:
+        streams, graphs, nodes = (caller.calls[name].data for name in ("stream", "graph", "node"))
+        handles, state, captures = self._handles, self._backend.capture_state, self.open
+        stream_table, graph_table = handles.tables["stream"], handles.tables["graph"]
+
+        def needs_capture(values: Values, row: int) -> None:
+            """Work that was captured must not run instead."""
+            if graphs[row] and (graph_table[graphs[row]] is None or not captures):
+                raise handles.missing("graph", graphs[row])
+
+        def name_node(values: Values, row: int) -> None:
+            if nodes[row]:
+                _, node = state(stream_table[streams[row]] or 0)
+                handles.bind_node(nodes[row], node, graphs[row])
+
+        caller.before.append(needs_capture)
+        caller.after.append(name_node)

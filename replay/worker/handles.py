@@ -1,0 +1,209 @@
+"""The runtime's handle for each of a trace's names."""
+
+import ctypes
+from collections import defaultdict
+from contextlib import suppress
+
+import numpy as np
+
+from graphreel.format.trace import Trace
+from graphreel.replay.backends.base import Backend, RuntimeCallError, address_of
+from graphreel.replay.job import UNNAMED
+from graphreel.replay.worker.caller import Caller, Skip, Values
+from graphreel.spec import FIELDS
+from graphreel.spec.fields import DEFAULT_STREAM, PER_THREAD_STREAM
+
+_DESTROYS = {
+    "destroy_stream": "stream",
+    "destroy_event": "event",
+    "destroy_graph": "graph",
+    "destroy_node": "node",
+    "destroy_executable": "executable",
+    "destroy_pool": "pool",
+}
+
+
+class Handles:
+    """A name is looked up in its own kind's table. It holds None until made, and once destroyed."""
+
+    def __init__(self, trace: Trace, backend: Backend) -> None:
+        self.tables: dict[str, list[int | None]] = {
+            kind: [0, *[None] * (len(raw) - 1)] for kind, raw in trace.handles.items()
+        }
+        self.node_names: dict[int, int] = {}
+        self._destroyed = {kind: bytearray(len(raw)) for kind, raw in trace.handles.items()}
+        self._nodes_in: defaultdict[int, list[int]] = defaultdict(list)
+        self._graphs_in: defaultdict[int, list[int]] = defaultdict(list)
+        self._make_outsiders(trace, backend)
+
+    def _make_outsiders(self, trace: Trace, backend: Backend) -> None:
+        """Streams and events that no call of the trace creates."""
+        calls = trace.calls
+        for kind, make in ("stream", backend.new_stream), ("event", backend.new_event):
+            outside = np.zeros(len(trace.handles[kind]), bool)
+            outside[calls[kind][calls["result"] == 0]] = True
+            outside[calls[kind][calls.rows(f"create_{kind}")]] = False
+            if kind == "stream":
+                for raw, own in (DEFAULT_STREAM, 0), (PER_THREAD_STREAM, PER_THREAD_STREAM):
+                    for name in np.flatnonzero(trace.handles[kind] == raw).tolist():
+                        self.tables[kind][name], outside[name] = own, False
+            for name in (np.flatnonzero(outside[1:]) + 1).tolist():
+                self.tables[kind][name] = make()
+
+    def missing(self, kind: str, name: int) -> Skip:
+        noun = kind.replace("_", " ")
+        if self._destroyed[kind][name]:
+            return Skip("skipped", f"its {noun} had been destroyed")
+        return Skip("dependent", f"its {noun} does not exist in the replay")
+
+    def bind(self, kind: str, name: int, handle: int) -> None:
+        if name:
+            self.tables[kind][name] = handle or None
+
+    def bind_node(self, name: int, handle: int, graph: int) -> None:
+        if name and handle:
+            self.tables["node"][name], self.node_names[handle] = handle, name
+            self._nodes_in[graph].append(name)
+
+    def bind_inner(self, name: int, handle: int, node: int) -> None:
+        """A graph that lives as long as a node does."""
+        self.bind("graph", name, handle)
+        self._graphs_in[node].append(name)
+
+    def name_of_node(self, handle: int) -> int:
+        name = self.node_names.get(handle, 0)
+        return name if self.tables["node"][name] == handle else UNNAMED
+
+    def forget(self, kind: str, name: int, destroyed: bool = True) -> None:
+        """A graph takes its nodes with it, and they the graphs inside them."""
+        nodes, destroyed_nodes = self.tables["node"], self._destroyed["node"]
+        doomed = [(kind, name)]
+        for kind, name in doomed:
+            self.bind(kind, name, 0)
+            self._destroyed[kind][name] = destroyed
+            members = self._nodes_in.pop(name, []) if kind == "graph" else [name] * (kind == "node")
+            for node in members:
+                nodes[node], destroyed_nodes[node] = None, destroyed
+                if node in self._graphs_in:
+                    doomed.extend(("graph", graph) for graph in self._graphs_in.pop(node))
+        nodes[0] = 0
+
+
+def _look_up_values(caller: Caller, handles: Handles) -> None:
+    names = {name for name in caller.operation.inputs.split() if not FIELDS[name].is_list}
+    lookups = [
+        (slot, kind, handles.tables[kind])
+        for slot in caller.slots(*names)
+        if (kind := FIELDS[caller.terms[slot].name].handle)
+    ]
+
+    def look_up(values: Values, row: int) -> None:
+        for slot, kind, table in lookups:
+            handle = table[values[slot]]
+            if handle is None:
+                raise handles.missing(kind, values[slot])
+            values[slot] = handle
+
+    if lookups:
+        caller.before.append(look_up)
+
+
+def _look_up_list(caller: Caller, handles: Handles, name: str) -> None:
+    lists, table = caller.calls.lists(name), handles.tables["node"]
+    offsets, items = lists.offsets.data, lists.items.data
+    lengths = lists.offsets[caller.rows + 1] - lists.offsets[caller.rows]
+    buffer = np.zeros(lengths.max(), np.uint64)
+    words = buffer.data
+    caller.known[name] = lambda rows: np.where(
+        lists.offsets[rows + 1] > lists.offsets[rows], address_of(buffer), 0
+    )
+
+    def look_up(values: Values, row: int) -> None:
+        start = offsets[row]
+        for place in range(start, offsets[row + 1]):
+            handle = table[items[place]]
+            if handle is None:
+                raise handles.missing("node", items[place])
+            words[place - start] = handle
+
+    caller.before.append(look_up)
+
+
+def _keep(caller: Caller, handles: Handles, name: str, word: int) -> None:
+    kind, names, words = FIELDS[name].handle, caller.calls[name].data, caller.words
+    graphs, bind_node = caller.calls["graph"].data, handles.bind_node
+    assert kind
+    if name == "node":
+        caller.after.append(lambda _, row: bind_node(names[row], words[word], graphs[row]))
+    else:
+        caller.after.append(lambda _, row: handles.bind(kind, names[row], words[word]))
+
+
+def _pair_copies(backend: Backend, original: int, copy: int) -> tuple[dict[int, int], ...]:
+    """Each node's and graph's copy, and the node that holds each inner copy."""
+    nodes, graphs, holders = {}, {original: copy}, {}
+    pairs = [(original, copy)]
+    for old_graph, new_graph in pairs:
+        for old, new in zip(backend.nodes(old_graph), backend.nodes(new_graph), strict=False):
+            nodes[old], holders[new] = new, new_graph
+            if inner := backend.child_graph(old):
+                graphs[inner] = backend.child_graph(new)
+                holders[graphs[inner]] = new
+                pairs.append((inner, graphs[inner]))
+    return nodes, graphs, holders
+
+
+def _name_copies(caller: Caller, handles: Handles, backend: Backend) -> None:
+    calls, tables = caller.calls, handles.tables
+
+    def partners(row: int, kind: str, copies: dict[int, int]) -> dict[int, int]:
+        """The name that the recording gave each of the runtime's copies."""
+        listed = (calls.value(f"{side}_{kind}s", row) for side in ("original", "copied"))
+        pairs = ((tables[kind][old], new) for old, new in zip(*listed, strict=False))
+        return {copies[old]: new for old, new in pairs if old in copies}
+
+    def name_copies(values: Values, row: int) -> None:
+        node, source = calls.value("node", row), calls.value("source_graph", row)
+        original, outer = tables["graph"][source], tables["graph"][calls.value("graph", row)]
+        if calls.value("ownership", row):
+            handles.bind_inner(source, original or 0, node)
+            return
+        with suppress(RuntimeCallError):
+            copy = backend.child_graph(tables["node"][node] or 0) if node else outer
+            nodes, graphs, holders = _pair_copies(backend, original or 0, copy or 0)
+            node_names, graph_names = partners(row, "node", nodes), partners(row, "graph", graphs)
+            for handle, name in graph_names.items():
+                handles.bind_inner(name, handle, node_names.get(holders.get(handle, 0), node))
+            for handle, name in node_names.items():
+                handles.bind_node(name, handle, graph_names.get(holders[handle], 0))
+
+    caller.after.append(name_copies)
+
+
+def _name_bodies(caller: Caller, handles: Handles, word: int) -> None:
+    def name_bodies(values: Values, row: int) -> None:
+        node, count = caller.calls.value("node", row), caller.calls.value("count", row)
+        if address := caller.words[word]:
+            bodies = (ctypes.c_uint64 * count).from_address(address)
+            for name, body in zip(caller.calls.value("bodies", row), bodies, strict=False):
+                handles.bind_inner(name, body, node)
+
+    caller.after.append(name_bodies)
+
+
+def wire_handles(caller: Caller, handles: Handles, backend: Backend) -> None:
+    operation = caller.operation
+    _look_up_values(caller, handles)
+    for name in "dependencies", "dependents":
+        if caller.slots(name):
+            _look_up_list(caller, handles, name)
+    for name in f"{operation.creates} {operation.finds}".split():
+        if (word := caller.word(name)) is not None:
+            _keep(caller, handles, name, word)
+    if (word := caller.word("body_list")) is not None:
+        _name_bodies(caller, handles, word)
+    if "copies" in operation.observers.split():
+        _name_copies(caller, handles, backend)
+    if kind := _DESTROYS.get(operation.name):
+        names = caller.calls[kind].data
+        caller.after.append(lambda _, row: handles.forget(kind, names[row]))

@@ -1,0 +1,61 @@
+"""Recorded address ranges, and where each is in the replay."""
+
+from bisect import bisect_left, bisect_right
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+
+@dataclass(eq=False)
+class Range:
+    address: int
+    size: int
+    actual: int = 0
+    """Its address in the replay, or 0."""
+    backed: int = 0
+    """How many of its bytes exist there."""
+    kind: str = "device"
+    """A MemoryKind of the spec."""
+
+    @property
+    def end(self) -> int:
+        return self.address + self.size
+
+    def moved(self, address: int) -> int:
+        return self.actual + address - self.address
+
+
+class Ranges:
+    """None overlaps another."""
+
+    def __init__(self) -> None:
+        self._starts: list[int] = []
+        self._ranges: list[Range] = []
+
+    def __iter__(self) -> Iterator[Range]:
+        return iter(self._ranges)
+
+    def __bool__(self) -> bool:
+        return bool(self._ranges)
+
+    def find(self, address: int) -> Range | None:
+        place = bisect_right(self._starts, address) - 1
+        if place >= 0 and address < (found := self._ranges[place]).address + found.size:
+            return found
+        return None
+
+    def remove(self, address: int, size: int) -> list[Range]:
+        """Takes out all that overlap these bytes."""
+        first = self.find(address)
+        start = bisect_left(self._starts, first.address if first else address)
+        places = slice(start, bisect_left(self._starts, address + max(size, 1)))
+        removed = self._ranges[places]
+        del self._starts[places], self._ranges[places]
+        return removed
+
+    def add(self, new: Range) -> list[Range]:
+        """Returns those that it displaces."""
+        displaced = self.remove(new.address, new.size)
+        place = bisect_left(self._starts, new.address)
+        self._starts.insert(place, new.address)
+        self._ranges.insert(place, new)
+        return displaced

@@ -1,0 +1,148 @@
+"""Restores the memory before a launch, and compares the memory after it."""
+
+import ctypes
+from collections.abc import Callable, Iterable, Iterator
+from functools import cached_property
+
+import numpy as np
+
+from graphreel.errors import TraceError
+from graphreel.format.ragged import Array
+from graphreel.format.records import PAGE_SIZE, Region, Snapshot
+from graphreel.format.replayed import Difference
+from graphreel.format.trace import Pages, Trace
+from graphreel.replay.backends.base import Backend
+from graphreel.replay.worker.homes import Relocation, build_homes
+from graphreel.replay.worker.kernels import Kernels
+from graphreel.replay.worker.ranges import Range
+
+_STEP_PAGES = 128
+_STEP = _STEP_PAGES * PAGE_SIZE
+_SHOWN_BYTES = 16
+
+
+def _view(address: int, size: int) -> Array:
+    return np.ctypeslib.as_array(ctypes.cast(address, ctypes.POINTER(ctypes.c_uint8)), (size,))
+
+
+def _range_of(region: Region) -> Range:
+    return Range(region.address, region.size, kind="pinned" if region.on_host else "device")
+
+
+class RecordedMemory:
+    """Gives all that some snapshots hold a place in the replay, for as long as that lasts."""
+
+    def __init__(
+        self,
+        trace: Trace,
+        backend: Backend,
+        snapshots: Iterable[Snapshot],
+        node_memory: Iterable[tuple[int, int]] = (),
+        relocate: bool = False,
+        pulse: Callable[[], None] = lambda: None,
+    ) -> None:
+        """`node_memory` is what allocation nodes had. Their kernels use a home instead."""
+        self._trace, self._backend, self._pulse, self._pages = trace, backend, pulse, Pages(trace)
+        regions = {
+            (each.address, each.size, each.on_host): each
+            for snapshot in snapshots
+            for each in snapshot.regions
+            if not each.symbol
+        }
+        self._ranges = [*map(_range_of, regions.values()), *(Range(*each) for each in node_memory)]
+        self.homes = build_homes(backend, self._ranges, relocate)
+        self.is_relocated = any(home.actual != home.address for home in self.homes)
+        self.globals: dict[tuple[int, str], Range] = {}
+        self._loader_words: dict[tuple[int, str], tuple[Array, Array]] = {}
+        self._twins: dict[int, int] = {}
+
+    def place_global(self, region: Region, kernels: Kernels) -> None:
+        """Finds a device global in the replay's own module."""
+        if (key := (region.image, region.symbol)) in self.globals:
+            return
+        address, size = self._backend.find_global(kernels.module(region.image), region.symbol)
+        if size < region.size:
+            raise TraceError(f"the trace holds more of the global {region.symbol} than it has")
+        # Words that differ between two loads of one image are addresses that the loader set.
+        if region.image not in self._twins:
+            self._twins[region.image] = self._backend.load_module(
+                self._trace.image(region.image) or b""
+            )
+        twin, _ = self._backend.find_global(self._twins[region.image], region.symbol)
+        own, other = np.zeros((2, region.size // 8), np.uint64)
+        if len(own):
+            self._backend.read(address, own)
+            self._backend.read(twin, other)
+        places = np.flatnonzero(own != other)
+        self._loader_words[key] = places, own[places]
+        self.globals[key] = Range(region.address, region.size, address, region.size)
+
+    @cached_property
+    def relocation(self) -> Relocation:
+        """Valid once all globals are placed."""
+        placed = (Range(each.address, each.size, self._actual(each)) for each in self._ranges)
+        return Relocation([*placed, *self.globals.values()])
+
+    def _actual(self, place: Range | Region) -> int:
+        if isinstance(place, Region) and place.symbol:
+            return self.globals[place.image, place.symbol].actual
+        home = self.homes.find(place.address)
+        return home.moved(place.address) if home else place.address
+
+    @cached_property
+    def _staging(self) -> tuple[Array, Array]:
+        with self._backend.relaxed():
+            both = _view(self._backend.allocate_pinned(2 * _STEP), 2 * _STEP)
+        return both[:_STEP], both[_STEP:]
+
+    def _parts(self, region: Region, listed: bytes) -> Iterator[tuple[int, Array]]:
+        """The region's recorded bytes as they should be here, a part at a time, with offsets."""
+        numbers = np.frombuffer(listed, "<u4")
+        for first in range(0, len(numbers), _STEP_PAGES):
+            offset = first * PAGE_SIZE
+            part = self._pages.read(numbers[first : first + _STEP_PAGES], self._staging[0])
+            part = part[: region.size - offset]
+            self.relocation.patch(part[-(region.address + offset) % 8 :])
+            if region.symbol:
+                places, words = self._loader_words[region.image, region.symbol]
+                here = (places >= offset // 8) & (places < (offset + len(part)) // 8)
+                part[: len(part) // 8 * 8].view("<u8")[places[here] - offset // 8] = words[here]
+            self._pulse()
+            yield offset, part
+
+    def _on_host(self, region: Region) -> bool:
+        home = None if region.symbol else self.homes.find(region.address)
+        return bool(home and home.kind == "pinned")
+
+    def restore(self, snapshot: Snapshot) -> None:
+        for region in snapshot.regions:
+            for offset, part in self._parts(region, region.before):
+                address = self._actual(region) + offset
+                if self._on_host(region):
+                    _view(address, len(part))[:] = part
+                else:
+                    self._backend.write(address, part)
+
+    def current(self, region: Region, offset: int, size: int) -> Array:
+        """Up to 8 MiB of what the region holds now. The next call overwrites them."""
+        address = self._actual(region) + offset
+        if self._on_host(region):
+            return _view(address, size)
+        self._backend.read(address, self._staging[1][:size])
+        return self._staging[1][:size]
+
+    def compare(self, region: Region) -> Difference | None:
+        difference = None
+        for offset, expected in self._parts(region, region.after):
+            found = self.current(region, offset, len(expected))
+            differs = found != expected
+            if not (count := int(np.count_nonzero(differs))):
+                continue
+            if not difference:
+                first = int(differs.argmax()) // 8 * 8
+                shown = (each[first : first + _SHOWN_BYTES].tobytes() for each in (expected, found))
+                difference = Difference(
+                    region.address, region.size, region.symbol, 0, offset + first, *shown
+                )
+            difference.count += count
+        return difference

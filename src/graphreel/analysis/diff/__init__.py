@@ -1,0 +1,1 @@
+"""Where two traces part. `comparing.diff_runs` gives a `divergence.Diff`."""

@@ -1,0 +1,57 @@
+"""One place where two traces part, and all of them together."""
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+from graphreel.format.records import Frame
+
+Kind = Literal[
+    "result",
+    "verdict",
+    "calls",
+    "topology",
+    "arguments",
+    "order",
+    "values",
+    "crash",
+    "hang",
+    "unsupported",
+]
+
+
+@dataclass(slots=True)
+class Divergence:
+    kind: Kind
+    call: int | None
+    """The number in the first trace. A call that only the other made has the one that follows."""
+    message: str
+    topic: str = ""
+    """The message without its particulars. Repeats share it."""
+    other_call: int | None = None
+    source: Frame | None = None
+    graph: int = 0
+    """This and the next two are names in the first trace, or 0."""
+    executable: int = 0
+    node: int = 0
+    other_node: int = 0
+    """For a lost dependency, the node that `node` should have waited for."""
+    cause: int | None = None
+    """The index in `Diff.divergences` of the earlier one that this follows from."""
+
+
+@dataclass
+class Diff:
+    divergences: list[Divergence] = field(default_factory=list)
+    """In call order."""
+    sides: tuple[str, str] = ("the first", "the second")
+    """What messages call the two traces."""
+    notes: list[str] = field(default_factory=list)
+    """What differs harmlessly, and what was not compared."""
+    unrelated: bool = False
+    compared_calls: int = 0
+    compared_launches: int = 0
+    """Those whose dispatches were read back."""
+    compared_dispatches: int = 0
+    compared_bytes: int = 0
+    differing_bytes: int | None = None
+    """None if no bytes were compared."""

@@ -1,0 +1,128 @@
+"""What a launch should dispatch: the nodes of the last graph that its executable accepted."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from graphreel.format.replayed import Dispatch
+from graphreel.model.graph import Graph
+from graphreel.model.run import Run
+from graphreel.spec.enums import NODE_KIND
+
+_DISPATCHED = {NODE_KIND[kind]: kind for kind in ("kernel", "memcpy", "memset")}
+_SHAPE = ("grid_x", "grid_y", "grid_z", "block_x", "block_y", "block_z", "shared_bytes")
+
+
+class Work(NamedTuple):
+    node: int
+    holder: int
+    """The row with the node's parameters."""
+    optional: bool
+    """In the body of a conditional node."""
+
+
+@dataclass(frozen=True)
+class Expected:
+    graph: Graph
+
+    @classmethod
+    def of_launch(cls, run: Run, row: int) -> "Expected":
+        executable = run.calls.value("executable", row)
+        held = run.executable(executable, row)
+        load = int(run.loads.held(executable, row))
+        if run.vendor == "cuda" or load < 0 or run.loads.is_first[load]:
+            return cls(held)
+        # HIP accepts a graph with other edges, and those are the ones that the program asked for.
+        accepted = run.graph(int(run.loads.graph[load]), int(run.loads.row[load]))
+        states = {
+            node: state
+            for graph in held.walk()
+            for node, *state in zip(graph.nodes.tolist(), graph.holders, graph.enabled, strict=True)
+        }
+
+        def updated(graph: Graph) -> Graph:
+            own = zip(graph.nodes.tolist(), graph.holders, strict=True)
+            both = np.array([states.get(node, (holder, 1)) for node, holder in own], np.int64)
+            holders, enabled = both.reshape(-1, 2).T
+            bodies = {place: tuple(map(updated, each)) for place, each in graph.bodies.items()}
+            return replace(graph, holders=holders, enabled=enabled != 0, bodies=bodies)
+
+        return cls(updated(accepted))
+
+    def work(self) -> list[Work]:
+        def of(graph: Graph, optional: bool) -> Iterator[Work]:
+            columns = graph.kinds, graph.nodes, graph.holders, graph.enabled
+            for kind, node, holder, enabled in zip(
+                *(each.tolist() for each in columns), strict=True
+            ):
+                if enabled and kind in _DISPATCHED:
+                    yield Work(node, holder, optional)
+            for place, bodies in graph.bodies.items():
+                for body in bodies:
+                    yield from of(body, optional or graph.kind(place) == "conditional")
+
+        return list(of(self.graph, False))
+
+    def dependencies(self, counts: Callable[[int], bool]) -> list[tuple[int, int]]:
+        """Pairs of nodes that count, where the second waits for the first through no other."""
+        pairs: list[tuple[int, int]] = []
+
+        def visit(graph: Graph, before_all: frozenset[int]) -> frozenset[int]:
+            lists, nodes = graph.dependency_lists, graph.nodes.tolist()
+            # An edge with data of its own may let its node start early.
+            early = set(graph.dependencies.owners[graph.edge_data != 0].tolist())
+            done: dict[int, frozenset[int]] = {}
+            for place in graph.order:
+                own = [] if place in early else lists[place]
+                if len(own) == 1:
+                    before = done[own[0]]
+                else:
+                    before = frozenset().union(*(done[each] for each in own)) if own else before_all
+                if counts(nodes[place]):
+                    pairs.extend((each, nodes[place]) for each in before)
+                    before = frozenset([nodes[place]])
+                elif graph.bodies.get(place) and graph.kind(place) == "child":
+                    before = visit(graph.bodies[place][0], before) or before
+                done[place] = before
+            inner = set(graph.dependencies.items.tolist())
+            return frozenset().union(*(each for place, each in done.items() if place not in inner))
+
+        visit(self.graph, frozenset())
+        return pairs
+
+
+class Dispatcher:
+    """The dispatch that each call describes."""
+
+    def __init__(self, run: Run) -> None:
+        self._calls = run.calls
+        self._known: dict[int, Dispatch] = {}
+
+    def _address(self, side: str, row: int) -> int:
+        x, y, z, pitch, height = (
+            self._calls.value(f"{side}_{name}", row) for name in ("x", "y", "z", "pitch", "height")
+        )
+        return int(self._calls.value(side, row) + x + (y + z * height) * pitch)
+
+    def _describe(self, row: int) -> Dispatch:
+        calls, kind = self._calls, self._calls.operation(row).kind
+        if kind == "kernel":
+            shape = tuple([calls[name].item(row) for name in _SHAPE])
+            return Dispatch(
+                "kernel", calls["kernel"].item(row), shape, calls.value("arguments", row)
+            )
+        width, height, depth = (calls[name].item(row) for name in ("width", "height", "depth"))
+        destination = self._address("destination", row)
+        if kind == "memcpy":
+            source = self._address("source", row)
+            return Dispatch("memcpy", 0, (width, height, depth), b"", destination, source)
+        size = min(calls["element_size"].item(row), 8)
+        pattern = calls["value"].item(row).to_bytes(8, "little")[:size]
+        return Dispatch("memset", 0, (width * size, height, 1), pattern, destination)
+
+    def __call__(self, row: int) -> Dispatch:
+        if row not in self._known:
+            self._known[row] = self._describe(row)
+        return self._known[row]

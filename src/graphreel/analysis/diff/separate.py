@@ -1,0 +1,163 @@
+"""Where two separate runs of a program part."""
+
+import numpy as np
+
+from graphreel.analysis.citing import function_name
+from graphreel.analysis.diff.alignment import Side, align_runs, own_frames, side_of
+from graphreel.analysis.diff.divergence import Divergence
+from graphreel.analysis.diff.pair import Pair
+from graphreel.analysis.diff.parameters import Parameters, subject
+from graphreel.format.ragged import Array
+from graphreel.model.arrays import mixed, run_starts, sums
+from graphreel.model.labels import place_label, work_label
+from graphreel.model.run import Run
+from graphreel.text import counted
+
+# The share of the shorter run's calls that must pair up, with and without a file in common.
+_RELATED, _RELATED_WITHOUT_FILES = 0.25, 0.9
+
+
+def _files(run: Run) -> set[str]:
+    return {frame.file.rpartition("/")[2] for frame in own_frames(run) if frame}
+
+
+def _are_related(pair: Pair, sides: tuple[Side, Side]) -> bool:
+    files = _files(pair.first), _files(pair.second)
+    kernels = [
+        {each.name for each in run.trace.definitions.kernels[1:]}
+        for run in (pair.first, pair.second)
+    ]
+    strangers = all(files) and files[0].isdisjoint(files[1])
+    if all(kernels) and kernels[0].isdisjoint(kernels[1]) and not files[0] & files[1]:
+        return False
+    shorter = min(np.count_nonzero(side.counted) for side in sides)
+    shared = np.count_nonzero(sides[0].counted[pair.rows])
+    return bool(shared >= shorter * (_RELATED_WITHOUT_FILES if strangers else _RELATED))
+
+
+def _call_text(run: Run, row: int) -> str:
+    is_kernel = run.calls.operation(row).kind == "kernel"
+    what = f" of {work_label(run.trace, row)}" * is_kernel
+    return f"{function_name(run, row)}{what} at {place_label(run.trace, row)}"
+
+
+def _report_gaps(pair: Pair, side: int, masks: Side) -> None:
+    """One divergence for each stretch of one thread's calls that the other run lacks."""
+    run, own_rows = ((pair.first, pair.rows), (pair.second, pair.other_rows))[side]
+    is_paired = np.zeros(len(run.calls), bool)
+    is_paired[own_rows] = True
+    rows = np.flatnonzero(masks.counted)
+    rows = rows[np.argsort(run.calls["thread"][rows], kind="stable")]
+    stretches = np.cumsum(run_starts(run.calls["thread"][rows]) | run_starts(is_paired[rows]))
+    alone = ~is_paired[rows]
+    _, firsts, counts = np.unique(stretches[alone], return_index=True, return_counts=True)
+    order = np.argsort(pair.other_rows)
+    for row, count in zip(rows[alone][firsts].tolist(), counts.tolist(), strict=True):
+        topic = f"only {pair.diff.sides[side]} called {_call_text(run, row)}"
+        message = topic + (f", and {counted(count - 1, 'call')} after it" if count > 1 else "")
+        if not side:
+            pair.report("calls", row, message, topic)
+            continue
+        divergence = Divergence("calls", None, message, topic, source=run.trace.source(row))
+        divergence.other_call = run.calls.value("number", row)
+        if len(order):
+            following = min(int(np.searchsorted(pair.other_rows[order], row)), len(order) - 1)
+            divergence.call = pair.first.calls.value("number", pair.rows[order[following]])
+        pair.diff.divergences.append(divergence)
+
+
+def _twins(pair: Pair, kind: str) -> Array:
+    """For each of the first's names the second's, where paired calls made them, or 0."""
+    calls = pair.first.calls
+    making = calls.where(lambda op: kind in op.created or op.name == "clone_graph")[pair.rows]
+    twins = np.zeros(len(pair.first.trace.handles[kind]), np.int64)
+    names, other_names = pair.columns(kind)
+    twins[names[making]] = other_names[making]
+    twins[0] = 0
+    return twins
+
+
+def _compare_handles(pair: Pair) -> None:
+    run, (one, other) = pair.first, pair.diff.sides
+    uses = run.calls.where(lambda op: op.verb in ("set", "update") or op.name in _USING)[pair.rows]
+    for kind in "executable", "graph", "node":
+        twins, (names, other_names) = _twins(pair, kind), pair.columns(kind)
+        differs = uses & (twins[names] != 0) & (twins[names] != other_names)
+        differs &= np.isin(other_names, twins[twins != 0])
+        for place in np.flatnonzero(differs).tolist():
+            row = int(pair.rows[place])
+            left, right = run.label(kind, names[place]), pair.second.label(kind, other_names[place])
+            topic = f"{function_name(run, row)} takes another {kind}"
+            pair.report(
+                "arguments", row, f"{topic}: {left} in {one}, and {right} in {other}", topic
+            )
+
+
+_USING = ("launch_graph", "update_graph", "instantiate", "enable_node")
+
+
+def _numbers_text(run: Run, nodes: Array) -> str:
+    numbers = sorted(run.nodes.index[nodes].tolist())
+    listed = ", ".join(map(str, numbers[:8])) + ", …" * (len(numbers) > 8)
+    return f"node{'s' * (len(numbers) > 1)} {listed}" if numbers else "nothing"
+
+
+def _compare_topology(pair: Pair) -> None:
+    """Where a node's neighbours all have twins, it must wait for the twins of the same ones."""
+    first, second, (one, other) = pair.first, pair.second, pair.diff.sides
+    twins = _twins(pair, "node")
+    has_twin = np.zeros(len(second.nodes), bool)
+    has_twin[twins[twins != 0]] = True
+    for name in "dependencies", "dependents":
+        lists = first.calls.lists(name).take(pair.rows)
+        other_lists = second.calls.lists(name).take(pair.other_rows)
+        strangers = sums((twins[lists.items] == 0).astype(np.uint64), lists.offsets)
+        strangers += sums((~has_twin[other_lists.items]).astype(np.uint64), other_lists.offsets)
+        left = sums(mixed(twins[lists.items]), lists.offsets)
+        right = sums(mixed(other_lists.items), other_lists.offsets)
+        both_made = np.logical_and(*(each == 0 for each in pair.columns("result")))
+        for place in np.flatnonzero((left != right) & (strangers == 0) & both_made).tolist():
+            row = int(pair.rows[place])
+            texts = _numbers_text(first, lists[place]), _numbers_text(second, other_lists[place])
+            verb = "waits for" if first.calls["node"][row] else "names"
+            message = f"{subject(first, row)} {verb} {texts[0]} in {one}, and {texts[1]} in {other}"
+            pair.report("topology", row, message, f"{work_label(first.trace, row)} has other edges")
+
+
+def _note_folded(pair: Pair, sides: tuple[Side, Side]) -> None:
+    if pair.first.vendor != pair.second.vendor:
+        others = [np.count_nonzero(~side.counted & ~side.library) for side in sides]
+        pair.diff.notes.append(
+            f"set-up and waiting differ between vendors, and were not compared ({others[0]:,} "
+            f"calls on {pair.diff.sides[0]}, {others[1]:,} on {pair.diff.sides[1]})"
+        )
+    for name, side in zip(pair.diff.sides, sides, strict=True):
+        if count := int(np.count_nonzero(side.library)):
+            pair.diff.notes.append(f"not compared: {counted(count, 'library kernel')} on {name}")
+    if pair.first.trace.definitions.snapshots and pair.second.trace.definitions.snapshots:
+        pair.diff.notes.append("the recorded memory of separate runs was not compared")
+
+
+def pair_separate_runs(first: Run, second: Run) -> Pair:
+    """Lines the runs up, and reports all but the answers that they got."""
+    sides = side_of(first, second), side_of(second, first)
+    pair = Pair(first, second, *align_runs((first, second), sides), same_names=False)
+    if not _are_related(pair, sides):
+        pair.diff.unrelated = True
+        shared, counts = len(pair.rows), [len(run.calls) for run in (first, second)]
+        message = (
+            "the traces are of unrelated programs: "
+            f"{shared:,} of their {counts[0]:,} and {counts[1]:,} calls line up"
+        )
+        pair.diff.divergences.append(Divergence("calls", None, message, message))
+        return pair
+    for side, masks in enumerate(sides):
+        _report_gaps(pair, side, masks)
+    _compare_topology(pair)
+    _compare_handles(pair)
+    parameters = Parameters(pair)
+    parameters.compare_fields()
+    parameters.compare_addresses()
+    parameters.compare_arguments()
+    _note_folded(pair, sides)
+    return pair

@@ -1,0 +1,35 @@
+"""The bytes that a replay's launches left other than recorded."""
+
+from collections import Counter
+
+from graphreel.analysis.diff.pair import Pair
+from graphreel.format.replayed import Difference
+from graphreel.text import counted, size_text
+
+
+def _text(difference: Difference) -> str:
+    what = difference.symbol or f"the {size_text(difference.size)} at {difference.address:#x}"
+    return (
+        f"{counted(difference.count, 'byte')} of {what} differ from the recording: "
+        f"at byte {difference.offset:,} it had {difference.recorded.hex(' ', -4)}, "
+        f"and the replay has {difference.replayed.hex(' ', -4)}"
+    )
+
+
+def compare_values(pair: Pair) -> None:
+    diff, left_out = pair.diff, Counter[str]()
+    one, other = (account.comparisons for account in pair.accounts)
+    for comparison in other + [each for each in one if each not in other]:
+        if (row := pair.first.calls.row_of(comparison.call)) is None:
+            continue
+        if not comparison.compared_bytes:
+            left_out[comparison.caveat or "it reaches no memory"] += 1
+            continue
+        differing = sum(each.count for each in comparison.differences)
+        diff.compared_bytes += comparison.compared_bytes
+        diff.differing_bytes = (diff.differing_bytes or 0) + differing
+        caveat = f" ({comparison.caveat})" if comparison.caveat else ""
+        for difference in comparison.differences if one != other else ():
+            pair.report("values", row, _text(difference) + caveat, "a launch leaves other bytes")
+    for why, count in left_out.items():
+        diff.notes.append(f"the memory of {counted(count, 'launch')} was not compared: {why}")

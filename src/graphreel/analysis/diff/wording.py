@@ -1,0 +1,63 @@
+"""How two pieces of work differ, in words."""
+
+from graphreel.format.records import Kernel
+from graphreel.format.replayed import Dispatch
+from graphreel.model.kernels import (
+    Argument,
+    argument_at,
+    argument_label,
+    short_name,
+    split_arguments,
+)
+
+
+def _triple(values: tuple[int, ...]) -> str:
+    return "×".join(map(str, values))
+
+
+def argument_contrast(kernel: Kernel, offset: int, left: bytes, right: bytes) -> list[str]:
+    """The label of the argument, or the word of a struct, that holds a byte, then both values."""
+    for one, other in zip(*(split_arguments(kernel, each) for each in (left, right)), strict=False):
+        if one.offset <= offset < one.offset + len(one.content) <= one.offset + 8:
+            return [argument_label(kernel, one.offset), one.text, other.text]
+    start = max(offset // 8 * 8, offset - (argument_at(kernel, offset) or (0, offset))[1])
+    words = (Argument(0, 0, each[start : offset // 8 * 8 + 8]).text for each in (left, right))
+    return [argument_label(kernel, start), *words]
+
+
+def _kernel_contrast(kernels: list[Kernel], found: Dispatch, wanted: Dispatch) -> str:
+    kernel = kernels[wanted.kernel]
+    if kernels[found.kernel].name != kernel.name:
+        return f"the kernel {short_name(kernels[found.kernel])}"
+    length = max(len(found.content), len(wanted.content))
+    left, right = (each.content.ljust(length, b"\0") for each in (found, wanted))
+    if left != right:
+        offset = next(place for place in range(length) if left[place] != right[place])
+        return "{} = {} instead of {}".format(*argument_contrast(kernel, offset, left, right))
+    parts = {"grid": slice(0, 3), "block": slice(3, 6), "shared bytes": slice(6, None)}
+    name, part = next(
+        (each for each in parts.items() if found.shape[each[1]] != wanted.shape[each[1]]),
+        ("shape", slice(None)),
+    )
+    return f"{name} {_triple(found.shape[part])} instead of {_triple(wanted.shape[part])}"
+
+
+def repeating_unit(pattern: bytes) -> bytes:
+    """A runtime may repeat a fill's pattern to write wider words."""
+    return pattern[: (pattern * 2).find(pattern, 1)] if pattern else b""
+
+
+def contrast(kernels: list[Kernel], found: Dispatch, wanted: Dispatch) -> str:
+    """`argument 2 = 11 instead of 12`. Both are of one kind."""
+    if wanted.kind == "kernel":
+        return _kernel_contrast(kernels, found, wanted)
+    for name in "destination", "source":
+        if (left := getattr(found, name)) and left != (right := getattr(wanted, name)):
+            return f"the {name} {left:#x} instead of {right:#x}"
+    if repeating_unit(found.content) != repeating_unit(wanted.content):
+        size = max(len(repeating_unit(found.content)), len(wanted.content))
+        values = (
+            int.from_bytes((each.content * size)[:size], "little") for each in (found, wanted)
+        )
+        return "the value {:#x} instead of {:#x}".format(*values)
+    return f"{_triple(found.shape)} bytes instead of {_triple(wanted.shape)}"

@@ -1,0 +1,128 @@
+"""Restoring and comparing memory: with kernels on a fake CUDA driver, with copies on real HIP."""
+
+import struct
+
+import numpy as np
+import pytest
+
+from graphreel.errors import GraphreelError
+from graphreel.format.records import PAGE_SIZE, Region
+from graphreel.replay.replaying import replay_trace
+from support.replaying import ProgramWithMemory, floats, kinds, on_soft
+
+DATA, TABLE, PINNED, GLOBAL = 0x7F10_0020_0000, 0x7F10_0020_1000, 0x7F10_0040_0200, 0x7F10_0060_0000
+
+
+def program_with(data_before=1.0):
+    """(1 + 2 + 4) × 3, through a pointer in memory and a device global."""
+    program = ProgramWithMemory()
+    graph = program.graph()
+    program.kernel_node(graph, "add", DATA, 2)
+    program.kernel_node(graph, "indirect", TABLE, 4)
+    program.kernel_node(graph, "scale", DATA)
+    program.kernel_node(graph, "add", PINNED, 5)
+    executable = program.instantiate(graph)
+    program.launch(executable)
+    number = program.launch_with(
+        executable,
+        program.region(DATA, floats(data_before, 9), floats(21, 9)),
+        program.region(TABLE, struct.pack("<Q", DATA)),
+        program.region(PINNED, floats(1), floats(6), on_host=True),
+        program.region(GLOBAL, struct.pack("<f4xQ", 3, 0xDEAD0000), symbol="table", image=1),
+    )
+    return program, number
+
+
+def is_relocated(replay):
+    return any("relocated" in label for label in replay.labels)
+
+
+def test_a_launch_leaves_the_recorded_bytes_at_the_recorded_addresses(driver):
+    replay = replay_trace(program_with()[0].build(), driver=driver)
+    assert (replay.diff.compared_bytes, replay.diff.differing_bytes) == (36, 0)
+    assert kinds(replay.diff) == [] and not is_relocated(replay)
+    assert replay.skipped == 1, "recorded code must not run in the launch that has no memory"
+
+
+@pytest.mark.parametrize("how", ["asked", "forced"])
+def test_a_relocated_replay_patches_pointers_and_says_so(driver, monkeypatch, how):
+    if how == "forced":
+        monkeypatch.setenv("FAKE_ADDRESSES_TAKEN", "1")
+    replay = replay_trace(program_with()[0].build(), driver=driver, relocate=how == "asked")
+    assert is_relocated(replay) and replay.diff.differing_bytes == 0
+
+
+def test_another_input_gives_other_bytes(driver):
+    program, number = program_with(data_before=2)
+    (found,) = replay_trace(program.build(), driver=driver).diff.divergences
+    assert (found.kind, found.call) == ("values", number)
+    assert floats(21).hex() in found.message and floats(24).hex() in found.message
+
+
+def test_a_launch_that_is_left_out_gives_other_bytes(driver):
+    program, number = program_with()
+    replay = replay_trace(program.build(), driver=driver, left_out=frozenset([number]))
+    assert kinds(replay.diff) == ["values", "values"] and replay.diff.differing_bytes == 4
+
+
+def test_without_memory_stand_ins_write_back_their_arguments(driver):
+    diff = replay_trace(program_with()[0].build(), driver=driver, memory=False).diff
+    assert (kinds(diff), diff.compared_dispatches, diff.differing_bytes) == ([], 4, None)
+
+
+@pytest.mark.parametrize(
+    ("kernel", "image", "why"),
+    [
+        ("ncclDevKernel_AllReduce", b"code", "waits for other processes"),
+        ("add", None, "lacks the code"),
+        ("add", b"for another GPU", "NO_BINARY_FOR_GPU"),
+    ],
+)
+def test_a_launch_that_cannot_run_is_not_compared_and_says_why(driver, kernel, image, why):
+    program = ProgramWithMemory()
+    graph = program.graph()
+    program.kernel_node(graph, kernel, DATA, 2)
+    program.launch_with(program.instantiate(graph), program.region(DATA, floats(1), floats(3)))
+    program.blobs["image/1"] = image
+    if not image:
+        del program.blobs["image/1"]
+    diff = replay_trace(program.build(), driver=driver).diff
+    assert diff.differing_bytes is None and kinds(diff) == []
+    assert any(why in note for note in diff.notes)
+
+
+@pytest.mark.parametrize(("kernel", "kind"), [("fault", "result"), ("spin", "hang")])
+def test_after_a_fault_or_a_hang_a_new_worker_compares_the_next_launch(driver, kernel, kind):
+    program = ProgramWithMemory()
+    numbers = []
+    for name in kernel, "add":
+        graph = program.graph()
+        program.kernel_node(graph, name, DATA, 2)
+        region = program.region(DATA, floats(1), floats(3))
+        numbers.append(program.launch_with(program.instantiate(graph), region))
+    diff = replay_trace(program.build(), driver=driver, timeout=0.5).diff
+    assert [(each.kind, each.call) for each in diff.divergences] == [(kind, numbers[0])]
+    assert (diff.compared_bytes, diff.differing_bytes) == (4, 0)
+
+
+def test_too_little_gpu_memory_is_refused_with_both_sizes(driver):
+    program, _ = program_with()
+    zeros = bytes(4 * (3 << 30) // PAGE_SIZE)
+    program.definitions.snapshots[0].regions.append(Region(0x7F20 << 32, 3 << 30, zeros, zeros))
+    with pytest.raises(GraphreelError, match=r"needs 3 GiB .* has 1 GiB free\s.*--no-memory"):
+        replay_trace(program.build(), driver=driver)
+
+
+@pytest.mark.parametrize("spoiled", [0, 3])
+def test_copies_on_the_real_hip_runtime_leave_the_recorded_bytes(spoiled):
+    size = (9 << 20) + 5
+    content = np.random.default_rng(1).bytes(size)
+    copy = DATA + (16 << 20)
+    program = ProgramWithMemory("hip")
+    graph = program.graph()
+    program.add(graph, "memcpy", source=DATA, destination=copy, width=size)
+    after = content[: size - spoiled] + bytes(byte ^ 1 for byte in content[size - spoiled :])
+    regions = program.region(DATA, content), program.region(copy, bytes(size), after)
+    program.launch_with(program.instantiate(graph), *regions)
+    diff = on_soft(program).diff
+    assert (diff.compared_bytes, diff.differing_bytes) == (2 * size, spoiled)
