@@ -15,7 +15,7 @@ from graphreel.model.arrays import grouped
 from graphreel.model.kernels import short_name, split_arguments
 from graphreel.model.run import Run
 from graphreel.spec import FIELDS, OPERATIONS, Operation
-from graphreel.spec.enums import LAUNCH_ATTRIBUTE, RESULT
+from graphreel.spec.enums import INSTANTIATE_FLAGS, LAUNCH_ATTRIBUTE, RESULT
 from graphreel.text import counted, duration_text, size_text
 
 _BATCH = 4096
@@ -27,6 +27,7 @@ _UNSHOWN = {
     *("original_graphs", "copied_graphs", "original_nodes", "copied_nodes"),
 }
 _SHOWN_AT_ZERO = {"value", "enabled", "capture_mode", "condition_type"}
+_UPLOAD = INSTANTIATE_FLAGS["UPLOAD"]
 _UNSHOWN_AT_ONE = {"height", "depth", "element_size"}
 
 
@@ -137,11 +138,14 @@ class CallText:
         if "kernel" in fields:
             shape = tuple(fields[name] for name in _SHAPE if name in fields)
             inputs.append(self._kernel(fields["kernel"], shape, fields.get("arguments", b"")))
+        if operation.name == "instantiate" and not fields["instantiate_flags"] & _UPLOAD:
+            del fields["stream"]
         made = ("graph", "node", "dependencies") if operation.verb == "run" else ()
         for name, value in fields.items():
             if name in _UNSHOWN or (value == 1 and name in _UNSHOWN_AT_ONE):
                 continue
-            if value or name in _SHOWN_AT_ZERO:
+            is_needed = name in ("executable", "graph") and name in operation.inputs.split()
+            if value or is_needed or name in _SHOWN_AT_ZERO:
                 is_output = name in operation.returned or name in made
                 (outputs if is_output else inputs).append(self._field(name, value))
         return " -> ".join(

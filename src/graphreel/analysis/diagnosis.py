@@ -144,10 +144,10 @@ def _whole_graphs(run: Run, call: Call) -> Iterator[Diagnosis]:
     graph, label = run.graph(name, call.row), run.label("graph", name)
     if graph.cycle:
         yield Diagnosis(f"{label} has a cycle", _cite_nodes(run, graph.nodes[graph.cycle].tolist()))
-    if instantiates and call["instantiate_flags"] & INSTANTIATE_FLAGS["DEVICE_LAUNCH"]:
-        if barred := graph.nodes[~np.isin(graph.kinds, _DEVICE_LAUNCHABLE)].tolist():
-            reason = "a graph for device launch cannot hold this kind of node"
-            yield Diagnosis(reason, _cite_nodes(run, barred))
+    barred = graph.nodes[~np.isin(graph.kinds, _DEVICE_LAUNCHABLE)].tolist()
+    if barred and call.values.get("instantiate_flags", 0) & INSTANTIATE_FLAGS["DEVICE_LAUNCH"]:
+        reason = "a graph for device launch cannot hold this kind of node"
+        yield Diagnosis(reason, _cite_nodes(run, barred))
     if memory := graph.nodes[np.isin(graph.kinds, _MEMORY_KINDS)].tolist():
         executables = run.executables
         alive = (executables.graph == name) & executables.exist(

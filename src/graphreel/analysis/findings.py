@@ -1,5 +1,6 @@
 """What a check reports: the cause first, then the evidence, then the fix."""
 
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
@@ -62,16 +63,21 @@ def cite(trace: Trace, role: str, row: int, detail: str = "", node: int = 0) -> 
 
 
 def _without_common_callers(evidence: Sequence[Evidence]) -> tuple[Evidence, ...]:
-    """The outer frames that all the lines share, such as `main`, tell none of them apart."""
-    stacks = {(line.source, *line.callers) for line in evidence if line.callers}
-    shared = 0
-    for frames in zip(*(reversed(stack) for stack in stacks), strict=False):
-        if len(set(frames)) > 1:
+    """The outer frames that nearly all the lines share, such as `main`, tell none of them apart."""
+    stacks = list({(line.source, *line.callers) for line in evidence})
+    if len(stacks) == 1:
+        return tuple(replace(line, callers=line.callers[:1]) for line in evidence)
+    shared: tuple[Frame | None, ...] = ()
+    while tails := Counter(s[-len(shared) - 1 :] for s in stacks if len(s) > len(shared) + 1):
+        tail, count = tails.most_common(1)[0]
+        if count < max(len(stacks) - 1, 2):
             break
-        shared += 1
+        shared = tail
 
     def callers(line: Evidence) -> tuple[Frame, ...]:
-        kept = line.callers[: max(len(line.callers) - shared, len(stacks) == 1)]
+        kept = line.callers
+        if shared and kept[-len(shared) :] == shared:
+            kept = kept[: -len(shared)]
         # Of a long way in, the outermost frame says most about which part of the program it was.
         return kept if len(kept) <= _CALLERS_SHOWN else (*kept[: _CALLERS_SHOWN - 1], kept[-1])
 

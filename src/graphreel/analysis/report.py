@@ -61,13 +61,14 @@ def _folded(findings: list[Finding]) -> list[Finding]:
     # A finding that explains nothing cannot be a cause, so it is placed after those that can.
     for finding in sorted(findings, key=lambda each: (_rank(each)[0], not each.explains)):
         place = causes.get(finding.call or 0)
-        if place is not None and finding.evidence and kept[place].code != finding.code:
-            evidence = (*kept[place].evidence, _as_consequence(finding))
-            kept[place] = replace(kept[place], evidence=evidence)
-        else:
+        if place is None or not finding.evidence or _rank(kept[place]) == _rank(finding):
             place = len(kept)
             kept.append(finding)
-        causes = dict.fromkeys(finding.explains, place) | causes
+        elif finding.code != "call-failed" or finding.call not in kept[place].calls:
+            evidence = (*kept[place].evidence, _as_consequence(finding))
+            kept[place] = replace(kept[place], evidence=evidence)
+        for call in finding.explains:
+            causes.setdefault(call, place)
     return sorted(kept, key=_rank)
 
 

@@ -154,17 +154,32 @@ class Allocations:
         return mask
 
     @cached_property
+    def _is_managed(self) -> Array:
+        definitions = self._run.trace.definitions
+        frames = {n for n, f in enumerate(definitions.frames) if f.file.endswith(_POOL_MANAGER)}
+        if not frames:
+            return np.zeros(len(self), bool)
+        stacks = np.array([not frames.isdisjoint(stack) for stack in definitions.stacks])
+        mask: Array = stacks[self._run.calls["stack"][self.made]]
+        return mask
+
+    @cached_property
+    def is_graph_pool(self) -> Array:
+        """Whether it is a segment that a framework keeps for its graphs."""
+        # A block that was made for another stream during a capture does not make its segment one.
+        telling = self.is_temporary | self._is_managed | (self.capture[self.segment] >= 0)
+        return np.bincount(self.segment[self.is_captured & telling], minlength=len(self)) > 0
+
+    @cached_property
     def in_graph_pool(self) -> Array:
         """Whether it is a block that stays reserved for graphs after it is freed."""
-        definitions, segment = self._run.trace.definitions, self.segment
-        frames = {n for n, f in enumerate(definitions.frames) if f.file.endswith(_POOL_MANAGER)}
-        managed = np.zeros(len(self), bool)
-        if frames:
-            stacks = np.array([not frames.isdisjoint(stack) for stack in definitions.stacks])
-            managed = stacks[self._run.calls["stack"][self.made]]
-        # A block that was made for another stream during a capture does not make its segment one.
-        telling = self.is_captured & (self.is_temporary | managed | (self.capture[segment] >= 0))
-        is_pool = np.zeros(len(self), bool)
-        is_pool[segment[telling]] = True
-        mask: Array = self.is_block & ((self.capture >= 0) | managed | is_pool[segment])
+        reserved = (self.capture >= 0) | self._is_managed | self.is_graph_pool[self.segment]
+        mask: Array = self.is_block & reserved
+        return mask
+
+    @cached_property
+    def is_cache(self) -> Array:
+        """Whether it is any other segment, in which nothing may use the space between blocks."""
+        hosts = np.bincount(self.segment[self.is_block & ~self.in_graph_pool], minlength=len(self))
+        mask: Array = (hosts > 0) & ~self.is_block & ~self.is_graph_pool
         return mask

@@ -9,7 +9,7 @@ from graphreel.format.calls import Calls
 from graphreel.format.ragged import Array, spans
 from graphreel.format.trace import Trace
 from graphreel.model.allocations import Allocations
-from graphreel.model.arrays import distinct, find, paired, ranks
+from graphreel.model.arrays import distinct, find, paired, pick, ranks
 from graphreel.model.kernels import argument_label
 from graphreel.model.nodes import KIND_OF_OPERATION
 from graphreel.model.ranges import Coverage, as_addresses
@@ -198,7 +198,7 @@ def stand_alone(run: Run, found: Pointers) -> Array:
 def are_doubtful(run: Run, found: Pointers) -> Array:
     """Which words may be leftovers in a struct's padding or unused slots.
 
-    A real member holds a pointer or null in every call of its kernel, and padding holds whatever
+    A real member holds a live pointer or null in every call of its kernel, and padding holds whatever
     was there. A small field written over the low end of an old pointer also leaves its mark.
     """
     calls, allocations = run.calls, run.derived(Allocations)
@@ -219,10 +219,10 @@ def are_doubtful(run: Run, found: Pointers) -> Array:
     places = offsets[rows] + (slots[slot] & 0xFFFF_FFFF)
     fits = places + 8 <= offsets[rows + 1]
     values = argument_words(calls)[places[fits]]
-    # A pointer to freed memory is what this is asked about, so it does not discredit its slot.
-    junk = (values != 0) & ~allocations.everything.meets(values, values + 1)
+    targets = allocations.at(values, rows[fits])
+    junk = (values != 0) & pick(allocations.is_cache, targets, True)
     is_mixed = np.bincount(slot[fits][junk], minlength=len(slots)) > 0
-    addresses = found.address[inner]
-    inside = addresses != allocations.address[found.allocation[inner]]
-    doubtful[inner] = is_mixed[find(slots, keys)] | (inside & (addresses & 0xFFFF_0000 == 0))
+    addresses, targets = found.address[inner], found.allocation[inner]
+    is_patched = (addresses != allocations.address[targets]) & (addresses & 0xFFFF_0000 == 0)
+    doubtful[inner] = is_mixed[find(slots, keys)] | is_patched | allocations.is_cache[targets]
     return doubtful

@@ -50,6 +50,8 @@ def _finding(run: Run, work: Pointers, used: Pointers, sure: bool, count: int) -
         f"launch it on {citing.stream_text(run, begin)}, or on a stream that waits for an event of "
         "it; if it is meant to run once, move it before the capture"
     )
+    if not sure:
+        advice = f"if it belongs in the graph, {advice.partition(';')[0]}"
     severity: Severity = "error" if sure else "note"
     return finding("escaped-capture", message, evidence, advice, severity, count)
 

@@ -24,6 +24,8 @@ _FEWEST_LAUNCHES = 3
 _HISTORY = 6
 _MOST_EAGER = 4096
 _MOST_NODES = 4096
+_SMALL_STRUCT = 256
+_WIDE = {"double", "long", "long long", "unsigned long", "unsigned long long"}
 _SHAPE = ("grid_x", "grid_y", "grid_z", "block_x", "block_y", "block_z")
 _RANDOM = re.compile("rand|philox|rng|dropout|distribution|bernoulli|threefry|noise|sampl", re.I)
 
@@ -48,51 +50,66 @@ def _is_plausible(values: Array) -> bool:
     return bool(np.all((sizes > 1e-15) & (sizes < 1e12)))
 
 
-def _readings(kernel: Kernel, offset: int) -> tuple[list[str], bool]:
-    """The types that a scalar at the offset could have, and whether it is a whole argument."""
-    if not (found := argument_at(kernel, offset)) or kernel.parameters is None:
-        return ["<i4", "<f4"] if kernel.parameters is None else [], False
+def _readings(kernel: Kernel, offset: int, total: int) -> tuple[list[str], int]:
+    """The types that a scalar at the offset could have, and the size of the struct around it."""
+    if kernel.parameters is None:
+        return ["<i4", "<f4"], total
+    if not (found := argument_at(kernel, offset)):
+        return [], 0
     size, name = kernel.parameters[found[0] - 1][1], parameter_types(kernel)[found[0] - 1]
     if name.endswith("*") or size - found[1] < 4:
-        return [], False
-    wide = ["<i8", "<f8"] if offset % 8 == 0 and size - found[1] >= 8 else []
-    if name in ("double", "long", "long long", "unsigned long", "unsigned long long"):
-        return wide, True
-    return ["<i4", "<f4"] if size == 4 else [*wide[:1], "<i4", "<f4", *wide[1:]], size == 4
+        return [], 0
+    if name in _WIDE or size == 4:
+        return ([] if found[1] else ["<i4", "<f4"] if size == 4 else ["<i8", "<f8"]), 0
+    is_wide = offset % 8 == 0 and size - found[1] >= 8
+    return ["<i8", "<i4", "<f4", "<f8"] if is_wide else ["<i4", "<f4"], size
 
 
 def _changing_scalars(kernel: Kernel, content: Array) -> Iterator[_Scalar]:
     """`content` has the arguments of the eager launches, and last those of the node."""
     words = content.view("<u8")
     is_address = ((words >> 32 > 0x100) & (words >> 48 == 0)).any(axis=0)
-    lanes = content.view("<u4")[:-1]
-    changes = (lanes[1:] != lanes[:-1]).all(axis=0).reshape(-1, 2)
-    for word in np.flatnonzero(changes.any(axis=1) & ~is_address).tolist():
+    changes = (words[1:-1] != words[:-2]).all(axis=0)
+    for word in np.flatnonzero(changes & ~is_address).tolist():
         for offset in (8 * word, 8 * word + 4):
-            types, is_whole = _readings(kernel, offset)
+            types, around = _readings(kernel, offset, content.shape[1])
             for dtype in map(np.dtype, types):
                 values = content[:, offset : offset + dtype.itemsize].copy().view(dtype)[:, 0]
-                if _is_plausible(values) and _is_schedule(kernel, values, is_whole):
+                if not _is_plausible(values):
+                    continue
+                if _keeps_changing(kernel, values) and _is_no_padding(values, around):
                     yield _Scalar(offset, values)
-                    break
-                if dtype == "<i8" and _is_plausible(values):
+                if values.any():
                     break
 
 
-def _is_schedule(kernel: Kernel, values: Array, is_whole: bool) -> bool:
-    eager, steps = values[:-1], np.diff(values)
-    if (
-        len(set(eager.tolist())) < len(eager)
-        or values[-1] in eager[: -1 if len(eager) > 2 else None]
-    ):
+def _keeps_changing(kernel: Kernel, values: Array) -> bool:
+    """Whether no value came twice. Only a long run of them excuses a capture with the last one."""
+    run = values[:-1] if len(values) > 3 and values[-1] == values[-2] else values
+    if len(set(run.tolist())) < len(run):
         return False
-    if values.dtype.kind == "i":
-        # Philox advances by whole counters, which are four numbers each.
-        is_offset = values.itemsize == 8 and np.all((steps >= 0) & (steps % 4 == 0))
-        if is_offset or _RANDOM.search(kernel.demangled or kernel.name):
-            return False
-    # Padding changes too, but seldom in one direction.
-    return is_whole or bool(np.all(steps >= 0) or np.all(steps <= 0))
+    if values.dtype.kind != "i":
+        return True
+    # Philox advances by whole counters, which are four numbers each.
+    steps = np.diff(values)
+    is_offset = values.itemsize == 8 and np.all((steps >= 0) & (steps % 4 == 0))
+    return not is_offset and not _RANDOM.search(kernel.demangled or kernel.name)
+
+
+def _is_no_padding(values: Array, around: int) -> bool:
+    """A struct's unused bytes change too, so the larger it is, the more regular a run must be."""
+    steps = np.diff(values)
+    if not around:
+        return True
+    if not np.all(steps >= 0) and not np.all(steps <= 0):
+        return False
+    if around <= _SMALL_STRUCT:
+        return True
+    if values.dtype.kind == "i" or not np.all(values * values[0] > 0):
+        return False
+    ratios = values[1:] / values[:-1]
+    is_regular = len(values) > 3 or np.isclose(*ratios) or np.isclose(*steps, atol=0)
+    return bool(is_regular and np.all(np.abs(np.log2(ratios)) < 4))
 
 
 def _buffers(run: Run, nodes: Array, eager: Array, words: Array) -> Array:
@@ -129,6 +146,9 @@ def _histories(run: Run, nodes: Array, eager: Array, size: int) -> Iterator[tupl
             history = eager[timeline.order[first[group[0]] :][: counts[group[0]]]]
             # A step that launches the kernel several times is compared launch by launch.
             history = history[::-1][len(group) - 1 :: len(group)][:_HISTORY][::-1]
+            # A loop's own launches say more than those that set the buffers up before it.
+            in_loop = run.calls["stack"][history] == run.calls["stack"][history[-1:]]
+            history = history[in_loop] if in_loop.sum() > 1 else history
             if len(history) > 1:
                 yield int(members[group[0]]), history
 

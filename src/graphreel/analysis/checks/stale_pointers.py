@@ -108,7 +108,7 @@ def stale_pointers(run: Run) -> Iterator[Finding]:
     every = _owners(allocations, np.arange(len(allocations)))
     goes = allocations.freed[every] < run.launches.row[-1]
     used = uses(run, allocations.coverage(goes))
-    used = used[goes[used.pointers.allocation]]
+    used = used[(goes & ~allocations.is_cache)[used.pointers.allocation]]
     owners = every[used.pointers.allocation]
     launches = _first_stale_launches(run, used, owners)
     if not len(stale := np.flatnonzero(launches >= 0)):

@@ -44,7 +44,7 @@ def _finding(run: Run, races: Races, group: Array) -> Finding:
     message = (
         f"nothing orders {graph} against {what} on {citing.stream_text(run, other)}, {sharing}"
     )
-    count = len(distinct(races.other[group]))
+    count = len(distinct(np.maximum(races.launch[group], races.other[group])))
     return finding("unordered-launch", message, evidence, advice, severity, count)
 
 
