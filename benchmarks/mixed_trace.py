@@ -261,7 +261,7 @@ def _epochs(server, calls, step_calls):
 
 
 def mixed_trace(calls):
-    """About `calls` calls: recaptures, per-node updates, eager work, and launches of many graphs."""
+    """Recaptures, per-node updates, eager work, and launches of many graphs, in each step."""
     server = Server()
     pieces = server.pieces(max(4, min(2000, calls // 500)), 2)
     graph, nodes = server.build(27, _chained)

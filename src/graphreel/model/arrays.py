@@ -47,6 +47,23 @@ def distinct(values: Array) -> Array:
     return ordered[run_starts(ordered)]
 
 
+def classify(values: Array) -> tuple[Array, Array]:
+    """The first place of each distinct value, in order, and for each value which of them it is."""
+    known = distinct(values)
+    if 4 * len(known) > len(values):
+        classes = np.empty(len(values), np.int64)
+        order = np.argsort(values)
+        classes[order] = np.cumsum(run_starts(values[order])) - 1
+    else:
+        classes = np.searchsorted(known, values)
+    first = np.empty(len(known), np.int64)
+    first[classes[::-1]] = np.arange(len(values) - 1, -1, -1)
+    order = np.argsort(first)
+    renamed = np.empty_like(order)
+    renamed[order] = np.arange(len(order))
+    return first[order], renamed[classes]
+
+
 def grouped(keys: Array, count: int) -> Ragged:
     """For each key below `count`, the places that hold it, in order."""
     return Ragged.from_lengths(np.bincount(keys, minlength=count), np.argsort(keys, kind="stable"))

@@ -15,7 +15,7 @@ from graphreel.model.arrays import (
     ranks,
     run_starts,
 )
-from graphreel.model.nodes import KIND_OF_OPERATION
+from graphreel.model.nodes import KIND_OF_OPERATION, succeeded
 
 if TYPE_CHECKING:
     from graphreel.model.run import Run
@@ -33,9 +33,8 @@ class _Events(NamedTuple):
 
 def _node_events(run: "Run") -> _Events:
     calls, rows = run.calls, run.executables.accepted
-    rows = rows[~calls.mask("update_graph")[rows]]
+    slots = run.loads.named_slots[run.executables.is_accepted]
     names, nodes = calls["executable"][rows], calls["node"][rows]
-    slots = run.loads.named_slots(names, nodes, rows)
     switches = calls.mask("enable_node")[rows]
     fits = KIND_OF_OPERATION[calls["operation"][rows]] == run.nodes.kind[nodes]
     enabled = np.where(switches, calls["enabled"][rows] != 0, NONE) if switches.any() else NONE
@@ -66,10 +65,13 @@ def _load_events(run: "Run", updates: _Events) -> _Events:
     which, slots = np.repeat(full, sizes), ranks(sizes)
     if len(repeats):
         roots = run.graphs.root
-        edits = Timeline(roots[run.nodes.graph[parameters.set_nodes]], parameters.set_rows)
+        rows = succeeded(run.calls, "set_node_attribute", "copy_node_attributes")
+        rows = np.concatenate([parameters.set_rows, rows])
+        set_nodes = run.calls["node"][rows]
+        edits = Timeline(roots[run.nodes.graph[set_nodes]], rows)
         edited = edits.between(roots[loads.graph[repeats]], since, loads.row[repeats])
         editing = repeats[edited.owners]
-        edited_slots = loads.slots(editing, parameters.set_nodes[edited.items])
+        edited_slots = loads.slots(editing, set_nodes[edited.items])
         undoing = loads.following(updates.executable, updates.row)
         undone = (undoing >= 0) & is_repeat[undoing] & (updates.holder >= 0)
         which = np.concatenate([which, editing[edited_slots >= 0], undoing[undone]])

@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 from graphreel.format.ragged import Array, Ragged
 from graphreel.format.totals import is_update
 from graphreel.model.arrays import NEVER, NONE, Timeline, mixed, pick
+from graphreel.model.graph import Graph
 from graphreel.model.nodes import first_rows, succeeded
 from graphreel.model.pairing import partners
 from graphreel.model.versions import Versions
@@ -33,9 +34,13 @@ class Executables:
         self.updates = np.flatnonzero(calls.where(is_update))
         """The rows of all the calls that tried to change an executable."""
         names = calls["executable"][self.updates]
-        accepted = (calls["result"][self.updates] == 0) & self.exist(names, self.updates)
-        self.accepted = self.updates[accepted]
-        self._changes = Timeline(names[accepted], self.accepted)
+        self.is_accepted = (calls["result"][self.updates] == 0) & self.exist(names, self.updates)
+        self.accepted = self.updates[self.is_accepted]
+        self._names = names[self.is_accepted]
+
+    @cached_property
+    def _changes(self) -> Timeline:
+        return Timeline(self._names, self.accepted)
 
     def __len__(self) -> int:
         return len(self.made)
@@ -88,6 +93,12 @@ class Loads:
         """The latest whole graph that each executable accepted by each row, as a load, or NONE."""
         return pick(self._held, self._timeline.latest(executables, rows))
 
+    def attribute_rows(self, executables: ArrayLike, nodes: Array, rows: ArrayLike) -> Array:
+        """The row at which each executable took the attributes of a node that it holds."""
+        held = pick(self.row, self.held(executables, rows))
+        # The nodes of an updated child can be younger than the whole graph.
+        return np.where(self._run.nodes.made[nodes] > held, rows, held)
+
     def following(self, executables: ArrayLike, rows: ArrayLike) -> Array:
         """The next whole graph that each executable accepts, as a load, or NONE."""
         return pick(self._held, self._timeline.next(executables, rows))
@@ -120,19 +131,18 @@ class Loads:
         items = np.concatenate([*lists, np.zeros(0, np.int64)])
         return entries, Ragged.from_lengths([len(each) for each in lists], items)
 
+    def target(self, load: int) -> Graph | None:
+        """The structure that a load updates: its executable's, or that of a child graph in it."""
+        whole = self.versions.structure(int(self.base[load]))
+        if self.is_whole[load]:
+            return whole
+        return whole.body_at(int(self.child_slot[load]))
+
     def _pair(self, load: int, size: int) -> Array:
-        old = self.versions.structure(int(self.base[load]))
-        if not self.is_whole[load]:
-            slot = int(self.child_slot[load])
-            bodies = [
-                body for graph in old.walk() for body in graph.bodies.get(slot - graph.first, ())
-            ]
-            if not bodies:
-                return np.full(size, NONE)
-            old = bodies[0]
-        return partners(
-            old, self.versions.structure(int(self.version[load])), self._run.vendor, size
-        )
+        if (old := self.target(load)) is None:
+            return np.full(size, NONE)
+        new = self.versions.structure(int(self.version[load]))
+        return partners(old, new, self._run.vendor, size)
 
     def positions(self, loads: Array, slots: Array) -> Array:
         """The position in each accepted load's version that went into each slot, or NONE."""
@@ -153,13 +163,16 @@ class Loads:
         found = (positions >= 0) & (pick(lists.items, items) == positions)
         return np.where(found, items - lists.offsets[entries[loads]], NONE)
 
-    def named_slots(self, executables: Array, nodes: Array, rows: Array) -> Array:
-        """The slot that a per-node update means, or NONE.
+    @cached_property
+    def named_slots(self) -> Array:
+        """Beside `executables.updates`: the slot that a per-node update means, or NONE.
 
         It names a node of the graph that was instantiated, or else of the latest one accepted.
         """
-        slots, first = np.full(len(nodes), NONE), self.first[executables]
-        known = np.flatnonzero(first >= 0)
+        calls, rows = self._run.calls, self._run.executables.updates
+        executables, nodes = calls["executable"][rows], calls["node"][rows]
+        slots, first = np.full(len(rows), NONE), self.first[executables]
+        known = np.flatnonzero((first >= 0) & (nodes != 0))
         slots[known] = self.versions.positions(self.version[first[known]], nodes[known])
         rest = known[slots[known] < 0]
         held = self.held(executables[rest], rows[rest])

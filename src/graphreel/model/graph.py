@@ -4,13 +4,16 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import pairwise
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from graphreel.format.calls import Calls
 from graphreel.format.ragged import Array, Ragged
 from graphreel.spec.enums import NODE_KIND
+
+if TYPE_CHECKING:
+    from graphreel.model.run import Run
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -44,6 +47,7 @@ class Graph:
     name: int = 0
     first: int = 0
     """How many nodes come before its own in the outermost graph's `walk`."""
+    run: "Run | None" = None
 
     @classmethod
     def from_nodes(cls, nodes: Iterable[Sequence[Any]]) -> "Graph":
@@ -76,6 +80,11 @@ class Graph:
         for graph in graphs:
             yield graph
             graphs.extend(body for bodies in graph.bodies.values() for body in bodies)
+
+    def body_at(self, slot: int) -> "Graph | None":
+        """The first graph inside the node that `walk` lists at a position."""
+        found = (body for each in self.walk() for body in each.bodies.get(slot - each.first, ()))
+        return next(found, None)
 
     @cached_property
     def dependency_lists(self) -> list[list[int]]:

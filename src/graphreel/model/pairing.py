@@ -72,8 +72,21 @@ def _walk_hip(old: Graph, new: Graph) -> Walk:
     return Walk(pairs, Mismatch("TOPOLOGY_CHANGED") if len(pairs) < len(new) else None)
 
 
-def walk(old: Graph, new: Graph, vendor: Vendor) -> Walk:
+def _walk_hip_child(old: Graph, new: Graph) -> Walk:
+    """In creation order, with no check: HIP reads each new node as if it were of the old kind."""
+    pairs = []
+    for position in range(min(len(old), len(new))):
+        if old.kinds[position] == new.kinds[position]:
+            pairs.append((position, position))
+        elif old.kind(position) not in ("empty", "alloc", "free"):
+            return Walk(pairs, Mismatch("PARAMETERS_CHANGED", position))
+    return Walk(pairs, Mismatch("CRASH", len(old)) if len(new) > len(old) else None)
+
+
+def walk(old: Graph, new: Graph, vendor: Vendor, inner: bool = False) -> Walk:
     """Pairs the graphs' own nodes, without looking at parameters or inside any node."""
+    if inner and vendor == "hip":
+        return _walk_hip_child(old, new)
     if len(old) != len(new):
         return Walk([], Mismatch("TOPOLOGY_CHANGED"))
     return _walk_cuda(old, new) if vendor == "cuda" else _walk_hip(old, new)
@@ -88,7 +101,7 @@ def partners(old: Graph, new: Graph, vendor: Vendor, count: int) -> Array:
     found = np.full(count, NONE)
     graphs = [(old, new)]
     for before, after in graphs:
-        walked = walk(before, after, vendor)
+        walked = walk(before, after, vendor, inner=before.first > 0)
         pairs = walked.pairs
         if walked.mismatch:
             size = min(len(before), len(after))

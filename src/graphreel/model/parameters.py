@@ -99,6 +99,11 @@ class Attributes:
         used = set(np.unique(self._codes[self._ids != 0]).tolist())
         return [name for name, code in LAUNCH_ATTRIBUTE.codes.items() if code in used and code]
 
+    def text(self, value: int) -> str:
+        """An entry of `values`, as its 32-bit numbers: `-1`, or `2, 1, 1`."""
+        numbers = np.trim_zeros(self.values[value].view("<i4"), "b").tolist()
+        return ", ".join(map(str, numbers)) or "0"
+
     def setters(self, name: str) -> Array:
         """The rows of the calls that give a node this attribute, other than as zeros."""
         return np.sort(self._rows[(self._codes == LAUNCH_ATTRIBUTE[name]) & (self._ids != 0)])

@@ -97,8 +97,7 @@ class Run:
         entries = contents.at(name, row)
         nodes, holders = contents.node[entries], contents.holder[entries]
         structure = loads.versions.structure(int(loads.base[held]))
-        # The nodes of an updated child can be younger than the whole graph.
-        rows = np.where(self.nodes.made[nodes] > loads.row[held], row, loads.row[held])
+        rows = loads.attribute_rows(name, nodes, row)
         return filled(self, structure, nodes, holders, contents.enabled[entries], rows)
 
     def label(self, kind: str, name: int) -> str:

@@ -175,6 +175,7 @@ class Versions:
                 bodies={place - first: tuple(reversed(held.pop(place))) for place in inside},
                 name=int(self._part_graph[part]),
                 first=first,
+                run=run,
             )
             held.setdefault(int(self._part_parent[part]), []).append(graph)
         return graph

@@ -1,0 +1,1 @@
+"""Updates of executable graphs: what changed, and what each runtime makes of it."""

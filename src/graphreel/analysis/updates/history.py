@@ -1,0 +1,141 @@
+"""Every update of a trace, with those that are alike explained once."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from graphreel.analysis.updates.applied import Applied, Change, call_sites
+from graphreel.analysis.updates.explanation import (
+    Explanation,
+    explain_update,
+    node_number,
+    recorded_result,
+)
+from graphreel.analysis.updates.forecast import forecast
+from graphreel.analysis.updates.offers import Offers
+from graphreel.analysis.updates.verdict import RULES_OF, UpdateResult, Verdict
+from graphreel.format.ragged import Array
+from graphreel.model.arrays import NONE, classify, grouped, mixed
+from graphreel.model.run import Run
+from graphreel.spec import VENDORS
+
+
+@dataclass(frozen=True)
+class Fold:
+    """Updates from one line, with one verdict and the same reasons."""
+
+    rows: Array
+    explanation: Explanation
+    """Of the first."""
+    changes: tuple[Change, ...] = ()
+
+
+class History:
+    """Arrays stand beside `rows`. Updates of one *case* have the same verdicts and reasons."""
+
+    def __init__(self, run: Run) -> None:
+        self._run, calls = run, run.calls
+        self.rows = rows = run.executables.updates
+        results = calls["result"][rows]
+        self.accepted, self.refused = results == 0, results > 0
+        forecasts = [forecast(run, vendor) for vendor in VENDORS]
+        offers = run.derived(Offers)
+        notable = ~self.accepted | (forecasts[0].signature != 0) | (forecasts[1].signature != 0)
+        notable[offers.update] |= offers.reshapes[offers.situation]
+        self._notable = notable
+        looks = np.zeros(len(rows), np.uint64)
+        if (shown := notable[offers.update]).any():
+            updates, loads = offers.update[shown], run.loads
+            first, alike = classify(offers.situation[shown])
+            examples = offers.examples[offers.situation[shown][first]]
+            hashes = offers.looks(examples, forecast(run, run.vendor).stops_early[updates[first]])
+            shapes = (loads.versions.shape[each[examples]] for each in (loads.base, loads.version))
+            looks[updates] = mixed(hashes, *shapes)[alike]
+        some = rows[notable]
+        told = [run.nodes.index[calls[name][some]] for name in ("error_node", "error_from_node")]
+        lost = calls["executable"][some] * ~run.executables.exist(calls["executable"][some], some)
+        keys = (run.derived(call_sites)[rows].astype(np.uint64) << np.uint64(16)) + calls[
+            "operation"
+        ][rows]
+        keys[notable] = mixed(
+            keys[notable],
+            looks[notable],
+            *(each.signature[notable] for each in forecasts),
+            *(calls[name][some] for name in ("result", "update_result", "node")),
+            *told,
+            lost,
+        )
+        self.examples, self.case = classify(keys)
+        """The first update of each case, and each update's case."""
+        self._explained: dict[int, Explanation] = {}
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def explanation(self, case: int) -> Explanation:
+        """Of the case's first update, without the matching."""
+        if case not in self._explained:
+            update = int(self.examples[case])
+            row = int(self.rows[update])
+            if self._notable[update]:
+                self._explained[case] = replace(explain_update(self._run, row), matching=None)
+            else:
+                plain = {
+                    each: Verdict(UpdateResult.SUCCESS, rules=RULES_OF[each]) for each in VENDORS
+                }
+                self._explained[case] = Explanation(
+                    row, recorded_result(self._run, row), 0, 0, plain, ()
+                )
+        return self._explained[case]
+
+    @cached_property
+    def applied(self) -> Applied:
+        return self._run.derived(Applied)
+
+    def folds(
+        self, chosen: Array | None = None, most: int | None = None, changes: bool = True
+    ) -> list[Fold]:
+        """The chosen updates, folded, in the order of their first calls.
+
+        With `most`, only so many cases are explained: refusals first, then the most frequent.
+        """
+        updates = np.arange(len(self)) if chosen is None else np.flatnonzero(chosen)
+        counts = np.bincount(self.case[updates], minlength=len(self.examples))
+        cases = np.lexsort((-counts, self.accepted[self.examples]))
+        cases = np.sort(cases[counts[cases] > 0][:most])
+        numbers: dict[object, int] = {}
+        fold_of_case = np.full(len(counts), NONE)
+        explanations: list[Explanation] = []
+        for case in cases.tolist():
+            explanation = self.explanation(case)
+            fold_of_case[case] = numbers.setdefault(self._wording(explanation), len(numbers))
+            if len(numbers) > len(explanations):
+                explanations.append(explanation)
+        groups = np.full(len(self), NONE)
+        groups[updates] = fold_of_case[self.case[updates]]
+        members = grouped((groups + 1).astype(np.min_scalar_type(len(numbers))), len(numbers) + 1)
+        changed = self.applied.changes(groups, len(numbers)) if changes else [[]] * len(numbers)
+        return [
+            Fold(self.rows[members[fold + 1]], explanation, tuple(changed[fold]))
+            for fold, explanation in enumerate(explanations)
+        ]
+
+    def _wording(self, explanation: Explanation) -> object:
+        """All that a report prints of a case."""
+        run, row = self._run, explanation.row
+        nodes = (
+            node_number(run, explanation.error_node),
+            node_number(run, explanation.error_from_node),
+        )
+        predicted = tuple(
+            (
+                each.result,
+                each.error_node,
+                each.error_from_node,
+                *map(str, each.objections + each.hazards),
+            )
+            for each in explanation.predicted.values()
+        )
+        call = run.derived(call_sites)[row], run.calls["operation"][row]
+        return *call, explanation.result, *nodes, predicted, *map(str, explanation.reasons)

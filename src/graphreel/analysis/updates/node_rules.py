@@ -1,0 +1,96 @@
+"""What each runtime makes of updates of one node."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from graphreel.analysis.updates.rules import NODE_RULES, Pairs, Side, broken
+from graphreel.format.ragged import Array
+from graphreel.model.arrays import NONE
+from graphreel.model.nodes import KIND_OF_OPERATION
+from graphreel.model.run import Run
+from graphreel.spec import Vendor
+from graphreel.spec.enums import NODE_KIND
+
+_SWITCHABLE = [NODE_KIND[kind] for kind in ("kernel", "memcpy", "memset")]
+_RULED = [NODE_KIND[kind] for kind in ("memcpy", "memset")]
+
+
+class NodeBreach(NamedTuple):
+    name: str
+    text: str
+    updates: Array
+    pairs: Pairs | None = None
+    shown: str = ""
+
+
+def _wrong_nodes(run: Run, updates: Array, vendor: Vendor) -> Iterator[tuple[str, str, Array]]:
+    """Why a node cannot be updated at all: each reason's kind and text, and a mask of updates."""
+    calls, nodes, rows = run.calls, run.nodes, run.executables.updates[updates]
+    names, executables = calls["node"][rows], calls["executable"][rows]
+    kinds, own_kinds = KIND_OF_OPERATION[calls["operation"][rows]], nodes.kind[names]
+    graphs, origin = nodes.graph[names], run.executables.graph[executables]
+    foreign = (run.loads.named_slots[updates] == NONE) | (
+        run.graphs.root[graphs] != run.graphs.root[origin]
+    )
+    yield (
+        "foreign-node",
+        "it is no node of the graph that the executable was instantiated from",
+        foreign,
+    )
+    yield "removed-node", "it was removed from its graph", ~foreign & (nodes.removed[names] < rows)
+    if vendor == "hip":
+        yield (
+            "inner-node",
+            "HIP cannot update a node inside a child graph",
+            ~foreign & (graphs != origin),
+        )
+    yield (
+        "other-kind",
+        "the call is for another kind of node",
+        (kinds >= 0) & (own_kinds >= 0) & (kinds != own_kinds),
+    )
+    fixed = np.flatnonzero(kinds < 0)
+    unswitchable = np.zeros(len(rows), bool)
+    unswitchable[fixed] = ~np.isin(own_kinds[fixed], _SWITCHABLE)
+    yield (
+        "unswitchable",
+        "only kernel, memcpy and memset nodes can be enabled and disabled",
+        unswitchable,
+    )
+
+
+def _pairs(run: Run, updates: Array) -> tuple[Array, Pairs]:
+    """The updates whose parameters some rule looks at, and those beside what they replace."""
+    calls, rows = run.calls, run.executables.updates[updates]
+    kinds = KIND_OF_OPERATION[calls["operation"][rows]]
+    places = np.flatnonzero(np.isin(kinds, _RULED))
+    rows, kinds, slots = rows[places], kinds[places], run.loads.named_slots[updates[places]]
+    executables = calls["executable"][rows]
+    sound = (
+        (slots >= 0)
+        & (kinds == run.nodes.kind[calls["node"][rows]])
+        & run.executables.exist(executables, rows)
+    )
+    places, rows, kinds, slots, executables = (
+        each[sound] for each in (places, rows, kinds, slots, executables)
+    )
+    old = (
+        run.contents.holder[run.contents.entries(executables, slots, rows - 1)]
+        if len(rows)
+        else rows
+    )
+    never = np.zeros(len(rows), bool)
+    sides = Side(calls, old, {}, run), Side(calls, rows, {}, run)
+    return updates[places], Pairs(*sides, kinds, run.executables.flags[executables], never, never)
+
+
+def node_breaches(run: Run, updates: Array, vendor: Vendor) -> Iterator[NodeBreach]:
+    """`updates` are indices into `run.executables.updates`. Every breach gives INVALID_VALUE."""
+    for kind, text, mask in _wrong_nodes(run, updates, vendor):
+        if mask.any():
+            yield NodeBreach(kind, text, updates[mask])
+    ruled, pairs = _pairs(run, updates)
+    for rule, found in broken(NODE_RULES[vendor], pairs):
+        yield NodeBreach(rule.name, rule.text, ruled[found], pairs.take(found), rule.shown)

@@ -1,0 +1,162 @@
+"""The course that an update takes on each runtime, as far as structure alone decides it."""
+
+from dataclasses import dataclass, field
+from itertools import pairwise
+from typing import NamedTuple
+
+from graphreel.analysis.updates.verdict import UpdateResult
+from graphreel.model.graph import Graph
+from graphreel.model.pairing import Walk, walk
+from graphreel.spec import Vendor
+from graphreel.spec.enums import NODE_KIND
+
+# Finding whether old edges imply a new one takes a set of ancestors for each node.
+_MOST_NODES_FOR_ANCESTORS = 30_000
+
+
+class Level(NamedTuple):
+    """Two graphs that a runtime compares: the outermost ones, or two inside paired nodes."""
+
+    old: Graph
+    new: Graph
+    around: tuple[tuple[Graph, int], ...] = ()
+    """The new graphs and positions of the nodes around `new`, outermost first."""
+    inner: bool = False
+    frozen: bool = False
+
+
+class Spot(NamedTuple):
+    """Something at a node or an edge. Positions are in the level's new graph."""
+
+    what: str
+    level: Level
+    node: int | None = None
+    from_node: int | None = None
+
+
+@dataclass
+class Plan:
+    vendor: Vendor
+    levels: list[Level] = field(default_factory=list)
+    steps: list[tuple[int, int, int]] = field(default_factory=list)
+    """The level, old position and new position of each pair, in the order of the visits."""
+    stop: Spot | None = None
+    """Where the structure makes it give up, and with which result."""
+    hazards: list[Spot] = field(default_factory=list)
+
+    @property
+    def result(self) -> UpdateResult:
+        return UpdateResult(self.stop.what) if self.stop else UpdateResult.SUCCESS
+
+    def blamed(self, level: Level, node: int | None) -> tuple[Graph, int | None]:
+        """The node that the runtime names: HIP names the outermost one around the culprit."""
+        return level.around[0] if self.vendor == "hip" and level.around else (level.new, node)
+
+
+def _is_one_chain(graph: Graph) -> bool:
+    """Whether HIP runs the graph on one stream, and so builds its kernels' packets in advance."""
+    offsets, dependents = graph.dependents.offsets.tolist(), graph.dependents.items.tolist()
+    return all(
+        offsets[before] < offsets[before + 1] and dependents[offsets[before]] == after
+        for before, after in pairwise(graph.order)
+    )
+
+
+def _lost_edges(level: Level, walked: Walk) -> list[tuple[int, int]]:
+    """The new edges, as target and source, that the old edges do not even imply."""
+    old, old_of = level.old, {now: was for was, now in walked.pairs}
+    missing = [
+        (now, source)
+        for was, now in walked.pairs
+        for had in [set(old.dependency_lists[was])]
+        for source in level.new.dependency_lists[now]
+        if source in old_of and old_of[source] not in had
+    ]
+    if not missing or len(old) > _MOST_NODES_FOR_ANCESTORS:
+        return missing
+    ancestors = [0] * len(old)
+    for position in old.order:
+        for source in old.dependency_lists[position]:
+            ancestors[position] |= ancestors[source] | 1 << source
+    return [
+        (now, source) for now, source in missing if not ancestors[old_of[now]] >> old_of[source] & 1
+    ]
+
+
+def _hip_hazards(level: Level, walked: Walk) -> list[Spot]:
+    hazards = [Spot("lost-dependency", level, *edge) for edge in _lost_edges(level, walked)]
+    if len(level.old) > len(level.new):
+        hazards.append(Spot("child-nodes-kept", level))
+    paired = {now for _, now in walked.pairs}
+    unpaired = (position for position in range(len(level.new)) if position not in paired)
+    return hazards + [Spot("child-node-ignored", level, position) for position in unpaired]
+
+
+def _follow(plan: Plan, level: Level, packets: bool) -> None:
+    number, walked = len(plan.levels), walk(level.old, level.new, plan.vendor, level.inner)
+    plan.levels.append(level)
+    packets = packets and bool(level.old.bodies) and _is_one_chain(level.old)
+    for was, now in walked.pairs:
+        plan.steps.append((number, was, now))
+        around = (*level.around, (level.new, now)) if was in level.old.bodies else ()
+        for old, new in zip(
+            level.old.bodies.get(was, ()), level.new.bodies.get(now, ()), strict=False
+        ):
+            frozen = packets and _is_one_chain(old)
+            _follow(plan, Level(old, new, around, True, frozen), frozen)
+            if plan.stop:
+                return
+    if mismatch := walked.mismatch:
+        plan.stop = Spot(mismatch.result, level, mismatch.node, mismatch.from_node)
+        # HIP looks at a copy's direction before it counts the copy's dependencies.
+        if (
+            plan.vendor == "hip"
+            and mismatch.result == "TOPOLOGY_CHANGED"
+            and mismatch.node is not None
+            and level.new.kind(mismatch.node) == "memcpy"
+        ):
+            plan.steps.append((number, level.old.order[len(walked.pairs)], mismatch.node))
+    elif plan.vendor == "hip":
+        plan.hazards += _hip_hazards(level, walked)
+
+
+def lacking_in_hip(graph: Graph) -> str:
+    """What in a graph's structure HIP cannot express, if anything."""
+    for each in graph.walk():
+        if (each.kinds == NODE_KIND["conditional"]).any():
+            return "conditional nodes"
+        if each.edge_data.any():
+            return "edge data"
+    return ""
+
+
+def plan_update(old: Graph, new: Graph, vendor: Vendor, of_child: bool = False) -> Plan:
+    """`of_child` is for a per-node update of a child node, whose graph is `old`."""
+    plan, level = Plan(vendor), Level(old, new, inner=of_child)
+    if vendor == "hip" and (lacking_in_hip(old) or lacking_in_hip(new)):
+        plan.stop = Spot(UpdateResult.UNSUPPORTED, level)
+    elif (
+        vendor == "hip"
+        and of_child
+        and old.kinds[old.order].tolist() != new.kinds[new.order].tolist()
+    ):
+        plan.stop = Spot(UpdateResult.UNKNOWN, level)
+    else:
+        _follow(plan, level, packets=vendor == "hip" and not of_child and _uses_packets(new))
+    return plan
+
+
+def _uses_packets(graph: Graph) -> bool:
+    environment = graph.run.trace.header.environment if graph.run else {}
+    return environment.get("DEBUG_CLR_GRAPH_PACKET_CAPTURE", "1").lower() not in ("0", "false")
+
+
+def as_child_result(result: UpdateResult) -> UpdateResult:
+    """A per-node update of a child node gives a return code in place of a verdict."""
+    kept = (
+        UpdateResult.SUCCESS,
+        UpdateResult.UNKNOWN,
+        UpdateResult.UNSUPPORTED,
+        UpdateResult.CRASH,
+    )
+    return result if result in kept else UpdateResult.INVALID_VALUE

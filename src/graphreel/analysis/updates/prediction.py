@@ -1,0 +1,215 @@
+"""Predicts a runtime's verdict on one update, with no GPU."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from graphreel.analysis.updates.changes import field_text
+from graphreel.analysis.updates.plans import (
+    Level,
+    Plan,
+    Spot,
+    as_child_result,
+    lacking_in_hip,
+    plan_update,
+)
+from graphreel.analysis.updates.rules import GRAPH_RULES, Pairs, Rule, Side, broken
+from graphreel.analysis.updates.verdict import RULES_OF, Remark, UpdateResult, Verdict
+from graphreel.analysis.updates.wording import at, inside, listed, node_text, remark
+from graphreel.errors import GraphreelError
+from graphreel.format.ragged import Array
+from graphreel.model.arrays import mixed
+from graphreel.model.graph import Graph
+from graphreel.spec import VENDORS, Vendor
+from graphreel.spec.enums import INSTANTIATE_FLAGS
+from graphreel.text import counted
+
+DEVICE_LAUNCH = INSTANTIATE_FLAGS["DEVICE_LAUNCH"]
+
+
+class _Breach(NamedTuple):
+    steps: Array
+    rule: Rule
+    level: Level
+    positions: list[int]
+    pairs: Pairs
+
+
+def _side(graph: Graph, positions: Array) -> Side:
+    attributes = {
+        name: mixed(*words[positions].T) * words[positions].any(axis=1)
+        for name, words in graph.attributes.items()
+    }
+    return Side(graph.calls, graph.holders[positions], attributes, graph.run)
+
+
+def _levels(plan: Plan, flags: int) -> Iterator[tuple[Level, Array, Array, Pairs]]:
+    """Each level, with the numbers of its steps, their new positions and their pairs."""
+    steps = np.array(plan.steps, np.int64).reshape(-1, 3)
+    for number, level in enumerate(plan.levels):
+        own = np.flatnonzero(steps[:, 0] == number)
+        old, new = steps[own, 1], steps[own, 2]
+        facts = (
+            np.full(len(own), flags, np.uint64),
+            np.full(len(own), level.inner),
+            np.full(len(own), level.frozen),
+        )
+        yield (
+            level,
+            own,
+            new,
+            Pairs(_side(level.old, old), _side(level.new, new), level.new.kinds[new], *facts),
+        )
+
+
+def values_text(shown: str, pairs: Pairs) -> str:
+    """` (height 4 -> 8)`, for the first of the pairs."""
+    sides = [(side.calls, int(side.holders[0])) for side in (pairs.old, pairs.new)]
+    texts = {name: [field_text(calls, name, row) for calls, row in sides] for name in shown.split()}
+    changed = [
+        f"{name.replace('_', ' ')} {was} -> {now}"
+        for name, (was, now) in texts.items()
+        if was != now
+    ]
+    return f" ({', '.join(changed)})" if changed else ""
+
+
+def _nodes_text(level: Level, positions: list[int]) -> str:
+    more = f" and {counted(len(positions) - 1, 'more node')}" if len(positions) > 1 else ""
+    first = f"{node_text(level.new, positions[0])}{at(level.new, positions[0])}"
+    return f"{inside(level.around)}{first}{more}"
+
+
+def _breach_remark(breach: _Breach) -> Remark:
+    nodes, rule = _nodes_text(breach.level, breach.positions), breach.rule
+    message = f"{nodes}: {rule.text}{values_text(rule.shown, breach.pairs)}"
+    return remark(rule.name, message, breach.level.new, breach.positions)
+
+
+def _spot_remarks(spots: list[Spot]) -> Iterator[Remark]:
+    groups: dict[tuple[str, int], list[Spot]] = {}
+    for spot in spots:
+        groups.setdefault((spot.what, id(spot.level)), []).append(spot)
+    for (what, _), alike in groups.items():
+        level, first = alike[0].level, alike[0]
+        positions = [spot.node for spot in alike if spot.node is not None]
+        if first.from_node is not None:
+            more = f", and {counted(len(alike) - 1, 'more edge')} with it" if len(alike) > 1 else ""
+            text = (
+                f"{_nodes_text(level, positions[:1])}: HIP keeps the old edges, so it does not wait"
+                f" for {node_text(level.new, first.from_node)}{more}"
+            )
+        elif positions:
+            text = f"{_nodes_text(level, positions)}: HIP keeps the old node, of another kind"
+        else:
+            gone = counted(len(level.old) - len(level.new), "node")
+            text = f"{inside(level.around)}HIP goes on running {gone} that the child graph has lost"
+        yield remark(what, text, level.new, positions)
+
+
+def _stop_remarks(stop: Spot) -> Iterator[Remark]:
+    """What a diff of the graphs would not tell."""
+    level = stop.level
+    if stop.what == UpdateResult.UNSUPPORTED:
+        yield Remark(
+            "unsupported", f"HIP has no {lacking_in_hip(level.old) or lacking_in_hip(level.new)}"
+        )
+    elif stop.node is not None and stop.what in (
+        UpdateResult.CRASH,
+        UpdateResult.PARAMETERS_CHANGED,
+    ):
+        text = "HIP crashes when a child graph has gained a node"
+        if stop.what != UpdateResult.CRASH:
+            text = "HIP reads it as a node of the old kind, so its answer can vary"
+        yield remark(
+            "child-misread", f"{_nodes_text(level, [stop.node])}: {text}", level.new, [stop.node]
+        )
+
+
+def _half_applied(plan: Plan, flags: int, steps: int) -> Iterator[Remark]:
+    """HIP applies each pair as it visits it, and takes nothing back when it refuses a later one."""
+    for level, own, positions, pairs in _levels(plan, flags):
+        done = positions[(own < steps) & ~pairs.frozen & pairs.differ].tolist()
+        if done:
+            numbers = listed([str(level.new.numbers[position]) for position in done])
+            subject = f"nodes {numbers} have their" if len(done) > 1 else f"node {numbers} has its"
+            text = f"{inside(level.around)}{subject} new parameters already, and the rest their old"
+            yield remark("half-applied", text, level.new, done)
+
+
+def _breaches(plan: Plan, flags: int) -> list[_Breach]:
+    breaches = [
+        _Breach(own[found], rule, level, positions[found].tolist(), pairs.take(found))
+        for level, own, positions, pairs in _levels(plan, flags)
+        for rule, found in broken(GRAPH_RULES[plan.vendor], pairs)
+    ]
+    return sorted(breaches, key=lambda breach: int(breach.steps[0]))
+
+
+def objections_to(plan: Plan, flags: int) -> list[Remark]:
+    """Every rule that the plan's pairs of nodes break."""
+    refusals = (each for each in _breaches(plan, flags) if each.rule.result != UpdateResult.SUCCESS)
+    return list(map(_breach_remark, refusals))
+
+
+def judge(
+    old: Graph, new: Graph, vendor: Vendor, flags: int = 0, of_child: bool = False
+) -> Verdict:
+    rules = RULES_OF[vendor]
+    if vendor == "hip" and flags & DEVICE_LAUNCH:
+        lacking = Remark("unsupported", "HIP cannot instantiate a graph for device launch")
+        return Verdict(UpdateResult.UNSUPPORTED, rules=rules, objections=(lacking,))
+    plan = plan_update(old, new, vendor, of_child)
+    breaches = _breaches(plan, flags)
+    refusals = [breach for breach in breaches if breach.rule.result != UpdateResult.SUCCESS]
+    objections = [*map(_breach_remark, refusals), *(_stop_remarks(plan.stop) if plan.stop else ())]
+    stop, visited = plan.stop, len(plan.steps)
+    if refusals:
+        first = refusals[0]
+        stop, visited = (
+            Spot(first.rule.result, first.level, first.positions[0]),
+            int(first.steps[0]),
+        )
+    if stop is None:
+        hazards = (*_spot_remarks(plan.hazards), *map(_breach_remark, breaches))
+        return Verdict(UpdateResult.SUCCESS, rules=rules, hazards=hazards)
+
+    result = UpdateResult(stop.what)
+    answers = result not in (UpdateResult.CRASH, UpdateResult.UNSUPPORTED)
+    hazards = tuple(_half_applied(plan, flags, visited)) if vendor == "hip" and answers else ()
+    graph, node = plan.blamed(stop.level, stop.node)
+    if of_child or not answers or node is None:
+        result = as_child_result(result) if of_child else result
+        return Verdict(result, rules=rules, objections=tuple(objections), hazards=hazards)
+    around = stop.level.around if graph is stop.level.new else ()
+    return Verdict(
+        result,
+        int(graph.numbers[node]),
+        None if stop.from_node is None else int(graph.numbers[stop.from_node]),
+        rules,
+        tuple(int(outer.numbers[position]) for outer, position in around),
+        tuple(objections),
+        hazards,
+    )
+
+
+def predict_update(
+    old: Graph, new: Graph, vendor: Vendor = "cuda", flags: int | str = 0
+) -> Verdict:
+    """What a runtime answers when an executable of `old` is offered `new`.
+
+    `flags` are the instantiation's: a number, or names such as "USE_NODE_PRIORITY".
+    """
+    known = next((each for each in VENDORS if each == str(vendor).lower()), None)
+    if known is None:
+        raise GraphreelError(f"unknown vendor {vendor!r}", f"Known: {', '.join(VENDORS)}")
+    if not isinstance(old, Graph) or not isinstance(new, Graph):
+        raise TypeError("predict_update takes two graphs: make them with Graph.from_nodes")
+    if isinstance(flags, str):
+        names = set(flags.upper().replace("|", " ").split())
+        if unknown := names - INSTANTIATE_FLAGS.codes.keys():
+            known_flags = ", ".join(INSTANTIATE_FLAGS.codes)
+            raise GraphreelError(f"unknown flag {min(unknown)!r}", f"Known: {known_flags}")
+        flags = sum(INSTANTIATE_FLAGS[name] for name in names)
+    return judge(old, new, known, flags)

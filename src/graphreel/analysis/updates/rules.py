@@ -1,0 +1,356 @@
+"""What each runtime refuses, or mishandles, in the parameters and attributes of paired nodes.
+
+A rule tests whole arrays of pairs, so one update and a million go through the same code.
+"""
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from graphreel.analysis.updates.changes import differing
+from graphreel.analysis.updates.verdict import UpdateResult
+from graphreel.format.calls import Calls
+from graphreel.format.ragged import Array
+from graphreel.model.allocations import Allocations
+from graphreel.model.arrays import pick
+from graphreel.model.ranges import as_addresses
+from graphreel.spec import Vendor
+from graphreel.spec.enums import INSTANTIATE_FLAGS, MEMORY_TYPE, NODE_KIND
+
+if TYPE_CHECKING:
+    from graphreel.model.run import Run
+
+HIP_NODE_ATTRIBUTES = ("ACCESS_POLICY_WINDOW", "COOPERATIVE")
+"""The only attributes that HIP lets a kernel node have."""
+
+
+@dataclass(frozen=True)
+class Side:
+    """The old, or the new, nodes of some pairs."""
+
+    calls: Calls
+    holders: Array
+    attributes: Mapping[str, Array]
+    """By name, a number for each node that is 0 if not set, and equal for equal values."""
+    run: "Run | None"
+
+    def __getitem__(self, field: str) -> Array:
+        values: Array = self.calls[field][self.holders]
+        return values
+
+    def take(self, which: Array) -> "Side":
+        attributes = {name: values[which] for name, values in self.attributes.items()}
+        return replace(self, holders=self.holders[which], attributes=attributes)
+
+    def attribute(self, name: str) -> Array:
+        return self.attributes.get(name, np.zeros(len(self.holders), np.uint64))
+
+    def made_by(self, test: Callable[[str], bool]) -> Array:
+        """Whether the vendor's function that described each node passes a test."""
+        if self.run is None or not self.run.trace.definitions.symbols:
+            return np.zeros(len(self.holders), bool)
+        passes: Array = np.array([test(name) for name in self.run.trace.definitions.symbols])
+        return np.take(passes, self["symbol"])
+
+    def lies_in(self, field: str, kinds: Callable[[Allocations], Array]) -> Array:
+        """Whether each address lies in one of some of the driver's allocations."""
+        if self.run is None:
+            return np.zeros(len(self.holders), bool)
+        allocations = self.run.derived(Allocations)
+        found = allocations.segment_at(as_addresses(self[field]), self.holders)
+        return pick(kinds(allocations), found, False)
+
+    def memory_type(self, end: str) -> Array:
+        """Of a copy's `source` or `destination`, with UNIFIED resolved where the trace can tell."""
+        types = self[f"{end}_type"]
+        if self.run is not None and (unified := types == MEMORY_TYPE["UNIFIED"]).any():
+            on_device = self.take(unified).lies_in(end, lambda each: ~each.on_host)
+            types[unified] = np.where(on_device, MEMORY_TYPE["DEVICE"], MEMORY_TYPE["HOST"])
+        return types
+
+    @property
+    def has_rows(self) -> Array:
+        return (self["height"] > 1) | (self["depth"] > 1)
+
+    @property
+    def is_hip_volume(self) -> Array:
+        """HIP has one class of node for copies of one row, and another for those given in 3D."""
+        generic = ("hipGraphAddNode", "hipGraphNodeSetParams", "hipGraphExecNodeSetParams")
+        return self.has_rows | self.made_by(
+            lambda name: (
+                name.startswith("hip")
+                and (
+                    "2D" in name
+                    or "3D" in name
+                    or name.endswith(("MemcpyNode", "MemcpyNodeSetParams", *generic))
+                )
+            )
+        )
+
+
+@dataclass(frozen=True)
+class Pairs:
+    old: Side
+    new: Side
+    kinds: Array
+    flags: Array
+    """Those with which each pair's executable was instantiated."""
+    inner: Array
+    """Whether the pair lies in a child graph or a conditional body."""
+    frozen: Array
+    """Whether HIP launches the node from a packet that this update does not build anew."""
+
+    def take(self, which: Array) -> "Pairs":
+        columns = (column[which] for column in (self.kinds, self.flags, self.inner, self.frozen))
+        return Pairs(self.old.take(which), self.new.take(which), *columns)
+
+    def changed(self, fields: str) -> Array:
+        unequal = [self.old[field] != self.new[field] for field in fields.split()]
+        return np.asarray(np.logical_or.reduce(unequal))
+
+    def attribute_changed(self, name: str) -> Array:
+        return np.asarray(self.old.attribute(name) != self.new.attribute(name))
+
+    @property
+    def differ(self) -> Array:
+        """In any parameter. Graphs that were written out by hand are compared on their fields."""
+        if self.old.calls is self.new.calls:
+            return differing(self.new.calls, self.old.holders, self.new.holders)
+        pairs = zip(self.old.holders.tolist(), self.new.holders.tolist(), strict=True)
+        return np.array(
+            [_described(self.old, was) != _described(self.new, now) for was, now in pairs], bool
+        )
+
+
+def _described(side: Side, row: int) -> dict[str, object]:
+    skipped = ("graph", "node", "dependencies", "edge_data", "stream", "capture", "executable")
+    fields = (name for name in side.calls.operation(row).fields if name not in skipped)
+    return {name: value for name in fields if (value := side.calls.value(name, row))}
+
+
+@dataclass(frozen=True)
+class Rule:
+    name: str
+    kind: str
+    result: UpdateResult
+    """SUCCESS for a hazard: the runtime goes on, and does the wrong thing."""
+    text: str
+    test: Callable[[Pairs], Array]
+    shown: str = ""
+    """The fields whose old and new values help the reader."""
+
+
+_FILL_SHAPE = "width height element_size pitch"
+_COPY_SHAPE = """width height depth source_pitch destination_pitch source_x source_y source_z
+    destination_x destination_y destination_z"""
+_TYPES = "source_type destination_type"
+_PARAMETERS, _ATTRIBUTES = UpdateResult.PARAMETERS_CHANGED, UpdateResult.ATTRIBUTES_CHANGED
+_INVALID = UpdateResult.INVALID_VALUE
+
+
+def _has_rows(pairs: Pairs) -> Array:
+    return np.asarray(pairs.old.has_rows | pairs.new.has_rows)
+
+
+def _memory_type_changed(pairs: Pairs) -> Array:
+    source, destination = (
+        pairs.old.memory_type(end) != pairs.new.memory_type(end)
+        for end in ("source", "destination")
+    )
+    return np.asarray(source | destination)
+
+
+def _fits_pitched_allocation(side: Side) -> Array:
+    return side.lies_in("destination", lambda each: side.calls.mask("allocate_pitched")[each.made])
+
+
+def _lacking_attribute_changed(pairs: Pairs) -> Array:
+    names = {*pairs.old.attributes, *pairs.new.attributes}.difference(HIP_NODE_ATTRIBUTES)
+    changed = [np.zeros(len(pairs.kinds), bool), *map(pairs.attribute_changed, names)]
+    return np.asarray(np.logical_or.reduce(changed))
+
+
+def _is_driver_style(side: Side) -> Array:
+    return side.made_by(lambda name: name.startswith("hipDrvGraph"))
+
+
+_CUDA_FILL = Rule(
+    "fill-shape",
+    "memset",
+    _PARAMETERS,
+    "a 2D memset can change only its address and value",
+    lambda p: _has_rows(p) & p.changed(_FILL_SHAPE),
+    _FILL_SHAPE,
+)
+_CUDA_DIRECTION = Rule(
+    "copy-direction",
+    "memcpy",
+    _PARAMETERS,
+    "a copy cannot move between host and device memory",
+    _memory_type_changed,
+    _TYPES,
+)
+_HIP_DIRECTION = Rule(
+    "copy-direction",
+    "memcpy",
+    _PARAMETERS,
+    "a copy must keep the direction that it was given",
+    lambda p: p.changed(_TYPES) & ~p.inner,
+    _TYPES,
+)
+
+GRAPH_RULES: dict[Vendor, tuple[Rule, ...]] = {
+    "cuda": (
+        _CUDA_FILL,
+        _CUDA_DIRECTION,
+        Rule(
+            "copy-shape",
+            "memcpy",
+            _PARAMETERS,
+            "a 2D or 3D copy cannot change at all, not even its addresses",
+            lambda p: _has_rows(p) & p.changed(f"source destination {_COPY_SHAPE}"),
+            _COPY_SHAPE,
+        ),
+        Rule(
+            "cooperative",
+            "kernel",
+            _ATTRIBUTES,
+            "a kernel cannot become cooperative, or stop being so",
+            lambda p: p.attribute_changed("COOPERATIVE"),
+        ),
+        Rule(
+            "priority",
+            "kernel",
+            _ATTRIBUTES,
+            "its priority changed, and the executable was instantiated with USE_NODE_PRIORITY",
+            lambda p: (
+                p.attribute_changed("PRIORITY")
+                & (p.flags & INSTANTIATE_FLAGS["USE_NODE_PRIORITY"] != 0)
+            ),
+        ),
+        Rule(
+            "device-updatable",
+            "kernel",
+            UpdateResult.NOT_SUPPORTED,
+            "a graph with a device-updatable kernel node cannot be updated as a whole",
+            lambda p: (
+                (
+                    p.old.attribute("DEVICE_UPDATABLE_KERNEL_NODE")
+                    | p.new.attribute("DEVICE_UPDATABLE_KERNEL_NODE")
+                )
+                != 0
+            ),
+        ),
+        Rule(
+            "condition",
+            "conditional",
+            UpdateResult.NOT_SUPPORTED,
+            "a conditional node cannot change its type or its number of bodies",
+            lambda p: p.changed("condition_type count"),
+            "condition_type count",
+        ),
+    ),
+    "hip": (
+        Rule(
+            "lacking-attribute",
+            "kernel",
+            UpdateResult.UNSUPPORTED,
+            "an attribute changed that HIP's kernel nodes do not have",
+            _lacking_attribute_changed,
+        ),
+        Rule(
+            "driver-copy",
+            "memcpy",
+            UpdateResult.CRASH,
+            "HIP crashes on updating a node from hipDrvGraphAddMemcpyNode",
+            lambda p: (_is_driver_style(p.old) | _is_driver_style(p.new)) & ~p.inner,
+        ),
+        _HIP_DIRECTION,
+        Rule(
+            "copy-class",
+            "memcpy",
+            _PARAMETERS,
+            "a 2D or 3D copy cannot become a 1D one",
+            lambda p: p.old.is_hip_volume & ~p.new.is_hip_volume,
+            "height depth",
+        ),
+        Rule(
+            "fill-rows",
+            "memset",
+            _PARAMETERS,
+            "HIP refuses a 2D memset outside pitched memory, even an unchanged one",
+            lambda p: p.new.has_rows & ~_fits_pitched_allocation(p.new),
+        ),
+        Rule(
+            "misread-copy",
+            "memcpy",
+            UpdateResult.SUCCESS,
+            "HIP misreads a 2D or 3D copy that replaces a 1D one, and can crash at the launch",
+            lambda p: ~p.old.is_hip_volume & p.new.is_hip_volume,
+        ),
+        Rule(
+            "child-kept",
+            "kernel",
+            UpdateResult.SUCCESS,
+            "HIP goes on launching a child graph's kernel with its old parameters",
+            lambda p: p.frozen & p.differ,
+        ),
+        Rule(
+            "allocation-kept",
+            "alloc",
+            UpdateResult.SUCCESS,
+            "HIP keeps the old allocation node, with its old address and size",
+            lambda p: p.changed("address size"),
+            "size",
+        ),
+    ),
+}
+
+NODE_RULES: dict[Vendor, tuple[Rule, ...]] = {
+    "cuda": (
+        replace(_CUDA_FILL, result=_INVALID),
+        replace(_CUDA_DIRECTION, result=_INVALID),
+        Rule(
+            "copy-shape",
+            "memcpy",
+            _INVALID,
+            "only a 1D copy can be updated, and only to a 1D copy",
+            _has_rows,
+            "height depth",
+        ),
+    ),
+    "hip": (
+        replace(_HIP_DIRECTION, result=_INVALID),
+        Rule(
+            "fill-shape",
+            "memset",
+            _INVALID,
+            "a 2D memset cannot change its width or height",
+            lambda p: (
+                p.new.has_rows
+                & (
+                    p.changed("height")
+                    | (
+                        p.old["width"] * p.old["element_size"]
+                        != p.new["width"] * p.new["element_size"]
+                    )
+                )
+            ),
+            "width height element_size",
+        ),
+    ),
+}
+
+
+def broken(rules: tuple[Rule, ...], pairs: Pairs) -> Iterator[tuple[Rule, Array]]:
+    """Each rule that some pair breaks, with those pairs."""
+    of_kind: dict[str, tuple[Array, Pairs | None]] = {}
+    for rule in rules:
+        if rule.kind not in of_kind:
+            places = np.flatnonzero(pairs.kinds == NODE_KIND[rule.kind])
+            of_kind[rule.kind] = places, pairs.take(places) if len(places) else None
+        places, own = of_kind[rule.kind]
+        if own is not None and (mask := rule.test(own)).any():
+            yield rule, places[mask]

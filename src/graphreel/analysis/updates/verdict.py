@@ -1,0 +1,65 @@
+"""What a runtime answers to an update."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+
+from graphreel.spec import Vendor
+
+RULES_OF: dict[Vendor, str] = {"cuda": "CUDA 13.0", "hip": "HIP 6.3"}
+"""The releases on which the rules were measured."""
+
+
+class UpdateResult(StrEnum):
+    SUCCESS = "SUCCESS"
+    ERROR = "ERROR"
+    TOPOLOGY_CHANGED = "TOPOLOGY_CHANGED"
+    NODE_TYPE_CHANGED = "NODE_TYPE_CHANGED"
+    FUNCTION_CHANGED = "FUNCTION_CHANGED"
+    PARAMETERS_CHANGED = "PARAMETERS_CHANGED"
+    NOT_SUPPORTED = "NOT_SUPPORTED"
+    UNSUPPORTED_FUNCTION_CHANGE = "UNSUPPORTED_FUNCTION_CHANGE"
+    ATTRIBUTES_CHANGED = "ATTRIBUTES_CHANGED"
+    # A per-node update has only a return code.
+    INVALID_VALUE = "INVALID_VALUE"
+    GRAPH_EXEC_UPDATE_FAILURE = "GRAPH_EXEC_UPDATE_FAILURE"
+    UNKNOWN = "UNKNOWN"
+    # No answers of a runtime's own: it dies in the call, or has no way to express the graphs.
+    CRASH = "CRASH"
+    UNSUPPORTED = "UNSUPPORTED"
+
+
+RESULTS = tuple(UpdateResult)
+"""Arrays hold a result as its index here."""
+
+
+@dataclass(frozen=True)
+class Remark:
+    """One statement about an update."""
+
+    kind: str
+    """A fixed word for its sort, such as `nodes-added` or `lost-dependency`."""
+    message: str
+    nodes: tuple[int, ...] = ()
+    """The trace-wide names of the nodes that it speaks of."""
+    row: int | None = None
+    """The call that described the first of them."""
+
+    def __str__(self) -> str:
+        return self.message
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """A prediction. Nodes are numbers in the new graph."""
+
+    result: UpdateResult
+    error_node: int | None = None
+    error_from_node: int | None = None
+    rules: str = ""
+    """The release whose rules it follows."""
+    inside: tuple[int, ...] = ()
+    """If the error node is in an inner graph: the nodes around it, outermost first."""
+    objections: tuple[Remark, ...] = ()
+    """Every parameter and attribute that this runtime refuses, not only the first."""
+    hazards: tuple[Remark, ...] = ()
+    """What goes wrong though the result does not say so."""
