@@ -12,7 +12,7 @@ from graphreel.replay.worker.ranges import Range, Ranges
 from graphreel.spec.enums import MEMORY_TYPE, RESULT
 
 _ALIGNMENT = 256
-_SMALLEST_SCRATCH = 1 << 20
+_SMALLEST_SCRATCH = 2 << 20
 _LARGEST_SCRATCH = 1 << 38
 
 
@@ -83,7 +83,14 @@ class AddressSpace:
             return address_of(self.held[-1])
         backend = self._backend
         with backend.relaxed():
-            return backend.allocate_pinned(size) if kind == "pinned" else backend.allocate(size)
+            if kind == "pinned":
+                return backend.allocate_pinned(size)
+            if not self.homes:
+                return backend.allocate(size)
+            # Of the same sort as the homes, so that an update may move a copy between the two.
+            address = backend.reserve(0, size)
+            backend.back(address, size)
+            return address
 
     def resolve(self, address: int, extent: int, declared: int, row: int, is_source: bool) -> int:
         """An address at which `extent` bytes may be touched. `declared` is a MEMORY_TYPE."""

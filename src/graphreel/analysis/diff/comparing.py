@@ -52,7 +52,8 @@ def _link_causes(pair: Pair, known: dict[int, Divergence]) -> None:
             broken.setdefault(subjects[0], place if each.cause is None else each.cause)
 
 
-def diff_runs(first: Run, second: Run) -> Diff:
+def compare_runs(first: Run, second: Run) -> Pair:
+    """The calls lined up, with their `diff`."""
     causes: dict[int, Divergence] = {}
     if pair := _pair_by_number(first, second):
         excused, causes = report_inexpressible(pair)
@@ -64,4 +65,8 @@ def diff_runs(first: Run, second: Run) -> Diff:
         compare_answers(pair, excused)
         compare_survival(pair)
         _link_causes(pair, causes)
-    return pair.diff
+    return pair
+
+
+def diff_runs(first: Run, second: Run) -> Diff:
+    return compare_runs(first, second).diff
