@@ -1,0 +1,1 @@
+"""A folder of traces, one for each process of a job."""

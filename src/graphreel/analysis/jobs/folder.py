@@ -1,0 +1,150 @@
+"""Which traces a folder holds, and which it lacks. It reads headers alone, without NumPy."""
+
+import gc
+import os
+import re
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from itertools import groupby
+from pathlib import Path
+from typing import Literal, TypeVar
+
+from graphreel.errors import GraphreelError
+from graphreel.format.header import read_header
+from graphreel.format.ranks import rank_in
+from graphreel.format.records import Header
+
+T = TypeVar("T")
+Progress = Callable[[int, int], None]
+"""Hears how many traces are done, and how many there are."""
+
+_SUFFIXES = ".reel", ".journal"
+_SPANS_SHOWN = 12
+_CALLS_BETWEEN_COLLECTIONS = 100_000
+
+
+@dataclass(frozen=True)
+class Member:
+    """One process."""
+
+    path: Path
+    header: Header = field(repr=False)
+    rank: int | None
+    label: str
+    """`rank 3`, with the file's name if no rank, or more than one trace, stands for it."""
+
+
+@dataclass(frozen=True)
+class Problem:
+    kind: Literal["damaged", "missing"]
+    message: str
+    ranks: tuple[int, ...] = ()
+    path: Path | None = None
+
+
+@dataclass(frozen=True)
+class Job:
+    folder: Path
+    members: list[Member]
+    """By rank, then those without one by name."""
+    problems: list[Problem]
+
+
+def ranks_text(ranks: Iterable[int]) -> str:
+    """`rank 3`, or `ranks 0-2, 5`."""
+    ordered = sorted(set(ranks))
+    runs = groupby(enumerate(ordered), lambda each: each[1] - each[0])
+    spans = [[rank for _, rank in run] for _, run in runs]
+    texts = [f"{span[0]}-{span[-1]}" if span[1:] else f"{span[0]}" for span in spans[:_SPANS_SHOWN]]
+    rest = sum(map(len, spans[_SPANS_SHOWN:]))
+    return f"rank{'s' * (len(ordered) > 1)} {', '.join(texts)}" + f" and {rest:,} more" * bool(rest)
+
+
+def members_text(members: Sequence[Member]) -> str:
+    """`ranks 0-2`, and then the labels of those that a rank does not name."""
+    ranks = [each.rank for each in members if each.label == f"rank {each.rank}"]
+    others = [each.label for each in members if each.label != f"rank {each.rank}"]
+    rest = [f"{len(others) - 3:,} more"] * (len(others) > 3)
+    numbered = [ranks_text(rank for rank in ranks if rank is not None)] if ranks else []
+    return ", ".join([*numbered, *others[:3], *rest])
+
+
+def _damage(path: Path, rank: int | None, error: GraphreelError) -> Problem:
+    who = path.name if rank is None else f"rank {rank}"
+    ranks = () if rank is None else (rank,)
+    return Problem("damaged", f"{who} cannot be read: {error.message}", ranks, path)
+
+
+def _trace_paths(folder: Path) -> list[Path]:
+    try:
+        names = sorted(os.listdir(folder))
+    except OSError as error:
+        raise GraphreelError(f"cannot read {folder}: {error.strerror}") from error
+    # macOS leaves a hidden twin of each file in an archive.
+    paths = [folder / name for name in names if name.lower().endswith(_SUFFIXES) and name[0] != "."]
+    if not paths:
+        raise GraphreelError(
+            f"the folder {folder} holds no trace",
+            f"Record a job into it: graphreel record -o {folder}/ -- COMMAND",
+        )
+    return paths
+
+
+def _labelled(members: list[Member]) -> list[Member]:
+    shared = Counter(each.rank for each in members)
+
+    def label(member: Member) -> str:
+        if member.rank is None:
+            return member.path.stem
+        return f"rank {member.rank}" + f" ({member.path.stem})" * (shared[member.rank] > 1)
+
+    members = sorted(members, key=lambda each: (each.rank is None, each.rank or 0))
+    return [replace(each, label=label(each)) for each in members]
+
+
+def _missing(members: list[Member], damaged: list[Problem]) -> Iterator[Problem]:
+    places = [place for each in members if (place := rank_in(each.header.environment))]
+    present = {place.number for place in places}.union(*(each.ranks for each in damaged))
+    expected = max((place.of or place.number for place in places), default=0)
+    if ranks := tuple(rank for rank in range(expected) if rank not in present):
+        yield Problem("missing", f"there is no trace of {ranks_text(ranks)}", ranks)
+
+
+def read_job(folder: Path) -> Job:
+    members, problems = [], []
+    for path in _trace_paths(folder):
+        try:
+            header = read_header(path)
+        except GraphreelError as error:
+            named = re.findall(r"[.-]rank(\d{1,7})(?!\d)", path.name)
+            problems.append(_damage(path, int(named[-1]) if named else None, error))
+        else:
+            place = rank_in(header.environment)
+            members.append(Member(path, header, place.number if place else None, ""))
+    if not members:
+        raise GraphreelError(f"no trace in {folder} is readable", problems[0].message)
+    return Job(folder, _labelled(members), [*problems, *_missing(members, problems)])
+
+
+def each_member(
+    members: Sequence[Member],
+    work: Callable[[Member], T],
+    problems: list[Problem],
+    progress: Progress | None = None,
+) -> Iterator[tuple[Member, T]]:
+    """`work` for one member after another. Those that turn out damaged are added to `problems`."""
+    uncollected = 0
+    for done, member in enumerate(members):
+        if progress:
+            progress(done, len(members))
+        try:
+            result = work(member)
+        except GraphreelError as error:
+            problems.append(_damage(member.path, member.rank, error))
+        else:
+            yield member, result
+        # A model's parts refer to each other, and the collector does not weigh their arrays.
+        if (uncollected := uncollected + member.header.totals.calls) > _CALLS_BETWEEN_COLLECTIONS:
+            gc.collect()
+            uncollected = 0

@@ -1,0 +1,56 @@
+"""The tables of nodes and edges."""
+
+import numpy as np
+import pandas as pd
+
+from graphreel.analysis.tables import columns as make
+from graphreel.model.run import Run
+from graphreel.spec.enums import NODE_KIND
+
+_SHAPE = "grid_x", "grid_y", "grid_z", "block_x", "block_y", "block_z", "shared_bytes"
+
+
+def nodes_table(run: Run) -> pd.DataFrame:
+    """Parameters are those that a node was made with."""
+    calls, nodes = run.calls, run.nodes
+    names = nodes.of_graph.items
+    kinds, graphs, made = nodes.kind[names], nodes.graph[names], nodes.made[names]
+    holders = run.parameters.holders(names, made) if nodes.origin.any() else made
+    is_kernel, is_copy, is_fill = (kinds == NODE_KIND[k] for k in ("kernel", "memcpy", "memset"))
+    sizes, moving = calls["size"][holders], is_copy | is_fill
+    if len(rows := holders[moving]):
+        factors = (np.maximum(calls[name][rows], 1) for name in ("height", "depth", "element_size"))
+        sizes[moving] = calls["width"][rows] * np.prod(list(factors), axis=0)
+    return make.table(
+        {
+            "node": names.astype(np.int32),
+            "graph": graphs.astype(np.int32),
+            "number": nodes.index[names],
+            "kind": make.constants(NODE_KIND, kinds),
+            "kernel": make.kernel_names(run, holders),
+            **{name: make.optional(calls[name][holders], is_kernel) for name in _SHAPE},
+            "size": make.optional(sizes, moving | (sizes != 0), "uint64"),
+            "call": calls["number"][made],
+            "removed_call": make.call_numbers(run, nodes.removed[names]),
+            "copy_of": make.handles(nodes.origin[names]),
+            "parent": make.handles(run.graphs.parent[graphs]),
+            **make.origin(run, nodes.written[names]),
+        }
+    )
+
+
+def edges_table(run: Run) -> pd.DataFrame:
+    edges = run.edges
+    return make.table(
+        {
+            "graph": run.nodes.graph[edges.target].astype(np.int32),
+            "source": edges.source.astype(np.int32),
+            "target": edges.target.astype(np.int32),
+            **{
+                name: (edges.data >> 8 * place).astype(np.uint8)
+                for place, name in enumerate(("from_port", "to_port", "type"))
+            },
+            "call": run.calls["number"][edges.added],
+            "removed_call": make.call_numbers(run, edges.removed),
+        }
+    )
