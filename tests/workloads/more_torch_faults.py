@@ -1,0 +1,254 @@
+"""More graph mistakes in PyTorch, and ordinary correct programs. usage: CASE | --list
+
+A case's first line says what `check` must report first, and a `culprit` comment marks each line
+that it must show. Cases named healthy_* must give no error and no warning.
+"""
+
+import os
+import sys
+
+if sys.argv[-1].endswith("expandable"):
+    os.environ["PYTORCH_CUDA_ALLOC_CONF"] = "expandable_segments:True"
+
+import torch
+from torch import nn
+
+CASES = {}
+
+
+def case(function):
+    CASES[function.__name__] = function
+    return function
+
+
+def random(*shape):
+    return torch.randn(*shape, device="cuda")
+
+
+def captured(step, pool=None):
+    side = torch.cuda.Stream()
+    side.wait_stream(torch.cuda.current_stream())
+    with torch.cuda.stream(side):
+        for _ in range(3):
+            step()
+    torch.cuda.current_stream().wait_stream(side)
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph, pool=pool):
+        output = step()
+    return graph, output
+
+
+def encoder():
+    layer = nn.TransformerEncoderLayer(64, 4, 128, batch_first=True, device="cuda")
+    return nn.TransformerEncoder(layer, 2)
+
+
+@case
+def weight_replaced():  # error stale-pointer
+    model, batch = nn.Linear(256, 256, device="cuda").half(), random(64, 256).half()
+    with torch.no_grad():
+        graph, _ = captured(lambda: model(batch))
+    model.weight.data = model.weight.data * 2  # culprit
+    graph.replay()  # culprit
+
+
+@case
+def strided_input_dropped():  # error stale-pointer
+    inputs = {"batch": random(64, 64)}
+    graph, _ = captured(lambda: inputs["batch"].t()[::2] + 1)
+    inputs.clear()  # culprit
+    graph.replay()  # culprit
+
+
+@case
+def reduced_input_dropped_expandable():  # error stale-pointer
+    inputs = {"batch": random(64, 64)}
+    graph, _ = captured(lambda: inputs["batch"].sum(0))
+    inputs["batch"] = random(64, 64)  # culprit
+    graph.replay()  # culprit
+
+
+@case
+def cache_grown_by_cat():  # error stale-pointer
+    state = {"cache": random(8, 64), "token": random(1, 64)}
+    graph, _ = captured(lambda: torch.cat([state["cache"], state["token"]]))
+    state["cache"] = torch.cat([state["cache"], state["token"]])  # culprit
+    graph.replay()  # culprit
+
+
+@case
+def input_rebound_inside_capture():  # error stale-pointer
+    hidden = random(1024)
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        hidden = hidden * 2  # culprit
+    graph.replay()  # culprit
+
+
+@case
+def output_read_on_other_stream():  # error unordered-launch
+    batch, side = random(1024), torch.cuda.Stream()
+    graph, output = captured(lambda: batch * 2)
+    graph.replay()  # culprit
+    with torch.cuda.stream(side):
+        output.sum()  # culprit
+
+
+@case
+def input_copied_on_other_stream():  # error unordered-launch
+    batch, side, host = random(1024), torch.cuda.Stream(), torch.ones(1024).pin_memory()
+    graph, _ = captured(lambda: batch * 2)
+    with torch.cuda.stream(side):
+        batch.copy_(host, non_blocking=True)  # culprit
+    graph.replay()  # culprit
+
+
+@case
+def positions_overwritten():  # error host-overwrite
+    positions, host = random(16), torch.ones(16).pin_memory()
+    graph, _ = captured(lambda: positions * 2)
+    for step in range(5):
+        host.fill_(step)
+        positions.copy_(host, non_blocking=True)  # culprit
+        graph.replay()
+
+
+@case
+def plain_rate_frozen():  # warning frozen-value
+    weight, gradient, rates = random(1024), random(1024), iter([0.1, 0.09, 0.08, 0.07])
+    graph, _ = captured(lambda: weight.sub_(gradient * next(rates)))  # culprit
+    for _ in range(10):
+        graph.replay()
+
+
+@case
+def foreach_rate_frozen():  # warning frozen-value
+    model = nn.Linear(32, 32, device="cuda")
+    model(random(4, 32)).sum().backward()
+    optimizer = torch.optim.SGD(model.parameters(), lr=0.1, foreach=True)
+
+    def step():
+        optimizer.step()  # culprit
+        optimizer.param_groups[0]["lr"] *= 0.9
+
+    graph, _ = captured(step)
+    for _ in range(10):
+        graph.replay()
+
+
+@case
+def output_lost_before_third_graph():  # error pool-overwrite
+    batch, pool = random(1024), torch.cuda.graph_pool_handle()
+    first, _kept = captured(lambda: batch * 100 + 1, pool)
+    second, hidden = captured(lambda: batch + 5, pool)
+    third, _ = captured(lambda: hidden.sin(), pool)
+    second.replay()
+    first.replay()  # culprit
+    third.replay()  # culprit
+
+
+@case
+def healthy_warm_up_tensors_dropped():
+    model, batch = encoder().eval(), random(4, 16, 64)
+    with torch.no_grad():
+        for _ in range(3):
+            noise = [random(4, 16, 64).sum(1) for _ in range(4)]
+            output = model(batch.transpose(0, 1)).mean(1).softmax(-1)
+        graph = torch.cuda.CUDAGraph()
+        with torch.cuda.graph(graph):
+            output = model(batch.transpose(0, 1)).mean(1).softmax(-1)
+    del noise
+    torch.cuda.empty_cache()
+    for _ in range(5):
+        batch.copy_(random(4, 16, 64))
+        graph.replay()
+        output.sum().item()
+
+
+@case
+def healthy_training_with_adam():
+    model, batch = encoder(), random(4, 16, 64)
+    optimizer = torch.optim.AdamW(model.parameters(), capturable=True)
+
+    def step():
+        optimizer.zero_grad(set_to_none=True)
+        with torch.autocast("cuda", torch.bfloat16, cache_enabled=False):
+            loss = model(batch).square().mean()
+        loss.backward()
+        nn.utils.clip_grad_norm_(model.parameters(), 1.0)
+        optimizer.step()
+        return loss.detach()
+
+    graph, loss = captured(step)
+    for _ in range(5):
+        batch.copy_(random(4, 16, 64))
+        graph.replay()
+        loss.item()
+
+
+@case
+def healthy_graphed_callables():
+    parts = tuple(nn.Sequential(nn.Linear(64, 64), nn.Dropout(), nn.GELU()).cuda() for _ in "ab")
+    samples = (random(8, 64),), (random(8, 64).requires_grad_(),)
+    first, second = torch.cuda.make_graphed_callables(parts, samples)
+    del samples
+    optimizer = torch.optim.SGD([*first.parameters(), *second.parameters()], lr=0.1)
+    for _ in range(5):
+        optimizer.zero_grad()
+        second(first(random(8, 64))).square().mean().backward()
+        optimizer.step()
+
+
+@case
+def healthy_compiled_with_break():
+    @torch.compile(mode="reduce-overhead", dynamic=False)
+    def step(batch):
+        hidden = batch * 2
+        torch._dynamo.graph_break()
+        return hidden.sin() if len(hidden) > 100 else hidden.cos()
+
+    for size in [64, 128] * 5:
+        step(random(size)).sum().item()
+
+
+@case
+def healthy_prefetched_batches():
+    batch, side = random(256), torch.cuda.Stream()
+    graph, output = captured(lambda: (batch * 2).sum())
+    for step in range(20):
+        with torch.cuda.stream(side):
+            upload = torch.full((256,), float(step)).pin_memory().to("cuda", non_blocking=True)
+        torch.cuda.current_stream().wait_stream(side)
+        upload.record_stream(torch.cuda.current_stream())
+        batch.copy_(upload)
+        graph.replay()
+    output.item()
+
+
+@case
+def healthy_buckets_expandable():
+    model, pool = nn.Linear(256, 256, device="cuda"), torch.cuda.graph_pool_handle()
+    tokens = random(64, 256)
+    with torch.no_grad():
+        graphs = [
+            captured(lambda size=size: model(model(tokens[:size]).relu()), pool)
+            for size in (64, 32, 8)
+        ]
+    for index in [2, 0, 1, 1, 2, 0, 2, 1] * 2:
+        random(1 << 22).sum()
+        torch.cuda.empty_cache()
+        graph, output = graphs[index]
+        graph.replay()
+        output.sum().item()
+
+
+if __name__ == "__main__":
+    if sys.argv[1:] == ["--list"]:
+        print("\n".join(CASES))
+    elif len(sys.argv) == 2 and sys.argv[1] in CASES:
+        torch.manual_seed(0)
+        CASES[sys.argv[1]]()
+        torch.cuda.synchronize()
+        print("done")
+    else:
+        sys.exit(__doc__)
