@@ -3,29 +3,57 @@
 # Names load on first use: the recorder's build imports this package before NumPy is installed.
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from graphreel.analysis.diff.divergence import Diff, Divergence
+    from graphreel.analysis.findings import Evidence, Finding
+    from graphreel.analysis.jobs.comparing import JobDiff
     from graphreel.analysis.updates.matching import Matching, match_graphs
     from graphreel.analysis.updates.prediction import predict_update
     from graphreel.analysis.updates.verdict import UpdateResult, Verdict
+    from graphreel.api import check, diff, diff_ranks, open, open_job, replay_trace
     from graphreel.errors import GraphreelError
+    from graphreel.gate.judging import Checked
     from graphreel.model.graph import Graph
+    from graphreel.opened import OpenJob, OpenTrace
+    from graphreel.replay.replaying import Replay
 
-_HOMES = {
-    "Graph": "model.graph",
-    "GraphreelError": "errors",
-    "Matching": "analysis.updates.matching",
-    "UpdateResult": "analysis.updates.verdict",
-    "Verdict": "analysis.updates.verdict",
-    "match_graphs": "analysis.updates.matching",
-    "predict_update": "analysis.updates.prediction",
+_NAMES = {
+    "analysis.diff.divergence": "Diff Divergence",
+    "analysis.findings": "Evidence Finding",
+    "analysis.jobs.comparing": "JobDiff",
+    "analysis.updates.matching": "Matching match_graphs",
+    "analysis.updates.prediction": "predict_update",
+    "analysis.updates.verdict": "UpdateResult Verdict",
+    "api": "check diff diff_ranks open open_job replay_trace",
+    "errors": "GraphreelError",
+    "gate.judging": "Checked",
+    "model.graph": "Graph",
+    "opened": "OpenJob OpenTrace",
+    "replay.replaying": "Replay",
 }
+_HOMES = {name: home for home, names in _NAMES.items() for name in names.split()}
 __all__ = [
+    "Checked",
+    "Diff",
+    "Divergence",
+    "Evidence",
+    "Finding",
     "Graph",
     "GraphreelError",
+    "JobDiff",
     "Matching",
+    "OpenJob",
+    "OpenTrace",
+    "Replay",
     "UpdateResult",
     "Verdict",
+    "check",
+    "diff",
+    "diff_ranks",
     "match_graphs",
+    "open",
+    "open_job",
     "predict_update",
+    "replay_trace",
 ]
 
 

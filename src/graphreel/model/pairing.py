@@ -55,7 +55,8 @@ def _walk_cuda(old: Graph, new: Graph) -> Walk:
                 pairs.append((was, now))
             same_data = old_data[old_starts[before] + place] == new_data[new_starts[after] + place]
             if new_of.get(was) != now or not same_data:
-                return Walk(pairs[:visited], Mismatch("TOPOLOGY_CHANGED", after, now))
+                # It has compared this node's parameters by now.
+                return Walk(pairs[: visited + 1], Mismatch("TOPOLOGY_CHANGED", after, now))
     return Walk(pairs, Mismatch("TOPOLOGY_CHANGED") if len(pairs) < len(new) else None)
 
 

@@ -170,9 +170,18 @@ def aspect_name(trace: Trace, aspect: int, row: int) -> str:
     kernel, offset = trace.definitions.kernels[trace.calls["kernel"][row]], aspect - _FIRST_BYTE
     frame, found = trace.source(row), argument_at(kernel, offset)
     expressions = _argument_expressions(frame.text) if frame else []
-    if found and len(expressions) == len(kernel.parameters or ()):
-        return f"{argument_label(kernel, offset)} ({expressions[found[0] - 1]})"
-    return argument_label(kernel, offset)
+    if not found or not kernel.parameters:
+        return argument_label(kernel, offset)
+    number, inside = found
+    name = f"argument {number}"
+    if len(expressions) == len(kernel.parameters):
+        name += f" ({expressions[number - 1]})"
+    size = kernel.parameters[number - 1][1]
+    return (
+        f"bytes {inside}-{min(inside + 8, size) - 1} of {name}"
+        if 8 < size <= _LONGEST_SPLIT_STRUCT
+        else name
+    )
 
 
 def field_text(calls: Calls, name: str, row: int) -> str:

@@ -73,15 +73,17 @@ def _matched(matching: Matching, plan: Plan, around: tuple[tuple[Graph, int], ..
     return plan
 
 
-def _node_objections(run: Run, update: int, vendor: Vendor) -> tuple[Remark, ...]:
+def _node_refusal(run: Run, update: int, vendor: Vendor) -> Verdict | None:
     row = int(run.executables.updates[update])
     node = int(run.calls["node"][row])
-    remarks = []
-    for breach in node_breaches(run, np.array([update]), vendor):
+    breaches, remarks = list(node_breaches(run, np.array([update]), vendor)), []
+    for breach in breaches:
         values = values_text(breach.shown, breach.pairs) if breach.pairs else ""
         text = f"{run.label('node', node)}: {breach.text}{values}"
         remarks.append(Remark(breach.name, text, (node,), row))
-    return tuple(remarks)
+    if not breaches:
+        return None
+    return Verdict(breaches[0].result, rules=RULES_OF[vendor], objections=tuple(remarks))
 
 
 def _graphs(run: Run, row: int) -> tuple[Graph, Graph] | None:
@@ -103,8 +105,8 @@ def _verdict(run: Run, update: int, graphs: tuple[Graph, Graph] | None, vendor: 
         )
         return Verdict(UpdateResult.INVALID_VALUE, rules=rules, objections=(missing,))
     per_node = operation.name != "update_graph"
-    if per_node and (objections := _node_objections(run, update, vendor)):
-        return Verdict(UpdateResult.INVALID_VALUE, rules=rules, objections=objections)
+    if per_node and (refusal := _node_refusal(run, update, vendor)):
+        return refusal
     if graphs:
         return judge(*graphs, vendor, int(run.executables.flags[executable[0]]), of_child=per_node)
     # A launch that was captured is a child node whose graph the trace does not have.

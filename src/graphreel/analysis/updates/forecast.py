@@ -19,7 +19,6 @@ from graphreel.spec.enums import NODE_KIND
 
 _INVALID, _UNSUPPORTED = map(RESULTS.index, (UpdateResult.INVALID_VALUE, UpdateResult.UNSUPPORTED))
 _NAMELESS = [RESULTS.index(UpdateResult.CRASH), _UNSUPPORTED]
-_AS_CHILD_RESULT = np.array([RESULTS.index(as_child_result(result)) for result in RESULTS])
 
 
 class _Course(NamedTuple):
@@ -72,18 +71,18 @@ class Forecast:
         self.has_hazards = np.zeros(len(rows), bool)
         """Whether the runtime accepts the update and does not do what it says."""
         self.signature = np.zeros(len(rows), np.uint64)
-        """Equal for updates that break the same rules in the same way, and 0 for a plain success."""
+        """Equal for updates that break the same rules in the same way. A plain success has 0."""
         self.stops_early = np.zeros(len(rows), bool)
         """Whether the structure ends the runtime's walk before it has seen all parameters."""
         if len(offers := run.derived(Offers)):
             self._judge_offers(offers)
         per_node = np.flatnonzero(~calls.mask("update_graph")[rows])
-        for breach in node_breaches(run, per_node, vendor):
+        for breach in reversed(list(node_breaches(run, per_node, vendor))):
             nodes = calls["node"][rows[breach.updates]]
             self.signature[breach.updates] += _fingerprints(
                 breach.name, breach.pairs, breach.shown, nodes
             )
-            self.result[breach.updates] = _INVALID
+            self.result[breach.updates] = RESULTS.index(breach.result)
         missing = ~run.executables.exist(calls["executable"][rows], rows)
         self.result[missing], self.signature[missing] = _INVALID, 1
         self.has_hazards &= self.result == 0
@@ -159,7 +158,8 @@ class Forecast:
             np.add.at(signature, owners[applied], mixed(positions[applied]))
 
         of_child = ~run.loads.is_whole[examples]
-        result[of_child] = _AS_CHILD_RESULT[result[of_child]]
+        codes = np.array([RESULTS.index(as_child_result(each, self._vendor)) for each in RESULTS])
+        result[of_child] = codes[result[of_child]]
         nameless = of_child | np.isin(result, _NAMELESS)
         node[nameless] = from_node[nameless] = NONE
         for column, values in (

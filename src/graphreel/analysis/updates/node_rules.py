@@ -6,8 +6,9 @@ from typing import NamedTuple
 import numpy as np
 
 from graphreel.analysis.updates.rules import NODE_RULES, Pairs, Side, broken
+from graphreel.analysis.updates.verdict import UpdateResult
 from graphreel.format.ragged import Array
-from graphreel.model.arrays import NONE
+from graphreel.model.arrays import NEVER, NONE, Timeline, mixed, sums
 from graphreel.model.nodes import KIND_OF_OPERATION
 from graphreel.model.run import Run
 from graphreel.spec import Vendor
@@ -23,6 +24,7 @@ class NodeBreach(NamedTuple):
     updates: Array
     pairs: Pairs | None = None
     shown: str = ""
+    result: UpdateResult = UpdateResult.INVALID_VALUE
 
 
 def _wrong_nodes(run: Run, updates: Array, vendor: Vendor) -> Iterator[tuple[str, str, Array]]:
@@ -61,6 +63,27 @@ def _wrong_nodes(run: Run, updates: Array, vendor: Vendor) -> Iterator[tuple[str
     )
 
 
+def _with_other_gaps(run: Run, updates: Array) -> Array:
+    """The updates of a child node between graphs that have lost different nodes.
+
+    CUDA pairs their nodes by a count that runs on over removed ones.
+    """
+    calls, nodes, rows = run.calls, run.nodes, run.executables.updates[updates]
+    updates = updates[calls.mask("update_child_node")[rows]]
+    rows, gone = run.executables.updates[updates], np.flatnonzero(nodes.removed != NEVER)
+    if not len(rows) or not len(gone):
+        return updates[:0]
+    removals = Timeline(nodes.graph[gone], nodes.removed[gone])
+
+    def gaps(rows: Array) -> Array:
+        found = removals.between(calls["source_graph"][rows], 0, rows)
+        return sums(mixed(nodes.index[gone[found.items]]), found.offsets)
+
+    return np.compress(
+        gaps(rows) != gaps(np.maximum(nodes.written[calls["node"][rows]], 0)), updates
+    )
+
+
 def _pairs(run: Run, updates: Array) -> tuple[Array, Pairs]:
     """The updates whose parameters some rule looks at, and those beside what they replace."""
     calls, rows = run.calls, run.executables.updates[updates]
@@ -87,10 +110,13 @@ def _pairs(run: Run, updates: Array) -> tuple[Array, Pairs]:
 
 
 def node_breaches(run: Run, updates: Array, vendor: Vendor) -> Iterator[NodeBreach]:
-    """`updates` are indices into `run.executables.updates`. Every breach gives INVALID_VALUE."""
+    """`updates` are indices into `run.executables.updates`. An earlier breach decides the result."""
     for kind, text, mask in _wrong_nodes(run, updates, vendor):
         if mask.any():
             yield NodeBreach(kind, text, updates[mask])
     ruled, pairs = _pairs(run, updates)
     for rule, found in broken(NODE_RULES[vendor], pairs):
         yield NodeBreach(rule.name, rule.text, ruled[found], pairs.take(found), rule.shown)
+    if vendor == "cuda" and len(found := _with_other_gaps(run, updates)):
+        text = "its old and new graph must have had the same nodes removed from them"
+        yield NodeBreach("child-gaps", text, found, result=UpdateResult.GRAPH_EXEC_UPDATE_FAILURE)

@@ -151,7 +151,7 @@ def _uses_packets(graph: Graph) -> bool:
     return environment.get("DEBUG_CLR_GRAPH_PACKET_CAPTURE", "1").lower() not in ("0", "false")
 
 
-def as_child_result(result: UpdateResult) -> UpdateResult:
+def as_child_result(result: UpdateResult, vendor: Vendor) -> UpdateResult:
     """A per-node update of a child node gives a return code in place of a verdict."""
     kept = (
         UpdateResult.SUCCESS,
@@ -159,4 +159,5 @@ def as_child_result(result: UpdateResult) -> UpdateResult:
         UpdateResult.UNSUPPORTED,
         UpdateResult.CRASH,
     )
-    return result if result in kept else UpdateResult.INVALID_VALUE
+    refusal = "GRAPH_EXEC_UPDATE_FAILURE" if vendor == "cuda" else "INVALID_VALUE"
+    return result if result in kept else UpdateResult(refusal)

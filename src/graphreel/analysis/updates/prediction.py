@@ -180,7 +180,7 @@ def judge(
     hazards = tuple(_half_applied(plan, flags, visited)) if vendor == "hip" and answers else ()
     graph, node = plan.blamed(stop.level, stop.node)
     if of_child or not answers or node is None:
-        result = as_child_result(result) if of_child else result
+        result = as_child_result(result, vendor) if of_child else result
         return Verdict(result, rules=rules, objections=tuple(objections), hazards=hazards)
     around = stop.level.around if graph is stop.level.new else ()
     return Verdict(

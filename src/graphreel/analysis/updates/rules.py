@@ -14,16 +14,25 @@ from graphreel.analysis.updates.verdict import UpdateResult
 from graphreel.format.calls import Calls
 from graphreel.format.ragged import Array
 from graphreel.model.allocations import Allocations
-from graphreel.model.arrays import pick
+from graphreel.model.arrays import grouped, pick, ranks
+from graphreel.model.nodes import succeeded
 from graphreel.model.ranges import as_addresses
 from graphreel.spec import Vendor
-from graphreel.spec.enums import INSTANTIATE_FLAGS, MEMORY_TYPE, NODE_KIND
+from graphreel.spec.enums import INSTANTIATE_FLAGS, NODE_KIND
 
 if TYPE_CHECKING:
     from graphreel.model.run import Run
 
 HIP_NODE_ATTRIBUTES = ("ACCESS_POLICY_WINDOW", "COOPERATIVE")
 """The only attributes that HIP lets a kernel node have."""
+
+
+def _condition_numbers(run: "Run") -> Array:
+    rows = succeeded(run.calls, "create_condition")
+    of_graph = grouped(run.calls["graph"][rows], 0)
+    numbers = np.zeros(len(run.trace.handles["condition"]), np.int64)
+    numbers[run.calls["condition"][rows[of_graph.items]]] = ranks(of_graph.lengths)
+    return numbers
 
 
 @dataclass(frozen=True)
@@ -54,21 +63,23 @@ class Side:
         passes: Array = np.array([test(name) for name in self.run.trace.definitions.symbols])
         return np.take(passes, self["symbol"])
 
-    def lies_in(self, field: str, kinds: Callable[[Allocations], Array]) -> Array:
-        """Whether each address lies in one of some of the driver's allocations."""
-        if self.run is None:
+    @property
+    def is_pitched(self) -> Array:
+        """Whether each destination lies in memory that was allocated with a pitch."""
+        if self.run is None or not (pitched := self.calls.mask("allocate_pitched")).any():
             return np.zeros(len(self.holders), bool)
         allocations = self.run.derived(Allocations)
-        found = allocations.segment_at(as_addresses(self[field]), self.holders)
-        return pick(kinds(allocations), found, False)
+        found = allocations.segment_at(as_addresses(self["destination"]), self.holders)
+        return pick(pitched[allocations.made], found, False)
 
-    def memory_type(self, end: str) -> Array:
-        """Of a copy's `source` or `destination`, with UNIFIED resolved where the trace can tell."""
-        types = self[f"{end}_type"]
-        if self.run is not None and (unified := types == MEMORY_TYPE["UNIFIED"]).any():
-            on_device = self.take(unified).lies_in(end, lambda each: ~each.on_host)
-            types[unified] = np.where(on_device, MEMORY_TYPE["DEVICE"], MEMORY_TYPE["HOST"])
-        return types
+    @property
+    def condition_numbers(self) -> Array:
+        """How many condition handles each conditional node's graph got before the node's own."""
+        return (
+            self["condition"]
+            if self.run is None
+            else self.run.derived(_condition_numbers)[self["condition"]]
+        )
 
     @property
     def has_rows(self) -> Array:
@@ -146,24 +157,13 @@ _FILL_SHAPE = "width height element_size pitch"
 _COPY_SHAPE = """width height depth source_pitch destination_pitch source_x source_y source_z
     destination_x destination_y destination_z"""
 _TYPES = "source_type destination_type"
+_KEEP_DIRECTION = "a copy must keep the direction that it was given"
 _PARAMETERS, _ATTRIBUTES = UpdateResult.PARAMETERS_CHANGED, UpdateResult.ATTRIBUTES_CHANGED
 _INVALID = UpdateResult.INVALID_VALUE
 
 
 def _has_rows(pairs: Pairs) -> Array:
     return np.asarray(pairs.old.has_rows | pairs.new.has_rows)
-
-
-def _memory_type_changed(pairs: Pairs) -> Array:
-    source, destination = (
-        pairs.old.memory_type(end) != pairs.new.memory_type(end)
-        for end in ("source", "destination")
-    )
-    return np.asarray(source | destination)
-
-
-def _fits_pitched_allocation(side: Side) -> Array:
-    return side.lies_in("destination", lambda each: side.calls.mask("allocate_pitched")[each.made])
 
 
 def _lacking_attribute_changed(pairs: Pairs) -> Array:
@@ -176,43 +176,44 @@ def _is_driver_style(side: Side) -> Array:
     return side.made_by(lambda name: name.startswith("hipDrvGraph"))
 
 
-_CUDA_FILL = Rule(
-    "fill-shape",
-    "memset",
-    _PARAMETERS,
-    "a 2D memset can change only its address and value",
-    lambda p: _has_rows(p) & p.changed(_FILL_SHAPE),
-    _FILL_SHAPE,
-)
-_CUDA_DIRECTION = Rule(
-    "copy-direction",
-    "memcpy",
-    _PARAMETERS,
-    "a copy cannot move between host and device memory",
-    _memory_type_changed,
-    _TYPES,
+_CUDA_RULES_OF_MEMORY = (
+    Rule(
+        "fill-shape",
+        "memset",
+        _PARAMETERS,
+        "a 2D memset can change only its address and value",
+        lambda p: _has_rows(p) & p.changed(_FILL_SHAPE),
+        _FILL_SHAPE,
+    ),
+    Rule(
+        "copy-direction",
+        "memcpy",
+        _PARAMETERS,
+        _KEEP_DIRECTION,
+        lambda p: p.changed(_TYPES),
+        _TYPES,
+    ),
+    Rule(
+        "copy-shape",
+        "memcpy",
+        _PARAMETERS,
+        "a 2D or 3D copy cannot change at all, not even its addresses",
+        lambda p: _has_rows(p) & p.changed(f"source destination {_COPY_SHAPE}"),
+        _COPY_SHAPE,
+    ),
 )
 _HIP_DIRECTION = Rule(
     "copy-direction",
     "memcpy",
     _PARAMETERS,
-    "a copy must keep the direction that it was given",
+    _KEEP_DIRECTION,
     lambda p: p.changed(_TYPES) & ~p.inner,
     _TYPES,
 )
 
 GRAPH_RULES: dict[Vendor, tuple[Rule, ...]] = {
     "cuda": (
-        _CUDA_FILL,
-        _CUDA_DIRECTION,
-        Rule(
-            "copy-shape",
-            "memcpy",
-            _PARAMETERS,
-            "a 2D or 3D copy cannot change at all, not even its addresses",
-            lambda p: _has_rows(p) & p.changed(f"source destination {_COPY_SHAPE}"),
-            _COPY_SHAPE,
-        ),
+        *_CUDA_RULES_OF_MEMORY,
         Rule(
             "cooperative",
             "kernel",
@@ -251,6 +252,13 @@ GRAPH_RULES: dict[Vendor, tuple[Rule, ...]] = {
             lambda p: p.changed("condition_type count"),
             "condition_type count",
         ),
+        Rule(
+            "condition-handle",
+            "conditional",
+            UpdateResult.NOT_SUPPORTED,
+            "both graphs must create their condition handles in the same order",
+            lambda p: p.old.condition_numbers != p.new.condition_numbers,
+        ),
     ),
     "hip": (
         Rule(
@@ -281,7 +289,7 @@ GRAPH_RULES: dict[Vendor, tuple[Rule, ...]] = {
             "memset",
             _PARAMETERS,
             "HIP refuses a 2D memset outside pitched memory, even an unchanged one",
-            lambda p: p.new.has_rows & ~_fits_pitched_allocation(p.new),
+            lambda p: p.new.has_rows & ~p.new.is_pitched,
         ),
         Rule(
             "misread-copy",
@@ -309,18 +317,7 @@ GRAPH_RULES: dict[Vendor, tuple[Rule, ...]] = {
 }
 
 NODE_RULES: dict[Vendor, tuple[Rule, ...]] = {
-    "cuda": (
-        replace(_CUDA_FILL, result=_INVALID),
-        replace(_CUDA_DIRECTION, result=_INVALID),
-        Rule(
-            "copy-shape",
-            "memcpy",
-            _INVALID,
-            "only a 1D copy can be updated, and only to a 1D copy",
-            _has_rows,
-            "height depth",
-        ),
-    ),
+    "cuda": tuple(replace(rule, result=_INVALID) for rule in _CUDA_RULES_OF_MEMORY),
     "hip": (
         replace(_HIP_DIRECTION, result=_INVALID),
         Rule(
