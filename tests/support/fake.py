@@ -1,14 +1,16 @@
 """Builds the fake driver, and programs that link to it."""
 
+import os
 import subprocess
-from importlib.metadata import distribution
-from pathlib import Path
 
 from graphreel.format.reader import read_trace
+from graphreel.tracer.environment import find_shim, recording_environment
+from graphreel.tracer.finishing import open_journal
+from support.headers import headers
 from support.running import TESTS, graphreel
 
 PROGRAMS = TESTS / "tracer" / "programs"
-CUDA_HEADERS = Path(distribution("nvidia-cuda-runtime").locate_file("nvidia/cu13/include"))
+CUDA_HEADERS = headers("cuda13")
 
 
 def compile_c(source, output, *options):
@@ -35,6 +37,15 @@ def record(folder, *command, options=(), **more):
     done = graphreel("record", "-o", output, *options, "--", *command, **more)
     assert output.exists(), done.stderr
     return done, read_trace(output)
+
+
+def run_under_shim(folder, *command, memory=None, shim=None, env=os.environ, **more):
+    """Quicker than `record`, but without source lines. The process, and its journals by age."""
+    variables = recording_environment(env, shim or find_shim(), folder / "run", memory)
+    options = {"capture_output": True, "text": True, "timeout": 120, **more}
+    done = subprocess.run([*map(str, command)], env=variables, **options)
+    journals = [open_journal(path) for path in folder.glob("run.*.journal")]
+    return done, sorted(journals, key=lambda journal: journal.header.started)
 
 
 def calls_of(trace, *operations):

@@ -67,8 +67,10 @@ static inline uint64_t load(uint64_t base, size_t offset, size_t width) {
   return value;
 }
 
+// HIP's per-thread functions take even the legacy handle for the thread's own stream.
 static inline void name_default_stream(Call *call) {
-  if (!get(call, F_stream))
+  uint64_t stream = get(call, F_stream);
+  if (!stream || (stream == DEFAULT_STREAM && call->per_thread && call->runtime->vendor == HIP))
     set(call, F_stream, call->per_thread ? PER_THREAD_STREAM : DEFAULT_STREAM);
 }
 

@@ -97,9 +97,10 @@ void capture_begin_after(Call *call) {
     note("the nodes that a recapture changes are not followed");
 }
 
-// Asking HIP would clear the error that the program is about to read, so the result must tell.
+// After a failure HIP's streams may go on capturing, so there the capture still counts as open.
 void capture_end_after(Call *call) {
-  bool has_ended = !call->result || call->result == CUDA_RESULT_STREAM_CAPTURE_INVALIDATED ||
-                   call->result == CUDA_RESULT_STREAM_CAPTURE_UNJOINED;
+  bool is_given_up = call->result == CUDA_RESULT_STREAM_CAPTURE_INVALIDATED ||
+                     call->result == CUDA_RESULT_STREAM_CAPTURE_UNJOINED;
+  bool has_ended = !call->result || (is_given_up && call->runtime->vendor == CUDA);
   if (has_ended && get(call, F_capture)) open_captures--;
 }

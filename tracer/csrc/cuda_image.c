@@ -4,7 +4,7 @@
 #include <elf.h>
 #include <stdlib.h>
 
-#include "modules.h"
+#include "images.h"
 #include "pack.h"
 
 enum { WRAPPER_MAGIC = 0x466243b1, FATBIN_MAGIC = 0xba55ed50 };
@@ -23,32 +23,8 @@ typedef struct {
   uint64_t flags, also_unused, plain_size;
 } FatbinEntry;
 
-typedef void Visit(const char *, void *);
-
 static bool has_magic(const char *image, uint32_t magic) {
   return load(WORD(image), 0, 4) == magic;
-}
-static bool is_elf(const char *image) { return !strncmp(image, ELFMAG, SELFMAG); }
-static size_t larger(size_t a, size_t b) { return a > b ? a : b; }
-
-static Elf64_Shdr section_of(const char *image, const Elf64_Ehdr *header, size_t index) {
-  Elf64_Shdr section;
-  memcpy(&section, image + header->e_shoff + index * header->e_shentsize, sizeof section);
-  return section;
-}
-
-// The tables of sections and segments come last in a cubin, but other tools may order them freely.
-static size_t elf_size(const char *image) {
-  Elf64_Ehdr header;
-  memcpy(&header, image, sizeof header);
-  size_t size = larger(header.e_shoff + header.e_shnum * header.e_shentsize,
-                       header.e_phoff + header.e_phnum * header.e_phentsize);
-  for (size_t index = 0; index < header.e_shnum; index++) {
-    Elf64_Shdr section = section_of(image, &header, index);
-    bool has_content = section.sh_type != SHT_NOBITS && section.sh_type < SHT_LOPROC;
-    if (has_content) size = larger(size, section.sh_offset + section.sh_size);
-  }
-  return size;
 }
 
 const char *unwrap_cuda_image(const char *image, size_t *size) {
@@ -63,35 +39,9 @@ const char *unwrap_cuda_image(const char *image, size_t *size) {
   return image;
 }
 
-static bool fits(uint64_t offset, uint64_t length, size_t size) {
-  return offset <= size && length <= size - offset;
-}
-
-static void each_elf_global(const char *image, size_t size, Visit *visit, void *state) {
-  Elf64_Ehdr header;
-  if (size < sizeof header) return;
-  memcpy(&header, image, sizeof header);
-  if (!fits(header.e_shoff, header.e_shnum * header.e_shentsize, size)) return;
-  for (size_t index = 0; index < header.e_shnum; index++) {
-    Elf64_Shdr table = section_of(image, &header, index);
-    if (table.sh_type != SHT_SYMTAB || table.sh_link >= header.e_shnum) continue;
-    Elf64_Shdr names = section_of(image, &header, table.sh_link);
-    if (!fits(table.sh_offset, table.sh_size, size) || !fits(names.sh_offset, names.sh_size, size))
-      continue;
-    for (size_t at = 0; at + sizeof(Elf64_Sym) <= table.sh_size; at += sizeof(Elf64_Sym)) {
-      Elf64_Sym symbol;
-      memcpy(&symbol, image + table.sh_offset + at, sizeof symbol);
-      bool is_variable =
-          ELF64_ST_TYPE(symbol.st_info) == STT_OBJECT && symbol.st_shndx && symbol.st_size;
-      if (is_variable && symbol.st_name < names.sh_size)
-        visit(image + names.sh_offset + symbol.st_name, state);
-    }
-  }
-}
-
 // A declaration such as `.visible .global .align 4 .b8 counter[16] = {…};` names one word that
 // starts with neither a dot nor a digit.
-static void each_ptx_global(const char *text, size_t size, Visit *visit, void *state) {
+static void each_ptx_global(const char *text, size_t size, VisitName *visit, void *state) {
   char *copy = strndup(text, size), *lines = copy;
   for (char *line; (line = strsep(&lines, "\n;"));) {
     bool is_variable = false;
@@ -105,7 +55,7 @@ static void each_ptx_global(const char *text, size_t size, Visit *visit, void *s
   free(copy);
 }
 
-static void each_fatbin_global(const char *image, size_t size, Visit *visit, void *state) {
+static void each_fatbin_global(const char *image, size_t size, VisitName *visit, void *state) {
   enum { PTX = 1, CUBIN = 2, LZ4_FLAG = 0x2000, ZSTD_FLAG = 0x8000 };
   FatbinEntry entry;
   for (size_t at = load(WORD(image), offsetof(Fatbin, header_size), 2);
@@ -128,12 +78,12 @@ static void each_fatbin_global(const char *image, size_t size, Visit *visit, voi
   }
 }
 
-void each_cuda_global(const char *image, size_t size, Visit *visit, void *state) {
+void each_cuda_global(const char *image, size_t size, VisitName *visit, void *state) {
   if (size < sizeof(Fatbin)) return;
   if (has_magic(image, FATBIN_MAGIC))
     each_fatbin_global(image, size, visit, state);
   else if (is_elf(image))
-    each_elf_global(image, size, visit, state);
+    each_elf_global((Span){image, size}, SHT_SYMTAB, visit, state);
   else
     each_ptx_global(image, size, visit, state);
 }

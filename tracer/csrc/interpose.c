@@ -2,7 +2,6 @@
 // function starts with dlsym, so it wraps that too. It never loads a runtime itself: each wrapper
 // forwards to the very function that the program would have got.
 #include <dlfcn.h>
-#include <link.h>
 #include <stdlib.h>
 
 #include "pack.h"
@@ -11,12 +10,6 @@
 typedef void *Dlsym(void *, const char *);
 
 void *_Atomic linked_real[SYMBOL_COUNT], *_Atomic handed_real[SYMBOL_COUNT];
-
-__attribute__((visibility("hidden"))) extern const char __ehdr_start[], __etext[];
-
-bool is_own_code(const void *address) {
-  return (const char *)address >= __ehdr_start && (const char *)address < __etext;
-}
 
 // Sanitizers call dlsym while they start, before code that they have instrumented can run.
 #define EARLY __attribute__((no_sanitize("address", "thread", "undefined")))
@@ -33,53 +26,66 @@ void *find_symbol(void *library, const char *name) {
   return is_own_code(found) ? NULL : found;
 }
 
-const char *path_of(const void *address) {
-  Dl_info where;
-  return dladdr(address, &where) ? where.dli_fname : NULL;
-}
-
-void *library_of(const void *address) {
-  const char *path = path_of(address);
-  void *library = path ? dlopen(path, RTLD_LAZY | RTLD_NOLOAD) : NULL;
-  if (!library) dlerror();
-  return library;
-}
-
-// A library opened with RTLD_LOCAL finds its dependencies where RTLD_NEXT does not look.
-static void *find_next(enum Symbol symbol, const void *caller) {
-  const char *name = symbols[symbol].name;
-  void *found = find_symbol(RTLD_NEXT, name);
-  return found ? found : find_symbol(library_of(caller), name);
-}
-
-static int list_path(struct dl_phdr_info *object, size_t size, void *paths) {
-  (void)size;
-  pack_raw(paths, object->dlpi_name, strlen(object->dlpi_name) + 1);
-  return 0;
-}
-
-// A tail call leaves no sign of the library that made it, so any that has the symbol will do.
-static void *find_anywhere(const char *name) {
-  Pack paths = {0};
-  void *found = NULL;
-  dl_iterate_phdr(list_path, &paths);
-  for (size_t at = 0; at < paths.size && !found; at += strlen(paths.bytes + at) + 1) {
-    void *library = dlopen(paths.bytes + at, RTLD_LAZY | RTLD_NOLOAD);
-    found = find_symbol(library, name);
-    if (library) dlclose(library);
-  }
-  free(paths.bytes);
+// Closes the library again, so that the program can still unload it.
+static void *find_once(void *library, const char *name) {
+  void *found = library ? find_symbol(library, name) : NULL;
+  if (library) dlclose(library);
   return found;
+}
+
+// A tail call leaves no sign of the library that made it, so any that has the symbol must do.
+static void *find_anywhere(const char *name) {
+  Pack paths = loaded_paths();
+  void *first = NULL;
+  for (size_t at = 0; at < paths.size; at += strlen(paths.bytes + at) + 1) {
+    void *found = find_once(dlopen(paths.bytes + at, RTLD_LAZY | RTLD_NOLOAD), name);
+    if (!first) first = found;
+    if (found && found != first)
+      note("two runtimes have %s, and a call that may mean either went to %s", name,
+           object_at(first).path);
+  }
+  dlerror();
+  free(paths.bytes);
+  return first;
+}
+
+// A library opened with RTLD_LOCAL finds its dependencies where RTLD_NEXT does not look, and two
+// such libraries can each bring a runtime of their own.
+typedef struct Caller {
+  struct Caller *next;
+  Object object;
+  void *_Atomic real[SYMBOL_COUNT];
+} Caller;
+
+static Caller *caller_at(const void *address) {
+  static Caller *_Atomic callers;
+  Caller *caller = callers;
+  while (caller && !holds(&caller->object, address)) caller = caller->next;
+  if (caller || !(caller = allocate(sizeof *caller))) return caller;
+  caller->object = object_at(address);
+  caller->next = callers;
+  while (!atomic_compare_exchange_strong(&callers, &caller->next, caller)) continue;
+  return caller;
 }
 
 static uint64_t absent(void) { return CUDA_RESULT_SHARED_OBJECT_SYMBOL_NOT_FOUND; }
 
-void *find_linked(enum Symbol symbol, void *caller) {
-  int error = errno;
-  void *real = find_next(symbol, caller);
-  if (!real) real = find_anywhere(symbols[symbol].name);
+static void *resolve(enum Symbol symbol, const void *address) {
+  const char *name = symbols[symbol].name;
+  void *real = find_symbol(RTLD_NEXT, name);
+  bool is_global = real;
+  if (!real) real = find_once(library_of(address), name);
+  if (!real) real = find_anywhere(name);
   if (real) library_of(real);
-  linked_real[symbol] = real;
+  if (is_global) linked_real[symbol] = real;
+  return real;
+}
+
+void *find_linked(enum Symbol symbol, void *address) {
+  int error = errno;
+  Caller *caller = caller_at(address);
+  void *real = caller ? caller->real[symbol] : NULL;
+  if (!real && (real = resolve(symbol, address)) && caller) caller->real[symbol] = real;
   errno = error;
   return real ? real : (void *)absent;
 }
@@ -88,7 +94,8 @@ static void *hand_out(enum Symbol symbol, void *real) {
   void *known = NULL;
   if (atomic_compare_exchange_strong(&handed_real[symbol], &known, real)) library_of(real);
   if (!known || known == real) return symbols[symbol].handed;
-  note("calls can have bypassed the recorder: a second runtime is loaded, %s", path_of(real));
+  note("calls can have bypassed the recorder: a second runtime is loaded, %s",
+       object_at(real).path);
   return real;
 }
 
@@ -104,7 +111,8 @@ static void *wrapping_dlsym(void *library, const char *name) {
   enum Symbol symbol = symbol_named(name) - symbols;
   void *found = real_dlsym()(library, name);
   if (is_own_code(found)) {
-    found = find_next(symbol, __builtin_return_address(0));
+    found = find_symbol(RTLD_NEXT, name);
+    if (!found) found = find_once(library_of(__builtin_return_address(0)), name);
     // The recorder's own export must not make an absent runtime look present.
     // This sets dlerror, and is no tail call, as "next" would then count from the program.
     if (!found) found = real_dlsym()(RTLD_NEXT, name);

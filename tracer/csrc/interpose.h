@@ -1,5 +1,6 @@
 // Getting between the program and whichever runtime it loads.
 #pragma once
+#include "objects.h"
 #include "runtime.h"
 #include "spec.h"
 
@@ -10,7 +11,8 @@ typedef struct {
 } SymbolInfo;
 
 extern const SymbolInfo symbols[SYMBOL_COUNT];
-// What each of a symbol's two wrappers forwards to.
+// What each of a symbol's two wrappers forwards to. A linked one is here only if every caller gets
+// the same.
 extern void *_Atomic linked_real[SYMBOL_COUNT], *_Atomic handed_real[SYMBOL_COUNT];
 
 void *find_linked(enum Symbol symbol, void *caller);
@@ -21,7 +23,3 @@ static inline void *linked(enum Symbol symbol, void *caller) {
 
 // dlsym as it would be without the recorder, and never one of the recorder's own functions.
 void *find_symbol(void *library, const char *name);
-// A handle that keeps the library holding `address` loaded.
-void *library_of(const void *address);
-const char *path_of(const void *address);
-bool is_own_code(const void *address);

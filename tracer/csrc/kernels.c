@@ -28,6 +28,8 @@ static Function *find_function(Handle handle) {
   return function && function->module && function->module->is_unloaded ? NULL : function;
 }
 
+bool is_named(Handle handle) { return find_function(handle); }
+
 static void put_function(Handle handle, Function *function) {
   lock(KERNELS_LOCK);
   uint64_t old = table_put(&functions, handle, WORD(function));
@@ -55,6 +57,33 @@ static void ask_for_name(const Runtime *runtime, Handle handle) {
   else if (ASK(runtime, kernel_name, &name, handle))
     name_kernel(handle, name,
                 ASK(runtime, kernel_library, &owner, handle) ? find_module(owner) : NULL, true);
+}
+
+// A module launch may be given HIP's own handle for a registered kernel, as hipLaunchByPtr does.
+// HIP does not check the handle, and other calls take host addresses too, so only these ask.
+static void ask_hip_for_name(const Call *call, Handle handle) {
+  if (!call->runtime->name_of || !strstr(symbols[call->slot->symbol].name, "Module")) return;
+  const char *name = call->runtime->name_of(handle);
+  Module *module = NULL;
+  lock(KERNELS_LOCK);
+  EACH_ENTRY (entry, &functions) {
+    const Function *known = AT(entry->value);
+    if (name && known->module && !known->module->is_unloaded && !strcmp(known->name, name))
+      module = known->module;
+  }
+  unlock(KERNELS_LOCK);
+  name_kernel(handle, name, module, false);
+}
+
+static bool read_layout(const Runtime *runtime, const Function *function, Kernel *kernel) {
+  const Layout *layout = find_layout(runtime, function->module, function->name);
+  if (!layout || layout->count > MAX_PARAMETERS) return false;
+  for (uint32_t index = 0; index < layout->count; index++) {
+    Parameter parameter = layout->parameters[index];
+    if (!fits(parameter.offset, parameter.size, MAX_ARGUMENT_BYTES)) return false;
+    kernel->parameters[kernel->parameter_count++] = parameter;
+  }
+  return true;
 }
 
 static bool ask_for_layout(const Runtime *runtime, const Function *function, Kernel *kernel) {
@@ -91,11 +120,12 @@ static Kernel *describe(const Runtime *runtime, const Function *function) {
   Kernel *draft = allocate(sizeof *draft + MAX_PARAMETERS * sizeof(Parameter));
   if (!draft) return NULL;
   *draft = (Kernel){++last_number, fork_generation, function->module};
-  if (!(draft->has_layout = ask_for_layout(runtime, function, draft))) {
+  bool is_cuda = runtime->vendor == CUDA;
+  if (!(draft->has_layout = (is_cuda ? ask_for_layout : read_layout)(runtime, function, draft))) {
     draft->parameter_count = 0;
-    note(
-        "some kernels' arguments are not recorded: the runtime would not give their layout"
-        " (CUDA does from 12.4 on)");
+    note("some kernels' arguments are not recorded: %s",
+         is_cuda ? "the runtime would not give their layout (CUDA does from 12.4 on)"
+                 : "their code is in a form that graphreel cannot read");
   }
   for (uint32_t index = 0; index < draft->parameter_count; index++) {
     uint32_t end = draft->parameters[index].offset + draft->parameters[index].size;
@@ -108,7 +138,8 @@ static Kernel *describe(const Runtime *runtime, const Function *function) {
 }
 
 static const Kernel *look_up(Call *call, Handle handle) {
-  if (!find_function(handle)) ask_for_name(call->runtime, handle);
+  if (!is_named(handle)) ask_for_name(call->runtime, handle);
+  if (!is_named(handle)) ask_hip_for_name(call, handle);
   Function *function = find_function(handle);
   if (!function) return note("some launches name a kernel that the runtime does not know"), NULL;
   Kernel *kernel = function->kernel;

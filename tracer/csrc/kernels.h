@@ -2,10 +2,6 @@
 #pragma once
 #include "modules.h"
 
-typedef struct {
-  uint32_t offset, size;
-} Parameter;
-
 typedef struct Kernel {
   uint32_t number;
   unsigned generation;  // the fork generation whose journal defines it
@@ -16,6 +12,7 @@ typedef struct Kernel {
 } Kernel;
 
 void name_kernel(Handle handle, const char *name, Module *module, bool is_library_kernel);
+bool is_named(Handle handle);
 void alias_kernel(Handle handle, Handle known);
 // Handles can be reused after a module is unloaded.
 void forget_cached_kernels(void);

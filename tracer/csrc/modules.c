@@ -25,64 +25,102 @@ static void name_module(Handle handle, Module *module) {
   unlock(KERNELS_LOCK);
 }
 
+Module *add_module(Handle handle) {
+  static atomic_uint last_number;
+  Module *module = allocate(sizeof *module);
+  if (!module) return NULL;
+  module->number = ++last_number;
+  module->handle = handle;
+  name_module(handle, module);
+  return module;
+}
+
 // With a zero byte after it, as PTX needs.
-static char *read_file(const char *path, size_t *size) {
+static Span read_file(const char *path) {
   struct stat status;
   int file = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
-  if (file < 0) return NULL;
+  if (file < 0) return (Span){0};
   char *content = fstat(file, &status) ? NULL : allocate(status.st_size + 1);
   ssize_t got = content ? read(file, content, status.st_size) : -1;
   close(file);
-  *size = got + 1;
-  return got >= 0 ? content : (free(content), NULL);
+  return got >= 0 ? (Span){content, got + 1} : (free(content), (Span){0});
 }
 
-static void keep_image(Module *module, const char *image, const char *path) {
-  if (path) {
-    module->image = read_file(path, &module->image_size);
-    module->is_copy = true;
-  } else if (image) {
-    image = unwrap_cuda_image(image, &module->image_size);
-    // The program may free a buffer as soon as it is loaded, but a library's own data stays.
-    module->is_copy = !path_of(image);
-    module->image = module->is_copy ? duplicate(image, module->image_size) : image;
+static void keep_image(Code *code, Span image) {
+  if (!settings()->memory || !image.start) return;
+  // The program may free a buffer as soon as it is loaded, but a library's own data stays.
+  code->is_copy = !object_at(image.start).path;
+  if (code->is_copy) image.start = duplicate(image.start, image.size);
+  code->image = image;
+}
+
+static Code *read_code(const Runtime *runtime, const char *start, const char *path) {
+  // No image states its length in one place, and the runtime has just read it whole.
+  const size_t UNKNOWN_SIZE = (size_t)1 << 40;
+  if (runtime->vendor == CUDA && !settings()->memory) return NULL;
+  Span image = path ? read_file(path) : (Span){start, UNKNOWN_SIZE};
+  char *file = path ? (char *)image.start : NULL, *unpacked = NULL;
+  Code *code = image.start ? allocate(sizeof *code) : NULL;
+  if (code && runtime->vendor == HIP) {
+    image = find_code_object(runtime, image, &unpacked);
+    read_layouts(image, &code->layouts);
+  } else if (code && !path) {
+    image.start = unwrap_cuda_image(start, &image.size);
   }
+  if (code) keep_image(code, image);
+  free(unpacked);
+  free(file);
+  return code;
+}
+
+static void free_code(Code *code) {
+  if (!code) return;
+  if (code->is_copy) free((void *)code->image.start);
+  EACH_ENTRY (entry, &code->layouts) free(AT(entry->value));
+  table_clear(&code->layouts);
+  free(code);
 }
 
 void convert_image(Call *call, uint64_t image, uint64_t path) {
-  static atomic_uint last_number;
-  Module *module = allocate(sizeof *module);
+  Module *module = add_module(get(call, F_module));
   if (!module) return;
-  module->number = ++last_number;
-  module->handle = get(call, F_module);
   module->is_library = strstr(symbols[call->slot->symbol].name, "Library");
-  if (settings()->memory && call->runtime->vendor == CUDA) keep_image(module, AT(image), AT(path));
-  name_module(module->handle, module);
+  module->code = read_code(call->runtime, AT(image), AT(path));
+}
+
+const Layout *find_layout(const Runtime *runtime, Module *module, const char *name) {
+  if (!module) return NULL;
+  if (!module->code && module->fat_binary) {
+    Code *code = read_code(runtime, module->fat_binary, NULL), *earlier = NULL;
+    if (!atomic_compare_exchange_strong(&module->code, &earlier, code)) free_code(code);
+  }
+  const Code *code = module->code;
+  return code ? AT(table_get(&code->layouts, hash_name(name))) : NULL;
 }
 
 void store_image(Module *module) {
-  if (!module->image || atomic_exchange(&module->is_stored, true)) return;
-  uint64_t offset = journal_store(module->image, module->image_size);
+  const Code *code = module->code;
+  if (!code || !code->image.start || atomic_exchange(&module->is_stored, true)) return;
+  uint64_t offset = journal_store(code->image.start, code->image.size);
   Pack pack = pack_definition("image", 3);
   pack_number(&pack, module->number);
   pack_number(&pack, offset);
-  pack_number(&pack, module->image_size);
+  pack_number(&pack, code->image.size);
   pack_finish(&pack);
 }
 
-static void unload(Module *module) {
+void unload_module(Module *module) {
+  if (!module) return;
   lock(SNAPSHOT_LOCK);
   module->is_unloaded = true;
-  if (module->is_copy) free((void *)module->image);
-  module->image = NULL;
+  free_code(atomic_exchange(&module->code, NULL));
   remove_globals(module);
   unlock(SNAPSHOT_LOCK);
   forget_cached_kernels();
 }
 
 void module_before(Call *call) {
-  Module *module = call->operation == OP_unload_module ? find_module(get(call, F_module)) : NULL;
-  if (module) unload(module);
+  if (call->operation == OP_unload_module) unload_module(find_module(get(call, F_module)));
 }
 
 void module_after(Call *call) {

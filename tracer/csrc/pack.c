@@ -62,10 +62,8 @@ void note(const char *format, ...) {
   va_start(arguments, format);
   vsnprintf(text, sizeof text, format, arguments);
   va_end(arguments);
-  uint64_t key = 1;
-  for (const char *letter = text; *letter; letter++) key = mix(key ^ (unsigned char)*letter);
   lock(NOTES_LOCK);
-  bool is_new = written.used < MOST_NOTES && !table_put(&written, key, 1);
+  bool is_new = written.used < MOST_NOTES && !table_put(&written, hash_name(text), 1);
   unlock(NOTES_LOCK);
   if (!is_new || !journal_open()) return;
   Pack pack = pack_definition("note", 1);

@@ -16,6 +16,7 @@ enum Lock {
   REGIONS_LOCK,
   NOTES_LOCK,
   JOURNAL_LOCK,
+  OBJECTS_LOCK,
   LOCK_COUNT
 };
 void lock(enum Lock which);

@@ -53,16 +53,6 @@ static void add_region(Region added) {
   unlock(REGIONS_LOCK);
 }
 
-static int current_device(const Runtime *runtime) {
-  int device = 0;
-  return ASK(runtime, current_device, &device) ? device : 0;
-}
-
-static Handle current_context(const Runtime *runtime) {
-  Handle context = 0;
-  return ASK(runtime, current_context, &context) ? context : 0;
-}
-
 static uint64_t device_bit(uint64_t device) { return 1ull << (device & 63); }
 
 void add_global(const Runtime *runtime, Module *module, const char *symbol, uint64_t address,

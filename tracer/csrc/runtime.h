@@ -11,6 +11,8 @@ typedef uint64_t Handle;
 
 // X(member, CUDA's symbol, HIP's symbol, parameters)
 #define RUNTIME_FUNCTIONS(X)                                                                     \
+  X(peek_last_error, NULL, "hipPeekAtLastError", void)                                           \
+  X(take_last_error, NULL, "hipGetLastError", void)                                              \
   X(version, "cuDriverGetVersion", "hipRuntimeGetVersion", int *)                                \
   X(device_count, "cuDeviceGetCount", "hipGetDeviceCount", int *)                                \
   X(device_name, "cuDeviceGetName", "hipDeviceGetName", char *, int, int)                        \
@@ -68,14 +70,36 @@ typedef struct {
 #define MEMBER(member, cuda, hip, ...) int (*member)(__VA_ARGS__);
   RUNTIME_FUNCTIONS(MEMBER)
 #undef MEMBER
+  const char *(*name_of)(Handle function);
 } Runtime;
 
-// Calls one of them, and says whether it exists and succeeded.
-#define ASK(runtime, function, ...) ((runtime)->function && !(runtime)->function(__VA_ARGS__))
+// last_error.c
+typedef struct {
+  int error, *place;
+} LastError;
+LastError save_last_error(const Runtime *runtime);
+void restore_last_error(const Runtime *runtime, LastError saved, bool own_call_failed);
+
+// Calls one of them without leaving a sign, and gives its result, or -1 if it does not exist.
+#define QUERY(runtime, function, ...)                                                   \
+  ({                                                                                    \
+    const Runtime *asked = (runtime);                                                   \
+    LastError saved = asked->peek_last_error ? save_last_error(asked) : (LastError){0}; \
+    int answer = asked->function ? asked->function(__VA_ARGS__) : -1;                   \
+    if (asked->peek_last_error) restore_last_error(asked, saved, answer > 0);           \
+    answer;                                                                             \
+  })
+// Whether it exists and succeeded.
+#define ASK(...) (!QUERY(__VA_ARGS__))
 
 // The runtime that `real` belongs to, or NULL for NO_VENDOR.
 Runtime *runtime_of(enum Vendor vendor, void *real);
 // Defines its version and devices, once. It must be initialised.
 void describe_runtime(Runtime *runtime);
+enum { ARCHITECTURE_SIZE = 256 };
+void find_architecture(const Runtime *runtime, int device, char name[ARCHITECTURE_SIZE]);
+int current_device(const Runtime *runtime);
+// HIP has no contexts, so each copy of the runtime counts as one.
+Handle current_context(const Runtime *runtime);
 // The graph's nodes, to be freed by the caller.
 Handle *list_nodes(const Runtime *runtime, Handle graph, size_t *count);

@@ -42,10 +42,7 @@ static void load_kernel(const Runtime *runtime, Scanner *scanner) {
 
 static const Scanner *current_scanner(const Runtime *runtime) {
   enum { NON_BLOCKING = 1 };
-  Handle key = 0;
-  int device = 0;
-  if (!ASK(runtime, current_context, &key) && ASK(runtime, current_device, &device))
-    key = device + 1;
+  Handle key = current_context(runtime) + (runtime->vendor == HIP ? current_device(runtime) : 0);
   Scanner *scanner = AT(table_get(&scanners, key));
   if (scanner || !key || !(scanner = allocate(sizeof *scanner))) return scanner;
   if (!ASK(runtime, create_stream, &scanner->stream, NON_BLOCKING)) return free(scanner), NULL;

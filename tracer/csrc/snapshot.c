@@ -64,34 +64,42 @@ typedef struct {
   Module *module;
 } Owner;
 
+static bool find_global(const Runtime *runtime, const Module *module, const char *name,
+                        uint64_t *address, size_t *size) {
+  if (module->is_registered) return find_registered_variable(runtime, module, name, address, size);
+  if (!module->is_library) return ASK(runtime, module_global, address, size, module->handle, name);
+  return ASK(runtime, library_global, address, size, module->handle, name) ||
+         ASK(runtime, library_managed, address, size, module->handle, name);
+}
+
 static void try_global(const char *name, void *state) {
   const Owner *owner = state;
-  const Runtime *runtime = owner->runtime;
-  Handle handle = owner->module->handle;
   uint64_t address;
   size_t size;
   // The compiler's own constants, such as format strings, never change.
   if (*name == '$' || *name == '.' || strstr(name, "__unnamed_") == name) return;
-  if (owner->module->is_library ? ASK(runtime, library_global, &address, &size, handle, name) ||
-                                      ASK(runtime, library_managed, &address, &size, handle, name)
-                                : ASK(runtime, module_global, &address, &size, handle, name))
-    add_global(runtime, owner->module, name, address, size);
+  if (find_global(owner->runtime, owner->module, name, &address, &size))
+    add_global(owner->runtime, owner->module, name, address, size);
 }
 
 // Outside SNAPSHOT_LOCK, since decompressing can load a library. The launch keeps the modules
 // alive.
 static void list_globals(const Runtime *runtime, const Snapshot *snapshot) {
   EACH_ITEM (Module *, module, &snapshot->modules) {
-    if (!(*module)->image || atomic_exchange(&(*module)->globals_listed, true)) continue;
-    each_cuda_global((*module)->image, (*module)->image_size, try_global,
-                     &(Owner){runtime, *module});
+    const Code *code = (*module)->code;
+    if (!code || !code->image.start || atomic_exchange(&(*module)->globals_listed, true)) continue;
+    Owner owner = {runtime, *module};
+    if (runtime->vendor == HIP)
+      each_hip_global(code->image, try_global, &owner);
+    else
+      each_cuda_global(code->image.start, code->image.size, try_global, &owner);
   }
 }
 
 static int wait_for(const Runtime *runtime, Handle event, uint64_t patience) {
   uint64_t start = clock_now();
   for (;;) {
-    int result = runtime->query_event(event);
+    int result = QUERY(runtime, query_event, event);
     uint64_t waited = clock_now() - start;
     if (result != CUDA_RESULT_NOT_READY || waited > patience) return result;
     if (waited > 1000000) usleep(100);
@@ -118,11 +126,13 @@ static const char *settle(const Call *call) {
   Handle event, context;
   if (!runtime->query_event || !ASK(runtime, create_event, &event, WITHOUT_TIMING))
     return "the device has failed";
-  int result = runtime->record_event(event, get(call, F_stream));
+  // Early releases of HIP 6 know the default stream only as null.
+  bool is_null = runtime->vendor == HIP && get(call, F_stream) == DEFAULT_STREAM;
+  int result = QUERY(runtime, record_event, event, is_null ? 0 : get(call, F_stream));
   if (!result) result = wait_for(runtime, event, STREAM_PATIENCE);
   if (!result && ASK(runtime, current_context, &context))
     settle_other_streams(runtime, context, event);
-  runtime->destroy_event(event);
+  QUERY(runtime, destroy_event, event);
   return !result                           ? NULL
          : result == CUDA_RESULT_NOT_READY ? "its stream was still busy after 20 s"
                                            : "the device has failed";
@@ -237,7 +247,7 @@ static bool take(const Call *call, Snapshot *snapshot, bool is_after) {
     for (size_t index = 0; reach.hashes && index < reach.count; index++) free(reach.hashes[index]);
     free(reach.hashes), free(reach.marks), free(reach.regions);
   }
-  call->runtime->exchange_capture_mode(&mode);
+  QUERY(call->runtime, exchange_capture_mode, &mode);
   if (problem)
     note("the memory %s a chosen launch is not recorded: %s", is_after ? "after" : "before",
          problem);

@@ -3,7 +3,6 @@
 #include "stack.h"
 
 #include <limits.h>
-#include <link.h>
 #include <stdlib.h>
 #include <unistd.h>
 #include <unwind.h>
@@ -48,24 +47,6 @@ READS_THE_STACK static _Unwind_Reason_Code add_frame(struct _Unwind_Context *con
   return unwinding->count < MAX_FRAMES ? _URC_NO_REASON : _URC_END_OF_STACK;
 }
 
-typedef struct {
-  uintptr_t address;
-  const char *module;
-} Place;
-
-static int locate(struct dl_phdr_info *object, size_t size, void *state) {
-  (void)size;
-  Place *place = state;
-  for (const ElfW(Phdr) *part = object->dlpi_phdr; part < object->dlpi_phdr + object->dlpi_phnum;
-       part++) {
-    if (part->p_type != PT_LOAD) continue;
-    if (place->address - object->dlpi_addr - part->p_vaddr >= part->p_memsz) continue;
-    *place = (Place){place->address - object->dlpi_addr, object->dlpi_name};
-    return 1;
-  }
-  return 0;
-}
-
 static void define_native(const NativeStack *stack) {
   char *program = realpath("/proc/self/exe", NULL);
   uint32_t first = 0;
@@ -75,11 +56,11 @@ static void define_native(const NativeStack *stack) {
   pack_array(&pack, stack->count - first);
   for (uint32_t index = first; index < stack->count; index++) {
     // One byte back lies inside the call instruction, and so on the caller's line.
-    Place place = {stack->frames[index].address - 1, NULL};
-    dl_iterate_phdr(locate, &place);
+    uintptr_t address = stack->frames[index].address - 1;
+    Object object = object_at(AT(address));
     pack_array(&pack, 2);
-    pack_text(&pack, place.module && !*place.module ? program : place.module);
-    pack_number(&pack, place.address);
+    pack_text(&pack, object.path && !*object.path ? program : object.path);
+    pack_number(&pack, address - object.bias);
   }
   pack_finish(&pack);
   free(program);

@@ -16,6 +16,18 @@ void *duplicate(const void *data, size_t size) {
   return copy && size ? memcpy(copy, data, size) : copy;
 }
 
+uint64_t hash_text(const char *text, size_t size) {
+  uint64_t hash = size;
+  for (size_t at = 0; at < size; at += 8) {
+    uint64_t word = 0;
+    memcpy(&word, text + at, size - at < 8 ? size - at : 8);
+    hash = mix(mix(hash) + word);
+  }
+  return hash ? hash : 1;
+}
+
+uint64_t hash_name(const char *name) { return hash_text(name, strlen(name)); }
+
 // Also drops the keys whose values were set to 0.
 static bool rebuild(Table *table) {
   size_t live = 0;

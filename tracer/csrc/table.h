@@ -20,6 +20,10 @@ static inline uint64_t mix(uint64_t word) {
   return word ^ word >> 29;
 }
 
+// Never 0, so it can be a key.
+uint64_t hash_text(const char *text, size_t size);
+uint64_t hash_name(const char *name);
+
 static inline Entry *table_place(const Table *table, uint64_t key) {
   for (size_t at = mix(key);; at++) {
     Entry *entry = &table->entries[at & (table->capacity - 1)];

@@ -37,6 +37,11 @@ typedef struct {
   uint64_t arguments[12];
 } Watched;
 void wrap_entry_point(const Watched *watched);
+void register_fat_binary(const Watched *watched);
+void unregister_fat_binary(const Watched *watched);
+void register_function(const Watched *watched);
+void register_variable(const Watched *watched);
+void register_managed_variable(const Watched *watched);
 void record_torch_block(const Watched *watched);
 
 void wait_for_snapshot(void);

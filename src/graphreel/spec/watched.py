@@ -21,6 +21,11 @@ WATCHED = {
     "cuGetProcAddress_v2": Watched("cuda", 5, "wrap_entry_point"),
     "hipGetProcAddress": Watched("hip", 5, "wrap_entry_point"),
     "hipGetDriverEntryPoint": Watched("hip", 4, "wrap_entry_point"),
+    "__hipRegisterFatBinary": Watched("hip", 1, "register_fat_binary"),
+    "__hipUnregisterFatBinary": Watched("hip", 1, "unregister_fat_binary"),
+    "__hipRegisterFunction": Watched("hip", 10, "register_function"),
+    "__hipRegisterVar": Watched("hip", 8, "register_variable"),
+    "__hipRegisterManagedVar": Watched("hip", 6, "register_managed_variable"),
     "_ZN3c1027reportMemoryUsageToProfilerEPvlmmNS_6DeviceE": Watched(
         None, 5, "record_torch_block", TORCH_REPORT
     ),

@@ -1,0 +1,65 @@
+#include "objects.h"
+
+#include <dlfcn.h>
+#include <link.h>
+#include <string.h>
+
+#include "process.h"
+
+__attribute__((visibility("hidden"))) extern const char __ehdr_start[], __etext[];
+
+bool is_own_code(const void *address) {
+  return (const char *)address >= __ehdr_start && (const char *)address < __etext;
+}
+
+// A fork in the middle would leave the child with the dynamic linker's list locked for good.
+static void each_object(int (*visit)(struct dl_phdr_info *, size_t, void *), void *state) {
+  lock(OBJECTS_LOCK);
+  dl_iterate_phdr(visit, state);
+  unlock(OBJECTS_LOCK);
+}
+
+static int locate(struct dl_phdr_info *object, size_t size, void *state) {
+  (void)size;
+  Object *found = state;
+  uintptr_t start = UINTPTR_MAX, end = 0, address = found->start - object->dlpi_addr;
+  size_t thread_data_size = 0;
+  bool is_inside = false;
+  for (const ElfW(Phdr) *part = object->dlpi_phdr; part < object->dlpi_phdr + object->dlpi_phnum;
+       part++) {
+    if (part->p_type == PT_TLS) thread_data_size = part->p_memsz;
+    if (part->p_type != PT_LOAD) continue;
+    is_inside |= address - part->p_vaddr < part->p_memsz;
+    if (part->p_vaddr < start) start = part->p_vaddr;
+    if (part->p_vaddr + part->p_memsz > end) end = part->p_vaddr + part->p_memsz;
+  }
+  if (is_inside)
+    *found = (Object){object->dlpi_addr + start, end - start,           object->dlpi_addr,
+                      object->dlpi_name,         object->dlpi_tls_data, thread_data_size};
+  return is_inside;
+}
+
+Object object_at(const void *address) {
+  Object found = {(uintptr_t)address, 1};
+  each_object(locate, &found);
+  return found;
+}
+
+static int list_path(struct dl_phdr_info *object, size_t size, void *paths) {
+  (void)size;
+  pack_raw(paths, object->dlpi_name, strlen(object->dlpi_name) + 1);
+  return 0;
+}
+
+Pack loaded_paths(void) {
+  Pack paths = {0};
+  each_object(list_path, &paths);
+  return paths;
+}
+
+void *library_of(const void *address) {
+  const char *path = object_at(address).path;
+  void *library = path ? dlopen(path, RTLD_LAZY | RTLD_NOLOAD) : NULL;
+  if (!library) dlerror();
+  return library;
+}
