@@ -5,30 +5,91 @@ import os
 import re
 import secrets
 import time
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from graphreel.errors import GraphreelError
 from graphreel.files import check_output, unused_name
+from graphreel.format.header import read_header
+from graphreel.format.ranks import rank_in
 from graphreel.format.records import Header
-from graphreel.spec.environment import RANK_VARIABLES
+
+if TYPE_CHECKING:
+    from graphreel.format.trace import Trace
 
 SUFFIX = ".reel"
 
 
-def _safe(name: str) -> str:
-    return re.sub(r"[^\w.+-]", "_", name).lstrip("-.")[:64] or "run"
+def safe_name(name: str, longest: int = 64) -> str:
+    return re.sub(r"[^\w.+-]", "_", name).lstrip("-.")[:longest] or "run"
 
 
 def _program_name(command: Sequence[str]) -> str:
     scripts = [word for word in command if word.endswith(".py")]
-    return _safe(Path([*scripts, *command][0]).stem)
+    return safe_name(Path([*scripts, *command][0]).stem)
 
 
-def _process_name(header: Header) -> str:
-    ranks = [header.environment[name] for name in RANK_VARIABLES if name in header.environment]
-    return _safe(f"rank{ranks[0]}" if ranks else f"pid{header.pid}")
+def _job_name(environment: Mapping[str, str]) -> str:
+    """What all the ranks of one launch agree on, and another launch does not."""
+    names = (
+        # torchrun calls a run "none" unless it was given a name, or --standalone.
+        environment.get("TORCHELASTIC_RUN_ID", "").removeprefix("none"),
+        environment.get("PMIX_NAMESPACE"),
+        ".".join(filter(None, map(environment.get, ("SLURM_JOB_ID", "SLURM_STEP_ID")))),
+    )
+    return safe_name(next(filter(None, names), f"job{os.getppid()}"))
+
+
+def _device_name(trace: "Trace") -> str:
+    """The GPU that got most allocations, by the machine's number for it where that is known."""
+    import numpy as np
+
+    calls, variables = trace.calls, trace.header.environment
+    devices = calls["device"][calls.where(lambda operation: operation.allocates)]
+    known, counts = np.unique(devices[devices >= 0], return_counts=True)
+    device = int(known[counts.argmax()]) if len(known) else 0
+    visible = variables.get("HIP_VISIBLE_DEVICES") or variables.get("CUDA_VISIBLE_DEVICES", "")
+    listed = "".join(visible.split(",")[device : device + 1]).strip()
+    return f"gpu{listed if listed.isdecimal() else device}"
+
+
+def _process_name(trace: "Trace") -> str:
+    header, rank = trace.header, rank_in(trace.header.environment)
+    own = f"rank{rank.number}" if rank else f"{_device_name(trace)}-pid{header.pid}"
+    return f"{safe_name(header.host)}-{safe_name(own)}"
+
+
+def _is_free_now(path: Path) -> bool:
+    """Takes the name if so. An exclusive create is atomic across hosts, which a look is not."""
+    try:
+        os.close(os.open(path, os.O_CREAT | os.O_EXCL | os.O_WRONLY, 0o600))
+    except FileExistsError:
+        return False
+    return True
+
+
+@contextmanager
+def claimed(stem: Path, first_choice: Path | None = None) -> Iterator[Path]:
+    """A name that no other process has or will get, held by an empty file to write over."""
+    path = first_choice or unused_name(stem, SUFFIX)
+    while not _is_free_now(path):
+        path = unused_name(stem, SUFFIX)
+    try:
+        yield path
+    finally:
+        with suppress(OSError):
+            if not path.stat().st_size:
+                path.unlink()
+
+
+def _make_folder(folder: Path) -> None:
+    try:
+        folder.mkdir(0o700, parents=True, exist_ok=True)
+    except OSError as error:
+        raise GraphreelError(f"cannot make the folder {folder}: {error.strerror}") from error
 
 
 @dataclass(frozen=True)
@@ -38,26 +99,27 @@ class Destination:
     """For the first process to make a graph. None if the folder gathers them all."""
     force: bool
     journal_prefix: Path
+    owns_file: bool = True
+    """Where a launcher runs one `record` for each rank, the file is rank 0's."""
+    chosen_at: int = field(default_factory=time.time_ns)
 
     @classmethod
     def choose(cls, output: str | None, command: Sequence[str], force: bool) -> "Destination":
         """Refuses an output that could not be written, before the program has run."""
+        program, rank = _program_name(command), rank_in(os.environ)
+        owns_file = not (rank and rank.number)
+        if not output and rank and (rank.number or rank.of > 1):
+            output = f"{program}-{_job_name(os.environ)}/"
         if output and (output.endswith("/") or os.path.isdir(output)):
             folder, file = Path(output), None
-            try:
-                folder.mkdir(0o700, parents=True, exist_ok=True)
-            except OSError as error:
-                raise GraphreelError(
-                    f"cannot make the folder {folder}: {error.strerror}"
-                ) from error
-            check_output(unused_name(folder / "trace", SUFFIX), force)
+            _make_folder(folder)
         else:
-            stem = Path(f"{_program_name(command)}-{time.strftime('%Y%m%d-%H%M%S')}")
+            stem = Path(f"{program}-{time.strftime('%Y%m%d-%H%M%S')}")
             file = Path(output) if output else unused_name(stem, SUFFIX)
-            check_output(file, force)
             folder = file.parent
-        name = _safe(file.stem) if file else _program_name(command)
-        return cls(folder, file, force, folder.absolute() / f"{name}-{secrets.token_hex(4)}")
+        prefix = f"{safe_name(file.stem) if file else program}-{secrets.token_hex(6)}"
+        check_output(file if file and owns_file else folder / f"{prefix}{SUFFIX}", force)
+        return cls(folder, file, force, folder.absolute() / prefix, owns_file)
 
     def journals(self) -> list[Path]:
         names = glob.glob(
@@ -65,15 +127,32 @@ class Destination:
         )
         return [self.folder / name for name in sorted(names)]
 
+    def _is_left_over(self, path: Path) -> bool:
+        """Whether an earlier run wrote it. A name has its host in it, so the clock is the same."""
+        try:
+            return read_header(path).started < self.chosen_at
+        except GraphreelError:
+            return False
+
+    @contextmanager
+    def claim(self, trace: "Trace", is_first: bool) -> Iterator[Path]:
+        """The path for a process's trace. Whatever is there may be written over."""
+        file = self.file if is_first and self.owns_file else None
+        beside = f"{self.file.stem}." if self.file else ""
+        stem = self.folder / (file.stem if file else f"{beside}{_process_name(trace)}")
+        path = file or Path(f"{stem}{SUFFIX}")
+        if self.force and (file or self._is_left_over(path)):
+            yield path
+            return
+        with claimed(stem, path) as path:
+            yield path
+
     def trace_path(self, header: Header, is_first: bool) -> Path:
-        if not self.file:
-            return unused_name(
-                self.folder / f"{_safe(header.host)}-{_process_name(header)}", SUFFIX
-            )
-        stem = self.folder / self.file.stem
-        if not is_first:
-            return unused_name(Path(f"{stem}.{_process_name(header)}"), SUFFIX)
-        # Something else may have taken the name while the program ran.
-        return (
-            self.file if self.force or not os.path.lexists(self.file) else unused_name(stem, SUFFIX)
-        )
+        from graphreel.format.calls import Calls
+        from graphreel.format.records import Definitions
+        from graphreel.format.trace import Trace
+
+        with self.claim(
+            Trace(header, Calls(0, lambda name: None), Definitions(), {}), is_first
+        ) as path:
+            return path

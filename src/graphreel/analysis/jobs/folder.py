@@ -37,7 +37,7 @@ class Member:
 
 @dataclass(frozen=True)
 class Problem:
-    kind: Literal["damaged", "missing"]
+    kind: Literal["damaged", "incomplete", "missing"]
     message: str
     ranks: tuple[int, ...] = ()
     path: Path | None = None
@@ -49,6 +49,10 @@ class Job:
     members: list[Member]
     """By rank, then those without one by name."""
     problems: list[Problem]
+
+
+def ranks_of(members: Iterable[Member]) -> list[int]:
+    return sorted({each.rank for each in members if each.rank is not None})
 
 
 def ranks_text(ranks: Iterable[int]) -> str:
@@ -63,10 +67,10 @@ def ranks_text(ranks: Iterable[int]) -> str:
 
 def members_text(members: Sequence[Member]) -> str:
     """`ranks 0-2`, and then the labels of those that a rank does not name."""
-    ranks = [each.rank for each in members if each.label == f"rank {each.rank}"]
+    ranks = ranks_of(each for each in members if each.label == f"rank {each.rank}")
     others = [each.label for each in members if each.label != f"rank {each.rank}"]
     rest = [f"{len(others) - 3:,} more"] * (len(others) > 3)
-    numbered = [ranks_text(rank for rank in ranks if rank is not None)] if ranks else []
+    numbered = [ranks_text(ranks)] if ranks else []
     return ", ".join([*numbered, *others[:3], *rest])
 
 
@@ -74,6 +78,11 @@ def _damage(path: Path, rank: int | None, error: GraphreelError) -> Problem:
     who = path.name if rank is None else f"rank {rank}"
     ranks = () if rank is None else (rank,)
     return Problem("damaged", f"{who} cannot be read: {error.message}", ranks, path)
+
+
+def stop_of(member: Member) -> Problem:
+    message = f"the recording of {member.label} stopped early: {member.header.stopped}"
+    return Problem("incomplete", message, (*ranks_of([member]),), member.path)
 
 
 def _trace_paths(folder: Path) -> list[Path]:
@@ -124,7 +133,9 @@ def read_job(folder: Path) -> Job:
             members.append(Member(path, header, place.number if place else None, ""))
     if not members:
         raise GraphreelError(f"no trace in {folder} is readable", problems[0].message)
-    return Job(folder, _labelled(members), [*problems, *_missing(members, problems)])
+    members = _labelled(members)
+    stops = (stop_of(each) for each in members if each.header.stopped)
+    return Job(folder, members, [*problems, *stops, *_missing(members, problems)])
 
 
 def each_member(

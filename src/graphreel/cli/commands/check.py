@@ -2,35 +2,89 @@
 
 import sys
 from pathlib import Path
+from typing import Any
 
 import click
+from click.core import ParameterSource
 
 from graphreel.cli import EXIT_FOUND
-from graphreel.cli.options import json_option, trace_argument
-from graphreel.cli.printing import print_json, print_lines
+from graphreel.cli.options import PATH, force_option, json_option, parse_number, trace_argument
+from graphreel.cli.printing import print_json, print_lines, print_status
+from graphreel.cli.progress import progress
+from graphreel.errors import GraphreelError
+from graphreel.text import counted
+
+
+def _complete_codes(context: click.Context, option: click.Parameter, typed: str) -> list[str]:
+    from graphreel.gate.judging import known_codes
+
+    return [code for code in known_codes() if code.startswith(typed)]
 
 
 @click.command("check")
 @trace_argument
+@click.option(
+    "--fail-on",
+    type=click.Choice(["error", "warning", "note", "never"], case_sensitive=False),
+    default="error",
+    help="The mildest finding that fails. [error]",
+)
+@click.option(
+    "--ignore",
+    multiple=True,
+    metavar="CODE,...",
+    shell_complete=_complete_codes,
+    help="Accept the findings with these codes.",
+)
+@click.option("--baseline", type=PATH, metavar="FILE", help="Accept the findings that it lists.")
+@click.option("--max-instantiations", type=parse_number, metavar="N", help="Fail on more.")
+@click.option("--no-refused-updates", is_flag=True, help="Fail on one, even if it is handled.")
+@click.option(
+    "--portable-to",
+    type=click.Choice(["cuda", "hip"], case_sensitive=False),
+    help="Fail on what that runtime lacks or would refuse.",
+)
+@click.option("--write-baseline", type=PATH, metavar="FILE", help="Accept what fails today.")
+@force_option
 @json_option
-def command(path: Path, as_json: bool) -> None:
+def command(
+    path: Path, write_baseline: Path | None, force: bool, as_json: bool, **gate: Any
+) -> None:
     """Say what went wrong, on which line, and what to do.
 
-    It needs no GPU. The exit code is 1 if it finds an error, and 0 for warnings and notes.
+    TRACE can be a job's folder. It needs no GPU. The exit code is 1 if a finding fails. With any
+    of --fail-on, --ignore, --baseline and the limits it is a gate, which exits with 2 rather than
+    0 if no graph was launched or the recording stopped early.
 
     \b
     graphreel check run.reel
+    graphreel check job/ --fail-on warning --max-instantiations 8
     """
-    from graphreel.analysis.report import check_run
-    from graphreel.analysis.report_text import report_json, report_lines
-    from graphreel.format.reader import read_trace
-    from graphreel.model.run import Run
+    from graphreel import api
+    from graphreel.files import check_output
+    from graphreel.gate import baseline
+    from graphreel.gate.judging import CheckedJob, parse_codes
+    from graphreel.gate.wording import checked_json, checked_lines
 
-    report = check_run(Run(read_trace(path)))
+    if write_baseline:
+        check_output(write_baseline, force)
+    with progress("checking") as show:
+        checked = api.check(path, **gate, progress=show)
     if as_json:
-        print_json(report_json(report))
+        print_json(checked_json(checked))
     else:
-        print_lines(report_lines(report))
-    if report.count("error"):
-        sys.stdout.flush()
+        print_lines(checked_lines(checked))
+    sys.stdout.flush()
+    if write_baseline:
+        ignored = parse_codes(gate["ignore"])
+        kept = [each for each in checked.accepted if each.code not in ignored]
+        count = baseline.write_baseline([*checked.failing, *kept], write_baseline, force)
+        print_status(f"wrote {write_baseline}: {counted(count, 'entry', 'entries')}")
+    elif checked.failing:
         sys.exit(EXIT_FOUND)
+    sources = map(click.get_current_context().get_parameter_source, gate)
+    if checked.inconclusive and any(each != ParameterSource.DEFAULT for each in sources):
+        first, *others = checked.inconclusive
+        raise GraphreelError(f"the gate cannot pass: {first}", "\n".join(others[:10]))
+    if isinstance(checked, CheckedJob) and checked.problems:
+        raise GraphreelError(f"not all of {path} was checked: {checked.problems[0].message}")

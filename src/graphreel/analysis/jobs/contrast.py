@@ -1,0 +1,138 @@
+"""The first place where one process parts from what the others did."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from graphreel.analysis import citing
+from graphreel.analysis.diff.divergence import Kind
+from graphreel.analysis.jobs.outline import SIZE_FIELDS, outline_of
+from graphreel.analysis.updates.explanation import recorded_result
+from graphreel.analysis.updates.matching import Matching, match_graphs
+from graphreel.analysis.updates.wording import node_text, what
+from graphreel.model.graph import Graph
+from graphreel.model.labels import work_label
+from graphreel.model.run import Run
+from graphreel.text import counted
+
+
+class Contrast(NamedTuple):
+    kind: Kind
+    text: str
+    """It follows the name of the process that differs."""
+    usual_row: int | None
+    odd_row: int | None
+
+
+def _more(count: int) -> str:
+    return f" and {counted(count - 1, 'more node')}" * (count > 1)
+
+
+def _kernel_name(graph: Graph, position: int) -> str:
+    assert graph.run
+    kernels = graph.run.trace.definitions.kernels
+    return kernels[int(graph.calls["kernel"][graph.holders[position]])].name
+
+
+def _node_contrasts(matching: Matching, label: str) -> Iterator[Contrast]:
+    usual, odd = matching.old, matching.new
+
+    def rows(was: int | None, now: int | None) -> tuple[int | None, int | None]:
+        return (
+            None if was is None else int(usual.holders[was]),
+            None if now is None else int(odd.holders[now]),
+        )
+
+    for now in matching.added[:1]:
+        text = f"has {node_text(odd, now)}{_more(len(matching.added))} in {label}"
+        lacked = [None, *matching.removed][bool(matching.removed)]
+        other = "none" if lacked is None else node_text(usual, lacked)
+        yield Contrast("topology", f"{text}, where the others have {other}", *rows(lacked, now))
+    for was in matching.removed[:1]:
+        text = f"lacks {node_text(usual, was)}{_more(len(matching.removed))} in {label}"
+        yield Contrast("topology", text, *rows(was, None))
+    for now, partner in enumerate(matching.old_of):
+        if partner is None:
+            continue
+        if now in matching.retyped or _kernel_name(odd, now) != _kernel_name(usual, partner):
+            same = what(usual, partner) == what(odd, now)
+            other = "another kernel of that name" if same else what(usual, partner)
+            text = f"has {node_text(odd, now)} in {label}, where the others have {other}"
+            yield Contrast("topology", text, *rows(partner, now))
+    for edge in matching.edges:
+        graph = usual if edge.kind == "removed" else odd
+        ends = f"from {node_text(graph, edge.source)} to {node_text(graph, edge.target)}"
+        verb = {"added": "has an extra", "removed": "lacks the", "data": "has other data on the"}
+        if graph is usual:
+            places = rows(edge.target, matching.new_of[edge.target])
+        else:
+            places = rows(matching.old_of[edge.target], edge.target)
+        yield Contrast("topology", f"{verb[edge.kind]} edge {ends} in {label}", *places)
+    for bodies in matching.bodies.values():
+        for body in bodies:
+            yield from _node_contrasts(body, f"a graph inside {label}")
+    for now in matching.early:
+        text = f"makes {node_text(odd, now)} of {label} earlier than the others"
+        yield Contrast("topology", text, *rows(matching.old_of[now], now))
+
+
+def _size_contrasts(usual: Graph, odd: Graph, label: str) -> Iterator[Contrast]:
+    for was, now in zip(usual.walk(), odd.walk(), strict=False):
+        if len(was) != len(now):
+            return
+        unequal = np.array([was.values(name) != now.values(name) for name in SIZE_FIELDS])
+        for node, field in np.argwhere(unequal.T)[:1].tolist():
+            name = SIZE_FIELDS[field]
+            values = (f"{each.values(name)[node]:,}" for each in (now, was))
+            text = "has {} = {} in {} of {}, where the others have {}".format(
+                name.replace("_", " "), next(values), node_text(now, node), label, next(values)
+            )
+            yield Contrast("arguments", text, int(was.holders[node]), int(now.holders[node]))
+
+
+def _step_text(run: Run, row: int) -> str:
+    calls, text = run.calls, citing.function_name(run, row)
+    if node := calls.value("node", row):
+        return f"{text} on node {run.nodes.index[node]} ({work_label(run.trace, row)})"
+    kinds = (kind for kind in ("graph", "executable") if calls[kind][row])
+    return next((f"{text} on {run.label(kind, calls.value(kind, row))}" for kind in kinds), text)
+
+
+def _step_contrasts(usual: Run, odd: Run, was: int, now: int) -> Iterator[Contrast]:
+    steps = _step_text(usual, was), _step_text(odd, now)
+    answers = recorded_result(usual, was), recorded_result(odd, now)
+    graphs = usual.calls.value("graph", was), odd.calls.value("graph", now)
+    if usual.calls.operation(was) is odd.calls.operation(now):
+        if all(graphs):
+            pair, label = (
+                (usual.graph(graphs[0], was), odd.graph(graphs[1], now)),
+                f"graph {graphs[1]}",
+            )
+            yield from _node_contrasts(match_graphs(*pair), label)
+        if answers[0] != answers[1]:
+            kind: Kind = "verdict" if odd.calls.operation(now).name == "update_graph" else "result"
+            text = f"got {answers[1]} from {steps[1]}, where the others got {answers[0]}"
+            yield Contrast(kind, text, was, now)
+        if all(graphs):
+            yield from _size_contrasts(*pair, label)
+    if steps[0] == steps[1]:
+        yield Contrast("arguments", f"called {steps[1]} with other parameters", was, now)
+    yield Contrast("calls", f"called {steps[1]}, where the others called {steps[0]}", was, now)
+
+
+def first_contrast(usual: Run, odd: Run) -> Contrast | None:
+    for one, other in zip(usual.derived(outline_of), odd.derived(outline_of), strict=True):
+        shared = min(len(one.rows), len(other.rows))
+        for step in np.flatnonzero(one.hashes[:shared] != other.hashes[:shared])[:1]:
+            return next(_step_contrasts(usual, odd, int(one.rows[step]), int(other.rows[step])))
+        if extra := len(other.rows) - len(one.rows):
+            run, row = (
+                (odd, int(other.rows[shared])) if extra > 0 else (usual, int(one.rows[shared]))
+            )
+            calls = _step_text(run, row) + citing.later_text(abs(extra) - 1, "call")
+            if extra > 0:
+                return Contrast("calls", f"went on after the others, with {calls}", None, row)
+            last = int(other.rows[-1]) if shared else None
+            return Contrast("calls", f"stopped before the others' {calls}", row, last)
+    return None

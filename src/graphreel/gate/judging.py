@@ -1,0 +1,118 @@
+"""The gate's rules, and what they make of one trace."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field, replace
+from difflib import get_close_matches
+from typing import Any, Literal, get_args
+
+from graphreel.analysis.findings import SEVERITIES, Finding
+from graphreel.analysis.jobs.checking import JobReport, attributed, check_job
+from graphreel.analysis.jobs.folder import Job, Progress
+from graphreel.analysis.report import Report, check_run, codes
+from graphreel.errors import GraphreelError
+from graphreel.format.endings import ending_text
+from graphreel.format.records import Header
+from graphreel.gate.baseline import Key, key_of
+from graphreel.gate.limits import LIMIT_CODES, Limits, breaches
+from graphreel.model.run import Run
+
+FailOn = Literal["error", "warning", "note", "never"]
+NO_LAUNCH = "no graph was launched"
+
+
+def known_codes() -> list[str]:
+    return sorted({*codes(), *LIMIT_CODES})
+
+
+def parse_codes(texts: str | Iterable[str]) -> frozenset[str]:
+    """Each text is one code, or several with commas between. A misspelt one is refused."""
+    joined = texts if isinstance(texts, str) else ",".join(map(str, texts))
+    given, known = joined.lower().replace(",", " ").split(), known_codes()
+    for code in given:
+        if code not in known:
+            near = [f"Did you mean {each}?" for each in get_close_matches(code, known, 1)]
+            advice = "\n".join([*near, f"The codes are {', '.join(known)}."])
+            raise GraphreelError(f"no finding has the code '{code}'", advice)
+    return frozenset(given)
+
+
+@dataclass(frozen=True)
+class Gate:
+    fail_on: FailOn = "error"
+    ignore: frozenset[str] = frozenset()
+    baseline: frozenset[Key] = frozenset()
+    limits: Limits = field(default_factory=Limits)
+
+    def __post_init__(self) -> None:
+        if self.fail_on not in get_args(FailOn):
+            choices = ", ".join(get_args(FailOn))
+            raise GraphreelError(f"fail_on is {self.fail_on!r}, and not one of {choices}")
+
+    def accepts(self, finding: Finding) -> bool:
+        return finding.code in self.ignore or key_of(finding) in self.baseline
+
+    def fails(self, finding: Finding) -> bool:
+        if self.fail_on == "never" or self.accepts(finding):
+            return False
+        return SEVERITIES.index(finding.severity) <= SEVERITIES.index(self.fail_on)
+
+
+@dataclass(frozen=True)
+class Checked(Report):
+    """A report, and the gate's word on it. `findings` leaves out those that were accepted."""
+
+    failing: list[Finding]
+    accepted: list[Finding]
+    """Those that are ignored, or in the baseline."""
+    inconclusive: list[str]
+    """Why the lack of a finding proves nothing, if so."""
+
+    @property
+    def passed(self) -> bool:
+        return not self.failing and not self.inconclusive
+
+
+@dataclass(frozen=True)
+class CheckedJob(Checked, JobReport):
+    pass
+
+
+def _findings(run: Run, limits: Limits, since: int = 0) -> Report:
+    report = check_run(run)
+    found = [*report.findings, *breaches(run, limits, since)]
+    return replace(report, findings=sorted(found, key=lambda each: SEVERITIES.index(each.severity)))
+
+
+def _early_end(header: Header) -> Iterator[str]:
+    """A stop that the user asked for is how a server's recording ends."""
+    if header.ending.how != "exit" and not header.ending.requested:
+        yield f"the recording stopped early: {ending_text(header.ending)}"
+
+
+def _sorted_out(report: Report, gate: Gate, doubts: Iterable[str]) -> dict[str, Any]:
+    return vars(report) | {
+        "findings": [each for each in report.findings if not gate.accepts(each)],
+        "failing": list(filter(gate.fails, report.findings)),
+        "accepted": list(filter(gate.accepts, report.findings)),
+        "inconclusive": [*doubts, *[NO_LAUNCH] * (not report.launches)],
+    }
+
+
+def judge_run(run: Run, gate: Gate, since: int = 0) -> Checked:
+    """Limits count the calls from the row `since` on."""
+    header = run.trace.header
+    stop = [f"the recording stopped early: {header.stopped}"]
+    doubts = stop if header.stopped else _early_end(header)
+    return Checked(**_sorted_out(_findings(run, gate.limits, since), gate, doubts))
+
+
+def judge_job(job: Job, gate: Gate, progress: Progress | None = None) -> CheckedJob:
+    """Limits hold for each process."""
+    report = check_job(job, lambda run: _findings(run, gate.limits), progress)
+    ends = defaultdict(list)
+    for member in report.members:
+        for line in _early_end(member.header):
+            ends[line].append(member)
+    doubts = [*(each.message for each in report.problems), *attributed(ends, len(report.members))]
+    return CheckedJob(**_sorted_out(report, gate, doubts))
