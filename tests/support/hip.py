@@ -3,10 +3,12 @@
 import os
 import subprocess
 import sys
+from pathlib import Path
 
 from graphreel.replay.softgpu.install import set_up_soft_gpu
 from support.fake import compile_c
 from support.headers import headers
+from support.running import WORKLOADS
 
 _COMPILE = """
 import sys
@@ -34,3 +36,10 @@ def code_object(source, architecture="gfx942"):
     command = [sys.executable, "-c", _COMPILE, architecture, set_up_soft_gpu().hip]
     options = {"stdout": subprocess.PIPE, "env": soft_environment(), "check": True}
     return subprocess.run(command, input=source.read_bytes(), **options).stdout
+
+
+def hip_command(workload, folder):
+    """Builds a workload that takes the kernels of two_vendors_kernels.cu."""
+    kernels = folder / "kernels.co"
+    kernels.write_bytes(code_object(WORKLOADS / "two_vendors_kernels.cu"))
+    return [build_hip_program(WORKLOADS / workload, folder / Path(workload).stem), kernels]
