@@ -154,6 +154,11 @@ class Timeline:
         return Ragged.from_lengths(counts, self.order[spans(first, counts)])
 
 
+def next_rows(keys: Array, rows: Array, wanted: Array, after: Array) -> Array:
+    """The first of `rows` that has each wanted key and comes after each row, or NEVER."""
+    return pick(rows, Timeline(keys, rows).next(wanted, after), NEVER)
+
+
 def alive(members: Ragged, starts: Array, stops: Array, keys: Array, rows: Array) -> Ragged:
     """For each key and row, the key's members that are alive at that row, in their order."""
     wanted = distinct(keys)

@@ -110,7 +110,7 @@ def _pairs(run: Run, updates: Array) -> tuple[Array, Pairs]:
 
 
 def node_breaches(run: Run, updates: Array, vendor: Vendor) -> Iterator[NodeBreach]:
-    """`updates` are indices into `run.executables.updates`. An earlier breach decides the result."""
+    """`updates` index `run.executables.updates`. An earlier breach decides the result."""
     for kind, text, mask in _wrong_nodes(run, updates, vendor):
         if mask.any():
             yield NodeBreach(kind, text, updates[mask])

@@ -1,0 +1,130 @@
+"""Launches of an executable graph whose update was refused."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from graphreel.analysis.checks.registry import check
+from graphreel.analysis.findings import Finding, Unchecked, cite, finding
+from graphreel.analysis.updates.changes import differing
+from graphreel.analysis.updates.evidence import (
+    MOST_CASES,
+    by_case,
+    cite_launches_after,
+    cite_remarks,
+    next_graph_rows,
+)
+from graphreel.analysis.updates.explanation import node_number, verdict_text
+from graphreel.analysis.updates.history import History
+from graphreel.analysis.updates.offers import Offers
+from graphreel.format.ragged import Array, offsets_of
+from graphreel.model.arrays import (
+    Timeline,
+    classify,
+    find,
+    mixed,
+    next_rows,
+    ranks,
+)
+from graphreel.model.run import Run
+from graphreel.spec.enums import NODE_KIND
+
+
+def _ran_otherwise(run: Run, loads: Array, launches: Array) -> Array:
+    """Whether the work of each refused graph was done another way before the next launch."""
+    table, rows, shapes = run.loads, run.loads.row[loads], run.loads.versions.shape
+    held = table.held(run.launches.executable, run.launches.row)
+    launched, held = run.launches.row[held >= 0], held[held >= 0]
+    # Another executable with this graph, or with its shape, ran in between.
+    wanted = shapes[table.version[loads]]
+    reshaped = wanted != shapes[table.base[loads]]
+    done = reshaped & (next_rows(shapes[table.version[held]], launched, wanted, rows) < launches)
+    # Or one took the graph in time, and ran at all.
+    taken = np.zeros(len(table), bool)
+    taken[held] = True
+    done |= next_rows(table.graph[taken], table.row[taken], table.graph[loads], rows) < launches
+    made = taken & table.is_first
+    done |= next_rows(shapes[table.version[made]], table.row[made], wanted, rows) < launches
+    # Or the program launched its kernels one by one.
+    eager = run.calls.rows("launch_kernel")
+    eager = eager[run.calls["node"][eager] == 0]
+    _, counts = Timeline(run.calls["thread"][eager], eager).ranges(
+        run.calls["thread"][rows], rows, launches
+    )
+    nodes = table.versions.nodes
+    kernels = np.diff(offsets_of(run.nodes.kind[nodes.items] == NODE_KIND["kernel"])[nodes.offsets])
+    return np.asarray(done | (counts >= np.maximum(kernels[table.version[loads]], 1)))
+
+
+def _offers_nothing_new(run: Run, loads: Array) -> Array:
+    """HIP refuses some graphs that equal what the executable holds, which does no harm."""
+    if run.vendor != "hip":
+        return np.zeros(len(loads), bool)
+    table, offers = run.loads, run.derived(Offers)
+    shapes = table.versions.shape
+    same = table.is_whole[loads] & (shapes[table.version[loads]] == shapes[table.base[loads]])
+    sizes = table.versions.nodes.lengths[table.base[loads]] * same
+    owners, slots = np.repeat(np.arange(len(loads)), sizes), ranks(sizes)
+    old, new = (side(loads[owners], slots)[1].holders for side in (offers.old, offers.new))
+    same[owners[differing(run.calls, old, new)]] = False
+    return np.asarray(same)
+
+
+def _ignored_refusals(run: Run) -> tuple[Array, Array]:
+    """The refused updates that a launch followed, and the rows that made up for them."""
+    calls, executables = run.calls, run.executables
+    updates = np.flatnonzero(calls["result"][executables.updates] > 0)
+    rows = executables.updates[updates]
+    names, stops = calls["executable"][rows], next_graph_rows(run, rows)
+    if len(rows):
+        # Per-node updates make up for a whole graph, or for their own node.
+        accepted = executables.accepted
+        whole = calls["node"][rows] == 0
+        stops[whole] = np.minimum(
+            stops, next_rows(calls["executable"][accepted], accepted, names, rows)
+        )[whole]
+        if not whole.all():
+            both = np.concatenate([accepted, rows])
+            slots = classify(mixed(calls["executable"][both], calls["node"][both]))[1]
+            stops = np.minimum(
+                stops, next_rows(slots[: len(accepted)], accepted, slots[len(accepted) :], rows)
+            )
+    stops = np.minimum(stops, executables.destroyed[names])
+    launches, counts = run.launches.between(names, rows, stops)
+    ignored = (counts > 0) & executables.exist(names, rows)
+    loads = find(run.loads.row, rows)
+    if len(offered := np.flatnonzero(ignored & (loads >= 0))):
+        handled = _ran_otherwise(run, loads[offered], launches[offered])
+        ignored[offered] = ~handled & ~_offers_nothing_new(run, loads[offered])
+    return updates[ignored], stops[ignored]
+
+
+@check("stale-exec")
+def launches_after_refusals(run: Run) -> Iterator[Finding | Unchecked]:
+    if not np.any(run.calls["result"][run.executables.updates] > 0):
+        return
+    updates, stops = _ignored_refusals(run)
+    for number, (case, places) in enumerate(by_case(run, updates) if len(updates) else ()):
+        if number == MOST_CASES:
+            yield Unchecked(f"ignored refusals past the first {MOST_CASES} kinds")
+            return
+        explanation = run.derived(History).explanation(case)
+        rows = run.executables.updates[updates[places]]
+        row = int(rows[0])
+        nodes = (
+            node_number(run, each) for each in (explanation.error_node, explanation.error_from_node)
+        )
+        executable, node = (int(run.calls[name][row]) for name in ("executable", "node"))
+        subject = f"the update of {run.label('node', node)}" if node else "its update"
+        reasons = [each for each in explanation.reasons if each.kind != "half-applied"]
+        yield finding(
+            "stale-exec",
+            f"{run.label('executable', executable)} was launched after {subject} was refused",
+            [
+                cite(run.trace, "refused", row, verdict_text(explanation.result, *nodes), node),
+                *cite_remarks(run, "because", reasons, row),
+                cite_launches_after(run, rows, stops[places]),
+            ],
+            help="check the update's result, and instantiate the graph anew when it is refused",
+            count=len(places),
+        )

@@ -1,0 +1,142 @@
+"""What the other vendor will refuse, mishandle or cannot express."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from graphreel.analysis.checks.registry import check
+from graphreel.analysis.findings import Evidence, Finding, cite, finding
+from graphreel.analysis.updates.evidence import by_case, cite_remarks
+from graphreel.analysis.updates.explanation import verdict_text
+from graphreel.analysis.updates.forecast import forecast
+from graphreel.analysis.updates.history import History
+from graphreel.analysis.updates.rules import HIP_NODE_ATTRIBUTES
+from graphreel.analysis.updates.verdict import RESULTS, RULES_OF, UpdateResult
+from graphreel.format.ragged import Array
+from graphreel.model.arrays import Timeline, pick
+from graphreel.model.nodes import succeeded
+from graphreel.model.run import Run
+from graphreel.spec import Vendor
+from graphreel.spec.enums import INSTANTIATE_FLAGS
+from graphreel.text import counted
+
+_CASES_SHOWN = 3
+# In a capture these become edges or nodes, or only tune how NVIDIA's GPUs place a kernel.
+_HARMLESS_ATTRIBUTES = ("PROGRAMMATIC_STREAM_SERIALIZATION", "CLUSTER_SCHEDULING_POLICY_PREFERENCE")
+
+
+def _other(run: Run) -> Vendor:
+    return "hip" if run.vendor == "cuda" else "cuda"
+
+
+def _lacking_in_hip(run: Run) -> Iterator[tuple[str, Array]]:
+    calls = run.calls
+    yield "a conditional node", succeeded(calls, "add_conditional_node")
+    yield "a capture into a graph's existing nodes", succeeded(calls, "begin_recapture")
+    if (data := calls.lists("edge_data")).items.any():
+        yield (
+            "an edge with edge data, such as a programmatic one",
+            np.unique(data.owners[data.items != 0]),
+        )
+    for name in run.attributes.names:
+        if name not in (*HIP_NODE_ATTRIBUTES, *_HARMLESS_ATTRIBUTES):
+            yield f"a kernel node with the attribute {name}", run.attributes.setters(name)
+    made = succeeded(calls, "instantiate")
+    for flag in "DEVICE_LAUNCH", "UPLOAD":
+        flagged = calls["instantiate_flags"][made] & INSTANTIATE_FLAGS[flag] != 0
+        yield f"an instantiation with the flag {flag}", made[flagged]
+
+
+def _lacking_in_cuda(run: Run) -> Iterator[tuple[str, Array]]:
+    calls = run.calls
+    waits, records = succeeded(calls, "wait_event"), succeeded(calls, "record_event")
+    waits = waits[(calls["capture"][waits] != 0) & (calls["external"][waits] == 0)]
+    recorded = pick(
+        records, Timeline(calls["event"][records], records).latest(calls["event"][waits], waits)
+    )
+    outside = (recorded >= 0) & (pick(calls["capture"], recorded, 0) == 0)
+    yield (
+        "a capture that waits for an event from outside it, which CUDA invalidates",
+        waits[outside],
+    )
+
+
+@check("portability")
+def inexpressible(run: Run) -> Iterator[Finding]:
+    lacking = _lacking_in_hip(run) if run.vendor == "cuda" else _lacking_in_cuda(run)
+    evidence = [
+        cite(
+            run.trace,
+            "uses",
+            int(rows[0]),
+            what + (f"; and {len(rows) - 1:,} more" if len(rows) > 1 else ""),
+            run.calls["node"][rows[0]],
+        )
+        for what, rows in lacking
+        if len(rows)
+    ]
+    if evidence:
+        other = RULES_OF[_other(run)]
+        yield finding(
+            "portability",
+            f"{other} cannot express {counted(len(evidence), 'thing')} that these graphs use",
+            sorted(evidence, key=lambda line: line.call),
+            help="this matters in your own code only: a library picks other kernels on other GPUs",
+            severity="note",
+        )
+
+
+def _examples(run: Run, updates: Array) -> Iterator[Evidence]:
+    cases = sorted(by_case(run, updates), key=lambda each: -len(each[1]))
+    for case, places in sorted(cases[:_CASES_SHOWN]):
+        explanation = run.derived(History).explanation(case)
+        verdict, row = (
+            explanation.predicted[_other(run)],
+            int(run.executables.updates[updates[places[0]]]),
+        )
+        text = (
+            f"{explanation.result} here, {verdict_text(verdict.result, verdict.error_node)} there"
+        )
+        if explanation.result == verdict.result:
+            text = ""
+        yield cite(
+            run.trace,
+            "updated",
+            row,
+            text + (f"; {len(places):,} times" if len(places) > 1 else ""),
+        )
+        remarks = verdict.hazards if verdict.result == UpdateResult.SUCCESS else verdict.objections
+        yield from cite_remarks(run, "because", remarks or explanation.reasons, row)
+
+
+@check("portability")
+def other_verdicts(run: Run) -> Iterator[Finding]:
+    if not len(rows := run.executables.updates):
+        return
+    predicted, other = forecast(run, _other(run)), RULES_OF[_other(run)]
+    crashes, inexpressible = (
+        predicted.result == RESULTS.index(each)
+        for each in (UpdateResult.CRASH, UpdateResult.UNSUPPORTED)
+    )
+    refuses = (run.calls["result"][rows] == 0) & (predicted.result != 0) & ~crashes & ~inexpressible
+    for mask, verb, advice in (
+        (crashes, "crash on {}", "instantiate these graphs anew, without trying an update"),
+        (
+            predicted.has_hazards,
+            "accept {}, and leave parts unapplied",
+            "instantiate these graphs anew",
+        ),
+        (
+            refuses,
+            "refuse {} that succeeded here",
+            "instantiate the graph anew whenever an update is refused",
+        ),
+    ):
+        if len(updates := np.flatnonzero(mask)):
+            yield finding(
+                "portability",
+                f"{other} is predicted to {verb.format(counted(len(updates), 'update'))}",
+                list(_examples(run, updates)),
+                help=f"on {other.split()[0]}, {advice}",
+                severity="note",
+            )

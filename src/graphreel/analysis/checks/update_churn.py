@@ -1,0 +1,162 @@
+"""Host time that goes into refusals and instantiations, step after step."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from graphreel.analysis.checks.registry import check
+from graphreel.analysis.findings import Evidence, Finding, cite, finding
+from graphreel.analysis.updates.applied import Applied, call_sites
+from graphreel.analysis.updates.evidence import cite_remarks
+from graphreel.analysis.updates.history import History
+from graphreel.analysis.updates.wording import listed
+from graphreel.format.ragged import Array
+from graphreel.model.arrays import NEVER, NONE, Timeline, classify, distinct, find, grouped, pick
+from graphreel.model.run import Run
+from graphreel.text import counted, duration_text
+
+FEWEST_REFUSALS = 3
+FEWEST_INSTANTIATIONS = 10
+MOST_LAUNCHES_OF_A_THROWAWAY = 2
+FEWEST_NODE_UPDATES_A_LAUNCH = 10
+_FEWEST_LAUNCHES = 10
+_CASES_SHOWN = 3
+_MOST_SITES = 20
+
+
+def _by_site(run: Run, rows: Array, fewest: int) -> Iterator[Array]:
+    """The rows of each source line that has enough of them, the most frequent first."""
+    if len(rows) >= fewest:
+        members = grouped(classify(run.derived(call_sites)[rows])[1], 0)
+        for site in np.argsort(-members.lengths, kind="stable")[:_MOST_SITES].tolist():
+            if len(members[site]) >= fewest:
+                yield rows[members[site]]
+
+
+def _time(run: Run, rows: Array) -> str:
+    lost = int(
+        run.calls["duration"][distinct(rows[(rows >= 0) & (rows != NEVER)])].sum(dtype=float)
+    )
+    whole = run.trace.header.totals.duration
+    share = f" ({lost / whole:.0%} of the run)" if whole >= lost >= whole / 100 > 0 else ""
+    return duration_text(lost) + share
+
+
+def _replacements(run: Run, refusals: Array) -> Array:
+    """The instantiation of each refused graph, as a row, or NONE."""
+    loads = run.loads
+    made = loads.row[loads.is_first]
+    return pick(
+        made,
+        Timeline(loads.graph[loads.is_first], made).next(run.calls["graph"][refusals], refusals),
+    )
+
+
+def _shapes(run: Run, refusals: Array) -> str:
+    loads = find(run.loads.row, refusals)
+    versions = run.loads.versions
+    old, new = (
+        versions.shape[each[loads[loads >= 0]]] for each in (run.loads.base, run.loads.version)
+    )
+    shapes = distinct(np.concatenate([old, new]))
+    if len(shapes) < 2:
+        return ""
+    sizes = listed([f"{size:,}" for size in distinct(versions.nodes.lengths[shapes]).tolist()])
+    verb = "alternates between" if len(shapes) == 2 and len(distinct(new)) == 2 else "takes"
+    return f"the graph {verb} {len(shapes):,} shapes, of {sizes} nodes"
+
+
+def _changing(run: Run, chosen: Array) -> list[Evidence]:
+    """What the accepted updates among the chosen change most often."""
+    changes = run.derived(Applied).changes(np.where(chosen, 0, NONE), 1)[0]
+    frequent = sorted(changes, key=lambda change: -change.updates)[:4]
+    lines = []
+    for change in (each for each in changes if each in frequent):
+        nodes = counted(change.nodes, f"{change.subject} node")
+        text = f"{change.aspect} in {nodes}, with {counted(change.updates, 'update')}"
+        lines.append(cite(run.trace, "changing", change.row, text))
+    return lines
+
+
+@check("update-churn")
+def repeated_refusals(run: Run) -> Iterator[Finding]:
+    calls, rows = run.calls, run.executables.updates
+    for refusals in _by_site(run, rows[calls["result"][rows] > 0], FEWEST_REFUSALS):
+        history, sites, first = run.derived(History), run.derived(call_sites), int(refusals[0])
+        at_site = sites[rows] == sites[first]
+        total = int(at_site.sum())
+        evidence = [cite(run.trace, "refused", first, _shapes(run, refusals))]
+        for fold in history.folds(at_site & history.refused, _CASES_SHOWN, changes=False):
+            role = "once" if len(fold.rows) == 1 else f"{len(fold.rows):,} times"
+            evidence += cite_remarks(run, role, fold.explanation.reasons, int(fold.rows[0]))
+        made = _replacements(run, refusals)
+        if len(made_anew := distinct(made[made >= 0])):
+            text = counted(len(made_anew), "instantiation")
+            evidence.append(cite(run.trace, "instantiated", int(made_anew[0]), text))
+        destroyed = run.executables.destroyed[calls["executable"][refusals[made >= 0]]]
+        lost = _time(run, np.concatenate([refusals, made, destroyed]))
+        yield finding(
+            "update-churn",
+            f"{len(refusals):,} of {total:,} updates were refused, which lost {lost}",
+            evidence + _changing(run, at_site & history.accepted),
+            help="keep an executable for each shape, or one shape with the spare nodes disabled",
+            severity="warning" if 2 * len(refusals) > total else "note",
+        )
+
+
+@check("update-churn")
+def repeated_instantiations(run: Run) -> Iterator[Finding]:
+    """Executables that are launched once or twice and destroyed, where no update was tried."""
+    calls, executables = run.calls, run.executables
+    names = np.flatnonzero((executables.made >= 0) & (executables.destroyed != NEVER))
+    if len(names) < FEWEST_INSTANTIATIONS:
+        return
+    launches = np.bincount(run.launches.executable, minlength=len(executables))[names]
+    rows = np.sort(
+        executables.made[names[(launches > 0) & (launches <= MOST_LAUNCHES_OF_A_THROWAWAY)]]
+    )
+    refusals = executables.updates[calls["result"][executables.updates] > 0]
+    for made in _by_site(
+        run, rows[~np.isin(rows, _replacements(run, refusals))], FEWEST_INSTANTIATIONS
+    ):
+        destroyed = executables.destroyed[calls["executable"][made]]
+        # Those that a program keeps until it ends are a cache, however little this run used it.
+        if 2 * np.count_nonzero(destroyed < made[-1]) < len(made):
+            continue
+        loads = run.loads
+        shapes = len(distinct(loads.versions.shape[loads.version[find(loads.row, made)]]))
+        lost = _time(run, np.concatenate([made, destroyed]))
+        detail = "always with the same shape" if shapes == 1 else f"with {shapes:,} shapes"
+        yield finding(
+            "update-churn",
+            f"{len(made):,} executables were made for a launch or two each, which took {lost}",
+            [
+                cite(run.trace, "instantiated", int(made[0]), detail),
+                cite(run.trace, "destroyed", int(destroyed[0])),
+            ],
+            help="keep the executable, and update it from each new graph of its shape",
+            severity="note",
+        )
+
+
+@check("update-churn")
+def many_node_updates(run: Run) -> Iterator[Finding]:
+    calls, executables = run.calls, run.executables
+    names = calls["executable"][executables.updates]
+    per_node = executables.is_accepted & (calls["node"][executables.updates] != 0)
+    updates = np.bincount(names[per_node], minlength=len(executables))
+    launches = np.bincount(run.launches.executable, minlength=len(executables))
+    busy = (launches >= _FEWEST_LAUNCHES) & (updates >= FEWEST_NODE_UPDATES_A_LAUNCH * launches)
+    if busy.any():
+        chosen = per_node & busy[names]
+        rows, each = executables.updates[chosen], updates[busy].sum() / launches[busy].sum()
+        yield finding(
+            "update-churn",
+            f"about {each:,.0f} nodes are updated for each launch, which took {_time(run, rows)}",
+            [
+                cite(run.trace, "updated", int(rows[0]), counted(len(rows), "update")),
+                *_changing(run, chosen),
+            ],
+            help="keep what changes at fixed addresses, so that the nodes can stay as they are",
+            severity="note",
+        )

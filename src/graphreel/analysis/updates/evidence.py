@@ -1,0 +1,61 @@
+"""What the checks on updates share: an update's launches, and its reasons as evidence."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from graphreel.analysis.findings import Evidence, cite
+from graphreel.analysis.updates.history import History
+from graphreel.analysis.updates.verdict import Remark
+from graphreel.format.ragged import Array
+from graphreel.model.arrays import NEVER, classify, grouped, pick
+from graphreel.model.run import Run
+from graphreel.text import counted
+
+MOST_CASES = 100
+_MOST_REMARKS = 4
+
+
+def next_graph_rows(run: Run, rows: Array) -> Array:
+    """When the executable of each call next accepts a whole graph, or NEVER."""
+    loads = run.loads
+    return pick(loads.row, loads.following(run.calls["executable"][rows], rows), NEVER)
+
+
+def by_case(run: Run, updates: Array) -> Iterator[tuple[int, Array]]:
+    """Each case among some updates, with its places in `updates`, in order of their first."""
+    cases = run.derived(History).case[updates]
+    first, alike = classify(cases)
+    members = grouped(alike, len(first))
+    for group in range(len(first)):
+        yield int(cases[first[group]]), members[group]
+
+
+def cite_remarks(run: Run, role: str, remarks: Sequence[Remark], row: int) -> list[Evidence]:
+    """A line for each remark, at the node's own call if it names one, else at `row`."""
+    lines = []
+    for remark in remarks[:_MOST_REMARKS]:
+        where = row if remark.row is None else remark.row
+        frame = run.trace.source(where)
+        text = remark.message.replace(f", at {frame.place}", "", 1) if frame else remark.message
+        lines.append(cite(run.trace, role, where, text, remark.nodes[0] if remark.nodes else 0))
+    if (rest := len(remarks) - _MOST_REMARKS) > 0:
+        command = f"graphreel updates --call {run.calls['number'][row]}"
+        lines.append(cite(run.trace, role, row, f"and {rest:,} more: see {command}"))
+    return lines
+
+
+def cite_launches(run: Run, row: int, starts: Array, counts: Array) -> Evidence:
+    """The launch at `row`, and how many more lie in some ranges of a list of launches."""
+    order = np.argsort(starts)
+    starts, stops = starts[order], np.maximum.accumulate((starts + counts)[order])
+    later = int(np.sum(stops - np.maximum(starts, np.append(0, stops[:-1])))) - 1
+    detail = f"and {counted(later, 'later launch')}" if later else ""
+    return cite(run.trace, "launched", row, detail)
+
+
+def cite_launches_after(run: Run, rows: Array, stops: Array) -> Evidence:
+    """The launches of each call's executable, up to its stop. The first call must have one."""
+    launches = run.launches
+    starts, counts = launches.timeline.ranges(run.calls["executable"][rows], rows, stops)
+    return cite_launches(run, int(launches.row[launches.timeline.order[starts[0]]]), starts, counts)
