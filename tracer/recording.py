@@ -109,8 +109,9 @@ def _finish_all(destination: Destination, outcome: Outcome, report: Report) -> l
                 if path.stat().st_size > _SLOW_TO_FINISH:
                     report(f"compressing {size_text(path.stat().st_size)}")
                 header.ending = _ending(header, outcome)
-                output = destination.trace_path(header, is_first=not traces)
-                for line in summary_lines(finish_journal(journal, output, destination.force)):
+                with destination.claim(journal, is_first=not traces) as output:
+                    finished = finish_journal(journal, output, force=True)
+                for line in summary_lines(finished):
                     report(line)
                 traces.append(output)
         except (GraphreelError, OSError) as error:

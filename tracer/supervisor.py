@@ -105,20 +105,22 @@ def supervise(
     witness = _Witness()
     try:
         program = _spawn(command, environment, mask)
-        pid, requested = program.pid, False
+        pid, asked = program.pid, 0
         while (code := _reap(pid)) is None:
             arrived = signal.sigtimedwait(watched, _TICK)
             if not arrived:
                 meanwhile()
             elif arrived.si_signo != signal.SIGCHLD:
-                requested |= arrived.si_signo in STOP_REQUESTS
+                asked = time.time_ns() if arrived.si_signo in STOP_REQUESTS else asked
                 has_it = witness.also_got(arrived.si_signo)
                 with suppress(ProcessLookupError, PermissionError):
                     if not has_it or os.getpgid(pid) != os.getpgrp():
                         os.kill(pid, arrived.si_signo)
         program.returncode = code
-        requested |= -code in STOP_REQUESTS or bool(signal.sigpending() & STOP_REQUESTS)
-        return Outcome(pid, code, requested, time.time_ns())
+        stopped = -code in STOP_REQUESTS
+        requested = bool(stopped or asked or signal.sigpending() & STOP_REQUESTS)
+        # Giving back a GPU takes a while, which is no time spent in the call that was in flight.
+        return Outcome(pid, code, requested, asked if asked and stopped else time.time_ns())
     finally:
         witness.dismiss()
 

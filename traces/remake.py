@@ -45,7 +45,7 @@ RECORDINGS = {
     if row["program"] == "torch_faults.py"
 }
 # Every case that these programs list is recorded.
-CASE_PROGRAMS = ["fault_cases.cu", "more_faults.cu", "update_faults.cu"]
+CASE_PROGRAMS = ["fault_cases.cu", "more_faults.cu", "update_faults.cu", "more_torch_faults.py"]
 
 
 def cases_of(program, folder):

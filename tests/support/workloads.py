@@ -32,7 +32,7 @@ def command_of(program, folder):
     if source.suffix == ".py":
         return ["python3", source]
     if source.suffix == ".cu":
-        return [_nvcc(source, folder / source.stem, "-std=c++17", "-g")]
+        return [_nvcc(source, folder / source.stem, "-std=c++17", "-g", "-lcuda")]
     kernels = source.with_name(f"{source.stem}_kernels.cu")
     cubin = _nvcc(kernels, folder / f"{kernels.stem}.cubin", "-cubin")
     return [_nvcc(source, folder / source.stem, "-g", "-lcuda"), cubin]

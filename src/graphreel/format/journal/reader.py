@@ -131,7 +131,7 @@ def _header(
 
 def read_journal(path: Path, data: memoryview) -> Trace:
     """Native frames have only a module and an offset, as no path that a file names is opened."""
-    start = layout.parse_header(data)
+    layout.parse_header(data)
     chunks = list(layout.chunks_of(data))
     with_calls = [chunk for chunk in chunks if chunk.kind == layout.CALLS_CHUNK]
     # Calls first: if the process is running, whatever they refer to is defined by then.
@@ -139,7 +139,11 @@ def read_journal(path: Path, data: memoryview) -> Trace:
     defined = facts.Defined(c for c in layout.chunks_of(data) if c.kind == layout.DEFINITIONS_CHUNK)
     slots = Slots(data, with_calls, copied, defined.schema)
     del copied
+    return assemble_trace(path, data, slots, defined)
 
+
+def assemble_trace(path: Path, data: memoryview, slots: Slots, defined: facts.Defined) -> Trace:
+    start = layout.parse_header(data)
     stack, stacks = _renumber(slots.raw["stack"], _stacks(defined), ())
     used_symbols, symbol = np.unique(slots.raw["symbol"], return_inverse=True)
     columns: dict[str, Column] = {
