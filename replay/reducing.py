@@ -1,0 +1,85 @@
+"""Faults that only a replay can show, for `reduce`."""
+
+from collections.abc import Callable
+
+from graphreel.analysis.diff.divergence import Divergence
+from graphreel.analysis.trimming.faults import Fault
+from graphreel.analysis.trimming.selection import Selection, select_rows
+from graphreel.analysis.trimming.trim import trim_to_rows
+from graphreel.analysis.updates.explanation import recorded_result
+from graphreel.analysis.updates.wording import listed
+from graphreel.errors import GraphreelError
+from graphreel.format.trace import Trace
+from graphreel.model.run import Run
+from graphreel.replay.replaying import Replay
+
+ANY_DIVERGENCE = "any"
+_WORST_FIRST = "crash", "hang", "values", "order"
+
+Replayer = Callable[[Trace], Replay]
+
+
+def _judge(replay: Replay) -> str:
+    device = "the soft GPU" if replay.device.kind == "soft" else replay.device.name
+    return f"replays with {replay.runtime.release} on {device}"
+
+
+def _around(run: Run, call: int | None) -> Trace:
+    return trim_to_rows(
+        run, select_rows(run, Selection(calls=None if call is None else (call, call)))
+    )
+
+
+def _choose(replay: Replay, kind: str, call: int | None) -> Divergence:
+    every = [each for each in replay.diff.divergences if each.call is not None]
+    fitting = [
+        each for each in every if kind in (each.kind, ANY_DIVERGENCE) and call in (None, each.call)
+    ]
+    if fitting:
+        return min(
+            fitting, key=lambda each: (each.kind not in _WORST_FIRST, each.kind == "unsupported")
+        )
+    calls: dict[str, list[str]] = {}
+    for each in every:
+        calls.setdefault(each.kind, []).append(f"{each.call:,}")
+    known = [f"{name} at call {listed(numbers)}" for name, numbers in calls.items()]
+    what = "divergence" if kind == ANY_DIVERGENCE else f"divergence of kind '{kind}'"
+    raise GraphreelError(
+        f"{_judge(replay)} show no {what}" + ("" if call is None else f" at call {call:,}"),
+        "\n".join(["They show:", *known]) if known else "",
+    )
+
+
+def divergence_fault(run: Run, replayer: Replayer, kind: str, call: int | None = None) -> Fault:
+    """The first crash, hang or wrong effect, or else the first divergence, that fits."""
+    replay = replayer(_around(run, call))
+    wanted = _choose(replay, kind, call)
+    key = wanted.kind, wanted.call, wanted.topic
+
+    def holds(smaller: Run) -> bool:
+        found = replayer(smaller.trace).diff.divergences
+        return any((each.kind, each.call, each.topic) == key for each in found)
+
+    description = f"{wanted.kind} at call {wanted.call:,}: {wanted.message}"
+    return Fault(description, (wanted.call or 0,), holds, _judge(replay))
+
+
+def replayed_verdict_fault(run: Run, replayer: Replayer, row: int) -> Fault:
+    """A refusal that a runtime must give again."""
+    number, result = run.calls.value("number", row), recorded_result(run, row)
+
+    def answer(replay: Replay) -> str:
+        return recorded_result(Run(replay.trace), replay.trace.calls.row_of(number) or 0)
+
+    replay = replayer(_around(run, number))
+    if (replayed := answer(replay)) != result:
+        raise GraphreelError(
+            f"call {number:,} was recorded with {result}, and {_judge(replay)} give {replayed}",
+            f"To keep that difference, pass --divergence {ANY_DIVERGENCE} --call {number}.",
+        )
+    return Fault(
+        f"{result} at call {number:,}",
+        (number,),
+        lambda smaller: answer(replayer(smaller.trace)) == result,
+        _judge(replay),
+    )

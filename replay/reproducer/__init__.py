@@ -1,0 +1,1 @@
+"""A trace as a standalone C++ program, written from the same bindings that replay calls."""

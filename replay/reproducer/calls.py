@@ -1,0 +1,184 @@
+"""A trace's calls as the body of a program, with those that it cannot make named."""
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from functools import cache
+from itertools import groupby
+
+import numpy as np
+
+from graphreel.format.calls import IN_FLIGHT, NOT_REPLAYED, Call
+from graphreel.format.trace import Trace
+from graphreel.model.labels import place_label
+from graphreel.model.run import Run
+from graphreel.replay.job import Reason
+from graphreel.replay.reproducer.kernels import Kernels
+from graphreel.replay.reproducer.names import Handles, LeftOutError, Memory
+from graphreel.replay.reproducer.spelling import comment
+from graphreel.replay.reproducer.statement import Scope, Statement
+from graphreel.replay.worker.choice import choose_bindings, obstacle_texts, symbols_of
+from graphreel.replay.worker.exclusions import exclusions
+from graphreel.replay.worker.lowering import Lowering
+from graphreel.spec import OPERATIONS, Vendor
+from graphreel.spec.notation import Binding
+
+# CUDA 12.4's header lacks these, and CUDA 13's has retired what came before any other `_v2`.
+_TOO_NEW = {"cuGraphAddNode_v3", "cuGraphNodeSetParams_v2", "cuCtxSynchronize_v2"}
+_RETIRED = {"cuGraphInstantiate_v2"}
+_SHARED_LIMITS: dict[Vendor, int] = {"cuda": 227 << 10, "hip": 64 << 10}
+
+
+@dataclass(frozen=True)
+class _Device:
+    vendor: Vendor
+    shared_limit: int
+    ordinal: int = 0
+
+
+@cache
+def declared_symbols(vendor: Vendor) -> frozenset[str]:
+    """The functions that every supported header declares, and declares alike."""
+    symbols = set(symbols_of(vendor)) - _TOO_NEW
+    twins = {each.symbol for op in OPERATIONS for each in op.bindings[vendor] if each.per_thread}
+    return frozenset(each for each in symbols - twins - _RETIRED if f"{each}_v2" not in symbols)
+
+
+@dataclass
+class Block:
+    """The lines of one call."""
+
+    thread: int
+    lines: list[str]
+
+
+@dataclass
+class Body:
+    scope: Scope
+    blocks: list[Block] = field(default_factory=list)
+    made: int = 0
+    left_out: Counter[str] = field(default_factory=Counter)
+    changed: Counter[str] = field(default_factory=Counter)
+    """By reason, how many calls are made, but not as recorded."""
+    labels: list[str] = field(default_factory=list)
+
+
+def _plan(trace: Trace, vendor: Vendor) -> dict[int, Binding | str]:
+    """For each row that is no set-up, its function, or why it has none."""
+    calls, plan = trace.calls, dict[int, Binding | str]()
+    for code in np.unique(calls["operation"]).tolist():
+        if (operation := OPERATIONS[code]).replay == "call":
+            rows = np.flatnonzero(calls["operation"] == code)
+            declared = declared_symbols(vendor).__contains__
+            chosen, blocked = choose_bindings(trace, operation, rows, vendor, declared)
+            for binding, own in chosen.items():
+                plan |= dict.fromkeys(own.tolist(), binding)
+            for name, own in blocked.items():
+                for text, some in obstacle_texts(calls, operation, name, own):
+                    plan |= dict.fromkeys(some.tolist(), f"{vendor.upper()} has no {text}")
+    unmade = "the replay that this trace holds did not make it", calls["result"] == NOT_REPLAYED
+    for why, mask in [*exclusions(calls), unmade]:
+        rows = np.flatnonzero(mask & calls.where(lambda op: op.replay != "setup"))
+        plan |= dict.fromkeys(rows.tolist(), why)
+    return plan
+
+
+def _copies(scope: Scope, call: Call) -> Iterator[str]:
+    """Names for those of the copied graphs and nodes that are used."""
+    run, handles = scope.run, scope.handles
+
+    def name_graph(graph: int) -> Iterator[str]:
+        if not handles.has("graph", graph) and (parent := int(run.graphs.parent[graph])):
+            yield from name_node(parent)
+            if handles.has("node", parent):
+                holder = handles.use("node", parent)
+                yield f"{handles.make('graph', graph)} = child_graph({holder});"
+
+    def name_node(node: int) -> Iterator[str]:
+        origin, graph = int(run.nodes.origin[node]), int(run.nodes.graph[node])
+        if handles.has("node", node) or not handles.has("node", origin):
+            return
+        yield from name_graph(graph)
+        if handles.has("graph", graph) and handles.has("graph", int(run.nodes.graph[origin])):
+            found = f"{handles.use('node', origin)}, graph{run.nodes.graph[origin]}, graph{graph}"
+            yield f"{handles.make('node', node)} = copy_of({found});"
+
+    for graph in call["copied_graphs"]:
+        if handles.wanted_graphs[graph]:
+            yield from name_graph(graph)
+    for node in call["copied_nodes"]:
+        if handles.wanted_nodes[node]:
+            yield from name_node(node)
+
+
+def _observed(scope: Scope, call: Call) -> Iterator[str]:
+    """Names for what the call made and did not return."""
+    run, handles, observers = scope.run, scope.handles, call.operation.observers.split()
+    if "copies" in observers:
+        yield from _copies(scope, call)
+    if "capture_begin" in observers and "graph" in call.operation.created and call["graph"]:
+        graph, capture = (
+            handles.make("graph", call["graph"]),
+            run.captures.of_rows(np.array([call.row])),
+        )
+        during = slice(call.row + 1, run.captures.end[capture[0]])
+        if np.any((run.calls["graph"][during] == call["graph"]) & handles.reads_graph[during]):
+            yield f"{graph} = capture_of({handles.use('stream', call['stream'])}).graph;"
+    if "captured_node" in observers and handles.wanted_nodes[call["node"]]:
+        stream = handles.use("stream", call["stream"])
+        yield f"{handles.make('node', call['node'])} = capture_of({stream}).last;"
+
+
+def _lines(scope: Scope, call: Call, binding: Binding) -> list[str]:
+    if "capture" in call.operation.observed and call["graph"]:
+        # Work that was captured must not run instead.
+        scope.handles.use("graph", call["graph"])
+    statement = Statement(scope, call, binding)
+    text = "\n".join([*statement.lines, *(() if call.result else _observed(scope, call))])
+    lines = text.split("\n")
+    return ["{", *(f"  {line}" for line in lines), "}"] if statement.has_variables else lines
+
+
+def write_body(trace: Trace, vendor: Vendor) -> Body:
+    limit = _SHARED_LIMITS[vendor] if vendor != trace.header.vendor else 1 << 31
+    lowering = Lowering(trace, _Device(vendor, limit), has_real_code=False)
+    trace, run = lowering.trace, Run(lowering.trace)
+    body = Body(Scope(run, vendor, Handles(run, vendor), Memory(), Kernels(trace, vendor)))
+    changes: dict[int, list[str]] = {}
+    for note in lowering.notes:
+        if isinstance(note, Reason):
+            for row in note.rows.tolist():
+                changes.setdefault(row, []).append(note.text)
+        else:
+            body.labels.append(note.text)
+    plan, last_place = _plan(trace, vendor), ""
+    for row in sorted(plan):
+        call, binding = trace.calls.call(row), plan[row]
+        remarks = [f"changed: {text}" for text in changes.get(row, [])]
+        remarks += ["in the recording, this call never returned"] * (call.result == IN_FLIGHT)
+        try:
+            if isinstance(binding, str):
+                raise LeftOutError(binding)
+            lines = _lines(body.scope, call, binding)
+        except LeftOutError as error:
+            why = changes.get(row, [str(error)])[0]
+            symbol = trace.definitions.symbols[call.symbol]
+            lines, remarks = [], [f"call {call.number}, {symbol}, is left out: {why}"]
+            body.left_out[why] += 1
+        else:
+            body.made += 1
+            body.changed.update(changes.get(row, []))
+        frame = trace.source(row)
+        place = frame and f"{place_label(trace, row)}  {frame.text.strip()[:100]}"
+        if place and place != last_place:
+            remarks, last_place = [place, *remarks], place
+        body.blocks.append(Block(call.thread, [*map(comment, remarks), *lines]))
+    return body
+
+
+def by_thread(blocks: list[Block], most: int) -> Iterator[tuple[int, list[str]]]:
+    """Stretches of one thread's calls, each of at most `most`."""
+    for thread, group in groupby(blocks, lambda block: block.thread):
+        own = list(group)
+        for start in range(0, len(own), most):
+            yield thread, [line for block in own[start : start + most] for line in block.lines]

@@ -1,0 +1,178 @@
+"""Takes calls, nodes and edges out of a trace, so that what is left is still a program."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from graphreel.analysis.trimming.needs import Needs
+from graphreel.analysis.trimming.streams import Step, follow
+from graphreel.format.calls import Calls, Column
+from graphreel.format.ragged import Array, Ragged
+from graphreel.model.arrays import grouped, pick
+from graphreel.model.run import Run
+
+Edge = tuple[int, int]
+"""The row that lists it, and its place in that row's `dependencies`."""
+
+
+@dataclass(frozen=True)
+class Cut:
+    """What is taken out."""
+
+    rows: frozenset[int] = frozenset()
+    edges: frozenset[Edge] = frozenset()
+
+    @classmethod
+    def union(cls, cuts: list["Cut"]) -> "Cut":
+        rows = frozenset(row for cut in cuts for row in cut.rows)
+        return cls(rows, frozenset(edge for cut in cuts for edge in cut.edges))
+
+
+class Editor:
+    """A call goes with all that need it. A node's dependents inherit its dependencies."""
+
+    def __init__(self, run: Run) -> None:
+        self._run, calls = run, run.calls
+        self._dependencies = {
+            row: calls.value("dependencies", row)
+            for row in np.flatnonzero(calls.lists("dependencies").lengths).tolist()
+        }
+        edits = calls.rows("add_edges", "remove_edges")
+        self._edited = set(calls["graph"][edits].tolist())
+        """Graphs with edges that were made apart from their nodes."""
+        self._pruned = set(calls["graph"][calls.rows("remove_edges")].tolist())
+        self._captures: list[tuple[int, list[Step]]] = []
+        ties = [run.derived(Needs).of(np.arange(len(calls))), *self._read_captures()]
+        # Adding an edge twice fails, and so does removing one that is not there.
+        edits = edits[np.isin(calls["graph"][edits], [*self._pruned])]
+        ties += [(edits[:-1], edits[1:]), (edits[1:], edits[:-1])]
+        self._needy, self._needed = map(np.concatenate, zip(*ties, strict=True))
+
+    def _read_captures(self) -> Iterator[tuple[Array, Array]]:
+        """A capture whose edges do not follow from its events alone keeps all its events."""
+        calls, captures = self._run.calls, self._run.captures
+        rows = np.flatnonzero(calls["capture"] != 0)
+        members = grouped(captures.of_rows(rows) + 1, len(captures) + 1)
+        for capture, begin in enumerate(captures.begin.tolist()):
+            own = rows[members[capture + 1]]
+            steps, origin = [Step.at(calls, row) for row in own.tolist()], captures.stream[capture]
+            course = follow(int(origin), steps)
+            made = course.dependencies.items()
+            is_plain = not (
+                course.outside or calls["result"][own].any() or captures.result[capture]
+            )
+            is_plain &= not len(calls.lists("edge_data").take(own).items)
+            if is_plain and all({*self._dependencies.get(row, ())} == {*now} for row, now in made):
+                self._captures.append((int(origin), steps))
+            else:
+                others = own[(calls["node"][own] == 0) | (captures.result[capture] != 0)]
+                yield np.full(len(others), begin), others
+
+    def needed_by(self, rows: Array) -> Array:
+        """A mask of the rows, and of all that cannot go while they stay."""
+        mask = np.zeros(len(self._run.calls), bool)
+        mask[rows] = True
+        while len(more := self._needed[mask[self._needy] & ~mask[self._needed]]):
+            mask[more] = True
+        return mask
+
+    def edges(self) -> list[Edge]:
+        """Those that the program listed itself. A capture's go with its events."""
+        calls = self._run.calls
+        listing = calls.where(lambda op: op.verb == "add" or op.name == "add_edges")
+        listing &= (calls["result"] == 0) & ~np.isin(calls["graph"], [*self._pruned])
+        rows = np.flatnonzero(listing).tolist()
+        return [(row, at) for row in rows for at in range(len(self._dependencies.get(row, ())))]
+
+    def _spread(self, gone: Array) -> tuple[Array, Array]:
+        """Adds what needs a call that is gone. Returns masks of the lost nodes and graphs."""
+        calls, nodes, graphs = self._run.calls, self._run.nodes, self._run.graphs
+        lost_nodes, lost_graphs = np.zeros(len(nodes), bool), np.zeros(len(graphs), bool)
+        while True:
+            count = gone.sum() + lost_nodes.sum() + lost_graphs.sum()
+            gone[self._needy[gone[self._needed]]] = True
+            lost_nodes |= pick(gone, nodes.made, False) | lost_nodes[nodes.origin]
+            lost_nodes |= lost_graphs[nodes.graph]
+            lost_graphs |= pick(gone, graphs.made, False) | lost_graphs[graphs.origin]
+            gone |= lost_nodes[calls["node"]] | lost_nodes[calls["source_node"]]
+            gone |= lost_graphs[calls["graph"]] | lost_graphs[calls["source_graph"]]
+            if count == gone.sum() + lost_nodes.sum() + lost_graphs.sum():
+                return lost_nodes, lost_graphs
+
+    def _recaptured(self, gone: Array) -> dict[int, list[int]] | None:
+        """The dependencies of captured nodes, or None if a capture would now fail."""
+        captured: dict[int, list[int]] = {}
+        for origin, steps in self._captures:
+            course = follow(origin, [step for step in steps if not gone[step.row]])
+            if not course.joined:
+                return None
+            gone[course.outside] = True
+            captured |= course.dependencies
+        return captured
+
+    def _rewired(self, lost: Array, cut: Cut, captured: dict[int, list[int]]) -> dict[str, Column]:
+        calls = self._run.calls
+        inherited: dict[int, list[int]] = {}
+        lists: dict[str, list[list[int]]] = {
+            name: [[] for _ in range(len(calls))]
+            for name in ("dependencies", "dependents", "edge_data")
+        }
+        for row in sorted(self._dependencies.keys() | captured.keys()):
+            node, targets = calls.value("node", row), calls.value("dependents", row)
+            data, edges = calls.value("edge_data", row), dict[tuple[int, int], int]()
+            for at, source in enumerate(self._dependencies.get(row, ())):
+                target = targets[at] if at < len(targets) else 0
+                if (row, at) in cut.edges or lost[target]:
+                    continue
+                if not lost[source]:
+                    edges[source, target] = data[at] if at < len(data) else 0
+                elif calls.value("graph", row) not in self._edited:
+                    edges |= {
+                        (each, 0): edges.get((each, 0), 0) for each in inherited.get(source, ())
+                    }
+            if row in captured and {*captured[row]} != {source for source, _ in edges}:
+                edges = {(source, 0): 0 for source in captured[row]}
+            if calls.value("result", row):
+                sources = self._dependencies.get(row, [])
+            else:
+                sources, data = [source for source, _ in edges], [*edges.values()]
+                targets = [target for _, target in edges if target]
+            inherited[node] = lists["dependencies"][row] = sources
+            lists["dependents"][row], lists["edge_data"][row] = targets, data * any(data)
+        return {
+            name: Ragged.from_lists(each, calls.lists(name).items.dtype)
+            for name, each in lists.items()
+        }
+
+    def _copied(self, what: str, lost: Array) -> dict[str, Column]:
+        copies, originals = (
+            self._run.calls.lists(f"{each}_{what}") for each in ("copied", "original")
+        )
+        if not np.array_equal(copies.offsets, originals.offsets):
+            return {}
+        kept = ~lost[copies.items]
+        lengths = np.bincount(copies.owners[kept], minlength=len(copies))
+        return {
+            f"copied_{what}": Ragged.from_lengths(lengths, copies.items[kept]),
+            f"original_{what}": Ragged.from_lengths(lengths, originals.items[kept]),
+        }
+
+    def apply(self, cut: Cut) -> tuple[Array, Calls] | None:
+        """The rows that are left, and their calls. None if they could not be made."""
+        calls, gone = self._run.calls, np.zeros(len(self._run.calls), bool)
+        gone[[*cut.rows]] = True
+        while True:
+            lost_nodes, lost_graphs = self._spread(gone)
+            count = gone.sum()
+            if (captured := self._recaptured(gone)) is None:
+                return None
+            if count == gone.sum():
+                break
+        columns = self._rewired(lost_nodes, cut, captured)
+        columns |= self._copied("nodes", lost_nodes) | self._copied("graphs", lost_graphs)
+        for name in "error_node", "error_from_node":
+            columns[name] = calls[name] * ~lost_nodes[calls[name]]
+        edited = calls.replace(**columns)
+        gone |= calls.mask("add_edges") & (edited.lists("dependencies").lengths == 0)
+        return np.flatnonzero(~gone), edited.take(np.flatnonzero(~gone))

@@ -1,0 +1,208 @@
+"""Removes calls, nodes and edges for as long as a fault stays."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from graphreel.analysis.trimming.closure import closure
+from graphreel.analysis.trimming.editing import Cut, Editor
+from graphreel.analysis.trimming.faults import Fault
+from graphreel.analysis.trimming.subset import with_calls
+from graphreel.analysis.trimming.trim import finding_rows
+from graphreel.analysis.updates.explanation import explain_update
+from graphreel.analysis.updates.forecast import forecast
+from graphreel.analysis.updates.matching import Matching
+from graphreel.errors import GraphreelError
+from graphreel.format.calls import Calls
+from graphreel.format.ragged import Array
+from graphreel.format.trace import Trace
+from graphreel.model.arrays import find
+from graphreel.model.run import Run
+from graphreel.text import counted
+
+MAX_CALLS = 200_000
+
+
+@dataclass(frozen=True)
+class Size:
+    calls: int
+    nodes: int
+    """Of the largest graph."""
+    edges: int
+
+    @classmethod
+    def of(cls, run: Run) -> "Size":
+        nodes = int(run.nodes.of_graph.lengths.max(initial=0))
+        return cls(len(run.calls), nodes, len(run.edges))
+
+    def __str__(self) -> str:
+        nodes = f"at most {counted(self.nodes, 'node')} a graph"
+        return f"{counted(self.calls, 'call')}, {nodes}, {counted(self.edges, 'edge')}"
+
+
+@dataclass(frozen=True)
+class Reduction:
+    trace: Trace
+    size: Size
+    tests: int
+    interrupted: bool
+
+
+def _partners(matching: Matching) -> Iterator[tuple[int, int]]:
+    old, new = matching.old.nodes.tolist(), matching.new.nodes.tolist()
+    yield from ((old[was], new[now]) for now, was in enumerate(matching.old_of) if was is not None)
+    for bodies in matching.bodies.values():
+        for body in bodies:
+            yield from _partners(body)
+
+
+class _Search:
+    """Delta debugging, in rounds. Each round edits the best trace of the round before."""
+
+    def __init__(self, run: Run, fault: Fault, progress: Callable[[Size, int], None]) -> None:
+        self._fault, self._progress, self._original = fault, progress, run
+        self.best, self.tests = run, 0
+        self._failed: set[bytes] = set()
+
+    def _rows(self, run: Run) -> Array:
+        return find(run.calls["number"], np.array(self._fault.calls, np.int64))
+
+    def _predicted(self, run: Run) -> Run | None:
+        """Every update must keep its recorded result. Which node it blames can move."""
+        original, rows = self._original, run.executables.updates
+        if not len(rows):
+            return run
+        places = find(
+            original.calls["number"][original.executables.updates], run.calls["number"][rows]
+        )
+        before, now = forecast(original, run.vendor), forecast(run, run.vendor)
+        if np.any(before.result[places] != now.result):
+            return None
+        columns = {}
+        for name in "error_node", "error_from_node":
+            recorded = original.calls[name][original.executables.updates[places]]
+            was_right = recorded == getattr(before, name)[places]
+            columns[name] = run.calls[name].copy()
+            columns[name][rows[was_right]] = getattr(now, name)[was_right]
+        if all(np.array_equal(column, run.calls[name]) for name, column in columns.items()):
+            return run
+        return Run(replace(run.trace, calls=run.calls.replace(**columns)))
+
+    def _attempt(self, calls: Calls) -> bool:
+        edges = calls.lists("dependencies")
+        key = b"".join(each.tobytes() for each in (calls["number"], edges.offsets, edges.items))
+        if key in self._failed:
+            return False
+        whole = Run(with_calls(self.best.trace, calls))
+        run = self._predicted(whole) if np.all(self._rows(whole) >= 0) else None
+        if run:
+            self.tests += 1
+            if self._fault.holds(run):
+                self.best = run
+            self._progress(Size.of(self.best), self.tests)
+        if self.best is not run:
+            self._failed.add(key)
+        return self.best is run
+
+    def _trim(self) -> None:
+        run, finding = self._original, self._fault.finding
+        rows = self._rows(run)
+        for wanted in finding_rows(run, finding) if finding else (rows, np.arange(rows.max() + 1)):
+            if self._attempt(run.calls.take(closure(run, wanted))):
+                return
+
+    def _paired_nodes(self, editor: Editor, run: Run) -> list[Cut]:
+        """Two graphs stay alike only if they lose the same nodes."""
+        pinned, pairs = editor.needed_by(self._rows(run)), []
+        for row in run.loads.row[~run.loads.is_first][-64:].tolist():
+            if matching := explain_update(run, row).matching:
+                pairs += [run.nodes.written[[*pair]].tolist() for pair in _partners(matching)]
+        group: dict[int, set[int]] = {}
+        for old, new in pairs:
+            merged = group.get(old, {old}) | group.get(new, {new})
+            group |= dict.fromkeys(merged, merged)
+        distinct = {min(rows): rows for rows in group.values() if not pinned[[*rows]].any()}
+        return [Cut(frozenset(distinct[first])) for first in sorted(distinct)]
+
+    def _calls(self, editor: Editor, run: Run) -> list[Cut]:
+        free = np.flatnonzero(~editor.needed_by(self._rows(run)))
+        return [Cut(frozenset([row])) for row in free.tolist()]
+
+    def _nodes(self, editor: Editor, run: Run) -> list[Cut]:
+        return [cut for cut in self._calls(editor, run) if run.calls["node"][min(cut.rows)]]
+
+    def _twins(self, editor: Editor, run: Run) -> list[Cut]:
+        """Calls from one line, such as the fork of a stream in each of two captures."""
+        lines: dict[tuple[int, int], set[int]] = {}
+        for cut in self._calls(editor, run):
+            key = (
+                run.calls.value("stack", min(cut.rows)),
+                run.calls.value("operation", min(cut.rows)),
+            )
+            lines.setdefault(key, set()).update(cut.rows)
+        return [Cut(frozenset(rows)) for rows in lines.values() if len(rows) > 1]
+
+    def _edges(self, editor: Editor, run: Run) -> list[Cut]:
+        """First those between equally numbered nodes of several graphs together, then each alone."""
+        calls, edges = run.calls, editor.edges()
+        alike: dict[tuple[int, int], set[tuple[int, int]]] = {}
+        for row, at in edges:
+            targets = calls.value("dependents", row)[at:] or [calls.value("node", row)]
+            source, target = run.nodes.index[[calls.value("dependencies", row)[at], targets[0]]]
+            alike.setdefault((source, target), set()).add((row, at))
+        groups = [each for each in alike.values() if len(each) > 1] + [{edge} for edge in edges]
+        return [Cut(edges=frozenset(each)) for each in groups]
+
+    def _round(self, units_of: Callable[[Editor, Run], list[Cut]]) -> bool:
+        """Tries all the units at once, then halves, and so on down to each alone."""
+        run = self.best
+        editor, done = Editor(run), Cut()
+        units = units_of(editor, run)
+        size, left = len(units), np.ones(len(run.calls), bool)
+        while units:
+            rest = []
+            for stop in range(len(units), 0, -size):
+                some = units[max(stop - size, 0) : stop]
+                some = [
+                    unit for unit in some if unit.edges - done.edges or left[[*unit.rows]].any()
+                ]
+                if not some:
+                    continue
+                cut = Cut.union([done, *some])
+                if (edited := editor.apply(cut)) and self._attempt(edited[1]):
+                    done, left = cut, np.isin(np.arange(len(left)), edited[0])
+                else:
+                    rest.append(some)
+            units = [unit for some in reversed(rest) for unit in some] if size > 1 else []
+            size = (size + 1) // 2
+        return self.best is not run
+
+    def shrink(self) -> None:
+        self._trim()
+        if len(self.best.calls) > MAX_CALLS:
+            raise GraphreelError(
+                f"the fault depends on over {MAX_CALLS:,} calls, which is past what `reduce` takes",
+                "Record a shorter run, or keep less of it with `graphreel trim`.",
+            )
+        kinds = self._paired_nodes, self._nodes, self._twins, self._calls, self._edges
+        while sum(self._round(units_of) for units_of in kinds):
+            pass
+
+
+def reduce_trace(
+    run: Run, fault: Fault, progress: Callable[[Size, int], None] = lambda size, tests: None
+) -> Reduction:
+    """The trace must have the fault. An interrupt returns the smallest so far that still does."""
+    search, interrupted = _Search(run, fault, progress), False
+    try:
+        search.shrink()
+    except KeyboardInterrupt:
+        interrupted = True
+    best, missing = search.best, len(run.calls) - len(search.best.calls)
+    note = (
+        f"{counted(missing, 'call')} that `reduce` took out: the graphs are edited, and the results "
+        "are the recording's, with error nodes as predicted"
+    )
+    trace = run.trace if best is run else with_calls(run.trace, best.calls, note)
+    return Reduction(trace, Size.of(best), search.tests, interrupted)

@@ -1,0 +1,139 @@
+"""A trace of some of another's calls, with nothing that only the others used."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+
+import numpy as np
+from msgspec.structs import replace as changed
+
+from graphreel.format.calls import IN_FLIGHT, Calls
+from graphreel.format.endings import ending_text
+from graphreel.format.ragged import Array, Ragged
+from graphreel.format.records import PAGES_PER_BLOB, Definitions, Header, Kernel, Region, Snapshot
+from graphreel.format.replayed import Replayed, read_replayed
+from graphreel.format.stacks import intern_stacks
+from graphreel.format.totals import count_totals
+from graphreel.format.trace import Pages, Trace
+from graphreel.model.arrays import distinct, find
+from graphreel.spec import FIELDS
+
+
+class _Blobs(Mapping[str, bytes]):
+    """Read when they are written, since memory can be far larger than this process."""
+
+    def __init__(self, trace: Trace, images: set[int], pages: Array, own: dict[str, bytes]) -> None:
+        self._blobs, self._pages, self._own = trace.blobs, Pages(trace), own
+        starts = range(0, len(pages), PAGES_PER_BLOB)
+        self._groups = {
+            f"pages/{group}": pages[start : start + PAGES_PER_BLOB]
+            for group, start in enumerate(starts)
+        }
+        code = [label for number in sorted(images) if (label := f"image/{number}") in trace.blobs]
+        self._labels = dict.fromkeys([*code, *self._groups, *own])
+
+    def __getitem__(self, label: str) -> bytes:
+        if label not in self._labels:
+            raise KeyError(label)
+        if label in self._groups:
+            return self._pages.read(self._groups[label]).tobytes()
+        return self._own[label] if label in self._own else self._blobs[label]
+
+    def __contains__(self, label: object) -> bool:
+        return label in self._labels
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._labels)
+
+    def __len__(self) -> int:
+        return len(self._labels)
+
+
+def _repaged(snapshots: list[Snapshot]) -> tuple[list[Snapshot], Array]:
+    """The snapshots with their pages numbered from 1, and the numbers that those pages had."""
+    listed = (
+        side for each in snapshots for one in each.regions for side in (one.before, one.after)
+    )
+    used = distinct(np.frombuffer(b"".join([bytes(4), *listed]), "<u4"))
+
+    def renumbered(region: Region) -> Region:
+        before, after = (
+            np.searchsorted(used, np.frombuffer(side, "<u4")).astype("<u4").tobytes()
+            for side in (region.before, region.after)
+        )
+        return changed(region, before=before, after=after)
+
+    return [changed(each, regions=[*map(renumbered, each.regions)]) for each in snapshots], used[1:]
+
+
+def _used(values: Array, count: int) -> Array:
+    return np.bincount(values, minlength=count) > 0
+
+
+def _definitions(trace: Trace, calls: Calls, snapshots: list[Snapshot]) -> Definitions:
+    """Every index keeps its meaning. An entry that is no longer used is empty."""
+    old = trace.definitions
+    kernels = zip(old.kernels, _used(calls["kernel"], len(old.kernels)), strict=True)
+    stacks = zip(old.stacks, _used(calls["stack"], len(old.stacks)), strict=True)
+    frames, numbered = intern_stacks(
+        [old.frames[index] for index in stack] if used else [] for stack, used in stacks
+    )
+    kept = [kernel if used else Kernel() for kernel, used in kernels]
+    return changed(old, kernels=kept, frames=frames, stacks=numbered, snapshots=snapshots)
+
+
+def _handles(trace: Trace, calls: Calls) -> dict[str, Array]:
+    used = {kind: np.arange(len(raw)) == 0 for kind, raw in trace.handles.items()}
+    for name, field in FIELDS.items():
+        if field.handle and (column := calls.peek(name)) is not None:
+            used[field.handle][column.items if isinstance(column, Ragged) else column] = True
+    return {
+        kind: (trace.handles[kind] * mask)[: np.flatnonzero(mask)[-1] + 1]
+        for kind, mask in used.items()
+    }
+
+
+def _account(trace: Trace, calls: Calls) -> dict[str, bytes]:
+    """What a replay's trace says of the kept calls."""
+    if (old := read_replayed(trace)) == Replayed():
+        return {}
+    remarks = [
+        changed(remark, calls=kept.tobytes())
+        for remark in old.remarks
+        if len(kept := remark.numbers[find(calls["number"], remark.numbers) >= 0])
+    ]
+    return Replayed(
+        remarks,
+        [each for each in old.observations if calls.row_of(each.call) is not None],
+        [each for each in old.comparisons if calls.row_of(each.call) is not None],
+        [each for each in old.faults if calls.row_of(each.call) is not None],
+    ).as_blobs()
+
+
+def _header(trace: Trace, calls: Calls, notes: tuple[str, ...]) -> Header:
+    header = trace.header
+    has_end = len(calls) and calls["number"][-1] == trace.calls["number"][-1]
+    stopped = header.stopped
+    # A crash or a hang must not be blamed on what now happens to be the last call.
+    if not (header.complete or stopped or has_end or np.any(calls["result"] == IN_FLIGHT)):
+        stopped = f"later calls were trimmed off; {ending_text(header.ending)}"
+    return changed(header, stopped=stopped, notes=[*header.notes, *notes])
+
+
+def with_calls(trace: Trace, calls: Calls, *notes: str) -> Trace:
+    """The calls keep their numbers, and their handles' names. `notes` say what is missing."""
+    recorded = trace.definitions.snapshots
+    snapshots, pages = _repaged([one for one in recorded if calls.row_of(one.call) is not None])
+    definitions = _definitions(trace, calls, snapshots)
+    images = {region.image for snapshot in snapshots for region in snapshot.regions}
+    images |= {kernel.image for kernel in definitions.kernels if snapshots}
+    smaller = replace(
+        trace,
+        header=_header(trace, calls, notes),
+        calls=calls,
+        definitions=definitions,
+        handles=_handles(trace, calls),
+        blobs=_Blobs(trace, images, pages, _account(trace, calls)),
+        path=None,
+    )
+    smaller.header.totals = count_totals(smaller)
+    return smaller
