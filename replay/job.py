@@ -122,6 +122,9 @@ class Board:
             self.columns[name] = np.frombuffer(memory, dtype, count, offset)
             offset += self.columns[name].nbytes
 
+    def pulse(self) -> None:
+        self.state[PULSE] += 1
+
 
 class Folder:
     """The private files through which the two processes talk. Only they write these pickles."""

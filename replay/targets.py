@@ -63,7 +63,8 @@ def candidates(
         if not driver.is_file():
             raise GraphreelError(f"{driver} is not a file", "Give --driver a shared library.")
         library = str(driver.absolute())
-        on = on or next((each for each in VENDORS if each in driver.name.lower()), recorded)
+        named = (each for each in VENDORS if each in driver.name.lower())
+        on = on or next(named, "hip" if device == SOFT else recorded)
     if device == SOFT:
         if on == "cuda":
             raise GraphreelError("the soft GPU runs only HIP", "Pass --on hip, or a GPU's number.")

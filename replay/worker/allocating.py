@@ -3,13 +3,14 @@
 from collections.abc import Callable
 from mmap import PAGESIZE
 
+import numpy as np
+
 from graphreel.format.calls import Calls
 from graphreel.replay.backends.base import address_of
 from graphreel.replay.job import Label
-from graphreel.replay.worker.caller import Caller, Skip, Step, Values
+from graphreel.replay.worker.caller import Caller, Skip, Values
 from graphreel.replay.worker.ranges import Range
 from graphreel.replay.worker.space import AddressSpace, host_memory
-from graphreel.spec import Operation
 
 _TOKEN = 4096
 _LARGEST_REGISTERED = 1 << 36
@@ -19,17 +20,27 @@ VIRTUAL_MEMORY = frozenset(
 )
 
 
+def _most_mapped(calls: Calls) -> float:
+    signs = calls.mask("map_memory").astype(float) - calls.mask("unmap_memory")
+    return float(np.cumsum(signs * (calls["result"] == 0) * calls["size"]).max(initial=0))
+
+
 class Allocating:
     """Allocations are made for their results, and to give transfers memory of the right kind.
 
     Those that do not fit the budget get a token size, and their transfers go to scratch.
     """
 
-    def __init__(self, space: AddressSpace, budget: int, send: Callable[[Label], None]) -> None:
-        self._space, self._budget, self._send = space, budget, send
+    def __init__(
+        self, calls: Calls, space: AddressSpace, budget: int, send: Callable[[Label], None]
+    ) -> None:
+        self._calls, self._space, self._budget, self._send = calls, space, budget, send
         self._told = not budget
         self._overtaken: dict[int, Range] = {}
         """Allocations whose address one thread got again while another was still freeing it."""
+        self.maps_virtual_memory = _most_mapped(calls) <= budget
+        if not self.maps_virtual_memory:
+            send(Label("virtual memory is noted, and not mapped as the program mapped it"))
 
     def _add(self, new: Range) -> None:
         self._budget -= new.backed * (new.kind not in ("graph", "mapped"))
@@ -45,20 +56,17 @@ class Allocating:
             self._send(Label("allocations that do not fit on this device have a token size"))
         return _TOKEN
 
-    def own_step(self, calls: Calls, operation: Operation) -> Step:
-        """For a call that is not made: notes which addresses it makes device memory."""
-        addresses, sizes = calls["address"].data, calls["size"].data
-        results = calls["result"].data
+    def note_only(self, row: int) -> int:
+        """The step for a call that is not made: notes which addresses are device memory."""
+        address, size, result = (
+            self._calls.value(name, row) for name in ("address", "size", "result")
+        )
         allocations = self._space.allocations
-
-        def step(row: int) -> int:
-            if not results[row] and operation.frees:
-                allocations.remove(addresses[row], sizes[row])
-            elif not results[row] and not allocations.find(addresses[row]):
-                allocations.add(Range(addresses[row], sizes[row]))
-            return int(results[row])
-
-        return step
+        if not result and self._calls.operation(row).frees:
+            allocations.remove(address, size)
+        elif not result and not allocations.find(address):
+            allocations.add(Range(address, size))
+        return max(int(result), 0)
 
     def wire(self, caller: Caller) -> None:
         operation = caller.operation
@@ -127,10 +135,13 @@ class Allocating:
                 values[slot] = found.moved(address)
 
         def forget(values: Values, row: int) -> None:
-            if not nodes[row]:
-                old = self._overtaken.pop(addresses[row], None)
-                for each in [old] if old else space.allocations.remove(addresses[row], 1):
-                    self._budget += each.backed * (each.kind != "graph")
+            found = self._overtaken.pop(addresses[row], None)
+            if not found and (found := space.allocations.find(addresses[row])):
+                # A graph's memory comes back at its next launch.
+                if nodes[row] or found.kind == "graph":
+                    return
+                space.allocations.remove(addresses[row], 1)
+            self._budget += found.backed if found else 0
 
         caller.before.append(look_up)
         caller.after.append(forget)

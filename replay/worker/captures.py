@@ -1,7 +1,7 @@
 """Names the graphs and nodes that captures make."""
 
 from graphreel.replay.backends.base import Backend
-from graphreel.replay.worker.caller import Caller, Values
+from graphreel.replay.worker.caller import Caller, Skip, Values
 from graphreel.replay.worker.handles import Handles
 from graphreel.spec.enums import RESULT
 
@@ -10,8 +10,8 @@ _NOT_ENDING = (RESULT["STREAM_CAPTURE_UNMATCHED"], RESULT["ILLEGAL_STATE"])
 
 
 class Captures:
-    def __init__(self, backend: Backend, handles: Handles) -> None:
-        self._backend, self._handles = backend, handles
+    def __init__(self, backend: Backend, handles: Handles, has_real_code: bool) -> None:
+        self._backend, self._handles, self._has_real_code = backend, handles, has_real_code
         self.open: dict[int, int] = {}
         """The name of the graph that each stream has begun and not ended, by the stream's name."""
 
@@ -21,7 +21,9 @@ class Captures:
             self._wire_begin(caller)
         if "capture_end" in observers:
             self._wire_end(caller)
-        if "captured_node" in observers and caller.calls["graph"][caller.rows].any():
+        if "captured_node" in observers and any(
+            caller.calls[name][caller.rows].any() for name in ("graph", "node")
+        ):
             self._wire_work(caller)
 
     def _wire_begin(self, caller: Caller) -> None:
@@ -67,10 +69,15 @@ class Captures:
             if graphs[row] and (graph_table[graphs[row]] is None or not captures):
                 raise handles.missing("graph", graphs[row])
 
+        def needs_own_capture(values: Values, row: int) -> None:
+            if nodes[row] and not state(stream_table[streams[row]] or 0)[0]:
+                raise Skip("dependent", "its stream is not capturing in the replay")
+
         def name_node(values: Values, row: int) -> None:
             if nodes[row]:
                 _, node = state(stream_table[streams[row]] or 0)
                 handles.bind_node(nodes[row], node, graphs[row])
 
         caller.before.append(needs_capture)
+        caller.before += [needs_own_capture] * self._has_real_code
         caller.after.append(name_node)

@@ -6,12 +6,13 @@ from time import perf_counter_ns
 from graphreel.format.calls import NOT_REPLAYED
 from graphreel.format.ragged import Array
 from graphreel.replay.backends.base import Backend
-from graphreel.replay.job import ROW, Board, Finished, Folder, Reason
+from graphreel.replay.job import ROW, Attempt, Board, Finished, Folder, Job, Reason
 from graphreel.replay.targets import Target
 from graphreel.replay.worker.caller import Skip
 from graphreel.replay.worker.exclusions import DEVICE_FAULTS
 from graphreel.replay.worker.session import Session
 from graphreel.replay.worker.threads import in_turn
+from graphreel.replay.worker.wiring import Wiring
 
 _BLOCK_ROWS = 1 << 16
 
@@ -66,6 +67,9 @@ def run(backend: Backend, target: Target, folder: Folder) -> None:
     gc.disable()
     trace = folder.get_trace()
     board = folder.board(len(trace.calls))
-    engine = _Engine(Session(trace, backend, target, folder, board), folder, board)
+    job, attempt = folder.get("job"), folder.get("attempt")
+    assert isinstance(job, Job) and isinstance(attempt, Attempt)
+    wiring = Wiring(trace, backend, target, job, folder.send, board.pulse, folder.path)
+    engine = _Engine(Session(wiring, job, attempt, board, folder.send), folder, board)
     in_turn(trace.calls["thread"][engine.rows], backend.enter_thread, engine.work)
     folder.send(Finished(engine.next_row))

@@ -191,6 +191,23 @@ def _name_bodies(caller: Caller, handles: Handles, word: int) -> None:
     caller.after.append(name_bodies)
 
 
+def _hold_place(caller: Caller, handles: Handles, backend: Backend) -> None:
+    """An empty node stands where the runtime refuses one, so that its dependents can be made."""
+    calls, tables = caller.calls, handles.tables
+
+    def add_empty(row: int, result: int) -> None:
+        if calls["result"][row]:
+            return
+        graph = calls.value("graph", row)
+        before = [tables["node"][name] or 0 for name in calls.value("dependencies", row)]
+        listed = (ctypes.c_uint64 * len(before))(*before) if before else 0
+        with suppress(RuntimeCallError):
+            node = backend.new("GraphAddEmptyNode", tables["graph"][graph], listed, len(before))
+            handles.bind_node(calls.value("node", row), node, graph)
+
+    caller.after_failure.append(add_empty)
+
+
 def wire_handles(caller: Caller, handles: Handles, backend: Backend) -> None:
     operation = caller.operation
     _look_up_values(caller, handles)
@@ -204,6 +221,8 @@ def wire_handles(caller: Caller, handles: Handles, backend: Backend) -> None:
         _name_bodies(caller, handles, word)
     if "copies" in operation.observers.split():
         _name_copies(caller, handles, backend)
+    if operation.verb == "add":
+        _hold_place(caller, handles, backend)
     if kind := _DESTROYS.get(operation.name):
         names = caller.calls[kind].data
         caller.after.append(lambda _, row: handles.forget(kind, names[row]))

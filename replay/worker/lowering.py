@@ -3,15 +3,15 @@
 import ctypes
 from collections.abc import Iterator
 from dataclasses import replace
+from typing import Protocol
 
 import numpy as np
 
 from graphreel.format.calls import Column
 from graphreel.format.ragged import Array, Ragged, spans
 from graphreel.format.trace import Trace
-from graphreel.replay.backends.base import Backend
 from graphreel.replay.job import Label, Reason
-from graphreel.spec import FIELDS
+from graphreel.spec import CODES, FIELDS, Vendor
 from graphreel.spec.enums import (
     CONDITION,
     INSTANTIATE_FLAGS,
@@ -30,8 +30,23 @@ _REGISTER_IO_MEMORY = 4
 _REFUSED_FLAGS = {("hip", "instantiate_flags"): {"DEVICE_LAUNCH"}}
 
 
+class Limits(Protocol):
+    """What lowering asks of a backend."""
+
+    @property
+    def vendor(self) -> Vendor: ...
+
+    @property
+    def ordinal(self) -> int: ...
+
+    @property
+    def shared_limit(self) -> int: ...
+
+
 class Lowering:
-    def __init__(self, trace: Trace, backend: Backend, has_real_code: bool) -> None:
+    def __init__(
+        self, trace: Trace, backend: Limits, has_real_code: bool, is_soft: bool = False
+    ) -> None:
         self._calls, self._backend = trace.calls, backend
         self._columns: dict[str, Column] = {}
         self._vendor = backend.vendor.upper()
@@ -40,6 +55,8 @@ class Lowering:
         self._onto_one_device()
         self._replace_host_pointers()
         self._shorten_eager_transfers()
+        self._narrow_values()
+        self._keep_pitches(is_soft)
         self._lower_attributes()
         self._lower_flags()
         self._limit_shared_memory()
@@ -92,12 +109,22 @@ class Lowering:
         self._set("width", long, _LONGEST_EAGER_TRANSFER)
         if long.any():
             self.notes.append(Label("long copies and fills outside graphs are shortened"))
-        # A runtime reads only the low bytes of these, and the recorded pitch must fit.
+
+    def _narrow_values(self) -> None:
+        """A runtime reads only the low bytes of these."""
+        calls = self._calls
         narrow = calls.where(lambda op: op.kind == "memset") & (calls["result"] == 0)
         narrow &= calls["element_size"] == 1
         self._set("value", narrow & self._crosses, calls["value"] & 0xFF)
         self._set("value", calls.mask("set_kernel_attribute"), calls["value"] & 0xFFFFFFFF)
-        self._set("width", calls.mask("allocate_pitched") & (calls["pitch"] > 0), calls["pitch"])
+
+    def _keep_pitches(self, is_soft: bool) -> None:
+        """Later calls use the recorded pitch. HIP's own depends on the hardware's images."""
+        calls = self._calls
+        pitched = calls.mask("allocate_pitched") & (calls["result"] == 0)
+        self._set("width", pitched, calls["pitch"])
+        self._set("size", pitched, calls["pitch"] * calls["height"])
+        self._set("operation", pitched & is_soft, CODES["allocate"])
 
     def _lower_attributes(self) -> None:
         calls, lists = self._calls, self._calls.lists("attributes")

@@ -22,7 +22,7 @@ _MEMORY_OP = struct.Struct("<I4xQQI")
 _WAITS, _WRITES, _WITHOUT_ADDRESS = (1, 4), (2, 5), (3, 6)
 
 
-def _extents(calls: Calls, side: str, rows: Array) -> Array:
+def transfer_extents(calls: Calls, side: str, rows: Array) -> Array:
     """How far past its address each transfer reaches. Floats cannot wrap around."""
 
     def column(name: str) -> Array:
@@ -43,7 +43,7 @@ def _wire_side(caller: Caller, space: AddressSpace, side: str) -> None:
     (slot,) = caller.slots(side, f"{side}_device")
     host_slot = host_slots[0] if host_slots else slot
     extents = np.zeros(len(calls), np.int64)
-    extents[rows] = _extents(calls, side, rows)
+    extents[rows] = transfer_extents(calls, side, rows)
     reach, addresses, types = extents.data, calls[side].data, calls[f"{side}_type"].data
     is_fill = caller.operation.kind == "memset"
 
@@ -55,7 +55,7 @@ def _wire_side(caller: Caller, space: AddressSpace, side: str) -> None:
     caller.before.append(resolve)
 
 
-def _directions(calls: Calls, rows: Array) -> Array:
+def copy_directions(calls: Calls, rows: Array) -> Array:
     """The hipMemcpyKind of each copy."""
     source, destination = (calls[f"{side}_type"][rows] for side in ("source", "destination"))
     explicit = np.isin(source, (_HOST, _DEVICE)) & np.isin(destination, (_HOST, _DEVICE))
@@ -107,7 +107,7 @@ def _zero_word(space: AddressSpace) -> int:
 def wire_transfers(caller: Caller, space: AddressSpace) -> None:
     kind = caller.operation.kind
     if kind == "memcpy":
-        caller.known["direction"] = lambda rows: _directions(caller.calls, rows)
+        caller.known["direction"] = lambda rows: copy_directions(caller.calls, rows)
         _wire_side(caller, space, "source")
     if kind in ("memcpy", "memset"):
         _wire_side(caller, space, "destination")

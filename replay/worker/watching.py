@@ -2,6 +2,7 @@
 
 import ctypes
 import json
+from collections import defaultdict
 from collections.abc import Callable
 from typing import Any, Literal, Protocol
 
@@ -77,7 +78,9 @@ class SoftWatcher:
         self._backend, self._recorded = backend, recorded
         self._device = ctypes.CDLL(path)
         self._device.softgpu_take_trace.restype = ctypes.c_char_p
-        self._numbers = {kernel.name: kernel.number for kernel in stand_ins.values()}
+        self._named: defaultdict[str, list[StandIn]] = defaultdict(list)
+        for kernel in sorted(stand_ins.values(), key=lambda kernel: -kernel.size):
+            self._named[kernel.name].append(kernel)
 
     def start(self) -> None:
         self._device.softgpu_trace(1)
@@ -88,8 +91,11 @@ class SoftWatcher:
         if line["op"] == "kernel":
             block = line["block"]
             grid = (threads // each for threads, each in zip(line["threads"], block, strict=True))
-            number, shape = self._numbers.get(line["name"], 0), (*grid, *block, line["shared"])
-            return Dispatch("kernel", number, shape, bytes.fromhex(line["args"]), after=after)
+            # HIP rounds the arguments' size up, and leaves junk in the gap.
+            content = bytes.fromhex(line["args"])
+            fitting = (each for each in self._named[line["name"]] if each.size <= len(content))
+            kernel, shape = next(fitting), (*grid, *block, line["shared"])
+            return Dispatch("kernel", kernel.number, shape, content[: kernel.size], after=after)
         return Dispatch(
             "memcpy" if line["op"] == "copy" else "memset",
             shape=tuple(line["extent"]),

@@ -133,4 +133,6 @@ def compare_survival(pair: Pair) -> None:
             message += f", as {sides[0]} did"
         elif run.calls.operation(own_row).name == "update_graph":
             message += f", where {sides[1 - side]} {verdict_text(other_run, other_row)}"
+        else:
+            message += f", and {sides[1 - side]} did not"
         pair.report("crash" if kind == "crash" else "hang", row, message)

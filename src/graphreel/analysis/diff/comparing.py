@@ -36,6 +36,7 @@ def _link_causes(pair: Pair, known: dict[int, Divergence]) -> None:
     run, divergences = pair.first, pair.diff.divergences
     divergences.sort(key=lambda each: each.call or 0)
     places = {id(each): place for place, each in enumerate(divergences)} if known else {}
+    begins = run.calls["number"][run.captures.begin]
     broken: dict[tuple[str, int], int] = {}
     for place, each in enumerate(divergences):
         subjects = [("executable", each.executable)] * bool(each.executable)
@@ -45,7 +46,12 @@ def _link_causes(pair: Pair, known: dict[int, Divergence]) -> None:
             first = places[id(known[id(each)])]
             each.cause = divergences[first].cause or first
         elif each.kind != "unsupported":
+            if each.kind == "result":
+                capture = "capture", int(np.searchsorted(begins, each.call or 0))
+                subjects += [capture] * ("STREAM_CAPTURE_INVALIDATED" in each.topic)
             each.cause = next((broken[key] for key in subjects if key in broken), None)
+            if each.kind == "result":
+                broken.setdefault(capture, place if each.cause is None else each.cause)
         # Where both refused, the executable is as it should be, or a divergence of its own says so.
         harmless = each.kind == "verdict" and "SUCCESS" not in each.topic
         if each.kind in _BREAKING and not harmless and subjects:

@@ -11,7 +11,7 @@ from graphreel.analysis.diff.pair import Pair
 from graphreel.analysis.diff.wording import contrast, repeating_unit
 from graphreel.format.calls import NOT_REPLAYED
 from graphreel.format.replayed import Dispatch, Observation
-from graphreel.model.arrays import Timeline, pick
+from graphreel.model.arrays import Timeline, find, pick
 from graphreel.model.kernels import short_name
 from graphreel.model.labels import node_label, place_label
 
@@ -40,6 +40,11 @@ class _Comparer:
         for remark in pair.accounts[side].remarks:
             mask = self._altered if remark.kind == "dropped" else self._unmade
             mask[rows_of(self._asked, remark)] = True
+        refused = find(
+            self._asked.calls["number"],
+            self._replay.calls["number"][self._replay.calls["result"] > 0],
+        )
+        self._unmade[refused[refused >= 0]] = True
         updates = self._asked.executables.updates
         self._updates = Timeline(self._asked.calls["executable"][updates], updates)
 

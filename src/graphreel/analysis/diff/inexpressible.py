@@ -9,6 +9,7 @@ from graphreel.format.ragged import Array
 from graphreel.format.replayed import Remark
 from graphreel.model.arrays import NEVER, find
 from graphreel.model.run import Run
+from graphreel.spec.enums import RESULT
 
 
 def rows_of(run: Run, remark: Remark) -> Array:
@@ -36,6 +37,15 @@ def _first_alterations(run: Run, altered: Array) -> tuple[Array, Array]:
     return graphs[root], executables
 
 
+def _invalidated_by(run: Run, failures: Array) -> Array:
+    """A mask of the calls that found their capture invalidated after one of the failures."""
+    begins = run.captures.begin
+    rows = np.flatnonzero(run.calls["result"] == RESULT["STREAM_CAPTURE_INVALIDATED"])
+    mask = np.zeros(len(run.calls), bool)
+    mask[rows] = np.isin(np.searchsorted(begins, rows), np.searchsorted(begins, failures))
+    return mask
+
+
 def report_inexpressible(pair: Pair) -> tuple[Array, dict[int, Divergence]]:
     """Returns a mask of the spoilt updates, and for the id of each one's divergence its cause."""
     run, calls = pair.first, pair.first.calls
@@ -47,12 +57,15 @@ def report_inexpressible(pair: Pair) -> tuple[Array, dict[int, Divergence]]:
     for remark in remarks:
         rows = rows_of(run, remark)
         if remark.kind in ("unsupported", "dropped"):
+            # What is gone may be the very reason for which the call failed.
+            excused[rows] |= calls["result"][rows] > 0
             for row in rows.tolist():
                 if row not in reported or reasons[row] != remark.text:
                     reported[row] = pair.report("unsupported", row, remark.text)
                     reasons[row] = remark.text
         elif remark.kind == "skipped":
             reasons |= dict.fromkeys(rows[building[rows]].tolist(), remark.text)
+            excused |= _invalidated_by(run, rows[calls["result"][rows] > 0])
     causes: dict[int, Divergence] = {}
     if not reasons:
         return excused, causes

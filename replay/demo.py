@@ -1,0 +1,65 @@
+"""A tour: recordings from an NVIDIA GPU, replayed on AMD's runtime over the soft GPU."""
+
+import textwrap
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from importlib.metadata import distribution
+from pathlib import Path
+
+from graphreel.analysis.diff.report import fold, group_lines, summary
+from graphreel.format.reader import read_trace
+from graphreel.replay.replaying import Replay, replay_trace
+from graphreel.replay.report import device_text
+from graphreel.replay.targets import SOFT
+
+_WIDTH = 100
+
+
+@dataclass(frozen=True)
+class Stop:
+    sample: str
+    title: str
+    kinds: tuple[str, ...]
+    """Of the divergences to spell out."""
+    most: int
+
+
+TOUR = (
+    Stop("update-effects", "four updates, each followed by a launch", ("arguments", "order"), 3),
+    Stop("update-cases", "65 kinds of update", ("crash", "verdict"), 2),
+    Stop("gpt2-decode", "GPT-2 decoding under PyTorch", ("unsupported",), 1),
+)
+
+
+def sample_path(name: str) -> Path:
+    return Path(str(distribution("graphreel").locate_file(f"graphreel/traces/{name}.reel")))
+
+
+def _stop_lines(stop: Stop, replay: Replay) -> Iterator[str]:
+    yield f"{stop.sample}.reel: {stop.title}"
+    groups = [group for group in fold(replay.diff) if group.first.kind in stop.kinds]
+    # A verdict matters most where only one of the runtimes accepts.
+    groups.sort(
+        key=lambda each: (stop.kinds.index(each.first.kind), "SUCCESS" not in each.first.topic)
+    )
+    for group in groups[: stop.most]:
+        first, *place = group_lines(group, replay.original.trace)
+        yield from textwrap.wrap(first, _WIDTH, initial_indent="  ", subsequent_indent="    ")
+        yield from (f"  {line}" for line in place)
+    yield f"  {summary(replay.diff)}"
+
+
+def demo_lines() -> Iterator[str]:
+    traces = [read_trace(sample_path(stop.sample)) for stop in TOUR]
+    with ThreadPoolExecutor() as pool:
+        replays = list(pool.map(lambda trace: replay_trace(trace, device=SOFT), traces))
+    header = traces[0].header
+    yield f"Recorded with {device_text(header.runtimes[0], header.devices[0])}."
+    yield f"Replayed just now with {device_text(replays[0].runtime, replays[0].device)}."
+    for stop, replay in zip(TOUR, replays, strict=True):
+        yield ""
+        yield from _stop_lines(stop, replay)
+    yield ""
+    yield f"These traces are in {sample_path(TOUR[0].sample).parent}"
+    yield "Next: graphreel record -o run.reel -- YOUR_COMMAND && graphreel replay run.reel --on hip"

@@ -1,0 +1,101 @@
+"""All that one worker knows of a replay, and the callers that read and update it."""
+
+from collections.abc import Callable
+from pathlib import Path
+
+from graphreel.format.ragged import Array
+from graphreel.format.trace import Trace
+from graphreel.replay.backends.base import Backend, address_of
+from graphreel.replay.job import Job, Label, Message
+from graphreel.replay.targets import Target
+from graphreel.replay.worker.allocating import Allocating
+from graphreel.replay.worker.attributes import wire_attributes
+from graphreel.replay.worker.caller import Caller, Skip
+from graphreel.replay.worker.captures import Captures
+from graphreel.replay.worker.handles import Handles, wire_handles
+from graphreel.replay.worker.kernels import Kernels
+from graphreel.replay.worker.lowering import Lowering
+from graphreel.replay.worker.restoring import Restoring
+from graphreel.replay.worker.space import AddressSpace
+from graphreel.replay.worker.transfers import wire_transfers
+from graphreel.replay.worker.watching import LogWatcher, SoftWatcher, Watcher
+from graphreel.spec import Operation
+from graphreel.spec.enums import KERNEL_ATTRIBUTE, LAUNCH_ATTRIBUTE, RESULT
+from graphreel.spec.notation import Binding
+
+ATTRIBUTE_SETTINGS = ("set_node_attribute", "set_stream_attribute")
+SETTINGS = (*ATTRIBUTE_SETTINGS, "set_kernel_attribute", "set_limit")
+"""Where the other vendor refuses one of these calls, it lacks the setting."""
+_USABLE_SHARE = 0.8
+
+
+class Wiring:
+    def __init__(
+        self,
+        trace: Trace,
+        backend: Backend,
+        target: Target,
+        job: Job,
+        send: Callable[[Message], None],
+        pulse: Callable[[], None],
+        cache: Path,
+    ) -> None:
+        self.backend = backend
+        self.restoring = Restoring(trace, backend, job, send, pulse)
+        lowering = Lowering(trace, backend, bool(self.restoring.launches), bool(target.soft_gpu))
+        for note in lowering.notes:
+            send(note)
+        self.trace = trace = lowering.trace
+        self.space = AddressSpace(trace.calls, backend, job.needed_until)
+        self.kernels = kernels = Kernels(trace, backend)
+        self.watcher: Watcher = (
+            SoftWatcher(backend, target.soft_gpu, kernels.stand_ins, self.space.recorded)
+            if target.soft_gpu
+            else LogWatcher(backend, kernels.stand_ins)
+        )
+        kernels.load_stand_ins(self.watcher.log, cache)
+        self.restoring.load_code(kernels)
+        self.space.homes = self.restoring.memory.homes
+        for each in self.restoring.memory.globals.values():
+            self.space.globals.add(each)
+        if has_real_code := bool(kernels.real_functions.any()):
+            send(Label("recorded code runs on restored memory, and other kernels are stand-ins"))
+        elif kernels.stand_ins:
+            send(Label("kernels are stand-ins with the recorded names and argument layouts"))
+        self.handles = Handles(trace, backend)
+        self.captures = Captures(backend, self.handles, has_real_code)
+        # With snapshots, all the memory that matters is in their homes.
+        budget = 0 if self.restoring.launches else int(backend.free_memory() * _USABLE_SHARE)
+        self.allocating = Allocating(trace.calls, self.space, budget, send)
+
+    def caller(self, operation: Operation, binding: Binding, rows: Array) -> Caller:
+        calls = self.trace.calls
+        caller = Caller(self.backend, calls, operation, binding, rows)
+        caller.known["context"] = lambda rows: self.backend.context
+        wire_handles(caller, self.handles, self.backend)
+        self.captures.wire(caller)
+        self.allocating.wire(caller)
+        wire_transfers(caller, self.space)
+        if "kernel" in binding.carried:
+            self.kernels.wire(caller)
+        if "attributes" in binding.carried:
+            wire_attributes(caller, self.trace, self.handles)
+        if operation.name == "set_capture_mode":
+            modes = calls["capture_mode"].copy()
+            caller.known["exchanged_mode"] = lambda rows: address_of(modes) + modes.itemsize * rows
+        if operation.name in SETTINGS and self.trace.header.vendor != binding.vendor:
+            caller.after_failure.append(self._drop_setting)
+        return caller
+
+    def _drop_setting(self, row: int, result: int) -> None:
+        call = self.trace.calls.call(row)
+        if call.result:
+            return
+        if "attributes" in call.values:
+            what = f"launch attribute {LAUNCH_ATTRIBUTE.name_of(call['attributes'][0])}"
+        elif "kernel" in call.values:
+            what = f"kernel attribute {KERNEL_ATTRIBUTE.name_of(call['kernel_attribute'])}"
+        else:
+            what = f"limit {call['setting']}"
+        release = self.backend.runtime.release
+        raise Skip("dropped", f"{release} refuses the {what} ({RESULT.name_of(result)})")
