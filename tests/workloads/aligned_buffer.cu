@@ -4,6 +4,7 @@
 #include <cuda.h>
 
 #include <cstdio>
+#include <cstring>
 
 struct alignas(64) Job {
   int *out;
@@ -14,14 +15,13 @@ __global__ void store(const __grid_constant__ Job job, int scale) {
 }
 
 int main() {
-  struct {
-    Job job;
-    int scale;
-  } arguments{{}, 3};
-  for (int i = 0; i < 30; i++) arguments.job.values[i] = i + 1;
-  cudaMalloc(&arguments.job.out, sizeof arguments.job.values);
-  size_t size = sizeof(Job) + sizeof(int), offset, length;
-  void *extra[] = {CU_LAUNCH_PARAM_BUFFER_POINTER, &arguments, CU_LAUNCH_PARAM_BUFFER_SIZE, &size,
+  Job job;
+  int scale = 3;
+  for (int i = 0; i < 30; i++) job.values[i] = i + 1;
+  cudaMalloc(&job.out, sizeof job.values);
+  char arguments[256] = {};
+  size_t size, offset, length;
+  void *extra[] = {CU_LAUNCH_PARAM_BUFFER_POINTER, arguments, CU_LAUNCH_PARAM_BUFFER_SIZE, &size,
                    CU_LAUNCH_PARAM_END};
   cudaFunction_t function;
   cudaStream_t stream;
@@ -29,6 +29,9 @@ int main() {
   cudaGraphExec_t executable;
   cudaGetFuncBySymbol(&function, (void *)store);
   cuFuncGetParamInfo(function, 0, &offset, &length);
+  memcpy(arguments + offset, &job, sizeof job);
+  memcpy(arguments + offset + sizeof job, &scale, sizeof scale);
+  size = offset + sizeof job + sizeof scale;
   cudaStreamCreate(&stream);
   cudaStreamBeginCapture(stream, cudaStreamCaptureModeGlobal);
   int launched = cuLaunchKernel(function, 1, 1, 1, 30, 1, 1, 0, stream, nullptr, extra);
@@ -36,7 +39,7 @@ int main() {
   cudaGraphInstantiate(&executable, graph);
   cudaGraphLaunch(executable, stream);
   int last = 0;
-  int copied = cudaMemcpy(&last, arguments.job.out + 29, sizeof last, cudaMemcpyDeviceToHost);
+  int copied = cudaMemcpy(&last, job.out + 29, sizeof last, cudaMemcpyDeviceToHost);
   printf("offset=%zu launched=%d copied=%d last=%d\n", offset, launched, copied, last);
   return last != 90;
 }
