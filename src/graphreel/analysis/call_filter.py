@@ -148,7 +148,7 @@ def select_calls(run: Run, wanted: CallFilter) -> Array:
 
 
 class Stretch(NamedTuple):
-    """Places in the list of rows. With a `period`, they only repeat that many places before them."""
+    """Places in the list of rows. With a `period`, they repeat that many places before."""
 
     start: int
     stop: int

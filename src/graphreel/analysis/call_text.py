@@ -134,7 +134,8 @@ class CallText:
 
     def _details_text(self, operation: Operation, values: tuple[Any, ...]) -> str:
         fields = dict(zip(operation.fields, values, strict=True))
-        inputs, outputs = [], []
+        inputs: list[str] = []
+        outputs: list[str] = []
         if "kernel" in fields:
             shape = tuple(fields[name] for name in _SHAPE if name in fields)
             inputs.append(self._kernel(fields["kernel"], shape, fields.get("arguments", b"")))
@@ -184,7 +185,8 @@ class CallText:
                 took = duration_text(
                     int(calls["start"][rows[stop - 1]] - calls["start"][rows[start - 1]])
                 )
-                yield f"{indent}… {what}, {rounds}: calls {first_number:,} to {last_number:,}, {took}"
+                span = f"calls {first_number:,} to {last_number:,}"
+                yield f"{indent}… {what}, {rounds}: {span}, {took}"
                 continue
             for row, cells in zip(rows[start:stop], self.cells(rows[start:stop]), strict=True):
                 number, thread, place, function, details = cells

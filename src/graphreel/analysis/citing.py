@@ -8,7 +8,7 @@ from graphreel.analysis.findings import Evidence, cite
 from graphreel.format.calls import IN_FLIGHT
 from graphreel.format.ragged import Array
 from graphreel.model.allocations import Allocations
-from graphreel.model.arrays import mixed, run_starts
+from graphreel.model.arrays import distinct, mixed, run_starts
 from graphreel.model.labels import node_label, work_label
 from graphreel.model.pointers import Pointers, pointer_label
 from graphreel.model.run import Run
@@ -18,8 +18,14 @@ from graphreel.text import counted, size_text
 
 
 def sites(run: Run, rows: Array) -> Array:
-    """A number that calls share if they are the same operation, made with the same stack."""
-    return mixed(run.calls["stack"][rows], run.calls["operation"][rows])
+    """A number that calls share if they are one operation, from the same lines of the user's."""
+    definitions, stacks = run.trace.definitions, run.calls["stack"][rows]
+    site_of, seen = np.arange(len(definitions.stacks)), dict[object, int]()
+    for stack in distinct(stacks).tolist():
+        frames = (definitions.frames[index] for index in definitions.stacks[stack])
+        if own := tuple((frame.file, frame.line) for frame in frames if frame.own and frame.line):
+            site_of[stack] = seen.setdefault(own, stack)
+    return mixed(site_of[stacks], run.calls["operation"][rows])
 
 
 def repeats(order_by: Array, *keys: Array) -> Iterator[Array]:
@@ -33,7 +39,7 @@ def repeats(order_by: Array, *keys: Array) -> Iterator[Array]:
 
 
 def function_name(run: Run, row: int) -> str:
-    return run.trace.definitions.symbols[run.calls["symbol"][row]]
+    return run.trace.definitions.symbols[int(run.calls["symbol"][row])]
 
 
 def outcome(run: Run, row: int) -> str:

@@ -15,15 +15,16 @@ from graphreel.spec.enums import RESULT
 
 # What the GPU reports of work that ran. After one of them, every call fails alike.
 _FAULTS = """
-    ILLEGAL_ADDRESS LAUNCH_TIMEOUT ASSERT HARDWARE_STACK_ERROR ILLEGAL_INSTRUCTION MISALIGNED_ADDRESS
-    INVALID_ADDRESS_SPACE INVALID_PC LAUNCH_FAILED TENSOR_MEMORY_LEAK ECC_UNCORRECTABLE
-    NVLINK_UNCORRECTABLE CONTAINED
+    ILLEGAL_ADDRESS LAUNCH_TIMEOUT ASSERT HARDWARE_STACK_ERROR ILLEGAL_INSTRUCTION
+    MISALIGNED_ADDRESS INVALID_ADDRESS_SPACE INVALID_PC LAUNCH_FAILED TENSOR_MEMORY_LEAK
+    ECC_UNCORRECTABLE NVLINK_UNCORRECTABLE CONTAINED
 """
 DEVICE_FAULTS = [RESULT[name] for name in _FAULTS.split()]
 _CRASHES = {
     *(signal.SIGSEGV, signal.SIGBUS, signal.SIGABRT, signal.SIGILL),
     *(signal.SIGFPE, signal.SIGTRAP, signal.SIGSYS),
 }
+_WAITS = "synchronize", "query", "memcpy", "launch", "free"
 _SECOND = 1_000_000_000
 _MOST_EXPLAINED = 1000
 
@@ -57,22 +58,28 @@ def _last_polls(run: Run) -> Array:
     return np.array(firsts, np.int64)
 
 
+def _patience(run: Run, row: int, under_way: Array) -> int:
+    """After how long a call counts as hung. The time includes that which a process takes to die."""
+    calls, ending, name = run.calls, run.trace.header.ending, run.calls.operation(row).name
+    is_stopped = ending.requested or ending.how == "running"
+    # Someone who stops a long queue of work, or a slow start, has not shown that it hangs.
+    if not name.startswith(_WAITS) or not len(under_way) or (is_stopped and len(under_way) > 16):
+        return 30 * _SECOND
+    if (ending.how, ending.code) == ("signal", signal.SIGABRT):
+        return 10 * _SECOND
+    alike = (calls["stack"] == calls["stack"][row]) & calls.mask(name)
+    return max(_SECOND if is_stopped else 3 * _SECOND // 2, 5 * int(calls["duration"][alike].max()))
+
+
 def _hang(run: Run, in_flight: Array) -> Failure | None:
-    """A wait of over a second, and far longer than any that its line had come back from."""
-    calls, ending = run.calls, run.trace.header.ending
-    if (ending.how, ending.code) == ("exit", 0) or run.trace.header.stopped:
+    ending = run.trace.header.ending
+    # A watchdog aborts, but no hang ends in any of the other signals.
+    is_crash = ending.how == "signal" and ending.code in _CRASHES - {signal.SIGABRT}
+    if is_crash or (ending.how, ending.code) == ("exit", 0) or run.trace.header.stopped:
         return None
     for row in np.sort(np.append(in_flight, _last_polls(run)))[:64].tolist():
-        waited = ending.time - int(calls["start"][row])
-        alike = (calls["stack"] == calls["stack"][row]) & calls.mask(calls.operation(row).name)
-        if waited < max(_SECOND, 5 * int(calls["duration"][alike].max())):
-            continue
-        under_way = _under_way(run, row)
-        is_busy = len(under_way) > 16 or not len(under_way)
-        # Someone who stops a long queue of work, or a slow start, has not shown that it hangs.
-        if waited >= 30 * _SECOND or not (
-            is_busy and (ending.requested or ending.how == "running")
-        ):
+        waited, under_way = ending.time - int(run.calls["start"][row]), _under_way(run, row)
+        if waited >= _patience(run, row, under_way):
             return Failure("hang", row, under_way, waited)
     return None
 
@@ -93,7 +100,7 @@ def find_failure(run: Run) -> Failure | None:
 
 
 def consequences(run: Run, executables: Array, starts: Array, stops: Array) -> list[int]:
-    """The numbers of the calls that the run's failure is blamed on, if these launches explain it.
+    """The number of the call that the run's failure is blamed on, if these launches explain it.
 
     They do if one of the executables was launched within its rows, and had not finished by then.
     """
@@ -105,12 +112,7 @@ def consequences(run: Run, executables: Array, starts: Array, stops: Array) -> l
         np.any((executables == name) & (starts <= row) & (row < stops))
         for name, row in zip(names[::-1].tolist(), rows[::-1].tolist(), strict=True)
     )
-    return failure_calls(run, failure) if blamed else []
-
-
-def failure_calls(run: Run, failure: Failure) -> list[int]:
-    numbers: list[int] = run.calls["number"][[blamed_row(run, failure)]].tolist()
-    return numbers
+    return [int(run.calls["number"][blamed_row(run, failure)])] if blamed else []
 
 
 def blamed_row(run: Run, failure: Failure) -> int:

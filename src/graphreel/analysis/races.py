@@ -66,7 +66,7 @@ class _Targets:
         return distinct(self._use[targets[self._target]])
 
     def launched(self, targets: Array, starts: Array, stops: Array) -> tuple[Array, Array, Array]:
-        """Which targets had a launch within their rows, one such launch, and the use that it ran."""
+        """Which targets had a launch within their rows, one such launch, and the use it ran."""
         first, counts = self._launches.ranges(self._lane[targets], starts, stops)
         latest = self._stretches.latest(targets, np.maximum(first + counts - 1, 0))
         stretch = self._longest[latest]
@@ -76,7 +76,7 @@ class _Targets:
 
 
 class _Search:
-    """A *side* is a pointer of the other work: first those of launched nodes, then the eager ones."""
+    """A *side* is a pointer of the other work: those of launched nodes, then the eager ones."""
 
     def __init__(self, run: Run, concurrent: Concurrent) -> None:
         allocations, names = run.derived(Allocations), run.calls["executable"][concurrent.row]
@@ -93,7 +93,7 @@ class _Search:
 
         limits, is_kernel = allocations.end[sides.allocation], sides.place >= 0
         self.sure_ends = np.where(is_kernel & is_own, limits, sides.end)
-        # Where one allocation holds many buffers, a kernel's ends at the latest where the next begins.
+        # Where one allocation holds many buffers, each ends where the next begins, if not before.
         known = np.append(distinct(used.pointers.address), np.iinfo(np.int64).max)
         far = np.minimum(limits, known[np.searchsorted(known, sides.address, "right")])
         self.far_ends = np.where(is_kernel, np.maximum(self.sure_ends, far), self.sure_ends)

@@ -92,21 +92,16 @@ def summary_rows(summary: Summary) -> Iterator[tuple[str, str]]:
     refused = f", {totals.refused_updates:,} refused" if totals.refused_updates else ""
     yield "updates", f"{totals.updates:,}{refused}"
     around = f"around {counted(totals.snapshots, 'launch')}"
-    yield (
-        "memory",
-        around if totals.snapshots else "not recorded (`graphreel record --memory` adds it)",
-    )
-    yield (
-        "ended",
-        ending_text(header.ending) + ("" if header.complete else "; the trace is incomplete"),
-    )
+    yield "memory", around if totals.snapshots else "not recorded (`record --memory` adds it)"
+    incomplete = "" if header.complete else "; the trace is incomplete"
+    yield "ended", ending_text(header.ending) + incomplete
     if header.stopped:
         yield "", header.stopped
     for each in summary.in_flight:
         place = f" at {each.source.place}" if each.source else ""
         yield "in flight", f"call {each.call:,}, {each.function}{place}"
-    for place, note in enumerate(header.notes):
-        yield "" if place else "not recorded", note
+    for number, note in enumerate(header.notes):
+        yield "" if number else "not recorded", note
     yield "size", size_text(summary.size)
 
 

@@ -37,3 +37,14 @@ def parse_ranges(text: str) -> list[range]:
     if len(ranges) < len(matches) or not all(each and each.start for each in ranges):
         raise ValueError(f"'{text}' is not a list of numbers from 1 up, such as 2,5-7")
     return ranges
+
+
+def parse_span(text: str) -> tuple[int | None, int | None]:
+    """Reads `100-200`, `100-`, `-200` or `150` as the first and last of some call numbers."""
+    ends = re.split(r"\.\.|[-:]", text)
+    if len(ends) > 2 or not any(end.strip() for end in ends):
+        raise ValueError(f"'{text}' is not a range such as 100-200, 100- or 150")
+    first, last = (parse_number(end) if end.strip() else None for end in (ends[0], ends[-1]))
+    if first is not None and last is not None and first > last:
+        raise ValueError(f"'{text}' ends before it begins")
+    return first, last

@@ -36,7 +36,8 @@ class Allocations:
         if (pitched := calls.mask("allocate_pitched")[rows] & (size == 0)).any():
             size[pitched] = as_addresses(calls["pitch"][rows] * calls["height"][rows])[pitched]
         real = (address > 0) & (size > 0)
-        self.made, self.address, self.size = rows[real], address[real], size[real]
+        self.made: Array = rows[real]
+        self.address, self.size = address[real], size[real]
         self.end = self.address + self.size
         self.kind = _KIND_OF[calls["operation"][self.made]]
         """An index into KINDS."""
@@ -62,7 +63,8 @@ class Allocations:
             return self.made
         returned = calls["start"][self.made] + calls["duration"][self.made]
         last_entered = np.searchsorted(np.maximum.accumulate(calls["start"]), returned) - 1
-        return np.maximum(self.made, last_entered)
+        rows: Array = np.maximum(self.made, last_entered)
+        return rows
 
     def _frees(self, addresses: Array) -> tuple[Array, Array]:
         """Each free's row, and which of the sorted addresses it names. An unmap names many."""

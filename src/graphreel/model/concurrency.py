@@ -13,7 +13,7 @@ _MOST_STEPS = 400_000_000
 
 
 class Concurrent(NamedTuple):
-    """Work, each with a stream and the rows of it, start up to stop, that it is not ordered with."""
+    """Work, each with a stream and those of its rows, start up to stop, that are unordered."""
 
     row: Array
     stream: Array
@@ -22,7 +22,7 @@ class Concurrent(NamedTuple):
 
 
 def concurrent_work(run: Run) -> Concurrent | None:
-    """All the work that is unordered with some graph launch, or None if that is too much to find."""
+    """All the work that is unordered with some graph launch, or None if it is too much to find."""
     rows, found = run.derived(eager_work), [Concurrent(*[np.zeros(0, np.int64)] * 4)]
     streams = run.calls["stream"][rows]
     launches = np.flatnonzero(run.calls["executable"][rows])

@@ -25,6 +25,8 @@ _WAIT_FOR_ALL = (
 )
 # These order work by means that a trace cannot follow.
 _OPAQUE = ("wait_value", "memory_ops", "wait_semaphore", "record_device_event", "wait_device_event")
+# Through these the host can learn how far a stream has come.
+_TELLING = ("launch_host", "write_value")
 
 
 def eager_mask(run: Run) -> Array:
@@ -32,7 +34,8 @@ def eager_mask(run: Run) -> Array:
     calls = run.calls
     mask: Array = calls.where(lambda op: op.verb == "run")
     mask &= (calls["result"] == 0) | (calls["result"] == IN_FLIGHT)
-    return mask & (calls["capture"] == 0) & (calls["graph"] == 0)
+    mask &= (calls["capture"] == 0) & (calls["graph"] == 0)
+    return mask
 
 
 def eager_work(run: Run) -> Array:
@@ -60,7 +63,7 @@ class Ordering:
         crossing = links.from_lane != links.to_lane
         self.precedence = Precedence(Links(*(column[crossing] for column in links)))
         """Its lanes are the streams' names."""
-        self.opaque = succeeded(self._calls, *_OPAQUE, "launch_host")
+        self.opaque = succeeded(self._calls, *_OPAQUE, *_TELLING)
         self.opaque = self.opaque[self._calls["graph"][self.opaque] == 0]
         """Calls that may order work in ways that the trace does not show."""
 
@@ -121,11 +124,11 @@ class Ordering:
             succeeded(self._calls, "synchronize_stream", "query_stream"), self._copies()
         )
         yield self._into(self._host, rows, rows)
-        rows = np.flatnonzero(self._eager & self._calls.mask("launch_host"))
+        rows = np.flatnonzero(self._eager & self._calls.mask(*_TELLING))
         yield self._into(self._callbacks, rows, rows)
 
     def _copies(self) -> Array:
-        """Those that make the host wait: blocking ones that involve it, and any to pageable memory."""
+        """The host waits for blocking ones to or from itself, and for any to pageable memory."""
         calls, allocations = self._calls, self._run.derived(Allocations)
         rows = np.flatnonzero(self._eager & calls.mask("memcpy") & (calls["result"] == 0))
 
@@ -157,14 +160,14 @@ class Ordering:
         finished = self.finished(rows)
         if len(self.opaque):
             called = self.precedence.first_after(self._callbacks, self._streams[rows], rows)
-            barriers = self.opaque[~self._calls.mask("launch_host")[self.opaque]]
+            barriers = self.opaque[~self._calls.mask(*_TELLING)[self.opaque]]
             finished = np.minimum(np.minimum(finished, called), _next(barriers, rows))
         return finished
 
     def unfinished(self, row: int) -> Array:
         """The rows of the work that may still have been running when the call at `row` was made."""
         rows = self._run.derived(eager_work)
-        since = pick(self._barriers, np.searchsorted(self._barriers, row) - 1, NONE)
+        since = self._barriers[self._barriers < row].max(initial=NONE)
         rows = rows[(rows > since) & (rows <= row)]
         return np.compress(self.finished(rows) >= row, rows)
 

@@ -150,7 +150,7 @@ _READERS = {
 def pointers(run: Run, rows: Array, within: Coverage | None = None, dead: bool = False) -> Pointers:
     """The pointers of the calls at `rows`, in their order. `within` saves time on the others.
 
-    With `dead`, also the words that point where memory once was or will be. Their allocation is NONE.
+    With `dead`, also the words that point where memory was or will be, with allocation NONE.
     """
     calls, allocations = run.calls, run.derived(Allocations)
     within = allocations.everything if within is None else within
@@ -167,9 +167,9 @@ def pointers(run: Run, rows: Array, within: Coverage | None = None, dead: bool =
     owner, place, address, size = map(np.concatenate, zip(*parts, strict=True))
     row = rows[owner]
     allocation = allocations.at(address, row - (place == FREED))
-    kept = np.arange(len(row)) if dead else np.flatnonzero(allocation >= 0)
+    wanted = np.flatnonzero((allocation >= 0) | dead)
     found = Pointers(owner, row, place, address, size, allocation)
-    found = found[kept[np.argsort(owner[kept], kind="stable")]]
+    found = found[wanted[np.argsort(owner[wanted], kind="stable")]]
     whole = (found.place == FREED) & (found.allocation >= 0)
     found.size[whole] = allocations.size[found.allocation[whole]]
     return found
@@ -198,8 +198,8 @@ def stand_alone(run: Run, found: Pointers) -> Array:
 def are_doubtful(run: Run, found: Pointers) -> Array:
     """Which words may be leftovers in a struct's padding or unused slots.
 
-    A real member holds a live pointer or null in every call of its kernel, and padding holds whatever
-    was there. A small field written over the low end of an old pointer also leaves its mark.
+    A real member holds a live pointer or null in every call of its kernel, and padding holds
+    whatever was there. A small field written over the low end of an old pointer shows, too.
     """
     calls, allocations = run.calls, run.derived(Allocations)
     doubtful = np.zeros(len(found), bool)

@@ -88,7 +88,7 @@ def count_overlaps(left: Grouped, right: Grouped) -> Array:
 
 
 class Overlaps:
-    """Which ranges of one list overlap which of another. `count` is known before any pair is made."""
+    """Which ranges of one list overlap which of another. `count` says how many pairs do."""
 
     def __init__(self, left: Grouped, right: Grouped) -> None:
         begins, ends, other_begins, other_ends = _on_one_line(left, right)

@@ -58,18 +58,16 @@ class Uses:
         return mask
 
 
-def uses(run: Run, within: Coverage | None = None, entries: Array | None = None) -> Uses:
-    """The pointers of some entries, by default of all that were launched."""
-    if within is not None and not within:
-        entries = np.zeros(0, np.int64)
-        return Uses(run, entries, pointers(run, entries, within))
-    entries = run.derived(launched_entries) if entries is None else entries
-    found = pointers(run, run.contents.holder[entries], within)
+def uses(run: Run, within: Coverage | None = None, dead: bool = False) -> Uses:
+    """The pointers of the entries that were launched. The options are those of `pointers`."""
+    is_nowhere = within is not None and not within
+    entries = np.zeros(0, np.int64) if is_nowhere else run.derived(launched_entries)
+    found = pointers(run, run.contents.holder[entries], within, dead)
     return Uses(run, entries[found.owner], found)
 
 
 def nodes_pointing_into(run: Run, allocation: int) -> Array:
-    """The names of the nodes, launched or not, that ever pointed into an allocation or its blocks."""
+    """The names of the nodes, launched or not, that pointed into an allocation or its blocks."""
     calls, allocations = run.calls, run.derived(Allocations)
     rows = np.flatnonzero((calls["node"] != 0) & (calls["result"] == 0))
     rows = rows[(rows > allocations.made[allocation]) & (rows <= allocations.freed[allocation])]

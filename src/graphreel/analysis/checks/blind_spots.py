@@ -43,7 +43,7 @@ def _lines(run: Run) -> Iterator[str]:
         yield "source lines: they are looked up when `record` finishes the trace, and it has not"
     elif modules:
         where = ", ".join(sorted(modules)[:3])
-        yield f"source lines: {where} has no debug information (build it with -g, and do not strip it)"
+        yield f"source lines: {where} has no debug information (build with -g, and do not strip)"
 
 
 def _gaps(run: Run) -> Iterator[str]:

@@ -25,9 +25,9 @@ _ADVICE = {
     "STREAM_CAPTURE_MERGE": "a capture cannot wait for an event of another capture",
     "STREAM_CAPTURE_UNMATCHED": "end the capture on the stream that began it",
     "STREAM_CAPTURE_ISOLATION": "wait for the event before the capture begins, or record it inside",
-    "STREAM_CAPTURE_IMPLICIT": "use the capturing stream, or create it as non-blocking: the default "
-    "stream waits for every blocking stream",
-    "CAPTURED_EVENT": "an event recorded in a capture is only an edge, so do not query or wait for it",
+    "STREAM_CAPTURE_IMPLICIT": "use the capturing stream, or create it as non-blocking: the "
+    "default stream waits for every blocking stream",
+    "CAPTURED_EVENT": "a captured event is only an edge: the host cannot query it or wait for it",
 }
 _BREAKING = [RESULT[name] for name in _ADVICE]
 _MOST_EXPLAINED = 1000
@@ -156,7 +156,7 @@ def _invalidated(run: Run, capture: int, count: int) -> Finding:
 
 
 def _left_without_graph(run: Run, end: int) -> list[int]:
-    """The numbers of the next calls that failed for want of the graph that a capture did not give."""
+    """The numbers of the next calls that failed for want of a capture's graph."""
     calls, failed = run.calls, run.derived(Breakages).failed
     rows = failed[failed > end][:8]
     rows = rows[calls.mask("instantiate", "update_graph", "destroy_graph", "clone_graph")[rows]]

@@ -6,7 +6,7 @@ import numpy as np
 
 from graphreel.analysis import citing
 from graphreel.analysis.checks.registry import check
-from graphreel.analysis.findings import Finding, Severity, Unchecked, cite, finding
+from graphreel.analysis.findings import Finding, Severity, cite, finding
 from graphreel.format.ragged import Array, spans
 from graphreel.model.allocations import Allocations
 from graphreel.model.arrays import distinct, find, paired
@@ -56,18 +56,39 @@ def _finding(run: Run, work: Pointers, used: Pointers, sure: bool, count: int) -
     return finding("escaped-capture", message, evidence, advice, severity, count)
 
 
+def _instead_of_graphs(run: Run, rows: Array, during: Array) -> Iterator[Finding]:
+    """Captures that got no node at all, as their own thread sent everything elsewhere."""
+    calls, captures = run.calls, run.captures
+    is_empty = run.nodes.of_graph.lengths[captures.graph[during]] == 0
+    is_launched = np.isin(captures.graph[during], run.executables.graph[run.launches.executable])
+    escaped = is_empty & is_launched & (calls["thread"][rows] == captures.thread[during])
+    during, first = np.unique(during[escaped], return_index=True)
+    rows, begins = rows[escaped][first], captures.begin[during]
+    for group in citing.repeats(rows, citing.sites(run, rows)):
+        row, begin = int(rows[group[0]]), int(begins[group[0]])
+        graph, stream = run.label("graph", calls["graph"][begin]), citing.stream_text(run, begin)
+        evidence = [
+            cite(run.trace, "ran once", row, citing.work_text(run, row)),
+            cite(run.trace, "began", begin, f"the capture, on {stream}"),
+        ]
+        message = f"{graph} is empty: the work during its capture ran once, on another stream"
+        advice = f"launch the work on {stream}"
+        yield finding("escaped-capture", message, evidence, advice, count=len(group))
+
+
 @check("escaped-capture")
-def escaped_work(run: Run) -> Iterator[Finding | Unchecked]:
+def escaped_work(run: Run) -> Iterator[Finding]:
     calls, captures, rows = run.calls, run.captures, run.derived(eager_work)
     whole = np.flatnonzero(captures.result == 0)
     first = np.searchsorted(rows, captures.begin[whole])
     counts = capped(np.searchsorted(rows, captures.end[whole]) - first, len(rows) + _MOST_PAIRS)
     if not counts.any():
         return
-    allocations = run.derived(Allocations)
-    work = pointers(run, rows[spans(first, counts)])
+    rows, during = rows[spans(first, counts)], np.repeat(whole, counts)
+    yield from _instead_of_graphs(run, rows, during)
+    allocations, work = run.derived(Allocations), pointers(run, rows)
     work = work[work.place != FREED]
-    during = np.repeat(whole, counts)[work.owner]
+    during = during[work.owner]
 
     nodes = np.flatnonzero((calls["node"] != 0) & (calls["capture"] != 0))
     owners = captures.of_rows(nodes)

@@ -78,7 +78,7 @@ def _is_handled(run: Run, rows: Array) -> Array:
     )
     handled = retried | is_probe | (went_on & ~(is_building & used_anyway))
 
-    # After a launch that failed, only launching it again at once, or making it anew, makes up for it.
+    # A failed launch is made up for by launching it again at once, or by making it anew.
     launches, names = calls.mask("launch_graph")[rows], calls["executable"][rows]
     following = pick(work, np.where(went_on, np.searchsorted(work, rows), -1), 0)
     next_names = calls["executable"][following]

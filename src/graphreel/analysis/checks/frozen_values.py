@@ -108,7 +108,7 @@ def _is_no_padding(values: Array, around: int) -> bool:
     if values.dtype.kind == "i" or not np.all(values * values[0] > 0):
         return False
     ratios = values[1:] / values[:-1]
-    is_regular = len(values) > 3 or np.isclose(*ratios) or np.isclose(*steps, atol=0)
+    is_regular = len(values) > 3 or any(np.isclose(a, b, atol=0) for a, b in (ratios, steps))
     return bool(is_regular and np.all(np.abs(np.log2(ratios)) < 4))
 
 
@@ -163,7 +163,7 @@ def _finding(run: Run, entry: int, history: Array, scalar: _Scalar) -> Finding:
     launch, count = map(
         int, run.launches.between(executable, contents.start[entry], contents.stop[entry])
     )
-    argument = argument_label(kernel, scalar.offset)
+    argument, graph = argument_label(kernel, scalar.offset), citing.launched_text(run, launch)
     evidence = [
         citing.cite_node(
             run, holder, node, f"{node_label(run, node, holder)}, {argument}, is {held}"
@@ -173,9 +173,9 @@ def _finding(run: Run, entry: int, history: Array, scalar: _Scalar) -> Finding:
     ]
     return finding(
         "frozen-value",
-        f"{citing.launched_text(run, launch)} holds a value of {short_name(kernel)} that used to change",
+        f"{graph} froze an argument of {short_name(kernel)} that changed with each eager launch",
         evidence,
-        "if it should go on changing, keep it in device memory, or update the node before each launch",
+        "if it should go on changing, keep it in device memory, or update the node each time",
         "warning",
     )
 

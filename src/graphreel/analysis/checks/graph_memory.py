@@ -189,7 +189,7 @@ def _relaunches(run: Run, lives: _Lives) -> Iterator[Finding]:
         ]
         yield finding(
             "graph-memory",
-            f"{citing.launched_text(run, row)} was launched again while its memory was still allocated",
+            f"{citing.launched_text(run, row)} was launched again with its memory still allocated",
             evidence,
             "free it in the graph or between launches, or instantiate with AutoFreeOnLaunch",
             count=len(distinct(rows[group])),

@@ -11,7 +11,7 @@ from graphreel.format.ragged import Array
 from graphreel.model.allocations import Allocations
 from graphreel.model.arrays import mixed, ranks
 from graphreel.model.ordering import Ordering, eager_mask
-from graphreel.model.pointers import SOURCE, pointers
+from graphreel.model.pointers import SOURCE, are_doubtful, pointers
 from graphreel.model.ranges import Coverage, as_addresses
 from graphreel.model.run import Run
 from graphreel.spec.enums import NODE_KIND
@@ -35,6 +35,7 @@ def _written_in_order(run: Run, rows: Array, begins: Array, ends: Array) -> Arra
     calls = run.calls
     found = pointers(run, np.flatnonzero(calls.where(lambda op: op.kind)), Coverage(begins, ends))
     found = found[found.place != SOURCE]
+    found = found[~are_doubtful(run, found)]
     callbacks = run.nodes.kind[run.contents.node] == NODE_KIND["host"]
     has_host_node = np.isin(calls["executable"][rows], run.contents.executable[callbacks])
     mask: Array = Coverage(found.address, found.end).meets(begins, ends) | has_host_node

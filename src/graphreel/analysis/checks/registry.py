@@ -1,14 +1,11 @@
 """The list of checks. A check is a plain function from the model to findings."""
 
 from collections.abc import Callable, Iterable
-from typing import TYPE_CHECKING
 
 from graphreel.analysis.findings import Finding, Unchecked
+from graphreel.model.run import Run
 
-if TYPE_CHECKING:
-    from graphreel.model import Run
-
-Check = Callable[["Run"], Iterable[Finding | Unchecked]]
+Check = Callable[[Run], Iterable[Finding | Unchecked]]
 
 CHECKS: dict[Check, tuple[str, ...]] = {}
 """Each check, with the codes that it can report."""

@@ -1,6 +1,7 @@
 """Launches whose nodes point into memory that has been freed."""
 
 from collections.abc import Iterator
+from itertools import islice
 
 import numpy as np
 
@@ -11,12 +12,14 @@ from graphreel.analysis.findings import Evidence, Finding, Severity, cite, findi
 from graphreel.format.ragged import Array, spans
 from graphreel.model.allocations import Allocations
 from graphreel.model.arrays import NEVER, NONE, distinct, pick
-from graphreel.model.pointers import DESTINATION, SOURCE, are_doubtful
+from graphreel.model.kernels import argument_at, parameter_types
+from graphreel.model.pointers import DESTINATION, SOURCE, Pointers, are_doubtful, stand_alone
 from graphreel.model.ranges import capped
 from graphreel.model.run import Run
 from graphreel.model.uses import Uses, uses
 from graphreel.text import counted
 
+_MOST_DANGLING = 256
 _MOST_REMAPPINGS = 256
 _MOST_COUNTED = 20_000_000
 _VERBS = {SOURCE: "reads", DESTINATION: "writes"}
@@ -25,6 +28,22 @@ _VERBS = {SOURCE: "reads", DESTINATION: "writes"}
 def _owners(allocations: Allocations, which: Array) -> Array:
     """What has to stay alive. A block of a graph's pool is safe for as long as its segment is."""
     return np.where(allocations.in_graph_pool[which], allocations.segment[which], which)
+
+
+def _adopt_dangling(run: Run, found: Pointers) -> None:
+    """Gives each pointer argument that dangled from the start the allocation that it last had."""
+    allocations, kernels = run.derived(Allocations), run.trace.definitions.kernels
+    dead = np.flatnonzero((found.allocation == NONE) & (found.place >= 0))
+    dead = dead[stand_alone(run, found[dead])]
+    slots = run.calls["kernel"][found.row[dead]], found.place[dead], found.address[dead]
+    for group in islice(citing.repeats(dead, *slots), _MOST_DANGLING):
+        name, place, address = (int(each[group[0]]) for each in slots)
+        kernel, argument = kernels[name], argument_at(kernels[name], place)
+        if argument and parameter_types(kernel)[argument[0] - 1].endswith("*"):
+            covers = (allocations.address <= address) & (address < allocations.end)
+            held = np.flatnonzero(covers & ~allocations.is_block)
+            last = np.searchsorted(allocations.made[held], found.row[dead[group]]) - 1
+            found.allocation[dead[group]] = pick(held, last)
 
 
 def _first_stale_launches(run: Run, used: Uses, owners: Array) -> Array:
@@ -107,8 +126,9 @@ def stale_pointers(run: Run) -> Iterator[Finding]:
     allocations = run.derived(Allocations)
     every = _owners(allocations, np.arange(len(allocations)))
     goes = allocations.freed[every] < run.launches.row[-1]
-    used = uses(run, allocations.coverage(goes))
-    used = used[(goes & ~allocations.is_cache)[used.pointers.allocation]]
+    used = uses(run, allocations.coverage(goes), dead=True)
+    _adopt_dangling(run, used.pointers)
+    used = used[pick(goes & ~allocations.is_cache, used.pointers.allocation, False)]
     owners = every[used.pointers.allocation]
     launches = _first_stale_launches(run, used, owners)
     if not len(stale := np.flatnonzero(launches >= 0)):

@@ -60,7 +60,9 @@ def unordered_launches(run: Run) -> Iterator[Finding | Unchecked]:
     if not races.is_whole:
         yield Unchecked("some of the work that ran beside launches: it shares memory too often")
     if len(run.derived(Ordering).opaque):
-        yield Unchecked("order that rests on host callbacks or on waits for values: it was trusted")
+        yield Unchecked(
+            "order that rests on host callbacks or on flags in memory: it was taken on trust"
+        )
     keys = citing.sites(run, races.launch), citing.sites(run, races.other)
     # Two launches find each other, so the pair's key does not depend on which is which.
     merit = np.lexsort((races.other, np.maximum(races.launch, races.other), ~races.is_write))

@@ -1,29 +1,18 @@
 """`graphreel calls`."""
 
 import json
-import re
 import sys
 from pathlib import Path
 from typing import Any
 
 import click
 
-from graphreel.cli.options import json_option, parse_number, trace_argument
+from graphreel.cli.options import json_option, parse_number, parse_span, trace_argument
 from graphreel.cli.printing import print_lines, print_status
 
 
 def _stream(text: str) -> int:
     return 0 if text.strip().lower() == "default" else parse_number(text)
-
-
-def _range(text: str) -> tuple[int | None, int | None]:
-    ends = re.split(r"\.\.|[-:]", text)
-    if len(ends) > 2 or not any(end.strip() for end in ends):
-        raise ValueError(f"'{text}' is not a range such as 100-200, 100- or 150")
-    first, last = (parse_number(end) if end.strip() else None for end in (ends[0], ends[-1]))
-    if first is not None and last is not None and first > last:
-        raise ValueError(f"'{text}' ends before it begins")
-    return first, last
 
 
 _MANY: dict[str, Any] = {"multiple": True, "metavar": "N"}
@@ -43,7 +32,7 @@ _MANY: dict[str, Any] = {"multiple": True, "metavar": "N"}
     help="Only this operation or function: launch_graph, cuMemFree.",
 )
 @click.option("--failed", is_flag=True, help="Only calls that failed or never returned.")
-@click.option("--range", "span", type=_range, metavar="A-B", help="Only these call numbers.")
+@click.option("--range", "span", type=parse_span, metavar="A-B", help="Only these call numbers.")
 @click.option(
     "--grep",
     "text",

@@ -1,0 +1,194 @@
+"""Seeded random programs, against a simulation that takes one call at a time."""
+
+import itertools
+import random
+import struct
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from graphreel.analysis.call_filter import CallFilter, fold_repeats, select_calls
+from graphreel.analysis.call_text import CallText
+from graphreel.analysis.races import find_races
+from graphreel.analysis.report import check_run
+from graphreel.analysis.report_text import report_json, report_lines
+from graphreel.format.calls import IN_FLIGHT
+from graphreel.format.reader import read_trace
+from graphreel.format.records import Ending
+from graphreel.model.concurrency import concurrent_work
+from graphreel.model.run import Run
+from graphreel.spec import FIELDS, HANDLE_KINDS, OPERATIONS
+from support.graphs import Program
+from support.memory import HEAP, MemoryProgram
+from support.running import TESTS
+
+
+@pytest.mark.parametrize("seed", range(60))
+def test_exactly_the_unordered_writes_are_races(seed):
+    choose, program = random.Random(seed), MemoryProgram()
+    blocking = [program.new_stream(0), program.new_stream(0)]
+    streams = [program.stream, program.side, program.default, *blocking][: 2 + seed % 4]
+    buffers, events = [program.allocate() for _ in range(3)], [program.new("event") for _ in "ab"]
+    nodes, copies = {}, {}
+    for _ in range(3):
+        ends = choose.sample(buffers, 2)
+        with program.capturing() as graph:
+            program.copy(*ends)
+        executable = program.instantiate(graph)
+        nodes[executable], copies[executable] = program.nodes[graph][0], ends
+
+    host, known, recorded, previous = set(), {stream: set() for stream in streams}, {}, {}
+    work, expected = {}, set()
+
+    def submit(stream):
+        partners = (
+            blocking if stream == program.default else [program.default] * (stream in blocking)
+        )
+        known[stream] = known[stream].union(host, *(known.get(each, ()) for each in partners))
+        return known[stream]
+
+    def touch(row, stream, is_launch, written, used):
+        for earlier, (was_launch, wrote, had) in work.items():
+            is_shared = written in had or wrote in used
+            if earlier not in submit(stream) and (is_launch or was_launch) and is_shared:
+                expected.add((earlier, row))
+        work[row] = is_launch, written, used
+        submit(stream).add(row)
+
+    for _ in range(40):
+        stream, event, executable = map(choose.choice, (streams, events, list(nodes)))
+        match choose.choice("llffrrwwwsseu"):
+            case "l":
+                submit(stream).update(previous.get(executable, ()))
+                row = program.call("launch_graph", executable=executable, stream=stream)
+                touch(row, stream, True, copies[executable][0], copies[executable])
+                previous[executable] = set(known[stream])
+            case "f":
+                buffer = choose.choice(buffers)
+                touch(program.fill(buffer, stream=stream), stream, False, buffer, [buffer])
+            case "r":
+                program.call("record_event", stream=stream, event=event)
+                recorded[event] = set(submit(stream))
+            case "w":
+                program.call("wait_event", stream=stream, event=event)
+                submit(stream).update(recorded.get(event, ()))
+            case "s":
+                program.call("synchronize_stream", stream=stream)
+                host |= submit(stream)
+            case "e":
+                program.call("synchronize_event", event=event)
+                host |= recorded.get(event, set())
+            case "u":
+                copies[executable] = to, source = choose.sample(buffers, 2)
+                program.update_node(
+                    executable, nodes[executable], "memcpy", destination=to, source=source
+                )
+
+    run = program.run()
+    races = find_races(run, concurrent_work(run))
+    found = set(zip(races.launch[races.is_write], races.other[races.is_write], strict=True))
+    assert {tuple(sorted(pair)) for pair in found} <= expected
+    # Of the launches that some work races with, one is enough.
+    racing = {
+        row for pair in expected for row, other in itertools.permutations(pair) if work[other][0]
+    }
+    assert {other for _, other in found} == racing
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_exactly_the_frees_before_a_launch_are_stale(seed):
+    choose, program = random.Random(seed), MemoryProgram()
+    segment, live, freed_at, held, expected = program.allocate(), {}, {}, {}, set()
+    for line in range(1, 60):
+        begin, action = segment + 256 * choose.randrange(8), choose.choice("aaafccul")
+        size, block = choose.choice([256, 512, 1024]), choose.choice([*live] or [None])
+        if action == "a" and not any(begin < b + s and b < begin + size for b, s in live.values()):
+            live[line] = program.block(begin, size), size
+        elif action == "f" and block:
+            program.call("free_block", address=live.pop(block)[0], line=line)
+            freed_at[block] = line
+        elif action == "c" and block:
+            held[program.executable_of(live[block][0] + 8 * choose.randrange(32))] = block
+        elif action == "u" and block and held:
+            with program.capturing() as graph:
+                program.work(live[block][0])
+            program.update(executable := choose.choice([*held]), graph)
+            held[executable] = block
+        elif action == "l" and held:
+            program.launch(executable := choose.choice([*held]))
+            expected.add(freed_at.get(held[executable]))
+    stale = [each for each in program.report().findings if each.code == "stale-pointer"]
+    assert {each.source.line for each in stale} == expected - {None}
+
+
+def senseless_program(seed):
+    choose, program = random.Random(seed), Program(random.Random(seed).choice(["cuda", "hip"]))
+    for kind in HANDLE_KINDS:
+        for name in range(1, 5):
+            program.new(kind, name)
+    program.kernel("f(float*, int)"), program.kernel("g", [(0, 40), (3, 9000)])
+    program.header.ending = Ending(
+        choose.choice(["exit", "signal"]), choose.choice([0, 11]), time=1 << 40
+    )
+    rare = choose.sample(OPERATIONS, 12)
+    common = [
+        op
+        for op in OPERATIONS
+        if op.name.startswith(("launch", "alloc", "free", "inst", "mem", "begin", "end"))
+    ]
+
+    def value(field):
+        if field.handle or field.name == "kernel":
+            return choose.randrange(3 if field.name == "kernel" or choose.random() < 0.7 else 5)
+        if field.is_address or (field.is_list and choose.random() < 0.7):
+            return choose.choice([0, HEAP, HEAP, HEAP, HEAP + 64, (1 << 64) - 1])
+        return choose.choice([0, 0, 0, 1, 2, 128, (1 << 8 * min(field.width, 8) - 1) - 1])
+
+    for _ in range(choose.choice([0, 3, 150, 150])):
+        operation, values = choose.choice(choose.choice([rare, common, common])), {}
+        for field in map(FIELDS.get, operation.fields):
+            items = [value(field) for _ in range(choose.choice([0, 1, 3, 6]))]
+            if field.dtype == "u1":
+                items = struct.pack(f"<{len(items)}Q", *items)[: choose.choice([None, None, -3])]
+            values[field.name] = items if field.is_list else value(field)
+        if operation.verb == "run" and choose.random() < 0.6:
+            values |= {"capture": 0, "graph": 0, "node": 0}
+        result = choose.choice(
+            [0] * 60 + [1, 1, 1, 600, 700, 900, 901, 904, 908, IN_FLIGHT, -2, 5555]
+        )
+        program.call(operation.name, result, choose.randrange(2), choose.randrange(4), **values)
+    return program
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("seed", range(60))
+def test_senseless_calls_are_still_reported_on(seed):
+    run = senseless_program(seed).run()
+    report = check_run(run)
+    assert len(report_json(report)["findings"]) < len(list(report_lines(report)))
+    rows, text = select_calls(run, CallFilter()), CallText(run)
+    assert len(list(text.lines(rows, fold_repeats(run, rows)))) <= len(run.calls)
+    assert sum(map(len, text.records(rows))) == len(run.calls)
+    assert set(select_calls(run, CallFilter(graphs=(1,), text=hex(HEAP)))) <= set(rows)
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("program", ["fault_cases", "more_faults", "torch_faults"])
+def test_recordings_with_calls_lost_repeated_and_changed_are_still_reported_on(program):
+    choose, found = random.Random(0), set()
+    for path in sorted((TESTS / "recorded" / program).glob("*.reel")):
+        trace = read_trace(path)
+        rows = [row for row in range(len(trace.calls)) if choose.random() > 0.03]
+        late = range(len(rows) - 12, len(rows))
+        for _ in range(3):
+            rows.insert(choose.choice(late), rows[choose.choice(late)])
+        calls, columns = trace.calls.take(np.array(rows)), {"number": np.arange(1, len(rows) + 1)}
+        for name in choose.sample(
+            ["result", "stream", "graph", "node", "executable", "address"], 3
+        ):
+            columns[name] = calls[name].copy()
+            columns[name][choose.choice(late)] = choose.choice(calls[name])
+        report = check_run(Run(replace(trace, calls=calls.replace(**columns))))
+        found.update(each.code for each in report.findings)
+    assert len(found) > 2
