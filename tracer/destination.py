@@ -15,7 +15,6 @@ from graphreel.errors import GraphreelError
 from graphreel.files import check_output, unused_name
 from graphreel.format.header import read_header
 from graphreel.format.ranks import rank_in
-from graphreel.format.records import Header
 
 if TYPE_CHECKING:
     from graphreel.format.trace import Trace
@@ -85,7 +84,7 @@ def claimed(stem: Path, first_choice: Path | None = None) -> Iterator[Path]:
                 path.unlink()
 
 
-def _make_folder(folder: Path) -> None:
+def make_folder(folder: Path) -> None:
     try:
         folder.mkdir(0o700, parents=True, exist_ok=True)
     except OSError as error:
@@ -112,7 +111,7 @@ class Destination:
             output = f"{program}-{_job_name(os.environ)}/"
         if output and (output.endswith("/") or os.path.isdir(output)):
             folder, file = Path(output), None
-            _make_folder(folder)
+            make_folder(folder)
         else:
             stem = Path(f"{program}-{time.strftime('%Y%m%d-%H%M%S')}")
             file = Path(output) if output else unused_name(stem, SUFFIX)
@@ -146,13 +145,3 @@ class Destination:
             return
         with claimed(stem, path) as path:
             yield path
-
-    def trace_path(self, header: Header, is_first: bool) -> Path:
-        from graphreel.format.calls import Calls
-        from graphreel.format.records import Definitions
-        from graphreel.format.trace import Trace
-
-        with self.claim(
-            Trace(header, Calls(0, lambda name: None), Definitions(), {}), is_first
-        ) as path:
-            return path

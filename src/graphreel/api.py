@@ -53,13 +53,9 @@ def check(
     progress: Progress | None = None,
 ) -> "Checked":
     """The findings of a trace or of a job's folder, and whether they pass the gate."""
-    from graphreel.gate.baseline import read_baseline
-    from graphreel.gate.judging import Gate, judge_job, judge_run, parse_codes
-    from graphreel.gate.limits import Limits
+    from graphreel.gate.judging import judge_job, judge_run, make_gate
 
-    accepted = frozenset() if baseline is None else read_baseline(_path(baseline))
-    limits = Limits(max_instantiations, no_refused_updates, portable_to)
-    gate = Gate(fail_on, parse_codes(ignore), accepted, limits)
+    gate = make_gate(fail_on, ignore, baseline, max_instantiations, no_refused_updates, portable_to)
     if isinstance(trace, OpenJob):
         return judge_job(trace.job, gate, progress)
     if not isinstance(trace, OpenTrace | Trace) and os.path.isdir(_path(trace)):

@@ -1,9 +1,11 @@
 """The gate's rules, and what they make of one trace."""
 
+import os
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from difflib import get_close_matches
+from pathlib import Path
 from typing import Any, Literal, get_args
 
 from graphreel.analysis.findings import SEVERITIES, Finding
@@ -13,9 +15,10 @@ from graphreel.analysis.report import Report, check_run, codes
 from graphreel.errors import GraphreelError
 from graphreel.format.endings import ending_text
 from graphreel.format.records import Header
-from graphreel.gate.baseline import Key, key_of
-from graphreel.gate.limits import LIMIT_CODES, Limits, breaches
+from graphreel.gate.baseline import Key, key_of, read_baseline
+from graphreel.gate.limits import LIMIT_CODES, Limits, with_limits
 from graphreel.model.run import Run
+from graphreel.spec import Vendor
 
 FailOn = Literal["error", "warning", "note", "never"]
 NO_LAUNCH = "no graph was launched"
@@ -58,6 +61,22 @@ class Gate:
         return SEVERITIES.index(finding.severity) <= SEVERITIES.index(self.fail_on)
 
 
+def make_gate(
+    fail_on: FailOn = "error",
+    ignore: str | Iterable[str] = (),
+    baseline: str | os.PathLike[str] | None = None,
+    max_instantiations: int | None = None,
+    no_refused_updates: bool = False,
+    portable_to: Vendor | None = None,
+) -> Gate:
+    """From a user's arguments, each of which it checks."""
+    accepted = (
+        frozenset() if baseline is None else read_baseline(Path(os.path.expanduser(baseline)))
+    )
+    limits = Limits(max_instantiations, no_refused_updates, portable_to)
+    return Gate(fail_on, parse_codes(ignore), accepted, limits)
+
+
 @dataclass(frozen=True)
 class Checked(Report):
     """A report, and the gate's word on it. `findings` leaves out those that were accepted."""
@@ -80,8 +99,7 @@ class CheckedJob(Checked, JobReport):
 
 def _findings(run: Run, limits: Limits, since: int = 0) -> Report:
     report = check_run(run)
-    found = [*report.findings, *breaches(run, limits, since)]
-    return replace(report, findings=sorted(found, key=lambda each: SEVERITIES.index(each.severity)))
+    return replace(report, findings=with_limits(run, report.findings, limits, since))
 
 
 def _early_end(header: Header) -> Iterator[str]:

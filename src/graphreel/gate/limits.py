@@ -1,21 +1,22 @@
 """Limits on what a program may do. Going past one is an error like any other."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from graphreel.analysis.findings import Finding, cite, finding
+from graphreel.analysis import citing
+from graphreel.analysis.findings import SEVERITIES, Finding, cite, finding
 from graphreel.analysis.updates.explanation import explain_update
 from graphreel.errors import GraphreelError
-from graphreel.gate.grouping import by_line
-from graphreel.gate.portability import not_portable
+from graphreel.format.ragged import Array
+from graphreel.model.arrays import classify
 from graphreel.model.nodes import succeeded
 from graphreel.model.run import Run
 from graphreel.spec import VENDORS, Vendor
 from graphreel.text import counted
 
-LIMIT_CODES = "not-portable", "refused-update", "too-many-instantiations"
+LIMIT_CODES = "refused-update", "too-many-instantiations"
 
 _LINES_SHOWN = 4
 
@@ -34,11 +35,19 @@ class Limits:
             raise GraphreelError(f"portable_to is {self.portable_to!r}, and not 'cuda' or 'hip'")
 
 
+def _by_line(run: Run, rows: Array) -> list[Array]:
+    """The rows that have the same source line, whoever called that line."""
+    first, stacks = classify(run.calls["stack"][rows])
+    numbers: dict[object, int] = {}
+    lines = [numbers.setdefault(run.trace.source(row), len(numbers)) for row in rows[first]]
+    return [rows[group] for group in citing.repeats(rows, np.array(lines, np.int64)[stacks])]
+
+
 def _instantiations(run: Run, most: int, since: int) -> Iterator[Finding]:
     rows = succeeded(run.calls, "instantiate")
     if len(rows := rows[rows >= since]) <= most:
         return
-    busiest = sorted(by_line(run, rows), key=len, reverse=True)[:_LINES_SHOWN]
+    busiest = sorted(_by_line(run, rows), key=len, reverse=True)[:_LINES_SHOWN]
     yield finding(
         "too-many-instantiations",
         f"{counted(len(rows), 'instantiation')}, and the limit is {most:,}",
@@ -49,7 +58,7 @@ def _instantiations(run: Run, most: int, since: int) -> Iterator[Finding]:
 
 def _refusals(run: Run, since: int) -> Iterator[Finding]:
     rows = run.executables.updates
-    for own in by_line(run, rows[(run.calls["result"][rows] > 0) & (rows >= since)]):
+    for own in _by_line(run, rows[(run.calls["result"][rows] > 0) & (rows >= since)]):
         row, explanation = int(own[0]), explain_update(run, int(own[0]))
         reasons = (
             cite(run.trace, "reason", row if each.row is None else each.row, each.message)
@@ -65,11 +74,15 @@ def _refusals(run: Run, since: int) -> Iterator[Finding]:
         )
 
 
-def breaches(run: Run, limits: Limits, since: int = 0) -> Iterator[Finding]:
-    """Of the calls from the row `since` on."""
+def with_limits(run: Run, findings: list[Finding], limits: Limits, since: int = 0) -> list[Finding]:
+    """The findings, and what the calls from the row `since` on do against the limits."""
+    must_port = limits.portable_to not in (None, run.vendor)
+    found = [
+        replace(each, severity="error") if must_port and each.code == "portability" else each
+        for each in findings
+    ]
     if limits.max_instantiations is not None:
-        yield from _instantiations(run, limits.max_instantiations, since)
+        found += _instantiations(run, limits.max_instantiations, since)
     if limits.no_refused_updates:
-        yield from _refusals(run, since)
-    if limits.portable_to and limits.portable_to != run.vendor:
-        yield from not_portable(run, limits.portable_to, np.arange(len(run.calls)) >= since)
+        found += _refusals(run, since)
+    return sorted(found, key=lambda each: SEVERITIES.index(each.severity))
