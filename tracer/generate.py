@@ -16,14 +16,14 @@ from graphreel.spec.environment import RECORDED_VARIABLES
 from graphreel.spec.fields import DIAGNOSTICS
 from graphreel.spec.notation import Binding, Term
 from graphreel.spec.operation import OBSERVERS
-from graphreel.spec.watched import WATCHED
+from graphreel.spec.watched import UNWRAPPED, WATCHED
 
 HEADER = """\
 // Generated from the spec.
 #pragma once
 enum Operation {{ {operations}, OPERATION_COUNT }};
 enum Field {{ {fields}, FIELD_COUNT }};
-enum Symbol {{ {symbols}, SYMBOL_COUNT }};
+enum Symbol {{ {symbols}, SYMBOL_COUNT, LAST_WRAPPED = SYMBOL_COUNT - 1, {unwrapped} }};
 enum MemoryKind {{ MEMORY_NONE, {memory_kinds} }};
 {constants}
 struct Call;
@@ -158,6 +158,8 @@ def arm_code(operation: Operation, binding: Binding, arguments: str) -> str:
         for term, value in reads(binding)
         if term.form == "tag"
     ]
+    if binding.before_release:
+        tags.append(f"major_release(call.runtime) < {binding.before_release}")
     known = operation is not UNKNOWN
     return ARM.format(
         condition=tags[0] if tags and known else "true",
@@ -235,7 +237,8 @@ def generate(folder: Path) -> None:
         "symbols": [
             [symbol, vendors[symbol]] if symbol in arms else [WATCHED[symbol].shown or symbol, ""]
             for symbol in symbols
-        ],
+        ]
+        + [[shown, ""] for shown in UNWRAPPED.values()],
     }
     prototypes = [
         f"void {name}_{when}(struct Call *);"
@@ -246,6 +249,7 @@ def generate(folder: Path) -> None:
         operations=listed("OP_", (operation.name for operation in OPERATIONS)),
         fields=listed("F_", FIELDS),
         symbols=listed("S_", symbols),
+        unwrapped=listed("S_", UNWRAPPED),
         memory_kinds=listed("MEMORY_", map(str.upper, MEMORY_KINDS)),
         constants="\n".join(constants()),
         prototypes="\n".join(prototypes),

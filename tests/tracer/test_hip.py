@@ -192,6 +192,17 @@ def test_memory_has_what_a_launch_reaches_with_its_globals_and_code(case, built)
     assert not trace.header.notes
 
 
+def test_structs_by_value_and_those_that_changed_between_releases(case):
+    trace = case("rare_calls")
+    (volume,), (node,) = calls_of(trace, "memset_volume"), calls_of(trace, "add_memset_node")
+    assert [volume[name] for name in "pitch value width height depth".split()] == [32, 1, 8, 4, 2]
+    assert [node[name] for name in "value element_size width height".split()] == [7, 4, 9, 1]
+    assert volume["destination"] == node["destination"] != 0
+    assert symbols_of(trace, "allocate") == ["hipMalloc", "hipMalloc3D"]
+    assert calls_of(trace, "memcpy")[0]["destination_y"] == 2
+    assert symbols_of(trace, "create_texture") == ["hipCreateTextureObject"]
+
+
 def test_entry_points_from_the_runtime_are_recorded(case):
     trace = case("entry_points")
     assert [call["size"] for call in calls_of(trace, "allocate")] == [256, 111]

@@ -90,6 +90,10 @@ void convert_exchanged_mode(Call *call, uint64_t mode) {
   set(call, F_capture_mode, load(mode, 0, 4));
 }
 
+void convert_volume(Call *call, uint64_t row_size, uint64_t rows, uint64_t planes) {
+  set(call, F_size, row_size * rows * planes);
+}
+
 void convert_bodies(Call *call, uint64_t list) {
   set_list(call, F_bodies, AT(list), get(call, F_count), sizeof(Handle));
 }

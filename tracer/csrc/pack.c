@@ -42,6 +42,15 @@ void pack_text(Pack *pack, const char *text) {
   pack_raw(pack, text, size);
 }
 
+size_t encode_utf8(uint32_t letter, char *out) {
+  bool is_escaped_byte = letter >= 0xdc80 && letter <= 0xdcff;
+  if (letter < 0x80 || is_escaped_byte) return *out = letter, 1;
+  size_t size = letter < 0x800 ? 2 : letter < 0x10000 ? 3 : 4;
+  for (size_t at = size - 1; at; at--, letter >>= 6) out[at] = 0x80 | (letter & 0x3f);
+  *out = 0xf00 >> size | letter;
+  return size;
+}
+
 Pack pack_definition(const char *kind, size_t count) {
   Pack pack = {0};
   pack_array(&pack, count + 1);

@@ -19,5 +19,8 @@ void pack_raw(Pack *pack, const void *data, size_t size);
 // Writes the definition to the journal and frees it.
 void pack_finish(Pack *pack);
 
+// Writes at most 4 bytes, and returns how many.
+size_t encode_utf8(uint32_t letter, char *out);
+
 // Tells the user something that the trace lacks. A note is written once, however often it is made.
 __attribute__((format(printf, 1, 2))) void note(const char *format, ...);

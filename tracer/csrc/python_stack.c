@@ -59,15 +59,6 @@ static void find_python(void) {
         major, minor);
 }
 
-static size_t encode_utf8(uint32_t letter, char *out) {
-  bool is_escaped_byte = letter >= 0xdc80 && letter <= 0xdcff;
-  if (letter < 0x80 || is_escaped_byte) return *out = letter, 1;
-  size_t size = letter < 0x800 ? 2 : letter < 0x10000 ? 3 : 4;
-  for (size_t at = size - 1; at; at--, letter >>= 6) out[at] = 0x80 | (letter & 0x3f);
-  *out = 0xf00 >> size | letter;
-  return size;
-}
-
 static void pack_string(Pack *pack, const Layout *layout, uint64_t string) {
   enum { LENGTH = 16, STATE = 32, COMPACT = 1 << 5, ASCII = 1 << 6 };
   char text[MAX_NAME + 5];

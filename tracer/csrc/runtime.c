@@ -53,6 +53,12 @@ Runtime *runtime_of(enum Vendor vendor, void *real) {
   return attach(vendor, real);
 }
 
+int major_release(const Runtime *runtime) {
+  int version = 0;
+  QUERY(runtime, version, &version);
+  return version / (runtime->vendor == HIP ? 10000000 : 1000);
+}
+
 int current_device(const Runtime *runtime) {
   int device = 0;
   return ASK(runtime, current_device, &device) ? device : 0;

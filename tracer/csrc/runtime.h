@@ -98,6 +98,7 @@ Runtime *runtime_of(enum Vendor vendor, void *real);
 void describe_runtime(Runtime *runtime);
 enum { ARCHITECTURE_SIZE = 256 };
 void find_architecture(const Runtime *runtime, int device, char name[ARCHITECTURE_SIZE]);
+int major_release(const Runtime *runtime);
 int current_device(const Runtime *runtime);
 // HIP has no contexts, so each copy of the runtime counts as one.
 Handle current_context(const Runtime *runtime);

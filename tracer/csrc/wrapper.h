@@ -8,6 +8,12 @@ typedef struct {
   uint32_t words[3];
 } Bytes12;
 typedef struct {
+  uint64_t words[3];
+} Bytes24;
+typedef struct {
+  uint64_t words[4];
+} Bytes32;
+typedef struct {
   char bytes[64];
 } Bytes64;
 
@@ -25,6 +31,7 @@ void convert_destination_symbol(Call *call, uint64_t symbol, uint64_t offset);
 void convert_text(Call *call, uint64_t text);
 void convert_exchanged_mode(Call *call, uint64_t mode);
 void convert_bodies(Call *call, uint64_t list);
+void convert_volume(Call *call, uint64_t row_size, uint64_t rows, uint64_t planes);
 void convert_image(Call *call, uint64_t image, uint64_t path);
 static inline void convert_context(Call *call, uint64_t context) { (void)call, (void)context; }
 
@@ -42,6 +49,8 @@ void unregister_fat_binary(const Watched *watched);
 void register_function(const Watched *watched);
 void register_variable(const Watched *watched);
 void register_managed_variable(const Watched *watched);
+void record_roctx(const Watched *watched);
+void wrap_pinned_allocator(const Watched *watched);
 void record_torch_block(const Watched *watched);
 
 void wait_for_snapshot(void);

@@ -13,6 +13,7 @@ from graphreel.spec.nodes import NODE_OPERATIONS
 from graphreel.spec.operation import Operation
 from graphreel.spec.setup import SETUP_OPERATIONS
 from graphreel.spec.streams import STREAM_OPERATIONS
+from graphreel.spec.undetailed import UNDETAILED_OPERATIONS
 from graphreel.spec.work import WORK_OPERATIONS
 
 __all__ = [
@@ -34,6 +35,7 @@ FAMILIES = {
     "Streams and events": STREAM_OPERATIONS,
     "Memory": MEMORY_OPERATIONS,
     "Contexts and modules": SETUP_OPERATIONS,
+    "Recorded only by name": UNDETAILED_OPERATIONS,
     "Other libraries": MARK_OPERATIONS,
 }
 

@@ -44,5 +44,6 @@ CONVERSIONS = (
     _conversion("exchanged_mode", "exchanged_mode", "capture_mode"),
     # The driver's own array of a conditional node's `count` bodies.
     _conversion("bodies", "body_list", "bodies", after_call=True),
+    _conversion("volume", "row_size rows planes", "size", after_call=True),
     _conversion("image", "image image_path", after_call=True),
 )

@@ -46,7 +46,11 @@ MEMORY_OPERATIONS = [
         "device",
         "size",
         ["cuMemAlloc_v2(&address, size)"],
-        ["hipMalloc(&address, size)", "!hipExtMallocWithFlags(&address, size, _:4)"],
+        [
+            "hipMalloc(&address, size)",
+            "!hipExtMallocWithFlags(&address, size, _:4)",
+            "!hipMalloc3D(*hipPitchedPtr/allocated, hipExtent/allocated)",
+        ],
     ),
     _allocate(
         "allocate_pitched",
@@ -98,7 +102,10 @@ MEMORY_OPERATIONS = [
             "cuMemPrefetchAsync[_ptsz](address, size, _:4, stream)",
             "cuMemPrefetchAsync_v2[_ptsz](address, size, _, _:4, stream)",
         ],
-        hip="hipMemPrefetchAsync(address, size, _:4, stream)",
+        hip=[
+            "hipMemPrefetchAsync(address, size, _:4, stream)",
+            "hipMemPrefetchAsync_v2(address, size, _, _:4, stream)",
+        ],
         replay="skip",
         why_skipped="it changes only where managed memory lies",
     ),
@@ -113,7 +120,10 @@ MEMORY_OPERATIONS = [
         "get_pool",
         "device",
         finds="pool",
-        cuda=[f"cuDeviceGet{which}MemPool(&pool, device)" for which in ("Default", "")],
+        cuda=[
+            *(f"cuDeviceGet{which}MemPool(&pool, device)" for which in ("Default", "")),
+            *(f"!cuMemGet{which}MemPool(&pool, *CUmemLocation, _:4)" for which in ("Default", "")),
+        ],
         hip=[f"hipDeviceGet{which}MemPool(&pool, device)" for which in ("Default", "")],
     ),
     alike("set_pool", "device pool", "DeviceSetMemPool(device, pool)"),
@@ -231,12 +241,12 @@ MEMORY_OPERATIONS = [
         "enable_peer",
         "context device",
         ["cuCtxEnablePeerAccess(context, _:4)"],
-        ["hipDeviceEnablePeerAccess(device, _:4)"],
+        ["hipDeviceEnablePeerAccess(device, _:4)", "hipCtxEnablePeerAccess(context, _:4)"],
     ),
     _shared(
         "disable_peer",
         "context device",
         ["cuCtxDisablePeerAccess(context)"],
-        ["hipDeviceDisablePeerAccess(device)"],
+        ["hipDeviceDisablePeerAccess(device)", "hipCtxDisablePeerAccess(context)"],
     ),
 ]

@@ -146,6 +146,7 @@ NODE_OPERATIONS = [
         },
         hip=_both(
             _named("hip", "Memset", "(*hipMemsetParams)"),
+            {**_named("!hipDrv", "Memset", "(*HIP_MEMSET_NODE_PARAMS, $context); <7"), "set": []},
             {**_named("!hipDrv", "Memset", "(*hipMemsetParams, $context)"), "set": []},
         ),
     ),

@@ -13,6 +13,7 @@ $raw           a value that a conversion relates to fields
 _              not recorded, and zero in a replay; `_:64` is 64 such bytes by value
 field=value    (after `;`) what the function implies
 ~field         (after `;`) the function does the same whatever this field holds
+<7             (after `;`) only before this major release; the next binding is for later ones
 """
 
 import re
@@ -53,6 +54,7 @@ class Binding:
     irrelevant: frozenset[str]
     replays: bool
     per_thread: bool = False
+    before_release: int = 0
 
     def terms(self) -> Iterator[Term]:
         for parameter in self.parameters:
@@ -109,6 +111,7 @@ def parse_bindings(vendor: Vendor, text: str) -> Iterator[Binding]:
         constants,
         frozenset(re.findall(r"~(\w+)", implied)),
         replays=not barred,
+        before_release=int("".join(re.findall(r"<(\d+)", implied)) or 0),
     )
     yield binding
     if twin:

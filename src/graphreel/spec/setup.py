@@ -58,7 +58,7 @@ SETUP_OPERATIONS = [
         "reset_device",
         "device",
         _versions("cuDevicePrimaryCtxReset", "device"),
-        ["hipDeviceReset()"],
+        ["hipDeviceReset()", "hipDevicePrimaryCtxReset(device)"],
         observers="device_reset",
     ),
     _setup(

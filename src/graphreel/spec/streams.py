@@ -71,6 +71,14 @@ STREAM_OPERATIONS = [
     ),
     alike("synchronize_event", "event", "EventSynchronize(event)"),
     alike("query_event", "event", "EventQuery(event)"),
-    Operation("record_device_event", "event", cuda="cuCtxRecordEvent($context, event)"),
-    Operation("wait_device_event", "event", cuda="cuCtxWaitEvent($context, event)"),
+    Operation(
+        "record_device_event",
+        "event",
+        cuda=["cuCtxRecordEvent($context, event)", "!cuGreenCtxRecordEvent(_, event)"],
+    ),
+    Operation(
+        "wait_device_event",
+        "event",
+        cuda=["cuCtxWaitEvent($context, event)", "!cuGreenCtxWaitEvent(_, event)"],
+    ),
 ]

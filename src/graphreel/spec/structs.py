@@ -106,18 +106,25 @@ _struct(
     extent.width@128=width extent.height@136=height extent.depth@144=depth kind@152=$direction:4""",
 )
 
-_struct(
-    "CUDA_MEMSET_NODE_PARAMS",
-    40,
-    """dst@0=destination pitch@8=pitch value@16=value:4 elementSize@20=element_size
-    width@24=width height@32=height""",
-)
+for _name in "CUDA_MEMSET_NODE_PARAMS", "HIP_MEMSET_NODE_PARAMS":
+    _struct(
+        _name,
+        40,
+        """dst@0=destination pitch@8=pitch value@16=value:4 elementSize@20=element_size
+        width@24=width height@32=height""",
+    )
 _struct(
     "hipMemsetParams",
     48,
     """dst@0=destination elementSize@8=element_size height@16=height pitch@24=pitch
     value@32=value:4 width@40=width""",
 )
+
+_struct("hipPitchedPtr/filled", 32, "ptr@0=destination pitch@8=pitch")
+_struct("hipPitchedPtr/allocated", 32, "ptr@0=address pitch@8=$row_size")
+_struct("hipExtent/allocated", 24, "height@8=$rows depth@16=$planes")
+_struct("hipExtent", 24, "width@0=width height@8=height depth@16=depth")
+_struct("CUmemLocation", 8, "id@4=device")
 
 _LOCATION = "location.type@8=location location.id@12=device"
 for _name in "CUDA_HOST_NODE_PARAMS", "hipHostNodeParams":

@@ -98,6 +98,44 @@ _DIRECTIONS = {
     "DtoD": _between("DEVICE", "DEVICE"),
 }
 _TO_ARRAY, _FROM_ARRAY = "destination, destination_x", "source, source_x"
+_ON_DEVICE = {
+    "AtoA": (f"{_TO_ARRAY}, {_FROM_ARRAY}, width", _between("ARRAY", "ARRAY")),
+    "AtoD": (f"destination, {_FROM_ARRAY}, width", _between("ARRAY", "DEVICE")),
+    "DtoA": (f"{_TO_ARRAY}, source, width", _between("DEVICE", "ARRAY")),
+}
+_INTO = f"{_TO_ARRAY}, destination_y"
+_OUT_OF = f"{_FROM_ARRAY}, source_y"
+_HIP_ARRAY_COPIES = [
+    *(
+        f"hipMemcpy{stem}({parameters}); blocking=1 ~stream {implied}"
+        for stem, (parameters, implied) in {
+            **_ON_DEVICE,
+            "ToArray": (f"{_INTO}, source, width, _:4", _between("UNIFIED", "ARRAY")),
+            "FromArray[_spt]": (
+                f"destination, {_OUT_OF}, width, _:4",
+                _between("ARRAY", "UNIFIED"),
+            ),
+            "2DArrayToArray": (
+                f"{_INTO}, {_OUT_OF}, width, height, _:4",
+                f"source_type=ARRAY destination_type=ARRAY {_PLANE}",
+            ),
+        }.items()
+    ),
+    *_hip_copies("hipMemcpyHtoA", f"{_TO_ARRAY}, source, width", _between("HOST", "ARRAY")),
+    *_hip_copies("hipMemcpyAtoH", f"destination, {_FROM_ARRAY}, width", _between("ARRAY", "HOST")),
+    *_hip_copies(
+        "hipMemcpy2DToArray",
+        f"{_INTO}, source, source_pitch, width, height, _:4",
+        f"source_type=UNIFIED destination_type=ARRAY {_PLANE}",
+        "[_spt]",
+    ),
+    *_hip_copies(
+        "hipMemcpy2DFromArray",
+        f"destination, destination_pitch, {_OUT_OF}, width, height, _:4",
+        f"source_type=ARRAY destination_type=UNIFIED {_PLANE}",
+        "[_spt]",
+    ),
+]
 
 _COPIES = _work(
     "memcpy",
@@ -116,6 +154,10 @@ _COPIES = _work(
                 *_cuda_copies("HtoA", f"{_TO_ARRAY}, source, width", _between("HOST", "ARRAY")),
                 *_cuda_copies(
                     "AtoH", f"destination, {_FROM_ARRAY}, width", _between("ARRAY", "HOST")
+                ),
+                *(
+                    f"cuMemcpy{stem}_v2[_ptds]({parameters}); blocking=1 ~stream {implied}"
+                    for stem, (parameters, implied) in _ON_DEVICE.items()
                 ),
                 f"""cuMemcpyWithAttributesAsync[_ptsz]({_ROW}, _, stream);
                     {_between("UNIFIED", "UNIFIED")}""",
@@ -142,6 +184,8 @@ _COPIES = _work(
         *_hip_copies("!hipMemcpyPeer", _PEERS.replace("_", "_:4"), _DIRECTIONS["DtoD"]),
         *_hip_copies("!hipMemcpyToSymbol", TO_SYMBOL, ONE_ROW, "[_spt]"),
         *_hip_copies("!hipMemcpyFromSymbol", FROM_SYMBOL, ONE_ROW, "[_spt]"),
+        f"!hipDrvMemcpy2DUnaligned(*hip_Memcpy2D); blocking=1 ~stream {_PLANE}",
+        *_barred(_HIP_ARRAY_COPIES),
     ],
     observers="source_hash",
 )
@@ -195,6 +239,7 @@ def _values(verb: str, hip_mask: str) -> tuple[list[str], list[str]]:
 
 _VALUE = "address value flags element_size"
 _BATCH = "destinations[], sources[], sizes[], #sizes, _, _, _"
+_VOLUME = "hipPitchedPtr/filled, value:4, hipExtent"
 _OPERATIONS = "(stream, #operations:4, operations[], flags:4)"
 
 WORK_OPERATIONS = [
@@ -211,6 +256,35 @@ WORK_OPERATIONS = [
         ],
         hip=[f"hipMemcpyBatchAsync({_BATCH}, _, stream)"],
         why_skipped="a batch's attributes are not recorded",
+    ),
+    _work(
+        "memcpy_other",
+        "memcpy_batch",
+        "",
+        cuda=[
+            "cuMemcpy3DBatchAsync[_ptsz](_, _, _, _, stream)",
+            "cuMemcpy3DBatchAsync_v2[_ptsz](_, _, _, stream)",
+            "cuMemcpy3DWithAttributesAsync[_ptsz](_, _, stream)",
+            "cuMemBatchDecompressAsync[_ptsz](_, _, _:4, _, stream)",
+            "cuFabricCpyBatchAsync[_ptsz](_, _, _, stream)",
+        ],
+        hip=[
+            "hipMemcpy3DBatchAsync(_, _, _, _, stream)",
+            "hipMemcpy3DPeer(_)",
+            "hipMemcpy3DPeerAsync(_, stream)",
+        ],
+        why_skipped="what this form of copy moves is not recorded",
+    ),
+    _work(
+        "memset_volume",
+        "memset",
+        f"{nodes.MEMSET} depth",
+        cuda=[],
+        hip=[
+            f"hipMemset3D[_spt]({_VOLUME}); element_size=1",
+            f"hipMemset3DAsync[_spt]({_VOLUME}, stream); element_size=1",
+        ],
+        why_skipped="a fill of several planes is not replayed",
     ),
     _work(
         "launch_host",

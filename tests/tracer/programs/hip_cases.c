@@ -20,6 +20,8 @@ ByItems hipExtModuleLaunchKernel, hipHccModuleLaunchKernel;
   "ModuleLaunchKernelP18ihipModuleSymbol_tjjjjjjmP12ihipStream_tPPvS4_P11ihipEvent_tS6_"
 ByItems mangled_ext __asm__("_Z24hipExt" MANGLED "j"), mangled_hcc __asm__("_Z24hipHcc" MANGLED);
 
+#pragma GCC diagnostic ignored "-Wdeprecated-declarations"
+
 #define CHECK(call) \
   if (call) exit(fprintf(stderr, "line %d failed\n", __LINE__) > 0)
 
@@ -255,6 +257,21 @@ static void memory(void) {
   SHOW(hipStreamEndCapture(other, &graph))
 }
 
+static void rare_calls(void) {
+  hipPitchedPtr volume = {x, 32, 32, 4};
+  hipGraph_t graph;
+  hipGraphNode_t node;
+  hipCtx_t context;
+  hipTextureObject_t texture;
+  CHECK(hipMemset3DAsync(volume, 1, (hipExtent){8, 4, 2}, stream));
+  printf("%d ", hipMalloc3D(&volume, (hipExtent){8, 4, 2}));
+  printf("%d ", hipCreateTextureObject(&texture, NULL, NULL, NULL));
+  printf("%d ", hipMemcpy2DToArrayAsync(NULL, 1, 2, x, 32, 8, 4, hipMemcpyDefault, stream));
+  CHECK(hipGraphCreate(&graph, 0) || hipDevicePrimaryCtxRetain(&context, 0));
+  HIP_MEMSET_NODE_PARAMS fill = {.dst = x, .value = 7, .elementSize = 4, .width = 9, .height = 1};
+  CHECK(hipDrvGraphAddMemsetNode(&node, graph, NULL, 0, &fill, context));
+}
+
 static void entry_points(void) {
   hipError_t (*allocate)(void **, size_t), (*wait)(hipStream_t);
   void *address;
@@ -278,6 +295,7 @@ int main(int count, char **arguments) {
   CASE(nested)
   CASE(mistakes)
   CASE(memory)
+  CASE(rare_calls)
   CASE(entry_points)
   printf("x=%d\n", hipMemcpyDtoH(&step, x, 4) ? -1 : (int)step);
   return 0;
