@@ -30,7 +30,8 @@ def _outside_brackets(text: str) -> list[tuple[int, int]]:
 def _short(name: str) -> str:
     bare = "".join(name[start:stop] for start, stop in _outside_brackets(name))
     words = re.sub(r"\[[^\]]*\]", "", bare).split()
-    last = words[-1].rpartition("::")[2] if words else ""
+    scopes = [each for each in words[-1].split("::") if each] if words else []
+    last = "::".join(scopes[-2:] if scopes and scopes[-1].lower() == "kernel" else scopes[-1:])
     # CUTLASS names every kernel alike, and says which it is in the template's first argument.
     if inner := re.search(r"cutlass::(?:Kernel2?|device_kernel)<\s*(?:\w+::)*(\w+)", name):
         last = inner[1]

@@ -104,11 +104,11 @@ def launches_after_refusals(run: Run) -> Iterator[Finding | Unchecked]:
     if not np.any(run.calls["result"][run.executables.updates] > 0):
         return
     updates, stops = _ignored_refusals(run)
-    for number, (case, places) in enumerate(by_case(run, updates) if len(updates) else ()):
+    for number, places in enumerate(by_case(run, updates)):
         if number == MOST_CASES:
             yield Unchecked(f"ignored refusals past the first {MOST_CASES} kinds")
             return
-        explanation = run.derived(History).explanation(case)
+        explanation = run.derived(History).explanation(int(updates[places[0]]))
         rows = run.executables.updates[updates[places]]
         row = int(rows[0])
         nodes = (

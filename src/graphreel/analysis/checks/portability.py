@@ -87,13 +87,10 @@ def inexpressible(run: Run) -> Iterator[Finding]:
 
 
 def _examples(run: Run, updates: Array) -> Iterator[Evidence]:
-    cases = sorted(by_case(run, updates), key=lambda each: -len(each[1]))
-    for case, places in sorted(cases[:_CASES_SHOWN]):
-        explanation = run.derived(History).explanation(case)
-        verdict, row = (
-            explanation.predicted[_other(run)],
-            int(run.executables.updates[updates[places[0]]]),
-        )
+    cases = sorted(by_case(run, updates), key=len, reverse=True)
+    for places in sorted(cases[:_CASES_SHOWN], key=lambda each: int(each[0])):
+        explanation = run.derived(History).explanation(int(updates[places[0]]))
+        verdict, row = explanation.predicted[_other(run)], explanation.row
         text = (
             f"{explanation.result} here, {verdict_text(verdict.result, verdict.error_node)} there"
         )

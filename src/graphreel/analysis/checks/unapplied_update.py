@@ -47,11 +47,12 @@ def unapplied_updates(run: Run) -> Iterator[Finding | Unchecked]:
     kept = np.flatnonzero(~refused | (counts > 0))
     repairs = _next_child_updates(run, rows)
     release = recorded_release(run)
-    for number, (case, places) in enumerate(by_case(run, suspect[kept]) if len(kept) else ()):
+    for number, alike in enumerate(by_case(run, suspect[kept])):
         if number == MOST_CASES:
             yield Unchecked(f"unapplied updates past the first {MOST_CASES} kinds")
             return
-        explanation, places = run.derived(History).explanation(case), kept[places]
+        places = kept[alike]
+        explanation = run.derived(History).explanation(int(suspect[places[0]]))
         verdict = explanation.predicted["hip"]
         kinds = {each.kind for each in verdict.hazards}
         if kinds == {"child-kept"}:

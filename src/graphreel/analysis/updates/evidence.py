@@ -22,13 +22,11 @@ def next_graph_rows(run: Run, rows: Array) -> Array:
     return pick(loads.row, loads.following(run.calls["executable"][rows], rows), NEVER)
 
 
-def by_case(run: Run, updates: Array) -> Iterator[tuple[int, Array]]:
-    """Each case among some updates, with its places in `updates`, in order of their first."""
-    cases = run.derived(History).case[updates]
-    first, alike = classify(cases)
-    members = grouped(alike, len(first))
-    for group in range(len(first)):
-        yield int(cases[first[group]]), members[group]
+def by_case(run: Run, updates: Array) -> Iterator[Array]:
+    """For each case among some updates, its places in `updates`, in the order of their first."""
+    if len(updates):
+        members = grouped(classify(run.derived(History).case[updates])[1], 0)
+        yield from map(members.__getitem__, range(len(members)))
 
 
 def cite_remarks(run: Run, role: str, remarks: Sequence[Remark], row: int) -> list[Evidence]:

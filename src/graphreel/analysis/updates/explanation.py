@@ -1,15 +1,18 @@
 """All that can be said of one update."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
 
+from graphreel.analysis.updates.changes import aspect_name, differences
 from graphreel.analysis.updates.matching import Matching, match_graphs
 from graphreel.analysis.updates.node_rules import node_breaches
 from graphreel.analysis.updates.plans import Level, Plan
 from graphreel.analysis.updates.prediction import judge, objections_to, values_text
 from graphreel.analysis.updates.reasons import structural_reasons
 from graphreel.analysis.updates.verdict import RULES_OF, Remark, UpdateResult, Verdict
+from graphreel.analysis.updates.wording import at, node_text, remark
 from graphreel.errors import GraphreelError
 from graphreel.format.calls import IN_FLIGHT, NOT_REPLAYED
 from graphreel.model.arrays import find
@@ -18,6 +21,7 @@ from graphreel.model.run import Run
 from graphreel.spec import VENDORS, Vendor
 from graphreel.spec.enums import RESULT, UPDATE_RESULT
 
+_MOST_SUSPECTS = 10
 _NO_ANSWER = {IN_FLIGHT: "IN_FLIGHT", NOT_REPLAYED: "NOT_REPLAYED"}
 
 
@@ -71,6 +75,26 @@ def _matched(matching: Matching, plan: Plan, around: tuple[tuple[Graph, int], ..
         for body in bodies:
             _matched(body, plan, (*around, (new, position)))
     return plan
+
+
+def _suspects(run: Run, matching: Matching, named: int) -> Iterator[Remark]:
+    """For a refusal that no rule accounts for: changed kernels, and the named node's changes."""
+    new = matching.new
+    pairs = [(was, now) for now, was in enumerate(matching.old_of) if was is not None]
+    before, after = np.array(pairs, np.int64).reshape(-1, 2).T
+    suspect = (matching.old.values("kernel")[before] != new.values("kernel")[after]) | (
+        new.nodes[after] == named
+    )
+    before, after = before[suspect], after[suspect]
+    found = differences(run.trace, matching.old.holders[before], new.holders[after])
+    for pair, aspect in sorted(zip(found.pair.tolist(), found.aspect.tolist(), strict=True))[
+        :_MOST_SUSPECTS
+    ]:
+        now = int(after[pair])
+        name = aspect_name(run.trace, aspect, int(new.holders[now]))
+        yield remark(
+            "suspect", f"{name} changed in {node_text(new, now)}{at(new, now)}", new, [now]
+        )
 
 
 def _node_refusal(run: Run, update: int, vendor: Vendor) -> Verdict | None:
@@ -146,6 +170,8 @@ def explain_update(run: Run, row: int) -> Explanation:
     if code and matching and (reasons != list(own.objections)):
         flags = int(run.executables.flags[run.calls["executable"][row]])
         reasons += objections_to(_matched(matching, Plan(run.vendor)), flags)
+    if code > 0 and matching and not reasons:
+        reasons += _suspects(run, matching, int(run.calls["error_node"][row]))
     if agrees(run, row, own):
         reasons += own.hazards
     else:

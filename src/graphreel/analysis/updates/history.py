@@ -73,21 +73,19 @@ class History:
     def __len__(self) -> int:
         return len(self.rows)
 
-    def explanation(self, case: int) -> Explanation:
-        """Of the case's first update, without the matching."""
-        if case not in self._explained:
-            update = int(self.examples[case])
+    def explanation(self, update: int) -> Explanation:
+        """Without the matching. Its words hold for the update's whole case."""
+        if update not in self._explained:
             row = int(self.rows[update])
             if self._notable[update]:
-                self._explained[case] = replace(explain_update(self._run, row), matching=None)
+                explanation = replace(explain_update(self._run, row), matching=None)
             else:
                 plain = {
                     each: Verdict(UpdateResult.SUCCESS, rules=RULES_OF[each]) for each in VENDORS
                 }
-                self._explained[case] = Explanation(
-                    row, recorded_result(self._run, row), 0, 0, plain, ()
-                )
-        return self._explained[case]
+                explanation = Explanation(row, recorded_result(self._run, row), 0, 0, plain, ())
+            self._explained[update] = explanation
+        return self._explained[update]
 
     @cached_property
     def applied(self) -> Applied:
@@ -103,12 +101,14 @@ class History:
         updates = np.arange(len(self)) if chosen is None else np.flatnonzero(chosen)
         counts = np.bincount(self.case[updates], minlength=len(self.examples))
         cases = np.lexsort((-counts, self.accepted[self.examples]))
-        cases = np.sort(cases[counts[cases] > 0][:most])
+        cases = cases[counts[cases] > 0][:most]
+        firsts = np.zeros(len(counts), np.int64)
+        firsts[self.case[updates[::-1]]] = updates[::-1]
         numbers: dict[object, int] = {}
         fold_of_case = np.full(len(counts), NONE)
         explanations: list[Explanation] = []
-        for case in cases.tolist():
-            explanation = self.explanation(case)
+        for update in np.sort(firsts[cases]).tolist():
+            explanation, case = self.explanation(update), self.case[update]
             fold_of_case[case] = numbers.setdefault(self._wording(explanation), len(numbers))
             if len(numbers) > len(explanations):
                 explanations.append(explanation)

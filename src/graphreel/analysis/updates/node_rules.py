@@ -50,7 +50,10 @@ def _wrong_nodes(run: Run, updates: Array, vendor: Vendor) -> Iterator[tuple[str
         )
     yield (
         "other-kind",
-        "the call is for another kind of node",
+        "the call is for another kind of node"
+        + (
+            ", which HIP does not check, so it can also succeed or crash" if vendor == "hip" else ""
+        ),
         (kinds >= 0) & (own_kinds >= 0) & (kinds != own_kinds),
     )
     fixed = np.flatnonzero(kinds < 0)

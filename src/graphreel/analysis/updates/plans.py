@@ -4,6 +4,8 @@ from dataclasses import dataclass, field
 from itertools import pairwise
 from typing import NamedTuple
 
+import numpy as np
+
 from graphreel.analysis.updates.verdict import UpdateResult
 from graphreel.model.graph import Graph
 from graphreel.model.pairing import Walk, walk
@@ -120,20 +122,22 @@ def _follow(plan: Plan, level: Level, packets: bool) -> None:
         plan.hazards += _hip_hazards(level, walked)
 
 
-def lacking_in_hip(graph: Graph) -> str:
-    """What in a graph's structure HIP cannot express, if anything."""
-    for each in graph.walk():
-        if (each.kinds == NODE_KIND["conditional"]).any():
-            return "conditional nodes"
-        if each.edge_data.any():
-            return "edge data"
-    return ""
+def lacking_in_hip(old: Graph, new: Graph) -> str:
+    """What HIP cannot express of an update, if anything. Edge data that stays is left out."""
+    if new.run and new.run.vendor == "hip":
+        return ""
+    if any(NODE_KIND["conditional"] in each.kinds for each in (*old.walk(), *new.walk())):
+        return "conditional nodes"
+    before, after = (
+        sum(np.count_nonzero(each.edge_data) for each in graph.walk()) for graph in (old, new)
+    )
+    return "edge data" if before != after and len(old) == len(new) else ""
 
 
 def plan_update(old: Graph, new: Graph, vendor: Vendor, of_child: bool = False) -> Plan:
     """`of_child` is for a per-node update of a child node, whose graph is `old`."""
     plan, level = Plan(vendor), Level(old, new, inner=of_child)
-    if vendor == "hip" and (lacking_in_hip(old) or lacking_in_hip(new)):
+    if vendor == "hip" and lacking_in_hip(old, new):
         plan.stop = Spot(UpdateResult.UNSUPPORTED, level)
     elif (
         vendor == "hip"

@@ -112,9 +112,7 @@ def _stop_remarks(stop: Spot) -> Iterator[Remark]:
     """What a diff of the graphs would not tell."""
     level = stop.level
     if stop.what == UpdateResult.UNSUPPORTED:
-        yield Remark(
-            "unsupported", f"HIP has no {lacking_in_hip(level.old) or lacking_in_hip(level.new)}"
-        )
+        yield Remark("unsupported", f"HIP has no {lacking_in_hip(level.old, level.new)}")
     elif stop.node is not None and stop.what in (
         UpdateResult.CRASH,
         UpdateResult.PARAMETERS_CHANGED,

@@ -16,7 +16,7 @@ from graphreel.analysis.updates.explanation import (
 from graphreel.analysis.updates.history import Fold, History
 from graphreel.analysis.updates.verdict import RULES_OF, UpdateResult, Verdict
 from graphreel.format.ragged import Array
-from graphreel.model.arrays import NONE, classify, distinct, mixed
+from graphreel.model.arrays import NONE, classify, distinct
 from graphreel.model.run import Run
 from graphreel.text import counted
 
@@ -164,14 +164,16 @@ def json_chunks(run: Run, chosen: Array | None = None) -> Iterator[str]:
     """One JSON object that lists every update, in pieces, so that a million never sit in memory."""
     history, calls = run.derived(History), run.calls
     updates = np.arange(len(history)) if chosen is None else np.flatnonzero(chosen)
-    first, alike = classify(mixed(history.case[updates], history.applied.signature[updates]))
+    places, cases = classify(history.case[updates])
+    firsts = updates[places]
+    first, alike = classify(history.applied.signature[updates] + cases.astype(np.uint64))
     groups = np.full(len(history), NONE)
     groups[updates[first]] = np.arange(len(first))
     changes = history.applied.changes(groups, len(first))
 
     @cache
     def shared(group: int) -> str:
-        explanation = history.explanation(int(history.case[updates[first[group]]]))
+        explanation = history.explanation(int(firsts[cases[first[group]]]))
         return json.dumps(_shared_fields(run, explanation, changes[group]))[1:]
 
     head = {"vendor": run.vendor, "release": recorded_release(run), "rules": RULES_OF}

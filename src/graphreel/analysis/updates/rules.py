@@ -295,7 +295,7 @@ GRAPH_RULES: dict[Vendor, tuple[Rule, ...]] = {
             "misread-copy",
             "memcpy",
             UpdateResult.SUCCESS,
-            "HIP misreads a 2D or 3D copy that replaces a 1D one, and can crash at the launch",
+            "HIP misreads a 2D or 3D copy in place of a 1D one: it can refuse, or crash later",
             lambda p: ~p.old.is_hip_volume & p.new.is_hip_volume,
         ),
         Rule(
