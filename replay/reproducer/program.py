@@ -1,4 +1,4 @@
-"""Puts a reproducer together: its heading, the helpers that it uses, its variables and its calls."""
+"""Puts a reproducer together: its heading, helpers, variables and calls."""
 
 import re
 import shlex
@@ -28,7 +28,8 @@ _MAIN = """\
 int main() {{
   setvbuf(stdout, nullptr, _IOLBF, 0);
   start();
-  for (int number : {{SIGSEGV, SIGBUS, SIGABRT, SIGFPE, SIGILL, SIGTERM}}) signal(number, report_signal);
+  for (int number : {{SIGSEGV, SIGBUS, SIGABRT, SIGFPE, SIGILL, SIGTERM}})
+    signal(number, report_signal);
 {steps}
   in_flight = "the last wait for the device", check({wait}(), OK);
   printf("finished: %d failed, %d not as recorded\\n", failures, differences);
@@ -61,7 +62,7 @@ def _heading(trace: Trace, build_line: str, caveats: list[str]) -> Iterator[str]
     if header.environment:
         yield f"Variables then: {' '.join(f'{k}={v}' for k, v in header.environment.items())}"
     yield from ("", f"    {build_line} && ./repro", "")
-    yield "It prints each update's verdict, and each call that fails or answers other than recorded."
+    yield "It prints each update's verdict, and each call that fails or is not as recorded."
     yield "It exits with 1 if there is such a call, and with 2 if it cannot start."
     yield from (f"- {caveat}" for caveat in caveats)
 

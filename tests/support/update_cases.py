@@ -11,7 +11,8 @@ from graphreel.replay.reproducer.program import write_reproducer
 from support.running import TRACES, table
 
 _VERDICT = re.compile(
-    r"verdict (\w+)(?: at (?:graph (\d+) node (\d+)|a node without))?(?: from graph \d+ node (\d+))?"
+    r"verdict (\w+)(?: at (?:graph (\d+) node (\d+)|a node without))?"
+    r"(?: from graph \d+ node (\d+))?"
 )
 
 

@@ -47,7 +47,7 @@ def without_machine(trace: Trace) -> Trace:
     )
 
 
-def _pathless(message: str) -> str:
+def pathless(message: str) -> str:
     return _FROM_FIRST_PATH.sub("…", message)
 
 
@@ -59,16 +59,16 @@ def _shared_header(header: Header) -> Header:
         recorder=header.recorder,
         started=header.started,
         environment={
-            name: _pathless(text) for name, text in variables if name in RECORDED_VARIABLES
+            name: pathless(text) for name, text in variables if name in RECORDED_VARIABLES
         },
         python=header.python,
         runtimes=[changed(runtime, path=_name(runtime.path)) for runtime in header.runtimes],
         devices=header.devices,
         ending=header.ending,
-        stopped=_pathless(header.stopped),
-        notes=[*map(_pathless, header.notes)],
+        stopped=pathless(header.stopped),
+        notes=[*map(pathless, header.notes)],
         origin=header.origin
-        and changed(header.origin, trace="", labels=[*map(_pathless, header.origin.labels)]),
+        and changed(header.origin, trace="", labels=[*map(pathless, header.origin.labels)]),
         totals=changed(header.totals, snapshots=0),
     )
 
@@ -122,7 +122,7 @@ def _shared_account(trace: Trace) -> dict[str, bytes]:
             changed(each, symbol="", recorded=b"", replayed=b"") for each in comparison.differences
         ]
     for fault in account.faults:
-        fault.detail = _pathless(fault.detail)
+        fault.detail = pathless(fault.detail)
     return account.as_blobs()
 
 

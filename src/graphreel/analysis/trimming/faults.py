@@ -8,10 +8,9 @@ import numpy as np
 from graphreel.analysis.findings import Finding
 from graphreel.analysis.report import check_run
 from graphreel.analysis.report_text import headline
-from graphreel.analysis.trimming.selection import select_finding
+from graphreel.analysis.trimming.selection import numbers_text, select_finding
 from graphreel.analysis.trimming.trim import is_same_finding
 from graphreel.analysis.updates.explanation import explain_update, recorded_result
-from graphreel.analysis.updates.wording import listed
 from graphreel.errors import GraphreelError
 from graphreel.model.arrays import classify, mixed
 from graphreel.model.labels import place_label, work_label
@@ -64,7 +63,7 @@ def find_refusal(run: Run, verdict: str = ANY_REFUSAL, call: int | None = None) 
     if len(found := rows[fits & (call is None or calls["number"][rows] == call)]):
         return int(found[0])
     known = [
-        f"{result} at call {listed([f'{each:,}' for each in calls['number'][rows[results == result]]])}"
+        f"{result} at call {numbers_text(calls['number'][rows[results == result]])}"
         for result in dict.fromkeys(results.tolist())
     ]
     how = "" if wanted == ANY_REFUSAL.upper() else f" with {wanted}"

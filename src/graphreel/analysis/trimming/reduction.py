@@ -144,7 +144,7 @@ class _Search:
         return [Cut(frozenset(rows)) for rows in lines.values() if len(rows) > 1]
 
     def _edges(self, editor: Editor, run: Run) -> list[Cut]:
-        """First those between equally numbered nodes of several graphs together, then each alone."""
+        """Those between equally numbered nodes of several graphs together, then each alone."""
         calls, edges = run.calls, editor.edges()
         alike: dict[tuple[int, int], set[tuple[int, int]]] = {}
         for row, at in edges:
@@ -201,8 +201,8 @@ def reduce_trace(
         interrupted = True
     best, missing = search.best, len(run.calls) - len(search.best.calls)
     note = (
-        f"{counted(missing, 'call')} that `reduce` took out: the graphs are edited, and the results "
-        "are the recording's, with error nodes as predicted"
+        f"{counted(missing, 'call')} that `reduce` took out: the graphs are edited, and the "
+        "results are the recording's, with error nodes as predicted"
     )
     trace = run.trace if best is run else with_calls(run.trace, best.calls, note)
     return Reduction(trace, Size.of(best), search.tests, interrupted)

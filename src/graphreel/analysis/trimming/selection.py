@@ -55,7 +55,7 @@ def check_graph(run: Run, name: int) -> None:
 
 def _of_graph(run: Run, name: int) -> Array:
     check_graph(run, name)
-    return select_calls(run, CallFilter(graphs=(name,)))
+    return np.union1d(select_calls(run, CallFilter(graphs=(name,))), [run.graphs.made[name]])
 
 
 def _of_launch(run: Run, number: int) -> Array:

@@ -9,7 +9,15 @@ from msgspec.structs import replace as changed
 from graphreel.format.calls import IN_FLIGHT, Calls
 from graphreel.format.endings import ending_text
 from graphreel.format.ragged import Array, Ragged
-from graphreel.format.records import PAGES_PER_BLOB, Definitions, Header, Kernel, Region, Snapshot
+from graphreel.format.records import (
+    PAGES_PER_BLOB,
+    Definitions,
+    Ending,
+    Header,
+    Kernel,
+    Region,
+    Snapshot,
+)
 from graphreel.format.replayed import Replayed, read_replayed
 from graphreel.format.stacks import intern_stacks
 from graphreel.format.totals import count_totals
@@ -110,13 +118,13 @@ def _account(trace: Trace, calls: Calls) -> dict[str, bytes]:
 
 
 def _header(trace: Trace, calls: Calls, notes: tuple[str, ...]) -> Header:
-    header = trace.header
+    header = changed(trace.header, notes=[*trace.header.notes, *notes])
     has_end = len(calls) and calls["number"][-1] == trace.calls["number"][-1]
-    stopped = header.stopped
+    if header.ending.how == "exit" or has_end or np.any(calls["result"] == IN_FLIGHT):
+        return header
     # A crash or a hang must not be blamed on what now happens to be the last call.
-    if not (header.complete or stopped or has_end or np.any(calls["result"] == IN_FLIGHT)):
-        stopped = f"later calls were trimmed off; {ending_text(header.ending)}"
-    return changed(header, stopped=stopped, notes=[*header.notes, *notes])
+    stopped = header.stopped or f"later calls were trimmed off; {ending_text(header.ending)}"
+    return changed(header, stopped=stopped, ending=Ending())
 
 
 def with_calls(trace: Trace, calls: Calls, *notes: str) -> Trace:

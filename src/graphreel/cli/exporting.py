@@ -1,0 +1,256 @@
+"""Which exporter makes each format, and where it writes. Heavy imports wait until needed."""
+
+import sys
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, BinaryIO, NamedTuple
+
+from graphreel.cli.printing import print_status
+from graphreel.cli.progress import progress
+from graphreel.errors import GraphreelError
+from graphreel.files import check_output, output_file, unused_name
+from graphreel.text import counted
+
+if TYPE_CHECKING:
+    from graphreel.model.run import Run
+
+
+@dataclass(frozen=True)
+class Request:
+    path: Path
+    to: str
+    output: Path | None = None
+    force: bool = False
+    graph: int | None = None
+    update: int | str | None = None
+    tables: tuple[str, ...] = ()
+    verify: bool = False
+    timeout: float = 60
+
+    @property
+    def to_stdout(self) -> bool:
+        return self.output == Path("-")
+
+
+@dataclass(frozen=True)
+class Exported:
+    output: str
+    format: str
+    summary: str
+    caveats: list[str] = field(default_factory=list)
+    problems: list[str] = field(default_factory=list)
+    """The ranks that are damaged or missing."""
+    verification: Any = None
+
+
+def _target(request: Request, suffix: str | None = None, end: str = "") -> Path:
+    suffix = FORMATS[request.to].suffixes[0] if suffix is None else suffix
+    stem = request.path.resolve().name if request.path.is_dir() else request.path.stem
+    return request.output or unused_name(Path(f"{stem}{end}"), suffix)
+
+
+def _file_target(request: Request, end: str = "") -> Path:
+    output = _target(request, end=end)
+    if not request.to_stdout:
+        check_output(output, request.force)
+    return output
+
+
+def _opened(request: Request, output: Path) -> AbstractContextManager[BinaryIO]:
+    return (
+        nullcontext(sys.stdout.buffer) if request.to_stdout else output_file(output, request.force)
+    )
+
+
+def _write(request: Request, output: Path, text: str) -> None:
+    with _opened(request, output) as file:
+        file.write(text.encode())
+
+
+def _run(request: Request) -> "Run":
+    from graphreel.format.reader import read_trace
+    from graphreel.model.run import Run
+
+    if request.path.is_dir():
+        raise GraphreelError(
+            f"--to {request.to} takes one trace, and {request.path} is a folder",
+            "Name one of the traces in it.",
+        )
+    return Run(read_trace(request.path))
+
+
+def _reproducer(request: Request) -> Exported:
+    from graphreel.replay.reproducer.program import write_reproducer
+    from graphreel.replay.reproducer.verifying import verify
+    from graphreel.spec import VENDORS
+
+    run = _run(request)
+    vendor = next((each for each in VENDORS if each == request.to), run.vendor)
+    output = _file_target(request, f"-{vendor}")
+    made = write_reproducer(run.trace, vendor, "repro.cpp" if request.to_stdout else output.name)
+    _write(request, output, made.source)
+    summary = f"{counted(made.calls, 'call')}; build it with `{made.build_line}`"
+    done = Exported(str(output), vendor, summary, made.caveats)
+    try:
+        verified = verify(made, request.timeout, print_status) if request.verify else None
+    except GraphreelError as error:
+        raise GraphreelError(
+            f"wrote {output}, but cannot verify it: {error.message}", error.advice
+        ) from error
+    return replace(done, verification=verified)
+
+
+def _picture(request: Request) -> Exported:
+    from graphreel.analysis.trimming.faults import find_refusal
+    from graphreel.analysis.updates.selection import select_updates
+    from graphreel.export import diagram, dot, mermaid
+
+    run, output = _run(request), _file_target(request)
+    if request.update is None:
+        drawn = diagram.graph_diagram(run, request.graph)
+    elif isinstance(request.update, str):
+        drawn = diagram.update_diagram(run, find_refusal(run))
+    else:
+        (row,) = run.executables.updates[select_updates(run, call=request.update)]
+        drawn = diagram.update_diagram(run, int(row))
+    text = {"dot": dot.dot_text, "svg": dot.svg_text, "mermaid": mermaid.mermaid_text}[request.to](
+        drawn
+    )
+    _write(request, output, text)
+    is_large = len(drawn.arrows) > mermaid.MOST_EDGES or len(text) > mermaid.MOST_CHARACTERS
+    caveats = ["most sites refuse a Mermaid diagram this large: try --to svg"]
+    return Exported(
+        str(output), request.to, drawn.title[0], caveats * (request.to == "mermaid" and is_large)
+    )
+
+
+def _timeline(request: Request) -> Exported:
+    from graphreel.analysis.jobs.folder import each_member, read_job
+    from graphreel.export.timeline import TimelineWriter
+
+    output, problems, calls = _file_target(request), [], 0
+    job = read_job(request.path) if request.path.is_dir() else None
+    with _opened(request, output) as file, progress("exporting") as show:
+        if job:
+            writer = TimelineWriter(file, min(each.header.started for each in job.members))
+            problems += job.problems
+            for member, _ in each_member(
+                job.members,
+                lambda each: writer.add(_run(replace(request, path=each.path)), each.label),
+                problems,
+                show,
+            ):
+                calls += member.header.totals.calls
+        else:
+            run = _run(request)
+            writer, calls = TimelineWriter(file, run.trace.header.started), len(run.calls)
+            writer.add(run)
+        writer.close()
+    summary = f"{counted(calls, 'call')}; open it at ui.perfetto.dev"
+    return Exported(str(output), request.to, summary, problems=[each.message for each in problems])
+
+
+def _tables(request: Request) -> Exported:
+    from graphreel.analysis.jobs.folder import read_job
+    from graphreel.export import tables
+
+    kind: tables.TableFormat = "csv" if request.to == "csv" else "parquet"
+    names, output, problems = tables.table_names(request.tables), request.output, []
+    is_file = request.to_stdout or bool(output and output.suffix.lower() == f".{kind}")
+    if request.path.is_dir():
+        if request.to_stdout:
+            raise GraphreelError("a job's tables are a folder", "Name it with -o.")
+        output = _target(request, "", f"-{kind}")
+        with progress("exporting") as show:
+            problems = tables.write_job_tables(
+                read_job(request.path), names, output, kind, request.force, show
+            )
+    elif is_file or (len(names) == 1 and not output):
+        if not request.tables:
+            names = [output.stem if output and output.stem in names else "calls"]
+        if len(names) > 1:
+            raise GraphreelError(f"{output} can hold only one table", "Name a folder with -o.")
+        run, output = _run(request), _file_target(request, f"-{names[0]}")
+        with _opened(request, output) as file:
+            tables.write_one_table(run, names[0], file, kind)
+    else:
+        output = _target(request, "", f"-{kind}")
+        tables.write_tables(_run(request), names, output, kind, request.force)
+    return Exported(
+        str(output), kind, ", ".join(names), problems=[each.message for each in problems]
+    )
+
+
+def _findings(request: Request) -> Exported:
+    from graphreel.analysis.jobs.checking import check_job
+    from graphreel.analysis.jobs.folder import read_job
+    from graphreel.analysis.report import Report, check_run
+    from graphreel.analysis.report_text import summary
+    from graphreel.export.markdown import markdown_text
+    from graphreel.export.sarif import sarif_text
+
+    output, problems = _file_target(request), []
+    report: Report
+    if request.path.is_dir():
+        with progress("checking") as show:
+            report = whole = check_job(read_job(request.path), progress=show)
+        headers = [member.header for member in whole.members]
+        problems = [problem.message for problem in whole.problems]
+    else:
+        run = _run(request)
+        report, headers = check_run(run), [run.trace.header]
+    if request.to == "sarif":
+        _write(request, output, sarif_text(report, headers, request.path, problems))
+    else:
+        _write(request, output, markdown_text(report, headers, problems))
+    return Exported(str(output), request.to, summary(report), problems=problems)
+
+
+class Format(NamedTuple):
+    exporter: Callable[[Request], Exported]
+    suffixes: tuple[str, ...]
+    """The first is that of a default name."""
+    options: tuple[str, ...] = ()
+
+
+_DRAWN = "graph", "update"
+FORMATS = {
+    "cpp": Format(_reproducer, (".cpp", ".cc", ".cxx"), ("verify",)),
+    "cuda": Format(_reproducer, (".cpp", ".cu"), ("verify",)),
+    "hip": Format(_reproducer, (".cpp", ".hip"), ("verify",)),
+    "dot": Format(_picture, (".dot", ".gv"), _DRAWN),
+    "svg": Format(_picture, (".svg",), _DRAWN),
+    "mermaid": Format(_picture, (".mmd", ".mermaid"), _DRAWN),
+    "perfetto": Format(_timeline, (".json",)),
+    "parquet": Format(_tables, (".parquet",), ("tables",)),
+    "csv": Format(_tables, (".csv",), ("tables",)),
+    "markdown": Format(_findings, (".md", ".markdown")),
+    "sarif": Format(_findings, (".sarif",)),
+}
+
+
+def format_of(named: str | None, output: Path | None) -> str:
+    suffix = Path(output.name.lower().replace(".sarif.json", ".sarif")).suffix if output else ""
+    if found := named or next((to for to, each in FORMATS.items() if suffix in each.suffixes), ""):
+        return found
+    cause = f"the name {output} does not tell the format" if output else "no format was given"
+    raise GraphreelError(cause, f"Pass --to with one of: {', '.join(FORMATS)}.")
+
+
+def export(request: Request) -> Exported:
+    for option in "graph", "update", "tables", "verify":
+        is_given = (
+            getattr(request, option) is not getattr(Request, option)
+            and getattr(request, option) != ()
+        )
+        if is_given and option not in FORMATS[request.to].options:
+            takers = ", ".join(to for to, each in FORMATS.items() if option in each.options)
+            raise GraphreelError(
+                f"--{option.removesuffix('s')} is not for {request.to}, only for {takers}",
+                "To export a part of a trace, cut it with `graphreel trim` first.",
+            )
+    if request.graph is not None and request.update is not None:
+        raise GraphreelError("a picture shows either --graph or --update")
+    return FORMATS[request.to].exporter(request)
