@@ -18,7 +18,7 @@ from support.running import TESTS, TRACES, WORKLOADS, table
 RECORDED = TESTS / "recorded"
 MARKED = [
     pytest.param(RECORDED / program.stem / f"{case.name}.reel", case, id=case.name)
-    for program in (WORKLOADS / "more_faults.cu",)
+    for program in (WORKLOADS / "more_faults.cu", WORKLOADS / "more_torch_faults.py")
     for case in cases_in(program)
 ]
 # What the table's last column says, as lines of fault_cases.cu.

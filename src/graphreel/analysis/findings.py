@@ -76,8 +76,10 @@ def _without_common_callers(evidence: Sequence[Evidence]) -> tuple[Evidence, ...
 
     def callers(line: Evidence) -> tuple[Frame, ...]:
         kept = line.callers
-        if shared and kept[-len(shared) :] == shared:
-            kept = kept[: -len(shared)]
+        for frame in reversed(shared):
+            if kept[-1:] != (frame,):
+                break
+            kept = kept[:-1]
         # Of a long way in, the outermost frame says most about which part of the program it was.
         return kept if len(kept) <= _CALLERS_SHOWN else (*kept[: _CALLERS_SHOWN - 1], kept[-1])
 

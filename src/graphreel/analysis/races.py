@@ -11,7 +11,7 @@ from graphreel.model.concurrency import Concurrent
 from graphreel.model.pointers import SOURCE, Pointers, are_doubtful, pointers
 from graphreel.model.ranges import Overlaps, capped, count_overlaps
 from graphreel.model.run import Run
-from graphreel.model.uses import Uses, uses
+from graphreel.model.uses import Uses, launched_entries, uses
 
 _MOST_WRITES = 2_000_000
 _MOST_NOTES = 50_000
@@ -81,9 +81,15 @@ class _Search:
     def __init__(self, run: Run, concurrent: Concurrent) -> None:
         allocations, names = run.derived(Allocations), run.calls["executable"][concurrent.row]
         plain = np.flatnonzero(names == 0)
-        eager = pointers(run, concurrent.row[plain])
-        within = None if names.any() else allocations.coverage(distinct(eager.allocation))
-        self.used = used = uses(run, within)
+        # The side with fewer calls says where to look for the other's pointers.
+        if names.any() or len(plain) > len(run.derived(launched_entries)):
+            used = uses(run)
+            within = allocations.coverage(distinct(used.pointers.allocation))
+            eager = pointers(run, concurrent.row[plain], within)
+        else:
+            eager = pointers(run, concurrent.row[plain])
+            used = uses(run, allocations.coverage(distinct(eager.allocation)))
+        self.used = used
         self.sides = sides = used.pointers + eager
         self._concurrent, self._eager_work = concurrent, plain[eager.owner]
         self._launches = Timeline(names, concurrent.row) if names.any() else None
@@ -152,6 +158,10 @@ def find_races(run: Run, concurrent: Concurrent) -> Races:
     launch, use, other, side = map(np.concatenate, zip(*found, strict=True))
     kept = (sides.place[use] != SOURCE) | (sides.place[side] != SOURCE)
     kept &= ~are_doubtful(run, sides[use]) & ~are_doubtful(run, sides[side])
+    # PyTorch sets up its random state on the capturing stream, just before every capture.
+    holders, streams = sides.row[use], run.calls["stream"]
+    is_prelude = (other < holders) & (streams[other] == streams[holders])
+    kept[known_writes:] &= ~is_prelude[known_writes:]
     is_write = np.flatnonzero(kept) < known_writes
     used, touched = search.used[use[kept]], sides[side[kept]]
     return Races(launch[kept], used, other[kept], touched, is_write, is_whole)

@@ -6,10 +6,10 @@ from dataclasses import dataclass, fields
 import numpy as np
 
 from graphreel.format.calls import Calls
-from graphreel.format.ragged import Array, spans
+from graphreel.format.ragged import Array, Ragged, spans
 from graphreel.format.trace import Trace
 from graphreel.model.allocations import Allocations
-from graphreel.model.arrays import distinct, find, paired, pick, ranks
+from graphreel.model.arrays import distinct, find, grouped, paired, pick, ranks
 from graphreel.model.kernels import argument_label
 from graphreel.model.nodes import KIND_OF_OPERATION
 from graphreel.model.ranges import Coverage, as_addresses
@@ -19,6 +19,8 @@ from graphreel.spec.enums import NODE_KIND
 # A pointer's `place` is its offset in a kernel's arguments, or one of these.
 SOURCE, DESTINATION, FREED, OPERAND = -1, -2, -3, -4
 _PLACES = {SOURCE: "source", DESTINATION: "destination", FREED: "address", OPERAND: "address"}
+LARGE_STRUCT = 256
+"""Past this many bytes, arguments are mostly arrays with unused slots."""
 _WORDS_AT_ONCE = 1 << 21
 _CALLS_SAMPLED = 256
 
@@ -195,6 +197,12 @@ def stand_alone(run: Run, found: Pointers) -> Array:
     return mask
 
 
+def _calls_of_kernels(run: Run) -> Ragged:
+    rows = np.flatnonzero(run.calls.where(lambda op: op.kind == "kernel"))
+    lists = grouped(run.calls["kernel"][rows], len(run.trace.definitions.kernels))
+    return Ragged(lists.offsets, rows[lists.items])
+
+
 def are_doubtful(run: Run, found: Pointers) -> Array:
     """Which words may be leftovers in a struct's padding or unused slots.
 
@@ -207,14 +215,11 @@ def are_doubtful(run: Run, found: Pointers) -> Array:
         return doubtful
     keys = paired(calls["kernel"][found.row[inner]], found.place[inner])
     slots = distinct(keys)
-    launches = np.flatnonzero(calls.where(lambda op: op.kind == "kernel"))
-    launches = launches[np.argsort(calls["kernel"][launches], kind="stable")]
-    first, stop = (
-        np.searchsorted(calls["kernel"][launches], slots >> 32, side) for side in ("left", "right")
-    )
-    counts = np.minimum(stop - first, _CALLS_SAMPLED)
+    of_kernel = run.derived(_calls_of_kernels)
+    first, totals = of_kernel.offsets[slots >> 32], of_kernel.lengths[slots >> 32]
+    counts = np.minimum(totals, _CALLS_SAMPLED)
     slot = np.repeat(np.arange(len(slots)), counts)
-    rows = launches[first[slot] + ranks(counts) * (stop - first)[slot] // counts[slot]]
+    rows = of_kernel.items[first[slot] + ranks(counts) * totals[slot] // counts[slot]]
     offsets = calls.lists("arguments").offsets
     places = offsets[rows] + (slots[slot] & 0xFFFF_FFFF)
     fits = places + 8 <= offsets[rows + 1]
@@ -222,6 +227,13 @@ def are_doubtful(run: Run, found: Pointers) -> Array:
     targets = allocations.at(values, rows[fits])
     junk = (values != 0) & pick(allocations.is_cache, targets, True)
     is_mixed = np.bincount(slot[fits][junk], minlength=len(slots)) > 0
+    # A slot of a large struct that only captures ever fill is their own, or else unused.
+    eager = (calls["node"][rows] == 0) & (offsets[rows + 1] - offsets[rows] > LARGE_STRUCT)
+    nulls, others = (
+        np.bincount(slot[fits][eager[fits] & each], minlength=len(slots))
+        for each in (values == 0, values != 0)
+    )
+    is_mixed |= (nulls > 1) & (others == 0)
     addresses, targets = found.address[inner], found.allocation[inner]
     is_patched = (addresses != allocations.address[targets]) & (addresses & 0xFFFF_0000 == 0)
     doubtful[inner] = is_mixed[find(slots, keys)] | is_patched | allocations.is_cache[targets]

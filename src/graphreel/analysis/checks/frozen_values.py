@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
 from graphreel.analysis import citing
 from graphreel.analysis.checks.registry import check
@@ -16,7 +17,7 @@ from graphreel.model.arrays import Timeline, distinct, find, grouped, mixed, run
 from graphreel.model.kernels import argument_at, argument_label, parameter_types, short_name
 from graphreel.model.labels import node_label
 from graphreel.model.ordering import eager_work
-from graphreel.model.pointers import are_doubtful, pointers
+from graphreel.model.pointers import LARGE_STRUCT, are_doubtful, pointers
 from graphreel.model.run import Run
 from graphreel.text import counted
 
@@ -24,7 +25,6 @@ _FEWEST_LAUNCHES = 3
 _HISTORY = 6
 _MOST_EAGER = 4096
 _MOST_NODES = 4096
-_SMALL_STRUCT = 256
 _WIDE = {"double", "long", "long long", "unsigned long", "unsigned long long"}
 _SHAPE = ("grid_x", "grid_y", "grid_z", "block_x", "block_y", "block_z")
 _RANDOM = re.compile("rand|philox|rng|dropout|distribution|bernoulli|threefry|noise|sampl", re.I)
@@ -39,7 +39,7 @@ class _Scalar(NamedTuple):
 def _argument_bytes(run: Run, rows: Array, size: int) -> Array:
     column = run.calls.lists("arguments")
     content = np.zeros((len(rows), -(-size // 8) * 8), "u1")
-    content[:, :size] = column.items[column.offsets[rows][:, None] + np.arange(size)]
+    content[:, :size] = sliding_window_view(column.items, size)[column.offsets[rows]]
     return content
 
 
@@ -103,13 +103,19 @@ def _is_no_padding(values: Array, around: int) -> bool:
         return True
     if not np.all(steps >= 0) and not np.all(steps <= 0):
         return False
-    if around <= _SMALL_STRUCT:
+    # The heap of a program at a fixed address lies below 4 GiB, so its pointers pass for numbers.
+    bits = values.view(f"<u{values.itemsize}")
+    if not np.any(bits & 7) and np.any(bits & 0xFFFF) and bits.max() >> 22:
+        return False
+    if around <= LARGE_STRUCT:
         return True
     if values.dtype.kind == "i" or not np.all(values * values[0] > 0):
         return False
-    ratios = values[1:] / values[:-1]
-    is_regular = len(values) > 3 or any(np.isclose(a, b, atol=0) for a, b in (ratios, steps))
-    return bool(is_regular and np.all(np.abs(np.log2(ratios)) < 4))
+    # Old readings of a clock rise too, but never by exactly one step or one factor.
+    growth = np.diff(np.log(np.abs(values.astype(float))))
+    return any(
+        each[0] and np.allclose(each, each[0], rtol=1e-4, atol=0) for each in (steps, growth)
+    )
 
 
 def _buffers(run: Run, nodes: Array, eager: Array, words: Array) -> Array:
