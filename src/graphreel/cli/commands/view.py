@@ -1,0 +1,49 @@
+import gc
+import os
+import sys
+from pathlib import Path
+
+import click
+
+from graphreel.cli.options import PATH, trace_argument
+from graphreel.errors import GraphreelError
+
+# Keys wait for the analysis threads at each hand-over, so those are made short.
+_SWITCH_SECONDS = 0.0005
+
+
+@click.command()
+@trace_argument
+@click.argument("other", type=PATH, required=False)
+@click.option("--light", is_flag=True, help="Start in the light theme.")
+def command(path: Path, other: Path | None, light: bool) -> None:
+    """Explore a trace in the terminal: findings, graphs, updates, calls and memory.
+
+    With a second trace, it opens where the two part. TRACE can also be a folder of ranks, or the
+    journal of a program that still runs. Press ? for the keys, and q to leave.
+
+    \b
+    graphreel view run.reel
+    graphreel view run.reel replay.reel
+    """
+    from graphreel.analysis.jobs.folder import read_job
+    from graphreel.format.reader import read_trace
+
+    job = read_job(path) if os.path.isdir(path) and not other else None
+    trace = read_trace(job.members[0].path if job else path)
+    second = read_trace(other) if other else None
+    if not all(stream and stream.isatty() for stream in (sys.stdin, sys.stdout, sys.stderr)):
+        raise GraphreelError(
+            "view needs a terminal",
+            "Over ssh, pass -t. For text, use `graphreel check`, `updates`, `calls` or `diff`.",
+        )
+    gc.disable()
+    from graphreel.tui.app import Viewer
+
+    # Modules are never garbage, and a collection that walked them would hold up a key.
+    gc.freeze()
+    gc.enable()
+    sys.setswitchinterval(_SWITCH_SECONDS)
+    app = Viewer(trace, second, job, light)
+    app.run()
+    sys.exit(2 if app.return_code else 0)

@@ -1,0 +1,252 @@
+"""The terminal UI. It opens traces, starts their analyses, and hands the results to the views."""
+
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any, ClassVar, TypeVar
+
+from textual import events
+from textual.app import App, SystemCommand
+from textual.binding import BindingType
+from textual.screen import Screen
+
+from graphreel.analysis.diff.comparing import compare_runs
+from graphreel.analysis.diff.pair import Pair
+from graphreel.analysis.diff.report import summary
+from graphreel.analysis.jobs.folder import Job, Member
+from graphreel.analysis.report import check_run
+from graphreel.errors import GraphreelError
+from graphreel.format.reader import read_trace
+from graphreel.format.trace import Trace
+from graphreel.model.run import Run
+from graphreel.tui.background import MOMENT, Background
+from graphreel.tui.following import Following
+from graphreel.tui.keys import key
+from graphreel.tui.lines import Span, line
+from graphreel.tui.places import AtDivergence, ReplayOn
+from graphreel.tui.ranks import rank_choices
+from graphreel.tui.replaying import BACKENDS, Replaying
+from graphreel.tui.screens.dialog import TypingDialog
+from graphreel.tui.screens.divergence import DivergenceView
+from graphreel.tui.screens.frame import Frame
+from graphreel.tui.screens.picker import Choice, Picker
+from graphreel.tui.screens.prompt import Prompt
+from graphreel.tui.study import Study
+from graphreel.tui.themes import DARK, LIGHT, UNCOLOURED
+
+T = TypeVar("T")
+_TICK = 0.2
+# The findings of a small trace are on the very first screen.
+_PATIENCE_AT_START = 0.1
+
+
+class Viewer(App[None], inherit_bindings=False):
+    CSS_PATH = "app.tcss"
+    TITLE = "graphreel"
+    COMMAND_PALETTE_BINDING = "ctrl+shift+p"
+    BINDINGS: ClassVar[list[BindingType]] = [key("ctrl+c,ctrl+q", "quit", "quit", "^c")]
+
+    def __init__(
+        self, trace: Trace, other: Trace | None = None, job: Job | None = None, light: bool = False
+    ) -> None:
+        """`job` is the folder that the trace is of."""
+        super().__init__()
+        self.background = Background(self.call_later)
+        self.study, self.frame = Study(Run(trace)), Frame()
+        self._other, self._job = other, job
+        self._replaying: Replaying | None = None
+        self._following = Following(self)
+        for theme in DARK, LIGHT:
+            self.register_theme(theme)
+        self.theme = UNCOLOURED if self.no_color else (LIGHT if light else DARK).name
+        self.animation_level = "none"
+
+    def get_default_screen(self) -> Screen[None]:
+        return self.frame
+
+    async def on_mount(self) -> None:
+        self._begin()
+        self.set_interval(_TICK, self._tick)
+        if self._job and len(self._job.members) + len(self._job.problems) > 1:
+            await self.action_pick_rank()
+
+    def on_unmount(self) -> None:
+        if self._replaying:
+            self._replaying.stop()
+
+    async def on_event(self, event: events.Event) -> None:
+        if isinstance(event, events.Key | events.MouseDown) and not event.is_forwarded:
+            self.frame.message = None
+            self.frame.update_bars()
+            if (
+                isinstance(event, events.Key)
+                and event.is_printable
+                and isinstance(self.screen, TypingDialog)
+            ):
+                self.screen.type(event.character or "")
+                return
+        await super().on_event(event)
+
+    # What views ask for
+
+    def tell(self, text: str, ink: str = "strong") -> None:
+        self.frame.message = text, ink
+        self.frame.update_bars()
+
+    def _complain(self, error: GraphreelError) -> None:
+        self.tell(error.message, "error")
+
+    def work(
+        self,
+        purpose: Hashable,
+        work: Callable[[], T],
+        then: Callable[[T], None],
+        patience: float = MOMENT,
+    ) -> None:
+        self.background.run(purpose, work, then, self._complain, patience)
+
+    async def ask(self, title: str, hint: str, answered: Callable[[str], object]) -> None:
+        def guarded(text: str) -> None:
+            try:
+                answered(text)
+            except GraphreelError as error:
+                self._complain(error)
+
+        await self.push_screen(Prompt(title, hint, guarded))
+
+    async def offer(self, title: str, choices: Callable[[], tuple[Sequence[Choice], int]]) -> None:
+        """`choices` gives the list, and the one to start on."""
+        await self.push_screen(picker := Picker(title))
+        self.work(Picker, choices, lambda found: picker.offer(*found))
+
+    @property
+    def status(self) -> Span:
+        header = self.study.trace.header
+        if self._replaying:
+            return self._replaying.progress, "warning"
+        if header.ending.how == "running":
+            return ("paused", "warning") if self._following.is_paused else ("● live", "good")
+        if not self.study.report and not self.study.check_error:
+            return "checking…", "dim"
+        return "" if header.complete else "incomplete", "warning"
+
+    # The study
+
+    def revise(self, **changes: Any) -> None:
+        self.study = replace(self.study, **changes)
+        self.frame.view.enter(self.study)
+        self.frame.update_bars()
+
+    def _begin(self) -> None:
+        run, other, path = self.study.run, self._other, self.study.trace.path
+        members = self._job.members if self._job else []
+        label = next(
+            (each.label for each in members if each.path == path), path.name if path else ""
+        )
+        if other:
+            self.study = replace(self.study, comparing="Comparing…")
+        self.frame.begin(label, AtDivergence() if other else None)
+        if other:
+            self._compare(partial(compare_runs, run, Run(other)))
+        self.background.run(
+            "checks",
+            partial(check_run, run),
+            lambda report: self.revise(report=report),
+            lambda error: self.revise(check_error=f"The checks could not be run: {error.message}"),
+            _PATIENCE_AT_START,
+        )
+
+    def _tick(self) -> None:
+        if self._replaying:
+            self.frame.update_bars()
+            if isinstance(self.frame.view, DivergenceView):
+                self.revise(comparing=f"The {self._replaying.progress}. x cancels it.")
+        elif not self.study.pair and not self.study.comparing:
+            self._following.poll()
+
+    def _compare(self, work: Callable[[], Pair]) -> None:
+        def arrived(pair: Pair) -> None:
+            self._replaying = None
+            self.revise(pair=pair, comparing="")
+            if not isinstance(self.frame.view, DivergenceView):
+                self.tell(f"{summary(pair.diff).partition(';')[0]}; 4 shows the comparison")
+
+        def failed(error: GraphreelError) -> None:
+            self._replaying = None
+            self.revise(comparing="", comparison_error=(error.message, *error.advice.splitlines()))
+            self._complain(error)
+
+        self.background.run("comparison", work, arrived, failed)
+
+    def replay(self, target: ReplayOn) -> None:
+        self.action_cancel_replay()
+        self.background.drop(self._following)
+        self._replaying = Replaying(self.study.run, target)
+        self.revise(pair=None, comparing="Starting the replay. x cancels it.", comparison_error=())
+        if not isinstance(self.frame.view, DivergenceView):
+            self.frame.go(AtDivergence())
+        self._compare(self._replaying.work)
+
+    def _open(self, member: Member) -> None:
+        async def begin(trace: Trace) -> None:
+            self.action_cancel_replay()
+            self.background.drop_all()
+            self.study = Study(Run(trace))
+            await self.frame.clear()
+            self._begin()
+
+        self.work(
+            "opening", partial(read_trace, member.path), lambda trace: self.call_next(begin, trace)
+        )
+
+    # Keys
+
+    def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
+        possible = {
+            "cancel_replay": self._replaying is not None,
+            "pick_rank": self._job is not None,
+            "toggle_following": self.study.trace.header.ending.how == "running",
+            "switch_theme": not self.no_color,
+        }
+        return possible.get(action, True)
+
+    async def action_pick_backend(self) -> None:
+        choices = [
+            Choice(line(text), partial(self.replay, target)) for text, target in BACKENDS.items()
+        ]
+        await self.offer("Replay on", lambda: (choices, 0))
+
+    def action_cancel_replay(self) -> None:
+        if self._replaying:
+            self._replaying.cancel()
+            self._replaying = None
+            self.background.drop("comparison")
+            self.revise(comparing="")
+            self.tell("the replay was cancelled")
+
+    async def action_pick_rank(self) -> None:
+        job = self._job
+        assert job
+        await self.offer(
+            f"The processes in {job.folder}",
+            partial(rank_choices, job, self.study.trace.path, self._open),
+        )
+
+    def action_toggle_following(self) -> None:
+        self._following.is_paused = not self._following.is_paused
+
+    def action_switch_theme(self) -> None:
+        self.theme = (LIGHT if self.current_theme.dark else DARK).name
+
+    def get_system_commands(self, screen: Screen[Any]) -> Iterable[SystemCommand]:
+        """Every key that works here, by what it does."""
+        for title, bindings in self.frame.key_sections().items():
+            for each in bindings if title != "In every list" else ():
+                name = each.key.partition(",")[0]
+                if name in self.frame.active_bindings and name != "ctrl+p":
+                    meaning = each.tooltip[0].upper() + each.tooltip[1:]
+                    yield SystemCommand(
+                        meaning, f"key: {each.key_display}", partial(self.simulate_key, name)
+                    )
+        if not self.no_color:
+            yield SystemCommand("Pick a theme", "any of Textual's", self.action_change_theme)

@@ -1,0 +1,1 @@
+"""All that is known of one thing, as items for the details pane."""

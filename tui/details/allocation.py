@@ -1,0 +1,62 @@
+"""One allocation, and the nodes that point into it."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from graphreel.model.allocations import KINDS, Allocations
+from graphreel.model.arrays import NEVER
+from graphreel.model.labels import node_label
+from graphreel.model.uses import nodes_pointing_into
+from graphreel.text import counted, duration_text, size_text
+from graphreel.tui.details.finding import findings_items
+from graphreel.tui.details.sources import cited, stack_items
+from graphreel.tui.lines import joined, line
+from graphreel.tui.places import AtAllocation, node_place
+from graphreel.tui.rows.document import Item, aside, heading
+from graphreel.tui.study import Study
+from graphreel.tui.words import source_place
+
+_NODES_SHOWN = 40
+_KINDS = {
+    "block": "a block of a framework's allocator",
+    "graph": "an allocation node's, made anew by each launch",
+}
+
+
+def allocation_items(study: Study, index: int) -> Iterator[Item]:
+    run, table = study.run, study.run.derived(Allocations)
+    made, freed, segment = (int(each[index]) for each in (table.made, table.freed, table.segment))
+    yield cited(run, "made", made)
+    if freed != NEVER:
+        lived = duration_text(int(run.calls["start"][freed] - run.calls["start"][made]))
+        yield cited(run, "freed", freed, (f"after {lived}", "dim"))
+    elif not table.is_graph[index]:
+        yield Item("not before the trace ends", ("freed", "dim"))
+    kind = KINDS[table.kind[index]]
+    pool = ", in a graph's pool" * bool(table.in_graph_pool[index])
+    host = ", pinned" * bool(table.on_host[index] and table.is_block[index])
+    yield Item(_KINDS.get(kind, f"{kind} memory") + host + pool, ("kind", "dim"))
+    if segment != index:
+        text = f"{size_text(int(table.size[segment]))} at {table.address[segment]:#x}"
+        yield Item((text, "link"), ("inside", "dim"), AtAllocation(segment))
+    nodes = nodes_pointing_into(run, index)
+    nodes = nodes[run.nodes.graph[nodes] != 0]
+    yield heading(
+        f"{counted(len(nodes), 'node')} {'points' if len(nodes) == 1 else 'point'} into it"
+    )
+    for node in nodes[:_NODES_SHOWN].tolist():
+        where = source_place(run, run.nodes.written[node]), "place"
+        text = joined([line((node_label(run, node, with_graph=True), "link")), where], "  ")
+        yield Item(text, place=node_place(run, node))
+    if len(rest := nodes[_NODES_SHOWN:]):
+        yield aside(
+            f"and {len(rest):,} more, in {counted(len(np.unique(run.nodes.graph[rest])), 'graph')}"
+        )
+    cited_in = {
+        id(each): each for row in (made, freed) for each in study.findings_by_row.get(row, ())
+    }
+    yield from findings_items(run, cited_in.values())
+    yield from stack_items(run, made, "Made by")
+    if freed != NEVER:
+        yield from stack_items(run, freed, "Freed by")

@@ -1,0 +1,53 @@
+"""One call."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from graphreel.analysis.call_text import result_text
+from graphreel.model.marks import Ranges
+from graphreel.text import duration_text
+from graphreel.tui.details.finding import findings_items
+from graphreel.tui.details.sources import source_text, stack_items
+from graphreel.tui.details.values import (
+    argument_items,
+    call_attribute_items,
+    field_items,
+    launch_item,
+)
+from graphreel.tui.lines import joined, line
+from graphreel.tui.places import AtUpdate
+from graphreel.tui.rows.calls import result_ink
+from graphreel.tui.rows.document import Item
+from graphreel.tui.study import Study
+from graphreel.tui.words import clock_text, work_text
+
+
+def call_items(study: Study, row: int) -> Iterator[Item]:
+    run, call = study.run, study.run.calls.call(row)
+    definitions, frame = run.trace.definitions, run.trace.source(row)
+    if frame:
+        text = joined([(frame.place, "place"), (frame.function, "dim")], "  ")
+        yield Item(text, ("source", "dim"), below=source_text(frame))
+    outcome = result_text(call.result), result_ink(call.result) if call.result else "good"
+    result = line(definitions.symbols[call.symbol], (" → ", "dim"), outcome)
+    if row in run.executables.updates:
+        yield Item(line(result, "  ", ("reasons", "link")), ("result", "dim"), AtUpdate(row))
+    else:
+        yield Item(result, ("result", "dim"))
+    thread = f"thread {call.thread} (id {definitions.threads[call.thread]})"
+    yield Item(
+        f"{clock_text(run, row)}, for {duration_text(call.duration)}, on {thread}", ("time", "dim")
+    )
+    ranges = run.derived(Ranges)
+    if (inside := int(ranges.at(np.array([row]))[0])) >= 0:
+        yield Item(ranges.names[ranges.name[inside]], ("in range", "dim"))
+    if is_kernel := call.operation.kind == "kernel":
+        yield Item(work_text(run, row), ("kernel", "dim"))
+        yield launch_item(run, row)
+    yield from field_items(run, row)
+    yield from call_attribute_items(run, row)
+    yield from findings_items(run, study.findings_by_row.get(row, ()))
+    yield from stack_items(run, row)
+    if is_kernel:
+        yield from argument_items(run, row)

@@ -1,0 +1,50 @@
+"""A finding, with each line of its evidence as a link."""
+
+from collections.abc import Iterable, Iterator
+
+from graphreel.analysis.findings import Evidence, Finding
+from graphreel.analysis.report_text import headline, place_text
+from graphreel.model.run import Run
+from graphreel.tui.details.sources import source_text
+from graphreel.tui.lines import Line, joined, line
+from graphreel.tui.places import AtCall, AtUpdate, Place, node_place
+from graphreel.tui.rows.document import Item, heading
+
+_MOST_SHOWN = 4
+
+
+def evidence_place(run: Run, evidence: Evidence) -> Place | None:
+    if (row := run.calls.row_of(evidence.call)) is None:
+        return None
+    if row in run.executables.updates:
+        return AtUpdate(row)
+    return node_place(run, evidence.node, row) or AtCall(row)
+
+
+def finding_place(run: Run, finding: Finding) -> Place | None:
+    """A node shows the most: its details have the whole finding."""
+    for evidence in finding.evidence:
+        if place := node_place(run, evidence.node, run.calls.row_of(evidence.call)):
+            return place
+    return evidence_place(run, finding.evidence[0]) if finding.evidence else None
+
+
+def finding_title(finding: Finding) -> Line:
+    code, _, message = headline(finding).partition(" ")
+    return line((code, finding.severity), " ", (message, "strong"))
+
+
+def finding_items(run: Run, finding: Finding) -> Iterator[Item]:
+    for each in finding.evidence:
+        text = joined(
+            [(place_text(each), "place"), (f"call {each.call:,}", "link"), each.detail], "  "
+        )
+        yield Item(text, (each.role, "dim"), evidence_place(run, each), source_text(each.source))
+    if finding.help:
+        yield Item(finding.help, ("help", "good"))
+
+
+def findings_items(run: Run, findings: Iterable[Finding]) -> Iterator[Item]:
+    for finding in list(findings)[:_MOST_SHOWN]:
+        yield heading(finding_title(finding))
+        yield from finding_items(run, finding)

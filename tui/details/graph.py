@@ -1,0 +1,86 @@
+"""A whole graph, or a group of graphs that are alike."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from graphreel.format.ragged import Array
+from graphreel.model.arrays import NEVER
+from graphreel.model.graph import Graph
+from graphreel.model.run import Run
+from graphreel.text import counted
+from graphreel.tui.details.node import tally_items
+from graphreel.tui.details.sources import cited
+from graphreel.tui.lines import joined
+from graphreel.tui.marks import Marks, study_marks
+from graphreel.tui.places import AtGraph, AtUpdate
+from graphreel.tui.rows.document import Item, aside, heading
+from graphreel.tui.rows.graph import GraphRows, draw
+from graphreel.tui.study import Study
+from graphreel.tui.words import call_label
+
+_MEMBERS_SHOWN = 12
+_ROWS_SHOWN = 48
+_PREVIEW_WIDTH = 72
+
+
+def graph_of(run: Run, at: AtGraph) -> Graph:
+    return (run.graph if at.kind == "graph" else run.executable)(at.name, at.row)
+
+
+def size_phrase(graph: Graph) -> str:
+    nodes, edges = (
+        sum(len(each) for each in parts)
+        for parts in ([*graph.walk()], [g.edge_data for g in graph.walk()])
+    )
+    return f"{counted(nodes, 'node')}, {counted(edges, 'edge')}"
+
+
+def preview_items(run: Run, graph: Graph, marks: Marks, node: int = 0) -> Iterator[Item]:
+    """The part of the drawing around a node."""
+    drawing = draw(run, graph, marks)
+    rows, slot = GraphRows(drawing), drawing.tree.slot_of(node)
+    rows.fit(_PREVIEW_WIDTH, _ROWS_SHOWN // 3)
+    middle = rows.lines_of(drawing.outline.index_of(slot)).start if slot else 0
+    start = max(middle - _ROWS_SHOWN // 4, 0) if rows.height > _ROWS_SHOWN else 0
+    lines = [rows.line(y) for y in range(start, min(start + _ROWS_SHOWN, rows.height))]
+    yield from (Item(each, wraps=False) for each in lines)
+    if len(lines) < rows.height:
+        yield aside(f"and {counted(rows.height - len(lines), 'more row')}")
+
+
+def life_items(run: Run, name: int) -> Iterator[Item]:
+    graphs, loads = run.graphs, run.loads
+    if graphs.made[name] >= 0:
+        yield cited(run, "made", int(graphs.made[name]))
+    for load in np.flatnonzero(loads.graph == name)[:_MEMBERS_SHOWN].tolist():
+        row, executable = int(loads.row[load]), int(loads.executable[load])
+        verb = (
+            "instantiated"
+            if loads.is_first[load]
+            else "accepted"
+            if loads.accepted[load]
+            else "refused"
+        )
+        text = joined([(f"executable {executable}", "link"), (call_label(run, row), "dim")], "  ")
+        yield Item(text, (verb, "dim"), AtUpdate(row))
+    if graphs.destroyed[name] != NEVER:
+        yield cited(run, "destroyed", int(graphs.destroyed[name]))
+
+
+def group_items(study: Study, names: Array) -> Iterator[Item]:
+    run, first = study.run, int(names[0])
+    graph = run.graph(first)
+    yield from life_items(run, first)
+    if len(graph):
+        yield heading(f"Graph {first}: {size_phrase(graph)}")
+        yield from preview_items(run, graph, study_marks(study, graph))
+        yield heading("Nodes")
+        yield from tally_items(graph, list(range(len(graph))))
+    if len(others := names[1:]):
+        yield heading(f"{counted(len(others), 'more graph')} of this shape, from this line")
+    for name in others[:_MEMBERS_SHOWN].tolist():
+        made = call_label(run, int(run.graphs.made[name])), "dim"
+        yield Item(joined([(f"graph {name}", "link"), made], "  "), place=AtGraph("graph", name))
+    if len(others) > _MEMBERS_SHOWN:
+        yield aside(f"and {len(others) - _MEMBERS_SHOWN:,} more; in Graph, p picks any of them")

@@ -1,0 +1,105 @@
+"""One node of a graph, and one repeated block."""
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import replace
+
+from graphreel.analysis.updates.wording import node_text, what
+from graphreel.format.ragged import Array
+from graphreel.model.graph import Graph
+from graphreel.text import counted
+from graphreel.tui.details.divergence import divergence_items
+from graphreel.tui.details.finding import findings_items
+from graphreel.tui.details.sources import cited, stack_items
+from graphreel.tui.details.values import argument_items, attribute_item, field_items, launch_item
+from graphreel.tui.layout.outline import Spot
+from graphreel.tui.lines import joined
+from graphreel.tui.places import AtGraph
+from graphreel.tui.rows.document import Item, aside, heading
+from graphreel.tui.study import Study
+from graphreel.tui.words import edge_text, work_text
+
+_NEIGHBOURS_SHOWN = 8
+_DIVERGENCES_SHOWN = 3
+_KINDS_SHOWN = 20
+_STRUCTURE = "graph", "node", "dependencies", "capture", "executable", "bodies", "blocking"
+_VERBS = {"run": "captured", "add": "added", "set": "set", "update": "updated"}
+
+
+def _neighbours(
+    at: AtGraph, graph: Graph, label: str, positions: Array, notes: list[str]
+) -> Iterator[Item]:
+    for place, position in enumerate(positions[:_NEIGHBOURS_SHOWN].tolist()):
+        text = joined(
+            [(node_text(graph, position), "link"), ("".join(notes[place : place + 1]), "event")],
+            "  ",
+        )
+        yield Item(
+            text, (" " if place else label, "dim"), replace(at, node=int(graph.nodes[position]))
+        )
+    if len(positions) > _NEIGHBOURS_SHOWN:
+        yield Item((f"and {len(positions) - _NEIGHBOURS_SHOWN:,} more", "dim"), " ")
+
+
+def node_items(study: Study, at: AtGraph, graph: Graph, position: int) -> Iterator[Item]:
+    run, node, row = study.run, int(graph.nodes[position]), int(graph.holders[position])
+    findings, diverging = (
+        study.findings_by_node.get(node, []),
+        study.divergences_by_node.get(node, []),
+    )
+    yield from findings_items(run, findings)
+    for index in diverging[:_DIVERGENCES_SHOWN]:
+        yield from divergence_items(study, index, linked=True)
+    if findings or diverging:
+        yield heading("Node")
+    for each in dict.fromkeys([int(run.nodes.written[node]), row]):
+        yield cited(run, _VERBS.get(run.calls.operation(each).verb or "", "made"), each)
+    if not graph.enabled[position]:
+        yield Item(("disabled: launches skip it", "warning"), ("state", "dim"))
+    if is_kernel := graph.kind(position) == "kernel":
+        yield launch_item(run, row)
+    for name, words in graph.attributes.items():
+        if words[position].any():
+            yield attribute_item(name, words[position].tobytes())
+    yield from field_items(run, row, _STRUCTURE)
+    edges = graph.edge_data[slice(*graph.dependencies.offsets[position : position + 2])]
+    notes = [edge_text(data) for data in edges[:_NEIGHBOURS_SHOWN].tolist()]
+    yield from _neighbours(at, graph, "waits for", graph.dependencies[position], notes)
+    yield from _neighbours(at, graph, "leads to", graph.dependents[position], [])
+    if is_kernel:
+        yield from argument_items(run, row)
+    yield from stack_items(run, row)
+
+
+def tally_items(graph: Graph, positions: list[int]) -> Iterator[Item]:
+    """How many nodes run each kernel."""
+    keys = list(zip(graph.kinds.tolist(), graph.values("kernel").tolist(), strict=True))
+    examples = {keys[position]: position for position in positions}
+    counts = Counter[str]()
+    for key, count in Counter(keys[position] for position in positions).items():
+        counts[what(graph, examples[key])] += count
+    for name, count in counts.most_common(_KINDS_SHOWN):
+        yield Item(name, (f"{count:>5,}", "dim"))
+    if len(counts) > _KINDS_SHOWN:
+        yield Item((f"and {len(counts) - _KINDS_SHOWN:,} more", "dim"), " ")
+
+
+def repeat_items(study: Study, spot: Spot) -> Iterator[Item]:
+    repeat = spot.repeat
+    assert repeat
+    graph, order = spot.level.graph, spot.level.nodes.order
+    positions = order[repeat.start : repeat.start + repeat.period].tolist()
+    block = (
+        work_text(study.run, graph.holders[positions[0]])
+        if repeat.period == 1
+        else f"A block of {counted(repeat.period, 'node')}"
+    )
+    yield Item(
+        joined(
+            [block, f"occurs {repeat.rounds:,} times, with the same kernels, lines and edges."], " "
+        )
+    )
+    yield aside("Arguments and launch shapes can differ. Space shows every round.")
+    if repeat.period > 1:
+        yield heading("In each round")
+        yield from tally_items(graph, positions)

@@ -1,0 +1,156 @@
+"""The values of a call or a node, with a link for each pointer and handle."""
+
+import struct
+from collections.abc import Iterator
+
+import numpy as np
+
+from graphreel.analysis.updates.changes import field_text
+from graphreel.model.allocations import Allocations
+from graphreel.model.arrays import NEVER
+from graphreel.model.kernels import split_arguments
+from graphreel.model.labels import place_label
+from graphreel.model.pointers import pointers
+from graphreel.model.run import Run
+from graphreel.spec import FIELDS
+from graphreel.spec.enums import LAUNCH_ATTRIBUTE, LAUNCH_ATTRIBUTE_SIZES
+from graphreel.text import counted, size_text
+from graphreel.tui.lines import Line, clipped, joined, line
+from graphreel.tui.places import END, AtAllocation, AtGraph, Place, node_place
+from graphreel.tui.rows.document import Item, aside, heading
+from graphreel.tui.words import shape_text
+
+_POINTERS_SHOWN = 16
+_NODES_SHOWN = 8
+_LONGEST_TYPE = 40
+_SHOWN_AT_ZERO = "value", "enabled", "capture_mode", "condition_type"
+_UNSHOWN_AT_ONE = "height", "depth", "element_size"
+_UNSHOWN = ("kernel", "grid_", "block_", "shared_bytes", "arguments", "attributes", "source_hashes",
+            "original_", "copied_", "edge_data")  # fmt: skip
+
+
+def _pointee(run: Run, address: int, allocation: int) -> Line:
+    """`→ 4 KiB from serve.py:41, freed at serve.py:88`."""
+    table = run.derived(Allocations)
+    offset, freed = address - int(table.address[allocation]), int(table.freed[allocation])
+    return line(
+        (f"→ byte {offset:,} of " if offset else "→ ", "dim"),
+        (size_text(int(table.size[allocation])), "link"),
+        (" from ", "dim"),
+        (place_label(run.trace, table.made[allocation]), "place"),
+        [(", freed at ", "dim"), (place_label(run.trace, freed), "place")]
+        if freed != NEVER
+        else "",
+    )
+
+
+def attribute_item(name: str, value: bytes) -> Item:
+    size = max(LAUNCH_ATTRIBUTE_SIZES.get(name, 4), 4) // 4
+    text = ", ".join(map(str, struct.unpack_from(f"<{size}i", value.ljust(4 * size, b"\0"))))
+    return Item(f"{name.lower().replace('_', ' ')} = {text}", ("attribute", "dim"))
+
+
+def launch_item(run: Run, row: int) -> Item:
+    shared = run.calls.value("shared_bytes", row)
+    parts = [f"{what} {shape_text(run, row, what)}" for what in ("grid", "block")]
+    return Item(
+        ", ".join(parts) + f", {size_text(shared)} shared" * bool(shared), ("launch", "dim")
+    )
+
+
+def argument_items(run: Run, row: int) -> Iterator[Item]:
+    kernel = run.trace.definitions.kernels[run.calls["kernel"][row]]
+    found = pointers(run, np.array([row]))
+    if arguments := split_arguments(kernel, run.calls.value("arguments", row)):
+        yield heading(
+            "Arguments" if kernel.parameters is not None else "Arguments (layout unknown)"
+        )
+    for argument in arguments:
+        label, size = (f"{argument.number:>2}", "dim"), len(argument.content)
+        own = found[(found.place >= argument.offset) & (found.place < argument.offset + size)]
+        kind = clipped((argument.type, "dim"), _LONGEST_TYPE)
+        if size == 8 and len(own):
+            target = _pointee(run, int(own.address[0]), int(own.allocation[0]))
+            yield Item(
+                joined([kind, argument.text, target], " "),
+                label,
+                AtAllocation(int(own.allocation[0])),
+            )
+            continue
+        yield Item(joined([kind, counted(size, "byte") if len(own) else argument.text], " "), label)
+        columns = (
+            each[:_POINTERS_SHOWN].tolist() for each in (own.place, own.address, own.allocation)
+        )
+        for place, address, allocation in zip(*columns, strict=True):
+            text = line(
+                (f"+{place - argument.offset} ", "dim"),
+                f"{address:#x} ",
+                _pointee(run, address, allocation),
+            )
+            yield Item(text, " ", AtAllocation(allocation))
+        if len(own) > _POINTERS_SHOWN:
+            yield Item((f"and {len(own) - _POINTERS_SHOWN:,} more pointers", "dim"), " ")
+    yield heading("Kernel")
+    yield aside(kernel.demangled or kernel.name or "The runtime did not name it.")
+
+
+def _handle_place(run: Run, kind: str, name: int, row: int) -> Place | None:
+    if kind == "node":
+        return node_place(run, name, row)
+    if kind == "graph" and run.graphs.made[name] >= 0:
+        operation = run.calls.operation(row)
+        is_unfinished = operation.verb in ("add", "run") or run.graphs.made[name] == row
+        return AtGraph("graph", name, END if is_unfinished else row)
+    if kind == "executable" and run.executables.made[name] >= 0:
+        return AtGraph("executable", name, row)
+    return None
+
+
+def _field_items(run: Run, row: int, name: str) -> Iterator[Item]:
+    field, value, label = FIELDS[name], run.calls.value(name, row), (name.replace("_", " "), "dim")
+    if field.handle:
+        names = value if field.is_list else [value]
+        for each in names[:_NODES_SHOWN]:
+            place = _handle_place(run, field.handle, each, row)
+            yield Item((run.label(field.handle, each), "link" if place else "text"), label, place)
+            label = " ", "dim"
+        if len(names) > _NODES_SHOWN:
+            yield Item((f"and {len(names) - _NODES_SHOWN:,} more", "dim"), " ")
+    elif field.is_address and 0 < value < 1 << 62:
+        before = run.calls.operation(row).frees
+        allocation = int(
+            run.derived(Allocations).at(np.array([value]), np.array([row - before]))[0]
+        )
+        target = _pointee(run, value, allocation) if allocation >= 0 else []
+        yield Item(
+            joined([hex(value), target], " "), label, AtAllocation(allocation) if target else None
+        )
+    else:
+        yield Item(
+            value.decode(errors="replace") if name == "text" else field_text(run.calls, name, row),
+            label,
+        )
+
+
+def field_items(run: Run, row: int, without: tuple[str, ...] = ()) -> Iterator[Item]:
+    for name in run.calls.operation(row).fields:
+        value = run.calls.value(name, row)
+        is_usual = (
+            value == 1
+            if name in _UNSHOWN_AT_ONE and value
+            else not value and name not in _SHOWN_AT_ZERO
+        )
+        if (
+            not is_usual
+            and name not in without
+            and (name == "kernel_attribute" or not name.startswith(_UNSHOWN))
+        ):
+            yield from _field_items(run, row, name)
+
+
+def call_attribute_items(run: Run, row: int) -> Iterator[Item]:
+    if "attributes" in run.calls.operation(row).fields:
+        records, width = run.calls.value("attributes", row), FIELDS["attributes"].width
+        for start in range(0, len(records), width):
+            code = int.from_bytes(records[start : start + 8], "little")
+            yield attribute_item(LAUNCH_ATTRIBUTE.name_of(code), records[start + 8 : start + width])

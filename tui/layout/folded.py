@@ -1,0 +1,57 @@
+"""A long list in which some stretches take one row each."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from graphreel.format.ragged import Array, offsets_of
+
+
+@dataclass(frozen=True, eq=False)
+class Folded:
+    """Stretch `i` holds the places from `bounds[i]` up to `bounds[i + 1]`."""
+
+    bounds: Array
+    foldable: Array
+    closed: Array
+
+    @classmethod
+    def flat(cls, count: int) -> "Folded":
+        return cls(np.array([0, count]), np.zeros(1, bool), np.zeros(1, bool))
+
+    @cached_property
+    def _firsts(self) -> Array:
+        return offsets_of(np.where(self.closed, 1, np.diff(self.bounds)))
+
+    def __len__(self) -> int:
+        return int(self._firsts[-1])
+
+    def stretch(self, index: int) -> int:
+        return int(np.searchsorted(self._firsts, index, "right")) - 1
+
+    def places(self, index: int) -> range:
+        """What a row stands for."""
+        stretch = self.stretch(index)
+        start = int(self.bounds[stretch] + index - self._firsts[stretch])
+        return range(start, int(self.bounds[stretch + 1]) if self.closed[stretch] else start + 1)
+
+    def is_closed(self, index: int) -> bool:
+        return bool(self.closed[self.stretch(index)])
+
+    def holding(self, place: int) -> int:
+        return min(int(np.searchsorted(self.bounds, place, "right")), len(self.closed)) - 1
+
+    def index_of(self, place: int) -> int:
+        stretch = self.holding(place)
+        inside = 0 if self.closed[stretch] else place - self.bounds[stretch]
+        return int(self._firsts[stretch] + inside)
+
+    def with_stretch(self, place: int, closed: bool) -> "Folded":
+        """The same, with the stretch around a place closed or open."""
+        states, stretch = self.closed.copy(), self.holding(place)
+        states[stretch] = closed and self.foldable[stretch]
+        return replace(self, closed=states)
+
+    def with_all_toggled(self) -> "Folded":
+        return replace(self, closed=self.foldable & ~self.closed.any())

@@ -1,0 +1,207 @@
+"""A graph as a list of rows, with its repeats folded and its inner graphs opened in place.
+
+A node is known by its *slot*: its position in the outermost graph's `walk`.
+"""
+
+from bisect import bisect_right
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from operator import attrgetter
+from typing import NamedTuple
+
+import numpy as np
+
+from graphreel.format.ragged import Array, Ragged
+from graphreel.model.graph import Graph
+from graphreel.tui.layout.lanes import Lanes, drawing_order
+from graphreel.tui.layout.repeats import Repeat, find_repeats
+
+SMALLEST_TO_FOLD = 13
+
+Fold = tuple[int, ...]
+"""Names what can be opened: a node by its slot, or a repeat by its graph, start and period."""
+
+
+class Sequenced:
+    """One graph's nodes in drawing order. A *rank* is a place in that order."""
+
+    def __init__(self, graph: Graph, keys: Array) -> None:
+        self.graph, self.order = graph, drawing_order(graph.dependencies)
+        self.rank = np.argsort(self.order)
+        listed = graph.dependencies.take(self.order)
+        self.dependencies = Ragged(listed.offsets, self.rank[listed.items])
+        is_large = len(graph) >= SMALLEST_TO_FOLD
+        self.repeats = find_repeats(keys[self.order], self.dependencies) if is_large else []
+
+    def fold(self, repeat: Repeat) -> Fold:
+        return self.graph.first, repeat.start, repeat.period
+
+    def around(self, rank: int) -> list[Repeat]:
+        """The repeats that hold a rank, outermost first."""
+        found: list[Repeat] = []
+        repeats: Sequence[Repeat] = self.repeats
+        while place := bisect_right(repeats, rank, key=lambda each: each.start):
+            if rank >= repeats[place - 1].stop:
+                break
+            found.append(repeats[place - 1])
+            repeats = found[-1].inner
+        return found
+
+
+class Level:
+    """One graph's rows. A closed repeat has its first round, and one row for all the others."""
+
+    def __init__(self, nodes: Sequenced, opened: frozenset[Fold]) -> None:
+        self.nodes, self.graph = nodes, nodes.graph
+        begins, closed = np.ones(len(nodes.graph), bool), {}
+        repeats = list(nodes.repeats)
+        for repeat in repeats:
+            repeats += repeat.inner
+            if nodes.fold(repeat) not in opened:
+                begins[repeat.start + repeat.period + 1 : repeat.stop] = False
+                closed[repeat.start + repeat.period] = repeat
+        self.starts = np.flatnonzero(begins)
+        """Each row's first rank."""
+        self.row_of = np.cumsum(begins) - 1
+        self.closed = {int(self.row_of[rank]): repeat for rank, repeat in closed.items()}
+        sources, targets = nodes.dependencies.items, nodes.dependencies.owners
+        self.lanes = Lanes(len(self.starts), self.row_of[sources], self.row_of[targets])
+
+    def position(self, row: int) -> int:
+        return int(self.nodes.order[self.starts[row]])
+
+
+class Spot(NamedTuple):
+    """One row of an outline: a node, a repeat's further rounds, or the title of an inner graph."""
+
+    level: Level
+    row: int
+    """In its level; -1 for a title."""
+    outer: tuple["Spot", ...] = ()
+    """The nodes around it, outermost first."""
+
+    @property
+    def repeat(self) -> Repeat | None:
+        return self.level.closed.get(self.row)
+
+    @property
+    def position(self) -> int:
+        return self.level.position(self.row)
+
+    @property
+    def slot(self) -> int:
+        return self.outer[-1].slot if self.row < 0 else self.level.graph.first + self.position
+
+
+@dataclass(frozen=True, eq=False)
+class Tree:
+    """A graph and those inside it. Nodes with equal keys may fold into each other."""
+
+    graph: Graph
+    keys: Callable[[Graph], Array] = attrgetter("kinds")
+
+    @cached_property
+    def _parts(self) -> list[Graph]:
+        return [graph for graph in self.graph.walk() if len(graph)]
+
+    @cached_property
+    def _holders(self) -> dict[int, int]:
+        parts = ((graph, *held) for graph in self._parts for held in graph.bodies.items())
+        return {id(body): graph.first + at for graph, at, bodies in parts for body in bodies}
+
+    @cached_property
+    def _sequenced(self) -> dict[int, Sequenced]:
+        return {}
+
+    @cached_property
+    def names(self) -> Array:
+        """Each slot's node."""
+        return np.concatenate([np.zeros(0, np.int64), *(graph.nodes for graph in self._parts)])
+
+    def sequenced(self, graph: Graph) -> Sequenced:
+        if id(graph) not in self._sequenced:
+            self._sequenced[id(graph)] = Sequenced(graph, self.keys(graph))
+        return self._sequenced[id(graph)]
+
+    def slot_of(self, node: int) -> int | None:
+        return next(iter(np.flatnonzero(self.names == node).tolist()), None)
+
+    def locate(self, slot: int) -> tuple[Graph, int]:
+        graph = self._parts[bisect_right(self._parts, slot, key=lambda each: each.first) - 1]
+        return graph, slot - graph.first
+
+    def holder(self, slot: int) -> int | None:
+        """The child or conditional node around a node."""
+        return self._holders.get(id(self.locate(slot)[0]))
+
+    def folds_over(self, slot: int) -> Iterator[Fold]:
+        """What must be open for a node to have a row of its own."""
+        graph, position = self.locate(slot)
+        nodes = self.sequenced(graph)
+        for repeat in nodes.around(rank := int(nodes.rank[position])):
+            if rank >= repeat.start + repeat.period:
+                yield nodes.fold(repeat)
+        if (holder := self.holder(slot)) is not None:
+            yield (holder,)
+            yield from self.folds_over(holder)
+
+    def inner_folds(self) -> frozenset[Fold]:
+        return frozenset((slot,) for slot in self._holders.values())
+
+    def all_folds(self) -> frozenset[Fold]:
+        folds = set(self.inner_folds())
+        for nodes in map(self.sequenced, self._parts):
+            repeats = list(nodes.repeats)
+            for repeat in repeats:
+                repeats += repeat.inner
+                folds.add(nodes.fold(repeat))
+        return frozenset(folds)
+
+
+class Outline:
+    def __init__(self, tree: Tree, opened: frozenset[Fold] = frozenset()) -> None:
+        self.tree, self.opened = tree, opened
+        self._firsts: list[Spot] = []
+        self._starts = [0]
+        self._pieces: dict[int, list[int]] = {}
+        self.width = 0
+        """The most lanes on any row."""
+        self._add(tree.graph, (), 0)
+
+    def _add(self, graph: Graph, outer: tuple[Spot, ...], indent: int) -> None:
+        level, done = Level(self.tree.sequenced(graph), self.opened), -1 if outer else 0
+        self.width = max(self.width, indent + level.lanes.width)
+
+        def add_rows(stop: int) -> int:
+            self._pieces.setdefault(id(graph), []).append(len(self._firsts))
+            self._firsts.append(Spot(level, done, outer))
+            self._starts.append(self._starts[-1] + stop - done)
+            return stop
+
+        holders = (at for at in graph.bodies if (graph.first + at,) in self.opened)
+        for row in sorted({int(level.row_of[level.nodes.rank[at]]) for at in holders}):
+            if row not in level.closed:
+                done = add_rows(row + 1)
+                for body in graph.bodies[level.position(row)]:
+                    self._add(body, (*outer, Spot(level, row, outer)), indent + level.lanes.width)
+        if done < len(level.starts):
+            add_rows(len(level.starts))
+
+    def __len__(self) -> int:
+        return self._starts[-1]
+
+    def __getitem__(self, index: int) -> Spot:
+        piece = bisect_right(self._starts, index) - 1
+        first = self._firsts[piece]
+        return first._replace(row=first.row + index - self._starts[piece])
+
+    def index_of(self, slot: int) -> int:
+        """The row that shows a node, or else the one that hides it."""
+        graph, position = self.tree.locate(slot)
+        if not (pieces := self._pieces.get(id(graph))):
+            return self.index_of(self.tree.holder(slot) or 0)
+        level = self._firsts[pieces[0]].level
+        row = int(level.row_of[level.nodes.rank[position]])
+        piece = pieces[bisect_right(pieces, row, key=lambda each: self._firsts[each].row) - 1]
+        return self._starts[piece] + row - self._firsts[piece].row

@@ -1,0 +1,102 @@
+"""A line is pieces of text, each with the name of its ink. app.tcss says how each ink looks."""
+
+import re
+from collections.abc import Iterable, Iterator
+
+from rich.cells import cell_len, chop_cells, set_cell_size
+
+from graphreel.text import plain
+
+Span = tuple[str, str]
+Line = list[Span]
+Text = str | Span | Line
+
+INKS = (
+    "text dim faint strong heading link place code error warning note good cursor resting tab "
+    "kernel transfer host inner event memory lane0 lane1 lane2 lane3"
+).split()
+
+
+def line(*parts: Text) -> Line:
+    """Whatever is shown passes through here or through `clipped`, and comes out plain."""
+    spans: Line = []
+    for part in parts:
+        spans += (
+            [(part, "text")]
+            if isinstance(part, str)
+            else [part]
+            if isinstance(part, tuple)
+            else part
+        )
+    return [(plain(text), ink) for text, ink in spans if text]
+
+
+def joined(parts: Iterable[Text], between: Text = (" · ", "dim")) -> Line:
+    spans: Line = []
+    for part in filter(None, map(line, parts)):
+        spans += line(between, part) if spans else part
+    return spans
+
+
+def inked(text: Text, ink: str) -> Line:
+    return [(piece, ink) for piece, _ in line(text)]
+
+
+def text_of(spans: Line) -> str:
+    return "".join(text for text, _ in spans)
+
+
+def width_of(spans: Line) -> int:
+    return cell_len(text_of(spans))
+
+
+def clipped(text: Text, width: int) -> Line:
+    spans = line(text)
+    if width_of(spans) <= width:
+        return spans
+    kept: Line = []
+    for piece, ink in spans if width > 0 else ():
+        if cell_len(piece) >= width:
+            return [*kept, (set_cell_size(piece, width - 1) + "…", ink)]
+        kept.append((piece, ink))
+        width -= cell_len(piece)
+    return kept
+
+
+def cell(text: Text, width: int, right: bool = False) -> Line:
+    """Exactly that wide."""
+    spans = clipped(text, width)
+    padding = " " * (width - width_of(spans))
+    return line(padding, spans) if right else line(spans, padding)
+
+
+def tail(text: str, width: int) -> str:
+    """For a place, whose line number is at its end."""
+    return text if len(text) <= width else "…" + text[len(text) - width + 1 :]
+
+
+def spread(left: Text, right: Text, width: int) -> Line:
+    """One part at each end. The left one gives way."""
+    end = clipped(right, width)
+    return line(cell(left, width - width_of(end) - 1), " ", end) if end else clipped(left, width)
+
+
+def wrapped(spans: Line, width: int) -> Iterator[Line]:
+    if width_of(spans) <= width:
+        yield spans
+        return
+    current: Line = []
+    used, width = 0, max(width, 4)
+    for text, ink in spans:
+        for word in re.findall(r" +|[^ ]+", text):
+            for piece in chop_cells(word, width):
+                if used + cell_len(piece) > width:
+                    while current and current[-1][0].isspace():
+                        current.pop()
+                    yield current
+                    current, used = [], 0
+                    if piece.isspace():
+                        continue
+                current.append((piece, ink))
+                used += cell_len(piece)
+    yield current

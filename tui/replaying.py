@@ -1,0 +1,56 @@
+"""Gets the second trace of a comparison, by replaying or from a file, while the keys go on."""
+
+import threading
+
+from graphreel.analysis.diff.comparing import compare_runs
+from graphreel.analysis.diff.pair import Pair
+from graphreel.errors import GraphreelError
+from graphreel.model.run import Run
+from graphreel.tui.places import ReplayOn
+
+BACKENDS = {
+    "HIP, on an AMD GPU if there is one, or else on the soft GPU": ReplayOn("hip"),
+    "CUDA, on this machine's NVIDIA GPU": ReplayOn("cuda"),
+    "HIP, on the soft GPU: AMD's real runtime, but no device code": ReplayOn("hip", "soft"),
+}
+_SECONDS_TO_STOP = 3
+
+
+class Replaying:
+    """One replay. `work` runs on another thread."""
+
+    def __init__(self, run: Run, target: ReplayOn) -> None:
+        self._run, self._target, self._row = run, target, -1
+        self._cancelled, self._ended = threading.Event(), threading.Event()
+
+    @property
+    def progress(self) -> str:
+        done = "starting" if self._row < 0 else f"{self._row / len(self._run.calls):.0%}"
+        return f"replay on {self._target.vendor.upper()}: {done}"
+
+    def _heard(self, row: int) -> None:
+        if self._cancelled.is_set():
+            raise GraphreelError("the replay was cancelled")
+        self._row = row
+
+    def work(self) -> Pair:
+        from graphreel.replay.replaying import replay_trace
+
+        try:
+            self._heard(-1)
+            target = self._target
+            replay = replay_trace(
+                self._run.trace, target.vendor, target.device, progress=self._heard
+            )
+        finally:
+            self._ended.set()
+        self._row = len(self._run.calls)
+        return compare_runs(self._run, Run(replay.trace))
+
+    def cancel(self) -> None:
+        self._cancelled.set()
+
+    def stop(self) -> None:
+        """Waits until the worker process and its files are gone."""
+        self.cancel()
+        self._ended.wait(_SECONDS_TO_STOP)

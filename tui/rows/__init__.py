@@ -1,0 +1,1 @@
+"""What a pane lists. Only the lines in sight are ever made."""

@@ -1,0 +1,106 @@
+"""The log of calls."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from graphreel.analysis.call_filter import fold_repeats
+from graphreel.analysis.call_text import result_text
+from graphreel.format.ragged import Array
+from graphreel.model.arrays import find
+from graphreel.spec.enums import RESULT
+from graphreel.text import counted, duration_text
+from graphreel.tui.layout.folded import Folded
+from graphreel.tui.lines import Line, cell, joined, line, spread, tail
+from graphreel.tui.marks import finding_mark
+from graphreel.tui.rows.base import FoldedRows
+from graphreel.tui.study import Study
+from graphreel.tui.words import clock_text
+
+_WIDE = 110
+_HARMLESS = RESULT["NOT_READY"], RESULT["DEINITIALIZED"]
+
+
+def result_ink(result: int) -> str:
+    return "dim" if result in _HARMLESS or result < -1 else "error"
+
+
+def folded_calls(study: Study, rows: Array) -> tuple[Folded, Array]:
+    """With each stretch's period."""
+    stretches = np.array(list(fold_repeats(study.run, rows)), np.int64).reshape(-1, 3)
+    if not len(stretches):
+        return Folded.flat(0), np.zeros(1, np.int64)
+    starts, _, periods = stretches.T
+    return Folded(np.append(starts, len(rows)), periods > 0, periods > 0), periods
+
+
+class CallRows(FoldedRows):
+    def __init__(self, study: Study, rows: Array) -> None:
+        self.study, self.rows = study, rows
+        self.folded, self.periods = Folded.flat(len(rows)), np.zeros(1, np.int64)
+        self.matches: Array = np.zeros(0, np.int64)
+        self._digits = len(f"{study.run.calls['number'][-1]:,}") if len(rows) else 0
+        definitions = study.trace.definitions
+        self._has_threads = len(definitions.threads) > 1
+        own = [len(frame.place) for frame in definitions.frames if frame.own]
+        self._place_width = max(own, default=24)
+        self._cells: dict[int, tuple[int, int, str, str, str]] = {}
+
+    def row_at(self, entry: int) -> int:
+        return int(self.rows[self.folded.places(entry).start])
+
+    def prepare(self, lines: range, cursor: int) -> None:
+        rows = [self.row_at(y) for y in lines]
+        if missing := [row for row in rows if row not in self._cells]:
+            self._cells |= zip(missing, self.study.call_text.cells(np.array(missing)), strict=True)
+        if len(self._cells) > 4096:
+            self._cells = {row: self._cells[row] for row in rows}
+
+    def _start(self, number: str, clock: str, thread: str, place: str, ink: str = "place") -> Line:
+        width = min(self._place_width, self.width // 4)
+        columns = [
+            cell((number, "dim"), max(self._digits, 4), right=True),
+            cell((clock, "dim"), 15 * (self.width >= _WIDE)),
+            cell((thread, "dim"), 3 * self._has_threads, right=True),
+            cell((tail(place, width), ink), width),
+        ]
+        return line(joined(columns, "  "), "  ")
+
+    def heading(self) -> Sequence[Line]:
+        return [
+            line("  ", self._start("call", "time", "thr", "source", "dim"), ("function", "dim"))
+        ]
+
+    def _fold_line(self, y: int) -> Line:
+        places, calls = self.folded.places(y), self.study.run.calls
+        period, first, last = (
+            self.periods[self.folded.stretch(y)],
+            *self.rows[[places[0], places[-1]]],
+        )
+        what = "the call above" if period == 1 else f"the {period:,} calls above"
+        more = f"  {what}, {counted(len(places) // period, 'more time')}, up to call {calls['number'][last]:,}"
+        marked = (
+            each[0] for row, each in self.study.findings_by_row.items() if first <= row <= last
+        )
+        sign = next((finding_mark(each).span for each in marked), " ")
+        count = cell(("⋮", "strong"), max(self._digits, 4), right=True)
+        return line(
+            sign, " ", count, (f"  × {len(places) // period + 1:,}", "heading"), (more, "dim")
+        )
+
+    def line(self, y: int) -> Line:
+        if self.folded.is_closed(y):
+            return self._fold_line(y)
+        run, row = self.study.run, self.row_at(y)
+        number, thread, place, function, details = self._cells[row]
+        findings, result = self.study.findings_by_row.get(row), int(run.calls["result"][row])
+        is_match = find(self.matches, np.array(row)) >= 0
+        sign = finding_mark(findings[0]).span if findings else ("»" if is_match else " ", "heading")
+        outcome = result_text(result) if result else ""
+        text = line(
+            *(sign, " ", self._start(f"{number:,}", clock_text(run, row), str(thread), place)),
+            (function, "heading" if is_match else "text"),
+            ("  " + details.removesuffix(f"= {outcome}"), "dim"),
+        )
+        took = duration_text(int(run.calls["duration"][row])) if self.width >= _WIDE else ""
+        return spread(text, (outcome, result_ink(result)) if result else (took, "dim"), self.width)

@@ -1,0 +1,89 @@
+"""Each executable graph, followed by the updates that it was offered."""
+
+import numpy as np
+
+from graphreel.analysis.updates.explanation import recorded_result
+from graphreel.analysis.updates.history import History
+from graphreel.model.arrays import NEVER, mixed, paired, run_starts
+from graphreel.text import counted
+from graphreel.tui.layout.folded import Folded
+from graphreel.tui.lines import Line, cell, line, spread
+from graphreel.tui.marks import finding_mark
+from graphreel.tui.rows.base import FoldedRows
+from graphreel.tui.study import Study
+from graphreel.tui.words import call_label, source_place
+
+_FEWEST_TO_FOLD = 3
+_CASES_EXPLAINED = 100
+
+
+class HistoryRows(FoldedRows):
+    """Updates in a row with one outcome fold into one entry."""
+
+    def __init__(self, study: Study) -> None:
+        self._study, self._run = study, (run := study.run)
+        calls, made, updates = run.calls, run.executables.made, run.executables.updates
+        rows = np.concatenate([made[made >= 0], updates])
+        order = np.argsort(paired(calls["executable"][rows], rows))
+        self.rows, self.is_update = rows[order], order >= len(rows) - len(updates)
+        results = calls["result"][self.rows]
+        self.refusals = np.flatnonzero(results != 0)
+        keys = mixed(
+            calls["executable"][self.rows],
+            self.is_update,
+            results,
+            calls["update_result"][self.rows],
+        )
+        starts = run_starts(keys)
+        cited = np.flatnonzero(np.isin(self.rows, list(study.findings_by_row)))
+        starts[cited], starts[np.minimum(cited + 1, len(starts) - 1)] = True, True
+        bounds = np.append(np.flatnonzero(starts), len(rows))
+        foldable = np.diff(bounds) >= _FEWEST_TO_FOLD
+        self.folded = Folded(bounds, foldable, foldable) if len(rows) else Folded.flat(0)
+        self._digits = len(f"{calls['number'].max(initial=0):,}")
+        self._reasons: dict[int, str] = {}
+        if len(self.refusals):
+            history = run.derived(History)
+            for fold in history.folds(history.refused, _CASES_EXPLAINED, changes=False):
+                reasons = "; ".join(map(str, fold.explanation.reasons[:3]))
+                self._reasons |= dict.fromkeys(fold.rows.tolist(), reasons)
+
+    def place_of(self, row: int | None) -> int:
+        """That of a call, or by default of the first refusal, or else of the first update."""
+        if row is not None and len(found := np.flatnonzero(self.rows == row)):
+            return int(found[0])
+        places = self.refusals if len(self.refusals) else np.flatnonzero(self.is_update)
+        return int(places[self.rows[places].argmin()]) if len(places) else 0
+
+    def _executable_line(self, row: int) -> Line:
+        run = self._run
+        name = int(run.calls["executable"][row])
+        _, launches = run.launches.timeline.ranges(name, 0, NEVER)
+        facts = f"  of graph {run.calls['graph'][row]}, {call_label(run, row)}, {counted(int(launches), 'launch')}"
+        return spread(
+            line((f"executable {name}", "strong"), (facts, "dim")),
+            (source_place(run, row), "place"),
+            self.width,
+        )
+
+    def line(self, y: int) -> Line:
+        run, places = self._run, self.folded.places(y)
+        row, last = int(self.rows[places[0]]), int(self.rows[places[-1]])
+        if not self.is_update[places[0]]:
+            return self._executable_line(row)
+        result, count = int(run.calls["result"][row]), f"{len(places):,} " * (len(places) > 1)
+        findings = self._study.findings_by_row.get(row)
+        start = line(
+            (" ✗ ", "error") if result else (" ✓ ", "good"),
+            cell((call_label(run, row), "dim"), self._digits + 7),
+        )
+        tag = (f"{finding_mark(findings[0]).text}  ", findings[0].severity) if findings else ""
+        rest = f"up to {call_label(run, last)} ▸  " * bool(count)
+        if result:
+            outcome = (
+                f"{count}{'refused' if result > 0 else 'unanswered'}: {recorded_result(run, row)}  "
+            )
+            return line(start, (outcome, "error"), tag, (rest, "dim"), self._reasons.get(row, ""))
+        node, graph = int(run.calls["node"][row]), int(run.calls["graph"][row])
+        what = run.label("node", node) if node else run.label("graph", graph)
+        return line(start, f"{count}accepted  ", tag, (rest or what, "dim"))

@@ -1,0 +1,1 @@
+"""The six views, the frame around them, and the dialogs."""

@@ -1,0 +1,266 @@
+"""The whole log of calls."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import partial
+from typing import Any, ClassVar
+
+import numpy as np
+from textual.app import ComposeResult
+from textual.binding import BindingType
+
+from graphreel.analysis.call_filter import CallFilter, select_calls
+from graphreel.format.ragged import Array
+from graphreel.model.allocations import Allocations
+from graphreel.model.arrays import find
+from graphreel.model.run import Run
+from graphreel.spec import OPERATIONS
+from graphreel.text import counted
+from graphreel.tui.details.call import call_items
+from graphreel.tui.host import host
+from graphreel.tui.keys import key
+from graphreel.tui.layout.folded import Folded
+from graphreel.tui.layout.seeking import following, typed_row
+from graphreel.tui.places import AtAllocation, AtCall, Place, call_place
+from graphreel.tui.rows.calls import CallRows, folded_calls
+from graphreel.tui.screens.picker import Choice
+from graphreel.tui.screens.view import View
+from graphreel.tui.study import Study
+from graphreel.tui.widgets.folding_pane import FoldingPane
+from graphreel.tui.words import call_label
+
+_EVERYTHING = CallFilter()
+
+
+def _criteria(run: Run) -> Iterator[tuple[str, Any, str, int]]:
+    """What can be filtered by: a field of the filter, a value, its label, and how many have it."""
+
+    def counts(column: str) -> list[tuple[int, int]]:
+        found = np.bincount(run.calls[column])
+        return list(zip(np.flatnonzero(found).tolist(), found[found > 0].tolist(), strict=True))
+
+    yield from (("threads", each, f"thread {each}", count) for each, count in counts("thread"))
+    yield from (
+        ("streams", each, run.label("stream", each), count)
+        for each, count in counts("stream")
+        if each
+    )
+    for code, count in sorted(counts("operation"), key=lambda each: OPERATIONS[each[0]].name):
+        yield "operations", OPERATIONS[code].name, f"operation {OPERATIONS[code].name}", count
+    for name in np.flatnonzero((run.graphs.made >= 0) & (run.graphs.parent == 0)).tolist():
+        yield "graphs", name, f"graph {name}", 0
+
+
+def _filter_text(run: Run, wanted: CallFilter) -> str:
+    parts = [
+        *["failed"] * wanted.failed,
+        *(f"thread {each}" for each in wanted.threads),
+        *(run.label("stream", each) for each in wanted.streams),
+        *(f"graph {each}" for each in wanted.graphs),
+        *wanted.operations,
+    ]
+    return ", ".join(parts)
+
+
+def _target(run: Run, row: int) -> Place | None:
+    operation = run.calls.operation(row)
+    if operation.allocates or operation.frees:
+        table = run.derived(Allocations)
+        if len(found := np.flatnonzero((table.made == row) | (table.freed == row))):
+            return AtAllocation(int(found[0]))
+    return call_place(run, row)
+
+
+class CallsView(View[AtCall]):
+    NAME = "Calls"
+    start = AtCall()
+    main: FoldingPane
+    BINDINGS: ClassVar[list[BindingType]] = [
+        key(
+            "slash",
+            "search",
+            "search functions, kernels, results, lines and addresses",
+            "/",
+            "search",
+        ),
+        key("n", "seek(1)", "the next match, or else the next finding or failure", "n", "next"),
+        key("N", "seek(-1)", "the previous one", "N"),
+        key("f", "filter", "filter by thread, stream, graph, operation or failure", "f", "filter"),
+        key("exclamation_mark", "failures", "only the failures, or all again", "!"),
+        key("colon", "ask_call", "go to a call number or a time of day", ":", "go to"),
+    ]
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.main = FoldingPane(self._moved, self._chosen, classes="main")
+        self._filter, self._search = _EVERYTHING, ""
+        self._last_row: int | None = None
+
+    def compose(self) -> ComposeResult:
+        yield self.main
+        yield self.details
+
+    @property
+    def _rows(self) -> CallRows | None:
+        return self.main.rows if isinstance(self.main.rows, CallRows) else None
+
+    def current_place(self) -> AtCall:
+        return AtCall(self._last_row)
+
+    def fill(self, place: AtCall, before: Study | None) -> None:
+        rows, row = self._rows, self._last_row if place.row is None else place.row
+        stays = row == self._last_row
+        if rows and before and before.run is self.study.run:
+            rows.study = self.study
+            if stays:
+                self.main.refresh()
+                self._moved()
+                return
+            if row is not None and (found := int(find(rows.rows, np.array(row)))) >= 0:
+                self.main.go_to(found)
+                return
+        elif rows and stays and self.main.cursor == len(rows) - 1:
+            row = len(self.study.run.calls)  # the cursor stays at the end of a growing trace
+        if not stays:
+            self._filter = _EVERYTHING
+        self._list(row or 0, keep=stays and rows is not None)
+
+    def _list(self, row: int, keep: bool = False) -> None:
+        study, wanted, search = self.study, self._filter, self._search
+
+        def work() -> tuple[CallRows, int]:
+            rows = CallRows(study, select_calls(study.run, wanted))
+            if search:
+                rows.matches = select_calls(study.run, replace(wanted, text=search))
+            place = max(min(int(np.searchsorted(rows.rows, row)), len(rows) - 1), 0)
+            # Reading a column for the first time is slow, and is better done here than in drawing.
+            some = np.unique(study.run.calls["operation"][rows.rows], return_index=True)[1]
+            list(study.call_text.cells(rows.rows[some]))
+            return rows, place
+
+        self.load(work, lambda result: self._arrived(*result, keep), keep)
+
+    def _arrived(self, rows: CallRows, place: int, keep: bool) -> None:
+        run, text = self.study.run, _filter_text(self.study.run, self._filter)
+        total = counted(len(run.calls), "call")
+        self.main.entitle(
+            f"Calls: {text}" if text else "Calls", f"{len(rows):,} of {total}" if text else total
+        )
+        if not len(rows):
+            self.say(
+                "No call passes the filter. f changes it." if text else "This trace has no calls."
+            )
+            return
+        self.main.show(rows, place, keep)
+        self._moved()
+
+        def arrived(result: tuple[Folded, Array]) -> None:
+            if self.main.rows is rows:
+                (folded, rows.periods), here = result, self.main.places.start
+                self.main.refold(folded.with_stretch(here, False), here)
+
+        host(self).work("folding", partial(folded_calls, self.study, rows.rows), arrived)
+
+    def _moved(self) -> None:
+        if rows := self._rows:
+            self._last_row = row = rows.row_at(self.main.cursor)
+            self.details.describe(
+                call_label(self.study.run, row), partial(call_items, self.study, row)
+            )
+
+    def _chosen(self) -> None:
+        def arrived(place: Place | None) -> None:
+            if place:
+                host(self).frame.go(place)
+            elif self.display:
+                self.screen.set_focus(self.details)
+
+        if (rows := self._rows) and rows.folded.is_closed(self.main.cursor):
+            self.main.action_fold(False)
+        elif rows:
+            host(self).work(
+                "target", partial(_target, self.study.run, rows.row_at(self.main.cursor)), arrived
+            )
+
+    def _set_filter(self, wanted: CallFilter) -> None:
+        self._filter = wanted
+        self._list(self._last_row or 0)
+
+    def action_failures(self) -> None:
+        self._set_filter(replace(self._filter, failed=not self._filter.failed))
+
+    async def action_filter(self) -> None:
+        run, wanted = self.study.run, self._filter
+
+        def choice(label: str, is_on: bool, changed: CallFilter, count: int = 0) -> Choice:
+            text = [
+                ("✓ " if is_on else "  ", "good"),
+                (f"{label:40}", "text"),
+                (counted(count, "call") * bool(count), "dim"),
+            ]
+            return Choice(text, partial(self._set_filter, changed))
+
+        def choices() -> tuple[list[Choice], int]:
+            found = [choice("all calls", False, _EVERYTHING)] * (wanted != _EVERYTHING)
+            found.append(choice("failed", wanted.failed, replace(wanted, failed=not wanted.failed)))
+            for name, value, label, count in _criteria(run):
+                values = getattr(wanted, name)
+                toggled: dict[str, Any] = {name: tuple(sorted({*values} ^ {value}))}
+                found.append(choice(label, value in values, replace(wanted, **toggled), count))
+            return found, 0
+
+        await host(self).offer("Filter the calls", choices)
+
+    async def action_search(self) -> None:
+        def answered(text: str) -> None:
+            self._search, rows = text, self._rows
+
+            def arrived(matches: Array) -> None:
+                if rows:
+                    rows.matches = matches
+                    self.action_seek(1)
+
+            if rows and text:
+                host(self).work(
+                    "search",
+                    partial(select_calls, self.study.run, replace(self._filter, text=text)),
+                    arrived,
+                )
+            elif rows:
+                rows.matches = rows.matches[:0]
+                self.main.refresh()
+
+        await host(self).ask(
+            "Search the calls", "a function, kernel, result, file:line or address", answered
+        )
+
+    def action_seek(self, step: int) -> None:
+        if not (rows := self._rows):
+            return
+        wanted, noun = rows.matches, "match"
+        if not self._search:
+            cited = np.array(sorted(self.study.findings_by_row), np.int64)
+            wanted, noun = (
+                np.union1d(cited, select_calls(self.study.run, CallFilter(failed=True))),
+                "finding or failure",
+            )
+        places = find(rows.rows, wanted)
+        places = places[places >= 0]
+        if (place := following(places, self.main.places.start, step)) is None:
+            host(self).tell(
+                f"no call matches '{self._search}'"
+                if self._search
+                else f"there is no {noun}; / searches"
+            )
+        else:
+            self.main.go_to(place)
+            host(self).tell(f"{noun} {np.searchsorted(places, place) + 1:,} of {len(places):,}")
+
+    async def action_ask_call(self) -> None:
+        def answered(text: str) -> None:
+            if text:
+                host(self).frame.go(AtCall(typed_row(self.study.trace, text)))
+
+        await host(self).ask(
+            "Go to", "a call number, or a time of day such as 14:03:22.5", answered
+        )

@@ -1,0 +1,227 @@
+"""Two traces, call by call."""
+
+from collections.abc import Iterator
+from functools import partial
+from typing import ClassVar
+
+from textual.app import ComposeResult
+from textual.binding import BindingType
+from textual.containers import Vertical
+
+from graphreel.text import counted
+from graphreel.tui.details.call import call_items
+from graphreel.tui.details.divergence import (
+    cause_places,
+    cause_text,
+    comparison_items,
+    divergence_graph,
+    divergence_items,
+)
+from graphreel.tui.details.graph import graph_of, size_phrase
+from graphreel.tui.host import host
+from graphreel.tui.keys import key
+from graphreel.tui.layout.seeking import following
+from graphreel.tui.lines import cell, inked, line
+from graphreel.tui.marks import study_marks
+from graphreel.tui.places import AtCall, AtDivergence, AtGraph, AtUpdate
+from graphreel.tui.replaying import BACKENDS
+from graphreel.tui.rows.aligned import AlignedRows
+from graphreel.tui.rows.document import Document, Item, aside, heading
+from graphreel.tui.rows.graph import GraphRows, draw
+from graphreel.tui.screens.picker import Choice
+from graphreel.tui.screens.view import View
+from graphreel.tui.study import Study
+from graphreel.tui.widgets.graph_pane import GraphPane
+from graphreel.tui.widgets.pane import Pane
+from graphreel.tui.words import call_label
+
+_SHOWN_OF_A_CALL = 12
+
+
+def _offer_items(study: Study) -> Iterator[Item]:
+    if study.comparing:
+        yield Item((study.comparing, "strong"))
+        return
+    if study.comparison_error:
+        yield heading(line((study.comparison_error[0], "error")))
+        yield from map(Item, study.comparison_error[1:])
+    yield heading("There is no second trace yet. Replay this one:")
+    for text, place in BACKENDS.items():
+        yield Item((text, "link"), place=place)
+
+
+def _line_items(study: Study, rows: AlignedRows, y: int) -> Iterator[Item]:
+    if not rows.causes:
+        yield from comparison_items(study, rows.causes)
+    for index in (here := rows.divergences_at(y))[:_SHOWN_OF_A_CALL]:
+        yield from divergence_items(study, index)
+    if here[_SHOWN_OF_A_CALL:]:
+        yield aside(f"and {len(here) - _SHOWN_OF_A_CALL:,} more at this call")
+    if here:
+        yield from comparison_items(study, rows.causes)
+        return
+    side = int(rows.sides[0][y] < 0)
+    row = int(rows.sides[side][y])
+    yield heading(
+        f"{call_label(rows.runs[side], row).capitalize()} on the {'right' if side else 'left'}"
+    )
+    for item in call_items(Study(rows.runs[1]) if side else study, row):
+        yield (
+            Item(inked(item.text, "text"), item.label, below=item.below)
+            if side and item.place
+            else item
+        )
+
+
+class _AlignedPane(Pane):
+    BINDINGS: ClassVar[list[BindingType]] = [
+        key("n", "seek(1)", "the next divergence", "n", "next"),
+        key("N", "seek(-1)", "the previous divergence", "N", "previous"),
+    ]
+
+    def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
+        return action != "seek" or isinstance(self.rows, AlignedRows)
+
+    def action_seek(self, step: int) -> None:
+        assert isinstance(self.rows, AlignedRows)
+        if (y := following(self.rows.diverging, self.cursor, step)) is None:
+            host(self).tell("the traces do not diverge")
+        else:
+            self.select(y)
+
+
+class DivergenceView(View[AtDivergence]):
+    NAME = "Divergence"
+    start = AtDivergence()
+    BINDINGS: ClassVar[list[BindingType]] = [
+        key("p", "pick", "pick one of the first causes", "p", "causes"),
+    ]
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.main = _AlignedPane(self._moved, self._chosen, classes="main")
+        self._graph = GraphPane(chosen=self._node_chosen, id="diverging")
+        self._graph_at: AtGraph | None = None
+
+    def compose(self) -> ComposeResult:
+        yield self.main
+        with Vertical(id="beside", classes="group"):
+            yield self.details
+            yield self._graph
+
+    @property
+    def _rows(self) -> AlignedRows | None:
+        return self.main.rows if isinstance(self.main.rows, AlignedRows) else None
+
+    def current_place(self) -> AtDivergence:
+        return AtDivergence(line=self.main.cursor if self._rows else None)
+
+    def fill(self, place: AtDivergence, before: Study | None) -> None:
+        study, rows = self.study, self._rows
+        if not study.pair:
+            host(self).background.drop(self)
+            self.main.entitle("Divergence")
+            self.say(*_offer_items(study))
+            self.details.say(
+                "A replay makes the trace's calls again, on this machine and in a process of its own,"
+                " and shows where the runtime answers or dispatches otherwise.",
+                "To compare two recordings: graphreel view TRACE OTHER",
+            )
+            self._show_graph(None)
+        elif rows and rows.pair is study.pair:
+            self._arrived(place, rows)
+        else:
+            self.load(
+                partial(AlignedRows, study.pair), partial(self._arrived, AtDivergence(place.index))
+            )
+
+    def _arrived(self, place: AtDivergence, rows: AlignedRows) -> None:
+        if not len(rows):
+            self.say("Neither trace has a call.")
+            return
+        y = self.main.cursor if rows is self._rows else 0
+        if place.line is not None:
+            y = place.line
+        elif place.index is not None and place.index < len(rows.line_of):
+            y = int(rows.line_of[place.index])
+        elif rows is not self._rows and rows.causes:
+            y = int(rows.line_of[cause_places(self.study, rows.causes[:1])[0].index])
+        self.main.show(rows, y, keep_place=rows is self._rows and y == self.main.cursor)
+        self._moved()
+
+    def _moved(self) -> None:
+        if not (rows := self._rows):
+            return
+        study, y, total = self.study, self.main.cursor, len(self.study.divergences)
+        here = rows.divergences_at(y)
+        self.main.entitle(
+            "Divergence",
+            f"{counted(total, 'divergence')}, {counted(len(rows.causes), 'cause')}"
+            if total
+            else "no divergence",
+        )
+        title = (
+            f"divergence {here[0] + 1:,} of {total:,}"
+            if here
+            else "Both agree here"
+            if min(each[y] for each in rows.sides) >= 0
+            else "On one side only"
+        )
+        self.details.describe(title, partial(_line_items, study, rows, y))
+        self._show_graph(divergence_graph(study, study.divergences[here[0]]) if here else None)
+
+    def _show_graph(self, at: AtGraph | None) -> None:
+        study, self._graph_at = self.study, at
+        if not at:
+            host(self).background.drop("diverging")
+            self._graph.entitle("")
+            self._graph.say("The graph of a divergence is drawn here.")
+            return
+
+        def work() -> tuple[GraphRows, int | None]:
+            graph = graph_of(study.run, at)
+            drawing = draw(study.run, graph, study_marks(study, graph))
+            slot = drawing.tree.slot_of(at.node)
+            return GraphRows(drawing if slot is None else drawing.showing(slot)), slot
+
+        def arrived(result: tuple[GraphRows, int | None]) -> None:
+            self._graph.entitle(f"{at.kind} {at.name}", size_phrase(result[0].drawing.tree.graph))
+            self._graph.draw(*result)
+
+        host(self).work("diverging", work, arrived, patience=0)
+
+    def _chosen(self) -> None:
+        go = host(self).frame.go
+        if rows := self._rows:
+            row = int(rows.sides[0][self.main.cursor])
+            if row in self.study.run.executables.updates:
+                go(AtUpdate(row, True))
+            elif row >= 0:
+                go(self._graph_at or AtCall(row))
+        elif isinstance(self.main.rows, Document):
+            go(self.main.rows.items[self.main.cursor].place)
+
+    def _node_chosen(self) -> None:
+        if (at := self._graph_at) and self._graph.drawing and (spot := self._graph.spot):
+            host(self).frame.go(
+                AtGraph(at.kind, at.name, at.row, int(self._graph.drawing.tree.names[spot.slot]))
+            )
+
+    def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
+        return bool(self._rows and self._rows.causes)
+
+    async def action_pick(self) -> None:
+        rows = self._rows
+        assert rows
+        study, go = self.study, host(self).frame.go
+
+        def choices() -> tuple[list[Choice], int]:
+            pairs = zip(rows.causes, cause_places(study, rows.causes), strict=True)
+            return [
+                Choice(
+                    line(cell((group.first.kind, "error"), 12), cause_text(group)), partial(go, at)
+                )
+                for group, at in pairs
+            ], 0
+
+        await host(self).offer("First causes", choices)

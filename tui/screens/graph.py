@@ -1,0 +1,256 @@
+"""One graph or executable, at any call."""
+
+from dataclasses import replace
+from functools import partial
+from typing import ClassVar
+
+import numpy as np
+from textual.app import ComposeResult
+from textual.binding import BindingType
+
+from graphreel.analysis.call_filter import CallFilter, select_calls
+from graphreel.analysis.updates.wording import node_text
+from graphreel.errors import GraphreelError
+from graphreel.format.ragged import Array
+from graphreel.model.run import Run
+from graphreel.text import counted
+from graphreel.tui.details.graph import graph_of, life_items, size_phrase
+from graphreel.tui.details.node import node_items, repeat_items
+from graphreel.tui.host import host
+from graphreel.tui.keys import key
+from graphreel.tui.layout.groups import main_graph
+from graphreel.tui.layout.outline import Tree
+from graphreel.tui.layout.seeking import following, typed_number, typed_row
+from graphreel.tui.marks import study_marks
+from graphreel.tui.places import END, AtCall, AtGraph
+from graphreel.tui.rows.graph import GraphRows, draw
+from graphreel.tui.screens.picker import Choice
+from graphreel.tui.screens.view import View
+from graphreel.tui.study import Study
+from graphreel.tui.widgets.graph_pane import GraphPane
+from graphreel.tui.words import call_label, source_place
+
+_EDITS = "add_edges", "remove_edges", "destroy_node", "set_node_attribute", "copy_node_attributes"
+
+
+def _changes(run: Run, at: AtGraph) -> Array:
+    """The rows of the calls that made or changed it."""
+    calls, table = run.calls, run.executables
+    if at.kind == "executable":
+        own = table.accepted[calls["executable"][table.accepted] == at.name]
+        return np.append(table.made[at.name], own)
+    edits = calls.mask(*_EDITS) | (
+        calls.where(lambda op: op.verb in ("run", "add", "set")) & (calls["node"] != 0)
+    )
+    graphs = np.where(calls["node"], run.nodes.graph[calls["node"]], calls["graph"])
+    is_own = (graphs == at.name) | (run.graphs.root[graphs] == at.name)
+    return np.union1d(
+        np.flatnonzero(edits & is_own & (calls["result"] == 0)), [max(run.graphs.made[at.name], 0)]
+    )
+
+
+def _names(run: Run, kind: str) -> Array:
+    if kind == "executable":
+        return np.flatnonzero(run.executables.made >= 0)
+    return np.flatnonzero((run.graphs.made >= 0) & (run.graphs.parent == 0))
+
+
+def _matching_slots(run: Run, tree: Tree, text: str) -> tuple[int, ...]:
+    holders = np.concatenate([part.holders for part in tree.graph.walk()])
+    return tuple(
+        np.flatnonzero(np.isin(holders, select_calls(run, CallFilter(text=text)))).tolist()
+    )
+
+
+class GraphView(View[AtGraph]):
+    NAME = "Graph"
+    start = AtGraph()
+    main: GraphPane
+    BINDINGS: ClassVar[list[BindingType]] = [
+        key("p", "pick", "pick a graph or an executable", "p", "graphs"),
+        key("right_parenthesis", "neighbour(1)", "the next graph", ")"),
+        key("left_parenthesis", "neighbour(-1)", "the previous graph", "("),
+        key("less_than_sign", "travel(-1)", "back in time by one change", "<", "time"),
+        key("greater_than_sign", "travel(1)", "on by one change", ">"),
+        key("at", "ask_call", "show it at a call or a time of day", "@"),
+        key("slash", "search", "search kernels, source lines and addresses", "/", "search"),
+        key("colon", "ask_node", "go to a node by its number", ":"),
+    ]
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.main = GraphPane(self._moved, self._chosen, classes="main")
+        self._at = self.start
+
+    def compose(self) -> ComposeResult:
+        yield self.main
+        yield self.details
+
+    def current_place(self) -> AtGraph:
+        spot = self.main.spot
+        if not spot or not self.main.drawing:
+            return self._at
+        return replace(self._at, node=int(self.main.drawing.tree.names[spot.slot]))
+
+    def fill(self, place: AtGraph, before: Study | None) -> None:
+        study, drawing = self.study, self.main.drawing
+        if not place.name and self._at.name:
+            place = self.current_place()
+        is_same = (place.kind, place.name) == (self._at.kind, self._at.name)
+        # A folded row stands for a hidden node, which must not open as it is drawn again.
+        stays = is_same and place.node == self.current_place().node
+        if drawing and before is study and is_same and place.row == self._at.row:
+            host(self).background.drop(self)
+            if not stays:
+                self.main.go_to(drawing.tree.slot_of(place.node) or 0)
+            return
+
+        def work() -> tuple[AtGraph, GraphRows, int | None]:
+            at = replace(place, name=place.name or main_graph(study.run))
+            graph = graph_of(study.run, at)
+            opened = drawing.outline.opened if drawing and is_same else None
+            new = draw(study.run, graph, study_marks(study, graph), opened)
+            if (slot := new.tree.slot_of(at.node)) is None:
+                slot = len(graph) - 1 if is_same and at.node and len(graph) else new.first_marked()
+            return at, GraphRows(new if slot is None or stays else new.showing(slot)), slot
+
+        self.load(work, lambda result: self._arrived(*result), keep=is_same and drawing is not None)
+
+    def _arrived(self, at: AtGraph, rows: GraphRows, slot: int | None) -> None:
+        run, self._at = self.study.run, at
+        if not at.name:
+            self.main.entitle("Graph")
+            self.say("This trace has no graphs. Calls (5) lists what the program did.")
+            return
+        graph, when = (
+            rows.drawing.tree.graph,
+            "" if at.row >= len(run.calls) else f" after {call_label(run, at.row)}",
+        )
+        holds = f" (graph {graph.name})" * (at.kind == "executable" and bool(graph.name))
+        self.main.entitle(f"{at.kind} {at.name}{holds}{when}", size_phrase(graph))
+        self.main.draw(rows, slot)
+        self._moved()
+
+    def _moved(self) -> None:
+        study, at, spot = self.study, self._at, self.main.spot
+        if not spot or spot.row < 0:
+            name = (
+                spot.level.graph.name
+                if spot
+                else at.name
+                if at.kind == "graph"
+                else int(study.run.executables.graph[at.name])
+            )
+            self.details.describe(
+                f"graph {name}" * bool(name), partial(life_items, study.run, name)
+            )
+        elif spot.repeat:
+            self.details.describe(f"× {spot.repeat.rounds:,}", partial(repeat_items, study, spot))
+        else:
+            graph, position = spot.level.graph, spot.position
+            title = node_text(graph, position) + f" of graph {graph.name}" * bool(spot.outer)
+            self.details.describe(title, partial(node_items, study, at, graph, position))
+
+    def _chosen(self) -> None:
+        if not (spot := self.main.spot):
+            return
+        if spot.row < 0 or spot.repeat or spot.position in spot.level.graph.bodies:
+            self.main.action_toggle_fold()
+        else:
+            host(self).frame.go(AtCall(int(spot.level.graph.holders[spot.position])))
+
+    def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
+        return bool(self.place.name)
+
+    async def action_pick(self) -> None:
+        run, go, here = self.study.run, host(self).frame.go, self.place
+
+        def choices() -> tuple[list[Choice], int]:
+            found, cursor, places = list[Choice](), 0, dict[int, str]()
+            sizes, stacks = run.nodes.of_graph.lengths.tolist(), run.calls["stack"]
+            for at, table in (
+                (AtGraph("graph"), run.graphs),
+                (AtGraph("executable"), run.executables),
+            ):
+                for name in _names(run, at.kind).tolist():
+                    row = int(table.made[name])
+                    if (stack := int(stacks[row])) not in places:
+                        places[stack] = source_place(run, row)
+                    what = (
+                        counted(sizes[name], "node")
+                        if at.kind == "graph"
+                        else f"of graph {run.executables.graph[name]}"
+                    )
+                    text = [
+                        (f"{f'{at.kind} {name}':17} {what:16}", "text"),
+                        (f"{call_label(run, row):16}", "dim"),
+                        (places[stack], "place"),
+                    ]
+                    cursor = len(found) if (at.kind, name) == (here.kind, here.name) else cursor
+                    found.append(Choice(text, partial(go, AtGraph(at.kind, name))))
+            return found, cursor
+
+        await host(self).offer("Graphs and executables", choices)
+
+    def action_neighbour(self, step: int) -> None:
+        at = self.place
+        if name := following(_names(self.study.run, at.kind), at.name, step):
+            self.enter(self.study, AtGraph(at.kind, name))
+
+    def action_travel(self, step: int) -> None:
+        at, study = self.place, self.study
+
+        def arrived(rows: Array) -> None:
+            index = int(np.searchsorted(rows, at.row, "right")) - 1 + step
+            if 0 <= index < len(rows):
+                node = int(study.run.calls["node"][rows[index]]) or at.node
+                self.enter(self.study, replace(at, row=int(rows[index]), node=node))
+                host(self).tell(f"change {index + 1:,} of {len(rows):,}")
+            else:
+                host(self).tell(
+                    f"{at.kind} {at.name} has no {'later' if step > 0 else 'earlier'} change"
+                )
+
+        host(self).work("changes", partial(_changes, study.run, at), arrived)
+
+    async def action_ask_call(self) -> None:
+        def answered(text: str) -> None:
+            row = typed_row(self.study.trace, text) if text else END
+            host(self).frame.go(replace(self.place, row=row))
+
+        await host(self).ask(
+            "Show it at", "a call number or a time of day; nothing for the end", answered
+        )
+
+    async def action_ask_node(self) -> None:
+        def answered(text: str) -> None:
+            spot = self.main.spot
+            if spot and text:
+                graph = spot.level.graph
+                if not len(found := np.flatnonzero(graph.numbers == typed_number(text))):
+                    raise GraphreelError(f"graph {graph.name} has no node {text}")
+                host(self).frame.go(replace(self.place, node=int(graph.nodes[found[0]])))
+
+        await host(self).ask("Go to node", "its number", answered)
+
+    async def action_search(self) -> None:
+        def answered(text: str) -> None:
+            drawing = self.main.drawing
+
+            def arrived(slots: tuple[int, ...]) -> None:
+                if drawing and self.main.drawing and self.main.drawing.tree is drawing.tree:
+                    self.main.matches = slots
+                    if slots:
+                        self.main.action_seek(1)
+                    else:
+                        host(self).tell(f"no node matches '{text}'")
+
+            self.main.matches = ()
+            if drawing and text:
+                host(self).work(
+                    "search", partial(_matching_slots, self.study.run, drawing.tree, text), arrived
+                )
+
+        await host(self).ask(
+            "Search the nodes", "part of a kernel's name, a file:line or an address", answered
+        )

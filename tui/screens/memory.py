@@ -1,0 +1,147 @@
+"""Allocations and their lifetimes."""
+
+from functools import partial
+from typing import ClassVar
+
+import numpy as np
+from textual.app import ComposeResult
+from textual.binding import BindingType
+
+from graphreel.analysis.call_filter import CallFilter, select_calls
+from graphreel.format.ragged import Array
+from graphreel.model.allocations import Allocations
+from graphreel.model.arrays import NEVER
+from graphreel.model.pointers import pointers
+from graphreel.model.run import Run
+from graphreel.text import counted, size_text
+from graphreel.tui.details.allocation import allocation_items
+from graphreel.tui.host import host
+from graphreel.tui.keys import key
+from graphreel.tui.layout.seeking import following
+from graphreel.tui.places import AtAllocation, AtCall
+from graphreel.tui.rows.memory import MemoryRows
+from graphreel.tui.screens.picker import Choice
+from graphreel.tui.screens.view import View
+from graphreel.tui.study import Study
+from graphreel.tui.widgets.pane import Pane
+
+_ALL, _IN_GRAPHS, _FREED, _KEPT, _DRIVERS = _FILTERS = (
+    "all",
+    "those that nodes point into",
+    "freed",
+    "never freed",
+    "the driver's, without a framework's blocks",
+)
+
+
+def _selected(run: Run, which: str, text: str) -> Array:
+    table = run.derived(Allocations)
+    kept = {_FREED: table.freed != NEVER, _KEPT: table.freed == NEVER, _DRIVERS: ~table.is_block}
+    mask = kept.get(which, np.full(len(table), which == _ALL))
+    if which == _IN_GRAPHS:
+        mask[pointers(run, np.flatnonzero(run.calls["node"])).allocation] = True
+    if text:
+        rows = select_calls(run, CallFilter(text=text))
+        mask &= np.isin(table.made, rows) | np.isin(table.freed, rows)
+    return np.flatnonzero(mask)
+
+
+def _cited(study: Study, shown: Array) -> Array:
+    """The places in the list of those that a finding speaks of."""
+    table, rows = study.run.derived(Allocations), list(study.findings_by_row)
+    return np.flatnonzero(np.isin(table.made[shown], rows) | np.isin(table.freed[shown], rows))
+
+
+class MemoryView(View[AtAllocation]):
+    NAME = "Memory"
+    start = AtAllocation()
+    BINDINGS: ClassVar[list[BindingType]] = [
+        key(
+            "slash", "search", "only those at an address, or made or freed on a line", "/", "search"
+        ),
+        key("f", "filter", "filter by use and lifetime", "f", "filter"),
+        key("n", "seek(1)", "the next one with a finding", "n", "next"),
+        key("N", "seek(-1)", "the previous one", "N"),
+    ]
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.main = Pane(self._moved, self._chosen, classes="main")
+        self._filter, self._search = _ALL, ""
+        self._index: int | None = None
+
+    def compose(self) -> ComposeResult:
+        yield self.main
+        yield self.details
+
+    def current_place(self) -> AtAllocation:
+        return AtAllocation(self._index)
+
+    def fill(self, place: AtAllocation, before: Study | None) -> None:
+        index = self._index if place.index is None else place.index
+        if index != self._index:
+            self._filter, self._search = _ALL, ""
+        self._list(index, keep=before is not None and index == self._index)
+
+    def _list(self, index: int | None, keep: bool = False) -> None:
+        study, which, text = self.study, self._filter, self._search
+
+        def work() -> tuple[MemoryRows, int]:
+            shown = _selected(study.run, which, text)
+            first = int(next(iter(_cited(study, shown)), 0))
+            return MemoryRows(study, shown), first if index is None else int(
+                np.searchsorted(shown, index)
+            )
+
+        def arrived(result: tuple[MemoryRows, int]) -> None:
+            rows, cursor = result
+            narrowed = ", ".join(filter(None, (which * (which != _ALL), f"'{text}'" * bool(text))))
+            total = counted(len(study.run.derived(Allocations)), "allocation")
+            self.main.entitle(
+                f"Memory: {narrowed}" if narrowed else "Memory",
+                f"{len(rows):,} of {total}" if narrowed else total,
+            )
+            if len(rows):
+                self.main.show(rows, cursor, keep)
+                self._moved()
+            else:
+                self.say(
+                    "None passes the filter. f and / change it."
+                    if narrowed
+                    else "This trace has no allocations."
+                )
+
+        self.load(work, arrived, keep)
+
+    def _moved(self) -> None:
+        if isinstance(rows := self.main.rows, MemoryRows):
+            table = self.study.run.derived(Allocations)
+            self._index = index = int(rows.shown[self.main.cursor])
+            title = f"{size_text(int(table.size[index]))} at {table.address[index]:#x}"
+            self.details.describe(title, partial(allocation_items, self.study, index))
+
+    def _chosen(self) -> None:
+        if isinstance(self.main.rows, MemoryRows) and self._index is not None:
+            host(self).frame.go(AtCall(int(self.study.run.derived(Allocations).made[self._index])))
+
+    def _narrow(self, which: str, text: str) -> None:
+        self._filter, self._search = which, text
+        self._list(self._index)
+
+    async def action_filter(self) -> None:
+        choices = [Choice([(each, "text")], partial(self._narrow, each, "")) for each in _FILTERS]
+        await host(self).offer("Which allocations", lambda: (choices, _FILTERS.index(self._filter)))
+
+    async def action_search(self) -> None:
+        await host(self).ask(
+            "Search the allocations",
+            "an address or a file:line",
+            partial(self._narrow, self._filter),
+        )
+
+    def action_seek(self, step: int) -> None:
+        if isinstance(rows := self.main.rows, MemoryRows):
+            if (entry := following(_cited(self.study, rows.shown), self.main.cursor, step)) is None:
+                host(self).tell("no finding speaks of these")
+            else:
+                self.main.select(entry)

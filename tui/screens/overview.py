@@ -1,0 +1,202 @@
+"""The first screen: the findings, the run and its graphs."""
+
+from collections.abc import Iterator
+from functools import partial
+
+import numpy as np
+from textual.app import ComposeResult
+
+from graphreel.analysis.findings import Finding
+from graphreel.analysis.report_text import finding_lines, summary
+from graphreel.analysis.summary import Summary, summary_rows
+from graphreel.format.calls import IN_FLIGHT
+from graphreel.text import counted
+from graphreel.tui.details.finding import finding_items, finding_place, finding_title
+from graphreel.tui.details.graph import graph_of, group_items, preview_items
+from graphreel.tui.details.sources import cited
+from graphreel.tui.host import host
+from graphreel.tui.layout.groups import GraphGroup, graph_groups
+from graphreel.tui.lines import joined, line, text_of
+from graphreel.tui.marks import finding_mark, study_marks
+from graphreel.tui.places import AtCall, AtGraph, AtOverview, AtUpdate, Place
+from graphreel.tui.rows.document import Document, Item, aside, heading
+from graphreel.tui.screens.view import View
+from graphreel.tui.study import Study
+from graphreel.tui.widgets.pane import Pane
+from graphreel.tui.words import source_place
+
+_GROUPS_SHOWN = 500
+_IN_FLIGHT_SHOWN = 8
+_LEADING = "program", "replay of", "device", "calls", "graphs", "launches", "updates", "ended"
+
+
+def _evidence_items(study: Study, finding: Finding) -> Iterator[Item]:
+    run = study.run
+    yield from finding_items(run, finding)
+    if isinstance(at := finding_place(run, finding), AtGraph):
+        graph = graph_of(run, at)
+        yield heading(f"In {at.kind} {at.name}")
+        yield from preview_items(run, graph, study_marks(study, graph), at.node)
+
+
+def _unchecked_items(study: Study) -> Iterator[Item]:
+    assert study.report
+    yield Item(summary(study.report))
+    yield heading("Not checked")
+    yield from (Item(text, ("-", "dim")) for text in study.report.unchecked)
+
+
+def _finding_items(study: Study) -> Iterator[Item]:
+    if not study.report:
+        yield Item((study.check_error, "error")) if study.check_error else aside("Checking…")
+        return
+    for finding in study.findings:
+        explain = partial(_evidence_items, study, finding)
+        yield Item(finding_title(finding), finding_mark(finding).span, explain=explain)
+    count = len(study.report.unchecked)
+    unchecked = f"{counted(count, 'thing')} could not be checked", "dim"
+    text = line(unchecked) if study.findings else joined([("No findings", "good"), unchecked])
+    yield Item(text, explain=partial(_unchecked_items, study))
+
+
+def _fact_rows(study: Study) -> list[tuple[str, str]]:
+    path = study.trace.path
+    rows = list(summary_rows(Summary(study.trace.header, 0, [])))
+    return [("file", str(path))] * bool(path) + [row for row in rows if row[0] != "size"]
+
+
+def _all_facts(study: Study) -> Iterator[Item]:
+    run = study.run
+    yield from (Item(value, (label or " ", "dim")) for label, value in _fact_rows(study))
+    if not study.trace.header.complete:
+        for row in np.flatnonzero(run.calls["result"] == IN_FLIGHT)[-_IN_FLIGHT_SHOWN:].tolist():
+            yield cited(
+                run, "in flight", row, run.trace.definitions.symbols[run.calls["symbol"][row]]
+            )
+
+
+def _run_items(study: Study) -> Iterator[Item]:
+    header = study.trace.header
+    places: dict[str, Place] = {"calls": AtCall(), "graphs": AtGraph(), "updates": AtUpdate()}
+    places["ended"] = AtCall(len(study.run.calls) - 1)
+    if not header.complete and header.ending.how != "running":
+        why = header.stopped or "the program did not exit by itself"
+        yield Item(
+            (f"The trace is incomplete: {why}.", "warning"), explain=partial(_all_facts, study)
+        )
+    for label, value in _fact_rows(study):
+        if label.startswith(_LEADING):
+            ink = "warning" if label == "updates" and header.totals.refused_updates else "text"
+            yield Item(
+                (value, ink),
+                (label, "dim"),
+                places.get(label),
+                explain=partial(_all_facts, study),
+                wraps=False,
+            )
+
+
+def _group_item(study: Study, group: GraphGroup) -> Item:
+    run, first = study.run, int(group.names[0])
+    more = f" and {len(group.names) - 1:,} alike" * (len(group.names) > 1)
+    where = source_place(run, int(run.graphs.made[first])), "place"
+    text = joined([counted(group.nodes, "node"), counted(group.launches, "launch"), where])
+    explain = partial(group_items, study, group.names)
+    return Item(
+        text,
+        line(f"graph {first}", (more, "dim")),
+        AtGraph("graph", first),
+        explain=explain,
+        wraps=False,
+    )
+
+
+def _group_items(study: Study) -> list[Item]:
+    if not (groups := study.run.derived(graph_groups)):
+        return [Item("This trace has no graphs. Calls lists what the program did.", place=AtCall())]
+    shown = sorted(groups, key=lambda each: -each.launches) if groups[_GROUPS_SHOWN:] else groups
+    rest = f"and {counted(len(groups) - _GROUPS_SHOWN, 'more shape')}; in Graph, p picks any graph"
+    return [_group_item(study, each) for each in shown[:_GROUPS_SHOWN]] + [aside(rest)] * bool(
+        groups[_GROUPS_SHOWN:]
+    )
+
+
+class OverviewView(View[AtOverview]):
+    NAME = "Overview"
+    start = AtOverview()
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.main = Pane(self._moved, self._chosen, classes="main")
+        self._groups = [aside("Working…")]
+        self._head = 0
+
+    def compose(self) -> ComposeResult:
+        yield self.main
+        yield self.details
+
+    def current_place(self) -> AtOverview:
+        return AtOverview(self.main.cursor)
+
+    def fill(self, place: AtOverview, before: Study | None) -> None:
+        study = self.study
+
+        def arrived(groups: list[Item]) -> None:
+            self._groups = groups
+            self._list(self.main.cursor)
+
+        self._list(place.item)
+        if before is not study:
+            host(self).background.run(
+                "groups",
+                partial(_group_items, study),
+                arrived,
+                lambda error: arrived([Item(error.message)]),
+            )
+
+    def _list(self, cursor: int) -> None:
+        study = self.study
+        head = [heading("Findings"), *_finding_items(study)]
+        # The cursor stays with its item when findings arrive above it.
+        cursor += (len(head) - self._head) * (cursor >= self._head > 0)
+        self._head = len(head)
+        items = [*head, heading("Run"), *_run_items(study), heading("Graphs"), *self._groups]
+        self.set_class(bool(study.findings), "has-findings")
+        self.main.entitle(host(self).frame.subject)
+        self.main.show(Document(items), cursor, keep_place=cursor > 1)
+        self._moved()
+
+    @property
+    def _item(self) -> Item:
+        assert isinstance(self.main.rows, Document)
+        return self.main.rows.items[self.main.cursor]
+
+    @property
+    def _finding(self) -> Finding | None:
+        return next(iter(self.study.findings[self.main.cursor - 1 :]), None)
+
+    def _moved(self) -> None:
+        item, finding = self._item, self._finding
+        title = (
+            text_of(line(item.label))
+            if isinstance(item.place, AtGraph) and item.place.name
+            else "The run"
+        )
+        if self.main.cursor < self._head:
+            title = f"Evidence for {finding.code}" if finding else "What was checked"
+        self.details.describe(title, item.explain or list)
+
+    def _chosen(self) -> None:
+        finding = self._finding
+        if place := finding_place(self.study.run, finding) if finding else self._item.place:
+            host(self).frame.go(place)
+        else:
+            self.screen.set_focus(self.details)
+
+    def copied_text(self) -> str:
+        finding = self._finding
+        return (
+            "\n".join(text_of(line(each)) for each in finding_lines(finding))
+            if finding
+            else super().copied_text()
+        )

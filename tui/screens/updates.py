@@ -1,0 +1,145 @@
+"""The history of each executable graph, and each update's two graphs."""
+
+from collections.abc import Iterator
+from functools import lru_cache, partial
+from typing import ClassVar
+
+from textual.app import ComposeResult
+from textual.binding import BindingType
+
+from graphreel.analysis.updates.explanation import explain_update
+from graphreel.text import counted
+from graphreel.tui.details.update import executable_items, update_items
+from graphreel.tui.host import host
+from graphreel.tui.keys import key
+from graphreel.tui.layout.seeking import following
+from graphreel.tui.places import AtGraph, AtUpdate
+from graphreel.tui.rows.document import Item
+from graphreel.tui.rows.history import HistoryRows
+from graphreel.tui.screens.view import View
+from graphreel.tui.study import Study
+from graphreel.tui.widgets.comparison import Compared, Comparison, compare
+from graphreel.tui.widgets.folding_pane import FoldingPane
+from graphreel.tui.widgets.pane import Pane
+from graphreel.tui.words import call_label
+
+
+class _HistoryPane(FoldingPane):
+    BINDINGS: ClassVar[list[BindingType]] = [
+        key("enter", "choose", "show the old and the new graph side by side", "enter", "compare"),
+        key("n", "seek(1)", "the next refusal", "n", "next refusal"),
+        key("N", "seek(-1)", "the previous refusal", "N"),
+    ]
+
+    def action_seek(self, step: int) -> None:
+        if isinstance(self.rows, HistoryRows) and (places := self.places):
+            if (
+                place := following(self.rows.refusals, places[-1 if step > 0 else 0], step)
+            ) is None:
+                host(self).tell("no update was refused")
+            else:
+                self.select(self.rows.folded.index_of(place))
+
+
+class UpdatesView(View[AtUpdate]):
+    NAME = "Updates"
+    start = AtUpdate()
+    main: _HistoryPane
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.main = _HistoryPane(self._moved, self._chosen, classes="main")
+        self._comparison = Comparison()
+        self._explain = lru_cache(1)(explain_update)
+        self._row: int | None = None
+
+    def compose(self) -> ComposeResult:
+        yield self.main
+        yield self.details
+        yield self._comparison
+
+    @property
+    def first_pane(self) -> Pane:
+        return self._comparison.leading_pane if self.has_class("comparing") else self.main
+
+    def current_place(self) -> AtUpdate:
+        return AtUpdate(self._row, self.has_class("comparing"))
+
+    def fill(self, place: AtUpdate, before: Study | None) -> None:
+        row = self._row if place.row is None else place.row
+        self.set_class(place.comparing, "comparing")
+        if before is self.study and isinstance(self.main.rows, HistoryRows):
+            if row != self._row:
+                self.main.go_to(self.main.rows.place_of(row))
+            return
+        self.load(
+            partial(HistoryRows, self.study), partial(self._arrived, row), keep=before is not None
+        )
+
+    def _arrived(self, row: int | None, rows: HistoryRows) -> None:
+        totals = self.study.trace.header.totals
+        self.main.entitle(
+            "Updates", f"{counted(totals.updates, 'update')}, {totals.refused_updates:,} refused"
+        )
+        if not len(rows):
+            self.say("This trace has no executable graphs, and so no updates.")
+            self._comparison.say("")
+            return
+        place = rows.place_of(row)
+        self.main.show(rows, rows.folded.index_of(place))
+        if self.main.places.start == place:
+            self._moved()
+        else:
+            self.main.go_to(place)
+
+    def _moved(self) -> None:
+        history, study, places = self.main.rows, self.study, self.main.places
+        if not isinstance(history, HistoryRows):
+            return
+        run, rows = study.run, history.rows[places.start : places.stop]
+        self._row = row = int(rows[0])
+        executable = int(run.calls["executable"][row])
+        host(self).background.drop(self._comparison)
+        if not history.is_update[places.start]:
+            self.details.describe(
+                f"executable {executable}", partial(executable_items, study, executable)
+            )
+            has_updates = history.is_update[places.start + 1 : places.start + 2].any()
+            self._comparison.say(
+                "Each update below shows its graphs here."
+                if has_updates
+                else "It was never updated."
+            )
+            return
+
+        def items() -> Iterator[Item]:
+            return update_items(study, self._explain(run, row), rows)
+
+        what = f"{len(rows):,} updates" if len(rows) > 1 else "update"
+        self.details.describe(
+            f"{what} of executable {executable}, {'from ' * (len(rows) > 1)}{call_label(run, row)}",
+            items,
+        )
+        if not self._comparison.compared:
+            self._comparison.say("Working…")
+        host(self).work(
+            self._comparison,
+            lambda: compare(run, self._explain(run, row)),
+            self._compared,
+            patience=0,
+        )
+
+    def _compared(self, compared: Compared) -> None:
+        self._comparison.show(compared)
+        if self._comparison.has_focus_within:
+            self.screen.set_focus(self._comparison.leading_pane)
+
+    def _chosen(self) -> None:
+        if isinstance(history := self.main.rows, HistoryRows) and self._row is not None:
+            executable = int(self.study.run.calls["executable"][self._row])
+            is_update = history.is_update[self.main.places.start]
+            host(self).frame.go(
+                AtUpdate(self._row, True)
+                if is_update
+                else AtGraph("executable", executable, self._row)
+            )

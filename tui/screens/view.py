@@ -1,0 +1,84 @@
+"""What the six views have in common."""
+
+from collections.abc import Callable
+from typing import ClassVar, Generic, TypeVar
+
+from textual.containers import Container
+
+from graphreel.errors import GraphreelError
+from graphreel.tui.host import host
+from graphreel.tui.places import Place
+from graphreel.tui.rows.document import Item
+from graphreel.tui.study import Study
+from graphreel.tui.widgets.details import Details
+from graphreel.tui.widgets.pane import Pane
+
+P = TypeVar("P", bound=Place)
+T = TypeVar("T")
+
+
+class View(Container, Generic[P], inherit_bindings=False):
+    """A list, and the details of its cursor. It is filled when it is first shown."""
+
+    NAME: ClassVar[str]
+    start: P
+    """Where it opens."""
+    main: Pane
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.details = Details()
+        self._study: Study | None = None
+        self._pending: P | None = self.start
+
+    @property
+    def study(self) -> Study:
+        assert self._study
+        return self._study
+
+    @property
+    def place(self) -> P:
+        return self._pending or self.current_place()
+
+    @property
+    def first_pane(self) -> Pane:
+        return self.main
+
+    def current_place(self) -> P:
+        raise NotImplementedError
+
+    def fill(self, place: P, before: Study | None) -> None:
+        """Shows a place. `before` is the study that was last shown."""
+        raise NotImplementedError
+
+    def enter(self, study: Study, place: P | None = None) -> None:
+        if place is None and study is self._study:
+            return
+        before = None if self._pending else self._study
+        self._pending, self._study = place or self.place, study
+        self.fill(self._pending, before)
+        if not host(self).background.is_busy(self):
+            self._pending = None
+
+    def load(self, work: Callable[[], T], then: Callable[[T], None], keep: bool = False) -> None:
+        """`then` puts the result of `work` on show. With `keep`, what is there stays till then."""
+
+        def arrived(result: T) -> None:
+            self._pending = None
+            then(result)
+
+        def failed(error: GraphreelError) -> None:
+            self._pending = None
+            self.say(Item((error.message, "error")), *error.advice.splitlines())
+
+        background = host(self).background
+        background.run(self, work, arrived, failed)
+        if background.is_busy(self) and not keep:
+            self.say("Working…")
+
+    def say(self, *items: Item | str) -> None:
+        self.main.say(*items)
+        self.details.clear()
+
+    def copied_text(self) -> str:
+        return self.details.as_text()

@@ -1,0 +1,49 @@
+"""A long list in which stretches fold into one row."""
+
+from typing import ClassVar
+
+from textual.binding import BindingType
+
+from graphreel.tui.keys import key
+from graphreel.tui.layout.folded import Folded
+from graphreel.tui.rows.base import FoldedRows
+from graphreel.tui.widgets.pane import Pane
+
+
+class FoldingPane(Pane):
+    BINDINGS: ClassVar[list[BindingType]] = [
+        key("space", "fold(None)", "open or close a repeat", "space", "fold"),
+        key("right,l", "fold(False)", "open it", "→ l"),
+        key("left,h", "fold(True)", "close the one around the cursor", "← h"),
+        key("a", "toggle_all", "open or close them all", "a"),
+    ]
+
+    @property
+    def places(self) -> range:
+        """What the cursor stands for, in the unfolded list."""
+        if isinstance(self.rows, FoldedRows) and len(self.rows):
+            return self.rows.folded.places(self.cursor)
+        return range(0)
+
+    def refold(self, folded: Folded, place: int, keep_place: bool = True) -> None:
+        assert isinstance(self.rows, FoldedRows)
+        self.rows.folded = folded
+        self.show(self.rows, folded.index_of(place), keep_place)
+        self.moved()
+
+    def go_to(self, place: int) -> None:
+        """Opens the stretch that hides it."""
+        if isinstance(self.rows, FoldedRows) and len(self.rows):
+            if self.rows.folded.closed[self.rows.folded.holding(place)]:
+                self.refold(self.rows.folded.with_stretch(place, False), place, False)
+            else:
+                self.select(self.rows.folded.index_of(place))
+
+    def action_fold(self, close: bool | None) -> None:
+        if isinstance(self.rows, FoldedRows) and (places := self.places):
+            close = not self.rows.folded.is_closed(self.cursor) if close is None else close
+            self.refold(self.rows.folded.with_stretch(places.start, close), places.start)
+
+    def action_toggle_all(self) -> None:
+        if isinstance(self.rows, FoldedRows) and (places := self.places):
+            self.refold(self.rows.folded.with_all_toggled(), places.start)

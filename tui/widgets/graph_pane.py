@@ -1,0 +1,191 @@
+"""A drawn graph, with the keys that fold it and follow its edges."""
+
+from collections.abc import Callable
+from typing import ClassVar
+
+import numpy as np
+from textual.binding import BindingType
+
+from graphreel.tui.host import host
+from graphreel.tui.keys import key
+from graphreel.tui.layout.outline import Fold, Spot
+from graphreel.tui.layout.seeking import following
+from graphreel.tui.rows.base import Rows
+from graphreel.tui.rows.graph import Drawing, GraphRows
+from graphreel.tui.widgets.pane import Pane
+
+
+class GraphPane(Pane):
+    BINDINGS: ClassVar[list[BindingType]] = [
+        key(
+            "J,shift+down",
+            "follow(1)",
+            "follow an edge to a node that waits for this one",
+            "J",
+            "follow edge",
+        ),
+        key("K,shift+up", "follow(-1)", "follow an edge to a node that this one waits for", "K"),
+        key("L,shift+right", "branch(1)", "take the next of the edges just followed", "L"),
+        key("H,shift+left", "branch(-1)", "take the previous of them", "H"),
+        key(
+            "space",
+            "toggle_fold",
+            "open or close a repeated block or an inner graph",
+            "space",
+            "fold",
+        ),
+        key("right,l", "open_fold", "open it", "→ l"),
+        key("left,h", "close_fold", "close the one around the cursor", "← h"),
+        key("a", "toggle_all", "open or close them all", "a"),
+        key("n", "seek(1)", "the next match, or else the next marked node", "n"),
+        key("N", "seek(-1)", "the previous one", "N"),
+    ]
+
+    drawing: Drawing | None = None
+    matches: tuple[int, ...] = ()
+    """The slots that the last search found."""
+    _branches: tuple[int, ...] = ()
+
+    @property
+    def room(self) -> int:
+        """Its height can follow its rows, which therefore must not follow its height."""
+        is_stacked = self.styles.height is not None and self.styles.height.is_auto
+        return self.app.size.height // 2 - 3 if is_stacked else self.size.height
+
+    @property
+    def spot(self) -> Spot | None:
+        return self.drawing.outline[self.cursor] if self.drawing else None
+
+    def show(self, rows: Rows, cursor: int = 0, keep_place: bool = False) -> None:
+        self.drawing = rows.drawing if isinstance(rows, GraphRows) else None
+        super().show(rows, cursor, keep_place)
+
+    def draw(self, rows: GraphRows, slot: int | None) -> None:
+        host(self).background.drop(self)
+        self.matches = self._branches = ()
+        if len(rows):
+            self.show(rows, rows.drawing.outline.index_of(slot or 0))
+        else:
+            self.say("This graph has no nodes at this call.")
+
+    def _redraw(self, change: Callable[[], Drawing], slot: int) -> None:
+        before = self.drawing
+
+        def arrived(rows: GraphRows) -> None:
+            if self.drawing is before:
+                self.show(rows, rows.drawing.outline.index_of(slot), keep_place=True)
+                self.moved()
+
+        host(self).work(self, lambda: GraphRows(change()), arrived)
+
+    def go_to(self, slot: int) -> None:
+        """Opens whatever hides the node."""
+        if not (drawing := self.drawing):
+            return
+        if drawing.outline.opened.issuperset(drawing.tree.folds_over(slot)):
+            self.point_at(slot)
+            self.moved()
+        else:
+            self._redraw(lambda: drawing.showing(slot), slot)
+
+    def point_at(self, slot: int, offset: int | None = None) -> None:
+        """Moves the cursor to the node's row, or to the one that hides it."""
+        if self.drawing:
+            self.cursor = self.drawing.outline.index_of(slot)
+            self.reveal(offset)
+            self.refresh()
+
+    def action_follow(self, step: int) -> None:
+        if not (spot := self.spot) or spot.row < 0:
+            return
+        level, graph = spot.level, spot.level.graph
+        edges = graph.dependents if step > 0 else graph.dependencies
+        ranks = (
+            np.arange(level.starts[spot.row], spot.repeat.stop)
+            if spot.repeat
+            else level.starts[[spot.row]]
+        )
+        others = edges.take(level.nodes.order[ranks]).items
+        rows, first = np.unique(level.row_of[level.nodes.rank[others]], return_index=True)
+        self._branches = tuple((graph.first + others[first[rows != spot.row]])[::step].tolist())
+        if not self._branches:
+            host(self).tell(
+                "nothing waits for this node" if step > 0 else "this node waits for nothing"
+            )
+            return
+        self._take(0)
+
+    def _take(self, branch: int) -> None:
+        self.point_at(self._branches[branch])
+        self.moved()
+        if len(self._branches) > 1:
+            host(self).tell(
+                f"edge {branch + 1:,} of {len(self._branches):,}; L and H take the others"
+            )
+
+    def action_branch(self, step: int) -> None:
+        if self.drawing and self._branches:
+            outline = self.drawing.outline
+            here = (
+                n for n, slot in enumerate(self._branches) if outline.index_of(slot) == self.cursor
+            )
+            self._take((next(here, -step) + step) % len(self._branches))
+
+    def _closed_fold(self, spot: Spot) -> Fold | None:
+        assert self.drawing
+        nodes, opened = spot.level.nodes, self.drawing.outline.opened
+        if spot.row < 0:
+            return None
+        if spot.repeat:
+            return nodes.fold(spot.repeat)
+        if spot.position in spot.level.graph.bodies:
+            return None if (spot.slot,) in opened else (spot.slot,)
+        around = map(nodes.fold, reversed(nodes.around(nodes.rank[spot.position])))
+        return next((fold for fold in around if fold not in opened), None)
+
+    def _set_open(self, opened: frozenset[Fold], slot: int) -> None:
+        if drawing := self.drawing:
+            self._redraw(lambda: drawing.with_open(opened), slot)
+
+    def action_open_fold(self) -> None:
+        if self.drawing and (spot := self.spot) and (fold := self._closed_fold(spot)):
+            self._set_open(self.drawing.outline.opened | {fold}, spot.slot)
+
+    def action_close_fold(self) -> None:
+        if not self.drawing or not (spot := self.spot):
+            return
+        nodes, opened = spot.level.nodes, self.drawing.outline.opened
+        folds: list[Fold] = [(each.slot,) for each in spot.outer]
+        if spot.row >= 0:
+            folds += map(nodes.fold, nodes.around(nodes.rank[spot.position]))
+            folds += [] if spot.repeat else [(spot.slot,)]
+        if fold := next((each for each in reversed(folds) if each in opened), None):
+            self._set_open(opened - {fold}, spot.slot)
+
+    def action_toggle_fold(self) -> None:
+        if (spot := self.spot) and self._closed_fold(spot):
+            self.action_open_fold()
+        else:
+            self.action_close_fold()
+
+    def action_toggle_all(self) -> None:
+        if self.drawing and (spot := self.spot):
+            every = self.drawing.tree.all_folds()
+            self._set_open(
+                frozenset() if self.drawing.outline.opened >= every else every, spot.slot
+            )
+
+    def action_seek(self, step: int) -> None:
+        if not self.drawing or not (spot := self.spot):
+            return
+        marks = self.drawing.marks
+        slots = sorted(
+            self.matches or [slot for slot in marks if not marks[slot].is_minor] or marks
+        )
+        if (slot := following(np.array(slots), spot.slot, step)) is None:
+            host(self).tell("no node is marked; / searches")
+        else:
+            self.go_to(slot)
+            host(self).tell(
+                f"{'match' if self.matches else 'mark'} {slots.index(slot) + 1:,} of {len(slots):,}"
+            )
