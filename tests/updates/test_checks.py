@@ -163,3 +163,18 @@ def test_a_loop_that_was_stopped_between_an_edit_and_its_update():
         p.launch(executable)
     p.header.ending = Ending("signal", 2, requested=True)
     assert found(p) == []
+
+
+@pytest.mark.parametrize("name", ["jax_mlp", "resnet_train", "llama_compile"])
+def test_what_libraries_use_is_their_own_affair(name):
+    assert ("note", "portability") not in verdicts(report_of(RECORDED / f"{name}.reel"))
+
+
+def test_what_hip_makes_of_the_named_cases():
+    findings = report_of(TRACES / "update-cases.reel").findings
+    assert sorted(each.message for each in findings if each.code == "portability") == [
+        "HIP 6.3 cannot express 5 things that these graphs use",
+        "HIP 6.3 is predicted to accept 3 updates, and leave parts unapplied",
+        "HIP 6.3 is predicted to crash on 1 update",
+        "HIP 6.3 is predicted to refuse 2 updates that succeeded here",
+    ]

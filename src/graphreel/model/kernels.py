@@ -9,6 +9,11 @@ from graphreel.format.records import Kernel
 
 _LONGEST_NAME = 60
 _BRACKETS = re.compile(r"[<>(){}]")
+_LIBRARY_KERNEL = re.compile(
+    "cublas|cutlass|nvjet|xmma|cudnn|gemm|gemv|sm\\d\\d_|Cijk_|miopen|rocblas|rocprim|hipblas"
+    "|nccl|rccl|thrust|3cub|2ck|2at6native",
+    re.IGNORECASE,
+)
 _FLOATS = {"float": "<f", "double": "<d"}
 _SIGNED = {"char", "signed char", "short", "int", "long", "long long"}
 
@@ -37,6 +42,11 @@ def _short(name: str) -> str:
         last = inner[1]
     last = last or name or "unnamed kernel"
     return last if len(last) <= _LONGEST_NAME else f"{last[: _LONGEST_NAME - 1]}…"
+
+
+def is_library_kernel(kernel: Kernel) -> bool:
+    """Whether its name is that of a vendor's or a framework's kernel."""
+    return bool(_LIBRARY_KERNEL.search(kernel.name))
 
 
 def short_name(kernel: Kernel) -> str:

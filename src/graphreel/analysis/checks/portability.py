@@ -13,7 +13,8 @@ from graphreel.analysis.updates.history import History
 from graphreel.analysis.updates.rules import HIP_NODE_ATTRIBUTES
 from graphreel.analysis.updates.verdict import RESULTS, RULES_OF, UpdateResult
 from graphreel.format.ragged import Array
-from graphreel.model.arrays import Timeline, pick
+from graphreel.model.arrays import Timeline, classify, paired, pick
+from graphreel.model.kernels import is_library_kernel
 from graphreel.model.nodes import succeeded
 from graphreel.model.run import Run
 from graphreel.spec import Vendor
@@ -27,6 +28,20 @@ _HARMLESS_ATTRIBUTES = ("PROGRAMMATIC_STREAM_SERIALIZATION", "CLUSTER_SCHEDULING
 
 def _other(run: Run) -> Vendor:
     return "hip" if run.vendor == "cuda" else "cuda"
+
+
+def _own(run: Run, rows: Array) -> Array:
+    """Without the calls of libraries and frameworks, which do otherwise on the other vendor."""
+    trace = run.trace
+    first, alike = classify(paired(run.calls["stack"][rows], run.calls["kernel"][rows]))
+
+    def is_own(row: int) -> bool:
+        in_framework = any(f.file.endswith(".py") and not f.own for f in trace.stack(row)[:1])
+        return not in_framework and not is_library_kernel(
+            trace.definitions.kernels[run.calls["kernel"][row]]
+        )
+
+    return np.compress(np.array([is_own(row) for row in rows[first].tolist()], bool)[alike], rows)
 
 
 def _lacking_in_hip(run: Run) -> Iterator[tuple[str, Array]]:
@@ -72,8 +87,8 @@ def inexpressible(run: Run) -> Iterator[Finding]:
             what + (f"; and {len(rows) - 1:,} more" if len(rows) > 1 else ""),
             run.calls["node"][rows[0]],
         )
-        for what, rows in lacking
-        if len(rows)
+        for what, every in lacking
+        if len(rows := _own(run, every))
     ]
     if evidence:
         other = RULES_OF[_other(run)]
@@ -81,7 +96,7 @@ def inexpressible(run: Run) -> Iterator[Finding]:
             "portability",
             f"{other} cannot express {counted(len(evidence), 'thing')} that these graphs use",
             sorted(evidence, key=lambda line: line.call),
-            help="this matters in your own code only: a library picks other kernels on other GPUs",
+            help="this matters only if the program is to run on both vendors' GPUs",
             severity="note",
         )
 
