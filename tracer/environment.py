@@ -64,8 +64,13 @@ def recording_environment(
     preloaded = re.findall("[^ :]+", base.get("LD_PRELOAD", ""))
     others = [each for each in preloaded if not each.endswith(SHIM_NAME)]
     sanitizer_options = ["verify_asan_link_order=0", *filter(None, [base.get("ASAN_OPTIONS")])]
+    # NVTX has room for one tool, and the user's own comes first.
+    nvtx_tool = base.get("NVTX_INJECTION64_PATH", "")
     return {
         **base,
+        "NVTX_INJECTION64_PATH": nvtx_tool
+        if nvtx_tool and not nvtx_tool.endswith(SHIM_NAME)
+        else str(shim),
         "LD_PRELOAD": ":".join([str(shim), *others]),
         # A program built with AddressSanitizer would refuse to start with any library preloaded.
         "ASAN_OPTIONS": ":".join(sanitizer_options),

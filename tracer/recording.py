@@ -11,6 +11,7 @@ from graphreel.errors import GraphreelError
 from graphreel.format.header import read_header
 from graphreel.format.journal.layout import HEADER, JournalHeader, is_being_written, parse_header
 from graphreel.format.records import Ending, Header
+from graphreel.spec import Operation
 from graphreel.spec.enums import RESULT
 from graphreel.text import size_text
 from graphreel.tracer import environment
@@ -72,7 +73,7 @@ def _in_order_of_use(destination: Destination) -> list[Path]:
     return sorted(destination.journals(), key=lambda path: order.get(path, (True, 1, 0)))
 
 
-def _ending(header: Header, outcome: Outcome) -> Ending:
+def ending_of(header: Header, outcome: Outcome) -> Ending:
     ending = Ending(header.ending.how, header.ending.code, outcome.stop_requested)
     if header.pid == outcome.pid:
         ending.how = "exit" if outcome.exit_code >= 0 else "signal"
@@ -80,6 +81,12 @@ def _ending(header: Header, outcome: Outcome) -> Ending:
     if header.pid == outcome.pid or ending.how != "exit":
         ending.time = max(outcome.unix_time - header.started, 0)
     return ending
+
+
+def _leaves_gpu_unused(operation: Operation) -> bool:
+    return operation.name == "initialize" or bool(
+        operation.marks and "address" not in operation.fields
+    )
 
 
 def _finish_all(destination: Destination, outcome: Outcome, report: Report) -> list[Path]:
@@ -101,14 +108,21 @@ def _finish_all(destination: Destination, outcome: Outcome, report: Report) -> l
             if header.ending.how == "running":
                 report(f"process {header.pid} still runs; later, run: graphreel finish '{path}'")
                 why_none = ""
-            elif calls.mask("initialize").all() and not header.stopped and calls["duration"].all():
-                results = ", ".join(map(RESULT.name_of, set(calls["result"].tolist())))
-                why_none = f"the program only initialised the GPU runtime ({results})"
+            elif (
+                calls.where(_leaves_gpu_unused).all()
+                and not header.stopped
+                and calls["duration"].all()
+            ):
+                results = ", ".join(
+                    map(RESULT.name_of, set(calls["result"][calls.mask("initialize")].tolist()))
+                )
+                if results:
+                    why_none = f"the program only initialised the GPU runtime ({results})"
                 path.unlink()
             else:
                 if path.stat().st_size > _SLOW_TO_FINISH:
                     report(f"compressing {size_text(path.stat().st_size)}")
-                header.ending = _ending(header, outcome)
+                header.ending = ending_of(header, outcome)
                 with destination.claim(journal, is_first=not traces) as output:
                     finished = finish_journal(journal, output, force=True)
                 for line in summary_lines(finished):

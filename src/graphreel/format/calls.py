@@ -94,7 +94,13 @@ class Calls:
 
     def where(self, test: Callable[[Operation], object]) -> Array:
         """A mask of the calls whose operation passes the test."""
-        mask: Array = np.array([bool(test(each)) for each in OPERATIONS])[self["operation"]]
+        passes, column = np.array([bool(test(each)) for each in OPERATIONS]), self["operation"]
+        # A comparison is about twenty times as fast as a look-up.
+        if np.count_nonzero(passes) > 8:
+            return passes.take(column)
+        mask = np.zeros(len(column), bool)
+        for code in np.flatnonzero(passes).tolist():
+            mask |= column == code
         return mask
 
     def mask(self, *operations: str) -> Array:

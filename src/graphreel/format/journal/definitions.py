@@ -105,26 +105,38 @@ Definition = (
 )
 
 
+def _invalid(error: Exception) -> TraceError:
+    return TraceError(f"the journal's definitions are not valid: {error}")
+
+
+def decode_definitions(chunk: JournalChunk) -> list[Definition]:
+    try:
+        size = len(chunk.content) + 1
+        unpacker = msgpack.Unpacker(unicode_errors="replace", max_buffer_size=size)
+        unpacker.feed(chunk.content[: chunk.used])
+        return msgspec.convert(list(unpacker), list[Definition], builtin_types=(bytes,))
+    except (ValueError, TypeError, msgpack.UnpackException, msgspec.MsgspecError) as error:
+        raise _invalid(error) from error
+
+
+def schema_of(processes: list[Process]) -> Schema:
+    if not processes:
+        raise TraceError("the journal ends before its first call")
+    try:
+        return msgspec.json.decode(processes[0].schema, type=Schema)
+    except (ValueError, msgspec.MsgspecError) as error:
+        raise _invalid(error) from error
+
+
 class Defined:
     """A journal's definitions by type."""
 
     def __init__(self, chunks: Iterable[JournalChunk]) -> None:
         self._by_type: dict[type, list[Any]] = {kind: [] for kind in get_args(Definition)}
-        try:
-            for chunk in chunks:
-                unpacker = msgpack.Unpacker(
-                    unicode_errors="replace", max_buffer_size=len(chunk.content) + 1
-                )
-                unpacker.feed(chunk.content[: chunk.used])
-                for each in msgspec.convert(
-                    list(unpacker), list[Definition], builtin_types=(bytes,)
-                ):
-                    self._by_type[type(each)].append(each)
-            if not self[Process]:
-                raise TraceError("the journal ends before its first call")
-            self.schema = msgspec.json.decode(self[Process][0].schema, type=Schema)
-        except (ValueError, TypeError, msgpack.UnpackException, msgspec.MsgspecError) as error:
-            raise TraceError(f"the journal's definitions are not valid: {error}") from error
+        for chunk in chunks:
+            for each in decode_definitions(chunk):
+                self._by_type[type(each)].append(each)
+        self.schema = schema_of(self[Process])
 
     def __getitem__(self, kind: type[T]) -> list[T]:
         return self._by_type[kind]
