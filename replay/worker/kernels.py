@@ -59,13 +59,12 @@ class Kernels:
         self.stand_in_functions = np.zeros(len(kernels), np.uint64)
         self.real_functions = np.zeros(len(kernels), np.uint64)
         self._modules: dict[int, int] = {}
-        self._starts = Ragged.from_lists(
-            (
-                self.stand_ins[n].edges[:-1] if n in self.stand_ins else ()
-                for n in range(len(kernels))
-            ),
-            np.int64,
+        # A recorded kernel's first argument need not start at 0, where a stand-in's does.
+        own = (
+            self.stand_ins[n].edges[:-1] if n in self.stand_ins else () for n in range(len(kernels))
         )
+        real = ([offset for offset, _ in kernel.parameters or ()] for kernel in kernels)
+        self._starts = Ragged.from_lists([*own, *real], np.int64)
         lists = calls.lists("arguments")
         self.arguments = Ragged(
             lists.offsets, np.concatenate([lists.items, np.zeros(MAX_ARGUMENT_BYTES, "u1")])
@@ -125,7 +124,8 @@ class Kernels:
 
         def parameters(rows: Array) -> Array:
             """For each row, the address of its array of pointers to the arguments."""
-            starts = self._starts.take(calls["kernel"][rows])
+            skip = self.runs_real_code(calls, rows) * len(self.real_functions)
+            starts = self._starts.take(calls["kernel"][rows] + skip)
             firsts = address_of(self.arguments.items) + self.arguments.offsets[rows]
             held[:] = [np.append(firsts[starts.owners] + starts.items, 0)]
             return np.asarray(address_of(held[0]) + 8 * starts.offsets[:-1])

@@ -72,7 +72,8 @@ def test_every_family_of_calls_replays_without_divergence():
     replay = on_soft(program)
     assert ([each.message for each in replay.diff.divergences], reasons(replay)) == ([], {})
     assert replay.replayed == len(program.rows)
-    assert replay.diff.compared_dispatches == 2 * 6
+    # HIP copies from managed to host memory by itself, so the device sees five of the six.
+    assert replay.diff.compared_dispatches == 2 * 5
 
 
 def test_no_stale_handle_or_address_reaches_the_runtime():

@@ -52,6 +52,16 @@ def test_a_relocated_replay_patches_pointers_and_says_so(driver, monkeypatch, ho
     assert is_relocated(replay) and replay.diff.differing_bytes == 0
 
 
+def test_a_recorded_kernel_gets_its_arguments_where_its_own_layout_has_them(driver):
+    """The driver reports 48 as the offset of a first argument that is aligned to 64."""
+    program = ProgramWithMemory()
+    graph, kernel = program.graph(), program.kernel("add", ((48, 8), (56, 4)))
+    program.add(graph, "add", kernel=kernel, arguments=struct.pack("<48xQf", DATA, 2))
+    program.launch_with(program.instantiate(graph), program.region(DATA, floats(1), floats(3)))
+    diff = replay_trace(program.build(), driver=driver).diff
+    assert (kinds(diff), diff.differing_bytes) == ([], 0)
+
+
 def test_another_input_gives_other_bytes(driver):
     program, number = program_with(data_before=2)
     (found,) = replay_trace(program.build(), driver=driver).diff.divergences

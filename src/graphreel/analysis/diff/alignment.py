@@ -1,6 +1,5 @@
 """Lines up the calls of two separate runs, whose handles, addresses and threads differ."""
 
-import re
 from collections.abc import Hashable, Iterable
 from dataclasses import dataclass
 
@@ -10,14 +9,10 @@ from graphreel.analysis.diff.sequences import align
 from graphreel.format.ragged import Array
 from graphreel.format.records import Frame
 from graphreel.model.arrays import grouped, mixed
+from graphreel.model.kernels import is_library_kernel
 from graphreel.model.run import Run
 from graphreel.spec import OPERATIONS, Operation
 
-_LIBRARY_KERNEL = re.compile(
-    "cublas|cutlass|nvjet|xmma|cudnn|gemm|gemv|sm\\d\\d_|Cijk_|miopen|rocblas|rocprim|hipblas"
-    "|nccl|rccl|thrust|3cub|2ck|2at6native",
-    re.IGNORECASE,
-)
 _STRUCTURAL = ("begin_capture", "begin_capture_to_graph", "end_capture", "instantiate")
 _CHANGING = ("update_graph", "enable_node", "clone_graph", "add_edges", "remove_edges")
 _MOST_THREADS = 64
@@ -51,8 +46,7 @@ def side_of(run: Run, other: Run) -> Side:
     shared = {kernel.name for kernel in other.trace.definitions.kernels}
     is_framework = bool(run.trace.header.python)
     foreign = [
-        each.name not in shared and (is_framework or bool(_LIBRARY_KERNEL.search(each.name)))
-        for each in kernels
+        each.name not in shared and (is_framework or is_library_kernel(each)) for each in kernels
     ]
     library = np.array(foreign)[calls["kernel"]] & calls.where(lambda op: op.kind == "kernel")
     own = calls.where(_is_own_work) & ~library
