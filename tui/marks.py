@@ -55,7 +55,10 @@ def kind_sign(kind: str) -> Span:
 
 
 def finding_mark(finding: Finding) -> Mark:
-    return Mark(SEVERITY_SIGNS[finding.severity], finding.severity, finding.code)
+    is_note = finding.severity == "note"
+    return Mark(
+        SEVERITY_SIGNS[finding.severity], finding.severity, finding.code * (not is_note), is_note
+    )
 
 
 def study_marks(study: Study, graph: Graph) -> Marks:

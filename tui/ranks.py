@@ -7,7 +7,7 @@ from pathlib import Path
 from graphreel.analysis.jobs.folder import Job, Member
 from graphreel.format.endings import ending_text
 from graphreel.text import counted
-from graphreel.tui.lines import cell, joined, line
+from graphreel.tui.lines import Text, cell, joined, line
 from graphreel.tui.screens.picker import Choice
 
 
@@ -19,7 +19,7 @@ def rank_choices(
         header, totals = member.header, member.header.totals
         refused = f"{totals.refused_updates:,} refused" * bool(totals.refused_updates), "warning"
         ended = ending_text(header.ending).removeprefix("the program ")
-        facts = [
+        facts: list[Text] = [
             *(
                 counted(*each)
                 for each in (

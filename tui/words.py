@@ -4,6 +4,7 @@ import re
 import time
 from functools import lru_cache
 
+from graphreel.analysis.citing import function_name
 from graphreel.analysis.updates.explanation import recorded_release
 from graphreel.format.records import Kernel
 from graphreel.model.labels import work_label
@@ -60,6 +61,12 @@ def edge_text(data: int) -> str:
 
 def call_label(run: Run, row: int) -> str:
     return f"call {run.calls['number'][row]:,}"
+
+
+def function_text(run: Run, row: int) -> str:
+    """The vendor's function. A framework's hook goes by what it means."""
+    function = function_name(run, row)
+    return run.calls.operation(row).name if "::" in function else function
 
 
 def source_place(run: Run, row: int) -> str:

@@ -38,8 +38,8 @@ def allocation_items(study: Study, index: int) -> Iterator[Item]:
     host = ", pinned" * bool(table.on_host[index] and table.is_block[index])
     yield Item(_KINDS.get(kind, f"{kind} memory") + host + pool, ("kind", "dim"))
     if segment != index:
-        text = f"{size_text(int(table.size[segment]))} at {table.address[segment]:#x}"
-        yield Item((text, "link"), ("inside", "dim"), AtAllocation(segment))
+        whole = f"{size_text(int(table.size[segment]))} at {table.address[segment]:#x}"
+        yield Item((whole, "link"), ("inside", "dim"), AtAllocation(segment))
     nodes = nodes_pointing_into(run, index)
     nodes = nodes[run.nodes.graph[nodes] != 0]
     yield heading(

@@ -20,7 +20,7 @@ from graphreel.tui.places import AtUpdate
 from graphreel.tui.rows.calls import result_ink
 from graphreel.tui.rows.document import Item
 from graphreel.tui.study import Study
-from graphreel.tui.words import clock_text, work_text
+from graphreel.tui.words import clock_text, function_text, work_text
 
 
 def call_items(study: Study, row: int) -> Iterator[Item]:
@@ -30,7 +30,7 @@ def call_items(study: Study, row: int) -> Iterator[Item]:
         text = joined([(frame.place, "place"), (frame.function, "dim")], "  ")
         yield Item(text, ("source", "dim"), below=source_text(frame))
     outcome = result_text(call.result), result_ink(call.result) if call.result else "good"
-    result = line(definitions.symbols[call.symbol], (" → ", "dim"), outcome)
+    result = line(function_text(run, row), (" → ", "dim"), outcome)
     if row in run.executables.updates:
         yield Item(line(result, "  ", ("reasons", "link")), ("result", "dim"), AtUpdate(row))
     else:

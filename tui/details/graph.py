@@ -11,11 +11,12 @@ from graphreel.model.run import Run
 from graphreel.text import counted
 from graphreel.tui.details.node import tally_items
 from graphreel.tui.details.sources import cited
+from graphreel.tui.drawing import draw
 from graphreel.tui.lines import joined
 from graphreel.tui.marks import Marks, study_marks
 from graphreel.tui.places import AtGraph, AtUpdate
 from graphreel.tui.rows.document import Item, aside, heading
-from graphreel.tui.rows.graph import GraphRows, draw
+from graphreel.tui.rows.graph import GraphRows
 from graphreel.tui.study import Study
 from graphreel.tui.words import call_label
 

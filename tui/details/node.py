@@ -43,10 +43,8 @@ def _neighbours(
 
 def node_items(study: Study, at: AtGraph, graph: Graph, position: int) -> Iterator[Item]:
     run, node, row = study.run, int(graph.nodes[position]), int(graph.holders[position])
-    findings, diverging = (
-        study.findings_by_node.get(node, []),
-        study.divergences_by_node.get(node, []),
-    )
+    every, diverging = study.findings_by_node.get(node, []), study.divergences_by_node.get(node, [])
+    findings = [each for each in every if each.severity != "note"]
     yield from findings_items(run, findings)
     for index in diverging[:_DIVERGENCES_SHOWN]:
         yield from divergence_items(study, index, linked=True)
@@ -68,6 +66,7 @@ def node_items(study: Study, at: AtGraph, graph: Graph, position: int) -> Iterat
     yield from _neighbours(at, graph, "leads to", graph.dependents[position], [])
     if is_kernel:
         yield from argument_items(run, row)
+    yield from findings_items(run, every[len(findings) :])
     yield from stack_items(run, row)
 
 

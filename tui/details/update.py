@@ -32,11 +32,7 @@ def _limited(items: Iterable[Item]) -> Iterator[Item]:
 
 def _remark_item(run: Run, remark: Remark, label: str, ink: str) -> Item:
     place = node_place(run, remark.nodes[0]) if remark.nodes else None
-    return Item(
-        line((remark.message, ink), "  " * bool(place), ("node" * bool(place), "link")),
-        (label, "dim"),
-        place,
-    )
+    return Item((remark.message, ink), (label, "link" if place and label.strip() else "dim"), place)
 
 
 def _driver_items(run: Run, explanation: Explanation) -> Iterator[Item]:
@@ -70,7 +66,7 @@ def _change_items(run: Run, rows: Array) -> Iterator[Item]:
     history = run.derived(History)
     for fold in history.folds(np.isin(history.rows, rows), _MOST_LINES):
         for change in fold.changes:
-            yield Item(change_text(change, fold), ("changed", "dim"), AtCall(change.row))
+            yield Item(change_text(change, fold), ("changed", "link"), AtCall(change.row))
 
 
 def update_items(study: Study, explanation: Explanation, rows: Array) -> Iterator[Item]:

@@ -33,7 +33,7 @@ def _common_distances(keys: Array) -> list[int]:
     seen = np.flatnonzero(counts)
     # Weighted, since a long block has few rounds in which to show its length.
     best: list[int] = seen[np.argsort(-counts[seen] * np.sqrt(seen))[:_PERIODS_TRIED]].tolist()
-    return best + seen[:2].tolist()
+    return [*best, *seen[:2].tolist()]
 
 
 def _periods(keys: Array) -> list[int]:
@@ -62,8 +62,8 @@ def _stretches(keys: Array, dependencies: Ragged, period: int) -> Array:
 
 def _is_worth_folding(size: Array | int, period: Array | int) -> Array:
     rounds = np.asarray(size) // period
-    worth: Array = (rounds > 2) | ((rounds == 2) & (period >= _SHORTEST_PAIR))
-    return worth & ((rounds - 1) * period >= _FEWEST_HIDDEN)
+    is_repeat = (rounds > 2) | ((rounds == 2) & (period >= _SHORTEST_PAIR))
+    return np.asarray(is_repeat & ((rounds - 1) * period >= _FEWEST_HIDDEN))
 
 
 def _choose(stretches: Array, low: int, high: int) -> Iterator[Repeat]:

@@ -11,11 +11,11 @@ from graphreel.format.calls import NOT_REPLAYED
 from graphreel.model.arrays import NONE, distinct, find, pick
 from graphreel.model.run import Run
 from graphreel.tui.layout.alignment import interleaved
-from graphreel.tui.lines import Line, cell, clipped, inked, line, spread, width_of
+from graphreel.tui.lines import Line, cell, clipped, inked, joined, line, spread
 from graphreel.tui.marks import DIVERGES
 from graphreel.tui.rows.base import Rows
 from graphreel.tui.rows.calls import result_ink
-from graphreel.tui.words import side_text, work_text
+from graphreel.tui.words import function_text, side_text, work_text
 
 
 class AlignedRows(Rows):
@@ -40,6 +40,8 @@ class AlignedRows(Rows):
         is_extra = (lines[1] >= 0) & (pick(self.sides[0], lines[1]) == NONE)
         self.line_of = np.where(is_extra, lines[1], lines[0]).clip(0)
         """For each divergence."""
+        self._order = np.argsort(self.line_of, kind="stable")
+        self._sorted = self.line_of[self._order]
         self.diverging = distinct(self.line_of)
         self.causes = fold(pair.diff)
         self._digits = max(len(f"{run.calls['number'].max(initial=0):,}") for run in self.runs)
@@ -48,7 +50,7 @@ class AlignedRows(Rows):
         return len(self.sides[0])
 
     def divergences_at(self, y: int) -> list[int]:
-        found: list[int] = np.flatnonzero(self.line_of == y).tolist()
+        found: list[int] = self._order[slice(*np.searchsorted(self._sorted, [y, y + 1]))].tolist()
         return found
 
     def _halves(self, left: Line, middle: Line, right: Line) -> Line:
@@ -62,32 +64,37 @@ class AlignedRows(Rows):
             for (left, right), ink in zip(texts, ("heading", "dim"), strict=True)
         ]
 
-    def _side(self, run: Run, row: int, diverges: bool) -> Line:
+    def _side(self, run: Run, row: int, has_other_result: bool, remark: Line) -> Line:
         if row < 0:
             return []
         calls, half = run.calls, (self.width - 3) // 2
-        function, result = (
-            run.trace.definitions.symbols[calls["symbol"][row]],
-            int(calls["result"][row]),
-        )
-        name = calls.operation(row).name if "::" in function else function
-        work = inked(work_text(run, row), "dim") if calls.operation(row).kind == "kernel" else []
+        operation, result = calls.operation(row), int(calls["result"][row])
+        name = function_text(run, row), "text"
+        if result == NOT_REPLAYED:
+            name, remark = (
+                (operation.name, "dim"),
+                line(("not replayed", "warning" if remark else "dim")),
+            )
+        elif operation.replay == "setup" and run.trace.header.origin:
+            name = operation.name, "dim"
+        elif result or has_other_result:
+            remark = line((recorded_result(run, row), result_ink(result) if result else "good"))
+        work = inked(work_text(run, row), "dim") if operation.kind == "kernel" else []
         number = cell((f"{calls['number'][row]:,}", "dim"), self._digits, right=True)
-        text = line(
-            number, " ", (name, "dim" if result == NOT_REPLAYED else "text"), " " * bool(work), work
-        )
-        if not result and not diverges:
-            return text
-        outcome = "skipped" if result == NOT_REPLAYED else recorded_result(run, row)
-        room = max(half - width_of(text) - 1, half // 3)
         return spread(
-            text, clipped((outcome, result_ink(result) if result else "good"), room), half
+            joined([number, name, work], " "), clipped(remark, half - self._digits - 8), half
         )
 
     def line(self, y: int) -> Line:
-        diverges = bool(find(self.diverging, np.array(y)) >= 0)
-        left, right = (
-            self._side(run, int(rows[y]), diverges)
-            for run, rows in zip(self.runs, self.sides, strict=True)
+        rows = [int(side[y]) for side in self.sides]
+        kinds = {self.pair.diff.divergences[each].kind for each in self.divergences_at(y)[:4]}
+        results = {
+            recorded_result(run, row) for run, row in zip(self.runs, rows, strict=True) if row >= 0
+        }
+        differ, remark = (
+            bool(kinds) and len(results) > 1,
+            line((", ".join(sorted(kinds)), "warning")),
         )
-        return self._halves(left, line((DIVERGES, "error") if diverges else ("│", "faint")), right)
+        left = self._side(self.runs[0], rows[0], differ, remark if rows[1] < 0 else [])
+        right = self._side(self.runs[1], rows[1], differ, remark)
+        return self._halves(left, line((DIVERGES, "error") if kinds else ("│", "faint")), right)

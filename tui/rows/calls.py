@@ -57,7 +57,7 @@ class CallRows(FoldedRows):
             self._cells = {row: self._cells[row] for row in rows}
 
     def _start(self, number: str, clock: str, thread: str, place: str, ink: str = "place") -> Line:
-        width = min(self._place_width, self.width // 4)
+        width = min(self._place_width, self.width * 3 // 10)
         columns = [
             cell((number, "dim"), max(self._digits, 4), right=True),
             cell((clock, "dim"), 15 * (self.width >= _WIDE)),
@@ -78,7 +78,8 @@ class CallRows(FoldedRows):
             *self.rows[[places[0], places[-1]]],
         )
         what = "the call above" if period == 1 else f"the {period:,} calls above"
-        more = f"  {what}, {counted(len(places) // period, 'more time')}, up to call {calls['number'][last]:,}"
+        rounds = counted(len(places) // period, "more time")
+        more = f"  {what}, {rounds}, up to call {calls['number'][last]:,}"
         marked = (
             each[0] for row, each in self.study.findings_by_row.items() if first <= row <= last
         )

@@ -59,7 +59,8 @@ class HistoryRows(FoldedRows):
         run = self._run
         name = int(run.calls["executable"][row])
         _, launches = run.launches.timeline.ranges(name, 0, NEVER)
-        facts = f"  of graph {run.calls['graph'][row]}, {call_label(run, row)}, {counted(int(launches), 'launch')}"
+        made = f"of graph {run.calls['graph'][row]}, {call_label(run, row)}"
+        facts = f"  {made}, {counted(int(launches), 'launch')}"
         return spread(
             line((f"executable {name}", "strong"), (facts, "dim")),
             (source_place(run, row), "place"),
@@ -77,7 +78,11 @@ class HistoryRows(FoldedRows):
             (" ✗ ", "error") if result else (" ✓ ", "good"),
             cell((call_label(run, row), "dim"), self._digits + 7),
         )
-        tag = (f"{finding_mark(findings[0]).text}  ", findings[0].severity) if findings else ""
+        tag = (
+            (f"{mark.text}  ", mark.ink)
+            if findings and (mark := finding_mark(findings[0])).text
+            else ""
+        )
         rest = f"up to {call_label(run, last)} ▸  " * bool(count)
         if result:
             outcome = (

@@ -26,10 +26,19 @@ class MemoryRows(Rows):
         return len(self.shown)
 
     def _columns(self, address: Span, size: Span, kind: Span, made: Span, freed: Span) -> Line:
-        width = min(self._place_width, (self.width - 46) // 2 if self.width < _WIDE else 26)
+        width = min(self._place_width, (self.width - 36) // 2 if self.width < _WIDE else 26)
         places = [cell((tail(text, width), ink), width) for text, ink in (made, freed)]
         return line(
-            joined([cell(address, 14), cell(size, 8, True), cell(kind, 7), *places], " "), " "
+            joined(
+                [
+                    cell(address, 14),
+                    cell(size, 8, True),
+                    cell(kind, 7 * (self.width >= _WIDE)),
+                    *places,
+                ],
+                " ",
+            ),
+            " ",
         )
 
     def heading(self) -> Sequence[Line]:

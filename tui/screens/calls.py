@@ -84,7 +84,7 @@ class CallsView(View[AtCall]):
             "search",
         ),
         key("n", "seek(1)", "the next match, or else the next finding or failure", "n", "next"),
-        key("N", "seek(-1)", "the previous one", "N"),
+        key("N", "seek(-1)", "the previous match, finding or failure", "N"),
         key("f", "filter", "filter by thread, stream, graph, operation or failure", "f", "filter"),
         key("exclamation_mark", "failures", "only the failures, or all again", "!"),
         key("colon", "ask_call", "go to a call number or a time of day", ":", "go to"),

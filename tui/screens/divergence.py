@@ -18,6 +18,7 @@ from graphreel.tui.details.divergence import (
     divergence_items,
 )
 from graphreel.tui.details.graph import graph_of, size_phrase
+from graphreel.tui.drawing import draw
 from graphreel.tui.host import host
 from graphreel.tui.keys import key
 from graphreel.tui.layout.seeking import following
@@ -27,7 +28,7 @@ from graphreel.tui.places import AtCall, AtDivergence, AtGraph, AtUpdate
 from graphreel.tui.replaying import BACKENDS
 from graphreel.tui.rows.aligned import AlignedRows
 from graphreel.tui.rows.document import Document, Item, aside, heading
-from graphreel.tui.rows.graph import GraphRows, draw
+from graphreel.tui.rows.graph import GraphRows
 from graphreel.tui.screens.picker import Choice
 from graphreel.tui.screens.view import View
 from graphreel.tui.study import Study
@@ -123,8 +124,8 @@ class DivergenceView(View[AtDivergence]):
             self.main.entitle("Divergence")
             self.say(*_offer_items(study))
             self.details.say(
-                "A replay makes the trace's calls again, on this machine and in a process of its own,"
-                " and shows where the runtime answers or dispatches otherwise.",
+                "A replay makes the trace's calls again, on this machine and in a process of its"
+                " own, and shows where the runtime answers or dispatches otherwise.",
                 "To compare two recordings: graphreel view TRACE OTHER",
             )
             self._show_graph(None)
@@ -182,7 +183,7 @@ class DivergenceView(View[AtDivergence]):
             graph = graph_of(study.run, at)
             drawing = draw(study.run, graph, study_marks(study, graph))
             slot = drawing.tree.slot_of(at.node)
-            return GraphRows(drawing if slot is None else drawing.showing(slot)), slot
+            return GraphRows(drawing.showing(slot)), slot
 
         def arrived(result: tuple[GraphRows, int | None]) -> None:
             self._graph.entitle(f"{at.kind} {at.name}", size_phrase(result[0].drawing.tree.graph))

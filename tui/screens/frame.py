@@ -33,7 +33,7 @@ _VIEWS: tuple[type[View[Any]], ...] = (
 )
 _WIDE = 140
 _ALWAYS = "help", "app.quit"
-_SHOWN_AS = {"follow edge": "J K", "time": "< >"}
+_SHOWN_AS = {"edges": "J K", "time": "< >"}
 
 
 class Frame(Screen[None], inherit_bindings=False):
@@ -67,9 +67,9 @@ class Frame(Screen[None], inherit_bindings=False):
         ),
         key("y", "copy", "copy the finding or the details as text", "y", "copy"),
         key("F", "app.toggle_following", "follow a running program, or pause", "F", "follow"),
-        key("t", "app.switch_theme", "light or dark", "t", "theme"),
+        key("t", "app.switch_theme", "switch between light and dark", "t", "theme"),
         key("ctrl+p", "app.command_palette", "the command palette", "^p", "commands"),
-        key("question_mark,f1", "help", "this help", "?", "help"),
+        key("question_mark,f1", "help", "the keys and the signs", "?", "help"),
         key("q", "app.quit", "quit", "q", "quit"),
     ]
 

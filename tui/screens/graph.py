@@ -16,6 +16,7 @@ from graphreel.model.run import Run
 from graphreel.text import counted
 from graphreel.tui.details.graph import graph_of, life_items, size_phrase
 from graphreel.tui.details.node import node_items, repeat_items
+from graphreel.tui.drawing import draw
 from graphreel.tui.host import host
 from graphreel.tui.keys import key
 from graphreel.tui.layout.groups import main_graph
@@ -23,7 +24,7 @@ from graphreel.tui.layout.outline import Tree
 from graphreel.tui.layout.seeking import following, typed_number, typed_row
 from graphreel.tui.marks import study_marks
 from graphreel.tui.places import END, AtCall, AtGraph
-from graphreel.tui.rows.graph import GraphRows, draw
+from graphreel.tui.rows.graph import GraphRows
 from graphreel.tui.screens.picker import Choice
 from graphreel.tui.screens.view import View
 from graphreel.tui.study import Study
@@ -70,9 +71,9 @@ class GraphView(View[AtGraph]):
         key("p", "pick", "pick a graph or an executable", "p", "graphs"),
         key("right_parenthesis", "neighbour(1)", "the next graph", ")"),
         key("left_parenthesis", "neighbour(-1)", "the previous graph", "("),
-        key("less_than_sign", "travel(-1)", "back in time by one change", "<", "time"),
-        key("greater_than_sign", "travel(1)", "on by one change", ">"),
-        key("at", "ask_call", "show it at a call or a time of day", "@"),
+        key("less_than_sign", "travel(-1)", "the graph one change earlier", "<", "time"),
+        key("greater_than_sign", "travel(1)", "the graph one change later", ">"),
+        key("at", "ask_call", "the graph at a call or a time of day", "@"),
         key("slash", "search", "search kernels, source lines and addresses", "/", "search"),
         key("colon", "ask_node", "go to a node by its number", ":"),
     ]
@@ -111,8 +112,12 @@ class GraphView(View[AtGraph]):
             opened = drawing.outline.opened if drawing and is_same else None
             new = draw(study.run, graph, study_marks(study, graph), opened)
             if (slot := new.tree.slot_of(at.node)) is None:
-                slot = len(graph) - 1 if is_same and at.node and len(graph) else new.first_marked()
-            return at, GraphRows(new if slot is None or stays else new.showing(slot)), slot
+                slot = (
+                    len(graph) - 1
+                    if is_same and at.node and len(graph)
+                    else next(iter(new.weighty), None)
+                )
+            return at, GraphRows(new if stays else new.showing(slot)), slot
 
         self.load(work, lambda result: self._arrived(*result), keep=is_same and drawing is not None)
 
@@ -127,7 +132,10 @@ class GraphView(View[AtGraph]):
             "" if at.row >= len(run.calls) else f" after {call_label(run, at.row)}",
         )
         holds = f" (graph {graph.name})" * (at.kind == "executable" and bool(graph.name))
-        self.main.entitle(f"{at.kind} {at.name}{holds}{when}", size_phrase(graph))
+        repeats = rows.drawing.tree.sequenced(graph).repeats
+        largest = max(repeats, key=lambda each: each.stop - each.start, default=None)
+        block = f", a block of {largest.period:,} × {largest.rounds:,}" if largest else ""
+        self.main.entitle(f"{at.kind} {at.name}{holds}{when}", size_phrase(graph) + block)
         self.main.draw(rows, slot)
         self._moved()
 

@@ -60,7 +60,14 @@ class Help(Dialog):
         items: list[Item] = []
         for title, bindings in self._sections.items():
             items += [heading(title)] * bool(bindings)
-            items += (Item(each.tooltip, (f"{each.key_display:8}", "strong")) for each in bindings)
+            if tabs := [each for each in bindings if each.key.isdigit()]:
+                names = ", ".join(each.tooltip.split()[-1] for each in tabs)
+                items.append(Item(names, (f"1 to {len(tabs)}", "strong")))
+            items += (
+                Item(each.tooltip, (f"{each.key_display:8}", "strong"))
+                for each in bindings
+                if each not in tabs
+            )
         self._pane.entitle("Help", "↓ scrolls, esc closes")
         self._pane.show(Document([*items, *_sign_items()]))
         self.set_focus(self._pane)

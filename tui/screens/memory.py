@@ -57,11 +57,15 @@ class MemoryView(View[AtAllocation]):
     start = AtAllocation()
     BINDINGS: ClassVar[list[BindingType]] = [
         key(
-            "slash", "search", "only those at an address, or made or freed on a line", "/", "search"
+            "slash",
+            "search",
+            "only the allocations at an address, or made or freed on a line",
+            "/",
+            "search",
         ),
         key("f", "filter", "filter by use and lifetime", "f", "filter"),
-        key("n", "seek(1)", "the next one with a finding", "n", "next"),
-        key("N", "seek(-1)", "the previous one", "N"),
+        key("n", "seek(1)", "the next allocation with a finding", "n", "next"),
+        key("N", "seek(-1)", "the previous allocation with a finding", "N"),
     ]
 
     def __init__(self) -> None:

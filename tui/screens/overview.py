@@ -27,7 +27,7 @@ from graphreel.tui.words import source_place
 
 _GROUPS_SHOWN = 500
 _IN_FLIGHT_SHOWN = 8
-_LEADING = "program", "replay of", "device", "calls", "graphs", "launches", "updates", "ended"
+_LEADING = "program", "replay of", "device", "calls", "launches", "updates", "ended"
 
 
 def _evidence_items(study: Study, finding: Finding) -> Iterator[Item]:
@@ -77,7 +77,7 @@ def _all_facts(study: Study) -> Iterator[Item]:
 
 def _run_items(study: Study) -> Iterator[Item]:
     header = study.trace.header
-    places: dict[str, Place] = {"calls": AtCall(), "graphs": AtGraph(), "updates": AtUpdate()}
+    places: dict[str, Place] = {"calls": AtCall(), "updates": AtUpdate()}
     places["ended"] = AtCall(len(study.run.calls) - 1)
     if not header.complete and header.ending.how != "running":
         why = header.stopped or "the program did not exit by itself"
@@ -160,8 +160,14 @@ class OverviewView(View[AtOverview]):
         # The cursor stays with its item when findings arrive above it.
         cursor += (len(head) - self._head) * (cursor >= self._head > 0)
         self._head = len(head)
-        items = [*head, heading("Run"), *_run_items(study), heading("Graphs"), *self._groups]
-        self.set_class(bool(study.findings), "has-findings")
+        items = [
+            *head,
+            heading("Run"),
+            *_run_items(study),
+            heading(line(("Graphs", "heading"), (f"  {dict(_fact_rows(study))['graphs']}", "dim"))),
+            *self._groups,
+        ]
+        self.set_class(any(each.severity != "note" for each in study.findings), "has-findings")
         self.main.entitle(host(self).frame.subject)
         self.main.show(Document(items), cursor, keep_place=cursor > 1)
         self._moved()

@@ -10,11 +10,12 @@ from graphreel.analysis.updates.explanation import Explanation
 from graphreel.analysis.updates.matching import match_graphs
 from graphreel.model.run import Run
 from graphreel.tui.details.graph import size_phrase
+from graphreel.tui.drawing import draw
 from graphreel.tui.host import host
 from graphreel.tui.layout.outline import Tree
 from graphreel.tui.marks import Mark, levels_of, matching_marks
 from graphreel.tui.places import AtGraph, node_place
-from graphreel.tui.rows.graph import GraphRows, draw
+from graphreel.tui.rows.graph import GraphRows
 from graphreel.tui.widgets.graph_pane import GraphPane
 
 
@@ -58,7 +59,7 @@ def compare(run: Run, explanation: Explanation) -> Compared:
                 latest = latest if partner is None else partner
                 found[graph.first + position] = other.first + latest
     old, new = (
-        GraphRows(draw(run, graph, own))
+        GraphRows(draw(run, graph, own, by_marks=True))
         for graph, own in zip((matching.old, matching.new), marks, strict=True)
     )
     titles = (
@@ -91,16 +92,13 @@ class Comparison(Horizontal, inherit_bindings=False):
         self.compared = compared
         for pane, rows, title in zip(self.panes, compared.sides, compared.titles, strict=True):
             pane.entitle(title, size_phrase(rows.drawing.tree.graph))
-            pane.draw(rows, rows.drawing.first_marked())
+            pane.draw(rows, min(rows.drawing.weighty or rows.drawing.marks, default=None))
         self._moved(self.panes.index(self.leading_pane))
 
     @property
     def leading_pane(self) -> GraphPane:
         """The new side, unless only the old has something of weight to show."""
-        drawings = (pane.drawing for pane in self.panes)
-        old, new = (
-            each and any(not mark.is_minor for mark in each.marks.values()) for each in drawings
-        )
+        old, new = (pane.drawing and pane.drawing.weighty for pane in self.panes)
         return self.panes[0 if old and not new else 1]
 
     def _moved(self, side: int) -> None:

@@ -13,9 +13,9 @@ from graphreel.tui.widgets.pane import Pane
 class FoldingPane(Pane):
     BINDINGS: ClassVar[list[BindingType]] = [
         key("space", "fold(None)", "open or close a repeat", "space", "fold"),
-        key("right,l", "fold(False)", "open it", "→ l"),
-        key("left,h", "fold(True)", "close the one around the cursor", "← h"),
-        key("a", "toggle_all", "open or close them all", "a"),
+        key("right,l", "fold(False)", "open a repeat", "→ l"),
+        key("left,h", "fold(True)", "close the repeat around the cursor", "← h"),
+        key("a", "toggle_all", "open or close all repeats", "a"),
     ]
 
     @property

@@ -6,12 +6,13 @@ from typing import ClassVar
 import numpy as np
 from textual.binding import BindingType
 
+from graphreel.tui.drawing import Drawing
 from graphreel.tui.host import host
 from graphreel.tui.keys import key
 from graphreel.tui.layout.outline import Fold, Spot
 from graphreel.tui.layout.seeking import following
 from graphreel.tui.rows.base import Rows
-from graphreel.tui.rows.graph import Drawing, GraphRows
+from graphreel.tui.rows.graph import GraphRows
 from graphreel.tui.widgets.pane import Pane
 
 
@@ -22,11 +23,11 @@ class GraphPane(Pane):
             "follow(1)",
             "follow an edge to a node that waits for this one",
             "J",
-            "follow edge",
+            "edges",
         ),
         key("K,shift+up", "follow(-1)", "follow an edge to a node that this one waits for", "K"),
         key("L,shift+right", "branch(1)", "take the next of the edges just followed", "L"),
-        key("H,shift+left", "branch(-1)", "take the previous of them", "H"),
+        key("H,shift+left", "branch(-1)", "take the previous of the edges just followed", "H"),
         key(
             "space",
             "toggle_fold",
@@ -34,11 +35,11 @@ class GraphPane(Pane):
             "space",
             "fold",
         ),
-        key("right,l", "open_fold", "open it", "→ l"),
-        key("left,h", "close_fold", "close the one around the cursor", "← h"),
-        key("a", "toggle_all", "open or close them all", "a"),
-        key("n", "seek(1)", "the next match, or else the next marked node", "n"),
-        key("N", "seek(-1)", "the previous one", "N"),
+        key("right,l", "open_fold", "open a repeated block or an inner graph", "→ l"),
+        key("left,h", "close_fold", "close the block or graph around the cursor", "← h"),
+        key("a", "toggle_all", "open or close all blocks and inner graphs", "a"),
+        key("n", "seek(1)", "the next match, or else marked node or repeat", "n"),
+        key("N", "seek(-1)", "the previous match, marked node or repeat", "N"),
     ]
 
     drawing: Drawing | None = None
@@ -178,14 +179,11 @@ class GraphPane(Pane):
     def action_seek(self, step: int) -> None:
         if not self.drawing or not (spot := self.spot):
             return
-        marks = self.drawing.marks
-        slots = sorted(
-            self.matches or [slot for slot in marks if not marks[slot].is_minor] or marks
-        )
+        slots = list(self.matches) or self.drawing.landmarks
         if (slot := following(np.array(slots), spot.slot, step)) is None:
             host(self).tell("no node is marked; / searches")
         else:
             self.go_to(slot)
             host(self).tell(
-                f"{'match' if self.matches else 'mark'} {slots.index(slot) + 1:,} of {len(slots):,}"
+                f"{'match' if self.matches else 'stop'} {slots.index(slot) + 1:,} of {len(slots):,}"
             )

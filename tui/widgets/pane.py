@@ -13,7 +13,7 @@ from textual.strip import Strip
 
 from graphreel.text import plain
 from graphreel.tui.keys import key
-from graphreel.tui.lines import Line, line
+from graphreel.tui.lines import Line, clipped, line
 from graphreel.tui.rows.base import Rows
 from graphreel.tui.rows.document import Document, Item, aside
 from graphreel.tui.widgets.inks import ink_style, to_strip
@@ -26,7 +26,7 @@ def _nothing() -> None:
 
 
 class Pane(ScrollView, can_focus=True, inherit_bindings=False):
-    """It reports through calls and not messages, so each key has its whole effect before the next."""
+    """It reports by calls and not messages, so a key has its whole effect before the next."""
 
     ALLOW_SELECT = False
     ALLOW_MAXIMIZE = False
@@ -189,7 +189,7 @@ class Pane(ScrollView, can_focus=True, inherit_bindings=False):
             return to_strip(self.app, line(" ", self._heading[y]), width)
         if index >= self.rows.height:
             return to_strip(self.app, [], width)
-        spans = self.rows.line(index)
+        spans = clipped(self.rows.line(index), self.text_width)
         if not self.shows_cursor or index not in self.rows.lines_of(self.cursor):
             return to_strip(self.app, line(" ", spans), width)
         look = ink_style(self.app, "cursor" if self.is_lit else "resting")

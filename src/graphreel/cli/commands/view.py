@@ -37,6 +37,8 @@ def command(path: Path, other: Path | None, light: bool) -> None:
             "view needs a terminal",
             "Over ssh, pass -t. For text, use `graphreel check`, `updates`, `calls` or `diff`.",
         )
+    # Textual waits 100 ms to tell Escape from the start of a longer key.
+    os.environ.setdefault("ESCDELAY", "25")
     gc.disable()
     from graphreel.tui.app import Viewer
 

@@ -1,0 +1,97 @@
+"""A graph's outline, with the marks on its nodes."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from graphreel.analysis.updates.applied import call_sites
+from graphreel.format.ragged import Array
+from graphreel.model.arrays import mixed, sums
+from graphreel.model.graph import Graph
+from graphreel.model.run import Run
+from graphreel.tui.layout.outline import Fold, Outline, Spot, Tree
+from graphreel.tui.marks import Mark, Marks
+
+_MOST_TO_OPEN = 40
+
+
+@dataclass(frozen=True)
+class Drawing:
+    run: Run
+    outline: Outline
+    marks: Marks
+
+    @property
+    def tree(self) -> Tree:
+        return self.outline.tree
+
+    def with_open(self, opened: frozenset[Fold]) -> "Drawing":
+        if opened == self.outline.opened:
+            return self
+        return Drawing(self.run, Outline(self.tree, opened), self.marks)
+
+    def showing(self, slot: int | None) -> "Drawing":
+        folds = () if slot is None else self.tree.folds_over(slot)
+        return self.with_open(self.outline.opened.union(folds))
+
+    @cached_property
+    def weighty(self) -> list[int]:
+        """The slots with a mark that is not minor."""
+        return sorted(slot for slot, mark in self.marks.items() if not mark.is_minor)
+
+    @cached_property
+    def landmarks(self) -> list[int]:
+        """Where the keys for next and previous stop."""
+        nodes = self.tree.sequenced(self.tree.graph)
+        starts = (int(nodes.order[repeat.start]) for repeat in nodes.repeats)
+        return self.weighty or sorted({*self.marks, *starts})
+
+    @cached_property
+    def _weights(self) -> Array:
+        weights = np.zeros(len(self.tree.names), np.int8)
+        weights[list(self.marks)], weights[self.weighty] = 1, 2
+        return weights
+
+    def hidden(self, spot: Spot) -> Array:
+        """The positions that a folded row stands for."""
+        repeat = spot.repeat
+        assert repeat
+        return spot.level.nodes.order[repeat.start + repeat.period : repeat.stop]
+
+    def mark_at(self, spot: Spot) -> Mark | None:
+        """A node's, or for a folded row the weightiest that it hides."""
+        if not spot.repeat:
+            return self.marks.get(spot.slot)
+        slots = spot.level.graph.first + self.hidden(spot)
+        return self.marks.get(int(slots[self._weights[slots].argmax()]))
+
+
+def draw(
+    run: Run,
+    graph: Graph,
+    marks: Marks,
+    opened: frozenset[Fold] | None = None,
+    by_marks: bool = False,
+) -> Drawing:
+    """Nodes fold into those of the same kernel and line, and `by_marks`, with the same mark."""
+    signs = np.zeros(sum(map(len, graph.walk())), np.int64)
+    if by_marks:
+        signs[list(marks)] = [hash(mark) for mark in marks.values()]
+
+    def keys(part: Graph) -> Array:
+        own = signs[part.first : part.first + len(part)]
+        edges = sums(mixed(part.edge_data), part.dependencies.offsets)
+        sites = run.derived(call_sites)[part.holders]
+        found = mixed(part.kinds, part.values("kernel"), sites, part.enabled, edges, own)
+        for position, bodies in part.bodies.items():
+            inner = [(keys(body).tobytes(), body.dependencies.items.tobytes()) for body in bodies]
+            found[position] ^= np.uint64(abs(hash(tuple(inner))))
+        return found
+
+    tree = Tree(graph, keys)
+    if opened is None:
+        opened = tree.inner_folds() if len(signs) <= _MOST_TO_OPEN else frozenset()
+        inner = [slot for slot, mark in marks.items() if slot >= len(graph) and not mark.is_minor]
+        opened = opened.union(*map(tree.folds_over, inner[:_MOST_TO_OPEN]))
+    return Drawing(run, Outline(tree, opened), marks)

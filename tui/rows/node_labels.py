@@ -1,0 +1,122 @@
+"""What a row of a graph says, to the right of its lanes."""
+
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from graphreel.model.arrays import classify, mixed
+from graphreel.spec.enums import CONDITION
+from graphreel.text import counted
+from graphreel.tui.drawing import Drawing
+from graphreel.tui.layout.outline import Spot
+from graphreel.tui.lines import Line, Span, cell, clipped, joined, line, tail, width_of
+from graphreel.tui.words import edge_text, shape_text, source_place, work_text
+
+_WIDEST_COLUMN = 25
+_EXAMPLES = 512
+_ROOM_FOR_TAGS = 18
+_SHORTEST_CUT_NAME = 38
+_EDGES_TOLD = 3
+
+
+class _Column(NamedTuple):
+    text: Callable[[int], str]
+    ink: str
+    width: int
+
+
+class NodeLabels:
+    def __init__(self, drawing: Drawing) -> None:
+        self._drawing, self._run = drawing, (run := drawing.run)
+        parts = list(drawing.tree.graph.walk())
+        self._digits = len(str(max(part.numbers.max(initial=0) for part in parts)))
+        rows = np.concatenate([part.holders for part in parts])
+        looks = mixed(*(run.calls[name][rows] for name in ("stack", "kernel", "grid_x")))
+        examples = rows[classify(looks)[0][:_EXAMPLES]].tolist()
+        self._name_width = max((width_of(work_text(run, row)) for row in examples), default=0)
+        texts = (self._inner, "dim"), (self._place, "place"), (self._shape, "dim")
+        columns = (
+            _Column(text, ink, max(map(len, map(text, examples)), default=0)) for text, ink in texts
+        )
+        self._columns = [
+            each._replace(width=min(each.width, _WIDEST_COLUMN)) for each in columns if each.width
+        ]
+        """Most useful first."""
+
+    def _inner(self, row: int) -> str:
+        """The library function that the user's line had called."""
+        frame = next(iter(self._run.trace.stack(row)), None)
+        return frame.function if frame and frame.file.endswith(".py") and not frame.own else ""
+
+    def _place(self, row: int) -> str:
+        return tail(source_place(self._run, row), _WIDEST_COLUMN)
+
+    def _shape(self, row: int) -> str:
+        if self._run.calls.operation(row).kind != "kernel":
+            return ""
+        return f"<<<{shape_text(self._run, row, 'grid')}, {shape_text(self._run, row, 'block')}>>>"
+
+    def _tags(self, spot: Spot) -> Iterator[Span]:
+        graph, nodes, position = spot.level.graph, spot.level.nodes, spot.position
+        rank, opened = nodes.rank[position], self._drawing.outline.opened
+        for repeat in nodes.around(rank):
+            done, step = divmod(rank - repeat.start, repeat.period)
+            if repeat.period > 1 and not step:
+                count = f"{done + 1:,} of" if nodes.fold(repeat) in opened else "×"
+                yield f"{count} {repeat.rounds:,}", "heading"
+        if mark := self._drawing.marks.get(spot.slot):
+            yield mark.text, mark.ink
+        if not graph.enabled[position]:
+            yield "disabled", "warning"
+        if bodies := graph.bodies.get(position):
+            arrow = "▾" if (spot.slot,) in opened else "▸"
+            yield f"{arrow} {counted(sum(map(len, bodies)), 'node')}", "inner"
+        edges = slice(*graph.dependencies.offsets[position : position + 2])
+        sources, data = graph.dependencies.items[edges], graph.edge_data[edges]
+        for edge in np.flatnonzero(data)[:_EDGES_TOLD]:
+            yield f"⇢ {edge_text(int(data[edge]))} from {graph.numbers[sources[edge]]}", "event"
+        for source in sources[nodes.rank[sources] >= rank][:_EDGES_TOLD]:
+            yield f"↺ cycle: waits for {graph.numbers[source]}", "error"
+
+    def _node(self, spot: Spot, room: int) -> Line:
+        row, mark = int(spot.level.graph.holders[spot.position]), self._drawing.mark_at(spot)
+        name, tags = work_text(self._run, row), joined(self._tags(spot), "  ")
+        if mark and not mark.is_minor:
+            name[0] = name[0][0], mark.ink
+        wanted, columns, left = self._name_width + _ROOM_FOR_TAGS, list[Line](), room
+        for text_of, ink, width in self._columns:
+            if left - width - 2 >= min(wanted, _SHORTEST_CUT_NAME + 8 * len(columns)):
+                columns.append(line("  ", cell((text_of(row), ink), width)))
+                left -= width + 2
+        text, left = joined([name, tags], "  "), min(left, wanted + _ROOM_FOR_TAGS)
+        if not tags or width_of(text) <= left:
+            return line(cell(text, left), *columns)
+        # Tags matter more than the columns, and than the end of a long name.
+        return joined([clipped(name, max(room - width_of(tags) - 2, room // 2)), tags], "  ")
+
+    def _title(self, spot: Spot) -> Line:
+        holder, body = spot.outer[-1], spot.level.graph
+        graph, role = holder.level.graph, "child"
+        if graph.kind(holder.position) == "conditional":
+            place = graph.bodies[holder.position].index(body)
+            condition = CONDITION.name_of(int(graph.values("condition_type")[holder.position]))
+            roles = {"IF": "else" if place else "if true", "WHILE": "while true"}
+            role = roles.get(condition, f"case {place}")
+        return line(
+            (f"{role}: graph {body.name}", "inner"), (", with no nodes" * (not len(body)), "dim")
+        )
+
+    def label(self, spot: Spot, room: int) -> Line:
+        if spot.row < 0:
+            return line(" " * (self._digits + 3), self._title(spot))
+        graph, mark, repeat = spot.level.graph, self._drawing.mark_at(spot), spot.repeat
+        number = "" if repeat else graph.numbers[spot.position]
+        start = line(mark.span if mark else " ", (f" {number:>{self._digits}} ", "dim"))
+        if not repeat:
+            return start + self._node(spot, room - width_of(start))
+        what = "the node above" if repeat.period == 1 else f"the {repeat.period:,} nodes above"
+        last = graph.numbers[self._drawing.hidden(spot)].max()
+        rest = f", {counted(repeat.rounds - 1, 'more time')}, up to node {last}"
+        text = line(start, (f"× {repeat.rounds:,}", "heading"), (f"  {what}", "dim"))
+        return line(text, (rest * (width_of(text) + len(rest) <= room), "dim"))
