@@ -14,7 +14,7 @@ _WHOLE_PROCESS = 0
 
 def _pushed(calls: Calls) -> tuple[Array, Array]:
     """Each push and its pop. Every thread has a stack for each domain."""
-    rows = np.flatnonzero(calls.where(lambda op: op.name in ("push_range", "pop_range")))
+    rows = calls.rows("push_range", "pop_range")
     if not len(rows):
         return rows, rows
     _, stacks = classify(mixed(calls["thread"][rows], calls["flags"][rows]))
@@ -30,7 +30,7 @@ def _pushed(calls: Calls) -> tuple[Array, Array]:
 
 def _started(calls: Calls) -> tuple[Array, Array]:
     """Each start and the end that has its number."""
-    rows = np.flatnonzero(calls.where(lambda op: op.name in ("start_range", "end_range")))
+    rows = calls.rows("start_range", "end_range")
     if not len(rows):
         return rows, rows
     starts = calls.mask("start_range")[rows]
@@ -46,8 +46,9 @@ def _last_reaching(values: Array, places: Array, least: Array) -> Array:
         last = greatest[-1]
         greatest.append(np.append(last[:width], np.maximum(last[width:], last[:-width])))
     for level in reversed(range(len(greatest))):
-        places = np.where(pick(greatest[level], places) < least, places - (1 << level), places)
-    return np.maximum(places, NONE)
+        is_short = pick(greatest[level], places) < least
+        places = np.maximum(places - is_short * (1 << level), NONE)
+    return places
 
 
 class Ranges:

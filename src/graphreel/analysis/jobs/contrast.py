@@ -35,6 +35,27 @@ def _kernel_name(graph: Graph, position: int) -> str:
     return kernels[int(graph.calls["kernel"][graph.holders[position]])].name
 
 
+def _ways_in(graph: Graph) -> list[tuple[str, ...]]:
+    """Each node's whole stack."""
+    assert graph.run
+    trace, stacks = graph.run.trace, graph.values("stack").tolist()
+    examples = dict(zip(stacks, graph.holders.tolist(), strict=True))
+    ways = {key: tuple(frame.place for frame in trace.stack(row)) for key, row in examples.items()}
+    return [ways[stack] for stack in stacks]
+
+
+def _telling(graph: Graph, spare: list[int], other: Graph) -> list[int]:
+    """The first spare node, or a twin of it that was reached in a way that the other never took.
+
+    Where a helper launches one kernel many times, a matching cannot tell which was the extra one.
+    """
+    if not spare:
+        return []
+    ways, known, kernels = _ways_in(graph), set(_ways_in(other)), graph.values("kernel")
+    twins = np.flatnonzero((kernels == kernels[spare[0]]) & (graph.kinds == graph.kinds[spare[0]]))
+    return [next((each for each in (*spare, *twins.tolist()) if ways[each] not in known), spare[0])]
+
+
 def _node_contrasts(matching: Matching, label: str) -> Iterator[Contrast]:
     usual, odd = matching.old, matching.new
 
@@ -44,12 +65,12 @@ def _node_contrasts(matching: Matching, label: str) -> Iterator[Contrast]:
             None if now is None else int(odd.holders[now]),
         )
 
-    for now in matching.added[:1]:
+    for now in _telling(odd, matching.added, usual):
         text = f"has {node_text(odd, now)}{_more(len(matching.added))} in {label}"
         lacked = [None, *matching.removed][bool(matching.removed)]
         other = "none" if lacked is None else node_text(usual, lacked)
         yield Contrast("topology", f"{text}, where the others have {other}", *rows(lacked, now))
-    for was in matching.removed[:1]:
+    for was in _telling(usual, matching.removed, odd):
         text = f"lacks {node_text(usual, was)}{_more(len(matching.removed))} in {label}"
         yield Contrast("topology", text, *rows(was, None))
     for now, partner in enumerate(matching.old_of):

@@ -1,0 +1,55 @@
+"""Runs pytest again with the recorder loaded, which only a new process can have."""
+
+import os
+import sys
+import tempfile
+from pathlib import Path
+from typing import NoReturn
+
+import pytest
+
+from graphreel.errors import GraphreelError
+from graphreel.testing.hooks import JOURNAL_VARIABLE, PARENT_VARIABLE, Hooks, rules_of
+from graphreel.testing.reporting import Reporting
+
+
+def _supervise(config: pytest.Config) -> NoReturn:
+    from graphreel.gate.judging import make_gate
+    from graphreel.testing.salvaging import salvage
+    from graphreel.text import plain
+    from graphreel.tracer import environment
+    from graphreel.tracer.supervisor import exit_as, supervise
+
+    rules, folder = rules_of(config)
+    gate = make_gate(**rules)
+    with (
+        tempfile.TemporaryDirectory(prefix="graphreel-") as journals,
+        environment.preloadable_shim() as shim,
+    ):
+        inherited = environment.inherited_environment() | {PARENT_VARIABLE: str(os.getpid())}
+        variables = environment.recording_environment(inherited, shim, Path(journals, "run"), None)
+        outcome = supervise([sys.executable, *sys.orig_argv[1:]], variables, lambda: None)
+        for line in salvage(Path(journals), outcome, gate, folder):
+            print(plain(line), file=sys.stderr)
+    exit_as(outcome)
+
+
+def enter_recording(config: pytest.Config) -> None:
+    """Returns only in a process that is being recorded."""
+    # A pytest that a test starts inherits the variable, and must record for itself.
+    if os.environ.get(PARENT_VARIABLE) == str(os.getppid()):
+        del os.environ[PARENT_VARIABLE]
+        reporting = Reporting(config)
+        config.pluginmanager.register(reporting, "graphreel-reporting")
+        hooks = Hooks(config, os.environ[JOURNAL_VARIABLE], reporting)
+        config.pluginmanager.register(hooks, "graphreel-hooks")
+        return
+    if list(config.invocation_params.args) != sys.argv[1:]:
+        raise pytest.UsageError(
+            "--graphreel starts pytest anew, which it cannot do for pytest.main() or on another "
+            "host; run `python -m pytest --graphreel`"
+        )
+    try:
+        _supervise(config)
+    except GraphreelError as error:
+        raise pytest.UsageError(f"--graphreel: {error}") from error
