@@ -2,8 +2,9 @@
 
 usage: replay_speed.py [cuda | hip]
 
-The bare loop is cuda-python's on CUDA, and ctypes' on HIP's soft GPU. Each figure is the best of
-seven rounds within one process, read from the replay's own trace.
+The bare loop is cuda-python's on CUDA, and ctypes' on HIP's soft GPU. A process lands in a fast or
+a slow mode, so each figure is the best of seven rounds in five alternating processes. The replay's
+times are read from its own trace.
 """
 
 import ctypes
@@ -15,7 +16,7 @@ from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).parent.parent / "tests"))
 
-NODES, LAUNCHES, ROUNDS = 1000, 500, 7
+NODES, LAUNCHES, ROUNDS, RUNS = 1000, 500, 7, 5
 
 
 def replayed(vendor):
@@ -115,10 +116,11 @@ def main(vendor="hip"):
     from graphreel.replay.targets import soft_target
 
     libraries = (soft_target().soft_gpu, soft_target().library) if vendor == "hip" else ()
-    where, own = replayed(vendor)
-    baseline = json.loads(
-        subprocess.check_output([sys.executable, __file__, "--bare", vendor, *libraries])
-    )
+    command = [sys.executable, __file__, "--bare", vendor, *libraries]
+    runs = [(replayed(vendor), json.loads(subprocess.check_output(command))) for _ in range(RUNS)]
+    where = runs[0][0][0]
+    own = [min(each) for each in zip(*(run[0][1] for run in runs), strict=True)]
+    baseline = [min(each) for each in zip(*(run[1] for run in runs), strict=True)]
     print(f"| {where} | replay | bare loop | ratio |\n| --- | --- | --- | --- |")
     rows = ("Build and instantiate 1,000 nodes, ms", 1e3), ("Launch 10 nodes, µs", 1e6 / LAUNCHES)
     for (name, scale), left, right in zip(rows, own, baseline, strict=True):

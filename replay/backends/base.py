@@ -33,8 +33,9 @@ def address_of(array: Array) -> int:
 
 @cache
 def _prototype(count: int) -> type:
-    # Every parameter that a replay passes fills one register or stack slot.
-    return ctypes.CFUNCTYPE(c_int, *[ctypes.c_void_p] * count)
+    # Every parameter that a replay passes fills one register or stack slot. No other thread
+    # runs Python during a call, so there is no need to pay for releasing the GIL.
+    return ctypes.PYFUNCTYPE(c_int, *[ctypes.c_void_p] * count)
 
 
 class Backend(ABC):

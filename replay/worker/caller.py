@@ -62,6 +62,8 @@ class Caller:
         self.words = self._buffer.data
         self.known: dict[str, Callable[[Array], Array | int]] = {}
         """By a term's name: its values for some rows, where they are not simply the field's."""
+        self.handles: list[tuple[int, list[int | None], Callable[[int], Skip]]] = []
+        """For each name to look up: its slot, its table, and what to raise if it has no handle."""
         self.before: list[Callable[[Values, int], None]] = []
         self.after: list[Callable[[Values, int], None]] = []
         """These run only if the call succeeded."""
@@ -113,17 +115,45 @@ class Caller:
                 block[:, slot] = self._column(term, rows)
             yield block.tolist()
 
+    def _pair_step(self, function: Callable[..., int]) -> Step:
+        """For a function of two handles and nothing else, as a graph launch is."""
+        (_, firsts, first_missing), (_, seconds, second_missing) = self.handles
+        first_names, second_names = (self.calls[term.name].data for term in self.terms)
+        convert, vendor = RESULT.from_vendor, self.binding.vendor
+
+        def call(row: int) -> int:
+            first, second = firsts[first_names[row]], seconds[second_names[row]]
+            if first is None:
+                raise first_missing(first_names[row])
+            if second is None:
+                raise second_missing(second_names[row])
+            result = function(first, second)
+            return result and convert(result, vendor)
+
+        return call
+
     def step(self) -> Step:
         """It must be called for each of `rows` in turn."""
         count, vendor = len(self.binding.parameters), self.binding.vendor
         function = self._backend.entry(self.binding.symbol, count)
+        handles, before, after, after_failure = (
+            self.handles,
+            self.before,
+            self.after,
+            self.after_failure,
+        )
+        if len(handles) == len(self.terms) == 2 and not (before or after or after_failure):
+            return self._pair_step(function)
         take = chain.from_iterable(self._blocks()).__next__
-        pack, words = self._layout.pack_into, self.words
-        before, after, after_failure = self.before, self.after, self.after_failure
-        has_buffer = bool(self._layout.size)
+        pack, words, has_buffer = self._layout.pack_into, self.words, bool(self._layout.size)
 
         def call(row: int) -> int:
             values = take()
+            for slot, table, missing in handles:
+                handle = table[values[slot]]
+                if handle is None:
+                    raise missing(values[slot])
+                values[slot] = handle
             for hook in before:
                 hook(values, row)
             if has_buffer:

@@ -3,6 +3,7 @@
 import ctypes
 from collections import defaultdict
 from contextlib import suppress
+from functools import partial
 
 import numpy as np
 
@@ -91,21 +92,11 @@ class Handles:
 
 def _look_up_values(caller: Caller, handles: Handles) -> None:
     names = {name for name in caller.operation.inputs.split() if not FIELDS[name].is_list}
-    lookups = [
-        (slot, kind, handles.tables[kind])
+    caller.handles += [
+        (slot, handles.tables[kind], partial(handles.missing, kind))
         for slot in caller.slots(*names)
         if (kind := FIELDS[caller.terms[slot].name].handle)
     ]
-
-    def look_up(values: Values, row: int) -> None:
-        for slot, kind, table in lookups:
-            handle = table[values[slot]]
-            if handle is None:
-                raise handles.missing(kind, values[slot])
-            values[slot] = handle
-
-    if lookups:
-        caller.before.append(look_up)
 
 
 def _look_up_list(caller: Caller, handles: Handles, name: str) -> None:

@@ -149,4 +149,4 @@ class Session:
                     value = self._wiring.handles.name_of_node(value)
                 self._board[name][row] = value
 
-        caller.after_failure.append(keep)
+        caller.after_failure += [keep] * bool(outputs)
