@@ -69,7 +69,7 @@ def test_a_fault_is_not_blamed_on_a_launch_that_had_finished(program):
 
 def test_a_node_that_is_added_at_the_second_try_is_handled(program):
     graph = program.graph()
-    program.call("add_kernel_node", "INVALID_VALUE", graph=graph, kernel=program.kernel("a"))
+    program.add(graph, "a", block_x=2048, result="INVALID_VALUE")
     program.add(graph, "a")
     program.launch(program.instantiate(graph))
     report = program.report()
@@ -96,8 +96,9 @@ def test_launching_a_destroyed_executable_shows_where_it_went(program):
 def test_a_second_executable_of_an_allocating_graph_is_refused(program):
     with program.capturing() as graph:
         program.submit("allocate_async", address=1 << 33, size=4096)
-    program.instantiate(graph)
+    executable = program.instantiate(graph)
     program.call("instantiate", "NOT_SUPPORTED", graph=graph)
+    program.launch(executable)
     assert codes(program) == ["graph-memory"]
 
 
@@ -121,3 +122,11 @@ def test_a_stripped_program_gets_offsets_and_the_reason(program):
     report = program.report()
     assert report.findings[0].source.place == "serve+0x1a2b"
     assert any("serve has no debug information" in line for line in report.unchecked)
+
+
+def test_the_next_node_of_a_loop_is_no_second_try(program):
+    graph = program.graph()
+    program.add(graph, "a", scalar=1, result="INVALID_VALUE")
+    program.add(graph, "a", scalar=2)
+    program.launch(program.instantiate(graph))
+    assert codes(program) == ["call-failed"]

@@ -16,8 +16,9 @@ def is_update(operation: Operation) -> bool:
 
 
 def has_failed(results: Array) -> Array:
-    """A query's "not ready" is an answer, and no failure."""
+    """A query's "not ready" is an answer, and a runtime tidies up after the driver has gone."""
     failed: Array = (results > 0) & (results != RESULT["NOT_READY"])
+    failed &= results != RESULT["DEINITIALIZED"]
     return failed
 
 

@@ -34,16 +34,19 @@ def _allocators(run: Run) -> Iterator[str]:
 
 
 def _lines(run: Run) -> Iterator[str]:
-    stacks, rows = np.unique(run.calls["stack"][run.launches.row], return_index=True)
-    frames = [run.trace.source(row) for row in run.launches.row[rows[:200]].tolist()]
-    if not len(stacks) or any(frame and frame.own and frame.line for frame in frames):
+    header, rows = run.trace.header, run.calls.rows("launch_graph", "begin_capture", "instantiate")
+    _, first = np.unique(run.calls["stack"][rows], return_index=True)
+    frames = [run.trace.source(row) for row in rows[first[:200]].tolist()]
+    modules = sorted(
+        {frame.place.rpartition("+")[0] for frame in frames if frame and not frame.line}
+    )
+    # Where no frame at all has a line, the recorder has left a note that says why.
+    if not modules or any("lines" in note for note in header.notes):
         return
-    modules = {frame.place.partition("+")[0] for frame in frames if frame and not frame.line}
-    if modules and run.trace.header.ending.how in ("running", "unknown"):
+    if header.ending.how in ("running", "unknown"):
         yield "source lines: they are looked up when `record` finishes the trace, and it has not"
-    elif modules:
-        where = ", ".join(sorted(modules)[:3])
-        yield f"source lines: {where} has no debug information (build with -g, and do not strip)"
+    else:
+        yield f"source lines: {', '.join(modules[:3])} has no debug information (build with -g)"
 
 
 def _gaps(run: Run) -> Iterator[str]:

@@ -1,0 +1,110 @@
+"""Whether a program made up for a graph call that failed, as far as its later calls show."""
+
+import numpy as np
+
+from graphreel.format.ragged import Array
+from graphreel.model.arrays import NEVER, distinct, find, mixed, next_rows, pick, ranks, sums
+from graphreel.model.nodes import succeeded
+from graphreel.model.ordering import eager_work
+from graphreel.model.run import Run
+from graphreel.spec import Operation
+from graphreel.spec.enums import RESULT
+
+# A graph does the same without these.
+_OPTIONAL = "set_node_attribute", "upload_graph", "trim_graph_memory"
+
+
+def _builds(operation: Operation) -> bool:
+    return operation.verb in ("add", "set") or "edges" in operation.name
+
+
+def _graphs(run: Run, rows: Array) -> Array:
+    """The outermost graph that each call works on."""
+    named, of_node = run.calls["graph"][rows], run.nodes.graph[run.calls["node"][rows]]
+    graphs: Array = run.graphs.root[np.where(named, named, of_node)]
+    return graphs
+
+
+def _purposes(run: Run, rows: Array) -> Array:
+    """A hash of what each call is for, which a second try leaves as it was."""
+    calls = run.calls
+    is_set = calls.where(lambda op: op.verb == "set")[rows]
+    parts = [calls["kernel"][rows], calls["destination"][rows], calls["node"][rows] * is_set]
+    for name in ("arguments", "dependents"):
+        lists = calls.lists(name).take(rows)
+        parts.append(sums(mixed(lists.items, ranks(lists.lengths)), lists.offsets))
+    return mixed(*parts)
+
+
+def were_retried(run: Run, rows: Array) -> Array:
+    """Whether the next such call to succeed, on that graph or stream, had the same purpose."""
+    calls = run.calls
+    is_alike = np.isin(calls["operation"], distinct(calls["operation"][rows]))
+    later = np.flatnonzero(is_alike & (calls["result"] == 0))
+
+    def keys(rows: Array) -> Array:
+        graphs = _graphs(run, rows) * calls.where(_builds)[rows]
+        return mixed(calls["operation"][rows], calls["stream"][rows], graphs)
+
+    names = distinct(their_keys := keys(later))
+    tries = next_rows(find(names, their_keys), later, find(names, keys(rows)), rows)
+    same = _purposes(run, np.where(tries < NEVER, tries, rows)) == _purposes(run, rows)
+    mask: Array = (tries < NEVER) & same
+    return mask
+
+
+def null_uses(run: Run) -> Array:
+    """The calls that need an executable, and were given none that exists."""
+    rows = run.calls.rows("launch_graph", "upload_graph", "update_graph")
+    return np.compress(run.executables.made[run.calls["executable"][rows]] < 0, rows)
+
+
+def _cannot_be_handled(run: Run, rows: Array) -> Array:
+    """Calls on what does not exist, and instantiations whose result was used all the same."""
+    calls = run.calls
+    needs_executable = calls.where(lambda op: "executable" in op.inputs.split())[rows]
+    is_gone = needs_executable & ~run.executables.exist(calls["executable"][rows], rows)
+    attempts, nulls = (
+        np.append(each, NEVER) for each in (calls.rows("instantiate"), null_uses(run))
+    )
+    next_attempts = attempts[np.searchsorted(attempts, rows, "right")]
+    is_used = calls.mask("instantiate")[rows] & (
+        nulls[np.searchsorted(nulls, rows)] < next_attempts
+    )
+    mask: Array = is_gone | is_used | (run.graphs.destroyed[_graphs(run, rows)] < rows)
+    return mask
+
+
+def _leave_a_hole(run: Run, rows: Array) -> Array:
+    """Whether the call was to build a part of a graph, which was then used without that part."""
+    calls, graphs = run.calls, _graphs(run, rows)
+    offers = succeeded(calls, "instantiate", "update_graph", "clone_graph", "add_child_node")
+    sources = calls["source_graph"][offers]
+    offered = np.where(sources, sources, calls["graph"][offers])
+    is_used = (graphs != 0) & (next_rows(offered, offers, graphs, rows) < NEVER)
+    mask: Array = calls.where(_builds)[rows] & is_used
+    return mask
+
+
+def were_handled(run: Run, rows: Array) -> Array:
+    calls, names = run.calls, run.calls["executable"][rows]
+    work = run.derived(eager_work)
+    work = work[(calls["kernel"][work] != 0) | (calls["executable"][work] != 0)]
+    went_on, retried = rows < work.max(initial=-1), were_retried(run, rows)
+    # A library that asks for a feature and hears no has learnt what it wanted to.
+    is_probe = (calls["result"][rows] == RESULT["NOT_SUPPORTED"]) | calls.mask(*_OPTIONAL)[rows]
+    did_without = went_on & (is_probe | ~_leave_a_hole(run, rows))
+    handled = retried | (did_without & ~calls.mask("begin_capture", "end_capture")[rows])
+
+    # A failed launch is made up for by launching it again at once, or by making it anew.
+    following = calls["executable"][
+        pick(work, np.where(went_on, np.searchsorted(work, rows), -1), 0)
+    ]
+    relaunched = went_on & ((following == names) | (run.executables.made[following] > rows))
+    handled = np.where(calls.mask("launch_graph")[rows], relaunched, handled)
+
+    # Destroying what was never made is how many programs tidy up.
+    is_null = (names == 0) & (calls["graph"][rows] == 0)
+    is_tidying = calls.mask("destroy_executable", "destroy_graph")[rows] & is_null
+    mask: Array = is_tidying | (handled & ~_cannot_be_handled(run, rows))
+    return mask
