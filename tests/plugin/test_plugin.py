@@ -253,7 +253,8 @@ def test_without_the_option_nothing_is_loaded(suite):
         @pytest.mark.graphreel(max_instantiations=0)
         def test_it():
             stale()
-            assert "libgraphreel" not in open("/proc/self/maps").read()
+            with open("/proc/self/maps") as maps:
+                assert "libgraphreel" not in maps.read()
             loaded = {name for name in sys.modules if name.startswith(("graphreel", "numpy"))}
             assert loaded == {"graphreel", "graphreel.pytest_plugin"}
         """,

@@ -8,10 +8,11 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from graphreel.analysis.findings import Finding
 from graphreel.errors import GraphreelError
+from graphreel.format.trace import Trace
 from graphreel.gate.judging import Gate, make_gate
 from graphreel.gate.limits import Limits
 from graphreel.testing.keeping import finding_text, keep_trace
@@ -28,6 +29,7 @@ class Request(Struct):
     phase: str
     """One of pytest's three, or `end` for the session's."""
     rules: dict[str, Any]
+    is_marked: bool = False
 
 
 class Answer(Struct, omit_defaults=True):
@@ -52,6 +54,14 @@ def _gate(rules: str) -> Gate:
     return make_gate(**arguments)
 
 
+def _as_excerpt(trace: Trace) -> Trace:
+    """It ends where a test did, which is no early stop."""
+    header = trace.header
+    ending = structs.replace(header.ending, requested=header.ending.how == "running")
+    notes = [*header.notes, "the calls of earlier tests, but for those on what was still alive"]
+    return replace(trace, header=structs.replace(header, ending=ending, notes=notes))
+
+
 class Checker:
     def __init__(self, journal_prefix: Path, folder: Path) -> None:
         self._prefix, self._folder = journal_prefix, folder
@@ -73,10 +83,15 @@ class Checker:
             if culprit.gate.fails(finding):
                 texts.setdefault(culprit, []).append(finding_text(finding))
                 watch.note_reported(finding)
-            elif not culprit.gate.accepts(finding) and finding.severity != "note":
+                continue
+            if culprit.is_marked and finding.severity == "error":
+                watch.note_reported(finding)  # the next test may not accept it
+            if not culprit.gate.accepts(finding) and finding.severity != "note":
                 answer.remarks.append((culprit.test, finding_text(finding)))
         for culprit, own in texts.items():
-            path, where = keep_trace(sighting.run.trace, self._folder, culprit.test or "session")
+            path, where = keep_trace(
+                _as_excerpt(sighting.run.trace), self._folder, culprit.test or "session"
+            )
             answer.traces += [str(path)] if path else []
             if culprit is now or not culprit.at:
                 answer.failures += [*own, where]
@@ -109,7 +124,7 @@ class Checker:
             answer.failures += [f"the graphreel marker: {error}"] * (request.phase == "setup")
         # A fixture's instantiations would count against whichever test came first.
         gate = gate if request.phase == "call" else replace(gate, limits=Limits())
-        now = Phase(request.test, request.at, request.phase, gate)
+        now = Phase(request.test, request.at, request.phase, gate, request.is_marked)
         for path in self._journals():
             try:
                 self._follow(path, now, answer)

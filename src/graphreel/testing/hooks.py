@@ -126,8 +126,14 @@ class Hooks:
         except BaseException as error:
             raised = error
         assert self._checker
-        rules, location = self._rules_for(item), item.location
-        self._answer = self._checker.ask(test=item.nodeid, at=location, phase=phase, rules=rules)
+        rules = self._rules_for(item)
+        self._answer = self._checker.ask(
+            test=item.nodeid,
+            at=item.location,
+            phase=phase,
+            rules=rules,
+            is_marked=rules != self._rules,
+        )
         text = "\n\n".join(self._answer.pop("failures", ()))
         if text and (not raised or isinstance(raised, pytest.skip.Exception)):
             _fail(text)

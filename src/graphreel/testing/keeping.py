@@ -1,5 +1,6 @@
 """Keeps the trace of a failed test."""
 
+from importlib.metadata import version
 from pathlib import Path
 
 from graphreel.analysis.findings import Finding
@@ -20,6 +21,7 @@ def finding_text(finding: Finding) -> str:
 def keep_trace(trace: Trace, folder: Path, test: str) -> tuple[Path | None, str]:
     """Its path, and a line that says where it is, or why it could not be kept."""
     name = safe_name(test.partition("::")[2].replace("::", ".").strip("]") or test, _LONGEST_NAME)
+    trace.header.recorder = version("graphreel")
     try:
         make_folder(folder)
         with claimed(folder / name) as path:

@@ -29,6 +29,7 @@ class Phase:
     """pytest's location of the test."""
     name: str
     gate: Gate
+    is_marked: bool
 
 
 @dataclass(frozen=True)
