@@ -151,3 +151,14 @@ def test_a_trace_without_graphs():
     run = Program().run()
     assert len(run.contents) == len(run.edges) == len(run.captures) == len(run.launches) == 0
     assert len(run.graph(0)) == len(run.executable(0)) == 0
+
+
+@pytest.mark.parametrize(("vendor", "expected"), [("cuda", [2, 0, 1]), ("hip", [0, 1, 2])])
+def test_cuda_fills_a_removed_dependency_with_the_last(vendor, expected):
+    p = Program(vendor)
+    graph = p.graph("empty", "kernel", "kernel", "kernel", "empty 0 1 2 3")
+    row = p.remove(graph, p.nodes[graph][0])
+    clone = p.clone(graph)
+    run = p.run()
+    assert run.graph(graph, row - 1).dependency_lists[4] == [0, 1, 2, 3]
+    assert run.graph(graph).dependency_lists[3] == run.graph(clone).dependency_lists[3] == expected

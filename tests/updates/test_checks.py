@@ -178,3 +178,14 @@ def test_what_hip_makes_of_the_named_cases():
         "HIP 6.3 is predicted to crash on 1 update",
         "HIP 6.3 is predicted to refuse 2 updates that succeeded here",
     ]
+
+
+@pytest.mark.parametrize("work", ["other kernels", "node update"])
+def test_other_work_before_the_launch_is_no_cure(work):
+    p, executable, _ = refused()
+    for name in "xyz" if work == "other kernels" else "":
+        p.call("launch_kernel", stream=p.stream, kernel=p.kernel(name))
+    if work == "node update":
+        p.update_node(executable, p.nodes[1][0], "a", scalar=2)
+    p.launch(executable)
+    assert found(p) == STALE

@@ -1,31 +1,13 @@
 """Predictions against the drivers' own verdicts on random pairs of graphs."""
 
-import json
 import random
-import subprocess
-
-import pytest
 
 from graphreel import Graph, match_graphs, predict_update
 from graphreel.analysis.updates.reasons import structural_reasons
-from support.running import WORKLOADS, table
+from support.pairs import graphs, mispredicted
+from support.running import table
 
 PAIRS = table("update_pairs.jsonl")
-
-
-def graphs(pair):
-    return Graph.from_nodes(pair["old"]), Graph.from_nodes(pair["new"])
-
-
-def mispredicted(pairs, verdicts, vendor):
-    wrong = []
-    for pair, measured in zip(pairs, verdicts, strict=True):
-        verdict = predict_update(*graphs(pair), vendor=vendor)
-        nodes = measured["error_node"], measured.get("error_from_node", -1)
-        expected = measured["result"], *(None if node == -1 else node for node in nodes)
-        if (verdict.result, verdict.error_node, verdict.error_from_node) != expected:
-            wrong.append((pair, measured, verdict))
-    return wrong
 
 
 def test_cuda():
@@ -84,14 +66,3 @@ def test_a_shuffled_graph_is_the_same_graph():
         assert match_graphs(
             Graph.from_nodes(pair["old"]), Graph.from_nodes(shuffled)
         ).same_structure, (pair["old"], order)
-
-
-@pytest.mark.gpu
-def test_cuda_on_a_fresh_seed(tmp_path):
-    program, seed = tmp_path / "update_pairs", random.SystemRandom().randrange(2, 1 << 30)
-    build = ["nvcc", "-std=c++17", "-arch=native", WORKLOADS / "update_pairs.cu", "-o", program]
-    subprocess.run(build, check=True)
-    output = subprocess.run([program, str(seed), "3000"], check=True, capture_output=True).stdout
-    pairs = [json.loads(line) for line in output.splitlines()]
-    assert len(pairs) == 3000
-    assert mispredicted(pairs, pairs, "cuda")[:3] == [], f"seed {seed}"

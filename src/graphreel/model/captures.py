@@ -6,7 +6,7 @@ import numpy as np
 
 from graphreel.format.calls import IN_FLIGHT, Calls
 from graphreel.format.ragged import Array, Ragged
-from graphreel.model.arrays import NEVER, NONE, Timeline, paired, pick
+from graphreel.model.arrays import NEVER, NONE, Timeline, classify, paired, pick
 from graphreel.model.nodes import succeeded
 from graphreel.spec.enums import RESULT
 
@@ -51,7 +51,7 @@ class Captures:
         owners, streams = self.of_rows(rows), self._calls["stream"][rows]
         other = (owners >= 0) & (streams != pick(self.stream, owners))
         rows, owners = rows[other], owners[other]
-        _, first = np.unique(paired(owners, streams[other]), return_index=True)
+        first, _ = classify(paired(owners, streams[other]))
         first = first[np.lexsort((first, owners[first]))]
         return Ragged.from_lengths(np.bincount(owners[first], minlength=len(self)), rows[first])
 

@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 
 from graphreel.format.ragged import Array, Ragged
 from graphreel.format.totals import is_update
-from graphreel.model.arrays import NEVER, NONE, Timeline, mixed, pick
+from graphreel.model.arrays import NEVER, NONE, Timeline, classify, mixed, pick
 from graphreel.model.graph import Graph
 from graphreel.model.nodes import first_rows, succeeded
 from graphreel.model.pairing import partners
@@ -121,7 +121,7 @@ class Loads:
             old, new = versions.shape[old], versions.shape[new]
         same = (old == new) & self.is_whole
         keys = mixed(sizes, ~same * (old + 1), ~same * (new + 1), self.child_slot, self.is_whole)
-        _, examples, found = np.unique(keys[loads], return_index=True, return_inverse=True)
+        examples, found = classify(keys[loads])
         lists = [
             np.arange(sizes[load]) if same[load] else self._pair(load, sizes[load])
             for load in loads[examples].tolist()

@@ -7,7 +7,7 @@ from numpy.typing import ArrayLike
 
 from graphreel.format.calls import Calls
 from graphreel.format.ragged import Array, spans
-from graphreel.model.arrays import Timeline, chain_ends, mixed
+from graphreel.model.arrays import Timeline, chain_ends, classify, distinct, mixed
 from graphreel.model.nodes import KIND_OF_OPERATION, Nodes, succeeded
 from graphreel.spec import FIELDS
 from graphreel.spec.enums import LAUNCH_ATTRIBUTE
@@ -86,8 +86,7 @@ class Attributes:
         self._rows = np.concatenate([np.repeat(rows, counts), cooperative])
         self._codes = records[:, 0]
         words = np.concatenate([np.zeros((1, ATTRIBUTE_WORDS), "<u8"), records[:, 1:]])
-        hashes = mixed(*words.T)
-        _, first, ids = np.unique(hashes - hashes[0], return_index=True, return_inverse=True)
+        first, ids = classify(mixed(*words.T))
         self.values = words[first]
         """Each distinct value, in 64-bit words. Value 0 is all zeros."""
         self._ids = ids[1:]
@@ -96,7 +95,7 @@ class Attributes:
     @cached_property
     def names(self) -> list[str]:
         """The attributes that some node has."""
-        used = set(np.unique(self._codes[self._ids != 0]).tolist())
+        used = set(distinct(self._codes[self._ids != 0]).tolist())
         return [name for name, code in LAUNCH_ATTRIBUTE.codes.items() if code in used and code]
 
     def text(self, value: int) -> str:

@@ -12,6 +12,7 @@ from graphreel.model.arrays import (
     NONE,
     Timeline,
     alive,
+    classify,
     distinct,
     find,
     mixed,
@@ -57,9 +58,7 @@ class Versions:
         stamps = np.zeros(len(graphs), np.int64)
         if len(distinct(graphs)) < len(graphs):
             stamps = run.derived(structural_edits).latest(run.graphs.root[graphs], rows) + 1
-        _, first, self.asked = np.unique(
-            paired(graphs, stamps), return_index=True, return_inverse=True
-        )
+        first, self.asked = classify(paired(graphs, stamps))
         """The version of each graph and row that was asked for."""
         self.graph, self.row = graphs[first], rows[first]
         self._find_parts()
@@ -144,8 +143,8 @@ class Versions:
             paired(ranks(np.diff(self._first_part)), self._part_parent),
         )
         hashes = sums(part_hashes, self._first_part)
-        _, first, shapes = np.unique(hashes, return_index=True, return_inverse=True)
-        return first[shapes]
+        first, shapes = classify(hashes)
+        return np.take(first, shapes)
 
     def structure(self, version: int) -> Graph:
         """The version's nodes and edges. Its parameters are those that the nodes were made with."""
@@ -156,12 +155,13 @@ class Versions:
     def _assemble(self, version: int) -> Graph:
         run, (dependencies, edges) = self._run, self._edges
         base = self.nodes.offsets[version]
-        held: dict[int, list[Graph]] = {}
+        held: dict[int, dict[int, list[Graph]]] = {}
         for part in reversed(range(self._first_part[version], self._first_part[version + 1])):
             start, stop = self._parts.offsets[part : part + 2]
             offsets, names = dependencies.offsets[start : stop + 1], self._parts[part]
             own, first = slice(offsets[0], offsets[-1]), int(start - base)
-            inside = sorted(place for place in held if first <= place < first + len(names))
+            name = int(self._part_graph[part])
+            inside = sorted(held.pop(name, {}).items())
             graph = Graph(
                 kinds=run.nodes.kind[names],
                 dependencies=Ragged(offsets - offsets[0], dependencies.items[own]),
@@ -172,12 +172,13 @@ class Versions:
                 numbers=run.nodes.index[names],
                 nodes=names,
                 enabled=np.ones(len(names), bool),
-                bodies={place - first: tuple(reversed(held.pop(place))) for place in inside},
-                name=int(self._part_graph[part]),
+                bodies={place - first: tuple(reversed(bodies)) for place, bodies in inside},
+                name=name,
                 first=first,
                 run=run,
             )
-            held.setdefault(int(self._part_parent[part]), []).append(graph)
+            outer = held.setdefault(int(run.nodes.graph[run.graphs.parent[name]]), {})
+            outer.setdefault(int(self._part_parent[part]), []).append(graph)
         return graph
 
     def at(self, version: int, row: int) -> Graph:

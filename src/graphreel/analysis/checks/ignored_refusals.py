@@ -17,17 +17,19 @@ from graphreel.analysis.updates.evidence import (
 from graphreel.analysis.updates.explanation import node_number, verdict_text
 from graphreel.analysis.updates.history import History
 from graphreel.analysis.updates.offers import Offers
-from graphreel.format.ragged import Array, offsets_of
+from graphreel.format.ragged import Array
 from graphreel.model.arrays import (
+    NONE,
     Timeline,
     classify,
     find,
-    mixed,
     next_rows,
+    paired,
+    pick,
     ranks,
 )
 from graphreel.model.run import Run
-from graphreel.spec.enums import NODE_KIND
+from graphreel.spec.enums import NODE_KIND, UPDATE_RESULT
 
 
 def _ran_otherwise(run: Run, loads: Array, launches: Array) -> Array:
@@ -45,15 +47,24 @@ def _ran_otherwise(run: Run, loads: Array, launches: Array) -> Array:
     done |= next_rows(table.graph[taken], table.row[taken], table.graph[loads], rows) < launches
     made = taken & table.is_first
     done |= next_rows(shapes[table.version[made]], table.row[made], wanted, rows) < launches
-    # Or the program launched its kernels one by one.
-    eager = run.calls.rows("launch_kernel")
-    eager = eager[run.calls["node"][eager] == 0]
-    _, counts = Timeline(run.calls["thread"][eager], eager).ranges(
-        run.calls["thread"][rows], rows, launches
+    return np.asarray(done | _ran_eagerly(run, loads, launches))
+
+
+def _ran_eagerly(run: Run, loads: Array, launches: Array) -> Array:
+    """Whether as many kernels as each graph has were launched one by one, its last among them."""
+    calls, rows, nodes = run.calls, run.loads.row[loads], run.loads.versions.nodes
+    eager = calls.rows("launch_kernel")
+    eager = eager[calls["node"][eager] == 0]
+    _, counts = Timeline(calls["thread"][eager], eager).ranges(
+        calls["thread"][rows], rows, launches
     )
-    nodes = table.versions.nodes
-    kernels = np.diff(offsets_of(run.nodes.kind[nodes.items] == NODE_KIND["kernel"])[nodes.offsets])
-    return np.asarray(done | (counts >= np.maximum(kernels[table.version[loads]], 1)))
+    places = np.flatnonzero(run.nodes.kind[nodes.items] == NODE_KIND["kernel"])
+    versions = run.loads.version[loads]
+    first, stop = (np.searchsorted(places, nodes.offsets[versions + end]) for end in (0, 1))
+    last = pick(nodes.items[places], np.where(stop > first, stop - 1, NONE), 0)
+    kernels = pick(calls["kernel"], run.parameters.holders(last, rows), 0)
+    ran = next_rows(calls["kernel"][eager], eager, kernels, rows) < launches
+    return np.asarray((last != 0) & ran & (counts >= stop - first))
 
 
 def _offers_nothing_new(run: Run, loads: Array) -> Array:
@@ -70,25 +81,32 @@ def _offers_nothing_new(run: Run, loads: Array) -> Array:
     return np.asarray(same)
 
 
+def _next_node_updates(run: Run, rows: Array) -> Array:
+    """When a per-node update next makes up for each refusal, or NEVER.
+
+    One of the same node does. So does any for a whole graph, unless its topology was refused:
+    then only enabling or disabling a node can.
+    """
+    calls, accepted = run.calls, run.executables.accepted
+    names, nodes = calls["executable"], calls["node"]
+    switches = accepted[calls.mask("enable_node")[accepted]]
+    stops = next_rows(names[switches], switches, names[rows], rows)
+    if (lesser := calls["update_result"][rows] != UPDATE_RESULT["TOPOLOGY_CHANGED"]).any():
+        stops[lesser] = next_rows(names[accepted], accepted, names[rows[lesser]], rows[lesser])
+    if (own := nodes[rows] != 0).any():
+        both = np.concatenate([accepted, rows[own]])
+        slots, asked = np.split(classify(paired(names[both], nodes[both]))[1], [len(accepted)])
+        stops[own] = next_rows(slots, accepted, asked, rows[own])
+    return stops
+
+
 def _ignored_refusals(run: Run) -> tuple[Array, Array]:
     """The refused updates that a launch followed, and the rows that made up for them."""
     calls, executables = run.calls, run.executables
     updates = np.flatnonzero(calls["result"][executables.updates] > 0)
     rows = executables.updates[updates]
-    names, stops = calls["executable"][rows], next_graph_rows(run, rows)
-    if len(rows):
-        # Per-node updates make up for a whole graph, or for their own node.
-        accepted = executables.accepted
-        whole = calls["node"][rows] == 0
-        stops[whole] = np.minimum(
-            stops, next_rows(calls["executable"][accepted], accepted, names, rows)
-        )[whole]
-        if not whole.all():
-            both = np.concatenate([accepted, rows])
-            slots = classify(mixed(calls["executable"][both], calls["node"][both]))[1]
-            stops = np.minimum(
-                stops, next_rows(slots[: len(accepted)], accepted, slots[len(accepted) :], rows)
-            )
+    names = calls["executable"][rows]
+    stops = np.minimum(next_graph_rows(run, rows), _next_node_updates(run, rows))
     stops = np.minimum(stops, executables.destroyed[names])
     launches, counts = run.launches.between(names, rows, stops)
     ignored = (counts > 0) & executables.exist(names, rows)

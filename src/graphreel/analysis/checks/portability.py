@@ -13,7 +13,7 @@ from graphreel.analysis.updates.history import History
 from graphreel.analysis.updates.rules import HIP_NODE_ATTRIBUTES
 from graphreel.analysis.updates.verdict import RESULTS, RULES_OF, UpdateResult
 from graphreel.format.ragged import Array
-from graphreel.model.arrays import Timeline, classify, paired, pick
+from graphreel.model.arrays import Timeline, classify, distinct, paired, pick
 from graphreel.model.kernels import is_library_kernel
 from graphreel.model.nodes import succeeded
 from graphreel.model.run import Run
@@ -51,7 +51,7 @@ def _lacking_in_hip(run: Run) -> Iterator[tuple[str, Array]]:
     if (data := calls.lists("edge_data")).items.any():
         yield (
             "an edge with edge data, such as a programmatic one",
-            np.unique(data.owners[data.items != 0]),
+            distinct(data.owners[data.items != 0]),
         )
     for name in run.attributes.names:
         if name not in (*HIP_NODE_ATTRIBUTES, *_HARMLESS_ATTRIBUTES):

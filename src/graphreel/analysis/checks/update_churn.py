@@ -21,6 +21,8 @@ MOST_LAUNCHES_OF_A_THROWAWAY = 2
 FEWEST_NODE_UPDATES_A_LAUNCH = 10
 _FEWEST_LAUNCHES = 10
 _CASES_SHOWN = 3
+_CHANGES_SHOWN = 4
+_SAMPLE = 1000
 _MOST_SITES = 20
 
 
@@ -67,13 +69,17 @@ def _shapes(run: Run, refusals: Array) -> str:
 
 
 def _changing(run: Run, chosen: Array) -> list[Evidence]:
-    """What the accepted updates among the chosen change most often."""
-    changes = run.derived(Applied).changes(np.where(chosen, 0, NONE), 1)[0]
-    frequent = sorted(changes, key=lambda change: -change.updates)[:4]
+    """What some accepted updates change most often, going by the first of them."""
+    sample = np.flatnonzero(chosen)[:_SAMPLE]
+    groups = np.full(len(chosen), NONE)
+    groups[sample] = 0
+    changes = Applied(run, run.executables.updates[sample]).changes(groups, 1)[0]
+    frequent = sorted(changes, key=lambda change: -change.updates)[:_CHANGES_SHOWN]
+    among = f" of the first {_SAMPLE:,}" if len(sample) < chosen.sum() else ""
     lines = []
     for change in (each for each in changes if each in frequent):
         nodes = counted(change.nodes, f"{change.subject} node")
-        text = f"{change.aspect} in {nodes}, with {counted(change.updates, 'update')}"
+        text = f"{change.aspect} of {nodes}, in {counted(change.updates, 'update')}{among}"
         lines.append(cite(run.trace, "changing", change.row, text))
     return lines
 

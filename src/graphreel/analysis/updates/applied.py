@@ -57,9 +57,12 @@ class Change:
 class Applied:
     """Updates that changed the same parameters of the same lines' nodes share a `signature`."""
 
-    def __init__(self, run: Run) -> None:
+    def __init__(self, run: Run, only: Array | None = None) -> None:
+        """With `only`, it knows of the updates at those rows alone."""
         self._run, contents = run, run.contents
-        entries = np.flatnonzero(~contents.is_first)
+        wanted = np.zeros(len(run.calls), bool)
+        wanted[run.executables.accepted if only is None else only] = True
+        entries = np.flatnonzero(wanted[contents.start])
         found = differences(run.trace, contents.holder[entries - 1], contents.holder[entries])
         parts = [(entries[found.pair], found.aspect)]
         switched = entries[contents.enabled[entries] != contents.enabled[entries - 1]]

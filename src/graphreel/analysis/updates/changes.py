@@ -120,15 +120,17 @@ def _differences(
 ) -> Iterator[tuple[Array, int]]:
     kinds = np.where(old == new, len(KIND_OF_OPERATION), KIND_OF_OPERATION[calls["operation"][new]])
     for kind, pairs in _groups(kinds):
-        before, after = old[pairs], new[pairs]
+        before, after = old[pairs].astype(np.intp), new[pairs].astype(np.intp)
         for name in _FIELDS_OF.get(NODE_KIND.name_of(kind), "").split():
             if FIELDS[name].is_list:
                 for found, aspect in _list_differences(calls, name, before, after, kernels):
                     yield pairs[found], aspect
                 continue
-            unequal = calls[name][before] != calls[name][after]
+            unequal = calls[name].take(before) != calls[name].take(after)
+            if not unequal.any():
+                continue
             yield pairs[unequal], _NAMES.index(name)
-            if name == "kernel" and unequal.any():
+            if name == "kernel":
                 # Another kernel's arguments and launch shape are no news.
                 pairs, before, after = pairs[~unequal], before[~unequal], after[~unequal]
 

@@ -3,6 +3,7 @@
 from collections import defaultdict, deque
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Literal
 
 import numpy as np
@@ -176,28 +177,32 @@ def _edges(graph: Graph) -> dict[tuple[int, int], int]:
     return dict(zip(ends, graph.edge_data.tolist(), strict=True))
 
 
-def _bridged(graph: Graph, partners: list[int | None], source: int, target: int) -> bool:
-    """Whether nodes without a partner lead from the source to the target."""
-    seen = {each for each in graph.dependency_lists[target] if partners[each] is None}
-    waiting = list(seen)
-    for position in waiting:
-        for each in graph.dependency_lists[position]:
-            if each == source:
-                return True
-            if partners[each] is None and each not in seen:
-                seen.add(each)
-                waiting.append(each)
-    return False
+def _bridges(graph: Graph, partners: list[int | None]) -> Callable[[int], set[int]]:
+    """For a node, those that lead to it through nodes without a partner."""
+
+    @lru_cache(maxsize=1)
+    def sources(target: int) -> set[int]:
+        waiting = [each for each in graph.dependency_lists[target] if partners[each] is None]
+        seen = set(waiting)
+        for position in waiting:
+            fresh = [each for each in graph.dependency_lists[position] if each not in seen]
+            seen.update(fresh)
+            waiting += [each for each in fresh if partners[each] is None]
+        return seen
+
+    return sources
 
 
 def _edge_changes(matcher: _Matcher) -> Iterator[EdgeChange]:
     old, new = _edges(matcher.old), _edges(matcher.new)
+    old_bridges = _bridges(matcher.old, matcher.new_of)
+    new_bridges = _bridges(matcher.new, matcher.old_of)
     for (source, target), data in new.items():
         first, second = matcher.old_of[source], matcher.old_of[target]
         if first is None or second is None:
             yield EdgeChange("added", source, target, True, new_data=data)
         elif (first, second) not in old:
-            implied = _bridged(matcher.old, matcher.new_of, first, second)
+            implied = first in old_bridges(second)
             yield EdgeChange("added", source, target, implied, new_data=data)
         elif old[first, second] != data:
             yield EdgeChange("data", source, target, False, old[first, second], data)
@@ -206,7 +211,7 @@ def _edge_changes(matcher: _Matcher) -> Iterator[EdgeChange]:
         if first is None or second is None:
             yield EdgeChange("removed", source, target, True, data)
         elif (first, second) not in new:
-            implied = _bridged(matcher.new, matcher.old_of, first, second)
+            implied = first in new_bridges(second)
             yield EdgeChange("removed", source, target, implied, data)
 
 

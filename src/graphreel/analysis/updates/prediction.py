@@ -19,7 +19,7 @@ from graphreel.analysis.updates.verdict import RULES_OF, Remark, UpdateResult, V
 from graphreel.analysis.updates.wording import at, inside, listed, node_text, remark
 from graphreel.errors import GraphreelError
 from graphreel.format.ragged import Array
-from graphreel.model.arrays import mixed
+from graphreel.model.arrays import grouped, mixed
 from graphreel.model.graph import Graph
 from graphreel.spec import VENDORS, Vendor
 from graphreel.spec.enums import INSTANTIATE_FLAGS
@@ -47,8 +47,9 @@ def _side(graph: Graph, positions: Array) -> Side:
 def _levels(plan: Plan, flags: int) -> Iterator[tuple[Level, Array, Array, Pairs]]:
     """Each level, with the numbers of its steps, their new positions and their pairs."""
     steps = np.array(plan.steps, np.int64).reshape(-1, 3)
+    of_level = grouped(steps[:, 0], len(plan.levels))
     for number, level in enumerate(plan.levels):
-        own = np.flatnonzero(steps[:, 0] == number)
+        own = of_level[number]
         old, new = steps[own, 1], steps[own, 2]
         facts = (
             np.full(len(own), flags, np.uint64),

@@ -162,8 +162,17 @@ def _shared_fields(run: Run, explanation: Explanation, changes: list[Change]) ->
 
 def json_chunks(run: Run, chosen: Array | None = None) -> Iterator[str]:
     """One JSON object that lists every update, in pieces, so that a million never sit in memory."""
+    updates = np.arange(len(run.executables.updates)) if chosen is None else np.flatnonzero(chosen)
+    head = json.dumps({"vendor": run.vendor, "release": recorded_release(run), "rules": RULES_OF})
+    batches = _json_updates(run, updates) if len(updates) else iter(())
+    # The first batch does the analysis, so a trace that is refused leaves no half of an object.
+    yield f'{head[:-1]}, "updates": [{next(batches, "")}'
+    yield from batches
+    yield "\n]}\n"
+
+
+def _json_updates(run: Run, updates: Array) -> Iterator[str]:
     history, calls = run.derived(History), run.calls
-    updates = np.arange(len(history)) if chosen is None else np.flatnonzero(chosen)
     places, cases = classify(history.case[updates])
     firsts = updates[places]
     first, alike = classify(history.applied.signature[updates] + cases.astype(np.uint64))
@@ -176,8 +185,6 @@ def json_chunks(run: Run, chosen: Array | None = None) -> Iterator[str]:
         explanation = history.explanation(int(firsts[cases[first[group]]]))
         return json.dumps(_shared_fields(run, explanation, changes[group]))[1:]
 
-    head = {"vendor": run.vendor, "release": recorded_release(run), "rules": RULES_OF}
-    yield f'{json.dumps(head)[:-1]}, "updates": ['
     for start in range(0, len(updates), _BATCH):
         rows = history.rows[updates[start : start + _BATCH]]
         nodes = calls["node"][rows]
@@ -196,4 +203,3 @@ def json_chunks(run: Run, chosen: Array | None = None) -> Iterator[str]:
                 *(each.tolist() for each in columns), strict=True
             )
         )
-    yield "\n]}\n"
