@@ -63,6 +63,12 @@ def answer_time(terminal, key):
     return last - sent
 
 
+def busy_seconds(terminal):
+    """The CPU time of the thread that answers keys, which other programs' load leaves alone."""
+    pid = terminal.process.pid
+    return int(Path(f"/proc/{pid}/task/{pid}/schedstat").read_text().split()[0]) / 1e9
+
+
 def drain(terminal, seconds):
     while terminal.read(seconds):
         pass
@@ -71,11 +77,12 @@ def drain(terminal, seconds):
 def measure(command, keys):
     with Terminal(command, SIZE) as terminal:
         terminal.wait_for("Findings")
-        painted, times = time.perf_counter() - terminal.started, []
+        painted, times = (time.perf_counter() - terminal.started, busy_seconds(terminal)), []
         for key in keys:
             drain(terminal, BETWEEN_KEYS)
+            before = busy_seconds(terminal)
             if (seconds := answer_time(terminal, key)) is not None:
-                times.append((seconds, key))
+                times.append((seconds, busy_seconds(terminal) - before, key))
         drain(terminal, 2)
         status = Path(f"/proc/{terminal.process.pid}/status").read_text()
         return painted, times, int(re.search(r"VmHWM:\s*(\d+)", status)[1]) / 1024
@@ -83,12 +90,18 @@ def measure(command, keys):
 
 def report(title, command, keys):
     painted, times, memory = measure(command, keys)
-    ms = sorted(1000 * seconds for seconds, _ in times)
+    ms = sorted(1000 * seconds for seconds, _, _ in times)
     spread = statistics.median(ms), ms[len(ms) * 95 // 100], ms[-1]
-    cells = [title, f"{painted:.2f} s", *(f"{each:.0f} ms" for each in spread), f"{memory:.0f} MB"]
+    cells = [
+        title,
+        f"{painted[0]:.2f} s",
+        *(f"{each:.0f} ms" for each in spread),
+        f"{memory:.0f} MB",
+    ]
     print(f"| {' | '.join(cells)} |", flush=True)
     if "--verbose" in sys.argv:
-        print(" ".join(f"{key!r}:{1000 * seconds:.0f}" for seconds, key in times))
+        print(f"CPU before the first paint: {painted[1]:.2f} s; each key's ms, and its CPU's:")
+        print(" ".join(f"{key!r}:{1000 * wall:.0f}/{1000 * cpu:.0f}" for wall, cpu, key in times))
 
 
 def main():

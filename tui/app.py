@@ -36,8 +36,9 @@ from graphreel.tui.themes import DARK, LIGHT, UNCOLOURED
 
 T = TypeVar("T")
 _TICK = 0.2
-# The findings of a small trace are on the very first screen.
-_PATIENCE_AT_START = 0.1
+# The findings of a small trace are in the very first paint. A large one is painted first.
+_PATIENCE_AT_START = 0.15
+_CALLS_CHECKED_AT_ONCE = 10_000
 
 
 class Viewer(App[None], inherit_bindings=False):
@@ -65,6 +66,9 @@ class Viewer(App[None], inherit_bindings=False):
         return self.frame
 
     async def on_mount(self) -> None:
+        if len(self.study.run.calls) > _CALLS_CHECKED_AT_ONCE:
+            self.background.hold()
+            self.frame.call_after_refresh(self.background.release)
         self._begin()
         self.set_interval(_TICK, self._tick)
         if self._job and len(self._job.members) + len(self._job.problems) > 1:
@@ -76,8 +80,9 @@ class Viewer(App[None], inherit_bindings=False):
 
     async def on_event(self, event: events.Event) -> None:
         if isinstance(event, events.Key | events.MouseDown) and not event.is_forwarded:
-            self.frame.message = None
-            self.frame.update_bars()
+            if self.frame.message:
+                self.frame.message = None
+                self.frame.update_bars()
             if (
                 isinstance(event, events.Key)
                 and event.is_printable
@@ -234,6 +239,7 @@ class Viewer(App[None], inherit_bindings=False):
 
     def action_toggle_following(self) -> None:
         self._following.is_paused = not self._following.is_paused
+        self.frame.update_bars()
 
     def action_switch_theme(self) -> None:
         self.theme = (LIGHT if self.current_theme.dark else DARK).name

@@ -34,10 +34,20 @@ class Background:
         self._call_soon = call_soon
         self._wanted: dict[Hashable, _Job] = {}
         self._running: dict[Hashable, _Job] = {}
+        self._released = threading.Event()
+        self.release()
+
+    def hold(self) -> None:
+        """Jobs wait from now on."""
+        self._released.clear()
+
+    def release(self) -> None:
+        self._released.set()
 
     @property
-    def is_idle(self) -> bool:
-        return not self._running
+    def purposes(self) -> set[Hashable]:
+        """Of the jobs that are still running, wanted or not."""
+        return set(self._running)
 
     def is_busy(self, purpose: Hashable) -> bool:
         return purpose in self._wanted
@@ -59,13 +69,14 @@ class Background:
         job = self._wanted[purpose] = _Job(work, then, failed)
         if purpose not in self._running:
             self._start(purpose, job)
-            if job.done.wait(patience):
+            if self._released.is_set() and job.done.wait(patience):
                 self._finish(purpose, job)
 
     def _start(self, purpose: Hashable, job: _Job) -> None:
         loop = asyncio.get_running_loop()
 
         def work() -> None:
+            self._released.wait()
             try:
                 job.result = job.work()
             except Exception as error:

@@ -18,17 +18,16 @@ INKS = (
 
 
 def line(*parts: Text) -> Line:
-    """Whatever is shown passes through here or through `clipped`, and comes out plain."""
+    """Text is made plain here already, so that it is measured as it will be shown."""
     spans: Line = []
     for part in parts:
-        spans += (
-            [(part, "text")]
-            if isinstance(part, str)
-            else [part]
-            if isinstance(part, tuple)
-            else part
-        )
-    return [(plain(text), ink) for text, ink in spans if text]
+        if isinstance(part, list):
+            spans += part
+        elif part:
+            text, ink = (part, "text") if isinstance(part, str) else part
+            if text:
+                spans.append((text if text.isprintable() else plain(text), ink))
+    return spans
 
 
 def joined(parts: Iterable[Text], between: Text = (" · ", "dim")) -> Line:
@@ -43,11 +42,12 @@ def inked(text: Text, ink: str) -> Line:
 
 
 def text_of(spans: Line) -> str:
-    return "".join(text for text, _ in spans)
+    return "".join([text for text, _ in spans])
 
 
 def width_of(spans: Line) -> int:
-    return cell_len(text_of(spans))
+    text = text_of(spans)
+    return len(text) if text.isascii() else cell_len(text)
 
 
 def clipped(text: Text, width: int) -> Line:
@@ -65,8 +65,10 @@ def clipped(text: Text, width: int) -> Line:
 
 def cell(text: Text, width: int, right: bool = False) -> Line:
     """Exactly that wide."""
-    spans = clipped(text, width)
-    padding = " " * (width - width_of(spans))
+    spans = line(text)
+    if (missing := width - width_of(spans)) < 0:
+        return clipped(spans, width)
+    padding = " " * missing
     return line(padding, spans) if right else line(spans, padding)
 
 

@@ -18,7 +18,7 @@ class User:
         calm = 0
         while calm < 4 and self.app.is_running:
             await self.pilot.pause(0)
-            busy = [each for each in self.app.background._running if replay or each != "comparison"]
+            busy = [each for each in self.app.background.purposes if replay or each != "comparison"]
             calm = 0 if busy else calm + 1
             await asyncio.sleep(0.002 * bool(busy))
 

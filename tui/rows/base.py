@@ -24,8 +24,9 @@ class Rows:
         """Lines that stay above the rest."""
         return ()
 
-    def prepare(self, lines: range, cursor: int) -> None:
-        """These lines are about to be drawn."""
+    def prepare(self, lines: range, cursor: int) -> bool:
+        """These lines are about to be drawn. Says whether those drawn before are out of date."""
+        return False
 
     @property
     def height(self) -> int:

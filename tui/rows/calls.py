@@ -49,12 +49,13 @@ class CallRows(FoldedRows):
     def row_at(self, entry: int) -> int:
         return int(self.rows[self.folded.places(entry).start])
 
-    def prepare(self, lines: range, cursor: int) -> None:
+    def prepare(self, lines: range, cursor: int) -> bool:
+        """Calls are put into words much faster together than one by one."""
         rows = [self.row_at(y) for y in lines]
         if missing := [row for row in rows if row not in self._cells]:
             self._cells |= zip(missing, self.study.call_text.cells(np.array(missing)), strict=True)
-        if len(self._cells) > 4096:
-            self._cells = {row: self._cells[row] for row in rows}
+        self._cells = {row: self._cells[row] for row in rows}
+        return False
 
     def _start(self, number: str, clock: str, thread: str, place: str, ink: str = "place") -> Line:
         width = min(self._place_width, self.width * 3 // 10)

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import groupby, islice
 
+from graphreel.text import plain
 from graphreel.tui.lines import Line, Text, cell, clipped, line, text_of, width_of, wrapped
 from graphreel.tui.places import Place
 from graphreel.tui.rows.base import Rows
@@ -89,4 +90,4 @@ class Document(Rows):
     def as_text(self) -> str:
         unwrapped = Document(self.items)
         unwrapped.fit(1 << 20, 0)
-        return "\n".join(text_of(each).rstrip() for each in unwrapped._lines)
+        return "\n".join(plain(text_of(each)).rstrip() for each in unwrapped._lines)

@@ -45,13 +45,15 @@ class GraphRows(Rows):
     def _lane_count(self) -> int:
         return min(self._outline.width, max(self.width // 6, 3))
 
-    def prepare(self, lines: range, cursor: int) -> None:
+    def prepare(self, lines: range, cursor: int) -> bool:
         """Of more lanes than fit, those around the cursor's node are shown."""
-        if len(self):
+        before = self._first_lane
+        if cursor < len(self):
             spot = self._outline[cursor]
             own = spot.level.lanes[spot.row].column if spot.row >= 0 else 0
             column = sum(each.level.lanes.width for each in spot.outer) + own
             self._first_lane = min(column, max(self._first_lane, column + 1 - self._lane_count))
+        return self._first_lane != before
 
     def _lanes(self, spot: Spot, is_gap: bool) -> Line:
         rows = [

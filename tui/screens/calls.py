@@ -113,7 +113,7 @@ class CallsView(View[AtCall]):
         if rows and before and before.run is self.study.run:
             rows.study = self.study
             if stays:
-                self.main.refresh()
+                self.main.repaint(anew=True)
                 self._moved()
                 return
             if row is not None and (found := int(find(rows.rows, np.array(row)))) >= 0:
@@ -218,6 +218,7 @@ class CallsView(View[AtCall]):
             def arrived(matches: Array) -> None:
                 if rows:
                     rows.matches = matches
+                    self.main.repaint(anew=True)
                     self.action_seek(1)
 
             if rows and text:
@@ -228,7 +229,7 @@ class CallsView(View[AtCall]):
                 )
             elif rows:
                 rows.matches = rows.matches[:0]
-                self.main.refresh()
+                self.main.repaint(anew=True)
 
         await host(self).ask(
             "Search the calls", "a function, kernel, result, file:line or address", answered

@@ -32,8 +32,8 @@ class _ChoiceRows(Rows):
 
 class _ChoicePane(Pane, can_focus=False):
     @property
-    def is_lit(self) -> bool:
-        return True
+    def cursor_ink(self) -> str:
+        return "cursor"
 
     def opens_at_one_click(self) -> bool:
         return True

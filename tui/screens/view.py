@@ -66,6 +66,7 @@ class View(Container, Generic[P], inherit_bindings=False):
         def arrived(result: T) -> None:
             self._pending = None
             then(result)
+            host(self).frame.update_bars()
 
         def failed(error: GraphreelError) -> None:
             self._pending = None

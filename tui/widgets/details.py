@@ -23,8 +23,8 @@ class Details(Pane):
         return self.rows
 
     @property
-    def shows_cursor(self) -> bool:
-        return self.has_focus
+    def cursor_ink(self) -> str:
+        return "cursor" if self.has_focus else ""
 
     def opens_at_one_click(self) -> bool:
         return True
@@ -64,8 +64,11 @@ class Details(Pane):
         """Until it has the keys, it shows its beginning."""
         if self.has_focus:
             super().reveal(offset)
+        else:
+            self.scroll_top_to(self.top)
 
-    def on_focus(self) -> None:
+    def watch_has_focus(self, value: bool) -> None:
+        super().watch_has_focus(value)
         self.reveal()
 
     def _follow(self) -> None:

@@ -50,8 +50,7 @@ class GraphPane(Pane):
     @property
     def room(self) -> int:
         """Its height can follow its rows, which therefore must not follow its height."""
-        is_stacked = self.styles.height is not None and self.styles.height.is_auto
-        return self.app.size.height // 2 - 3 if is_stacked else self.size.height
+        return self.app.size.height // 2 - 3 if self.follows_rows else self.size.height
 
     @property
     def spot(self) -> Spot | None:
@@ -94,7 +93,6 @@ class GraphPane(Pane):
         if self.drawing:
             self.cursor = self.drawing.outline.index_of(slot)
             self.reveal(offset)
-            self.refresh()
 
     def action_follow(self, step: int) -> None:
         if not (spot := self.spot) or spot.row < 0:

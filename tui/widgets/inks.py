@@ -1,5 +1,7 @@
 """Turns lines into what Textual draws."""
 
+from itertools import groupby
+from operator import itemgetter
 from typing import Any
 
 from rich.segment import Segment
@@ -7,7 +9,8 @@ from rich.style import Style
 from textual.app import App
 from textual.strip import Strip
 
-from graphreel.tui.lines import Line, clipped, width_of
+from graphreel.text import plain
+from graphreel.tui.lines import Line
 
 
 def ink_style(app: App[Any], ink: str) -> Style:
@@ -15,9 +18,19 @@ def ink_style(app: App[Any], ink: str) -> Style:
     return app.screen_stack[0].get_component_rich_style(f"ink--{ink}")
 
 
+def cursor_style(app: App[Any], ink: str) -> Style:
+    """What the cursor lays over a line."""
+    look = ink_style(app, ink)
+    return Style(bgcolor=look.bgcolor, reverse=look.reverse, dim=False if look.reverse else None)
+
+
 def to_strip(app: App[Any], spans: Line, width: int, over: Style | None = None) -> Strip:
-    """`over` is laid over every ink but a tab's."""
-    spans = clipped(spans, width)
-    spans.append((" " * (width - width_of(spans)), "text"))
-    styles = {ink: ink_style(app, ink) + (None if ink == "tab" else over) for _, ink in spans}
-    return Strip([Segment(text, styles[ink]) for text, ink in spans], width)
+    """`over` is laid over every ink but a tab's. All text on the screen is made plain here."""
+    frame, inks = app.screen_stack[0], {"text", *map(itemgetter(1), spans)}
+    styles = {
+        ink: frame.get_component_rich_style(f"ink--{ink}") + (None if ink == "tab" else over)
+        for ink in inks
+    }
+    runs = groupby(spans, itemgetter(1))
+    segments = [Segment(plain("".join(map(itemgetter(0), run))), styles[ink]) for ink, run in runs]
+    return Strip(segments).adjust_cell_length(width, styles["text"])
