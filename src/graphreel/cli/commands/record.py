@@ -6,6 +6,9 @@ from graphreel.cli.options import force_option, parse_ranges, parse_size
 from graphreel.cli.printing import print_status
 from graphreel.errors import GraphreelError
 
+# It stays as it was typed, and a shell completes it as a path.
+_WORD = click.Path(readable=False)
+
 
 def _report(line: str) -> None:
     # A closed stderr must not cost the trace or the program's exit code.
@@ -14,14 +17,16 @@ def _report(line: str) -> None:
 
 
 @click.command("record", context_settings={"allow_interspersed_args": False})
-@click.option("-o", "--output", metavar="FILE", help="The trace, or FOLDER/ for every process's.")
+@click.option(
+    "-o", "--output", type=_WORD, metavar="FILE", help="The trace, or FOLDER/ for every process's."
+)
 @force_option
 @click.option("--memory", is_flag=True, help="Add kernel code, and memory around chosen launches.")
 @click.option("--graph", type=parse_ranges, metavar="LIST", help="Memory for these graphs: 2,5-7.")
 @click.option("--launch", type=parse_ranges, metavar="LIST", help="Memory for these launches.")
 @click.option("--every", type=click.IntRange(1), metavar="N", help="Memory for every Nth launch.")
 @click.option("--memory-limit", type=parse_size, metavar="SIZE", help="A process's cap. [16G]")
-@click.argument("program", metavar="-- COMMAND...", nargs=-1, type=click.UNPROCESSED)
+@click.argument("program", metavar="-- COMMAND...", nargs=-1, type=_WORD)
 def command(
     output: str | None,
     force: bool,
