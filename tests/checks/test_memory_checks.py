@@ -236,3 +236,16 @@ def test_a_free_node_cannot_run_twice_for_one_allocation(program):
     assert not verdicts(program.report())
     program.launch(executable, result="INVALID_VALUE")
     assert verdicts(program.report()) == [("error", "graph-memory")]
+
+
+@pytest.mark.parametrize("sizes", [(8192, 1024), (1024, 8192)])
+def test_allocation_nodes_may_take_turns_at_overlapping_addresses(program, sizes):
+    with program.capturing() as graph:
+        for place, size in enumerate(sizes * 2):
+            address = HEAP + 512 * place
+            program.submit("allocate_async", address=address, size=size)
+            program.work(address)
+            program.submit("free_async", address=address)
+    executable = program.instantiate(graph)
+    program.launch(executable), program.launch(executable)
+    assert not verdicts(program.report())

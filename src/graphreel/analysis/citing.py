@@ -97,6 +97,13 @@ def cite_allocation(run: Run, allocation: int) -> Evidence:
     return cite(run.trace, "allocated", made, memory_text(run, allocation))
 
 
+def cite_allocation_node(run: Run, allocation: int, remark: str = "") -> Evidence:
+    row = run.derived(Allocations).made[allocation]
+    node = run.calls["node"][row]
+    detail = f"{node_label(run, node)}, {memory_text(run, allocation)}{remark}"
+    return cite(run.trace, "allocated", row, detail, node)
+
+
 def place_text(run: Run, found: Pointers, index: int) -> str:
     return pointer_label(run.trace, int(found.row[index]), int(found.place[index]))
 

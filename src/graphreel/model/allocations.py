@@ -6,8 +6,18 @@ from typing import get_args
 import numpy as np
 
 from graphreel.format.ragged import Array, spans
-from graphreel.model.arrays import NEVER, NONE, Timeline, distinct, find, pick
-from graphreel.model.ranges import Coverage, Occupancy, as_addresses, capped
+from graphreel.model.arrays import (
+    NEVER,
+    NONE,
+    Timeline,
+    classify,
+    distinct,
+    find,
+    mixed,
+    next_rows,
+    pick,
+)
+from graphreel.model.ranges import Coverage, Occupancy, Overlaps, as_addresses, capped
 from graphreel.model.run import Run
 from graphreel.spec import OPERATIONS
 from graphreel.spec.operation import MemoryKind
@@ -15,7 +25,7 @@ from graphreel.spec.operation import MemoryKind
 KINDS: tuple[MemoryKind, ...] = get_args(MemoryKind)
 _KIND_OF = np.array([KINDS.index(op.allocates) if op.allocates else NONE for op in OPERATIONS])
 _BLOCK, _GRAPH = KINDS.index("block"), KINDS.index("graph")
-_MOST_UNMAPPED = 20_000_000
+_MOST_PAIRS = 20_000_000
 # torch.compile fills its graphs' pool from here, outside any capture.
 _POOL_MANAGER = "cudagraph_trees.py"
 
@@ -74,7 +84,7 @@ class Allocations:
         begins = as_addresses(calls["address"][rows])
         sizes = np.where(calls.mask("unmap_memory")[rows], as_addresses(calls["size"][rows]), 1)
         first = np.searchsorted(addresses, begins)
-        counts = capped(np.searchsorted(addresses, begins + sizes) - first, _MOST_UNMAPPED)
+        counts = capped(np.searchsorted(addresses, begins + sizes) - first, _MOST_PAIRS)
         return np.repeat(rows, counts), spans(first, counts)
 
     def _ends(self) -> tuple[Array, Array]:
@@ -88,7 +98,22 @@ class Allocations:
         freed[self.is_graph] = NEVER
         # Memory can also go unseen, with its context. Then its address is given out again.
         replaced = pick(self._start, timeline.next(keys, self._start), NEVER)
-        return freed, np.minimum(freed, replaced)
+        stop = np.minimum(freed, replaced)
+        if len(nodes := np.flatnonzero(self.is_graph)):
+            stop[nodes] = self._overlaid(nodes)
+        return freed, stop
+
+    def _overlaid(self, which: Array) -> Array:
+        """The row at which a later allocation first takes any part of each one, or NEVER."""
+        driver = np.flatnonzero(~self.is_block)
+        examples, shapes = classify(mixed(self.address[driver], self.size[driver]))
+        examples = driver[examples]
+        ranges = [(0 * each, self.address[each], self.end[each]) for each in (which, examples)]
+        places, met = Overlaps(*ranges).pairs(_MOST_PAIRS)
+        rows = np.full(len(which), NEVER)
+        later = next_rows(shapes, self._start[driver], met, self._start[which][places])
+        np.minimum.at(rows, places, later)
+        return rows
 
     def _layer(self, members: Array) -> tuple[Array, Occupancy]:
         own = np.flatnonzero(members)

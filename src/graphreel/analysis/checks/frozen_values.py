@@ -1,8 +1,6 @@
 """Scalars that changed with each eager launch, and that a graph then holds for good."""
 
-import re
 from collections.abc import Iterator
-from typing import NamedTuple
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
@@ -10,14 +8,15 @@ from numpy.lib.stride_tricks import sliding_window_view
 from graphreel.analysis import citing
 from graphreel.analysis.checks.registry import check
 from graphreel.analysis.findings import Finding, cite, finding
+from graphreel.analysis.scalars import Scalar, changing_scalars
 from graphreel.format.ragged import Array
 from graphreel.format.records import Kernel
 from graphreel.model.allocations import Allocations
 from graphreel.model.arrays import Timeline, distinct, find, grouped, mixed, run_starts
-from graphreel.model.kernels import argument_at, argument_label, parameter_types, short_name
+from graphreel.model.kernels import argument_label, short_name
 from graphreel.model.labels import node_label
 from graphreel.model.ordering import eager_work
-from graphreel.model.pointers import LARGE_STRUCT, are_doubtful, pointers
+from graphreel.model.pointers import are_doubtful, pointers
 from graphreel.model.run import Run
 from graphreel.text import counted
 
@@ -25,15 +24,7 @@ _FEWEST_LAUNCHES = 3
 _HISTORY = 6
 _MOST_EAGER = 4096
 _MOST_NODES = 4096
-_WIDE = {"double", "long", "long long", "unsigned long", "unsigned long long"}
 _SHAPE = ("grid_x", "grid_y", "grid_z", "block_x", "block_y", "block_z")
-_RANDOM = re.compile("rand|philox|rng|dropout|distribution|bernoulli|threefry|noise|sampl", re.I)
-
-
-class _Scalar(NamedTuple):
-    offset: int
-    values: Array
-    """As eager launches gave it, then as the node has it."""
 
 
 def _argument_bytes(run: Run, rows: Array, size: int) -> Array:
@@ -41,81 +32,6 @@ def _argument_bytes(run: Run, rows: Array, size: int) -> Array:
     content = np.zeros((len(rows), -(-size // 8) * 8), "u1")
     content[:, :size] = sliding_window_view(column.items, size)[column.offsets[rows]]
     return content
-
-
-def _is_plausible(values: Array) -> bool:
-    sizes = np.abs(values[values != 0].astype(float))
-    if values.dtype.kind == "i":
-        return bool(np.all(sizes < 1 << 28))
-    return bool(np.all((sizes > 1e-15) & (sizes < 1e12)))
-
-
-def _readings(kernel: Kernel, offset: int, total: int) -> tuple[list[str], int]:
-    """The types that a scalar at the offset could have, and the size of the struct around it."""
-    if kernel.parameters is None:
-        return ["<i4", "<f4"], total
-    if not (found := argument_at(kernel, offset)):
-        return [], 0
-    size, name = kernel.parameters[found[0] - 1][1], parameter_types(kernel)[found[0] - 1]
-    if name.endswith("*") or size - found[1] < 4:
-        return [], 0
-    if name in _WIDE or size == 4:
-        return ([] if found[1] else ["<i4", "<f4"] if size == 4 else ["<i8", "<f8"]), 0
-    is_wide = offset % 8 == 0 and size - found[1] >= 8
-    return ["<i8", "<i4", "<f4", "<f8"] if is_wide else ["<i4", "<f4"], size
-
-
-def _changing_scalars(kernel: Kernel, content: Array) -> Iterator[_Scalar]:
-    """`content` has the arguments of the eager launches, and last those of the node."""
-    words = content.view("<u8")
-    is_address = ((words >> 32 > 0x100) & (words >> 48 == 0)).any(axis=0)
-    changes = (words[1:-1] != words[:-2]).all(axis=0)
-    for word in np.flatnonzero(changes & ~is_address).tolist():
-        for offset in (8 * word, 8 * word + 4):
-            types, around = _readings(kernel, offset, content.shape[1])
-            for dtype in map(np.dtype, types):
-                values = content[:, offset : offset + dtype.itemsize].copy().view(dtype)[:, 0]
-                if not _is_plausible(values):
-                    continue
-                if _keeps_changing(kernel, values) and _is_no_padding(values, around):
-                    yield _Scalar(offset, values)
-                if values.any():
-                    break
-
-
-def _keeps_changing(kernel: Kernel, values: Array) -> bool:
-    """Whether no value came twice. Only a long run of them excuses a capture with the last one."""
-    run = values[:-1] if len(values) > 3 and values[-1] == values[-2] else values
-    if len(set(run.tolist())) < len(run):
-        return False
-    if values.dtype.kind != "i":
-        return True
-    # Philox advances by whole counters, which are four numbers each.
-    steps = np.diff(values)
-    is_offset = values.itemsize == 8 and np.all((steps >= 0) & (steps % 4 == 0))
-    return not is_offset and not _RANDOM.search(kernel.demangled or kernel.name)
-
-
-def _is_no_padding(values: Array, around: int) -> bool:
-    """A struct's unused bytes change too, so the larger it is, the more regular a run must be."""
-    steps = np.diff(values)
-    if not around:
-        return True
-    if not np.all(steps >= 0) and not np.all(steps <= 0):
-        return False
-    # The heap of a program at a fixed address lies below 4 GiB, so its pointers pass for numbers.
-    bits = values.view(f"<u{values.itemsize}")
-    if not np.any(bits & 7) and np.any(bits & 0xFFFF) and bits.max() >> 22:
-        return False
-    if around <= LARGE_STRUCT:
-        return True
-    if values.dtype.kind == "i" or not np.all(values * values[0] > 0):
-        return False
-    # Old readings of a clock rise too, but never by exactly one step or one factor.
-    growth = np.diff(np.log(np.abs(values.astype(float))))
-    return any(
-        each[0] and np.allclose(each, each[0], rtol=1e-4, atol=0) for each in (steps, growth)
-    )
 
 
 def _buffers(run: Run, nodes: Array, eager: Array, words: Array) -> Array:
@@ -159,7 +75,7 @@ def _histories(run: Run, nodes: Array, eager: Array, size: int) -> Iterator[tupl
                 yield int(members[group[0]]), history
 
 
-def _finding(run: Run, entry: int, history: Array, scalar: _Scalar) -> Finding:
+def _finding(run: Run, entry: int, history: Array, scalar: Scalar) -> Finding:
     contents, trace = run.contents, run.trace
     holder, node, executable = (
         int(each[entry]) for each in (contents.holder, contents.node, contents.executable)
@@ -186,38 +102,40 @@ def _finding(run: Run, entry: int, history: Array, scalar: _Scalar) -> Finding:
     )
 
 
+def _constant_entries(run: Run) -> Array:
+    """The kernel nodes that were launched many times and never changed, in their calls' order."""
+    contents = run.contents
+    never_changed = contents.is_first & np.append(contents.is_first[1:], True) & contents.enabled
+    entries = np.flatnonzero(never_changed & (run.calls["kernel"][contents.holder] != 0))
+    stretches = contents.executable[entries], contents.start[entries], contents.stop[entries]
+    entries = entries[run.launches.between(*stretches)[1] >= _FEWEST_LAUNCHES]
+    entries = entries[np.argsort(contents.holder[entries], kind="stable")]
+    return np.compress(run_starts(contents.holder[entries]), entries)
+
+
+def _of_one_kernel(run: Run, kernel: Kernel, entries: Array, eager: Array) -> Iterator[Finding]:
+    offsets, nodes = run.calls.lists("arguments").offsets, run.contents.holder[entries]
+    size = int(offsets[nodes[0] + 1] - offsets[nodes[0]])
+    alike = offsets[nodes + 1] - offsets[nodes] == size
+    entries, nodes = entries[alike], nodes[alike].astype(np.int64)
+    eager = eager[eager < nodes[-1]][-_MOST_EAGER:]
+    eager = eager[offsets[eager + 1] - offsets[eager] == size]
+    if not size or len(eager) < 2:
+        return
+    for place, history in _histories(run, nodes, eager, size):
+        content = _argument_bytes(run, np.append(history, nodes[place]), size)
+        if scalar := next(changing_scalars(kernel, content), None):
+            yield _finding(run, int(entries[place]), history, scalar)
+
+
 @check("frozen-value")
 def frozen_values(run: Run) -> Iterator[Finding]:
-    calls, contents, kernels = run.calls, run.contents, run.trace.definitions.kernels
-    eager = run.derived(eager_work)
-    eager = eager[calls["kernel"][eager] != 0]
-    never_changed = contents.is_first & np.append(contents.is_first[1:], True) & contents.enabled
-    entries = np.flatnonzero(never_changed & (calls["kernel"][contents.holder] != 0))
-    _, counts = run.launches.between(
-        *(each[entries] for each in (contents.executable, contents.start, contents.stop))
-    )
-    entries = entries[counts >= _FEWEST_LAUNCHES]
-    entries = entries[np.argsort(contents.holder[entries], kind="stable")]
-    entries = entries[run_starts(contents.holder[entries])]
-    if not len(entries):
+    if not len(entries := _constant_entries(run)):
         return
-    eager = eager[eager < contents.holder[entries[-1]]]
-    nodes_of = grouped(calls["kernel"][contents.holder[entries]], len(kernels))
-    eager_of = grouped(calls["kernel"][eager], len(kernels))
-    offsets = calls.lists("arguments").offsets
-    for kernel in np.flatnonzero((nodes_of.lengths > 0) & (eager_of.lengths > 1)).tolist():
-        own, rows = entries[nodes_of[kernel]][:_MOST_NODES], eager[eager_of[kernel]]
-        nodes = contents.holder[own].astype(np.int64)
-        size, rows = (
-            int(offsets[nodes[0] + 1] - offsets[nodes[0]]),
-            rows[rows < nodes[-1]][-_MOST_EAGER:],
-        )
-        own, rows = (
-            own[offsets[nodes + 1] - offsets[nodes] == size],
-            rows[offsets[rows + 1] - offsets[rows] == size],
-        )
-        nodes = contents.holder[own].astype(np.int64)
-        for place, history in _histories(run, nodes, rows, size) if size and len(rows) > 1 else ():
-            content = _argument_bytes(run, np.append(history, nodes[place]), size)
-            if scalar := next(_changing_scalars(kernels[kernel], content), None):
-                yield _finding(run, int(own[place]), history, scalar)
+    names, kernels = run.calls["kernel"], run.trace.definitions.kernels
+    nodes, eager = run.contents.holder[entries], run.derived(eager_work)
+    eager = eager[(eager < nodes[-1]) & (names[eager] != 0)]
+    nodes_of, eager_of = (grouped(names[rows], len(kernels)) for rows in (nodes, eager))
+    for name in np.flatnonzero((nodes_of.lengths > 0) & (eager_of.lengths > 1)).tolist():
+        own = entries[nodes_of[name]][:_MOST_NODES]
+        yield from _of_one_kernel(run, kernels[name], own, eager[eager_of[name]])

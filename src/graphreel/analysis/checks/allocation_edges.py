@@ -1,0 +1,119 @@
+"""Nodes that use their own graph's allocation, and are not between its two nodes."""
+
+from collections.abc import Iterator
+from itertools import islice
+
+import numpy as np
+
+from graphreel.analysis import citing
+from graphreel.analysis.checks.registry import check
+from graphreel.analysis.failure import consequences
+from graphreel.analysis.findings import Finding, Unchecked, cite, finding
+from graphreel.format.ragged import Array
+from graphreel.model.allocations import Allocations
+from graphreel.model.arrays import distinct, find
+from graphreel.model.graph import Graph
+from graphreel.model.labels import node_label
+from graphreel.model.pointers import FREED, Pointers, are_doubtful, pointers
+from graphreel.model.ranges import Overlaps
+from graphreel.model.run import Run
+from graphreel.spec.enums import NODE_KIND
+
+_MOST_GRAPHS = 256
+_MOST_PAIRS = 5_000_000
+
+
+def _spread(marks: dict[int, int], order: list[int], sources: list[list[int]]) -> list[int]:
+    """For each node, the bits of the marked nodes from which it can be reached."""
+    reached = [0] * len(sources)
+    for position in order:
+        for source in sources[position]:
+            reached[position] |= reached[source] | marks.get(source, 0)
+    return reached
+
+
+def _pointers_by_position(run: Run, graph: Graph, owned: Array) -> tuple[Pointers, Array]:
+    """A node of an inner graph takes the position of the node that holds that graph."""
+    positions, holders = [np.arange(len(graph))], [graph.holders]
+    for position, bodies in graph.bodies.items():
+        for inner in (each for body in bodies for each in body.walk()):
+            positions.append(np.full(len(inner), position))
+            holders.append(inner.holders)
+    found = pointers(run, np.concatenate(holders), run.derived(Allocations).coverage(owned))
+    found = found[~are_doubtful(run, found)]
+    return found, np.concatenate(positions)[found.owner]
+
+
+def _candidates(run: Run, found: Pointers, owned: Array) -> list[int]:
+    """A bit for each allocation that a pointer may mean. Several can take turns at an address."""
+    allocations, bits = run.derived(Allocations), [0] * len(found)
+    spots = 0 * owned, allocations.address[owned], allocations.end[owned]
+    pairs = Overlaps((0 * found.row, found.address, found.address + 1), spots).pairs(_MOST_PAIRS)
+    for index, place in zip(*(each.tolist() for each in pairs), strict=True):
+        bits[index] |= 1 << place
+    return bits
+
+
+def _misplaced_users(run: Run, graph: Graph, executable: int) -> Iterator[Finding]:
+    makers = np.flatnonzero(graph.kinds == NODE_KIND["alloc"])
+    owned = find(run.derived(Allocations).made, graph.holders[makers])
+    makers, owned = makers[owned >= 0], owned[owned >= 0]
+    found, positions = _pointers_by_position(run, graph, owned)
+    frees = found.place == FREED
+    freers = dict(zip(found.allocation[frees].tolist(), positions[frees].tolist(), strict=True))
+    found, positions = found[~frees], positions[~frees]
+
+    making = {position: 1 << place for place, position in enumerate(makers.tolist())}
+    freeing = {freers[a]: 1 << place for place, a in enumerate(owned.tolist()) if a in freers}
+    dependents = [graph.dependents[position].tolist() for position in range(len(graph))]
+    after = _spread(making, graph.order, graph.dependency_lists)
+    before, never_freed = _spread(freeing, graph.order[::-1], dependents), ~sum(freeing.values())
+    for index, meant in enumerate(_candidates(run, found, owned)):
+        made = meant & after[positions[index]]
+        if meant and not made & (before[positions[index]] | never_freed):
+            allocation = int(owned[(made or meant).bit_length() - 1])
+            freer = freers.get(allocation) if made else None
+            yield _misplaced(run, graph, executable, found[np.array([index])], allocation, freer)
+
+
+def _misplaced(
+    run: Run, graph: Graph, executable: int, use: Pointers, allocation: int, freer: int | None
+) -> Finding:
+    row, name = int(use.row[0]), run.label("graph", graph.name)
+    node = int(run.calls["node"][row])
+    user = f"{node_label(run, node, row)}, {citing.place_text(run, use, 0)}"
+    evidence = [
+        cite(run.trace, "used", row, user, node),
+        citing.cite_allocation_node(run, allocation),
+    ]
+    message = f"a node of {name} uses memory without depending on the node that allocates it"
+    advice = "add an edge from the allocation node to this one"
+    if freer is not None:
+        free_node = int(graph.nodes[freer])
+        detail = (
+            f"{node_label(run, free_node)}, which does not depend on node {run.nodes.index[node]}"
+        )
+        evidence.insert(0, cite(run.trace, "freed", graph.holders[freer], detail, free_node))
+        message = f"{name} can free memory before a node that uses it has run"
+        advice = "make the free depend on every user: in a capture, join their streams first"
+    explains = consequences(run, np.array([executable]), np.array([0]), np.array([len(run.calls)]))
+    return finding("graph-memory", message, evidence, advice, explains=explains)
+
+
+@check("graph-memory")
+def misplaced_users(run: Run) -> Iterator[Finding | Unchecked]:
+    if not run.derived(Allocations).is_graph.any():
+        return
+    contents, loads = run.contents, run.loads
+    names = distinct(contents.executable[run.nodes.kind[contents.node] == NODE_KIND["alloc"]])
+    made = run.executables.made[names]
+    shapes = loads.versions.shape[loads.version[loads.first[names]]]
+    groups, seen = citing.repeats(made, citing.sites(run, made), shapes), set()
+    for group in islice(groups, _MOST_GRAPHS):
+        name = int(names[group[0]])
+        for found in _misplaced_users(run, run.executable(name, int(made[group[0]])), name):
+            if (place := (found.message, found.source)) not in seen:
+                seen.add(place)
+                yield found
+    if next(groups, None) is not None:
+        yield Unchecked(f"allocation nodes in graphs past the first {_MOST_GRAPHS} shapes")
