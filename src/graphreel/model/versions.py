@@ -177,8 +177,9 @@ class Versions:
                 first=first,
                 run=run,
             )
-            outer = held.setdefault(int(run.nodes.graph[run.graphs.parent[name]]), {})
-            outer.setdefault(int(self._part_parent[part]), []).append(graph)
+            if (holder := int(self._part_parent[part])) != NONE:
+                outer = held.setdefault(int(run.nodes.graph[run.graphs.parent[name]]), {})
+                outer.setdefault(holder, []).append(graph)
         return graph
 
     def at(self, version: int, row: int) -> Graph:

@@ -10,6 +10,7 @@ from graphreel.analysis.updates.changes import differing
 from graphreel.analysis.updates.evidence import (
     MOST_CASES,
     by_case,
+    causes,
     cite_launches_after,
     cite_remarks,
     next_graph_rows,
@@ -134,13 +135,12 @@ def launches_after_refusals(run: Run) -> Iterator[Finding | Unchecked]:
         )
         executable, node = (int(run.calls[name][row]) for name in ("executable", "node"))
         subject = f"the update of {run.label('node', node)}" if node else "its update"
-        reasons = [each for each in explanation.reasons if each.kind != "half-applied"]
         yield finding(
             "stale-exec",
             f"{run.label('executable', executable)} was launched after {subject} was refused",
             [
                 cite(run.trace, "refused", row, verdict_text(explanation.result, *nodes), node),
-                *cite_remarks(run, "because", reasons, row),
+                *cite_remarks(run, "because", causes(explanation), row),
                 cite_launches_after(run, rows, stops[places]),
             ],
             help="check the update's result, and instantiate the graph anew when it is refused",

@@ -7,7 +7,7 @@ import numpy as np
 from graphreel.analysis.checks.registry import check
 from graphreel.analysis.findings import Evidence, Finding, cite, finding
 from graphreel.analysis.updates.applied import Applied, call_sites
-from graphreel.analysis.updates.evidence import cite_remarks
+from graphreel.analysis.updates.evidence import causes, cite_remarks
 from graphreel.analysis.updates.history import History
 from graphreel.analysis.updates.wording import listed
 from graphreel.format.ragged import Array
@@ -15,7 +15,7 @@ from graphreel.model.arrays import NEVER, NONE, Timeline, classify, distinct, fi
 from graphreel.model.run import Run
 from graphreel.text import counted, duration_text
 
-FEWEST_REFUSALS = 3
+FEWEST_REFUSALS = 5
 FEWEST_INSTANTIATIONS = 10
 MOST_LAUNCHES_OF_A_THROWAWAY = 2
 FEWEST_NODE_UPDATES_A_LAUNCH = 10
@@ -94,7 +94,7 @@ def repeated_refusals(run: Run) -> Iterator[Finding]:
         evidence = [cite(run.trace, "refused", first, _shapes(run, refusals))]
         for fold in history.folds(at_site & history.refused, _CASES_SHOWN, changes=False):
             role = "once" if len(fold.rows) == 1 else f"{len(fold.rows):,} times"
-            evidence += cite_remarks(run, role, fold.explanation.reasons, int(fold.rows[0]))
+            evidence += cite_remarks(run, role, causes(fold.explanation), int(fold.rows[0]))
         made = _replacements(run, refusals)
         if len(made_anew := distinct(made[made >= 0])):
             text = counted(len(made_anew), "instantiation")

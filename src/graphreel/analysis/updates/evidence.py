@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from graphreel.analysis.findings import Evidence, cite
+from graphreel.analysis.updates.explanation import Explanation
 from graphreel.analysis.updates.history import History
 from graphreel.analysis.updates.verdict import Remark
 from graphreel.format.ragged import Array
@@ -27,6 +28,11 @@ def by_case(run: Run, updates: Array) -> Iterator[Array]:
     if len(updates):
         members = grouped(classify(run.derived(History).case[updates])[1], 0)
         yield from map(members.__getitem__, range(len(members)))
+
+
+def causes(explanation: Explanation) -> list[Remark]:
+    """Why an update was refused, without what the refusal left behind."""
+    return [each for each in explanation.reasons if each.kind != "half-applied"]
 
 
 def cite_remarks(run: Run, role: str, remarks: Sequence[Remark], row: int) -> list[Evidence]:

@@ -119,8 +119,10 @@ def text_lines(run: Run, chosen: Array | None = None, everything: bool = False) 
         yield heading(run, fold)
         changes = [change_text(change, fold) for change in fold.changes]
         reasons = _cut(list(map(str, fold.explanation.reasons)), most) + _cut(changes, most)
+        if not reasons and fold.explanation.result == UpdateResult.SUCCESS:
+            reasons = ["nothing changed"]
         for line in [
-            *(reasons or ["nothing changed"]),
+            *reasons,
             *_cut(list(_other_vendor(run, fold.explanation)), most),
         ]:
             yield f"  {line}"
