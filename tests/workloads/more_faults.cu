@@ -586,6 +586,90 @@ CASE(healthy_random_offset) {
   show(x);
 }
 
+CASE(second_executable_of_allocating_graph) {  // error graph-memory
+  float* p;
+  cudaGraph_t g = allocating(&p, true);
+  auto exec = make(g);  // culprit
+  make(g);              // culprit
+  go(exec);
+}
+CASE(healthy_temporaries_of_many_sizes) {
+  for (int round = 0; round < 3; round++) {
+    begin();
+    float *kept, *p;
+    T(cudaMallocAsync(&kept, 4096 << round, s));
+    for (size_t size : {1 << 24, 4096, 1 << 22, 1 << 26, 512}) {
+      T(cudaMallocAsync(&p, size, s));
+      twice<<<1, 32, 0, s>>>(x, p + 64);
+      twice<<<1, 32, 0, s>>>(p + 64, kept);
+      T(cudaFreeAsync(p, s));
+    }
+    T(cudaFreeAsync(kept, s));
+    cudaGraph_t g = end();
+    auto exec = make(g);
+    for (int i = 0; i < 3; i++) go(exec);
+    T(cudaGraphExecDestroy(exec));
+    T(cudaGraphDestroy(g));
+    T(cudaMallocAsync(&p, 4096, s));
+    go(make(doubling(p, y)));
+    T(cudaFreeAsync(p, s));
+  }
+}
+CASE(source_unregistered) {  // error stale-pointer
+  float* source = (float*)aligned_alloc(4096, 4096);
+  T(cudaHostRegister(source, 4096, 0));
+  auto exec = accumulating(source);
+  go(exec);
+  T(cudaHostUnregister(source));  // culprit
+  go(exec);
+}
+CASE(threads_share_output) {  // error unordered-launch
+  auto exec = clearing(y);
+  std::thread([=] { T(cudaGraphLaunch(exec, cudaStreamPerThread)); }).join();  // culprit
+  T(cudaMemcpyAsync(z, y, 128, cudaMemcpyDefault, cudaStreamPerThread));       // culprit
+  show(z);
+}
+CASE(healthy_event_nodes) {
+  cudaEvent_t done;
+  cudaEventCreate(&done);
+  begin();
+  T(cudaStreamWaitEvent(s, event, cudaEventWaitExternal));
+  twice<<<1, 32, 0, s>>>(x, y);
+  T(cudaEventRecordWithFlags(done, s, cudaEventRecordExternal));
+  auto exec = make(end());
+  for (int i = 0; i < 3; i++) {
+    T(cudaMemcpyAsync(x, host, 128, UP, side));
+    T(cudaEventRecord(event, side));
+    T(cudaGraphLaunch(exec, s));
+    T(cudaStreamWaitEvent(side, done));
+  }
+  show(y);
+}
+CASE(copy_node_too_long) {  // error call-failed
+  cudaGraph_t g = doubling(x, y);
+  cudaGraphNode_t node;
+  T(cudaGraphAddMemcpyNode1D(&node, g, nullptr, 0, z, host, 1 << 24, UP));  // culprit
+  go(make(g));
+}
+CASE(capture_ended_on_side_stream) {  // error capture-invalidated
+  begin();
+  T(cudaEventRecord(event, s));
+  T(cudaStreamWaitEvent(side, event));
+  add<<<1, 32, 0, side>>>(x, 1);
+  cudaGraph_t g;
+  T(cudaStreamEndCapture(side, &g));  // culprit
+  end();
+}
+CASE(flag_polled_for_ever) {  // error hang
+  host[0] = 0;
+  begin();
+  await_flag<<<1, 1, 0, s>>>(host);
+  auto exec = make(end());
+  alarm(3);
+  T(cudaGraphLaunch(exec, s));                                    // culprit
+  while (cudaStreamQuery(s) == cudaErrorNotReady) usleep(20000);  // culprit
+}
+
 int main(int count, char** argv) {
   if (count == 2 && !strcmp(argv[1], "--list")) {
     for (auto& c : cases) puts(c.first.c_str());

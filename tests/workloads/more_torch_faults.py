@@ -242,6 +242,45 @@ def healthy_buckets_expandable():
         output.sum().item()
 
 
+@case
+def pinned_destination_dropped():  # error stale-pointer
+    batch, state = random(1024), {"result": torch.empty(1024, pin_memory=True)}
+    graph, _ = captured(lambda: state["result"].copy_(batch * 2, non_blocking=True).numel())
+    state["result"] = torch.empty(1024, pin_memory=True)  # culprit
+    graph.replay()  # culprit
+
+
+@case
+def healthy_pinned_staging():
+    staging, result = torch.ones(256).pin_memory(), torch.empty(256, pin_memory=True)
+    graph, _ = captured(lambda: result.copy_(staging.cuda(non_blocking=True), non_blocking=True))
+    for step in range(5):
+        staging.copy_(torch.full((256,), float(step)).pin_memory())
+        graph.replay()
+        torch.cuda.synchronize()
+
+
+@case
+def healthy_scratch_tensors_dropped_after_training_capture():
+    model = nn.Sequential(nn.Conv2d(3, 8, 3), nn.BatchNorm2d(8), nn.Dropout(), nn.Flatten()).cuda()
+    optimizer, batch = torch.optim.Adam(model.parameters(), capturable=True), random(4, 3, 8, 8)
+    history = []
+
+    def step():
+        optimizer.zero_grad(set_to_none=True)
+        loss = model(batch).logsumexp(1).mean()
+        loss.backward()
+        optimizer.step()
+        history.append(loss.detach() + 0)
+
+    graph, _ = captured(step)
+    history.clear()
+    torch.cuda.empty_cache()
+    for _ in range(5):
+        batch.copy_(random(4, 3, 8, 8))
+        graph.replay()
+
+
 if __name__ == "__main__":
     if sys.argv[1:] == ["--list"]:
         print("\n".join(CASES))
