@@ -50,6 +50,8 @@ class Job:
     """By the launch's row."""
     relocate: bool = False
     left_out: frozenset[int] = frozenset()
+    kernels: tuple[Path, ...] = ()
+    """The user's own, which the soft GPU dispatches in place of stand-ins."""
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,7 @@
 import numpy as np
 
 from graphreel.format.ragged import Array
-from graphreel.format.records import Snapshot
+from graphreel.format.records import Kernel, Snapshot
 from graphreel.model.arrays import pick
 from graphreel.model.kernels import short_name
 from graphreel.model.run import Run
@@ -13,6 +13,10 @@ from graphreel.spec.enums import NODE_KIND
 # Kernels of these libraries wait for other processes.
 _COLLECTIVES = ("nccl", "rccl", "mscclpp", "nvshmem", "cross_device_reduce")
 _WAITING_KINDS = ("wait_semaphore", "signal_semaphore", "memcpy_batch")
+
+
+def waits_for_processes(kernel: Kernel) -> bool:
+    return any(word in kernel.name.lower() for word in _COLLECTIVES)
 
 
 def _needed_until(run: Run) -> Array:
@@ -56,7 +60,7 @@ def _restore(run: Run, index: int, snapshot: Snapshot, row: int) -> Restore:
     if calls["result"][row] or any(each.size and not each.after for each in snapshot.regions):
         obstacles.append("it did not end well in the recording")
     for kernel in (definitions.kernels[each] for each in sorted(kernels)):
-        if any(word in kernel.name.lower() for word in _COLLECTIVES):
+        if waits_for_processes(kernel):
             obstacles.append(f"{short_name(kernel)} waits for other processes")
         elif f"image/{kernel.image}" not in run.trace.blobs or kernel.parameters is None:
             obstacles.append(f"the trace lacks the code or the layout of {short_name(kernel)}")

@@ -1,7 +1,7 @@
 """Replays a trace, and says how the replay differs from it."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
@@ -88,6 +88,7 @@ def replay_trace(
     timeout: float = DEFAULT_TIMEOUT,
     left_out: frozenset[int] = frozenset(),
     progress: Callable[[int], None] = lambda row: None,
+    kernels: tuple[Path, ...] = (),
 ) -> Replay:
     """Makes the trace's calls again in a worker process.
 
@@ -98,7 +99,7 @@ def replay_trace(
     errors: list[GraphreelError] = []
     targets = candidates(trace.header.vendor, on, device, driver)
     with private_folder() as folder:
-        folder.put("job", plan_job(run, memory, relocate, left_out))
+        folder.put("job", replace(plan_job(run, memory, relocate, left_out), kernels=kernels))
         folder.put_trace(trace)
         for target in targets:
             if isinstance(target, GraphreelError):
@@ -109,5 +110,5 @@ def replay_trace(
             except UnavailableError as error:
                 errors.append(error)
             else:
-                return Replay(run, replay_as_trace(trace, outcome))
+                return Replay(run, replay_as_trace(run, outcome))
     raise _nowhere(errors)

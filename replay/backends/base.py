@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from ctypes import byref, c_int, c_uint64
 from functools import cache
+from pathlib import Path
 from typing import ClassVar
 
 from graphreel.errors import GraphreelError
@@ -173,6 +174,10 @@ class Backend(ABC):
 
     @abstractmethod
     def set_function_attribute(self, function: int, attribute: int, value: int) -> None: ...
+
+    @abstractmethod
+    def compile(self, source: str, folder: Path) -> bytes:
+        """Code for this device. The source's own includes are in `folder`."""
 
     @abstractmethod
     def stand_in_image(self, kernels: Sequence[StandIn], log: int) -> bytes:

@@ -2,6 +2,7 @@
 
 import ctypes
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 from cuda.bindings import driver
@@ -140,6 +141,11 @@ class CudaBackend(Backend):
 
     def set_function_attribute(self, function: int, attribute: int, value: int) -> None:
         self.call("FuncSetAttribute", function, attribute, value)
+
+    def compile(self, source: str, folder: Path) -> bytes:
+        from graphreel.replay.backends.nvrtc import compile_cuda
+
+        return compile_cuda(source, self.device.architecture, folder)
 
     def stand_in_image(self, kernels: Sequence[StandIn], log: int) -> bytes:
         return ptx_source(kernels, log, self._capability).encode()

@@ -4,6 +4,7 @@ import ctypes
 import struct
 from collections.abc import Sequence
 from ctypes import byref, c_int, c_uint64
+from pathlib import Path
 
 from graphreel.errors import GraphreelError
 from graphreel.format.ragged import Array
@@ -122,6 +123,9 @@ class HipBackend(Backend):
 
     def set_function_attribute(self, function: int, attribute: int, value: int) -> None:
         self.call("FuncSetAttribute", function, attribute, value)
+
+    def compile(self, source: str, folder: Path) -> bytes:
+        return compile_hip(source, self.device.architecture, self.runtime.path, f"-I{folder}")
 
     def stand_in_image(self, kernels: Sequence[StandIn], log: int) -> bytes:
         return compile_hip(hip_source(kernels, log), self.device.architecture, self.runtime.path)

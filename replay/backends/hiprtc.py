@@ -19,7 +19,7 @@ def _compiler(runtime: str) -> ctypes.CDLL:
         ) from error
 
 
-def compile_hip(source: str, architecture: str, runtime: str) -> bytes:
+def compile_hip(source: str, architecture: str, runtime: str, *more: str) -> bytes:
     """A code object. `runtime` is the path of the libamdhip64 that will load it."""
     hiprtc, program = _compiler(runtime), c_void_p()
 
@@ -31,7 +31,8 @@ def compile_hip(source: str, architecture: str, runtime: str) -> bytes:
         return content.raw[: size.value]
 
     hiprtc.hiprtcCreateProgram(byref(program), source.encode(), b"kernels.hip", 0, None, None)
-    options = (c_char_p * 1)(f"--offload-arch={architecture}".encode())
+    words = f"--offload-arch={architecture}", *more
+    options = (c_char_p * len(words))(*(word.encode() for word in words))
     try:
         if hiprtc.hiprtcCompileProgram(program, len(options), options):
             log = fetch("ProgramLog").rstrip(b"\0").decode(errors="replace")

@@ -80,10 +80,10 @@ class RecordedMemory:
     @cached_property
     def relocation(self) -> Relocation:
         """Valid once all globals are placed."""
-        placed = (Range(each.address, each.size, self._actual(each)) for each in self._ranges)
+        placed = (Range(each.address, each.size, self.actual(each)) for each in self._ranges)
         return Relocation([*placed, *self.globals.values()])
 
-    def _actual(self, place: Range | Region) -> int:
+    def actual(self, place: Range | Region) -> int:
         if isinstance(place, Region) and place.symbol:
             return self.globals[place.image, place.symbol].actual
         home = self.homes.find(place.address)
@@ -117,15 +117,18 @@ class RecordedMemory:
     def restore(self, snapshot: Snapshot) -> None:
         for region in snapshot.regions:
             for offset, part in self._parts(region, region.before):
-                address = self._actual(region) + offset
-                if self._on_host(region):
-                    _view(address, len(part))[:] = part
-                else:
-                    self._backend.write(address, part)
+                self.put(region, offset, part)
+
+    def put(self, region: Region, offset: int, content: Array) -> None:
+        address = self.actual(region) + offset
+        if self._on_host(region):
+            _view(address, len(content))[:] = content
+        else:
+            self._backend.write(address, content)
 
     def current(self, region: Region, offset: int, size: int) -> Array:
         """Up to 8 MiB of what the region holds now. The next call overwrites them."""
-        address = self._actual(region) + offset
+        address = self.actual(region) + offset
         if self._on_host(region):
             return _view(address, size)
         self._backend.read(address, self._staging[1][:size])

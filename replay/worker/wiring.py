@@ -7,6 +7,7 @@ from graphreel.format.ragged import Array
 from graphreel.format.trace import Trace
 from graphreel.replay.backends.base import Backend, address_of
 from graphreel.replay.job import Job, Label, Message
+from graphreel.replay.own_kernels.dispatching import dispatch_own_kernels
 from graphreel.replay.targets import Target
 from graphreel.replay.worker.allocating import Allocating
 from graphreel.replay.worker.attributes import wire_attributes
@@ -60,6 +61,9 @@ class Wiring:
             self.space.globals.add(each)
         if has_real_code := bool(kernels.real_functions.any()):
             send(Label("recorded code runs on restored memory, and other kernels are stand-ins"))
+        elif job.kernels and target.soft_gpu:
+            for text in dispatch_own_kernels(job.kernels, trace, kernels, backend):
+                send(Label(text))
         elif kernels.stand_ins:
             send(Label("kernels are stand-ins with the recorded names and argument layouts"))
         self.handles = Handles(trace, backend)

@@ -13,6 +13,26 @@ output_option = click.option("-o", "--output", type=PATH, metavar="FILE", help="
 force_option = click.option("--force", is_flag=True, help="Overwrite the output if it exists.")
 
 
+def _device(text: str) -> int | str:
+    if (word := str(text).strip().lower()) != "soft" and not (word.isdecimal() and len(word) < 5):
+        raise ValueError(f"'{text}' is neither a GPU's number nor 'soft'")
+    return word if word == "soft" else int(word)
+
+
+device_option = click.option(
+    "--device", type=_device, metavar="N|soft", help="A GPU's number, or the soft GPU."
+)
+driver_option = click.option(
+    "--driver", type=PATH, help="A library with the interface of libcuda or libamdhip64."
+)
+kernels_option = click.option(
+    "--kernels",
+    type=click.Path(exists=True, dir_okay=False, resolve_path=True, path_type=Path),
+    multiple=True,
+    help="Run these kernels instead: source, PTX, a cubin, fatbin, code object or shared library.",
+)
+
+
 def parse_size(text: str) -> int:
     """Reads `4096`, `64M` or `1.5 GiB`. Units are powers of 1,024."""
     match = re.fullmatch(r"(\d{1,15}(?:\.\d+)?) ?([kmgt]?)(?:i?b)?", text.strip().lower())

@@ -8,7 +8,7 @@ from graphreel.analysis.diff.divergence import Diff, Divergence
 from graphreel.analysis.diff.inexpressible import report_inexpressible
 from graphreel.analysis.diff.pair import Pair
 from graphreel.analysis.diff.separate import pair_separate_runs
-from graphreel.analysis.diff.values import compare_values
+from graphreel.analysis.diff.values import compare_node_values, compare_values
 from graphreel.model.arrays import find
 from graphreel.model.run import Run
 
@@ -70,6 +70,7 @@ def compare_runs(first: Run, second: Run) -> Pair:
     if not pair.diff.unrelated:
         compare_answers(pair, excused)
         compare_survival(pair)
+        compare_node_values(pair)
         _link_causes(pair, causes)
     return pair
 

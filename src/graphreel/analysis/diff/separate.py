@@ -8,6 +8,7 @@ from graphreel.analysis.diff.divergence import Divergence
 from graphreel.analysis.diff.pair import Pair
 from graphreel.analysis.diff.parameters import Parameters, subject
 from graphreel.format.ragged import Array
+from graphreel.format.values import has_values
 from graphreel.model.arrays import mixed, run_starts, sums
 from graphreel.model.labels import place_label, work_label
 from graphreel.model.run import Run
@@ -134,8 +135,11 @@ def _note_folded(pair: Pair, sides: tuple[Side, Side]) -> None:
     for name, side in zip(pair.diff.sides, sides, strict=True):
         if count := int(np.count_nonzero(side.library)):
             pair.diff.notes.append(f"not compared: {counted(count, 'library kernel')} on {name}")
-    if pair.first.trace.definitions.snapshots and pair.second.trace.definitions.snapshots:
-        pair.diff.notes.append("the recorded memory of separate runs was not compared")
+    traces = pair.first.trace, pair.second.trace
+    if all(each.definitions.snapshots for each in traces) and not all(map(has_values, traces)):
+        pair.diff.notes.append(
+            "the recorded memory of separate runs was not compared: see `bisect`"
+        )
 
 
 def pair_separate_runs(first: Run, second: Run) -> Pair:

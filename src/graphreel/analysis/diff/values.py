@@ -4,6 +4,7 @@ from collections import Counter
 
 from graphreel.analysis.diff.pair import Pair
 from graphreel.format.replayed import Difference
+from graphreel.format.values import has_values
 from graphreel.text import counted, size_text
 
 
@@ -33,3 +34,26 @@ def compare_values(pair: Pair) -> None:
             pair.report("values", row, _text(difference) + caveat, "a launch leaves other bytes")
     for why, count in left_out.items():
         diff.notes.append(f"the memory of {counted(count, 'launch')} was not compared: {why}")
+
+
+def compare_node_values(pair: Pair) -> None:
+    """Where both traces hold the values after each node, the first node that differs."""
+    if not (has_values(pair.first.trace) and has_values(pair.second.trace)):
+        return
+    from graphreel.analysis.values.diffing import diff_values
+    from graphreel.analysis.values.findings import difference_text, gaps
+
+    diff = pair.diff
+    for found in diff_values(pair.first, pair.second):
+        stepped = found.sides[0]
+        diff.compared_bytes += found.compared_bytes
+        if found.compared_bytes:
+            diff.differing_bytes = (diff.differing_bytes or 0) + found.differing_bytes
+        notes = dict.fromkeys([*found.notes, *gaps(stepped), *gaps(found.sides[1])])
+        diff.notes += [f"values not compared: {note}" for note in notes]
+        if found.first:
+            step = found.first.steps[0]
+            message, node = difference_text(found, diff.sides), stepped.values.steps[step].node
+            topic = f"the output of {stepped.label(step)} differs"
+            divergence = pair.report("values", stepped.launch_row, message, topic, node)
+            divergence.source = stepped.cite(step, "").source

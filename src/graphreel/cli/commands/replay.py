@@ -1,34 +1,20 @@
 import sys
-import time
-from collections.abc import Callable
 from pathlib import Path
 from typing import Literal
 
 import click
 
 from graphreel.cli import EXIT_FOUND
-from graphreel.cli.options import PATH, force_option, json_option, output_option, trace_argument
+from graphreel.cli.options import (
+    device_option,
+    driver_option,
+    force_option,
+    json_option,
+    kernels_option,
+    output_option,
+    trace_argument,
+)
 from graphreel.cli.printing import print_json, print_lines, print_status
-
-_QUIET_SECONDS = 3
-
-
-def _device(text: str) -> int | str:
-    if (word := str(text).strip().lower()) != "soft" and not (word.isdecimal() and len(word) < 5):
-        raise ValueError(f"'{text}' is neither a GPU's number nor 'soft'")
-    return word if word == "soft" else int(word)
-
-
-def _progress(total: int) -> Callable[[int], None]:
-    due = time.monotonic() + _QUIET_SECONDS
-
-    def show(row: int) -> None:
-        nonlocal due
-        if time.monotonic() > due and sys.stderr.isatty():
-            due = time.monotonic() + _QUIET_SECONDS
-            print_status(f"call {row:,} of {total:,}" if row >= 0 else "loading kernels")
-
-    return show
 
 
 @click.command()
@@ -38,8 +24,10 @@ def _progress(total: int) -> Callable[[int], None]:
     type=click.Choice(["cuda", "hip"], case_sensitive=False),
     help="The runtime. By default the trace's own if it can run here, else the other.",
 )
-@click.option("--device", type=_device, metavar="N|soft", help="A GPU's number, or the soft GPU.")
-@click.option("--driver", type=PATH, help="A library with the interface of libcuda or libamdhip64.")
+@device_option
+@driver_option
+@kernels_option
+@click.option("--values", is_flag=True, help="Keep the values after each node, for diff and view.")
 @click.option("--no-memory", is_flag=True, help="Leave the trace's memory and kernel code unused.")
 @click.option("--relocate", is_flag=True, help="Restore memory at other addresses than recorded.")
 @click.option(
@@ -58,6 +46,8 @@ def command(
     on: Literal["cuda", "hip"] | None,
     device: int | str | None,
     driver: Path | None,
+    kernels: tuple[Path, ...],
+    values: bool,
     no_memory: bool,
     relocate: bool,
     timeout: float,
@@ -72,21 +62,35 @@ def command(
     \b
     graphreel replay run.reel --on hip -o on-hip.reel
     """
+    from graphreel.cli.progress import progress
     from graphreel.files import check_output, unused_name
     from graphreel.format.reader import read_trace
     from graphreel.format.writer import write_trace
     from graphreel.replay.replaying import replay_trace
     from graphreel.replay.report import replay_json, replay_lines
 
+    if no_memory and (values or kernels):
+        raise click.UsageError("--values and --kernels need the memory that --no-memory leaves out")
     trace = read_trace(path)
     stem = Path(f"{path.stem}-replay")
     check_output(output or unused_name(stem, ".reel"), force)
-    if not no_memory and any(label.startswith("image/") for label in trace.blobs):
+    if not (no_memory or kernels) and any(label.startswith("image/") for label in trace.blobs):
         print_status("this trace holds kernel code, which a GPU of its vendor will run")
-    progress = _progress(len(trace.calls))
-    replay = replay_trace(
-        trace, on, device, driver, not no_memory, relocate, timeout, progress=progress
-    )
+    with progress("replaying") as show:
+
+        def at_row(row: int) -> None:
+            show(max(row, 0), len(trace.calls))
+
+        if values or kernels:
+            from graphreel.replay.stepping.attaching import replay_with_values
+            from graphreel.replay.stepping.running import Where
+
+            where = Where(on, device, driver, timeout)
+            replay = replay_with_values(trace, kernels, where, relocate, at_row)
+        else:
+            replay = replay_trace(
+                trace, on, device, driver, not no_memory, relocate, timeout, progress=at_row
+            )
     output = output or unused_name(stem, ".reel")
     write_trace(replay.trace, output, force)
     if as_json:

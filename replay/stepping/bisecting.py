@@ -1,0 +1,187 @@
+"""`bisect`: steps through the launches of one trace or two, and says what their values show."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from graphreel.analysis.findings import SEVERITIES, Finding
+from graphreel.analysis.values import findings
+from graphreel.analysis.values.comparing import compare_steps
+from graphreel.analysis.values.elements import EXACT, Tolerance
+from graphreel.analysis.values.ending import compare_ending
+from graphreel.analysis.values.launches import launch_number, pair_launches
+from graphreel.analysis.values.non_finite import find_origin
+from graphreel.analysis.values.stepped import Stepped, stepped_launches
+from graphreel.errors import GraphreelError
+from graphreel.format.trace import Trace
+from graphreel.format.values import with_values
+from graphreel.model.run import Run
+from graphreel.replay.stepping.choosing import Start, choose_launches, faulted_launch, trace_name
+from graphreel.replay.stepping.planning import Wishes
+from graphreel.replay.stepping.running import Passes, Progress, Where, step_through
+from graphreel.text import counted
+
+MOST_LAUNCHES = 8
+
+
+@dataclass(frozen=True)
+class Question:
+    launch: int | None = None
+    nan: bool = False
+    tolerance: Tolerance = EXACT
+    kernels: tuple[Path, ...] = ()
+    where: Where = field(default_factory=Where)
+
+
+@dataclass
+class Bisection:
+    findings: list[Finding] = field(default_factory=list)
+    """Worst first."""
+    unchecked: list[str] = field(default_factory=list)
+    launches: tuple[list[Stepped], list[Stepped]] = field(default_factory=lambda: ([], []))
+    """Those that were looked into, of the trace and of the other."""
+    compared_bytes: int = 0
+
+    @property
+    def has_errors(self) -> bool:
+        return any(each.severity == "error" for each in self.findings)
+
+    def trace_with_values(self, side: int = 0) -> Trace:
+        own = self.launches[side]
+        trace = own[0].run.trace
+        return with_values(trace, [e.values for e in own], [e.changes_alone() for e in own], trace)
+
+
+def _stored(run: Run, question: Question) -> dict[int, Stepped]:
+    """Values that the trace holds spare the GPU, unless other code or hardware is wanted."""
+    where = question.where
+    if question.kernels or where.on or where.device is not None or where.driver:
+        return {}
+    return {each.launch_row: each for each in run.derived(stepped_launches)}
+
+
+def _starts(run: Run, question: Question, prefer_fault: bool) -> list[Start]:
+    stored = _stored(run, question)
+    own = [row for row in stored if question.launch in (None, launch_number(run, row))]
+    if own and (not run.trace.definitions.snapshots or question.launch or not prefer_fault):
+        return [Start(row, []) for row in own]
+    return choose_launches(run, question.launch, prefer_fault)
+
+
+class _Bisector:
+    def __init__(self, question: Question, progress: Progress | None) -> None:
+        self._question, self._progress, self.result = question, progress, Bisection()
+
+    def _passes(self, run: Run, start: Start, wishes: Wishes, side: int, name: str = "") -> Passes:
+        stored = _stored(run, self._question).get(start.row)
+        if stored and not (wishes.races and run.trace.definitions.snapshots and start.regions):
+            passes = Passes(stored, None)
+        else:
+            passes = step_through(run, start, wishes, self._question.where, self._progress)
+        stepped, stop = passes.first, passes.first.values.stop
+        self.result.launches[side].append(stepped)
+        self.result.unchecked += [f"{name}{line}" for line in findings.gaps(stepped)]
+        has_faulted = start.row == faulted_launch(run)
+        if stop and stop.stage != "rewrites":
+            self.result.findings.append(findings.stop_finding(stepped, stop, has_faulted))
+        elif has_faulted:
+            self.result.findings += findings.freed_findings(stepped)
+        elif not any(map(stepped.has_values, range(len(stepped)))) and any(
+            each.why for each in stepped.values.steps
+        ):
+            why = next(findings.gaps(stepped))
+            raise GraphreelError(f"no node of launch {stepped.number:,} can run", f"{name}{why}")
+        return passes
+
+    def _non_finite(self, stepped: Stepped) -> Iterator[Finding]:
+        origin = find_origin(stepped, self._question.tolerance.dtype)
+        if masks := origin.masks:
+            self.result.unchecked.append(
+                f"the infinities of {counted(len(masks), 'node')}, from {stepped.label(masks[0])} "
+                "on, which are constants or act as masks"
+            )
+        return findings.non_finite_findings(stepped, origin)
+
+    def _against_recording(self, stepped: Stepped, is_explained: bool) -> Iterator[Finding]:
+        ending = compare_ending(stepped, self._question.tolerance)
+        self.result.compared_bytes += ending.compared_bytes
+        if is_explained:
+            return
+        if ending.differences and not ending.first and self._question.tolerance == EXACT:
+            count = counted(sum(each.count for each in ending.differences), "byte")
+            self.result.unchecked.append(f"{count} that the recording changed, and no node does")
+        rounds = ending.first is not None and ending.first[1].is_rounding
+        is_asked = bool(self._question.kernels)
+        severity = SEVERITIES[0 if is_asked else 2 if rounds else 1]
+        yield from findings.ending_finding(stepped, ending, severity)
+
+    def alone(self, run: Run, start: Start) -> None:
+        question, found = self._question, list[Finding]()
+        is_plain = not question.nan and start.is_recorded
+        wishes = Wishes(question.kernels, repeat=is_plain, races=is_plain)
+        passes = self._passes(run, start, wishes, 0)
+        if question.nan:
+            found += self._non_finite(passes.first)
+        else:
+            found += findings.race_findings(passes.first)
+            if passes.second and not passes.first.is_same_as(passes.second):
+                diff = compare_steps(passes.first, passes.second, question.tolerance)
+                found += findings.repeat_finding(diff)
+            elif not passes.second and not passes.first.values.stop:
+                self.result.unchecked.append("a second replay, and any race not listed here")
+            found += self._against_recording(passes.first, is_explained=bool(found))
+        self.result.findings += found
+
+    def together(self, runs: tuple[Run, Run], starts: tuple[Start, Start]) -> None:
+        names = [Path(trace_name(run)).name for run in runs]
+        sides = (names[0], names[1]) if names[0] != names[1] else ("the first", "the second")
+        wishes = Wishes(self._question.kernels, runs[0].vendor != runs[1].vendor)
+        one, other = (
+            self._passes(runs[n], starts[n], wishes, n, f"in {sides[n]}: ").first for n in (0, 1)
+        )
+        diff = compare_steps(one, other, self._question.tolerance)
+        if not diff.compared and not self.result.has_errors:
+            raise GraphreelError(
+                f"launch {one.number:,} of {sides[0]} and launch {other.number:,} of {sides[1]} "
+                "have no node with values in common",
+                "`graphreel diff` says where the two traces part.",
+            )
+        self.result.compared_bytes += diff.compared_bytes
+        self.result.unchecked += diff.notes
+        self.result.findings += findings.difference_finding(diff, sides)
+        # Both ran here, so another GPU or driver shows only in what was recorded.
+        for stepped in () if diff.first else (other, one):
+            ending = compare_ending(stepped, self._question.tolerance)
+            if ending.first:
+                self.result.findings += findings.ending_finding(stepped, ending, "error")
+                break
+
+    def finish(self, left: int) -> Bisection:
+        if left:
+            what = counted(left, "more launch")
+            self.result.unchecked.append(f"{what} with recorded memory, which --launch picks")
+        self.result.findings.sort(key=lambda each: SEVERITIES.index(each.severity))
+        self.result.unchecked = list(dict.fromkeys(self.result.unchecked))
+        return self.result
+
+
+def bisect_runs(
+    run: Run, other: Run | None, question: Question, progress: Progress | None = None
+) -> Bisection:
+    """Takes launches in order, up to the first with an error."""
+    if other and question.nan:
+        raise GraphreelError("--nan looks into one trace", "Leave out the second.")
+    bisector, starts = _Bisector(question, progress), _starts(run, question, not other)
+    others = _starts(other, question, False) if other else starts
+    numbers = [launch_number(run, each.row) for each in starts]
+    pairs = pair_launches(numbers, [launch_number(other or run, each.row) for each in others])
+    done = 0
+    for left, right in pairs[:MOST_LAUNCHES]:
+        if other:
+            bisector.together((run, other), (starts[left], others[right]))
+        else:
+            bisector.alone(run, starts[left])
+        done += 1
+        if bisector.result.has_errors:
+            break
+    return bisector.finish(len(starts) - done)

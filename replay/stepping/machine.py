@@ -1,0 +1,111 @@
+"""Runs steps in any order, and knows what the device's memory holds."""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+import numpy as np
+
+from graphreel.analysis.values.memory import Layout, Memory, Span, joined
+from graphreel.format.ragged import Array
+from graphreel.format.trace import Pages
+from graphreel.format.values import CHUNK, Changes
+from graphreel.replay.backends.base import Backend
+from graphreel.replay.job import ROW, Board
+from graphreel.replay.stepping.pieces import Pieces
+from graphreel.replay.stepping.scanning import scanner_for
+from graphreel.replay.worker.homes import Relocation
+from graphreel.replay.worker.ranges import Range
+
+_GAP = 16 * CHUNK
+_LONGEST_WRITE = 64 << 20
+
+
+class Effect(NamedTuple):
+    chunks: Array
+    old: Array
+    new: Array
+
+
+class Machine:
+    """On the host, all is in recorded addresses, even where the device's memory is relocated."""
+
+    def __init__(self, backend: Backend, pieces: Pieces, pages: Pages, board: Board) -> None:
+        self._backend, self._executables, self._board = backend, pieces.executables, board
+        self._device = device = pieces.memory
+        self.layout = layout = Layout(pieces.snapshot.regions)
+        self._initial, self.now = Memory(layout, pages), Memory(layout, pages)
+        self.recorded = Memory(layout, pages, after=True)
+        self.taken_over: dict[int, list[Span]] = {}
+        """For each step that cannot run, what it gets from the end of the recording."""
+        self.is_dirty = np.zeros(layout.chunk_count, bool)
+        self._back = Relocation(Range(device.actual(r), r.size, r.address) for r in layout.regions)
+        device.restore(pieces.snapshot)
+        self.scanner = scanner_for(backend, layout, device)
+        self.scanner.catch_up()
+        self._adopt_globals()
+
+    def _adopt_globals(self) -> None:
+        """The loader has put addresses of its own in them, which must survive an undo."""
+        for region in self.layout.regions:
+            if region.symbol and 8 <= region.size <= 1 << 20:
+                content = self._device.current(region, 0, region.size).copy()
+                self._back.patch(content)
+                for memory in self._initial, self.now:
+                    memory.read((region.address, region.address + region.size))[:] = content
+
+    def _upload(self, span: Span, source: Memory | None) -> None:
+        """Zeros, without a source."""
+        region = self.layout.regions[self.layout.region_at(span[0]) or 0]
+        for start in range(*span, _LONGEST_WRITE):
+            part = start, min(start + _LONGEST_WRITE, span[1])
+            content = source.read(part).copy() if source else np.zeros(part[1] - start, "u1")
+            self._device.relocation.patch(content[-start % 8 :])
+            self._device.put(region, start - region.address, content)
+
+    def launch(self, step: int) -> None:
+        self._board.state[ROW] = step
+        self._board.pulse()
+        if step in self.taken_over:
+            self._backend.synchronize()
+            for span in self.taken_over[step]:
+                self._upload(span, self.recorded)
+        elif executable := self._executables.get(step):
+            self._backend.call("GraphLaunch", executable, 0)
+
+    def look(self) -> Effect:
+        """What changed since the last look."""
+        chunks, new = joined(list(self.scanner.changes()))
+        self._back.patch(new.reshape(-1))
+        old = self.now.take(chunks)
+        self.now.put((chunks, new))
+        self.is_dirty[chunks] = True
+        return Effect(chunks, old, new)
+
+    def run(self, step: int) -> Effect:
+        self.launch(step)
+        return self.look()
+
+    def clear(self, span: Span) -> Effect:
+        self._upload(span, None)
+        return self.look()
+
+    def _set(self, changes: Changes) -> None:
+        self.now.put(changes)
+        for span in self.layout.spans(changes[0], _GAP):
+            self._upload(span, self.now)
+
+    def undo(self, *effects: Effect) -> None:
+        """They are the latest ones, oldest first."""
+        for effect in reversed(effects):
+            self._set((effect.chunks, effect.old))
+        self.scanner.catch_up()
+
+    def start_over(self, steps: Iterable[int] = ()) -> None:
+        """Back to the memory before the launch, and then through these steps."""
+        chunks = np.flatnonzero(self.is_dirty)
+        self._set((chunks, self._initial.take(chunks)))
+        self.is_dirty[:] = False
+        self.scanner.catch_up()
+        for step in steps:
+            self.launch(step)
+        self.look()

@@ -1,0 +1,162 @@
+"""The worker's side: one pass for the values, and then whatever else was asked for."""
+
+import gc
+import time
+from collections.abc import Callable
+
+import numpy as np
+
+from graphreel.analysis.values.memory import Span
+from graphreel.format.trace import Pages, Trace
+from graphreel.format.values import Stop, Values
+from graphreel.replay.backends.base import Backend, RuntimeCallError
+from graphreel.replay.job import ROW, Finished, Folder
+from graphreel.replay.stepping.code import prepare_code
+from graphreel.replay.stepping.machine import Machine
+from graphreel.replay.stepping.pieces import Pieces
+from graphreel.replay.stepping.planning import Plan
+from graphreel.replay.stepping.races import RaceSearch
+from graphreel.replay.stepping.rewrites import find_rewrites
+from graphreel.replay.stepping.scanning import HostScanner
+from graphreel.replay.stepping.streams import ChangeWriter
+from graphreel.replay.targets import Target
+from graphreel.replay.worker.exclusions import DEVICE_FAULTS
+from graphreel.spec.enums import RESULT
+
+
+def hold_back(values: Values, obstacles: dict[int, str]) -> None:
+    """Real code runs only on real values, so all that waits for these steps is left out too."""
+    for index, step in enumerate(values.steps):
+        is_behind = any(values.steps[each].outcome == "not run" for each in step.after)
+        if index in obstacles or (is_behind and step.outcome != "not run"):
+            step.outcome, step.why, step.rewritten = "not run", obstacles.get(index, ""), []
+
+
+class _Task:
+    def __init__(self, machine: Machine, plan: Plan, trace: Trace, folder: Folder) -> None:
+        self._machine, self._plan, self._values = machine, plan, plan.values
+        self._trace, self._folder = trace, folder
+        self._quiet: set[int] = set()
+
+    def _recorded_output(self, index: int) -> list[Span]:
+        """What a step that cannot run may have written. A host function writes host memory."""
+        values = self._values
+        if self._plan.groups[index][-1].kind == "host":
+            own = [(r.address, r.size) for r in values.regions if r.on_host and r.after]
+        else:
+            pointed = (values.buffers[each.buffer] for each in values.steps[index].pointers)
+            own = sorted({(each.address, each.size) for each in pointed})
+        layout = self._machine.layout
+        return [
+            (address, address + size)
+            for address, size in own
+            if values.regions[layout.region_at(address) or 0].after
+        ]
+
+    def _take_over(self) -> None:
+        obstacles = {}
+        for index, step in enumerate(self._values.steps):
+            if step.outcome == "recorded":
+                self._machine.taken_over[index] = spans = self._recorded_output(index)
+                if not spans and self._plan.groups[index][-1].kind != "host":
+                    obstacles[index] = f"{step.why}, and the trace lacks its output"
+        hold_back(self._values, obstacles)
+
+    def _pass(self, name: str) -> int | None:
+        """Returns a step whose recorded output proved to be a later node's, if one did."""
+        machine, writer = self._machine, ChangeWriter(self._folder.path / name)
+        suppliers, spoiled = list[tuple[int, np.ndarray, np.ndarray]](), list[int]()
+        for index, step in enumerate(self._values.steps):
+            if step.outcome not in ("ran", "recorded"):
+                continue
+            effect = machine.run(index)
+            writer.write(index, (effect.chunks, effect.new))
+            if not len(effect.chunks):
+                self._quiet |= {index} if self._plan.groups[index][-1].kind == "kernel" else set()
+            elif step.outcome == "recorded":
+                suppliers.append((index, effect.chunks, effect.old != effect.new))
+            elif suppliers:
+                for supplier, chunks, mask in suppliers:
+                    _, own, other = np.intersect1d(effect.chunks, chunks, True, True)
+                    if np.any((effect.old[own] != effect.new[own]) & mask[other]):
+                        spoiled.append(supplier)
+        if suppliers and not spoiled:
+            spoiled = self._unconfirmed([supplier for supplier, _, _ in suppliers])
+        return min(spoiled, default=None)
+
+    def _unconfirmed(self, suppliers: list[int]) -> list[int]:
+        """A node that did not run may have overwritten whatever it points to."""
+        steps = self._values.steps
+        if missing := [step for step in steps if step.outcome == "not run"]:
+            reached = {each.buffer for step in missing for each in step.pointers}
+            return [n for n in suppliers if any(p.buffer in reached for p in steps[n].pointers)]
+        return [] if self._ends_as_recorded() else suppliers
+
+    def _ends_as_recorded(self) -> bool:
+        machine = self._machine
+        spans = machine.layout.spans(np.flatnonzero(machine.is_dirty))
+        return all(
+            np.array_equal(machine.now.read(span), machine.recorded.read(span))
+            for span in spans
+            if self._values.regions[machine.layout.region_at(span[0]) or 0].after
+        )
+
+    def values(self) -> None:
+        self._take_over()
+        while True:
+            self._folder.put("values", self._values)
+            started = time.perf_counter()
+            spoiled = self._pass("changes")
+            self._values.seconds = time.perf_counter() - started
+            if spoiled is None:
+                return
+            why = self._values.steps[spoiled].why
+            hold_back(self._values, {spoiled: f"{why}, and its output does not last to the end"})
+            self._machine.start_over()
+
+    def repeat(self) -> None:
+        self._machine.start_over()
+        self._pass("repeated")
+
+    def races(self) -> None:
+        calls, kernels = self._trace.calls, self._trace.definitions.kernels
+        rows = [group[-1].holder for group in self._plan.groups]
+        names = (kernels[each].demangled for each in calls["kernel"][rows].tolist())
+        kinds = list(zip(names, calls["stack"][rows].tolist(), strict=True))
+        RaceSearch(self._machine, self._values, kinds).run()
+
+    def rewrites(self) -> None:
+        if quiet := {each for each in self._quiet if self._values.steps[each].outcome == "ran"}:
+            find_rewrites(self._machine, self._values, quiet)
+
+
+def run(backend: Backend, target: Target, folder: Folder) -> None:
+    gc.disable()
+    plan, board = folder.get("plan"), folder.board(0)
+    assert isinstance(plan, Plan)
+    values, wishes = plan.values, plan.wishes
+    values.device = backend.device
+    trace, obstacles = prepare_code(folder.get_trace(), plan, backend)
+    hold_back(values, obstacles)
+    groups = {n: group for n, group in enumerate(plan.groups) if values.steps[n].outcome == "ran"}
+    pieces = Pieces(trace, groups, backend, target, board.pulse, folder.path)
+    hold_back(values, pieces.obstacles)
+    machine = Machine(backend, pieces, Pages(trace), board)
+    if pieces.memory.is_relocated:
+        values.notes.append("pointers that a scan cannot find: memory is relocated")
+    values.is_hashed_on_device = not isinstance(machine.scanner, HostScanner)
+    task = _Task(machine, plan, trace, folder)
+    stages: list[Callable[[], None]] = [task.values]
+    stages += [task.repeat] * wishes.repeat + [task.races] * wishes.races + [task.rewrites]
+    for stage in stages:
+        folder.put("stage", stage.__name__)
+        try:
+            stage()
+        except RuntimeCallError as error:
+            if error.result not in DEVICE_FAULTS:
+                raise
+            values.stop = Stop(int(board.state[ROW]), "fault", RESULT.name_of(error.result))
+            break
+        finally:
+            folder.put("values", values)
+    folder.send(Finished(0))

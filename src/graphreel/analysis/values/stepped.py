@@ -1,0 +1,180 @@
+"""One launch's values, and a walk through them."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from graphreel.analysis.citing import cite_node
+from graphreel.analysis.findings import Evidence, cite
+from graphreel.analysis.values.launches import launch_number
+from graphreel.analysis.values.memory import Layout, Memory, Span, joined
+from graphreel.errors import TraceError
+from graphreel.format.ragged import Array
+from graphreel.format.trace import Pages
+from graphreel.format.values import (
+    Buffer,
+    Changes,
+    Selection,
+    Values,
+    changes_label,
+    read_values,
+    unpack_changes,
+)
+from graphreel.model.labels import node_label, place_label
+from graphreel.model.run import Run
+from graphreel.text import size_text
+
+_GAP = 64 << 10
+
+
+@dataclass(frozen=True, eq=False)
+class Stepped:
+    run: Run
+    values: Values
+    blobs: Mapping[str, bytes]
+    """These hold the changes."""
+
+    def __len__(self) -> int:
+        return len(self.values.steps)
+
+    @cached_property
+    def layout(self) -> Layout:
+        return Layout(self.values.regions)
+
+    @cached_property
+    def pages(self) -> Pages:
+        return Pages(self.run.trace)
+
+    @cached_property
+    def launch_row(self) -> int:
+        return self.run.calls.row_of(self.values.call) or 0
+
+    @cached_property
+    def number(self) -> int:
+        return launch_number(self.run, self.launch_row)
+
+    def _labels(self) -> Iterator[str]:
+        for index, step in enumerate(self.values.steps):
+            yield from (changes_label(self.values.call, index, part) for part in range(step.parts))
+
+    def changes_alone(self) -> Mapping[str, bytes]:
+        return Selection(self.blobs, list(self._labels()))
+
+    def is_same_as(self, repeat: "Stepped") -> bool:
+        """Whether a second pass, from the same memory, changed the same bytes."""
+        labels = list(self._labels())
+        same = (self.blobs[label] == repeat.blobs[label] for label in labels)
+        return labels == list(repeat._labels()) and all(same)
+
+    def changes(self, step: int) -> Changes:
+        parts = []
+        for part in range(self.values.steps[step].parts):
+            if (label := changes_label(self.values.call, step, part)) not in self.blobs:
+                raise TraceError(f"the trace lacks the values of {self.label(step)}")
+            parts.append(unpack_changes(self.blobs[label]))
+        return joined(parts)
+
+    def has_values(self, step: int) -> bool:
+        return self.values.steps[step].outcome in ("ran", "recorded")
+
+    def row(self, step: int) -> int:
+        return self.run.calls.row_of(self.values.steps[step].call) or 0
+
+    def kernel_name(self, step: int) -> str:
+        """In full, or "" for other work."""
+        kernel = self.run.trace.definitions.kernels[self.run.calls["kernel"][self.row(step)]]
+        return str(kernel.demangled or kernel.name)
+
+    def label(self, step: int) -> str:
+        return node_label(self.run, self.values.steps[step].node, self.row(step))
+
+    def _written_row(self, step: int) -> int:
+        """The call that made the node. An update's line is seldom what tells nodes apart."""
+        node = self.values.steps[step].node
+        return int(self.run.nodes.written[node]) if self.run.nodes.graph[node] else self.row(step)
+
+    def place(self, step: int) -> str:
+        return place_label(self.run.trace, self._written_row(step))
+
+    def cite(self, step: int, role: str, detail: str = "") -> Evidence:
+        node, text = self.values.steps[step].node, f"{self.label(step)}{detail}"
+        return cite_node(self.run, self._written_row(step), node, text, role)
+
+    def cite_launch(self) -> Evidence:
+        detail = f"launch {self.number:,}, replayed node by node on {self.values.device.name}"
+        return cite(self.run.trace, "launched", self.launch_row, detail)
+
+    def buffer_text(self, buffer: Buffer) -> str:
+        if buffer.symbol:
+            return f"the global {buffer.symbol}"
+        row = None if buffer.call is None else self.run.calls.row_of(buffer.call)
+        made = "" if row is None else f", allocated at {place_label(self.run.trace, row)}"
+        return f"{size_text(buffer.size)} at {buffer.address:#x}{made}"
+
+    def downstream(self, step: int) -> list[int]:
+        """The steps that wait for this one, however indirectly."""
+        reached = {step}
+        for index, each in enumerate(self.values.steps[step + 1 :], step + 1):
+            if not reached.isdisjoint(each.after):
+                reached.add(index)
+        return sorted(reached - {step})
+
+    @cached_property
+    def standing(self) -> list[Buffer]:
+        """The buffers that outlast any one node, smallest first."""
+        return sorted(
+            (each for each in self.values.buffers if not each.is_temporary),
+            key=lambda each: each.size,
+        )
+
+    @cached_property
+    def _bounds(self) -> Array:
+        bounds = [(each.address, each.address + each.size) for each in self.standing]
+        return np.array(bounds, np.int64).reshape(-1, 2).T
+
+    def buffers_in(self, span: Span) -> Iterator[Buffer]:
+        """The standing buffers that meet a span. A block comes before the region around it."""
+        meets = (self._bounds[0] < span[1]) & (span[0] < self._bounds[1])
+        return (self.standing[each] for each in np.flatnonzero(meets).tolist())
+
+
+def stepped_launches(run: Run) -> list[Stepped]:
+    """The launches whose values the trace holds."""
+    return [Stepped(run, each, run.trace.blobs) for each in read_values(run.trace)]
+
+
+class Cursor:
+    """The memory before and after one step. It moves only forwards."""
+
+    def __init__(self, stepped: Stepped) -> None:
+        self.stepped, self.step = stepped, -1
+        self.before, self.after = (Memory(stepped.layout, stepped.pages) for _ in range(2))
+        self.changes = joined([])
+        self.is_changed = np.zeros(stepped.layout.chunk_count, bool)
+        """For each chunk, whether an earlier step changed it."""
+
+    def move_to(self, step: int) -> "Cursor":
+        while self.step < step:
+            self.before.put(self.changes)
+            self.is_changed[self.changes[0]] = True
+            self.step += 1
+            self.changes = self.stepped.changes(self.step)
+            self.after.put(self.changes)
+        return self
+
+    @property
+    def _rewritten(self) -> list[Span]:
+        return [(at, at + size) for at, size in self.stepped.values.steps[self.step].rewritten]
+
+    def spans(self) -> list[Span]:
+        """These hold all that the step wrote."""
+        return [*self.stepped.layout.spans(self.changes[0], _GAP), *self._rewritten]
+
+    def written(self, span: Span) -> Array:
+        """For each byte, whether the step is known to have written it."""
+        mask: Array = self.after.read(span) != self.before.read(span)
+        for start, stop in self._rewritten:
+            mask[max(start - span[0], 0) : max(stop - span[0], 0)] = True
+        return mask

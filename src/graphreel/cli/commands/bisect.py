@@ -1,0 +1,113 @@
+import sys
+from pathlib import Path
+from typing import Literal
+
+import click
+
+from graphreel.cli import EXIT_FOUND
+from graphreel.cli.options import (
+    PATH,
+    device_option,
+    driver_option,
+    force_option,
+    json_option,
+    kernels_option,
+    parse_number,
+    trace_argument,
+)
+from graphreel.cli.printing import print_json, print_lines, print_status
+from graphreel.cli.progress import progress
+
+
+def _bound(text: str) -> float:
+    if not 0 <= (value := float(text)) < float("inf"):
+        raise ValueError(f"'{text}' is not a number from 0 up")
+    return value
+
+
+@click.command()
+@trace_argument
+@click.argument("other", type=PATH, required=False)
+@click.option("--nan", is_flag=True, help="Find the first node that makes a NaN or an infinity.")
+@click.option("--launch", type=parse_number, metavar="N", help="The launch, counted from 1.")
+@click.option(
+    "--dtype",
+    type=click.Choice(["f64", "f32", "f16", "bf16"], case_sensitive=False),
+    help="The type of buffers whose kernel declares none. Otherwise it is guessed.",
+)
+@click.option("--rtol", type=_bound, default=0, metavar="X", help="Allow this relative difference.")
+@click.option("--atol", type=_bound, default=0, metavar="X", help="Allow this absolute difference.")
+@kernels_option
+@click.option("--on", type=click.Choice(["cuda", "hip"], case_sensitive=False), help="The runtime.")
+@device_option
+@driver_option
+@click.option(
+    "--timeout",
+    type=click.FloatRange(min=0.1),
+    default=30.0,
+    show_default=True,
+    metavar="SECONDS",
+    help="How long a node may take before it counts as hung.",
+)
+@click.option(
+    "-o",
+    "--output",
+    type=PATH,
+    metavar="FILE",
+    help="Keep the trace with its values, and OTHER's as FILE-other.reel.",
+)
+@force_option
+@json_option
+def command(
+    path: Path,
+    other: Path | None,
+    nan: bool,
+    launch: int | None,
+    dtype: str | None,
+    rtol: float,
+    atol: float,
+    kernels: tuple[Path, ...],
+    on: Literal["cuda", "hip"] | None,
+    device: int | str | None,
+    driver: Path | None,
+    timeout: float,
+    output: Path | None,
+    force: bool,
+    as_json: bool,
+) -> None:
+    """Replay a launch node by node, and name the first node that goes wrong.
+
+    With OTHER, that is the first whose values differ. Alone, it is a race, a node that gives other
+    values each time, or the one that faulted. It needs a GPU, and traces from `record --memory`.
+    Exits with 1 if it finds an error.
+
+    \b
+    graphreel bisect good.reel bad.reel --dtype f16 --rtol 1e-3
+    graphreel bisect run.reel --nan
+    """
+    from graphreel.analysis.values.elements import Tolerance
+    from graphreel.files import check_output
+    from graphreel.format.reader import read_trace
+    from graphreel.format.writer import write_trace
+    from graphreel.model.run import Run
+    from graphreel.replay.stepping.bisecting import Question, bisect_runs
+    from graphreel.replay.stepping.report import bisection_json, bisection_lines
+    from graphreel.replay.stepping.running import Where
+
+    runs = Run(read_trace(path)), Run(read_trace(other)) if other else None
+    outputs = [output] if output else []
+    outputs += [each.with_name(f"{each.stem}-other{each.suffix}") for each in outputs if other]
+    for each in outputs:
+        check_output(each, force)
+    tolerance, where = Tolerance(dtype or "", rtol, atol), Where(on, device, driver, timeout)
+    with progress("replaying node by node") as show:
+        bisection = bisect_runs(*runs, Question(launch, nan, tolerance, kernels, where), show)
+    if as_json:
+        print_json(bisection_json(bisection))
+    else:
+        print_lines(bisection_lines(bisection))
+    sys.stdout.flush()
+    for side, each in enumerate(outputs):
+        write_trace(bisection.trace_with_values(side), each, force)
+        print_status(f"wrote {each}")
+    sys.exit(EXIT_FOUND if bisection.has_errors else 0)

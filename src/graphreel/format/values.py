@@ -1,0 +1,209 @@
+"""What each node of a launch changed, as a replay node by node found it.
+
+The memory after any node is the memory before the launch, with the changes up to that node.
+Addresses are the recorded ones, and calls are known by their numbers.
+"""
+
+from collections import ChainMap
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from itertools import pairwise
+from typing import Annotated, Literal
+
+import numpy as np
+from msgspec import Meta, Struct
+
+from graphreel.errors import TraceError
+from graphreel.format.container import decode, encode
+from graphreel.format.ragged import Array
+from graphreel.format.records import PAGE_SIZE, Device, Natural, Region
+from graphreel.format.trace import Trace
+
+CHUNK = 1024
+"""Changes are kept in pieces of this size, counted from the start of their region."""
+MOST_BYTES = 1 << 40
+_INDEX = "values"
+
+Address = Annotated[int, Meta(ge=0, le=1 << 57)]
+Changes = tuple[Array, Array]
+"""Chunks' numbers, and a row of bytes for each. Regions follow each other, in whole pages."""
+Outcome = Literal["ran", "idle", "recorded", "not run"]
+Stage = Literal["values", "repeat", "races", "rewrites"]
+
+
+class Buffer(Struct, array_like=True):
+    """A framework's block, or else a whole region."""
+
+    address: Address
+    size: Address
+    call: Natural | None = None
+    """The call that allocated it."""
+    symbol: str = ""
+    is_temporary: bool = False
+    """A capture allocated it, so what it holds before its first node is left over."""
+
+
+class Pointer(Struct, array_like=True):
+    role: str
+    """`argument 2`, `argument 1 at byte 8`, `source` or `destination`."""
+    address: Address
+    buffer: Natural
+    dtype: str = ""
+    """As the kernel declares it, if it does."""
+    is_sure: bool = True
+    """A word inside a struct can be a leftover."""
+
+
+class Step(Struct, omit_defaults=True):
+    """A node that ran alone. A conditional runs with its bodies and the nodes that steer it."""
+
+    node: Natural
+    call: Natural
+    """The call that gave the node its parameters."""
+    after: list[Natural] = []
+    """The earlier steps that it waits for."""
+    pointers: list[Pointer] = []
+    outcome: Outcome = "ran"
+    """idle: it touches no memory. recorded: its output was taken from the recording."""
+    why: str = ""
+    """Why it could not run."""
+    others: list[Natural] = []
+    """The other nodes that ran with it."""
+    parts: Natural = 0
+    """How many blobs hold its changes."""
+    rewritten: list[tuple[Address, Address]] = []
+    """The address and size of what it wrote with the bytes that were there already."""
+
+
+class Race(Struct):
+    """Two steps without a path between them, which leave other bytes in the other order."""
+
+    first: Natural
+    second: Natural
+    count: Natural
+    """Of bytes that differ."""
+    address: Address
+    """Of the first aligned word that differs. The next two start there."""
+    in_order: bytes
+    swapped: bytes
+    writers: tuple[bool, bool]
+    """Whether each of the two writes the bytes that differ."""
+    is_rounding: bool = False
+    """Both add to the bytes, and the sums differ only as rounding does."""
+
+
+class Stop(Struct):
+    """The step that the device or the runtime did not survive."""
+
+    step: Natural
+    kind: Literal["fault", "hang", "crash"]
+    detail: str
+    stage: Stage = "values"
+
+
+class Values(Struct):
+    call: Natural
+    """The launch."""
+    device: Device
+    regions: list[Region]
+    """By address. `after` is empty where the recording has no result to compare with."""
+    buffers: list[Buffer]
+    steps: list[Step]
+    """In the order in which they ran."""
+    races: list[Race] = []
+    stop: Stop | None = None
+    notes: list[str] = []
+    """What was not as recorded, and what was not looked into."""
+    seconds: float = 0.0
+    """For one pass over the nodes."""
+    is_hashed_on_device: bool = True
+
+
+def changes_label(call: int, step: int, part: int) -> str:
+    return f"{_INDEX}/{call}/{step}/{part}"
+
+
+def pack_changes(changes: Changes) -> bytes:
+    return b"".join((changes[0].astype("<u4").data, np.ascontiguousarray(changes[1]).data))
+
+
+def unpack_changes(content: bytes | memoryview) -> Changes:
+    count = len(content) // (4 + CHUNK)
+    rows = np.frombuffer(content, "u1", count * CHUNK, 4 * count).reshape(count, CHUNK)
+    return np.frombuffer(content, "<u4", count).astype(np.int64), rows
+
+
+def _is_valid(values: Values, trace: Trace) -> bool:
+    regions, steps, buffers = values.regions, values.steps, values.buffers
+    if sum(each.size + PAGE_SIZE for each in regions) > MOST_BYTES:
+        return False
+    for region in regions:
+        listed = 4 * -(-region.size // PAGE_SIZE)
+        if len(region.before) != listed or len(region.after) not in (0, listed):
+            return False
+    if any(each.address >> 57 for each in regions):
+        return False
+    if any(one.address + one.size > other.address for one, other in pairwise(regions)):
+        return False
+    for index, step in enumerate(steps):
+        if max([step.node, *step.others]) >= len(trace.handles["node"]):
+            return False
+        if any(each >= index for each in step.after) or trace.calls.row_of(step.call) is None:
+            return False
+        if any(each.buffer >= len(buffers) for each in step.pointers):
+            return False
+    for race in values.races:
+        if len(race.in_order) != len(race.swapped) or race.in_order == race.swapped:
+            return False
+    named = [step for race in values.races for step in (race.first, race.second)]
+    named += [values.stop.step] if values.stop else []
+    return all(each < len(steps) for each in named) and trace.calls.row_of(values.call) is not None
+
+
+def has_values(trace: Trace) -> bool:
+    return _INDEX in trace.blobs
+
+
+def read_values(trace: Trace) -> list[Values]:
+    """One for each launch that was replayed node by node."""
+    if not has_values(trace):
+        return []
+    launches = decode(trace.blobs[_INDEX], list[Values], "record of values")
+    if not all(_is_valid(each, trace) for each in launches):
+        raise TraceError("the trace's record of values is not valid")
+    return launches
+
+
+class Selection(Mapping[str, bytes]):
+    """Some of the blobs, still unread."""
+
+    def __init__(self, blobs: Mapping[str, bytes], labels: Sequence[str]) -> None:
+        self._blobs, self._labels = blobs, dict.fromkeys(labels)
+
+    def __getitem__(self, label: str) -> bytes:
+        if label not in self._labels:
+            raise KeyError(label)
+        return self._blobs[label]
+
+    def __contains__(self, label: object) -> bool:
+        return label in self._labels
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._labels)
+
+    def __len__(self) -> int:
+        return len(self._labels)
+
+
+def with_values(
+    trace: Trace,
+    launches: Sequence[Values],
+    changes: Sequence[Mapping[str, bytes]],
+    recording: Trace,
+) -> Trace:
+    """`trace` with these values in place of any that it had, and the pages that they start from."""
+    own = [label for label in trace.blobs if not label.startswith((_INDEX, "pages/"))]
+    pages = [label for label in recording.blobs if label.startswith("pages/")]
+    index = {_INDEX: encode(list(launches))}
+    parts = Selection(trace.blobs, own), Selection(recording.blobs, pages), index, *changes
+    return replace(trace, blobs=ChainMap(*parts), path=None)  # type: ignore[arg-type]
