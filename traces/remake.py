@@ -44,6 +44,12 @@ RECORDINGS = {
     for row in table("expected.tsv")
     if row["program"] == "torch_faults.py"
 }
+# These hold their memory, their own kernels and the values after each node.
+WITH_VALUES = {
+    "tests/recorded/values/pipeline": "pipeline.c",
+    "tests/recorded/values/pipeline_weight": "pipeline.c weight",
+    "tests/recorded/values/pipeline_race": "pipeline.c race",
+}
 # Every case that these programs list is recorded.
 CASE_PROGRAMS = ["fault_cases.cu", "more_faults.cu", "update_faults.cu", "more_torch_faults.py"]
 
@@ -57,8 +63,13 @@ def cases_of(program, folder):
 def remake(name, workload, folder):
     program, *arguments = workload.split()
     recorded = Path(tempfile.mkdtemp(dir=folder), "run.reel")
-    command = [*GRAPHREEL, "record", "-o", recorded, "--", *command_of(program, folder), *arguments]
+    options = ["-o", recorded, *["--memory"] * (name in WITH_VALUES)]
+    command = [*GRAPHREEL, "record", *options, "--", *command_of(program, folder), *arguments]
     done = subprocess.run(command, capture_output=True, text=True, timeout=300)
+    if name in WITH_VALUES:
+        plain, recorded = recorded, recorded.with_stem("values")
+        command = [*GRAPHREEL, "bisect", plain, "-o", recorded]
+        done = subprocess.run(command, capture_output=True, text=True, timeout=300)
     if not recorded.exists():
         return f"{name}: FAILED\n{done.stderr}"
     output = ROOT / f"{name}.reel"
@@ -70,7 +81,7 @@ def remake(name, workload, folder):
 
 def main(patterns):
     with tempfile.TemporaryDirectory() as scratch, ThreadPoolExecutor(os.cpu_count()) as pool:
-        folder, recordings = Path(scratch), dict(RECORDINGS)
+        folder, recordings = Path(scratch), RECORDINGS | WITH_VALUES
         for cases in pool.map(lambda program: cases_of(program, folder), CASE_PROGRAMS):
             recordings |= cases
         names = [name for name in recordings if any(each in name for each in patterns or [""])]

@@ -1,4 +1,4 @@
-"""Records hip-update.reel anew, on AMD's runtime over the soft GPU. It needs no GPU.
+"""Records the HIP traces anew, on AMD's runtime over the soft GPU. It needs no GPU.
 
 usage: python traces/remake_hip.py
 """
@@ -15,10 +15,17 @@ from graphreel.format.writer import write_trace  # noqa: E402
 from support.fake import record  # noqa: E402
 from support.hip import hip_command, soft_environment  # noqa: E402
 
-if __name__ == "__main__":
+
+def remake(output, workload, *options, **kernels):
     with tempfile.TemporaryDirectory() as scratch:
-        folder = Path(scratch)
-        done, trace = record(folder, *hip_command("hip_update.c", folder), env=soft_environment())
+        command = hip_command(workload, Path(scratch), **kernels)
+        done, trace = record(Path(scratch), *command, options=options, env=soft_environment())
         done.check_returncode()
-        write_trace(without_machine(trace), TRACES / "hip-update.reel", force=True)
+        write_trace(without_machine(trace), output, force=True)
     print(done.stdout, end="")
+
+
+if __name__ == "__main__":
+    remake(TRACES / "hip-update.reel", "hip_update.c")
+    pipeline = TRACES.parent / "tests/recorded/values/pipeline_hip.reel"
+    remake(pipeline, "pipeline.c", "--memory", source="pipeline_kernels.cu")

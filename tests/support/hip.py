@@ -38,8 +38,8 @@ def code_object(source, architecture="gfx942"):
     return subprocess.run(command, input=source.read_bytes(), **options).stdout
 
 
-def hip_command(workload, folder):
-    """Builds a workload that takes the kernels of two_vendors_kernels.cu."""
+def hip_command(workload, folder, source="two_vendors_kernels.cu"):
+    """Builds a workload that takes a file of kernels, and that file from `source`."""
     kernels = folder / "kernels.co"
-    kernels.write_bytes(code_object(WORKLOADS / "two_vendors_kernels.cu"))
+    kernels.write_bytes(code_object(WORKLOADS / source))
     return [build_hip_program(WORKLOADS / workload, folder / Path(workload).stem), kernels]

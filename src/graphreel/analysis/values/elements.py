@@ -98,7 +98,7 @@ def _float_costs(dtype: Dtype, bits: Array) -> Array:
     exponent = (bits >> np.uint64(dtype.mantissa) & np.uint64(top)).astype(np.int64)
     is_zero = (exponent == 0) & (fraction == 0)
     powers = exponent[~is_zero & (exponent != top)] - top // 2
-    centre = float(np.clip(np.median(powers), -30, 14)) if len(powers) else 0.0
+    centre = float(np.clip(np.median(powers), -34, 34)) if len(powers) else 0.0
     scale = 2.3 + 0.04 * abs(centre) + 0.6 * np.abs(exponent - top // 2 - centre)
     digits = np.where(fraction, dtype.mantissa + 1 - _lengths(fraction & -fraction), 0)
     costs = 1 + np.minimum(scale, width + 3) + np.minimum(digits + 3, dtype.mantissa)
