@@ -1,5 +1,6 @@
 """The terminal UI. It opens traces, starts their analyses, and hands the results to the views."""
 
+import os
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import replace
 from functools import partial
@@ -51,7 +52,7 @@ class Viewer(App[None], inherit_bindings=False):
         self, trace: Trace, other: Trace | None = None, job: Job | None = None, light: bool = False
     ) -> None:
         """`job` is the folder that the trace is of."""
-        super().__init__()
+        super().__init__(ansi_color=True if "NO_COLOR" in os.environ else None)
         self.background = Background(self.call_later)
         self.study, self.frame = Study(Run(trace)), Frame()
         self._other, self._job = other, job
@@ -129,7 +130,7 @@ class Viewer(App[None], inherit_bindings=False):
         header = self.study.trace.header
         if self._replaying:
             return self._replaying.progress, "warning"
-        if header.ending.how == "running":
+        if self._following.is_live:
             return ("paused", "warning") if self._following.is_paused else ("● live", "good")
         if not self.study.report and not self.study.check_error:
             return "checking…", "dim"
@@ -197,6 +198,7 @@ class Viewer(App[None], inherit_bindings=False):
             self.action_cancel_replay()
             self.background.drop_all()
             self.study = Study(Run(trace))
+            self._following = Following(self)
             await self.frame.clear()
             self._begin()
 
@@ -210,7 +212,7 @@ class Viewer(App[None], inherit_bindings=False):
         possible = {
             "cancel_replay": self._replaying is not None,
             "pick_rank": self._job is not None,
-            "toggle_following": self.study.trace.header.ending.how == "running",
+            "toggle_following": self._following.is_live,
             "switch_theme": not self.no_color,
         }
         return possible.get(action, True)

@@ -1,14 +1,19 @@
 """Keeps up with a program that is still being recorded."""
 
+import glob
+import os
 import time
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from pathlib import Path
 from typing import TYPE_CHECKING
-
-from msgspec.structs import replace
 
 from graphreel.analysis.report import Report, check_run
 from graphreel.errors import GraphreelError
+from graphreel.format.header import read_header
 from graphreel.format.reader import read_trace
-from graphreel.format.records import Ending
+from graphreel.format.records import Header
+from graphreel.format.trace import Trace
 from graphreel.model.run import Run
 
 if TYPE_CHECKING:
@@ -19,36 +24,66 @@ SHORTEST_PAUSE = 1.0
 _PAUSE_PER_SECOND_OF_WORK = 3
 
 
+def _headers(paths: Iterable[Path]) -> Iterator[tuple[Path, Header]]:
+    for path in paths:
+        with suppress(GraphreelError):
+            yield path, read_header(path)
+
+
+def trace_or_journal(path: Path) -> Trace:
+    """While `record -o run.reel` runs, run.reel stands for the journal that will become it."""
+    if not os.path.lexists(path):
+        pattern = f"{glob.escape(str(path.parent / path.stem))}-{'[0-9a-f]' * 8}.*.journal"
+        journals = _headers(map(Path, glob.glob(pattern)))
+        if running := [each for each in journals if each[1].ending.how == "running"]:
+            path = min(running, key=lambda each: (not each[1].totals.graphs, each[1].started))[0]
+    return read_trace(path)
+
+
+def _finished(journal: Trace) -> Trace:
+    """The trace that `record` made of a journal that is gone."""
+    assert journal.path
+    own = journal.header
+    for path, header in _headers(journal.path.parent.glob("*.reel")):
+        if (header.pid, header.started, header.origin) == (own.pid, own.started, None):
+            return read_trace(path)
+    raise GraphreelError(f"{journal.path} is gone, so this is the last that was seen of it")
+
+
 class Following:
     def __init__(self, app: "Viewer") -> None:
         self._app, self.is_paused = app, False
         self._due = time.monotonic() + SHORTEST_PAUSE
+        self._journal = (
+            app.study.trace.path if app.study.trace.header.ending.how == "running" else None
+        )
+
+    @property
+    def is_live(self) -> bool:
+        return self._journal is not None and self._app.study.trace.header.ending.how == "running"
 
     def poll(self) -> None:
-        app, trace, began = self._app, self._app.study.trace, time.monotonic()
+        app, trace, path, began = self._app, self._app.study.trace, self._journal, time.monotonic()
         is_busy = app.background.is_busy(self) or app.background.is_busy("checks")
-        if trace.header.ending.how != "running" or self.is_paused or is_busy or began < self._due:
+        if not path or self.is_paused or is_busy or began < self._due:
             return
-        path = trace.path
-        assert path
+        if not self.is_live and os.path.exists(path):
+            return
 
         def work() -> tuple[Run, Report]:
-            run = Run(read_trace(path))
+            run = Run(read_trace(path) if os.path.exists(path) else _finished(trace))
             return run, check_run(run)
 
         def arrived(result: tuple[Run, Report]) -> None:
-            now = time.monotonic()
+            (run, report), now = result, time.monotonic()
             self._due = now + max(SHORTEST_PAUSE, _PAUSE_PER_SECOND_OF_WORK * (now - began))
-            app.revise(run=result[0], report=result[1])
+            if run.trace.path and run.trace.path != path:
+                self._journal, app.frame.subject = None, run.trace.path.name
+                app.tell(f"the recording has ended, and is now {run.trace.path}")
+            app.revise(run=run, report=report)
 
         def failed(error: GraphreelError) -> None:
-            trace.header = replace(trace.header, ending=Ending())
-            app.revise()
-            app.tell(
-                error.message
-                if path.exists()
-                else "the recording has ended; view its .reel for the rest",
-                "warning",
-            )
+            self._journal = None
+            app.tell(error.message, "warning")
 
         app.background.run(self, work, arrived, failed, patience=0)

@@ -7,6 +7,7 @@ from textual import events
 from textual.keys import _character_to_key, key_to_character
 
 from graphreel.tui.app import Viewer
+from graphreel.tui.lines import text_of
 
 
 class User:
@@ -16,11 +17,14 @@ class User:
     async def settle(self, replay=True):
         """Waits until nothing is left to do or to draw."""
         calm = 0
-        while calm < 4 and self.app.is_running:
+        while calm < 2 and self.app.is_running:
             await self.pilot.pause(0)
-            busy = [each for each in self.app.background.purposes if replay or each != "comparison"]
-            calm = 0 if busy else calm + 1
-            await asyncio.sleep(0.002 * bool(busy))
+            calm += 1
+            while self.app.is_running and self.app.background.purposes - {
+                None if replay else "comparison"
+            }:
+                calm = 0
+                await asyncio.sleep(0.003)
 
     def send(self, *keys):
         """As keys come from a terminal, with no pause between them."""
@@ -34,10 +38,21 @@ class User:
             await self.settle()
         return self.text
 
+    async def wait_for(self, text):
+        async with asyncio.timeout(30):
+            while text not in self.text:
+                await asyncio.sleep(0.02)
+
     async def type(self, opener, text):
         await self.press(opener)
         self.send(*text)
         return await self.press("enter")
+
+    @property
+    def cursor(self):
+        """The lines under the cursor of the pane that has the keys."""
+        pane = self.app.focused
+        return " ".join(" ".join(text_of(pane.rows.line(y)).split()) for y in pane.cursor_lines)
 
     @property
     def text(self):

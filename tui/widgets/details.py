@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable
 
 from textual.timer import Timer
 
+from graphreel.text import plain
 from graphreel.tui.host import host
 from graphreel.tui.rows.document import Document, Item
 from graphreel.tui.widgets.pane import Pane
@@ -75,4 +76,4 @@ class Details(Pane):
         host(self).frame.go(self.document.items[self.cursor].place)
 
     def as_text(self) -> str:
-        return f"{self._title}\n{self.document.as_text()}".strip()
+        return f"{plain(self._title)}\n{self.document.as_text()}".strip()

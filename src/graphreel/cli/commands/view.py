@@ -19,18 +19,20 @@ _SWITCH_SECONDS = 0.0005
 def command(path: Path, other: Path | None, light: bool) -> None:
     """Explore a trace in the terminal: findings, graphs, updates, calls and memory.
 
-    With a second trace, it opens where the two part. TRACE can also be a folder of ranks, or the
-    journal of a program that still runs. Press ? for the keys, and q to leave.
+    With a second trace, it opens where the two part. TRACE can also be a folder of ranks, or a
+    recording that is still being made. Press ? for the keys, and q to leave.
 
     \b
     graphreel view run.reel
     graphreel view run.reel replay.reel
     """
+    gc.disable()
     from graphreel.analysis.jobs.folder import read_job
     from graphreel.format.reader import read_trace
+    from graphreel.tui.following import trace_or_journal
 
     job = read_job(path) if os.path.isdir(path) and not other else None
-    trace = read_trace(job.members[0].path if job else path)
+    trace = trace_or_journal(job.members[0].path if job else path)
     second = read_trace(other) if other else None
     if not all(stream and stream.isatty() for stream in (sys.stdin, sys.stdout, sys.stderr)):
         raise GraphreelError(
@@ -39,7 +41,9 @@ def command(path: Path, other: Path | None, light: bool) -> None:
         )
     # Textual waits 100 ms to tell Escape from the start of a longer key.
     os.environ.setdefault("ESCDELAY", "25")
-    gc.disable()
+    # An empty NO_COLOR asks for nothing, but Textual would take it for set.
+    if not os.environ.get("NO_COLOR"):
+        os.environ.pop("NO_COLOR", None)
     from graphreel.tui.app import Viewer
 
     # Modules are never garbage, and a collection that walked them would hold up a key.

@@ -1,0 +1,89 @@
+"""What a new user would ask of the sample traces, and a walk of random keys over them."""
+
+import os
+import random
+
+import pytest
+
+from graphreel.format.reader import read_trace
+from support.replaying import sample
+from support.running import TRACES
+from support.viewing import viewing
+
+KEYS = [*"jjjkkgGhlJKHLanN()<>[]zy!123456", *["enter", "tab"] * 4, "space", "escape", "pagedown"]
+DIALOGS = {"/": ["a", "0x7f000", "kernel", ""], ":": ["3", "12:00", ""], "@": ["40", "99999"]}
+STEPS = int(os.environ.get("WALK_STEPS", 40))
+
+
+async def test_one_key_leads_from_the_finding_to_the_node_and_the_free():
+    async with viewing(sample("stale-pointer")) as user:
+        assert "error[stale-pointer]" in user.cursor
+        text = await user.press("enter")
+        assert "stale-pointer" in user.cursor and "elementwise_kernel" in user.cursor
+        assert "batch = filled(5)" in text
+
+
+async def test_why_the_first_update_was_refused():
+    async with viewing(sample("decode-update")) as user:
+        assert "1 memset node was removed, at decode_update.cu:130" in await user.press("3")
+        await user.press("enter")
+        assert "- 0 memset" in user.cursor
+
+
+async def test_one_layer_of_gpt2():
+    async with viewing(sample("gpt2-decode"), size=(200, 60)) as user:
+        text = await user.press("2")
+        assert text.count("× 12") == 3
+        assert text.count("layer_norm_kernel") == 3 and "NewGELUActivation.forward" in text
+
+
+async def test_a_replay_shows_where_hip_parts():
+    async with viewing(sample("update-cases")) as user:
+        await user.press("r", "down", "down")
+        user.send("enter")
+        await user.settle(replay=False)
+        assert "x cancel replay" in user.text
+        await user.settle()
+        assert "replayed on HIP" in user.text and "soft GPU" in user.text
+        assert "ATTRIBUTES_CHANGED ≠" in user.cursor
+
+
+async def test_a_cancelled_replay_leaves_nothing(tmp_path, monkeypatch):
+    monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
+    async with viewing(sample("update-cases")) as user:
+        await user.press("4")
+        user.send("enter")
+        await user.wait_for("x cancels")
+        assert "There is no second trace yet" in await user.press("x")
+        assert not user.app.study.pair and not list(tmp_path.iterdir())
+
+
+async def walk(user, seed, steps=STEPS):
+    chance = random.Random(seed)
+    for _ in range(steps):
+        if chance.random() < 0.08:
+            opener = chance.choice([*DIALOGS, "p", "f"])
+            await user.press(opener)
+            if user.app.screen is not user.app.frame:
+                user.send(*chance.choice(DIALOGS.get(opener, ["", "1"])), "enter")
+                await user.settle()
+                await user.press("escape")
+        # Enter would start a replay there.
+        keys = chance.choices(KEYS, k=chance.randint(1, 4))
+        if not user.app.study.pair:
+            keys = [key for key in keys if key != "4"]
+        user.send(*keys)
+        await user.settle()
+    assert user.app.is_running
+
+
+@pytest.mark.parametrize("path", sorted(TRACES.glob("*.reel")), ids=lambda path: path.stem)
+async def test_random_keys_raise_nothing(path):
+    size = random.Random(path.stem).choice([(80, 24), (150, 40)])
+    async with viewing(read_trace(path), size=size) as user:
+        await walk(user, path.stem)
+
+
+async def test_random_keys_on_two_traces_raise_nothing():
+    async with viewing(sample("update-effects"), sample("update-cases"), (150, 40)) as user:
+        await walk(user, 1)
