@@ -1,6 +1,9 @@
 """Times `check`, `info` and `calls` as commands, beside plain msgpack unpacking as many records.
 
 usage: check_speed.py [CALLS]
+
+Times are processor time, the best of three. The commands use one core and wait for nothing, so on
+an idle machine the clock says the same.
 """
 
 import gc
@@ -26,7 +29,7 @@ import os, sys
 quiet = [(os.POSIX_SPAWN_OPEN, 1, os.devnull, os.O_WRONLY, 0)]
 child = os.posix_spawn(sys.argv[1], sys.argv[1:], os.environ, file_actions=quiet)
 _, status, usage = os.wait4(child, 0)
-print(usage.ru_maxrss)
+print(usage.ru_utime + usage.ru_stime, usage.ru_maxrss)
 sys.exit(os.waitstatus_to_exitcode(status) not in (0, 1))
 """
 
@@ -86,9 +89,9 @@ def unpacking_seconds(count):
         [[n, 17, 1, 2500 * n, 0, [HEAP + n, 7], bytes(24)] for n in range(count)]
     )
     gc.disable()
-    start = time.perf_counter()
+    start = time.process_time()
     records = msgpack.unpackb(packed)
-    seconds = time.perf_counter() - start
+    seconds = time.process_time() - start
     del records
     gc.enable()
     return seconds
@@ -96,11 +99,10 @@ def unpacking_seconds(count):
 
 def command_cost(command, path):
     """Seconds, and MiB of memory at the peak."""
-    start = time.perf_counter()
     arguments = [sys.executable, "-m", "graphreel", *command.split(), path]
     measure = [sys.executable, "-S", "-c", MEASURE, *arguments]
-    peak = int(subprocess.run(measure, capture_output=True, check=True).stdout)
-    return time.perf_counter() - start, peak >> 10
+    seconds, peak = subprocess.run(measure, capture_output=True, check=True).stdout.split()
+    return float(seconds), int(peak) >> 10
 
 
 def main(calls=1_000_000):
