@@ -7,12 +7,14 @@ from importlib.metadata import version
 import numpy as np
 from msgspec.structs import replace
 
+from graphreel.analysis.diff.dispatches import count_agreements
 from graphreel.format.calls import NOT_REPLAYED, Column
 from graphreel.format.ragged import Array
 from graphreel.format.records import Ending, Origin
 from graphreel.format.replayed import Remark, RemarkKind
 from graphreel.format.totals import count_totals
 from graphreel.format.trace import Trace
+from graphreel.model.run import Run
 from graphreel.replay.job import UNNAMED
 from graphreel.replay.supervisor import Outcome
 from graphreel.replay.worker.choice import symbols_of
@@ -36,8 +38,9 @@ def _times(ended: Array) -> dict[str, Array]:
     return {"start": ends - durations, "duration": durations}
 
 
-def replay_as_trace(original: Trace, outcome: Outcome) -> Trace:
+def replay_as_trace(run: Run, outcome: Outcome) -> Trace:
     assert outcome.started
+    original = run.trace
     calls, runtime = original.calls, outcome.started.runtime
     board = {name: column.copy() for name, column in outcome.columns.items()}
     results, remarks = board["result"], _remarks(outcome)
@@ -63,6 +66,8 @@ def replay_as_trace(original: Trace, outcome: Outcome) -> Trace:
             for (kind, text), rows in remarks.items()
         ],
     )
+    calls = calls.replace(**columns)
+    account = count_agreements(run, calls, account)
     origin = original.header.origin or Origin(vendor=original.header.vendor)
     header = replace(
         original.header,
@@ -79,7 +84,7 @@ def replay_as_trace(original: Trace, outcome: Outcome) -> Trace:
     )
     trace = Trace(
         header,
-        calls.replace(**columns),
+        calls,
         replace(original.definitions, symbols=symbols + symbols_of(runtime.vendor), snapshots=[]),
         original.handles | {"node": np.append(original.handles["node"], np.uint64(0))},
         account.as_blobs(),

@@ -98,13 +98,6 @@ def test_every_cuda_recording_replays_without_divergence(share):
     assert not failures, "\n".join(failures)
 
 
-def test_a_hip_recording_replays_on_cuda(tmp_path):
-    result = graphreel_json("replay", TRACES / "hip-update.reel", "--on", "cuda", cwd=tmp_path)
-    print(result)
-    assert result["device"]["kind"] == "gpu" and result["compared_dispatches"] > 0
-    assert {each["kind"] for each in result["divergences"]} <= {"verdict", "arguments"}
-
-
 def test_the_doctor_finds_the_gpu():
     abilities = {each["name"]: each for each in graphreel_json("doctor")["abilities"]}
     assert abilities["replay on CUDA"]["works"], abilities

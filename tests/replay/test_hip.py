@@ -4,6 +4,7 @@ from collections import Counter
 
 import pytest
 
+from graphreel.analysis.diff import dispatches
 from graphreel.analysis.diff.answers import verdict_name
 from graphreel.analysis.diff.report import fold
 from graphreel.model.run import Run
@@ -79,6 +80,13 @@ def test_every_kernel_node_of_gpt2_is_dispatched():
 @pytest.mark.parametrize("name", ["decode-update", "end_on_other_thread", "freed_and_unmapped"])
 def test_what_both_vendors_treat_alike_does_not_diverge(name):
     assert kinds(on_soft(sample(name)).diff) == []
+
+
+def test_a_long_replay_counts_the_launches_that_agree_and_keeps_those_that_do_not(monkeypatch):
+    monkeypatch.setattr(dispatches, "KEPT_DISPATCHES", 0)
+    replay = on_soft(sample("update-effects"))
+    assert (len(replay.account.observations), replay.account.agreed.launches) == (4, 4)
+    assert (len(replay.diff.divergences), replay.diff.compared_launches) == (3, 8)
 
 
 def test_what_follows_from_a_capture_error_is_folded_under_it():

@@ -3,7 +3,7 @@
 from typing import Annotated, Literal
 
 import numpy as np
-from msgspec import Meta, Struct
+from msgspec import Meta, Struct, field
 
 from graphreel.errors import TraceError
 from graphreel.format.container import decode, encode
@@ -59,6 +59,14 @@ class Observation(Struct):
     """Whether `after` is all the order that the runtime asked for, or just how this run went."""
 
 
+class Agreement(Struct):
+    """Totals of the launches that dispatched what they should, and whose lists were not kept."""
+
+    launches: Natural = 0
+    dispatches: Natural = 0
+    unordered: Natural = 0
+
+
 class Difference(Struct):
     """The bytes of one region that a launch left other than recorded."""
 
@@ -93,6 +101,7 @@ class Fault(Struct):
 class Replayed(Struct):
     remarks: list[Remark] = []
     observations: list[Observation] = []
+    agreed: Agreement = field(default_factory=Agreement)
     comparisons: list[Comparison] = []
     faults: list[Fault] = []
 
