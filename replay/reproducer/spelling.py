@@ -51,7 +51,8 @@ _IRREGULAR: dict[Vendor, dict[str, str]] = {
         MULTICAST_RESOURCE_FULL= CONTAINED= INSUFFICIENT_LOADER_VERSION= TENSOR_MEMORY_LEAK=
         KEY_ROTATION= STREAM_DETACHED= GRAPH_RECAPTURE_FAILURE= FABRIC_NOT_READY=
         CALL_REQUIRES_NEWER_DRIVER= PREFERRED_CLUSTER_DIMENSION= NVLINK_UTIL_CENTRIC_SCHEDULING=
-        PORTABLE_CLUSTER_SIZE_MODE= SHARED_MEMORY_MODE="""
+        PORTABLE_CLUSTER_SIZE_MODE= SHARED_MEMORY_MODE=
+        launch_attribute.PREFERRED_SHARED_MEMORY_CARVEOUT="""
     ),
     "hip": _words(
         """child=Graph record_event=EventRecord alloc=MemAlloc free=MemFree memory_ops=
@@ -60,7 +61,8 @@ _IRREGULAR: dict[Vendor, dict[str, str]] = {
         ECC_UNCORRECTABLE=ECCNotCorrectable NO_BINARY_FOR_GPU=NoBinaryForGpu
         LAUNCH_TIMEOUT=LaunchTimeOut PRIMARY_CONTEXT_ACTIVE=SetOnActiveProcess
         LAUNCH_FAILED=LaunchFailure INVALID_CHANNEL_DESCRIPTOR= INVALID_TEXTURE=
-        SYNCHRONIZATION_POLICY= MEM_SYNC_DOMAIN_MAP= MEM_SYNC_DOMAIN="""
+        SYNCHRONIZATION_POLICY= MEM_SYNC_DOMAIN_MAP= MEM_SYNC_DOMAIN=
+        location.HOST= HOST_NUMA= HOST_NUMA_CURRENT="""
     ),
 }
 
@@ -72,7 +74,7 @@ def constant_name(enum: Enumeration, name: str, vendor: Vendor) -> str:
     if name == "SUCCESS":
         return "CUDA_SUCCESS" if vendor == "cuda" else "hipSuccess"
     regular = name.upper() if vendor == "cuda" else name.title().replace("_", "")
-    rest = _IRREGULAR[vendor].get(name, regular)
+    rest = _IRREGULAR[vendor].get(f"{enum.name}.{name}", _IRREGULAR[vendor].get(name, regular))
     return rest and _PREFIXES[enum.name][vendor == "hip"] + rest
 
 

@@ -15,7 +15,7 @@ from graphreel.errors import GraphreelError
 from graphreel.format.endings import signal_name
 from graphreel.replay.reproducer.headers import include_folder
 from graphreel.replay.reproducer.program import Reproducer
-from graphreel.replay.softgpu.install import _compiler as host_compiler
+from graphreel.replay.softgpu.install import host_compiler
 from graphreel.replay.targets import Target, candidates
 from graphreel.spec import Vendor
 

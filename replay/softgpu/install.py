@@ -80,11 +80,11 @@ def installed_soft_gpu() -> SoftGpu:
     return soft
 
 
-def _compiler() -> list[str]:
+def host_compiler() -> list[str]:
     command = shlex.split(os.environ.get("CXX") or "c++")
     if not shutil.which(command[0]):
         raise GraphreelError(
-            f"building the soft GPU needs a C++ compiler, and there is no '{command[0]}'",
+            f"this needs a C++ compiler, and there is no '{command[0]}'",
             "Install g++ (`apt install g++`, `dnf install gcc-c++ libstdc++-static`), or set CXX.",
         )
     return command
@@ -169,7 +169,7 @@ def set_up_soft_gpu(
             except BlockingIOError:
                 say("waiting for another `graphreel setup`")
                 fcntl.flock(lock, fcntl.LOCK_EX)
-            compiler = _compiler() if force or not soft.library.exists() else None
+            compiler = host_compiler() if force or not soft.library.exists() else None
             if force or not soft.has_runtime:
                 say(f"installing AMD's HIP {HIP_RELEASE} from conda-forge into {soft.prefix}")
                 soft.mark.unlink(missing_ok=True)

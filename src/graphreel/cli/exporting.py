@@ -5,7 +5,7 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, BinaryIO, NamedTuple
+from typing import TYPE_CHECKING, BinaryIO, NamedTuple
 
 from graphreel.cli.printing import print_status
 from graphreel.cli.progress import progress
@@ -15,6 +15,9 @@ from graphreel.text import counted
 
 if TYPE_CHECKING:
     from graphreel.model.run import Run
+    from graphreel.replay.reproducer.verifying import Verification
+
+Show = Callable[[int, int], None]
 
 
 @dataclass(frozen=True)
@@ -42,7 +45,7 @@ class Exported:
     caveats: list[str] = field(default_factory=list)
     problems: list[str] = field(default_factory=list)
     """The ranks that are damaged or missing."""
-    verification: Any = None
+    verification: "Verification | None" = None
 
 
 def _target(request: Request, suffix: str | None = None, end: str = "") -> Path:
@@ -81,7 +84,7 @@ def _run(request: Request) -> "Run":
     return Run(read_trace(request.path))
 
 
-def _reproducer(request: Request) -> Exported:
+def _reproducer(request: Request, show: Show) -> Exported:
     from graphreel.replay.reproducer.program import write_reproducer
     from graphreel.replay.reproducer.verifying import verify
     from graphreel.spec import VENDORS
@@ -102,7 +105,7 @@ def _reproducer(request: Request) -> Exported:
     return replace(done, verification=verified)
 
 
-def _picture(request: Request) -> Exported:
+def _picture(request: Request, show: Show) -> Exported:
     from graphreel.analysis.trimming.faults import find_refusal
     from graphreel.analysis.updates.selection import select_updates
     from graphreel.export import diagram, dot, mermaid
@@ -126,13 +129,13 @@ def _picture(request: Request) -> Exported:
     )
 
 
-def _timeline(request: Request) -> Exported:
+def _timeline(request: Request, show: Show) -> Exported:
     from graphreel.analysis.jobs.folder import each_member, read_job
     from graphreel.export.timeline import TimelineWriter
 
     output, problems, calls = _file_target(request), [], 0
     job = read_job(request.path) if request.path.is_dir() else None
-    with _opened(request, output) as file, progress("exporting") as show:
+    with _opened(request, output) as file:
         if job:
             writer = TimelineWriter(file, min(each.header.started for each in job.members))
             problems += job.problems
@@ -152,7 +155,7 @@ def _timeline(request: Request) -> Exported:
     return Exported(str(output), request.to, summary, problems=[each.message for each in problems])
 
 
-def _tables(request: Request) -> Exported:
+def _tables(request: Request, show: Show) -> Exported:
     from graphreel.analysis.jobs.folder import read_job
     from graphreel.export import tables
 
@@ -163,10 +166,9 @@ def _tables(request: Request) -> Exported:
         if request.to_stdout:
             raise GraphreelError("a job's tables are a folder", "Name it with -o.")
         output = _target(request, "", f"-{kind}")
-        with progress("exporting") as show:
-            problems = tables.write_job_tables(
-                read_job(request.path), names, output, kind, request.force, show
-            )
+        problems = tables.write_job_tables(
+            read_job(request.path), names, output, kind, request.force, show
+        )
     elif is_file or (len(names) == 1 and not output):
         if not request.tables:
             names = [output.stem if output and output.stem in names else "calls"]
@@ -183,7 +185,7 @@ def _tables(request: Request) -> Exported:
     )
 
 
-def _findings(request: Request) -> Exported:
+def _findings(request: Request, show: Show) -> Exported:
     from graphreel.analysis.jobs.checking import check_job
     from graphreel.analysis.jobs.folder import read_job
     from graphreel.analysis.report import Report, check_run
@@ -194,8 +196,7 @@ def _findings(request: Request) -> Exported:
     output, problems = _file_target(request), []
     report: Report
     if request.path.is_dir():
-        with progress("checking") as show:
-            report = whole = check_job(read_job(request.path), progress=show)
+        report = whole = check_job(read_job(request.path), progress=show)
         headers = [member.header for member in whole.members]
         problems = [problem.message for problem in whole.problems]
     else:
@@ -209,7 +210,7 @@ def _findings(request: Request) -> Exported:
 
 
 class Format(NamedTuple):
-    exporter: Callable[[Request], Exported]
+    exporter: Callable[[Request, Show], Exported]
     suffixes: tuple[str, ...]
     """The first is that of a default name."""
     options: tuple[str, ...] = ()
@@ -241,10 +242,7 @@ def format_of(named: str | None, output: Path | None) -> str:
 
 def export(request: Request) -> Exported:
     for option in "graph", "update", "tables", "verify":
-        is_given = (
-            getattr(request, option) is not getattr(Request, option)
-            and getattr(request, option) != ()
-        )
+        is_given = getattr(request, option) != getattr(Request, option)
         if is_given and option not in FORMATS[request.to].options:
             takers = ", ".join(to for to, each in FORMATS.items() if option in each.options)
             raise GraphreelError(
@@ -253,4 +251,5 @@ def export(request: Request) -> Exported:
             )
     if request.graph is not None and request.update is not None:
         raise GraphreelError("a picture shows either --graph or --update")
-    return FORMATS[request.to].exporter(request)
+    with progress("exporting") as show:
+        return FORMATS[request.to].exporter(request, show)

@@ -13,7 +13,7 @@ from graphreel.analysis.updates.explanation import explain_update, node_number, 
 from graphreel.analysis.updates.matching import Matching
 from graphreel.analysis.updates.wording import node_text, place
 from graphreel.errors import GraphreelError
-from graphreel.model.arrays import pick
+from graphreel.model.arrays import NONE, pick
 from graphreel.model.graph import Graph
 from graphreel.model.labels import place_label
 from graphreel.model.run import Run
@@ -215,9 +215,9 @@ class _Drawing:
             for body in old.bodies.get(was, ()):
                 self._open(group, old_keys[was], self.whole(body, "removed"), "removed")
         before = {(one, two): text for one, two, text in self._edges(old)}
-        arrows = []
+        arrows, was_of = [], [NONE if was is None else was for was in matching.old_of]
         for source, target, text in self._edges(new):
-            was_text = before.pop((matching.old_of[source], matching.old_of[target]), None)  # type: ignore[arg-type]
+            was_text = before.pop((was_of[source], was_of[target]), None)
             state: State = (
                 "added" if was_text is None else "same" if was_text == text else "changed"
             )

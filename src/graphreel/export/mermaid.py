@@ -10,11 +10,14 @@ from graphreel.text import plain
 MOST_EDGES, MOST_CHARACTERS = 500, 50_000
 # All else can be HTML, Markdown, a formula, an icon or the end of the label.
 _ACTIVE = re.compile(r"(?<![^\W_])_|_(?![^\W_])|:(?!\d+$)|^[\d+\- ]|[^\w (),.:×→…'+\-]")
+# Mermaid looks for formulas, line breaks and icons even in escaped text. A blank of no width
+# breaks them up.
+_AFTER_DECODING = re.compile(r"(?<=\$)(?=\$)|(?<=\\)(?=n)|(?<=:)(?=fa-)")
 _LONGEST_LINE = 200
 
 
 def _label(lines: Iterable[str]) -> str:
-    texts = (plain(line[:_LONGEST_LINE]) for line in lines)
+    texts = (_AFTER_DECODING.sub("\u200b", plain(line[:_LONGEST_LINE])) for line in lines)
     escaped = (_ACTIVE.sub(lambda match: f"#{ord(match[0])};", text) for text in texts)
     return '"{}"'.format("<br>".join(escaped))
 

@@ -14,7 +14,7 @@ from graphreel.model.nodes import succeeded
 from graphreel.model.ordering import eager_mask, eager_work
 from graphreel.model.ranges import as_addresses
 from graphreel.model.run import Run
-from graphreel.spec.enums import NODE_KIND, RESULT
+from graphreel.spec.enums import MEMORY_TYPE, NODE_KIND, RESULT
 
 _CAPTURE_ERRORS = [code for name, code in RESULT.codes.items() if "CAPTURE" in name]
 _OF_THE_PROCESS = """initialize create_context destroy_context reset_device set_limit set_pool
@@ -189,8 +189,10 @@ class _Closure:
         run, calls = self._run, self._calls
         work = run.derived(eager_work)
         if len(kept := work[keep[work]]):
-            waits = calls.mask("record_event", "wait_event") | (calls["blocking"] != 0)
-            waits = waits & run.derived(eager_mask) | calls.mask(*_WAITS) & self._accepted
+            to_host = calls.mask("memcpy") & (calls["destination_type"] != MEMORY_TYPE["DEVICE"])
+            waits = calls.mask("record_event", "wait_event") | (calls["blocking"] != 0) | to_host
+            waits &= run.derived(eager_mask)
+            waits |= calls.mask(*_WAITS, "free", "free_pinned") & self._accepted
             yield kept[0] + np.flatnonzero(waits[kept[0] :])
 
     def grow(self) -> Array:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from graphreel.analysis.diagnosis import diagnose
 from graphreel.analysis.trimming.needs import Needs
 from graphreel.analysis.trimming.streams import Step, follow
 from graphreel.format.calls import Calls, Column
@@ -42,8 +43,10 @@ class Editor:
         self._edited = set(calls["graph"][edits].tolist())
         """Graphs with edges that were made apart from their nodes."""
         self._pruned = set(calls["graph"][calls.rows("remove_edges")].tolist())
+        """Graphs whose edges cannot be taken out one by one."""
         self._captures: list[tuple[int, list[Step]]] = []
         ties = [run.derived(Needs).of(np.arange(len(calls))), *self._read_captures()]
+        ties += self._unexplained_failures()
         # Adding an edge twice fails, and so does removing one that is not there.
         edits = edits[np.isin(calls["graph"][edits], [*self._pruned])]
         ties += [(edits[:-1], edits[1:]), (edits[1:], edits[:-1])]
@@ -52,7 +55,8 @@ class Editor:
     def _read_captures(self) -> Iterator[tuple[Array, Array]]:
         """A capture whose edges do not follow from its events alone keeps all its events."""
         calls, captures = self._run.calls, self._run.captures
-        rows = np.flatnonzero(calls["capture"] != 0)
+        joining = calls.mask("wait_event") & (calls["graph"] != 0)
+        rows = np.flatnonzero((calls["capture"] != 0) | joining)
         members = grouped(captures.of_rows(rows) + 1, len(captures) + 1)
         for capture, begin in enumerate(captures.begin.tolist()):
             own = rows[members[capture + 1]]
@@ -68,6 +72,18 @@ class Editor:
             else:
                 others = own[(calls["node"][own] == 0) | (captures.result[capture] != 0)]
                 yield np.full(len(others), begin), others
+
+    def _unexplained_failures(self) -> Iterator[tuple[Array, Array]]:
+        """Nothing tells which part of its graph made such a call fail, so all of it stays."""
+        run, calls = self._run, self._run.calls
+        rows = calls.rows("instantiate", "clone_graph", "add_child_node")
+        subjects = run.graphs.root[calls["graph"] | run.nodes.graph[calls["node"]]]
+        for row in rows[calls["result"][rows] != 0].tolist():
+            if not diagnose(run, row):
+                graph = calls["source_graph"][row] or calls["graph"][row]
+                self._pruned.add(int(graph))
+                earlier = np.flatnonzero(subjects[:row] == run.graphs.root[graph])
+                yield np.full(len(earlier), row), earlier
 
     def needed_by(self, rows: Array) -> Array:
         """A mask of the rows, and of all that cannot go while they stay."""

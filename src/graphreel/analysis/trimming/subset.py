@@ -110,10 +110,10 @@ def _account(trace: Trace, calls: Calls) -> dict[str, bytes]:
         if len(kept := remark.numbers[find(calls["number"], remark.numbers) >= 0])
     ]
     return Replayed(
-        remarks,
-        [each for each in old.observations if calls.row_of(each.call) is not None],
-        [each for each in old.comparisons if calls.row_of(each.call) is not None],
-        [each for each in old.faults if calls.row_of(each.call) is not None],
+        remarks=remarks,
+        observations=[each for each in old.observations if calls.row_of(each.call) is not None],
+        comparisons=[each for each in old.comparisons if calls.row_of(each.call) is not None],
+        faults=[each for each in old.faults if calls.row_of(each.call) is not None],
     ).as_blobs()
 
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from graphreel.analysis.findings import Finding
+from graphreel.analysis.findings import SEVERITIES, Finding
 from graphreel.analysis.report import check_run
 from graphreel.analysis.trimming.closure import closure
 from graphreel.analysis.trimming.subset import with_calls
@@ -25,10 +25,11 @@ def trim_to_rows(run: Run, rows: Array) -> Trace:
 
 
 def is_same_finding(finding: Finding, other: Finding) -> bool:
-    """Whether `other` blames the same call, for the same mistake, on the same lines."""
+    """An error must cite the same lines. Milder findings often count, so their lines vary."""
     lines = [[(line.role, line.source) for line in each.evidence] for each in (finding, other)]
-    keys = [(each.code, each.severity, each.call) for each in (finding, other)]
-    return keys[0] == keys[1] and lines[0] == lines[1]
+    is_as_bad = SEVERITIES.index(other.severity) <= SEVERITIES.index(finding.severity)
+    is_same = (finding.code, finding.call) == (other.code, other.call) and is_as_bad
+    return is_same and (finding.severity != "error" or lines[0] == lines[1])
 
 
 def finding_rows(run: Run, finding: Finding) -> Iterator[Array]:
@@ -37,6 +38,7 @@ def finding_rows(run: Run, finding: Finding) -> Iterator[Array]:
     cited = find(numbers, np.array(sorted(finding.calls), np.int64))
     if len(cited := cited[cited >= 0]):
         yield cited
+        yield np.append(cited, run.launches.row[run.launches.row > cited[-1]][:1])
         yield np.append(cited, len(numbers) - 1)
         alike = np.flatnonzero(np.isin(run.calls["stack"], run.calls["stack"][cited]))
         for most in 64, 4096:

@@ -10,8 +10,9 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from graphreel.cli.commands.replay import _device
 from graphreel.cli.options import (
+    device_option,
+    driver_option,
     force_option,
     json_option,
     output_option,
@@ -54,7 +55,7 @@ def _fault(
     from graphreel.replay.replaying import replay_trace
 
     replayer = partial(replay_trace, **where)
-    replays = where["on"] is not None or where["device"] is not None
+    replays = any(where[name] is not None for name in ("on", "device", "driver"))
     if sum(each is not None for each in (finding, verdict, divergence)) > 1:
         raise click.UsageError("give one of --finding, --verdict and --divergence")
     if finding is not None:
@@ -89,7 +90,8 @@ def _fault(
     type=click.Choice(["cuda", "hip"], case_sensitive=False),
     help="Test each step in a replay on this runtime.",
 )
-@click.option("--device", type=_device, metavar="N|soft", help="A GPU's number, or the soft GPU.")
+@device_option
+@driver_option
 @click.option(
     "--timeout",
     type=click.FloatRange(min=0.1),

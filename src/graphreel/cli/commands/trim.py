@@ -15,6 +15,7 @@ from graphreel.cli.options import (
     trace_argument,
 )
 from graphreel.cli.printing import print_json, print_lines
+from graphreel.cli.progress import progress
 from graphreel.text import counted, size_text
 
 if TYPE_CHECKING:
@@ -99,12 +100,13 @@ def command(
     run = Run(read_trace(path))
     output = output or unused_name(Path(f"{path.stem}-{'shared' if share else 'trimmed'}"), ".reel")
     check_output(output, force)
-    if finding is None:
-        trace = trim_to_rows(run, select_rows(run, selection))
-    else:
-        trace = trim_to_finding(run, select_finding(check_run(run).findings, finding))
-    trace = for_sharing(trace) if share else trace
-    write_trace(trace, output, force)
+    with progress("trimming"):
+        if finding is None:
+            trace = trim_to_rows(run, select_rows(run, selection))
+        else:
+            trace = trim_to_finding(run, select_finding(check_run(run).findings, finding))
+        trace = for_sharing(trace) if share else trace
+        write_trace(trace, output, force)
     left, size = remains(trace) if share else None, output.stat().st_size
     if as_json:
         counts = {"calls": len(trace.calls), "original_calls": len(run.calls), "size": size}
