@@ -7,6 +7,7 @@ import sys
 import pytest
 
 from graphreel import Graph, GraphreelError, UpdateResult, match_graphs, predict_update
+from graphreel.analysis.updates.evidence import cite_predicted_crash
 from graphreel.analysis.updates.explanation import explain_update
 from graphreel.analysis.updates.reasons import structural_reasons
 from graphreel.analysis.updates.report import json_chunks, text_lines
@@ -155,6 +156,8 @@ def test_an_update_that_never_returned():
     text = "\n".join(text_lines(p.run()))
     assert "1 update unanswered: IN_FLIGHT" in text
     assert "HIP crashes when a child graph has gained a node" in text
+    (line,) = cite_predicted_crash(p.run(), p.row)
+    assert line.detail.endswith("HIP crashes when a child graph has gained a node")
 
 
 def test_matching_a_long_chain_of_repeated_layers():

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from graphreel.analysis.checks.registry import check
-from graphreel.analysis.findings import Finding, cite, finding
+from graphreel.analysis.findings import Evidence, Finding, cite, finding
 from graphreel.analysis.updates.applied import call_sites
 from graphreel.analysis.updates.changes import differing
 from graphreel.analysis.updates.evidence import (
@@ -55,9 +55,8 @@ def _uses(run: Run) -> tuple[Array, Array]:
     """The outermost graphs that calls instantiated, offered or copied, and those calls."""
     copies, rows = run.nodes.graph_copies, run.calls.rows("instantiate", "update_graph")
     graphs = [run.calls["graph"][rows], run.loads.graph, copies.original]
-    return run.graphs.root[np.concatenate(graphs)], np.concatenate(
-        [rows, run.loads.row, copies.row]
-    )
+    rows = np.concatenate([rows, run.loads.row, copies.row])
+    return run.graphs.root[np.concatenate(graphs)], rows
 
 
 def _unused_edits(run: Run) -> tuple[Array, Array, Array]:
@@ -72,9 +71,8 @@ def _unused_edits(run: Run) -> tuple[Array, Array, Array]:
     unused = next_rows(used_graphs, used_rows, graphs, rows) >= stops
     if not run.trace.header.complete:
         # A program that edits and updates in a loop may have been stopped between the two.
-        unused &= (stops != NEVER) | (
-            np.bincount(used_graphs, minlength=len(run.graphs))[graphs] < 2
-        )
+        used_once = np.bincount(used_graphs, minlength=len(run.graphs))[graphs] < 2
+        unused &= (stops != NEVER) | used_once
     return rows[unused], graphs[unused], stops[unused]
 
 
@@ -115,6 +113,22 @@ def _describe_edit(run: Run, row: int) -> str:
     return f"{node_label(run, node, row)} {verb}"
 
 
+def _finding(
+    run: Run, row: int, graph: int, load: int, copied: int, launches: Evidence, count: int
+) -> Finding:
+    trace, loads = run.trace, run.loads
+    evidence = [cite(trace, "edited", row, _describe_edit(run, row), run.calls["node"][row])]
+    advice = "update the executable from the edited graph, or set the node in the executable itself"
+    if copied != NONE:
+        evidence.append(cite(trace, "copied", copied, "the executable has this copy"))
+        advice = "edit the clone or the child node's own graph, then update the executable"
+    role, loaded = "instantiated" if loads.is_first[load] else "updated", int(loads.row[load])
+    evidence += cite(trace, role, loaded, "before the edit" if loaded < row else ""), launches
+    executable = run.label("executable", int(loads.executable[load]))
+    message = f"an edit of {run.label('graph', graph)} never reached {executable}"
+    return finding("stale-exec", message, evidence, help=advice, count=count)
+
+
 @check("stale-exec")
 def launches_after_edits(run: Run) -> Iterator[Finding]:
     if not len(run.launches):
@@ -142,39 +156,9 @@ def launches_after_edits(run: Run) -> Iterator[Finding]:
     for group in range(len(members)):
         own = members[group]
         edit, load = stale[own[0]], held[entries[own[0]]]
-        row, graph = int(rows[edit]), run.label("graph", int(graphs[edit]))
-        executable = run.label("executable", int(run.loads.executable[load]))
-        role = "instantiated" if run.loads.is_first[load] else "updated"
-        evidence = [
-            cite(run.trace, "edited", row, _describe_edit(run, row), run.calls["node"][row]),
-            cite(
-                run.trace,
-                role,
-                int(run.loads.row[load]),
-                "" if run.loads.row[load] > row else "before the edit",
-            ),
-            cite_launches(
-                run, int(launched[entries[own[0]]]), first[stale[own]], counts[stale[own]]
-            ),
-        ]
-        advice = (
-            "update the executable from the edited graph, or set the node in the executable itself"
-        )
-        if not direct[edit]:
-            evidence.insert(
-                1,
-                cite(
-                    run.trace,
-                    "copied",
-                    int(copies.row[latest[edit]]),
-                    "the executable has this copy",
-                ),
-            )
-            advice = "edit the clone or the child node's own graph, then update the executable"
-        yield finding(
-            "stale-exec",
-            f"an edit of {graph} never reached {executable}",
-            evidence,
-            help=advice,
-            count=len(own),
+        launch = int(launched[entries[own[0]]])
+        launches = cite_launches(run, launch, first[stale[own]], counts[stale[own]])
+        copied = NONE if direct[edit] else int(copies.row[latest[edit]])
+        yield _finding(
+            run, int(rows[edit]), int(graphs[edit]), int(load), copied, launches, len(own)
         )

@@ -5,10 +5,11 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from graphreel.analysis.findings import Evidence, cite
-from graphreel.analysis.updates.explanation import Explanation
+from graphreel.analysis.updates.explanation import Explanation, explain_update
 from graphreel.analysis.updates.history import History
-from graphreel.analysis.updates.verdict import Remark
+from graphreel.analysis.updates.verdict import Remark, UpdateResult
 from graphreel.format.ragged import Array
+from graphreel.format.totals import is_update
 from graphreel.model.arrays import NEVER, classify, grouped, pick
 from graphreel.model.run import Run
 from graphreel.text import counted
@@ -63,3 +64,13 @@ def cite_launches_after(run: Run, rows: Array, stops: Array) -> Evidence:
     launches = run.launches
     starts, counts = launches.timeline.ranges(run.calls["executable"][rows], rows, stops)
     return cite_launches(run, int(launches.row[launches.timeline.order[starts[0]]]), starts, counts)
+
+
+def cite_predicted_crash(run: Run, row: int) -> list[Evidence]:
+    """Why the runtime's rules expect it to die in a call, if that is an update and they do."""
+    if not is_update(run.calls.operation(row)):
+        return []
+    verdict = explain_update(run, row).predicted[run.vendor]
+    return cite_remarks(
+        run, "because", verdict.objections if verdict.result == UpdateResult.CRASH else (), row
+    )

@@ -9,7 +9,8 @@ from graphreel.analysis.updates.node_rules import node_breaches
 from graphreel.analysis.updates.offers import Offers
 from graphreel.analysis.updates.plans import Plan, as_child_result, plan_update
 from graphreel.analysis.updates.prediction import DEVICE_LAUNCH
-from graphreel.analysis.updates.rules import GRAPH_RULES, Pairs, broken
+from graphreel.analysis.updates.rules import GRAPH_RULES, broken
+from graphreel.analysis.updates.sides import Pairs
 from graphreel.analysis.updates.verdict import RESULTS, UpdateResult
 from graphreel.format.ragged import Array, Ragged
 from graphreel.model.arrays import NEVER, NONE, check_expansion, classify, mixed

@@ -16,7 +16,7 @@ from graphreel.analysis.updates.forecast import forecast
 from graphreel.analysis.updates.offers import Offers
 from graphreel.analysis.updates.verdict import RULES_OF, UpdateResult, Verdict
 from graphreel.format.ragged import Array
-from graphreel.model.arrays import NONE, classify, grouped, mixed
+from graphreel.model.arrays import NONE, classify, grouped, mixed, paired
 from graphreel.model.run import Run
 from graphreel.spec import VENDORS
 
@@ -31,6 +31,19 @@ class Fold:
     changes: tuple[Change, ...] = ()
 
 
+def _looks(run: Run, wanted: Array) -> Array:
+    """For each wanted update that offers a graph, a hash of all that is said of the two graphs."""
+    offers, loads, looks = run.derived(Offers), run.loads, np.zeros(len(wanted), np.uint64)
+    if (shown := wanted[offers.update]).any():
+        updates, situations = offers.update[shown], offers.situation[shown]
+        first, alike = classify(situations)
+        examples = offers.examples[situations[first]]
+        hashes = offers.looks(examples, forecast(run, run.vendor).stops_early[updates[first]])
+        shapes = (loads.versions.shape[each[examples]] for each in (loads.base, loads.version))
+        looks[updates] = mixed(hashes, *shapes)[alike]
+    return looks
+
+
 class History:
     """Arrays stand beside `rows`. Updates of one *case* have the same verdicts and reasons."""
 
@@ -39,32 +52,20 @@ class History:
         self.rows = rows = run.executables.updates
         results = calls["result"][rows]
         self.accepted, self.refused = results == 0, results > 0
-        forecasts = [forecast(run, vendor) for vendor in VENDORS]
+        signatures = [forecast(run, vendor).signature for vendor in VENDORS]
         offers = run.derived(Offers)
-        notable = ~self.accepted | (forecasts[0].signature != 0) | (forecasts[1].signature != 0)
+        self._notable = notable = ~self.accepted | ((signatures[0] | signatures[1]) != 0)
+        """Whether there is more to say of an update than which parameters it changed."""
         notable[offers.update] |= offers.reshapes[offers.situation]
-        self._notable = notable
-        looks = np.zeros(len(rows), np.uint64)
-        if (shown := notable[offers.update]).any():
-            updates, loads = offers.update[shown], run.loads
-            first, alike = classify(offers.situation[shown])
-            examples = offers.examples[offers.situation[shown][first]]
-            hashes = offers.looks(examples, forecast(run, run.vendor).stops_early[updates[first]])
-            shapes = (loads.versions.shape[each[examples]] for each in (loads.base, loads.version))
-            looks[updates] = mixed(hashes, *shapes)[alike]
-        some = rows[notable]
-        told = [run.nodes.index[calls[name][some]] for name in ("error_node", "error_from_node")]
-        lost = calls["executable"][some] * ~run.executables.exist(calls["executable"][some], some)
-        keys = (run.derived(call_sites)[rows].astype(np.uint64) << np.uint64(16)) + calls[
-            "operation"
-        ][rows]
+        keys = paired(run.derived(call_sites)[rows], calls["operation"][rows]).astype(np.uint64)
+        some, executables = rows[notable], calls["executable"][rows[notable]]
         keys[notable] = mixed(
             keys[notable],
-            looks[notable],
-            *(each.signature[notable] for each in forecasts),
+            _looks(run, notable)[notable],
+            *(each[notable] for each in signatures),
             *(calls[name][some] for name in ("result", "update_result", "node")),
-            *told,
-            lost,
+            *(run.nodes.index[calls[name][some]] for name in ("error_node", "error_from_node")),
+            np.where(run.executables.exist(executables, some), 0, executables),
         )
         self.examples, self.case = classify(keys)
         """The first update of each case, and each update's case."""

@@ -5,7 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from graphreel.analysis.updates.rules import NODE_RULES, Pairs, Side, broken
+from graphreel.analysis.updates.rules import NODE_RULES, broken
+from graphreel.analysis.updates.sides import Pairs, Side
 from graphreel.analysis.updates.verdict import UpdateResult
 from graphreel.format.ragged import Array
 from graphreel.model.arrays import NEVER, NONE, Timeline, mixed, sums

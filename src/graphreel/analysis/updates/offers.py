@@ -4,7 +4,7 @@ from functools import cached_property
 
 import numpy as np
 
-from graphreel.analysis.updates.rules import Side
+from graphreel.analysis.updates.sides import Side
 from graphreel.format.ragged import Array, offsets_of
 from graphreel.model.arrays import check_expansion, classify, mixed, ranks, sums
 from graphreel.model.run import Run

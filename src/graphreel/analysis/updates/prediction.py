@@ -14,7 +14,8 @@ from graphreel.analysis.updates.plans import (
     lacking_in_hip,
     plan_update,
 )
-from graphreel.analysis.updates.rules import GRAPH_RULES, Pairs, Rule, Side, broken
+from graphreel.analysis.updates.rules import GRAPH_RULES, Rule, broken
+from graphreel.analysis.updates.sides import Pairs, Side
 from graphreel.analysis.updates.verdict import RULES_OF, Remark, UpdateResult, Verdict
 from graphreel.analysis.updates.wording import at, inside, listed, node_text, remark
 from graphreel.errors import GraphreelError
