@@ -249,3 +249,16 @@ def test_allocation_nodes_may_take_turns_at_overlapping_addresses(program, sizes
     executable = program.instantiate(graph)
     program.launch(executable), program.launch(executable)
     assert not verdicts(program.report())
+
+
+@pytest.mark.parametrize("missing", [None, 70])
+def test_order_is_followed_down_a_long_chain_of_streams(program, missing):
+    address, stream = program.allocate(), program.stream
+    executable = program.executable_of(address)
+    program.fill(address)
+    for step in range(150):
+        earlier, stream = stream, program.new_stream()
+        if step != missing:
+            program.order(earlier, stream)
+    program.call("launch_graph", executable=executable, stream=stream)
+    assert verdicts(program.report()) == [("error", "unordered-launch")] * bool(missing)

@@ -9,7 +9,8 @@ from graphreel.model.arrays import grouped
 from graphreel.model.ordering import Ordering, eager_work
 from graphreel.model.run import Run
 
-_MOST_STEPS = 400_000_000
+# Enough for some dozens of streams that are busy throughout, or thousands that come and go.
+_SPARE_STEPS, _STEPS_FOR_A_CALL = 200_000_000, 100
 
 
 class Concurrent(NamedTuple):
@@ -42,8 +43,8 @@ def concurrent_work(run: Run) -> Concurrent | None:
         first = np.searchsorted(own_finished, rows[others])
         stop = np.searchsorted(own_rows, finished[others], "right")
         others, first, stop = (each[first < stop] for each in (others, first, stop))
-        steps += window.stop - window.start + (4 * precedence.size if len(others) else 0)
-        if steps > _MOST_STEPS:
+        steps += window.stop - window.start
+        if steps + precedence.steps > _SPARE_STEPS + _STEPS_FOR_A_CALL * len(run.calls):
             return None
         if not len(others):
             continue

@@ -7,7 +7,8 @@ import numpy as np
 from graphreel.format.ragged import Array
 from graphreel.model.arrays import NEVER, NONE, Timeline, paired, pick
 
-_MOST_STEPS = 200_000_000
+_MOST_STEPS = 100_000_000
+_STEPS_FOR_A_ROUND = 1000
 _LAST = NEVER - 1
 
 
@@ -26,19 +27,23 @@ class _Flow:
         self._links = links = Links(*(column[order] for column in links))
         self._arrivals = Timeline(links.to_lane, links.to_row)
         self._feeder = self._arrivals.latest(links.from_lane, links.from_row)
-        self.is_exact = True
+        self.is_exact, self.steps = True, 0
 
     def latest(self, lane: int, lanes: Array, rows: Array) -> Array:
         links = self._links
         floor = paired(links.to_lane, 1)
         known = np.where(links.from_lane == lane, links.from_row, NONE)
-        # No path needs to visit a lane twice, so a few rounds are enough in any real program.
-        for _ in range(_MOST_STEPS // (len(known) + 10_000) + 8):
+        # No path needs to visit a lane twice, so a few rounds are enough in most programs. For
+        # long chains of lanes, `ancestor` looks twice as far back in each round.
+        ancestor = self._feeder
+        for _ in range(_MOST_STEPS // (len(known) + _STEPS_FOR_A_ROUND) + 32):
+            self.steps += len(known) + _STEPS_FOR_A_ROUND
             known = np.maximum.accumulate(floor + known) - floor
             fed = pick(known, self._feeder)
             if (fed <= known).all():
                 break
-            known = np.maximum(known, fed)
+            ancestor = pick(ancestor, ancestor)
+            known = np.maximum(np.maximum(known, fed), pick(known, ancestor))
         else:
             self.is_exact = False
         return pick(known, self._arrivals.latest(lanes, rows))
@@ -46,7 +51,6 @@ class _Flow:
 
 class Precedence:
     def __init__(self, links: Links) -> None:
-        self.size = len(links.from_row)
         self._links = links
         self._flows: dict[bool, _Flow] = {}
 
@@ -61,6 +65,11 @@ class Precedence:
     def is_exact(self) -> bool:
         """False once a chain of lanes was too long to follow, so that some order went unseen."""
         return all(flow.is_exact for flow in self._flows.values())
+
+    @property
+    def steps(self) -> int:
+        """The work that the questions have taken so far."""
+        return sum(flow.steps for flow in self._flows.values())
 
     def last_before(self, lane: int, lanes: Array, rows: Array) -> Array:
         """The last row of `lane` that comes before each row of another lane, or NONE."""

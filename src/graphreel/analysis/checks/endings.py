@@ -8,6 +8,7 @@ from graphreel.analysis import citing
 from graphreel.analysis.checks.registry import check
 from graphreel.analysis.failure import DEVICE_FAULTS, Failure, blamed_row, find_failure
 from graphreel.analysis.findings import Evidence, Finding, cite, finding
+from graphreel.analysis.updates.evidence import cite_predicted_crash
 from graphreel.format.endings import signal_name
 from graphreel.format.ragged import Array
 from graphreel.model.allocations import Allocations
@@ -142,6 +143,7 @@ def bad_endings(run: Run) -> Iterator[Finding]:
         detail = citing.outcome(run, failure.row) + citing.later_text(int(echoes), "call")
         role = "reported" if failure.code == "device-fault" else "in flight"
         evidence.append(cite(trace, role, failure.row, detail))
+    evidence += cite_predicted_crash(run, row)
     evidence += _suspects(run, failure, row)
     advice = _ADVICE[failure.code]
     if failure.code == "crash" and len(evidence) == 1 and failure.row < 0:
