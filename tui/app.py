@@ -166,7 +166,7 @@ class Viewer(App[None], inherit_bindings=False):
         if self._replaying:
             self.frame.update_bars()
             if isinstance(self.frame.view, DivergenceView):
-                self.revise(comparing=f"The {self._replaying.progress}. x cancels it.")
+                self.revise(comparing=self._replaying.report)
         elif not self.study.pair and not self.study.comparing:
             self._following.poll()
 
@@ -188,7 +188,7 @@ class Viewer(App[None], inherit_bindings=False):
         self.action_cancel_replay()
         self.background.drop(self._following)
         self._replaying = Replaying(self.study.run, target)
-        self.revise(pair=None, comparing="Starting the replay. x cancels it.", comparison_error=())
+        self.revise(pair=None, comparing=self._replaying.report, comparison_error=())
         if not isinstance(self.frame.view, DivergenceView):
             self.frame.go(AtDivergence())
         self._compare(self._replaying.work)

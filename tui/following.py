@@ -1,7 +1,7 @@
 """Keeps up with a program that is still being recorded."""
 
-import glob
 import os
+import re
 import time
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
@@ -15,6 +15,7 @@ from graphreel.format.reader import read_trace
 from graphreel.format.records import Header
 from graphreel.format.trace import Trace
 from graphreel.model.run import Run
+from graphreel.tracer.destination import safe_name
 
 if TYPE_CHECKING:
     from graphreel.tui.app import Viewer
@@ -33,8 +34,10 @@ def _headers(paths: Iterable[Path]) -> Iterator[tuple[Path, Header]]:
 def trace_or_journal(path: Path) -> Trace:
     """While `record -o run.reel` runs, run.reel stands for the journal that will become it."""
     if not os.path.lexists(path):
-        pattern = f"{glob.escape(str(path.parent / path.stem))}-{'[0-9a-f]' * 8}.*.journal"
-        journals = _headers(map(Path, glob.glob(pattern)))
+        pattern = re.compile(rf"{re.escape(safe_name(path.stem))}-[0-9a-f]+\.[\d-]+")
+        journals = _headers(
+            each for each in path.parent.glob("*.journal") if pattern.fullmatch(each.stem)
+        )
         if running := [each for each in journals if each[1].ending.how == "running"]:
             path = min(running, key=lambda each: (not each[1].totals.graphs, each[1].started))[0]
     return read_trace(path)

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Iterator
+from itertools import groupby
 
 from rich.cells import cell_len, chop_cells, set_cell_size
 
@@ -83,22 +84,31 @@ def spread(left: Text, right: Text, width: int) -> Line:
     return line(cell(left, width - width_of(end) - 1), " ", end) if end else clipped(left, width)
 
 
+def _words(spans: Line, width: int) -> Iterator[Line]:
+    """Words and the gaps between them. A word can have several inks, and none is too wide."""
+    pieces = ((piece, ink) for text, ink in spans for piece in re.findall(r" +|[^ ]+", text))
+    for _, group in groupby(pieces, lambda piece: piece[0][0] == " "):
+        if width_of(word := list(group)) <= width:
+            yield word
+        else:
+            yield from ([(part, ink)] for text, ink in word for part in chop_cells(text, width))
+
+
 def wrapped(spans: Line, width: int) -> Iterator[Line]:
     if width_of(spans) <= width:
         yield spans
         return
     current: Line = []
     used, width = 0, max(width, 4)
-    for text, ink in spans:
-        for word in re.findall(r" +|[^ ]+", text):
-            for piece in chop_cells(word, width):
-                if used + cell_len(piece) > width:
-                    while current and current[-1][0].isspace():
-                        current.pop()
-                    yield current
-                    current, used = [], 0
-                    if piece.isspace():
-                        continue
-                current.append((piece, ink))
-                used += cell_len(piece)
-    yield current
+    for word in _words(spans, width):
+        if used + (size := width_of(word)) > width:
+            while current and current[-1][0].startswith(" "):
+                current.pop()
+            yield current
+            current, used = [], 0
+            if word[0][0].startswith(" "):
+                continue
+        current += word
+        used += size
+    if current:
+        yield current

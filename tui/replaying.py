@@ -14,6 +14,7 @@ BACKENDS = {
     "HIP, on the soft GPU: AMD's real runtime, but no device code": ReplayOn("hip", "soft"),
 }
 _SECONDS_TO_STOP = 3
+_BAR = 20
 
 
 class Replaying:
@@ -25,8 +26,17 @@ class Replaying:
 
     @property
     def progress(self) -> str:
-        done = "starting" if self._row < 0 else f"{self._row / len(self._run.calls):.0%}"
+        done = "starting" if self._row < 0 else f"{self._row / max(len(self._run.calls), 1):.0%}"
         return f"replay on {self._target.vendor.upper()}: {done}"
+
+    @property
+    def report(self) -> str:
+        count, vendor = len(self._run.calls), self._target.vendor.upper()
+        if self._row < 0:
+            return f"Starting {vendor}… x cancels."
+        filled = _BAR * self._row // max(count, 1)
+        bar = "█" * filled + "░" * (_BAR - filled)
+        return f"Replaying on {vendor}  {bar}  {self._row:,} of {count:,} calls. x cancels."
 
     def _heard(self, row: int) -> None:
         if self._cancelled.is_set():

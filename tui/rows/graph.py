@@ -22,6 +22,8 @@ class GraphRows(Rows):
     def __init__(self, drawing: Drawing) -> None:
         self.drawing, self._outline, self._labels = drawing, drawing.outline, NodeLabels(drawing)
         self._stride, self._first_lane = 1, 0
+        self.spaced_for = len(self)
+        """The count of rows that decides it. Two graphs side by side must agree."""
         parts = map(drawing.tree.sequenced, drawing.tree.graph.walk())
         self._has_brackets = any(repeat.period > 1 for part in parts for repeat in part.repeats)
 
@@ -29,7 +31,7 @@ class GraphRows(Rows):
         return len(self._outline)
 
     def fit(self, width: int, height: int) -> None:
-        self.width, self._stride = width, 2 if 2 * len(self) - 1 <= height else 1
+        self.width, self._stride = width, 2 if 2 * self.spaced_for - 1 <= height else 1
 
     @property
     def height(self) -> int:

@@ -26,7 +26,8 @@ class MemoryRows(Rows):
         return len(self.shown)
 
     def _columns(self, address: Span, size: Span, kind: Span, made: Span, freed: Span) -> Line:
-        width = min(self._place_width, (self.width - 36) // 2 if self.width < _WIDE else 26)
+        width = min(self._place_width, (self.width - 36) // 2 if self.width < _WIDE else 24)
+        gap = "  " if self.width >= _WIDE else " "
         places = [cell((tail(text, width), ink), width) for text, ink in (made, freed)]
         return line(
             joined(
@@ -36,9 +37,9 @@ class MemoryRows(Rows):
                     cell(kind, 7 * (self.width >= _WIDE)),
                     *places,
                 ],
-                " ",
+                gap,
             ),
-            " ",
+            gap,
         )
 
     def heading(self) -> Sequence[Line]:

@@ -13,7 +13,7 @@ from graphreel.format.calls import IN_FLIGHT
 from graphreel.text import counted
 from graphreel.tui.details.finding import finding_items, finding_place, finding_title
 from graphreel.tui.details.graph import graph_of, group_items, preview_items
-from graphreel.tui.details.sources import cited
+from graphreel.tui.details.sources import cited, stack_items
 from graphreel.tui.host import host
 from graphreel.tui.layout.groups import GraphGroup, graph_groups
 from graphreel.tui.lines import joined, line, text_of
@@ -27,6 +27,7 @@ from graphreel.tui.words import source_place
 
 _GROUPS_SHOWN = 500
 _IN_FLIGHT_SHOWN = 8
+_TALL = 48
 _LEADING = "program", "replay of", "device", "calls", "launches", "updates", "ended"
 
 
@@ -37,6 +38,8 @@ def _evidence_items(study: Study, finding: Finding) -> Iterator[Item]:
         graph = graph_of(run, at)
         yield heading(f"In {at.kind} {at.name}")
         yield from preview_items(run, graph, study_marks(study, graph), at.node)
+    if (row := run.calls.row_of(finding.call or 0)) is not None:
+        yield from stack_items(run, row, f"Stack of call {finding.call:,}")
 
 
 def _unchecked_items(study: Study) -> Iterator[Item]:
@@ -46,7 +49,7 @@ def _unchecked_items(study: Study) -> Iterator[Item]:
     yield from (Item(text, ("-", "dim")) for text in study.report.unchecked)
 
 
-def _finding_items(study: Study) -> Iterator[Item]:
+def _finding_items(study: Study, in_full: bool) -> Iterator[Item]:
     if not study.report:
         yield Item((study.check_error, "error")) if study.check_error else aside("Checking…")
         return
@@ -56,7 +59,8 @@ def _finding_items(study: Study) -> Iterator[Item]:
     count = len(study.report.unchecked)
     unchecked = f"{counted(count, 'thing')} could not be checked", "dim"
     text = line(unchecked) if study.findings else joined([("No findings", "good"), unchecked])
-    yield Item(text, explain=partial(_unchecked_items, study))
+    listed = [(f"- {each}", "dim") for each in study.report.unchecked] * in_full
+    yield Item(text, below=listed, explain=partial(_unchecked_items, study))
 
 
 def _fact_rows(study: Study) -> list[tuple[str, str]]:
@@ -75,7 +79,7 @@ def _all_facts(study: Study) -> Iterator[Item]:
             )
 
 
-def _run_items(study: Study) -> Iterator[Item]:
+def _run_items(study: Study, in_full: bool) -> Iterator[Item]:
     header = study.trace.header
     places: dict[str, Place] = {"calls": AtCall(), "updates": AtUpdate()}
     places["ended"] = AtCall(len(study.run.calls) - 1)
@@ -85,11 +89,11 @@ def _run_items(study: Study) -> Iterator[Item]:
             (f"The trace is incomplete: {why}.", "warning"), explain=partial(_all_facts, study)
         )
     for label, value in _fact_rows(study):
-        if label.startswith(_LEADING):
+        if in_full or label.startswith(_LEADING):
             ink = "warning" if label == "updates" and header.totals.refused_updates else "text"
             yield Item(
                 (value, ink),
-                (label, "dim"),
+                (label or " ", "dim"),
                 places.get(label),
                 explain=partial(_all_facts, study),
                 wraps=False,
@@ -129,11 +133,15 @@ class OverviewView(View[AtOverview]):
         super().__init__()
         self.main = Pane(self._moved, self._chosen, classes="main")
         self._groups = [aside("Working…")]
-        self._head = 0
+        self._head, self._is_tall = 0, False
 
     def compose(self) -> ComposeResult:
         yield self.main
         yield self.details
+
+    def on_resize(self) -> None:
+        if self._study and self._is_tall != (self.app.size.height >= _TALL):
+            self._list(self.main.cursor)
 
     def current_place(self) -> AtOverview:
         return AtOverview(self.main.cursor)
@@ -155,15 +163,15 @@ class OverviewView(View[AtOverview]):
             )
 
     def _list(self, cursor: int) -> None:
-        study = self.study
-        head = [heading("Findings"), *_finding_items(study)]
+        study, self._is_tall = self.study, self.app.size.height >= _TALL
+        head = [heading("Findings"), *_finding_items(study, self._is_tall)]
         # The cursor stays with its item when findings arrive above it.
         cursor += (len(head) - self._head) * (cursor >= self._head > 0)
         self._head = len(head)
         items = [
             *head,
             heading("Run"),
-            *_run_items(study),
+            *_run_items(study, self._is_tall),
             heading(line(("Graphs", "heading"), (f"  {dict(_fact_rows(study))['graphs']}", "dim"))),
             *self._groups,
         ]

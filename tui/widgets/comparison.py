@@ -62,6 +62,7 @@ def compare(run: Run, explanation: Explanation) -> Compared:
         GraphRows(draw(run, graph, own, by_marks=True))
         for graph, own in zip((matching.old, matching.new), marks, strict=True)
     )
+    old.spaced_for = new.spaced_for = max(len(old), len(new))
     titles = (
         f"old: executable {executable}",
         f"new: graph {matching.new.name}" if explanation.matching else "after it",
