@@ -52,10 +52,12 @@ def best(work, rounds=3):
     return min(seconds() for _ in range(rounds))
 
 
-def python(*arguments, **options):
-    return lambda: subprocess.run(
-        [sys.executable, *arguments], stdout=subprocess.DEVNULL, **options
-    )
+def python(*arguments, exits=(0,), **options):
+    def run():
+        done = subprocess.run([sys.executable, *arguments], stdout=subprocess.DEVNULL, **options)
+        assert done.returncode in exits
+
+    return run
 
 
 def show(*rows):
@@ -114,6 +116,7 @@ def plugin(folder):
     environment, rows = fake_gpu_environment(folder), []
     for kind, count in ("graph", 100), ("graph", 1000), ("plain", 1000):
         options = {"cwd": folder, "env": environment | {"TESTS": str(count)}}
+        options["exits"] = (0,) if kind == "graph" else (0, 2)
         words = "-m", "pytest", "-q", f"test_suite.py::test_{kind}"
         off, idle, on = (
             best(python(*words, *more, **options), 2)

@@ -16,6 +16,7 @@ from graphreel.spec.enums import RESULT
 from graphreel.text import size_text
 from graphreel.tracer import environment
 from graphreel.tracer.destination import Destination
+from graphreel.tracer.liveness import Liveness
 from graphreel.tracer.supervisor import Outcome, supervise
 
 Report = Callable[[str], None]
@@ -46,8 +47,10 @@ class _Meanwhile:
     def __init__(self, destination: Destination, shows_memory: bool, report: Report) -> None:
         self._destination, self._shows_memory, self._report = destination, shows_memory, report
         self._last_report = 0.0
+        self.liveness = Liveness(destination.journals)
 
     def __call__(self) -> None:
+        self.liveness()
         # NumPy's import then costs nothing at the end.
         importlib.import_module("graphreel.tracer.finishing")
         if not self._shows_memory or time.monotonic() < self._last_report + _PROGRESS_EVERY:
@@ -73,13 +76,17 @@ def _in_order_of_use(destination: Destination) -> list[Path]:
     return sorted(destination.journals(), key=lambda path: order.get(path, (True, 1, 0)))
 
 
-def ending_of(header: Header, outcome: Outcome) -> Ending:
+def ending_of(header: Header, outcome: Outcome, last_alive: int | None) -> Ending:
+    """`last_alive` is for a process that was seen to be gone while the program went on."""
     ending = Ending(header.ending.how, header.ending.code, outcome.stop_requested)
     if header.pid == outcome.pid:
         ending.how = "exit" if outcome.exit_code >= 0 else "signal"
         ending.code = abs(outcome.exit_code)
     if header.pid == outcome.pid or ending.how != "exit":
         ending.time = max(outcome.unix_time - header.started, 0)
+    if header.pid != outcome.pid and ending.how != "exit" and last_alive is not None:
+        ending.time = min(ending.time, max(last_alive - header.started, 0))
+        ending.requested &= last_alive > outcome.unix_time - _GRACE * 10**9
     return ending
 
 
@@ -89,7 +96,9 @@ def _leaves_gpu_unused(operation: Operation) -> bool:
     )
 
 
-def _finish_all(destination: Destination, outcome: Outcome, report: Report) -> list[Path]:
+def _finish_all(
+    destination: Destination, outcome: Outcome, gone: dict[Path, int], report: Report
+) -> list[Path]:
     traces: list[Path] = []
     why_none = "the program made no CUDA or HIP call"
     if not destination.folder.is_dir():
@@ -122,7 +131,7 @@ def _finish_all(destination: Destination, outcome: Outcome, report: Report) -> l
             else:
                 if path.stat().st_size > _SLOW_TO_FINISH:
                     report(f"compressing {size_text(path.stat().st_size)}")
-                header.ending = ending_of(header, outcome)
+                header.ending = ending_of(header, outcome, gone.get(path))
                 with destination.claim(journal, is_first=not traces) as output:
                     finished = finish_journal(journal, output, force=True)
                 for line in summary_lines(finished):
@@ -148,8 +157,9 @@ def record(
         variables = environment.recording_environment(
             environment.inherited_environment(), shim, destination.journal_prefix, memory
         )
-        outcome = supervise(command, variables, _Meanwhile(destination, bool(memory), report))
-    traces = _finish_all(destination, outcome, report)
+        meanwhile = _Meanwhile(destination, bool(memory), report)
+        outcome = supervise(command, variables, meanwhile)
+    traces = _finish_all(destination, outcome, meanwhile.liveness.gone, report)
     if memory and traces and not any(read_header(path).totals.snapshots for path in traces):
         report("no memory was recorded: no graph launch was chosen, or none could be read")
     return Recording(outcome, traces)

@@ -104,3 +104,11 @@ def test_no_two_writers_get_one_name(tmp_path):
     with ThreadPoolExecutor(16) as pool:
         list(pool.map(write, range(100)))
     assert sorted(int(path.read_text()) for path in tmp_path.iterdir()) == list(range(100))
+
+
+def test_a_rank_that_died_in_a_call_did_not_hang_until_its_launcher_ended(tmp_path, environment):
+    crash = "import fake_gpu as gpu; gpu.launch(gpu.build(gpu.allocate(), 11))"
+    command = [*record("-o", "run.reel"), "sh", "-c", '"$@"; sleep 2', "sh", sys.executable, "-c"]
+    subprocess.run([*command, crash], cwd=tmp_path, env=environment, check=True)
+    checked = api.check(tmp_path / "run.reel")
+    assert "hang" not in [each.code for each in checked.findings] and not checked.passed

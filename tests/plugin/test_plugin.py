@@ -216,6 +216,12 @@ def test_a_crash_names_its_test_and_keeps_the_trace(suite, tmp_path):
     assert graphreel.check(tmp_path / "my traces" / "test_crash.reel").failing[0].code == "crash"
 
 
+def test_a_fault_at_import_fails_the_run_and_no_test(suite):
+    done = suite("stale()\ndef test_fine(): healthy()", "-n1")
+    assert done.returncode == 1 and "1 passed" in done.stdout and done.failed == []
+    assert "outside any test: error[stale-pointer]" in done.stdout
+
+
 def test_a_healthy_run_passes_and_leaves_nothing(suite, tmp_path):
     done = suite("def test_fine(): healthy()")
     assert done.returncode == 0 and "checked 1 graph launch" in done.stdout

@@ -27,7 +27,7 @@ class Request(Struct):
     test: str
     at: _Location | None
     phase: str
-    """One of pytest's three, or `end` for the session's."""
+    """One of pytest's three, or the session's `collection` or `end`."""
     rules: dict[str, Any]
     is_marked: bool = False
 
@@ -112,7 +112,7 @@ class Checker:
         if watch.has_ended or is_last:
             del self._watches[path]
             path.unlink()
-        elif now.name == "teardown":
+        elif now.name in ("teardown", "collection"):
             watch.forget_finished()
 
     def answer(self, request: Request) -> Answer:

@@ -183,12 +183,17 @@ class Hooks:
         setattr(report, ATTRIBUTE, answer)
         return report
 
+    def _check_outside_tests(self, phase: str) -> None:
+        if self._checker:
+            answer = self._checker.ask(test="", at=None, phase=phase, rules=self._rules)
+            self._reporting.take_from_session(answer)
+
+    def pytest_collection_finish(self) -> None:
+        self._check_outside_tests("collection")
+
     @pytest.hookimpl(tryfirst=True)
     def pytest_sessionfinish(self) -> None:
-        if self._checker:
-            self._reporting.conclude(
-                self._checker.ask(test="", at=None, phase="end", rules=self._rules)
-            )
+        self._check_outside_tests("end")
 
     def pytest_unconfigure(self) -> None:
         if self._checker:

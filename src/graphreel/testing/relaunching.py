@@ -3,6 +3,7 @@
 import os
 import sys
 import tempfile
+from functools import partial
 from pathlib import Path
 from typing import NoReturn
 
@@ -18,6 +19,7 @@ def _supervise(config: pytest.Config) -> NoReturn:
     from graphreel.testing.salvaging import salvage
     from graphreel.text import plain
     from graphreel.tracer import environment
+    from graphreel.tracer.liveness import Liveness
     from graphreel.tracer.supervisor import exit_as, supervise
 
     rules, folder = rules_of(config)
@@ -28,8 +30,10 @@ def _supervise(config: pytest.Config) -> NoReturn:
     ):
         inherited = environment.inherited_environment() | {PARENT_VARIABLE: str(os.getpid())}
         variables = environment.recording_environment(inherited, shim, Path(journals, "run"), None)
-        outcome = supervise([sys.executable, *sys.orig_argv[1:]], variables, lambda: None)
-        for line in salvage(Path(journals), outcome, gate, folder):
+        listing = partial(Path(journals).glob, "*.journal")
+        liveness = Liveness(listing)
+        outcome = supervise([sys.executable, *sys.orig_argv[1:]], variables, liveness)
+        for line in salvage(listing(), outcome, liveness.gone, gate, folder):
             print(plain(line), file=sys.stderr)
     exit_as(outcome)
 

@@ -43,7 +43,7 @@ class Reporting:
         self._launches += answer.get("launches", 0)
         self._troubles |= dict.fromkeys(answer.get("troubles", ()))
         self._traces += answer.get("traces", ())
-        self._strays += answer.get("failures", ())
+        self._strays += filter(None, ["\n".join(answer.get("failures", ()))])
         for test, text in answer.get("remarks", ()):
             self._remarks.setdefault(text, []).append(test)
         for test, at, text in answer.get("blames", ()):
@@ -55,16 +55,17 @@ class Reporting:
         if not self._is_worker:
             self._take(getattr(report, ATTRIBUTE, {}))
 
-    def conclude(self, answer: dict[str, Any]) -> None:
-        """Takes the checker's last answer, in the process that ran the tests."""
+    def take_from_session(self, answer: dict[str, Any]) -> None:
+        """Takes an answer that no test's report can carry."""
         if self._is_worker:
-            self._config.workeroutput[ATTRIBUTE] = answer  # type: ignore[attr-defined]
+            self._config.workeroutput.setdefault(ATTRIBUTE, []).append(answer)  # type: ignore[attr-defined]
         else:
             self._take(answer)
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_testnodedown(self, node: object) -> None:
-        self._take(getattr(node, "workeroutput", {}).pop(ATTRIBUTE, {}))
+        for answer in getattr(node, "workeroutput", {}).pop(ATTRIBUTE, ()):
+            self._take(answer)
 
     @pytest.hookimpl(wrapper=True, trylast=True)
     def pytest_sessionfinish(self, session: pytest.Session) -> Generator[None]:
@@ -85,7 +86,7 @@ class Reporting:
             more = f" and {counted(len(tests) - 1, 'more test')}" * (len(tests) > 1)
             write(f"{text}\n  in {tests[0] or 'no test'}{more}\n", yellow=True)
         for text in self._strays:
-            write(f"{text}\n", red=True)
+            write(f"outside any test: {text}\n", red=True)
         for trouble in self._troubles:
             write(f"the gate cannot pass: {trouble}", red=True)
         kept = f"; kept {counted(len(self._traces), 'trace')}" * bool(self._traces)

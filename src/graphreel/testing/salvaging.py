@@ -1,10 +1,11 @@
 """What a test run leaves behind when one of its processes dies."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from graphreel.analysis.report_text import finding_lines
 from graphreel.errors import GraphreelError
+from graphreel.format.trace import Trace
 from graphreel.gate.judging import Gate, judge_run
 from graphreel.model.arrays import NEVER
 from graphreel.model.marks import Ranges
@@ -16,9 +17,7 @@ from graphreel.tracer.sources import resolve_sources
 from graphreel.tracer.supervisor import Outcome
 
 
-def _last_test(journal: Path, outcome: Outcome, gate: Gate, folder: Path) -> Iterator[str]:
-    trace = open_journal(journal)
-    trace.header.ending = ending_of(trace.header, outcome)
+def _last_test(trace: Trace, gate: Gate, folder: Path) -> Iterator[str]:
     ranges = Ranges(Run(trace))
     unfinished = (ranges.end == NEVER) & ~ranges.is_pushed
     tests = [each for each in unfinished.nonzero()[0] if "::" in ranges.names[ranges.name[each]]]
@@ -33,10 +32,14 @@ def _last_test(journal: Path, outcome: Outcome, gate: Gate, folder: Path) -> Ite
     yield keep_trace(run.trace, folder, test)[1]
 
 
-def salvage(journals: Path, outcome: Outcome, gate: Gate, folder: Path) -> Iterator[str]:
+def salvage(
+    journals: Iterable[Path], outcome: Outcome, gone: dict[Path, int], gate: Gate, folder: Path
+) -> Iterator[str]:
     """The checker deletes the journals that it is done with, so these were cut short."""
-    for journal in sorted(journals.glob("*.journal")):
+    for journal in sorted(journals):
         try:
-            yield from _last_test(journal, outcome, gate, folder)
+            trace = open_journal(journal)
+            trace.header.ending = ending_of(trace.header, outcome, gone.get(journal))
+            yield from _last_test(trace, gate, folder)
         except GraphreelError as error:
             yield f"graphreel: {error.message}"

@@ -7,7 +7,8 @@ from pathlib import Path
 import numpy as np
 
 from graphreel.analysis.findings import Finding
-from graphreel.format.container import map_file
+from graphreel.errors import TraceError
+from graphreel.format.container import is_journal, map_file
 from graphreel.format.journal.following import Follower
 from graphreel.format.journal.layout import is_being_written, parse_header
 from graphreel.gate.judging import Gate, judge_run
@@ -60,6 +61,9 @@ class Watch:
 
     def advance(self, phase: Phase) -> None:
         """Takes the calls since the last time as this phase's."""
+        # Trying the lock before its process has it would keep it from that process.
+        if not is_journal(map_file(self._follower.path)):
+            raise TraceError("a journal ends before its first call")
         self.has_ended = not is_being_written(self._follower.path)
         self._before = self._follower.count
         self._made |= self._follower.advance() - _MARKS
