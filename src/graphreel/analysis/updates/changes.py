@@ -12,7 +12,7 @@ from graphreel.format.calls import Calls
 from graphreel.format.ragged import Array, Ragged
 from graphreel.format.records import Kernel
 from graphreel.format.trace import Trace
-from graphreel.model.arrays import run_starts
+from graphreel.model.arrays import NONE, run_starts
 from graphreel.model.kernels import (
     Argument,
     argument_at,
@@ -51,11 +51,8 @@ class Differences(NamedTuple):
 
 def _groups(keys: Array) -> Iterator[tuple[int, Array]]:
     """Each key, with the places that hold it."""
-    small = (
-        keys.astype(np.uint16)
-        if 0 <= keys.min(initial=0) <= keys.max(initial=0) < 1 << 16
-        else keys
-    )
+    # NumPy sorts numbers of up to 16 bits in linear time.
+    small = keys.astype(np.int16) if int(keys.max(initial=0)) < 1 << 15 else keys
     order = np.argsort(small, kind="stable")
     for places in np.split(order, np.flatnonzero(run_starts(small[order]))[1:]):
         if len(places):
@@ -118,7 +115,7 @@ def _list_differences(
 def _differences(
     calls: Calls, old: Array, new: Array, kernels: list[Kernel] | None
 ) -> Iterator[tuple[Array, int]]:
-    kinds = np.where(old == new, len(KIND_OF_OPERATION), KIND_OF_OPERATION[calls["operation"][new]])
+    kinds = np.where(old == new, NONE, KIND_OF_OPERATION[calls["operation"][new]])
     for kind, pairs in _groups(kinds):
         before, after = old[pairs].astype(np.intp), new[pairs].astype(np.intp)
         for name in _FIELDS_OF.get(NODE_KIND.name_of(kind), "").split():
