@@ -125,15 +125,19 @@ def hooks(operation: Operation, when: str) -> Iterator[str]:
             yield f"{observer}_{when}(&call);"
 
 
+def assignment(operation: Operation, name: str, value: object) -> str:
+    return f"call.fields[{operation.fields.index(name)}] = {value};  // {name}"
+
+
 def statements_before(operation: Operation, binding: Binding) -> Iterator[str]:
     values = list(reads(binding))
     count = next((value for term, value in values if term.form == "count"), "0")
     for name, code in binding.constants.items():
         enum = FIELDS[name].enum
-        yield f"set(&call, F_{name}, {enum.to_vendor(code, binding.vendor) if enum else code});"
+        yield assignment(operation, name, enum.to_vendor(code, binding.vendor) if enum else code)
     for term, value in values:
         if term.form == "value" and term.name not in operation.returned:
-            yield f"set(&call, F_{term.name}, {value});"
+            yield assignment(operation, term.name, value)
         elif term.form == "list":
             size = FIELDS[term.name].width
             yield f"set_list(&call, F_{term.name}, AT({value}), {count}, {size});"
@@ -147,7 +151,7 @@ def statements_after(operation: Operation, binding: Binding) -> Iterator[str]:
     for term, value in reads(binding):
         if term.form in ("value", "out") and term.name in operation.returned:
             wanted = "explains_itself(&call)" if term.name in DIAGNOSTICS else "!call.result"
-            yield f"if ({wanted}) set(&call, F_{term.name}, {value});"
+            yield f"if ({wanted}) {assignment(operation, term.name, value)}"
     yield from (f"if (!call.result) {line}" for line in conversions(binding, after_call=True))
     yield from hooks(operation, "after")
 

@@ -142,7 +142,7 @@ def test_a_program_that_dies_leaves_the_fatal_call_in_flight(tmp_path, cases, nu
 
 def test_the_first_process_to_make_a_graph_gets_the_named_file(tmp_path, cases):
     _, child = record(tmp_path, cases, "forks")
-    (other,) = tmp_path.glob("run.pid*.reel")
+    (other,) = tmp_path.glob("run.*pid*.reel")
     assert (child.header.totals.graphs, child.header.ending.code) == (2, 7)
     assert child.definitions.kernels[1].name == "_Z3addPff"
     parent = read_trace(other).header

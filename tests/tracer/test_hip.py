@@ -1,19 +1,16 @@
 """The real shim, between small programs and AMD's real runtime on the soft GPU."""
 
-import hashlib
 import struct
 import subprocess
-import zlib
 
 import numpy as np
 import pytest
-import zstandard
 
 from graphreel.format.trace import Pages
 from graphreel.replay.softgpu.install import set_up_soft_gpu
 from graphreel.tracer.environment import MemoryChoice
 from support.fake import PROGRAMS, calls_of, compile_c, record, run_under_shim
-from support.hip import build_hip_program, code_object, soft_environment
+from support.hip import build_hip_program, soft_environment
 
 LAYOUTS = {
     "add": ((0, 8), (8, 4)),
@@ -21,45 +18,6 @@ LAYOUTS = {
     "nothing": (),
     "varies": ((0, 4),),
 }
-
-
-def bundled(objects):
-    """Clang's offload bundle, with the empty host entry that hipcc puts first."""
-    entries = {"host-x86_64-unknown-linux-gnu-": b""}
-    entries |= {f"hipv4-amdgcn-amd-amdhsa--{target}": code for target, code in objects.items()}
-    head, body = b"__CLANG_OFFLOAD_BUNDLE__" + struct.pack("Q", len(entries)), b""
-    for name, code in entries.items():
-        head += struct.pack("QQQ", 4096 + len(body), len(code), len(name)) + name.encode()
-        body += code + bytes(-len(code) % 4096)
-    return head.ljust(4096, b"\0") + body
-
-
-def compressed(bundle, version, method):
-    data = {"zlib": zlib, "zstd": zstandard}[method].compress(bundle)
-    sizes = {
-        1: struct.pack("<I", len(bundle)),
-        2: struct.pack("<II", 24 + len(data), len(bundle)),
-        3: struct.pack("<QQ", 32 + len(data), len(bundle)),
-    }
-    head = b"CCOB" + struct.pack("<HH", version, method == "zstd") + sizes[version]
-    return head + hashlib.md5(bundle).digest()[:8] + data
-
-
-@pytest.fixture(scope="module")
-def built(tmp_path_factory):
-    """A folder with the program, and its kernels in each form."""
-    folder = tmp_path_factory.mktemp("hip")
-    build_hip_program(PROGRAMS / "hip_cases.c", folder / "cases")
-    ours, other = (code_object(PROGRAMS / "hip_kernels.hip", each) for each in ("gfx942", "gfx90a"))
-    bundle = bundled({"gfx90a": other, "gfx942": ours, "gfx1100": other})
-    forms = {"bare": ours, "bundle": bundle} | {
-        f"{method}{version}": compressed(bundle, version, method)
-        for method in ("zlib", "zstd")
-        for version in (1, 2, 3)
-    }
-    for name, content in forms.items():
-        (folder / name).write_bytes(content)
-    return folder
 
 
 def record_alike(folder, *command, memory=None):
@@ -72,9 +30,9 @@ def record_alike(folder, *command, memory=None):
 
 
 @pytest.fixture
-def case(tmp_path, built):
+def case(tmp_path, hip_built):
     def run(name, form="bundle", memory=None):
-        return record_alike(tmp_path, built / "cases", name, built / form, memory=memory)[1]
+        return record_alike(tmp_path, hip_built / "cases", name, hip_built / form, memory=memory)[1]
 
     return run
 
@@ -112,8 +70,8 @@ def test_the_header_names_the_runtime_and_calls_the_device_soft(case):
     assert header.devices[0].architecture.startswith("gfx942")
 
 
-def test_every_form_of_launch_is_the_same_launch(tmp_path, built):
-    command = built / "cases", "launch_forms", built / "bundle"
+def test_every_form_of_launch_is_the_same_launch(tmp_path, hip_built):
+    command = hip_built / "cases", "launch_forms", hip_built / "bundle"
     _, trace = record(tmp_path, *command, env=soft_environment())
     launches = calls_of(trace, "launch_kernel")
     arguments = struct.pack("Qf", calls_of(trace, "allocate")[0]["address"], 1.5)
@@ -170,7 +128,7 @@ def test_results_and_last_errors_are_as_they_are_bare(case, memory):
     assert {901, 904} <= set(trace.calls["result"].tolist())
 
 
-def test_memory_has_what_a_launch_reaches_with_its_globals_and_code(case, built):
+def test_memory_has_what_a_launch_reaches_with_its_globals_and_code(case, hip_built):
     trace = case("memory", "zstd2", memory=MemoryChoice())
 
     def content(region, pages):
@@ -188,7 +146,7 @@ def test_memory_has_what_a_launch_reaches_with_its_globals_and_code(case, built)
     assert content(gain, gain.before) == struct.pack("ff", 0, 1.5)
     assert gain.image != loaded["gain"].image
     for kernel in trace.definitions.kernels[1:]:
-        assert trace.image(kernel.image) == (built / "bare").read_bytes()
+        assert trace.image(kernel.image) == (hip_built / "bare").read_bytes()
     assert not trace.header.notes
 
 
@@ -201,6 +159,7 @@ def test_structs_by_value_and_those_that_changed_between_releases(case):
     assert symbols_of(trace, "allocate") == ["hipMalloc", "hipMalloc3D"]
     assert calls_of(trace, "memcpy")[0]["destination_y"] == 2
     assert symbols_of(trace, "create_texture") == ["hipCreateTextureObject"]
+    assert trace.header.notes == ["the events that a hipExt launch records are not in the trace"]
 
 
 def test_entry_points_from_the_runtime_are_recorded(case):

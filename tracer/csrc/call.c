@@ -1,40 +1,54 @@
 #include "call.h"
 
+#include <signal.h>
+
 #include "pack.h"
 #include "stack.h"
 
 // A call starts only where its slot, its fields and ordinary lists fit.
-enum { ROOM_FOR_A_CALL = 8 << 10, LENGTH_BITS = 24 };
+enum { ROOM_FOR_A_CALL = 8 << 10, LENGTH_BITS = 24, AHEAD = 512 };
+
+// A nested call lies deeper than the recorded one. One that does not follows a jump out of it, as
+// from a signal handler.
+static bool has_jumped_out(const Thread *thread, const void *frame) {
+  stack_t other;
+  return frame >= thread->busy && !sigaltstack(NULL, &other) && !(other.ss_flags & SS_ONSTACK);
+}
+
+__attribute__((noinline)) static Thread *prepare_thread(Thread *thread, const void *frame) {
+  int error_number = errno;
+  if (thread && thread->busy && !has_jumped_out(thread, frame)) return NULL;
+  if (thread || (thread = start_thread())) {
+    thread->busy = frame;
+    thread->error_number = &errno;
+    Cursor *cursor = &thread->cursor;
+    if (cursor->back - cursor->front < ROOM_FOR_A_CALL && !journal_advance(cursor))
+      thread->busy = NULL, thread = NULL;
+  }
+  errno = error_number;
+  return thread;
+}
 
 bool call_open(Call *call, enum Vendor vendor, void *real) {
   Thread *thread = current_thread;
+  const void *frame = __builtin_frame_address(0);
   if (atomic_load_explicit(&journal_stopped, memory_order_relaxed)) return false;
-  if (thread && thread->busy) return false;
-  int error_number = errno;
-  bool ready = thread || (thread = start_thread());
-  if (ready) {
-    thread->busy = true;
-    *call = (Call){thread, runtime_of(vendor, real), .error_number = error_number};
-    Cursor *cursor = &thread->cursor;
-    ready = cursor->back - cursor->front >= ROOM_FOR_A_CALL || journal_advance(cursor);
-    thread->busy = ready;
+  bool is_idle = thread && !thread->busy;
+  if (is_idle) thread->busy = frame;
+  atomic_signal_fence(memory_order_seq_cst);
+  if (!is_idle || thread->cursor.back - thread->cursor.front < ROOM_FOR_A_CALL) {
+    if (is_idle) thread->busy = NULL;
+    if (!(thread = prepare_thread(thread, frame))) return false;
   }
-  errno = error_number;
-  return ready;
-}
-
-void call_begin(Call *call, enum Symbol symbol, enum Operation operation, bool per_thread) {
-  Cursor *cursor = &call->thread->cursor;
-  cursor->back -= operations[operation].field_count * sizeof(uint64_t);
-  call->fields = (uint64_t *)cursor->back;
-  call->places = operations[operation].places;
-  call->operation = operation;
-  call->per_thread = per_thread;
-  call->slot = (Slot *)cursor->front;
-  cursor->front += sizeof(Slot);
-  call->slot->symbol = symbol;
-  call->slot->operation = operation;
-  call->slot->fields = cursor->back - (char *)cursor->chunk;
+  // The journal's pages are new, so they are in no cache.
+  __builtin_prefetch(thread->cursor.front + AHEAD, 1);
+  __builtin_prefetch(thread->cursor.back - AHEAD, 1);
+  __builtin_prefetch(thread->cursor.back - AHEAD - 64, 1);
+  call->thread = thread;
+  call->error_number = *thread->error_number;
+  call->runtime = runtime_of(vendor, real);
+  call->kernel = NULL, call->text = NULL, call->last_node = 0, call->snapshot = NULL;
+  return true;
 }
 
 void call_enter(Call *call, const uintptr_t *return_slot) {
@@ -42,7 +56,7 @@ void call_enter(Call *call, const uintptr_t *return_slot) {
   call->slot->stack = current_stack(call->thread, return_slot);
   call->slot->start = clock_now();
   atomic_store_explicit(&chunk->used, call->slot + 1 - (Slot *)(chunk + 1), memory_order_release);
-  errno = call->error_number;
+  *call->thread->error_number = call->error_number;
 }
 
 void call_returned(Call *call, int result) {
@@ -52,14 +66,20 @@ void call_returned(Call *call, int result) {
 }
 
 int call_close(Call *call) {
-  if (!atomic_load_explicit(&journal_header->first_graph_time, memory_order_relaxed) &&
-      get(call, F_graph))
-    journal_header->first_graph_time = call->end;
-  if (call->runtime && !call->result) describe_runtime(call->runtime);
+  Thread *thread = call->thread;
+  // Otherwise the process has forked during the call, and this is the child.
+  if (thread == current_thread) {
+    if (!atomic_load_explicit(&journal_header->first_graph_time, memory_order_relaxed) &&
+        get(call, F_graph))
+      journal_header->first_graph_time = call->end;
+    if (call->runtime && !call->result && call->runtime->described != fork_generation + 1)
+      describe_runtime(call->runtime);
+  }
   call->slot->result = call->result;
   atomic_store_explicit(&call->slot->end, call->end, memory_order_release);
-  call->thread->busy = false;
-  errno = call->error_number;
+  *thread->error_number = call->error_number;
+  atomic_signal_fence(memory_order_seq_cst);
+  thread->busy = NULL;
   return call->result;
 }
 
@@ -84,6 +104,6 @@ void set_list(Call *call, enum Field field, const void *items, uint64_t count, s
 const void *get_list(const Call *call, enum Field field, size_t *size) {
   const Cursor *cursor = &call->thread->cursor;
   uint64_t place = get(call, field), offset = (place >> LENGTH_BITS) * 8 - cursor->file_offset;
-  *size = offset < cursor->chunk->size ? place & ((1u << LENGTH_BITS) - 1) : 0;
+  *size = offset < cursor->size ? place & ((1u << LENGTH_BITS) - 1) : 0;
   return *size ? (char *)cursor->chunk + offset : NULL;
 }

@@ -43,10 +43,25 @@ typedef struct Call {
 
 // False if the call is not to be recorded. Otherwise call_close must follow.
 bool call_open(Call *call, enum Vendor vendor, void *real);
-void call_begin(Call *call, enum Symbol symbol, enum Operation operation, bool per_thread);
 void call_enter(Call *call, const uintptr_t *return_slot);
 void call_returned(Call *call, int result);
 int call_close(Call *call);
+
+static inline void call_begin(Call *call, enum Symbol symbol, enum Operation operation,
+                              bool per_thread) {
+  Cursor *cursor = &call->thread->cursor;
+  char *fields = cursor->back -= operations[operation].field_count * sizeof(uint64_t);
+  Slot *slot = (Slot *)cursor->front;
+  cursor->front += sizeof *slot;
+  slot->symbol = symbol;
+  slot->operation = operation;
+  slot->fields = fields - (char *)cursor->chunk;
+  call->slot = slot;
+  call->fields = (uint64_t *)fields;
+  call->places = operations[operation].places;
+  call->operation = operation;
+  call->per_thread = per_thread;
+}
 
 static inline uint64_t get(const Call *call, enum Field field) {
   return call->places[field] ? call->fields[call->places[field] - 1] : 0;

@@ -46,9 +46,9 @@ static uint32_t add_lists(Pack *pack, const Call *call, const enum Field *fields
 static Contents *contents_of(const Call *call) {
   Contents head = {.source = get(call, F_source) + get(call, F_source_x)};
   if (get(call, F_source) && (head.source_size = small_source_size(call))) {
-    lock(REGIONS_LOCK);
-    if (!is_pinned(head.source, head.source_size)) head.source_size = 0;
-    unlock(REGIONS_LOCK);
+    lock_to_read(REGIONS_LOCK);
+    if (!pinned_region(head.source, head.source_size)) head.source_size = 0;
+    unlock_after_reading(REGIONS_LOCK);
   }
   Handle embedded = 0;
   size_t size;

@@ -12,6 +12,11 @@ void convert_work_items(Call *call, uint64_t x, uint64_t y, uint64_t z) {
   }
 }
 
+void convert_launch_events(Call *call, uint64_t start, uint64_t stop) {
+  (void)call;
+  if (start || stop) note("the events that a hipExt launch records are not in the trace");
+}
+
 // Only the bytes that the attribute uses, as the rest of the union is whatever the stack held.
 static void copy_attribute(char *out, uint32_t id, uint64_t value) {
   size_t size = id < ATTRIBUTE_IDS && attribute_sizes[id] ? attribute_sizes[id] : 4;

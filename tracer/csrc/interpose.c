@@ -20,6 +20,13 @@ EARLY static Dlsym *real_dlsym(void) {
   return real;
 }
 
+// Another preloaded tool may wrap dlsym too, and must still see what the program asks for.
+EARLY static Dlsym *next_dlsym(void) {
+  static Dlsym *_Atomic next;
+  if (!next) next = real_dlsym()(RTLD_NEXT, "dlsym");
+  return next;
+}
+
 void *find_symbol(void *library, const char *name) {
   void *found = real_dlsym()(library, name);
   if (!found) dlerror();
@@ -99,17 +106,25 @@ static void *hand_out(enum Symbol symbol, void *real) {
   return real;
 }
 
-static int by_name(const void *name, const void *symbol) {
-  return strcmp(name, ((const SymbolInfo *)symbol)->name);
-}
-
-static const SymbolInfo *symbol_named(const char *name) {
-  return bsearch(name, symbols, SYMBOL_COUNT, sizeof *symbols, by_name);
+// Without strcmp or bsearch, which a sanitizer that is starting has taken over and cannot yet
+// serve.
+EARLY static const SymbolInfo *symbol_named(const char *name) {
+  for (size_t low = 0, high = SYMBOL_COUNT; low < high;) {
+    size_t middle = (low + high) / 2, at = 0;
+    const char *known = symbols[middle].name;
+    while (name[at] && name[at] == known[at]) at++;
+    if (name[at] == known[at]) return &symbols[middle];
+    if (name[at] < known[at])
+      high = middle;
+    else
+      low = middle + 1;
+  }
+  return NULL;
 }
 
 static void *wrapping_dlsym(void *library, const char *name) {
   enum Symbol symbol = symbol_named(name) - symbols;
-  void *found = real_dlsym()(library, name);
+  void *found = next_dlsym()(library, name);
   if (is_own_code(found)) {
     found = find_symbol(RTLD_NEXT, name);
     if (!found) found = find_once(library_of(__builtin_return_address(0)), name);
@@ -121,7 +136,7 @@ static void *wrapping_dlsym(void *library, const char *name) {
 }
 
 EARLY __attribute__((used)) static Dlsym *choose_dlsym(void *library, const char *name) {
-  return library != RTLD_NEXT && name && symbol_named(name) ? wrapping_dlsym : real_dlsym();
+  return library != RTLD_NEXT && name && symbol_named(name) ? wrapping_dlsym : next_dlsym();
 }
 
 // The real dlsym looks at its return address to know who asks, so it must be reached by a jump.

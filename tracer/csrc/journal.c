@@ -16,7 +16,8 @@
 #include "process.h"
 
 // Chunks start at multiples of UNIT. Small ones come first, so that idle threads cost little disk.
-enum { UNIT = 64 << 10, LARGEST_CHUNK = 1 << 20, POPULATE_WRITE = 23 };
+// The largest lie on huge pages where the file system allows, which halves the kernel's work.
+enum { UNIT = 64 << 10, LARGEST_CHUNK = 2 << 20, PAGE = 4096, POPULATE_WRITE = 23 };
 // Left free for the program, and for finishing the trace.
 static const uint64_t DISK_RESERVE = 32 << 20;
 
@@ -24,18 +25,15 @@ atomic_bool journal_stopped;
 JournalHeader *journal_header;
 
 static char path[PATH_MAX];
-static pid_t owner;
+static _Atomic pid_t owner;
 static _Atomic uint64_t file_size;
 static Cursor definitions;
 
-uint64_t clock_now(void) {
-  struct timespec now;
-  clock_gettime(CLOCK_MONOTONIC, &now);
-  return now.tv_sec * 1000000000ull + now.tv_nsec;
-}
+// A child inherits none of the journal's mappings.
+static bool is_owner(void) { return owner == getpid(); }
 
 void journal_stop(const char *reason, int error) {
-  if (atomic_exchange(&journal_stopped, true) || !journal_header) return;
+  if (atomic_exchange(&journal_stopped, true) || !is_owner() || !journal_header) return;
   char text[128];
   snprintf(journal_header->stopped, sizeof journal_header->stopped, "%s%s%s", reason,
            error ? ": " : "", error ? strerror_r(error, text, sizeof text) : "");
@@ -43,11 +41,12 @@ void journal_stop(const char *reason, int error) {
 
 void journal_mark_exit(int status) {
   // The child of a vfork shares this memory.
-  if (owner == getpid() && journal_header) journal_header->exited = 256 + (status & 255);
+  if (is_owner() && journal_header) journal_header->exited = 256 + (status & 255);
 }
 
 void journal_forget(void) {
   journal_header = NULL;
+  owner = 0;
   journal_stopped = false;
   definitions = (Cursor){0};
 }
@@ -67,69 +66,6 @@ static int room_for(int file, uint64_t offset, uint64_t size) {
   return error;
 }
 
-// The file is opened for each use, since the program may close descriptors that it did not open.
-static int grow(uint64_t size, uint64_t *offset) {
-  int file = open(path, O_RDWR | O_CLOEXEC | O_NOFOLLOW);
-  *offset = atomic_fetch_add(&file_size, size);
-  int error = file < 0 ? errno : room_for(file, *offset, size);
-  if (!error) return file;
-  if (file >= 0) close(file);
-  journal_stop("the journal cannot grow", error);
-  return -1;
-}
-
-static void *map_more(uint64_t size, uint64_t *offset) {
-  int file = grow(size, offset);
-  if (file < 0) return NULL;
-  // The lock lasts as long as the header's mapping, and tells readers that the process runs.
-  if (!*offset) flock(file, LOCK_SH | LOCK_NB);
-  void *memory = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED, file, *offset);
-  if (memory == MAP_FAILED) journal_stop("the journal cannot be mapped", errno);
-  close(file);
-  if (memory == MAP_FAILED) return NULL;
-  madvise(memory, size, MADV_DONTFORK);
-  if (size > UNIT) madvise(memory, size, POPULATE_WRITE);
-  return memory;
-}
-
-static uint64_t whole_units(uint64_t size) { return (size + UNIT - 1) / UNIT * UNIT; }
-
-static bool new_chunk(Cursor *cursor, enum ChunkKind kind, uint64_t size) {
-  journal_release(cursor);
-  Chunk *chunk = map_more(size, &cursor->file_offset);
-  if (!chunk) return false;
-  chunk->kind = kind;
-  chunk->thread = syscall(SYS_gettid);
-  chunk->size = size;
-  atomic_signal_fence(memory_order_release);
-  memcpy(chunk->magic, "GRCHUNK1", 8);
-  cursor->chunk = chunk;
-  cursor->front = (char *)(chunk + 1);
-  cursor->back = (char *)chunk + size;
-  return true;
-}
-
-bool journal_advance(Cursor *cursor) {
-  uint64_t size = cursor->chunk ? 2 * cursor->chunk->size : UNIT;
-  return new_chunk(cursor, CALLS_CHUNK, size < LARGEST_CHUNK ? size : LARGEST_CHUNK);
-}
-
-void journal_release(Cursor *cursor) {
-  if (cursor->chunk) munmap(cursor->chunk, cursor->chunk->size);
-  *cursor = (Cursor){0};
-}
-
-void journal_define(const void *packed, size_t size) {
-  lock(JOURNAL_LOCK);
-  bool fits = (size_t)(definitions.back - definitions.front) >= size;
-  if (!journal_stopped &&
-      (fits || new_chunk(&definitions, DEFINITIONS_CHUNK, whole_units(sizeof(Chunk) + size)))) {
-    definitions.front = mempcpy(definitions.front, packed, size);
-    atomic_fetch_add_explicit(&definitions.chunk->used, size, memory_order_release);
-  }
-  unlock(JOURNAL_LOCK);
-}
-
 static bool write_all(int file, const char *data, size_t size, uint64_t offset) {
   while (size) {
     ssize_t written = pwrite(file, data, size, offset);
@@ -140,7 +76,89 @@ static bool write_all(int file, const char *data, size_t size, uint64_t offset) 
   return true;
 }
 
+static uint64_t claim(int file, uint64_t size) {
+  uint64_t end = file_size, offset, alignment = size == LARGEST_CHUNK ? size : UNIT;
+  do offset = (end + alignment - 1) / alignment * alignment;
+  while (!atomic_compare_exchange_weak(&file_size, &end, offset + size));
+  // An empty chunk covers the gap, as on a full tmpfs even reading a hole raises SIGBUS.
+  Chunk gap = {"GRCHUNK1", DATA_CHUNK, 0, offset - end};
+  if (gap.size && !room_for(file, end, sizeof gap)) write_all(file, (char *)&gap, sizeof gap, end);
+  return offset;
+}
+
+// The file is opened for each use, since the program may close descriptors that it did not open.
+static int grow(uint64_t size, uint64_t *offset) {
+  if (!is_owner()) return -1;
+  int file = open(path, O_RDWR | O_CLOEXEC | O_NOFOLLOW);
+  int error = file < 0 ? errno : room_for(file, *offset = claim(file, size), size);
+  if (!error) return file;
+  if (file >= 0) close(file);
+  journal_stop("the journal cannot grow", error);
+  return -1;
+}
+
+static void *map_more(uint64_t size, uint64_t *offset) {
+  WITHOUT_CANCELLATION;
+  int file = grow(size, offset);
+  if (file < 0) return NULL;
+  // The lock lasts as long as the header's mapping, and tells readers that the process runs.
+  if (!*offset) flock(file, LOCK_SH | LOCK_NB);
+  void *memory = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED, file, *offset);
+  if (memory == MAP_FAILED) journal_stop("the journal cannot be mapped", errno);
+  close(file);
+  if (memory == MAP_FAILED) return NULL;
+  madvise(memory, size, MADV_DONTFORK);
+  if (size == LARGEST_CHUNK) madvise(memory, size, MADV_HUGEPAGE);
+  if (size > UNIT) madvise(memory, size, POPULATE_WRITE);
+  return memory;
+}
+
+static uint64_t whole_units(uint64_t size) { return (size + UNIT - 1) / UNIT * UNIT; }
+
+static void release(Cursor *cursor) {
+  if (cursor->chunk) munmap(cursor->chunk, cursor->size);
+  *cursor = (Cursor){0};
+}
+
+static bool new_chunk(Cursor *cursor, enum ChunkKind kind, uint64_t size) {
+  release(cursor);
+  Chunk *chunk = map_more(size, &cursor->file_offset);
+  if (!chunk) return false;
+  chunk->kind = kind;
+  chunk->thread = syscall(SYS_gettid);
+  chunk->size = cursor->size = size;
+  atomic_signal_fence(memory_order_release);
+  memcpy(chunk->magic, "GRCHUNK1", 8);
+  cursor->chunk = chunk;
+  cursor->front = (char *)(chunk + 1);
+  cursor->back = (char *)chunk + size;
+  return true;
+}
+
+bool journal_advance(Cursor *cursor) {
+  uint64_t size = cursor->chunk ? 2 * cursor->size : UNIT;
+  return new_chunk(cursor, CALLS_CHUNK, size < LARGEST_CHUNK ? size : LARGEST_CHUNK);
+}
+
+void journal_leave(Cursor *cursor) {
+  uint64_t first = (WORD(cursor->front) + PAGE - 1) / PAGE, last = WORD(cursor->back) / PAGE;
+  if (first < last) madvise(AT(first * PAGE), (last - first) * PAGE, MADV_REMOVE);
+  release(cursor);
+}
+
+void journal_define(const void *packed, size_t size) {
+  lock(JOURNAL_LOCK);
+  bool fits = (size_t)(definitions.back - definitions.front) >= size;
+  if (!journal_stopped && is_owner() &&
+      (fits || new_chunk(&definitions, DEFINITIONS_CHUNK, whole_units(sizeof(Chunk) + size)))) {
+    definitions.front = mempcpy(definitions.front, packed, size);
+    atomic_fetch_add_explicit(&definitions.chunk->used, size, memory_order_release);
+  }
+  unlock(JOURNAL_LOCK);
+}
+
 uint64_t journal_store(const void *data, size_t size) {
+  WITHOUT_CANCELLATION;
   Chunk chunk = {"GRCHUNK1", DATA_CHUNK, 0, whole_units(sizeof chunk + size), size};
   uint64_t offset;
   int file = journal_stopped ? -1 : grow(chunk.size, &offset);
@@ -165,6 +183,7 @@ static bool create_file(void) {
 static void create(void) {
   uint64_t offset;
   file_size = 0;
+  owner = getpid();
   JournalHeader *header = create_file() ? map_more(UNIT, &offset) : NULL;
   if (!header) return journal_stop("the journal cannot be created", errno);
   struct timespec now;
@@ -173,16 +192,17 @@ static void create(void) {
   header->unix_time = now.tv_sec * 1000000000ull + now.tv_nsec;
   header->clock_time = clock_now();
   memcpy(header->magic, "GRJOURNL", 8);
-  owner = getpid();
   journal_header = header;
 }
 
 bool journal_open(void) {
   if (!settings()->journal_prefix) return false;
-  lock(JOURNAL_LOCK);
-  bool is_first = !journal_header && !journal_stopped;
+  WITHOUT_CANCELLATION;
+  // No thread may record a call before the definitions that make it readable.
+  lock(OPENING_LOCK);
+  bool is_first = !owner && !journal_stopped;
   if (is_first) create();
-  unlock(JOURNAL_LOCK);
   if (is_first && !journal_stopped) define_process();
+  unlock(OPENING_LOCK);
   return !journal_stopped;
 }

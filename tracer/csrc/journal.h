@@ -1,10 +1,11 @@
 // The file that a process writes as it runs. `docs/format.md` describes it, and
-// `format/journal.py` reads it.
+// `format/journal` reads it.
 #pragma once
 #include <stdatomic.h>
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
+#include <time.h>
 
 typedef struct {
   char magic[8];
@@ -37,14 +38,19 @@ typedef struct {
 
 typedef struct {
   Chunk *chunk;
-  uint64_t file_offset;
+  uint64_t file_offset, size;
   char *front, *back;
 } Cursor;
 
 extern atomic_bool journal_stopped;
 extern JournalHeader *journal_header;
 
-uint64_t clock_now(void);
+static inline uint64_t clock_now(void) {
+  struct timespec now;
+  clock_gettime(CLOCK_MONOTONIC, &now);
+  return now.tv_sec * 1000000000ull + now.tv_nsec;
+}
+
 bool journal_open(void);
 void journal_stop(const char *reason, int error);
 void journal_mark_exit(int status);
@@ -52,7 +58,8 @@ void journal_forget(void);
 
 // Gives the cursor a fresh chunk.
 bool journal_advance(Cursor *cursor);
-void journal_release(Cursor *cursor);
+// For a thread that ends. Gives the unused part of its chunk back to the disk.
+void journal_leave(Cursor *cursor);
 void journal_define(const void *packed, size_t size);
 // Writes data outside any thread's chunk. Returns its offset in the file, or 0.
 uint64_t journal_store(const void *data, size_t size);

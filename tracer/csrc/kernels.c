@@ -174,6 +174,16 @@ static const char *argument_buffer(const uint64_t *extra, size_t *size) {
   return buffer;
 }
 
+// Most arguments are one word or half of one, which need no call.
+static void copy_argument(char *out, const char *value, size_t size) {
+  if (size == 8)
+    memcpy(out, value, 8);
+  else if (size == 4)
+    memcpy(out, value, 4);
+  else
+    memcpy(out, value, size);
+}
+
 void convert_arguments(Call *call, uint64_t parameters, uint64_t extra) {
   const Kernel *kernel = call->kernel;
   const char *const *values = AT(parameters);
@@ -188,7 +198,7 @@ void convert_arguments(Call *call, uint64_t parameters, uint64_t extra) {
       if (!values && parameter.size > given - parameter.offset)
         parameter.size = given - parameter.offset;
       const char *value = values ? values[index] : buffer + parameter.offset;
-      if (value) memcpy(out + parameter.offset, value, parameter.size);
+      if (value) copy_argument(out + parameter.offset, value, parameter.size);
     }
   } else if (buffer && given <= MAX_ARGUMENT_BYTES) {
     memcpy(out, buffer, size = given);

@@ -37,6 +37,7 @@ Module *add_module(Handle handle) {
 
 // With a zero byte after it, as PTX needs.
 static Span read_file(const char *path) {
+  WITHOUT_CANCELLATION;
   struct stat status;
   int file = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
   if (file < 0) return (Span){0};

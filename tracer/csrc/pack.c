@@ -72,7 +72,8 @@ void note(const char *format, ...) {
   vsnprintf(text, sizeof text, format, arguments);
   va_end(arguments);
   lock(NOTES_LOCK);
-  bool is_new = written.used < MOST_NOTES && !table_put(&written, hash_name(text), 1);
+  bool is_new =
+      written.used < MOST_NOTES && !table_put(&written, hash_name(text) + fork_generation, 1);
   unlock(NOTES_LOCK);
   if (!is_new || !journal_open()) return;
   Pack pack = pack_definition("note", 1);

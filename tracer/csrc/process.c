@@ -1,46 +1,55 @@
 #include "process.h"
 
+#include <dlfcn.h>
+#include <errno.h>
 #include <pthread.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include "interpose.h"
 #include "stack.h"
 
 __thread Thread *current_thread;
 unsigned fork_generation;
 
-static pthread_mutex_t locks[LOCK_COUNT];
 static pthread_once_t started = PTHREAD_ONCE_INIT;
 static pthread_key_t thread_key;
 static Settings chosen;
-
-void lock(enum Lock which) { pthread_mutex_lock(&locks[which]); }
-void unlock(enum Lock which) { pthread_mutex_unlock(&locks[which]); }
+static void (*next_exit)(int);
+// Stands in while a thread starts or ends, when a signal handler or a malloc must record nothing.
+static Thread unready = {.busy = AT(UINTPTR_MAX)};
+static Cursor forking_cursor;
 
 static void end_thread(void *state) {
   Thread *thread = state;
-  current_thread = NULL;
-  journal_release(&thread->cursor);
+  current_thread = &unready;
+  journal_leave(&thread->cursor);
   forget_stacks(thread);
   table_clear(&thread->kernels);
-  free(thread);
+  munmap(thread, sizeof *thread);
+  current_thread = NULL;
 }
 
 static void before_fork(void) {
-  for (int which = 0; which < LOCK_COUNT; which++) lock(which);
-}
-
-static void after_fork(void) {
-  for (int which = 0; which < LOCK_COUNT; which++) unlock(which);
+  lock_all();
+  forking_cursor = current_thread && current_thread->busy ? current_thread->cursor : (Cursor){0};
 }
 
 static void in_child(void) {
-  after_fork();
+  forget_readers();
+  unlock_all();
   fork_generation++;
   journal_forget();
-  // Its chunk is not mapped in the child, so the thread starts anew.
+  // A call that was interrupted by the fork may still return, and finishes into this memory.
+  if (forking_cursor.chunk) {
+    mmap(forking_cursor.chunk, forking_cursor.size, PROT_READ | PROT_WRITE,
+         MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1, 0);
+    current_thread->cursor = forking_cursor;
+    current_thread->error_number = &errno;
+  }
   current_thread = NULL;
   pthread_setspecific(thread_key, NULL);
 }
@@ -68,7 +77,7 @@ static void start(void) {
   chosen.graphs = variable("GRAPHREEL_GRAPHS");
   chosen.launches = variable("GRAPHREEL_LAUNCHES");
   if (pthread_key_create(&thread_key, end_thread)) chosen.journal_prefix = NULL;
-  pthread_atfork(before_fork, after_fork, in_child);
+  pthread_atfork(before_fork, unlock_all, in_child);
   on_exit(at_exit, NULL);
 }
 
@@ -78,17 +87,30 @@ const Settings *settings(void) {
   pthread_once(&started, start);
   return &chosen;
 }
-__attribute__((constructor)) static void on_load(void) { settings(); }
+__attribute__((constructor)) static void on_load(void) {
+  settings();
+  next_exit = find_symbol(RTLD_NEXT, "_exit");
+}
+
+// The child of a fork that runs no handlers finds it zeroed, and so never uses the parent's chunk.
+static Thread *new_thread(void) {
+  Thread *thread =
+      mmap(NULL, sizeof *thread, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  if (thread == MAP_FAILED) return journal_stop("the process ran out of memory", 0), NULL;
+  madvise(thread, sizeof *thread, MADV_WIPEONFORK);
+  pthread_setspecific(thread_key, thread);
+  return thread;
+}
 
 Thread *start_thread(void) {
-  if (!settings()->journal_prefix || !journal_open()) return NULL;
-  if ((current_thread = allocate(sizeof(Thread)))) pthread_setspecific(thread_key, current_thread);
-  return current_thread;
+  current_thread = &unready;
+  return current_thread = journal_open() ? new_thread() : NULL;
 }
 
 // Workers of Python's multiprocessing, among others, leave without running exit handlers.
 EXPORT void _exit(int status) {
   journal_mark_exit(status);
+  if (next_exit) next_exit(status);
   for (;;) syscall(SYS_exit_group, status);
 }
 EXPORT void _Exit(int status) __attribute__((alias("_exit")));

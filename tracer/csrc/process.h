@@ -3,24 +3,10 @@
 #include <stdbool.h>
 
 #include "journal.h"
+#include "locks.h"
 #include "table.h"
 
 #define EXPORT __attribute__((visibility("default")))
-
-// In the order in which they may nest. None is held while the program's own call runs, and none
-// while the dynamic linker does, since it may be running a constructor that calls the driver.
-enum Lock {
-  SNAPSHOT_LOCK,
-  CONTENTS_LOCK,
-  KERNELS_LOCK,
-  REGIONS_LOCK,
-  NOTES_LOCK,
-  JOURNAL_LOCK,
-  OBJECTS_LOCK,
-  LOCK_COUNT
-};
-void lock(enum Lock which);
-void unlock(enum Lock which);
 
 // What `record` asked for, through the environment.
 typedef struct {
@@ -34,7 +20,9 @@ const Settings *settings(void);
 enum { RECENT_STACKS = 32, MAX_ARGUMENT_BYTES = 32 << 10 };
 
 typedef struct {
-  bool busy;  // inside the recorder or a recorded call, where nothing more is recorded
+  // The frame of the recorded call that the thread is in, where nothing more is recorded.
+  const void *busy;
+  int *error_number;  // its errno
   Cursor cursor;
   Table stacks;
   size_t stacks_made;

@@ -1,6 +1,8 @@
 #include "regions.h"
 
 #include <stdlib.h>
+#include <sys/uio.h>
+#include <unistd.h>
 
 #include "kernels.h"
 #include "pack.h"
@@ -122,6 +124,7 @@ void allocation_after(Call *call) {
   if (get(call, F_capture) || (region.kind != MEMORY_PINNED && !settings()->memory)) return;
   if (call->operation == OP_register_host && get(call, F_flags) & DEVICE_REGISTERS) return;
   if (region.kind == MEMORY_MAPPED && is_multicast(get(call, F_physical))) return;
+  region.is_borrowed = call->operation == OP_register_host;
   bool is_everywhere = region.kind == MEMORY_PINNED || region.kind == MEMORY_MANAGED;
   region.devices = is_everywhere                  ? EVERY_DEVICE
                    : region.kind == MEMORY_MAPPED ? 0
@@ -193,9 +196,18 @@ Region *readable_regions(const Runtime *runtime, size_t *count) {
   return readable;
 }
 
-bool is_pinned(uint64_t address, uint64_t size) {
+const Region *pinned_region(uint64_t address, uint64_t size) {
   EACH_REGION (region, address, 1)
-    return region->kind == MEMORY_PINNED && !region->is_leaving &&
-           size <= region->address + region->size - address;
-  return false;
+    if (region->kind == MEMORY_PINNED && !region->is_leaving &&
+        size <= region->address + region->size - address)
+      return region;
+  return NULL;
+}
+
+const char *read_pinned(const Region *region, uint64_t address, size_t size, char *space) {
+  if (!region->is_borrowed) return AT(address);
+  ssize_t copied = process_vm_readv(getpid(), &(struct iovec){space, size}, 1,
+                                    &(struct iovec){AT(address), size}, 1, 0);
+  bool is_forbidden = copied < 0 && errno != EFAULT;
+  return is_forbidden ? AT(address) : copied == (ssize_t)size ? space : NULL;
 }

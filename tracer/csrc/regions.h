@@ -8,6 +8,7 @@ typedef struct {
   uint64_t devices;      // a bit for each device that can read it
   Handle context;        // the only one that can, if it matters
   bool is_leaving;       // its free is in flight
+  bool is_borrowed;      // the program's own memory, which it can unmap while it is pinned
   Module *module;
   const char *symbol;
 } Region;
@@ -21,5 +22,7 @@ size_t region_from(const Region *regions, size_t count, uint64_t address);
 // What the current context can read, sorted, with adjacent mappings joined. The caller holds
 // SNAPSHOT_LOCK, so that none is freed, and frees the array.
 Region *readable_regions(const Runtime *runtime, size_t *count);
-// Needs REGIONS_LOCK, which keeps the answer true.
-bool is_pinned(uint64_t address, uint64_t size);
+// The region that holds all of a range, if it is pinned. Needs REGIONS_LOCK, which keeps it so.
+const Region *pinned_region(uint64_t address, uint64_t size);
+// The bytes where they are, or else copied into `space`. NULL if they are gone.
+const char *read_pinned(const Region *region, uint64_t address, size_t size, char *space);

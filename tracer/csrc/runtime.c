@@ -85,7 +85,7 @@ void find_architecture(const Runtime *runtime, int device, char name[ARCHITECTUR
 void describe_runtime(Runtime *runtime) {
   unsigned generation = fork_generation + 1;
   int version = 0, devices = 0;
-  if (runtime->described == generation || !ASK(runtime, device_count, &devices)) return;
+  if (!ASK(runtime, device_count, &devices)) return;
   if (atomic_exchange(&runtime->described, generation) == generation) return;
   QUERY(runtime, version, &version);
   char *path = runtime->path ? realpath(runtime->path, NULL) : NULL;

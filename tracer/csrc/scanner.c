@@ -58,8 +58,9 @@ static bool download(const Runtime *runtime, const Scanner *scanner, void *out, 
 }
 
 const char *read_region(const Reach *reach, const Region *region, uint64_t offset, size_t size) {
-  if (region->kind == MEMORY_PINNED) return AT(region->address + offset);
   if (!staging && !(staging = allocate(PAGES_PER_GROUP * PAGE_BYTES))) return NULL;
+  if (region->kind == MEMORY_PINNED)
+    return read_pinned(region, region->address + offset, size, staging);
   const Scanner *scanner = current_scanner(reach->runtime);
   return download(reach->runtime, scanner, staging, region->address + offset, size) ? staging
                                                                                     : NULL;

@@ -230,6 +230,7 @@ static const char *record_reach(const Call *call, Reach *reach, Snapshot *snapsh
 }
 
 static bool take(const Call *call, Snapshot *snapshot, bool is_after) {
+  WITHOUT_CANCELLATION;
   // Another thread's capture forbids some of these calls, unless this thread is relaxed.
   int mode = CUDA_CAPTURE_MODE_RELAXED;
   if (!ASK(call->runtime, exchange_capture_mode, &mode)) return false;
@@ -266,6 +267,6 @@ void snapshot_before(Call *call) {
 
 void snapshot_after(Call *call) {
   if (!call->snapshot) return;
-  if (!call->result) take(call, call->snapshot, true);
+  if (!call->result && call->thread == current_thread) take(call, call->snapshot, true);
   discard(call);
 }

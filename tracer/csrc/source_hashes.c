@@ -50,7 +50,7 @@ static size_t list_sources(const Call *call, Source *sources) {
     return sources[0].size && !get(call, F_blocking);
   }
   if (!atomic_load_explicit(&any_contents, memory_order_relaxed)) return 0;
-  lock(CONTENTS_LOCK);
+  lock_to_read(CONTENTS_LOCK);
   const Executable *executable = find_executable(get(call, F_executable));
   if (executable)
     EACH_ENTRY (entry, &executable->sources) {
@@ -58,7 +58,7 @@ static size_t list_sources(const Call *call, Source *sources) {
       if (count < MOST_SOURCES)
         sources[count++] = (Source){contents->source, contents->source_size};
     }
-  unlock(CONTENTS_LOCK);
+  unlock_after_reading(CONTENTS_LOCK);
   return count;
 }
 
@@ -67,12 +67,15 @@ void source_hash_before(Call *call) {
   Source sources[MOST_SOURCES];
   size_t count = get(call, F_capture) ? 0 : list_sources(call, sources), kept = 0;
   if (!count || pthread_once(&once, make_key) || !has_key) return;
-  lock(REGIONS_LOCK);
+  lock_to_read(REGIONS_LOCK);
   for (const Source *source = sources; source < sources + count; source++) {
-    if (!is_pinned(source->address, source->size)) continue;
-    uint64_t hash = keyed(hash_page(AT(source->address), source->size));
+    const Region *region = pinned_region(source->address, source->size);
+    const char *content =
+        region ? read_pinned(region, source->address, source->size, call->thread->arguments) : NULL;
+    if (!content) continue;
+    uint64_t hash = keyed(hash_page(content, source->size));
     sources[kept++] = (Source){source->address, source->size, hash};
   }
-  unlock(REGIONS_LOCK);
+  unlock_after_reading(REGIONS_LOCK);
   set_list(call, F_source_hashes, sources, kept, sizeof *sources);
 }

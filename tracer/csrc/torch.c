@@ -50,7 +50,7 @@ static void delete_pinned(void *context) {
 // Whether it is laid out as expected: pinned memory, always the same function, and a heap object.
 static bool is_understood(const DataPtr *pointer, size_t size) {
   lock(REGIONS_LOCK);
-  bool holds_memory = is_pinned(WORD(pointer->data), size);
+  bool holds_memory = pinned_region(WORD(pointer->data), size);
   unlock(REGIONS_LOCK);
   if (!holds_memory || !holds(&torch_library, pointer->deleter) || !pointer->context ||
       holds(&torch_library, pointer->context))

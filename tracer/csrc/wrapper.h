@@ -21,6 +21,7 @@ typedef struct {
 void convert_function(Call *call, uint64_t function, uint64_t library_kernel);
 void convert_arguments(Call *call, uint64_t parameters, uint64_t extra);
 void convert_work_items(Call *call, uint64_t x, uint64_t y, uint64_t z);
+void convert_launch_events(Call *call, uint64_t start, uint64_t stop);
 void convert_attribute_list(Call *call, uint64_t list, uint64_t count);
 void convert_attribute(Call *call, uint64_t id, uint64_t value);
 void convert_direction(Call *call, uint64_t direction);

@@ -27,6 +27,8 @@ CONVERSIONS = (
     # An array of pointers to the arguments, or an `extra` list that holds them in one buffer.
     _conversion("arguments", "parameters extra", "arguments"),
     _conversion("work_items", "items_x items_y items_z", "grid_x grid_y grid_z"),
+    # The events that a hipExt launch records around its kernel.
+    _conversion("launch_events", "start_event stop_event"),
     _conversion("attribute_list", "attribute_list attribute_count", "attributes"),
     _conversion("attribute", "attribute_id attribute_value", "attributes"),
     # A hipMemcpyKind.

@@ -17,7 +17,7 @@ are recorded as the driver calls that they make. A `*` marks a function whose pe
 
 | Replay | Meaning |
 | --- | --- |
-| call | Replay makes the call. On a vendor with no function for it, it is an `unsupported` divergence. |
+| call | Replay makes the call, or reports it as `unsupported` if the vendor has none. |
 | set-up | Replay does the job in its own way, or needs nothing done. |
 | skipped | The call is in the trace, and replay counts and names it. |
 

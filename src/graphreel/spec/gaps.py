@@ -37,7 +37,8 @@ GAPS = (
     Gap(
         "Preparing a launch",
         "The launch itself is recorded. A tensor map reaches it as an argument.",
-        r"TensorMap.* Param.* FuncSet(BlockShape|SharedSize) ConfigureCall SetupArgument LaunchByPtr",
+        r"""TensorMap.* Param.* FuncSet(BlockShape|SharedSize) ConfigureCall SetupArgument
+        LaunchByPtr""",
     ),
     Gap("Linking", "The module that is loaded from the result is recorded.", r"Link.*"),
     Gap(

@@ -37,7 +37,7 @@ _BLOCK = "block_x, block_y, block_z"
 _LAUNCH = f"$function, grid_x, grid_y, grid_z, {_BLOCK}, shared_bytes, stream, $parameters"
 _BY_STUB = "$function, dim3/grid, dim3/block, $parameters"
 _BY_ITEMS = f"""$function, $items_x:4, $items_y:4, $items_z:4, {_BLOCK}, shared_bytes:8, stream,
-    $parameters, $extra, _, _"""
+    $parameters, $extra, $start_event, $stop_event"""
 _MANGLED = "ModuleLaunchKernelP18ihipModuleSymbol_tjjjjjjmP12ihipStream_tPPvS4_P11ihipEvent_tS6_"
 
 _KERNELS = _work(
@@ -55,7 +55,7 @@ _KERNELS = _work(
         "hipDrvLaunchKernelEx(*HIP_LAUNCH_CONFIG, $function, $parameters, $extra)",
         f"!hipLaunchKernel[_spt]({_BY_STUB}, shared_bytes:8, stream)",
         f"!hipLaunchCooperativeKernel[_spt]({_BY_STUB}, shared_bytes, stream); cooperative=1",
-        f"!hipExtLaunchKernel({_BY_STUB}, shared_bytes:8, stream, _, _, _:4)",
+        f"!hipExtLaunchKernel({_BY_STUB}, shared_bytes:8, stream, $start_event, $stop_event, _:4)",
         "!hipLaunchKernelExC(*hipLaunchConfig_t, $function, $parameters)",
         f"!hipExtModuleLaunchKernel({_BY_ITEMS}, _:4)",
         f"!hipHccModuleLaunchKernel({_BY_ITEMS})",

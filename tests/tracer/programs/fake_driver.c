@@ -32,7 +32,7 @@ struct CUfunc_st {
 };
 
 // Each takes a pointer and a float. `indirect` is given a pointer to the pointer.
-static struct CUfunc_st functions[] = {{"_Z3addPff"}, {"indirect"}, {"crash"}};
+static struct CUfunc_st functions[] = {{"_Z3addPff"}, {"indirect"}, {"crash"}, {"idle"}};
 static float gain[2];
 static __thread struct CUstream_st null_stream;
 
@@ -55,6 +55,7 @@ CUresult cuMemFree(CUdeviceptr address) { return free((void *)address), 0; }
 CUresult cuMemHostAlloc(void **address, size_t size, unsigned flags) {
   return *address = calloc(1, size), 0;
 }
+CUresult cuMemHostRegister(void *address, size_t size, unsigned flags) { return 0; }
 CUresult cuMemFreeHost(void *address) { return free(address), 0; }
 CUresult cuMemcpyDtoHAsync(void *to, CUdeviceptr from, size_t size, CUstream stream) {
   return memcpy(to, (void *)from, size), 0;
@@ -76,7 +77,7 @@ CUresult cuEventQuery(CUevent event) { return 0; }
 
 CUresult cuModuleLoadData(CUmodule *module, const void *image) { return *module = malloc(1), 0; }
 CUresult cuModuleGetFunction(CUfunction *function, CUmodule module, const char *name) {
-  for (*function = functions; *function < functions + 3; ++*function)
+  for (*function = functions; *function < functions + 4; ++*function)
     if (!strcmp((*function)->name, name)) return 0;
   return CUDA_ERROR_NOT_FOUND;
 }
@@ -208,6 +209,10 @@ CUresult cuGraphExecUpdate(CUgraphExec executable, CUgraph graph,
     return CUDA_ERROR_GRAPH_EXEC_UPDATE_FAILURE;
   }
   for (size_t index = 0; index < graph->count; index++) *held->nodes[index] = *graph->nodes[index];
+  return 0;
+}
+CUresult cuGraphExecKernelNodeSetParams(CUgraphExec executable, CUgraphNode node,
+                                        const CUDA_KERNEL_NODE_PARAMS *parameters) {
   return 0;
 }
 CUresult cuGraphLaunch(CUgraphExec executable, CUstream stream) {

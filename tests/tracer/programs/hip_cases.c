@@ -267,6 +267,10 @@ static void rare_calls(void) {
   printf("%d ", hipMalloc3D(&volume, (hipExtent){8, 4, 2}));
   printf("%d ", hipCreateTextureObject(&texture, NULL, NULL, NULL));
   printf("%d ", hipMemcpy2DToArrayAsync(NULL, 1, 2, x, 32, 8, 4, hipMemcpyDefault, stream));
+  hipEvent_t event;
+  CHECK(hipEventCreate(&event));
+  CHECK(hipExtModuleLaunchKernel(function("nothing"), 1, 1, 1, 1, 1, 1, 0, stream, NULL, NULL, NULL,
+                                 event, 0));
   CHECK(hipGraphCreate(&graph, 0) || hipDevicePrimaryCtxRetain(&context, 0));
   HIP_MEMSET_NODE_PARAMS fill = {.dst = x, .value = 7, .elementSize = 4, .width = 9, .height = 1};
   CHECK(hipDrvGraphAddMemsetNode(&node, graph, NULL, 0, &fill, context));

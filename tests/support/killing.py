@@ -1,0 +1,69 @@
+"""Kills a recorded, threaded program at a chosen moment, and checks what its trace holds."""
+
+import os
+import signal
+import subprocess
+import time
+
+import numpy as np
+
+from graphreel.format.calls import IN_FLIGHT
+from graphreel.format.journal.layout import is_being_written
+from graphreel.format.reader import read_trace
+from support.running import GRAPHREEL
+
+THREADS = 4
+VICTIMS = ["the program", "the program and record", "record while it finishes"]
+
+
+def _wait_until(condition):
+    deadline = time.monotonic() + 60
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.001)
+
+
+def _check(path, returned):
+    calls = read_trace(path).calls
+    for thread, count in enumerate(returned):
+        rows = np.flatnonzero(calls.mask("launch_kernel") & (calls["grid_y"] == thread))
+        assert count <= len(rows) <= count + 1, (path, thread, count, len(rows))
+        assert np.array_equal(calls["grid_x"][rows], np.arange(1, len(rows) + 1))
+        assert not np.any(calls["result"][rows[:count]] == IN_FLIGHT)
+
+
+def kill_and_check(program, folder, victim, choose):
+    """`program` is stress.c's. Returns how many calls had returned, all of which the trace has."""
+    counts = np.memmap(folder / "counts", "<i8", "w+", shape=512)
+    command = [
+        *GRAPHREEL,
+        "record",
+        "-o",
+        folder / "run.reel",
+        "--",
+        program,
+        "counts",
+        counts.filename,
+    ]
+    with subprocess.Popen(command, stderr=subprocess.DEVNULL, start_new_session=True) as recorder:
+        try:
+            _wait_until(lambda: counts[THREADS])
+            time.sleep(choose.uniform(0, 0.03))
+            if victim != "the program and record":
+                os.kill(counts[THREADS], signal.SIGKILL)
+            if victim == "the program":
+                assert recorder.wait() == -signal.SIGKILL
+            if victim == "record while it finishes":
+                _wait_until(lambda: len([*folder.iterdir()]) > 2 or recorder.poll())
+                time.sleep(choose.uniform(0, 0.05))
+        finally:
+            if recorder.poll() is None:
+                os.killpg(recorder.pid, signal.SIGKILL)
+    journals = [*folder.glob("*.journal")]
+    _wait_until(lambda: not any(map(is_being_written, journals)))
+    # The trace's name is held by an empty file until the trace is whole.
+    traces = [path for path in folder.glob("*.reel") if path.stat().st_size]
+    assert traces if victim == "the program" else traces or journals
+    for path in *journals, *traces:
+        _check(path, counts[:THREADS].tolist())
+    return int(counts[:THREADS].sum())

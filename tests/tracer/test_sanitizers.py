@@ -1,0 +1,93 @@
+"""The recorder's C code under the address, undefined-behaviour and thread sanitizers."""
+
+import os
+import subprocess
+from concurrent.futures import ThreadPoolExecutor
+
+from graphreel.replay.softgpu.install import set_up_soft_gpu
+from graphreel.tracer.environment import MemoryChoice
+from graphreel.tracer.generate import generate
+from support.fake import PROGRAMS, build_program, compile_c, run_under_shim
+from support.hip import soft_environment
+from support.running import TESTS
+
+SOURCES = TESTS.parent / "tracer" / "csrc"
+RUNTIMES = {"address,undefined": "libasan.so", "thread": "libtsan.so"}
+CASES = {
+    "cases": "update invalidated nested forms found_at_run_time call_sites forks pinned memory",
+    "stress": """busy_threads short_threads cancelled exit_handlers
+        exits_among_threads jumps_out_of_a_call unmaps_registered""",
+}
+HIP_CASES = """
+    from_file:bare from_memory:zstd2 registered:zlib1 registered:zstd1 registered:zstd3
+    launch_forms:bundle nested:bundle mistakes:bundle memory:zstd2 rare_calls:bare
+"""
+EVERY_LAUNCH = MemoryChoice(every=1)
+
+
+class Sanitized:
+    def __init__(self, sanitizers, folder):
+        self._folder, self._runs = folder, 0
+        generate(folder)
+        common = "-g", "-fPIC", f"-fsanitize={sanitizers}", "-fno-sanitize-recover=all"
+        own = "-D_GNU_SOURCE", f'-DSOURCE_FOLDER="{SOURCES}"', f"-I{SOURCES}", f"-I{folder}"
+        hidden = "-fvisibility=hidden", "-ftls-model=initial-exec"
+
+        def build(sources):
+            subprocess.run(["cc", "-c", *common, *own, *hidden, *sources], cwd=folder, check=True)
+
+        with ThreadPoolExecutor() as pool:
+            list(pool.map(build, [[folder / "wrappers.c"], [*SOURCES.glob("*.c")]]))
+        self._shim = folder / "libgraphreel.so"
+        link = ["cc", "-shared", *common, *folder.glob("*.o"), "-o", self._shim, "-ldl", "-pthread"]
+        subprocess.run(link, check=True)
+        finding = ["cc", f"-print-file-name={RUNTIMES[sanitizers]}"]
+        self._runtime = subprocess.check_output(finding, text=True).strip()
+
+    def run(self, *command, env=os.environ, memory=None):
+        """The programs are not instrumented, so the sanitizer's runtime is preloaded too."""
+        self._runs += 1
+        (folder := self._folder / str(self._runs)).mkdir()
+        variables = {
+            **env,
+            "LD_PRELOAD": f"{self._runtime} {env.get('LD_PRELOAD', '')}",
+            "ASAN_OPTIONS": "detect_leaks=0:alloc_dealloc_mismatch=0:new_delete_type_mismatch=0",
+            "TSAN_OPTIONS": "atexit_sleep_ms=0:report_thread_leaks=0",
+            "NVTX_INJECTION64_PATH": str(self._shim),
+        }
+        return run_under_shim(folder, *command, shim=self._shim, env=variables, memory=memory)
+
+    def check(self, *command, **options):
+        done, traces = self.run(*command, **options)
+        assert not done.returncode and "Sanitizer" not in done.stderr, f"{command}\n{done.stderr}"
+        assert "child=" not in done.stdout and len(traces[0].calls) > 2
+
+
+def check_cuda(sanitized, programs):
+    for program, names in CASES.items():
+        for name in names.split():
+            for memory in None, EVERY_LAUNCH:
+                sanitized.check(programs[program], name, memory=memory)
+    sanitized.check(programs["cases"], "threads", 50)
+
+
+def test_no_bad_access_and_no_undefined_behaviour(tmp_path, driver, cases, stress, hip_built):
+    sanitized = Sanitized("address,undefined", tmp_path)
+    check_cuda(sanitized, {"cases": cases, "stress": stress})
+    roctx = compile_c(PROGRAMS / "fake_roctx.c", tmp_path / "libroctx64.so", "-shared", "-fPIC")
+    sanitized.check(build_program(PROGRAMS / "annotated.c", driver, roctx))
+    libraries = {"LD_LIBRARY_PATH": str(set_up_soft_gpu().hip.parent)}
+    for name, form in (each.split(":") for each in HIP_CASES.split()):
+        command = hip_built / "cases", name, hip_built / form
+        sanitized.check(*command, env=soft_environment() | libraries, memory=EVERY_LAUNCH)
+    done, _ = sanitized.run(stress, "passes_a_short_argument")
+    assert "heap-buffer-overflow" in done.stderr and "copy_argument" in done.stderr
+
+
+def test_no_data_race(tmp_path, cases, stress):
+    sanitized = Sanitized("thread", tmp_path)
+    check_cuda(sanitized, {"cases": cases, "stress": stress})
+    # Only here: GCC's AddressSanitizer can leave a child with its own allocator locked.
+    sanitized.check(stress, "forks_among_threads")
+    done, _ = sanitized.run(stress, "races_on_an_argument")
+    assert "data race" in done.stderr and "copy_argument" in done.stderr
