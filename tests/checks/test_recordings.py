@@ -60,9 +60,6 @@ def test_a_cuda_fault_gives_its_code_first(row):
 def test_a_pytorch_fault_gives_its_code_and_lines(row):
     report = report_of(RECORDED / "torch_faults" / f"{row['case']}.reel")
     wanted = [code for start, code in TORCH_CODES.items() if row["fault class"].startswith(start)]
-    if row["case"] == "pinned_source_reused" and not report.findings:
-        assert any("pinned blocks" in line for line in report.unchecked)
-        return
     assert [code for _, code in problems(report)] == wanted
     if wanted:
         named = row["what a debugger should name"].partition("Not line")[0]

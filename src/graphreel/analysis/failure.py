@@ -1,6 +1,7 @@
 """Whether the run came to a bad end, where, and which work was under way then."""
 
 import signal
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Literal
 
@@ -8,7 +9,7 @@ import numpy as np
 
 from graphreel.format.calls import IN_FLIGHT
 from graphreel.format.ragged import Array
-from graphreel.model.arrays import NONE
+from graphreel.model.arrays import NONE, distinct
 from graphreel.model.ordering import Ordering
 from graphreel.model.run import Run
 from graphreel.spec.enums import RESULT
@@ -26,6 +27,7 @@ _CRASHES = {
 }
 _WAITS = "synchronize", "query", "memcpy", "launch", "free"
 _SECOND = 1_000_000_000
+_MOST_THREADS = 32
 _MOST_EXPLAINED = 1000
 
 
@@ -44,18 +46,14 @@ def _under_way(run: Run, row: int) -> Array:
     return run.derived(Ordering).unfinished(row)
 
 
-def _last_polls(run: Run) -> Array:
-    """For each thread that ended in a loop of "not ready", the first call of that loop."""
-    calls, ended = run.calls, run.trace.header.ending.time
-    polls = np.flatnonzero(calls["result"] == RESULT["NOT_READY"])
-    recent = polls[calls["start"][polls] > ended - _SECOND // 2]
-    firsts = []
-    for thread in np.unique(calls["thread"][recent])[:16]:
-        own = np.flatnonzero(calls["thread"] == thread)
-        others = own[calls["result"][own] > IN_FLIGHT]
-        others = others[calls["result"][others] != RESULT["NOT_READY"]]
-        firsts.extend(own[own > others.max(initial=NONE)][:1].tolist())
-    return np.array(firsts, np.int64)
+def _last_polls(run: Run) -> Iterator[tuple[int, int]]:
+    """For each thread that ended in a loop of "not ready": its first call, and how long it ran."""
+    calls = run.calls
+    is_poll = calls["result"] == RESULT["NOT_READY"]
+    for thread in distinct(calls["thread"][is_poll])[:_MOST_THREADS]:
+        own = np.flatnonzero((calls["thread"] == thread) & (calls["result"] != IN_FLIGHT))
+        if len(loop := own[own > own[~is_poll[own]].max(initial=NONE)]):
+            yield int(loop[0]), int(calls["start"][loop[-1]] - calls["start"][loop[0]])
 
 
 def _patience(run: Run, row: int, under_way: Array) -> int:
@@ -67,8 +65,10 @@ def _patience(run: Run, row: int, under_way: Array) -> int:
         return 30 * _SECOND
     if (ending.how, ending.code) == ("signal", signal.SIGABRT):
         return 10 * _SECOND
-    alike = (calls["stack"] == calls["stack"][row]) & calls.mask(name)
-    return max(_SECOND if is_stopped else 3 * _SECOND // 2, 5 * int(calls["duration"][alike].max()))
+    alike = (calls["stack"] == calls["stack"][row]) & calls.mask(name) & (calls["result"] == 0)
+    if alike.any():
+        return max(2 * _SECOND, 5 * int(calls["duration"][alike].max()))
+    return _SECOND if is_stopped else 3 * _SECOND // 2
 
 
 def _hang(run: Run, in_flight: Array) -> Failure | None:
@@ -77,8 +77,10 @@ def _hang(run: Run, in_flight: Array) -> Failure | None:
     is_crash = ending.how == "signal" and ending.code in _CRASHES - {signal.SIGABRT}
     if is_crash or (ending.how, ending.code) == ("exit", 0) or run.trace.header.stopped:
         return None
-    for row in np.sort(np.append(in_flight, _last_polls(run)))[:64].tolist():
-        waited, under_way = ending.time - int(run.calls["start"][row]), _under_way(run, row)
+    rows = in_flight[:_MOST_THREADS].tolist()
+    waits = [(row, ending.time - int(run.calls["start"][row])) for row in rows]
+    for row, waited in sorted([*waits, *_last_polls(run)]):
+        under_way = _under_way(run, row)
         if waited >= _patience(run, row, under_way):
             return Failure("hang", row, under_way, waited)
     return None
