@@ -83,6 +83,8 @@ def replay_trace(
     *,
     device: int | str | None = None,
     driver: PathLike | None = None,
+    kernels: Iterable[PathLike] = (),
+    values: bool = False,
     memory: bool = True,
     relocate: bool = False,
     timeout: float = 30.0,
@@ -101,7 +103,14 @@ def replay_trace(
         if progress:
             progress(max(row, 0), len(recorded.calls))
 
-    library = None if driver is None else _path(driver)
-    return replaying.replay_trace(
-        recorded, on, device, library, memory, relocate, timeout, progress=at_row
-    )
+    library, own = None if driver is None else _path(driver), tuple(map(_path, kernels))
+    if not (values or own):
+        return replaying.replay_trace(
+            recorded, on, device, library, memory, relocate, timeout, progress=at_row
+        )
+    if not memory:
+        raise GraphreelError("values and kernels need the trace's memory, which was left out")
+    from graphreel.replay.stepping.attaching import replay_with_values
+    from graphreel.replay.stepping.running import Where
+
+    return replay_with_values(recorded, own, Where(on, device, library, timeout), relocate, at_row)

@@ -9,7 +9,8 @@ from graphreel.analysis.report import check_run
 from graphreel.format.reader import read_trace
 from graphreel.model.run import Run
 from graphreel.testing.retention import rows_to_keep
-from support.running import TESTS
+from support.replaying import kinds, on_soft
+from support.running import TESTS, TRACES
 
 RECORDINGS = sorted((TESTS / "recorded").glob("*_faults/*.reel"))
 # These rest on the graph and its memory alone, which are kept. Others need an earlier test's work.
@@ -38,3 +39,11 @@ def test_forgetting_invents_no_error_and_loses_no_stale_graph(path):
         assert len(kept) <= cut
         expected, found = errors(whole, cut), errors(part(trace, np.append(kept, rows[cut:])), cut)
         assert expected & LASTING <= found <= errors(whole, 0), f"cut before row {cut}"
+
+
+def test_what_is_kept_of_a_pytorch_program_still_replays():
+    trace = read_trace(TRACES / "stale-pointer.reel")
+    rows, cut = np.arange(len(trace.calls)), Run(trace).launches.row[0] + 1
+    kept = np.append(rows_to_keep(part(trace, rows[:cut]), []), rows[cut:])
+    assert len(kept) < len(rows)
+    assert kinds(on_soft(part(trace, kept).trace).diff) == kinds(on_soft(trace).diff)

@@ -74,6 +74,14 @@ def _memory(run: Run, building: Array) -> Array:
     return np.concatenate([memory.made[own], *ends])
 
 
+def _capture_modes(run: Run, kept: Array) -> Array:
+    """The changes of mode that let the kept captures allocate, which a replay needs."""
+    rows, captures = run.calls.rows("set_capture_mode"), run.captures
+    own = kept[captures.begin]
+    begun = np.searchsorted(captures.begin[own], rows)
+    return np.compress(begun > np.searchsorted(np.sort(captures.end[own]), rows), rows)
+
+
 def _handles(run: Run, kept: Array) -> Array:
     """The rows that make and destroy the streams and events that live or are in use."""
     calls, rows = run.calls, []
@@ -113,5 +121,5 @@ def rows_to_keep(run: Run, reported: Iterable[Finding]) -> Array:
         [_memory(run, building), _settings(run), ranges.begin[ranges.end == NEVER]]
     )
     kept[rows[rows != NEVER]] = True
-    kept[_handles(run, kept)] = True
+    kept[_capture_modes(run, kept)] = kept[_handles(run, kept)] = True
     return np.flatnonzero(kept)

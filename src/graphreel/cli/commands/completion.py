@@ -6,7 +6,7 @@ import click
 @click.command("completion")
 @click.argument("shell", type=click.Choice(["bash", "zsh", "fish"], case_sensitive=False))
 def command(shell: str) -> None:
-    """Print the script with which a shell completes commands and options.
+    """Print the script for completion in bash, zsh or fish.
 
     Save it where the shell looks, or load it from ~/.bashrc or ~/.zshrc with
     eval "$(graphreel completion bash)".

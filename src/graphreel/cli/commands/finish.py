@@ -4,6 +4,7 @@ import click
 
 from graphreel.cli.options import PATH, force_option, output_option
 from graphreel.cli.printing import print_status
+from graphreel.cli.progress import progress
 
 
 @click.command("finish")
@@ -24,7 +25,9 @@ def command(journal: Path, output: Path | None, force: bool) -> None:
     from graphreel.tracer.finishing import finish_journal, open_journal
     from graphreel.tracer.summary import summary_lines
 
-    trace = open_journal(journal)
-    output = output or unused_name(journal.with_suffix(""), ".reel")
-    for line in summary_lines(finish_journal(trace, output, force)):
+    with progress("finishing"):
+        trace = open_journal(journal)
+        output = output or unused_name(journal.with_suffix(""), ".reel")
+        finished = finish_journal(trace, output, force)
+    for line in summary_lines(finished):
         print_status(line)

@@ -7,6 +7,7 @@ import click
 
 from graphreel.cli.options import json_option, parse_number, trace_argument
 from graphreel.cli.printing import print_lines
+from graphreel.cli.progress import progress
 
 
 @click.command("updates")
@@ -38,9 +39,11 @@ def command(
     from graphreel.format.reader import read_trace
     from graphreel.model.run import Run
 
-    run = Run(read_trace(path))
-    chosen = select_updates(run, refused, executable, call)
+    with progress("explaining updates"):
+        run = Run(read_trace(path))
+        chosen = select_updates(run, refused, executable, call)
+        lines = [] if as_json else list(text_lines(run, chosen, everything or call is not None))
     if as_json:
         sys.stdout.writelines(json_chunks(run, chosen))
     else:
-        print_lines(text_lines(run, chosen, everything or call is not None))
+        print_lines(lines)
