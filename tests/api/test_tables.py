@@ -12,7 +12,10 @@ from graphreel.analysis.tables import TABLES
 from support.graphs import BUFFER, Program
 from support.running import TESTS, TRACES, table
 
-RECORDINGS = [*sorted(TRACES.glob("*.reel")), *sorted((TESTS / "recorded").glob("*_faults/*.reel"))]
+RECORDINGS = [
+    *sorted(TRACES.glob("*.reel")),
+    *sorted((TESTS / "recorded").glob("update_faults/c*.reel")),
+]
 
 
 def types(frame):

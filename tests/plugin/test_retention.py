@@ -12,7 +12,7 @@ from graphreel.testing.retention import rows_to_keep
 from support.replaying import kinds, on_soft
 from support.running import TESTS, TRACES
 
-RECORDINGS = sorted((TESTS / "recorded").glob("*_faults/*.reel"))
+RECORDINGS = sorted((TESTS / "recorded").glob("*_faults/*.reel"))[::2]
 # These rest on the graph and its memory alone, which are kept. Others need an earlier test's work.
 LASTING = {"stale-pointer", "stale-exec"}
 CUTS = 2

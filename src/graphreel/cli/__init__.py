@@ -27,6 +27,8 @@ class _Commands(click.Group):
         if cmd_name not in self.list_commands(ctx):
             return None
         command: click.Command = importlib.import_module(f"{commands.__name__}.{cmd_name}").command
+        # click would cut the sentence short in the list of commands.
+        command.short_help = " ".join((command.help or "").partition("\n\n")[0].split())
         return command
 
     def invoke(self, ctx: click.Context) -> None:
