@@ -1,5 +1,6 @@
 """The terminal UI. It opens traces, starts their analyses, and hands the results to the views."""
 
+import gc
 import os
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import replace
@@ -15,20 +16,22 @@ from graphreel.analysis.diff.comparing import compare_runs
 from graphreel.analysis.diff.pair import Pair
 from graphreel.analysis.diff.report import summary
 from graphreel.analysis.jobs.folder import Job, Member
-from graphreel.analysis.report import check_run
 from graphreel.errors import GraphreelError
 from graphreel.format.reader import read_trace
 from graphreel.format.trace import Trace
 from graphreel.model.run import Run
+from graphreel.tui.analysing import full_report
 from graphreel.tui.background import MOMENT, Background
 from graphreel.tui.following import Following
 from graphreel.tui.keys import key
 from graphreel.tui.lines import Span, line
-from graphreel.tui.places import AtDivergence, ReplayOn
+from graphreel.tui.node_values import NodeValues
+from graphreel.tui.places import AtDivergence, ReplayOn, ShowElements
 from graphreel.tui.ranks import rank_choices
 from graphreel.tui.replaying import BACKENDS, Replaying
 from graphreel.tui.screens.dialog import TypingDialog
 from graphreel.tui.screens.divergence import DivergenceView
+from graphreel.tui.screens.elements import ElementsDialog
 from graphreel.tui.screens.frame import Frame
 from graphreel.tui.screens.picker import Choice, Picker
 from graphreel.tui.screens.prompt import Prompt
@@ -42,7 +45,7 @@ _PATIENCE_AT_START = 0.15
 _CALLS_CHECKED_AT_ONCE = 10_000
 
 
-class Viewer(App[None], inherit_bindings=False):
+class Viewer(App[GraphreelError], inherit_bindings=False):
     CSS_PATH = "app.tcss"
     TITLE = "graphreel"
     COMMAND_PALETTE_BINDING = "ctrl+shift+p"
@@ -92,6 +95,13 @@ class Viewer(App[None], inherit_bindings=False):
                 self.screen.type(event.character or "")
                 return
         await super().on_event(event)
+
+    def _handle_exception(self, error: Exception) -> None:
+        """A column is checked when it is first read, so a trace can turn out bad at any key."""
+        if isinstance(error, GraphreelError):
+            self.exit(error)
+        else:
+            super()._handle_exception(error)
 
     # What views ask for
 
@@ -156,7 +166,7 @@ class Viewer(App[None], inherit_bindings=False):
             self._compare(partial(compare_runs, run, Run(other)))
         self.background.run(
             "checks",
-            partial(check_run, run),
+            partial(full_report, run),
             lambda report: self.revise(report=report),
             lambda error: self.revise(check_error=f"The checks could not be run: {error.message}"),
             _PATIENCE_AT_START,
@@ -184,6 +194,15 @@ class Viewer(App[None], inherit_bindings=False):
 
         self.background.run("comparison", work, arrived, failed)
 
+    def show_elements(self, wanted: ShowElements) -> None:
+        def arrived(values: NodeValues | None) -> None:
+            if values and values.has_tables(wanted.node):
+                self.push_screen(ElementsDialog(values, wanted.node))
+            else:
+                self.tell("no values are known to differ after this node")
+
+        self.work("elements", partial(self.study.values_at, wanted.row, wanted.node), arrived)
+
     def replay(self, target: ReplayOn) -> None:
         self.action_cancel_replay()
         self.background.drop(self._following)
@@ -201,6 +220,7 @@ class Viewer(App[None], inherit_bindings=False):
             self._following = Following(self)
             await self.frame.clear()
             self._begin()
+            gc.collect()  # a run's parts refer to each other
 
         self.work(
             "opening", partial(read_trace, member.path), lambda trace: self.call_next(begin, trace)

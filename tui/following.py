@@ -1,5 +1,6 @@
 """Keeps up with a program that is still being recorded."""
 
+import gc
 import os
 import re
 import time
@@ -8,7 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from graphreel.analysis.report import Report, check_run
+from graphreel.analysis.report import Report
 from graphreel.errors import GraphreelError
 from graphreel.format.header import read_header
 from graphreel.format.reader import read_trace
@@ -16,6 +17,7 @@ from graphreel.format.records import Header
 from graphreel.format.trace import Trace
 from graphreel.model.run import Run
 from graphreel.tracer.destination import safe_name
+from graphreel.tui.analysing import full_report
 
 if TYPE_CHECKING:
     from graphreel.tui.app import Viewer
@@ -74,8 +76,9 @@ class Following:
             return
 
         def work() -> tuple[Run, Report]:
+            gc.collect()  # the parts of the run before last refer to each other
             run = Run(read_trace(path) if os.path.exists(path) else _finished(trace))
-            return run, check_run(run)
+            return run, full_report(run)
 
         def arrived(result: tuple[Run, Report]) -> None:
             (run, report), now = result, time.monotonic()

@@ -11,6 +11,8 @@ from graphreel.analysis.updates.matching import Matching
 from graphreel.model.graph import Graph
 from graphreel.tui.layout.outline import Tree
 from graphreel.tui.lines import Span
+from graphreel.tui.node_values import NodeValues
+from graphreel.tui.places import END
 from graphreel.tui.study import Study
 
 KIND_SIGNS: dict[str, Span] = {
@@ -31,7 +33,7 @@ KIND_SIGNS: dict[str, Span] = {
     "free": ("⊖", "memory"),
 }
 SEVERITY_SIGNS = {"error": "✗", "warning": "!", "note": "i"}
-DIVERGES = "≠"
+DIVERGES, DOWNSTREAM = "≠", "↓"
 
 
 class Mark(NamedTuple):
@@ -40,6 +42,8 @@ class Mark(NamedTuple):
     text: str
     is_minor: bool = False
     """The keys for the next and previous mark pass it by, if there are others."""
+    lacks: int = 0
+    """The name of a node that it should have an edge from."""
 
     @property
     def span(self) -> Span:
@@ -61,8 +65,23 @@ def finding_mark(finding: Finding) -> Mark:
     )
 
 
-def study_marks(study: Study, graph: Graph) -> Marks:
-    """The nodes that findings and divergences speak of."""
+def _value_marks(values: NodeValues) -> dict[int, Mark]:
+    """By node. Every node downstream of the first wrong one has a mark."""
+    by_step = dict.fromkeys(values.downstream, Mark(DOWNSTREAM, "note", "", True))
+    by_step |= dict.fromkeys(values.differing, Mark(DIVERGES, "warning", "", True))
+    if values.first_wrong is not None:
+        by_step[values.first_wrong] = Mark(DIVERGES, "error", "first wrong values")
+    marks = {node: by_step[step] for node, step in values.steps.items() if step in by_step}
+    numbers = values.stepped.run.nodes.index
+    for race in reversed(values.races):
+        first, second = values.node(race.first), values.node(race.second)
+        marks.setdefault(first, Mark("✗", "error", f"races with {numbers[second]}"))
+        marks[second] = Mark("✗", "error", f"missing edge from {numbers[first]}", lacks=first)
+    return marks
+
+
+def study_marks(study: Study, graph: Graph, row: int = END) -> Marks:
+    """The nodes that findings and divergences speak of. `row` can pick a launch's values."""
     by_name = {
         node: Mark(DIVERGES, "warning", study.divergences[indices[0]].kind)
         for node, indices in study.divergences_by_node.items()
@@ -71,6 +90,10 @@ def study_marks(study: Study, graph: Graph) -> Marks:
         if node not in by_name or findings[0].severity == "error":
             by_name[node] = finding_mark(findings[0])
     names = Tree(graph).names
+    if len(names) and (values := study.values_at(row, int(names[0]))):
+        for node, mark in _value_marks(values).items():
+            if not mark.is_minor or node not in by_name or by_name[node].is_minor:
+                by_name[node] = mark
     slots = np.flatnonzero(np.isin(names, list(by_name)))
     return {slot: by_name[names[slot]] for slot in slots.tolist()}
 

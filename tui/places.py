@@ -56,7 +56,17 @@ class ReplayOn:
     device: int | str | None = None
 
 
-Place = AtOverview | AtGraph | AtUpdate | AtDivergence | AtCall | AtAllocation | ReplayOn
+@dataclass(frozen=True)
+class ShowElements:
+    """Leads to the values that differ after a node, in the launch at a row."""
+
+    node: int
+    row: int
+
+
+Place = (
+    AtOverview | AtGraph | AtUpdate | AtDivergence | AtCall | AtAllocation | ReplayOn | ShowElements
+)
 
 
 def node_place(run: Run, node: int, row: int | None = None) -> AtGraph | None:

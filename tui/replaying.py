@@ -52,6 +52,11 @@ class Replaying:
             replay = replay_trace(
                 self._run.trace, target.vendor, target.device, progress=self._heard
             )
+        except (GraphreelError, MemoryError):
+            raise
+        except Exception as error:
+            # Whatever went wrong in there, the trace that is on show is still good.
+            raise GraphreelError(f"the replay failed: {error!r}") from error
         finally:
             self._ended.set()
         self._row = len(self._run.calls)

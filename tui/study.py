@@ -9,7 +9,9 @@ from graphreel.analysis.diff.pair import Pair
 from graphreel.analysis.findings import Finding
 from graphreel.analysis.report import Report
 from graphreel.format.trace import Trace
+from graphreel.format.values import has_values
 from graphreel.model.run import Run
+from graphreel.tui.node_values import NodeValues, node_values
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,6 +36,15 @@ class Study:
     @property
     def divergences(self) -> list[Divergence]:
         return self.pair.diff.divergences if self.pair else []
+
+    def values_at(self, row: int, node: int = 0) -> NodeValues | None:
+        """Of the launch at the row, or else of the most telling one, if the trace has any."""
+        if not has_values(self.trace):
+            return None
+        every = [
+            each for each in node_values(self.run, self.pair) if not node or node in each.steps
+        ]
+        return min(every, key=lambda each: each.stepped.launch_row != row, default=None)
 
     @cached_property
     def call_text(self) -> CallText:

@@ -80,11 +80,11 @@ def clock_text(run: Run, row: int) -> str:
 
 
 def side_text(run: Run) -> tuple[str, str]:
-    """How and on what runtime a trace was made, and on which device."""
+    """How and on what runtime a trace was made, and its device and file."""
     header = run.trace.header
     devices = dict.fromkeys(
         "soft GPU" if each.kind == "soft" else each.name for each in header.devices
     )
-    return f"{'replayed' if header.origin else 'recorded'} on {recorded_release(run)}", ", ".join(
-        devices
+    return f"{'replayed' if header.origin else 'recorded'} on {recorded_release(run)}", " · ".join(
+        [*devices, *[path.name for path in [run.trace.path] if path]]
     )

@@ -66,13 +66,20 @@ async def test_markup_and_escape_codes_stay_text(tmp_path):
         assert "[/b]" in await user.type("/", "[/b]x")
 
 
-@pytest.mark.parametrize("error", [GraphreelError("no driver here", "Install one."), MemoryError()])
-async def test_a_failed_replay_leaves_the_ui_running(monkeypatch, error):
+@pytest.mark.parametrize(
+    ("error", "said"),
+    [
+        (GraphreelError("no driver", "Install one."), "Install one."),
+        (MemoryError(), "too little memory"),
+        (KeyError("odd"), "the replay failed"),
+    ],
+)
+async def test_a_failed_replay_leaves_the_ui_running(monkeypatch, error, said):
     def fail(*_, **__):
         raise error
 
     monkeypatch.setattr("graphreel.replay.replaying.replay_trace", fail)
     async with viewing(showcase()) as user:
         text = await user.press("r", "enter")
-        assert "Install one." in text if error.args else "too little memory" in text
+        assert said in text
         assert "stale-pointer" in await user.press("1")

@@ -132,7 +132,7 @@ SCRIPTS = {
         enter | > 2 allocations
     """,
 }
-TESTED_APART = "y t x o F q ctrl+c".split()
+TESTED_APART = "y t x o F v q".split()
 
 
 def steps(script):

@@ -161,7 +161,7 @@ def test_a_round_with_another_edge_is_no_repeat():
 
 @given(dependency_lists(), st.integers(2, 5))
 def test_each_node_of_an_open_outline_has_one_row(lists, copies):
-    inner = [("kernel", own) for own in lists]
+    inner = Graph.from_nodes([("kernel", own) for own in lists])
     nodes = [("child", [each - 1] * bool(each), {"bodies": [inner]}) for each in range(copies)]
     tree = Tree(Graph.from_nodes(nodes))
     outline, slots = Outline(tree, tree.all_folds()), range(copies * (len(lists) + 1))
@@ -174,14 +174,15 @@ def test_each_node_of_an_open_outline_has_one_row(lists, copies):
 
 
 def test_calls_of_one_side_lie_between_the_pairs():
-    left, right = interleaved((3, 5), np.array([0, 2]), np.array([1, 3]))
+    left, right = interleaved((5, 6), np.array([0, 2]), np.array([1, 4]))
     assert list(zip(left, right, strict=True)) == [
         (-1, 0),
         (0, 1),
-        (-1, 2),
-        (1, -1),
-        (2, 3),
-        (-1, 4),
+        (1, 2),
+        (-1, 3),
+        (2, 4),
+        (3, 5),
+        (4, -1),
     ]
 
 

@@ -4,7 +4,9 @@ import termios
 
 import pytest
 
+from graphreel.format.writer import write_trace
 from support.running import GRAPHREEL, TRACES, graphreel
+from support.showcase import showcase
 from support.terminal import Terminal
 
 SAMPLE = TRACES / "stale-pointer.reel"
@@ -34,3 +36,14 @@ def test_an_unreadable_file_is_reported_before_the_ui_starts(tmp_path):
     with Terminal([*GRAPHREEL, "view", SAMPLE, path]) as terminal:
         assert terminal.finish() == 2
         assert b"is not a graphreel trace" in terminal.output and b"\x1b" not in terminal.output
+
+
+def test_a_column_that_turns_out_bad_gives_a_message(tmp_path):
+    trace = showcase()
+    trace.calls = trace.calls.replace(stack=trace.calls["stack"] + 1000)
+    write_trace(trace, path := tmp_path / "bad.reel")
+    with Terminal([*GRAPHREEL, "view", path]) as terminal:
+        terminal.wait_for("column 'stack'")
+        terminal.send("2356q")
+        terminal.finish()
+        assert b"Traceback" not in terminal.output

@@ -7,14 +7,14 @@ import numpy as np
 from graphreel.analysis.call_text import result_text
 from graphreel.model.marks import Ranges
 from graphreel.text import duration_text
-from graphreel.tui.details.finding import findings_items
-from graphreel.tui.details.sources import source_text, stack_items
-from graphreel.tui.details.values import (
+from graphreel.tui.details.fields import (
     argument_items,
     call_attribute_items,
     field_items,
     launch_item,
 )
+from graphreel.tui.details.finding import findings_items
+from graphreel.tui.details.sources import source_text, stack_items
 from graphreel.tui.lines import joined, line
 from graphreel.tui.places import AtUpdate
 from graphreel.tui.rows.calls import result_ink

@@ -42,7 +42,7 @@ def divergence_items(study: Study, index: int, linked: bool = False) -> Iterator
     where = line(
         (place_text(cite(run.trace, "", row)), "place"), "  ", (f"call {divergence.call:,}", "link")
     )
-    yield Item(where, ("at", "dim"), AtCall(row), source_text(divergence.source))
+    yield Item(where, ("at", "dim"), AtCall(row), source_text(run.trace.source(row)))
     if row in run.executables.updates:
         yield Item(("the old and the new graph", "link"), ("update", "dim"), AtUpdate(row, True))
     for label, node in ("node", study.node_of(divergence)), ("must follow", divergence.other_node):

@@ -9,9 +9,10 @@ from graphreel.format.ragged import Array
 from graphreel.model.graph import Graph
 from graphreel.text import counted
 from graphreel.tui.details.divergence import divergence_items
+from graphreel.tui.details.elements import value_items
+from graphreel.tui.details.fields import argument_items, attribute_item, field_items, launch_item
 from graphreel.tui.details.finding import findings_items
 from graphreel.tui.details.sources import cited, stack_items
-from graphreel.tui.details.values import argument_items, attribute_item, field_items, launch_item
 from graphreel.tui.layout.outline import Spot
 from graphreel.tui.lines import joined
 from graphreel.tui.places import AtGraph
@@ -48,7 +49,10 @@ def node_items(study: Study, at: AtGraph, graph: Graph, position: int) -> Iterat
     yield from findings_items(run, findings)
     for index in diverging[:_DIVERGENCES_SHOWN]:
         yield from divergence_items(study, index, linked=True)
-    if findings or diverging:
+    values = study.values_at(at.row, node)
+    told = list(value_items(values, node)) if values else []
+    yield from told
+    if findings or diverging or told[1:]:
         yield heading("Node")
     for each in dict.fromkeys([int(run.nodes.written[node]), row]):
         yield cited(run, _VERBS.get(run.calls.operation(each).verb or "", "made"), each)

@@ -12,9 +12,9 @@ from graphreel.format.ragged import Array
 from graphreel.model.arrays import NEVER
 from graphreel.model.run import Run
 from graphreel.text import counted
+from graphreel.tui.details.fields import field_items
 from graphreel.tui.details.finding import findings_items
 from graphreel.tui.details.sources import cited, stack_items
-from graphreel.tui.details.values import field_items
 from graphreel.tui.lines import line
 from graphreel.tui.places import AtCall, AtGraph, node_place
 from graphreel.tui.rows.document import Item, heading

@@ -9,12 +9,16 @@ from graphreel.model.arrays import NONE
 def interleaved(counts: tuple[int, int], rows: Array, other_rows: Array) -> tuple[Array, Array]:
     """Each line's row on either side, or NONE. `rows` rise, and `other_rows` are their partners.
 
-    A call that only the second made comes after the latest of its calls that has a partner.
+    Between two pairs, the calls without a partner share lines as far as both sides have some.
     """
     right = np.full(counts[0], NONE)
     right[rows] = other_rows
     partner = np.full(counts[1], NONE)
     partner[other_rows] = rows
     alone = np.flatnonzero(partner < 0)
-    places = np.maximum.accumulate(partner)[alone] + 1
-    return np.insert(np.arange(counts[0]), places, NONE), np.insert(right, places, alone)
+    gaps = np.maximum.accumulate(partner)[alone] + 1
+    lines = gaps + np.arange(len(alone)) - np.searchsorted(gaps, gaps)
+    ends = np.append(rows, counts[0])[np.searchsorted(rows, gaps)]
+    right[lines[lines < ends]] = alone[lines < ends]
+    places, rest = ends[lines >= ends], alone[lines >= ends]
+    return np.insert(np.arange(counts[0]), places, NONE), np.insert(right, places, rest)

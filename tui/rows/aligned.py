@@ -8,7 +8,7 @@ from graphreel.analysis.diff.pair import Pair
 from graphreel.analysis.diff.report import fold
 from graphreel.analysis.updates.explanation import recorded_result
 from graphreel.format.calls import NOT_REPLAYED
-from graphreel.model.arrays import NONE, distinct, find, pick
+from graphreel.model.arrays import distinct, find, pick
 from graphreel.model.run import Run
 from graphreel.tui.layout.alignment import interleaved
 from graphreel.tui.lines import Line, cell, clipped, inked, joined, line, spread
@@ -37,7 +37,8 @@ class AlignedRows(Rows):
                     find(run.calls["number"], np.array(wanted, np.int64)),
                 )
             )
-        is_extra = (lines[1] >= 0) & (pick(self.sides[0], lines[1]) == NONE)
+        self.is_paired = (self.sides[1] >= 0) & (pair.partner[self.sides[0]] == self.sides[1])
+        is_extra = ~pick(self.is_paired, lines[1], True)
         self.line_of = np.where(is_extra, lines[1], lines[0]).clip(0)
         """For each divergence."""
         self._order = np.argsort(self.line_of, kind="stable")
@@ -92,9 +93,13 @@ class AlignedRows(Rows):
             recorded_result(run, row) for run, row in zip(self.runs, rows, strict=True) if row >= 0
         }
         differ, remark = (
-            bool(kinds) and len(results) > 1,
+            bool(kinds) and bool(self.is_paired[y]) and len(results) > 1,
             line((", ".join(sorted(kinds)), "warning")),
         )
         left = self._side(self.runs[0], rows[0], differ, remark if rows[1] < 0 else [])
         right = self._side(self.runs[1], rows[1], differ, remark)
-        return self._halves(left, line((DIVERGES, "error") if kinds else ("│", "faint")), right)
+        return self._halves(
+            left,
+            line((DIVERGES, "error") if kinds else ("│" if self.is_paired[y] else "╎", "faint")),
+            right,
+        )

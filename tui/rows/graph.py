@@ -24,6 +24,14 @@ class GraphRows(Rows):
         self._stride, self._first_lane = 1, 0
         self.spaced_for = len(self)
         """The count of rows that decides it. Two graphs side by side must agree."""
+        index_of, slot_of = self._outline.index_of, drawing.tree.slot_of
+        lacking = (
+            (slot_of(mark.lacks), slot) for slot, mark in drawing.marks.items() if mark.lacks
+        )
+        self._missing = [
+            (index_of(one), index_of(other)) for one, other in lacking if one is not None
+        ]
+        """The rows at both ends of each missing edge. The first of them is drawn."""
         parts = map(drawing.tree.sequenced, drawing.tree.graph.walk())
         self._has_brackets = any(repeat.period > 1 for part in parts for repeat in part.repeats)
 
@@ -48,14 +56,15 @@ class GraphRows(Rows):
         return min(self._outline.width, max(self.width // 6, 3))
 
     def prepare(self, lines: range, cursor: int) -> bool:
-        """Of more lanes than fit, those around the cursor's node are shown."""
-        before = self._first_lane
+        """Of more lanes than fit, and of missing edges, those of the cursor's node are shown."""
+        before = self._first_lane, self._missing[:1]
+        self._missing.sort(key=lambda ends: cursor not in ends)
         if cursor < len(self):
             spot = self._outline[cursor]
             own = spot.level.lanes[spot.row].column if spot.row >= 0 else 0
             column = sum(each.level.lanes.width for each in spot.outer) + own
             self._first_lane = min(column, max(self._first_lane, column + 1 - self._lane_count))
-        return self._first_lane != before
+        return (self._first_lane, self._missing[:1]) != before
 
     def _lanes(self, spot: Spot, is_gap: bool) -> Line:
         rows = [
@@ -92,6 +101,19 @@ class GraphRows(Rows):
             return (joined & ((2 << lane) - 1)).bit_length() - 1
         return lane + ((later := joined >> lane + 1) & -later).bit_length()
 
+    def _with_missing_edge(self, lanes: Line, y: int) -> Line:
+        if not self._missing:
+            return lanes
+        source, target = (self._stride * each for each in self._missing[0])
+        top, bottom = sorted((source, target))
+        if y not in (top, bottom) or top == bottom:
+            return line(lanes, (" ╎ " if top < y < bottom else "   ", "error"))
+        width = width_of(lanes)
+        while lanes[-1][0].isspace():
+            lanes.pop()
+        dashes = ("◂" if y == target else "").ljust(width - width_of(lanes) + 1, "╌")
+        return line(lanes, (dashes + ("╮ " if y == top else "╯ "), "error"))
+
     def _sign(self, spot: Spot) -> Span:
         if spot.repeat:
             return _FOLDED
@@ -113,5 +135,7 @@ class GraphRows(Rows):
 
     def line(self, y: int) -> Line:
         spot, is_gap = self._outline[y // self._stride], bool(y % self._stride)
-        start = line(self._lanes(spot, is_gap), self._bracket(spot, is_gap))
+        start = line(
+            self._with_missing_edge(self._lanes(spot, is_gap), y), self._bracket(spot, is_gap)
+        )
         return start if is_gap else start + self._labels.label(spot, self.width - width_of(start))

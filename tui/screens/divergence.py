@@ -8,6 +8,7 @@ from textual.app import ComposeResult
 from textual.binding import BindingType
 from textual.containers import Vertical
 
+from graphreel.format.values import has_values
 from graphreel.text import counted
 from graphreel.tui.details.call import call_items
 from graphreel.tui.details.divergence import (
@@ -17,6 +18,7 @@ from graphreel.tui.details.divergence import (
     divergence_graph,
     divergence_items,
 )
+from graphreel.tui.details.elements import value_items
 from graphreel.tui.details.graph import graph_of, size_phrase
 from graphreel.tui.drawing import draw
 from graphreel.tui.host import host
@@ -24,7 +26,7 @@ from graphreel.tui.keys import key
 from graphreel.tui.layout.seeking import following
 from graphreel.tui.lines import cell, inked, line
 from graphreel.tui.marks import study_marks
-from graphreel.tui.places import AtCall, AtDivergence, AtGraph, AtUpdate
+from graphreel.tui.places import AtCall, AtDivergence, AtGraph, AtUpdate, ShowElements
 from graphreel.tui.replaying import BACKENDS
 from graphreel.tui.rows.aligned import AlignedRows
 from graphreel.tui.rows.document import Document, Item, aside, heading
@@ -56,6 +58,13 @@ def _line_items(study: Study, rows: AlignedRows, y: int) -> Iterator[Item]:
         yield from comparison_items(study, rows.causes)
     for index in (here := rows.divergences_at(y))[:_SHOWN_OF_A_CALL]:
         yield from divergence_items(study, index)
+        node, row = study.divergences[index].node, int(rows.sides[0][y])
+        if (
+            study.divergences[index].kind == "values"
+            and node
+            and (values := study.values_at(row, node))
+        ):
+            yield from value_items(values, node)
     if here[_SHOWN_OF_A_CALL:]:
         yield aside(f"and {len(here) - _SHOWN_OF_A_CALL:,} more at this call")
     if here:
@@ -96,6 +105,7 @@ class DivergenceView(View[AtDivergence]):
     start = AtDivergence()
     BINDINGS: ClassVar[list[BindingType]] = [
         key("p", "pick", "pick one of the first causes", "p", "causes"),
+        key("v", "values", "list the values that differ after the node", "v", "values"),
     ]
 
     def __init__(self) -> None:
@@ -164,15 +174,16 @@ class DivergenceView(View[AtDivergence]):
         title = (
             f"divergence {here[0] + 1:,} of {total:,}"
             if here
-            else "Both agree here"
-            if min(each[y] for each in rows.sides) >= 0
-            else "On one side only"
+            else "no divergence here"
+            if rows.is_paired[y]
+            else "a call that was not compared"
         )
         self.details.describe(title, partial(_line_items, study, rows, y))
         self._show_graph(divergence_graph(study, study.divergences[here[0]]) if here else None)
 
     def _show_graph(self, at: AtGraph | None) -> None:
         study, self._graph_at = self.study, at
+        host(self).frame.update_bars()
         if not at:
             host(self).background.drop("diverging")
             self._graph.entitle("")
@@ -181,7 +192,7 @@ class DivergenceView(View[AtDivergence]):
 
         def work() -> tuple[GraphRows, int | None]:
             graph = graph_of(study.run, at)
-            drawing = draw(study.run, graph, study_marks(study, graph))
+            drawing = draw(study.run, graph, study_marks(study, graph, at.row))
             slot = drawing.tree.slot_of(at.node)
             return GraphRows(drawing.showing(slot)), slot
 
@@ -209,7 +220,19 @@ class DivergenceView(View[AtDivergence]):
             )
 
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
+        if action == "values":
+            return bool(self._graph_at and self._graph_at.node) and has_values(self.study.trace)
         return bool(self._rows and self._rows.causes)
+
+    def action_values(self) -> None:
+        at, drawing, spot = self._graph_at, self._graph.drawing, self._graph.spot
+        assert at
+        node = (
+            int(drawing.tree.names[spot.slot])
+            if self._graph.has_focus and drawing and spot
+            else at.node
+        )
+        host(self).show_elements(ShowElements(node, at.row))
 
     async def action_pick(self) -> None:
         rows = self._rows

@@ -11,7 +11,7 @@ from graphreel.text import counted
 from graphreel.tui.host import host
 from graphreel.tui.keys import key
 from graphreel.tui.lines import INKS, Span, clipped, line, width_of
-from graphreel.tui.places import Place, ReplayOn
+from graphreel.tui.places import Place, ReplayOn, ShowElements
 from graphreel.tui.screens.calls import CallsView
 from graphreel.tui.screens.divergence import DivergenceView
 from graphreel.tui.screens.graph import GraphView
@@ -134,7 +134,7 @@ class Frame(Screen[None], inherit_bindings=False):
             for each in reversed(self.active_bindings.values())
             if each.binding.show
         }
-        first = ("app.cancel_replay", "choose", "back")
+        first = ("app.cancel_replay", "choose", "back", "values")
         order = [*first, *reversed(shown)]
         for binding in sorted(shown.values(), key=lambda each: order.index(each.action)):
             keys = _SHOWN_AS.get(binding.description) or (binding.key_display or "").split()[0]
@@ -164,6 +164,8 @@ class Frame(Screen[None], inherit_bindings=False):
     def go(self, place: Place | None) -> None:
         if isinstance(place, ReplayOn):
             host(self).replay(place)
+        elif isinstance(place, ShowElements):
+            host(self).show_elements(place)
         elif place:
             self._remember()
             self._show(self._view_of(place), place)

@@ -12,6 +12,7 @@ from graphreel.analysis.call_filter import CallFilter, select_calls
 from graphreel.analysis.updates.wording import node_text
 from graphreel.errors import GraphreelError
 from graphreel.format.ragged import Array
+from graphreel.format.values import has_values
 from graphreel.model.run import Run
 from graphreel.text import counted
 from graphreel.tui.details.graph import graph_of, life_items, size_phrase
@@ -23,7 +24,7 @@ from graphreel.tui.layout.groups import main_graph
 from graphreel.tui.layout.outline import Tree
 from graphreel.tui.layout.seeking import following, typed_number, typed_row
 from graphreel.tui.marks import study_marks
-from graphreel.tui.places import END, AtCall, AtGraph
+from graphreel.tui.places import END, AtCall, AtGraph, ShowElements
 from graphreel.tui.rows.graph import GraphRows
 from graphreel.tui.screens.picker import Choice
 from graphreel.tui.screens.view import View
@@ -68,6 +69,7 @@ class GraphView(View[AtGraph]):
     start = AtGraph()
     main: GraphPane
     BINDINGS: ClassVar[list[BindingType]] = [
+        key("v", "values", "list the values that differ after the node", "v", "values"),
         key("p", "pick", "pick a graph or an executable", "p", "graphs"),
         key("right_parenthesis", "neighbour(1)", "the next graph", ")"),
         key("left_parenthesis", "neighbour(-1)", "the previous graph", "("),
@@ -110,7 +112,7 @@ class GraphView(View[AtGraph]):
             at = replace(place, name=place.name or main_graph(study.run))
             graph = graph_of(study.run, at)
             opened = drawing.outline.opened if drawing and is_same else None
-            new = draw(study.run, graph, study_marks(study, graph), opened)
+            new = draw(study.run, graph, study_marks(study, graph, at.row), opened)
             if (slot := new.tree.slot_of(at.node)) is None:
                 slot = (
                     len(graph) - 1
@@ -168,7 +170,10 @@ class GraphView(View[AtGraph]):
             host(self).frame.go(AtCall(int(spot.level.graph.holders[spot.position])))
 
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
-        return bool(self.place.name)
+        return bool(self.place.name) and (action != "values" or has_values(self.study.trace))
+
+    def action_values(self) -> None:
+        host(self).show_elements(ShowElements(self.place.node, self.place.row))
 
     async def action_pick(self) -> None:
         run, go, here = self.study.run, host(self).frame.go, self.place

@@ -8,7 +8,7 @@ from textual.binding import Binding, BindingType
 
 from graphreel.tui.keys import key
 from graphreel.tui.lines import joined, line
-from graphreel.tui.marks import DIVERGES, KIND_SIGNS, SEVERITY_SIGNS
+from graphreel.tui.marks import DIVERGES, DOWNSTREAM, KIND_SIGNS, SEVERITY_SIGNS
 from graphreel.tui.rows.document import Document, Item, heading
 from graphreel.tui.screens.dialog import Dialog
 from graphreel.tui.widgets.pane import Pane
@@ -30,6 +30,7 @@ def _sign_items() -> Iterator[Item]:
         [
             *(((sign, severity), severity) for severity, sign in SEVERITY_SIGNS.items()),
             ((DIVERGES, "warning"), "diverges"),
+            ((DOWNSTREAM, "note"), "downstream of wrong values"),
             (("+", "good"), "added"),
             (("-", "error"), "removed"),
             (("~", "note"), "changed"),
@@ -39,11 +40,12 @@ def _sign_items() -> Iterator[Item]:
     )
     yield heading("Edges")
     yield Item(
-        "A node waits for the one right above it, and for each lane that joins it.",
+        "A node waits for the one right above it, and for lanes that join it.",
         ("│ ├─●", "lane0"),
     )
     yield Item("This node's edges go into a lane that it shares with others.", ("●▸┤", "lane1"))
     yield Item("These lines only cross.", ("─│─", "lane2"))
+    yield Item("An edge is missing here, so two nodes race.", ("◂╌╮", "error"))
 
 
 class Help(Dialog):

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import click
 
+from graphreel.cli import EXIT_TROUBLE
 from graphreel.cli.options import PATH, trace_argument
 from graphreel.errors import GraphreelError
 
@@ -51,5 +52,6 @@ def command(path: Path, other: Path | None, light: bool) -> None:
     gc.enable()
     sys.setswitchinterval(_SWITCH_SECONDS)
     app = Viewer(trace, second, job, light)
-    app.run()
-    sys.exit(2 if app.return_code else 0)
+    if error := app.run():
+        raise error
+    sys.exit(EXIT_TROUBLE if app.return_code else 0)

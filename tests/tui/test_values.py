@@ -1,0 +1,29 @@
+"""Values after each node, from traces that `bisect -o` made on a GPU."""
+
+import re
+
+from support.replaying import sample
+from support.viewing import viewing
+
+
+async def test_the_first_wrong_node_and_its_elements():
+    async with viewing(sample("pipeline"), sample("pipeline_weight"), (100, 40)) as user:
+        await user.type("p", "values")
+        assert "4,107" in await user.press("v")
+        text = await user.press("escape", "enter")
+        assert "2 weigh first wrong values" in user.cursor
+        assert "≠ 5 subtract" in text and "≠ 1" not in text
+        assert re.search("values +agree", await user.press("k"))
+        assert "no values are known to differ" in await user.press("v")
+        text = await user.press("G", "v")
+        assert "node 5 (subtract) in launch" in text and "values differ, as f32" in text
+        assert "Not as f16" in await user.press("d", "d")
+
+
+async def test_a_race_is_a_missing_edge():
+    async with viewing(sample("pipeline_race")) as user:
+        assert "error[race]" in user.cursor
+        text = await user.press("enter")
+        assert "◂╌" in user.cursor and "5 subtract missing edge from 4" in user.cursor
+        assert "races with 5" in text
+        assert "this order" in await user.press("v")

@@ -1,0 +1,26 @@
+"""Asks the analyses for all that they can say of a trace."""
+
+from dataclasses import replace
+
+from graphreel.analysis.findings import SEVERITIES
+from graphreel.analysis.report import Report, check_run
+from graphreel.analysis.values import findings
+from graphreel.analysis.values.stepped import stepped_launches
+from graphreel.model.run import Run
+
+
+def full_report(run: Run) -> Report:
+    """What `check` finds, and the races and faults that `bisect` left in the trace."""
+    report = check_run(run)
+    found, unchecked = list(report.findings), list(report.unchecked)
+    for stepped in run.derived(stepped_launches):
+        found += findings.race_findings(stepped)
+        unchecked += findings.gaps(stepped)
+        if (stop := stepped.values.stop) and stop.stage != "rewrites":
+            from graphreel.replay.stepping.choosing import faulted_launch
+
+            found.append(
+                findings.stop_finding(stepped, stop, stepped.launch_row == faulted_launch(run))
+            )
+    found.sort(key=lambda each: SEVERITIES.index(each.severity))
+    return replace(report, findings=found, unchecked=unchecked)
