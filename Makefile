@@ -19,7 +19,8 @@ lint:
 
 # uv rebuilds the recorder whenever one of its sources has changed.
 install: $(BIN)/uv
-	$(BIN)/uv pip install --quiet --python $(VENV) --editable . --group dev
+	$(BIN)/uv pip install --quiet --compile-bytecode --python $(VENV) --editable . --group dev
+	$(BIN)/python -m compileall -q src replay tracer tui
 
 $(BIN)/uv:
 	python3 -m venv $(VENV)
