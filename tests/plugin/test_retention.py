@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 
 from graphreel.analysis.report import check_run
+from graphreel.analysis.trimming.retention import rows_to_keep
 from graphreel.format.reader import read_trace
 from graphreel.model.run import Run
-from graphreel.testing.retention import rows_to_keep
 from support.replaying import kinds, on_soft
 from support.running import TESTS, TRACES
 

@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from graphreel.analysis.findings import Finding
+from graphreel.analysis.trimming.retention import rows_to_keep
 from graphreel.errors import TraceError
 from graphreel.format.container import is_journal, map_file
 from graphreel.format.journal.following import Follower
@@ -14,7 +15,6 @@ from graphreel.format.journal.layout import is_being_written, parse_header
 from graphreel.gate.judging import Gate, judge_run
 from graphreel.model.run import Run
 from graphreel.spec import FAMILIES
-from graphreel.testing.retention import rows_to_keep
 from graphreel.tracer.sources import resolve_sources
 
 _MARKS = {"start_range", "end_range"}
