@@ -16,6 +16,7 @@ from graphreel.errors import GraphreelError
 from graphreel.format.trace import Trace
 from graphreel.format.values import with_values
 from graphreel.model.run import Run
+from graphreel.replay.job import UnavailableError
 from graphreel.replay.stepping.choosing import Start, choose_launches, faulted_launch, trace_name
 from graphreel.replay.stepping.planning import Wishes
 from graphreel.replay.stepping.running import Passes, Progress, Where, step_through
@@ -61,9 +62,11 @@ def _stored(run: Run, question: Question) -> dict[int, Stepped]:
 
 
 def _starts(run: Run, question: Question, prefer_fault: bool) -> list[Start]:
-    stored = _stored(run, question)
-    own = [row for row in stored if question.launch in (None, launch_number(run, row))]
-    if own and (not run.trace.definitions.snapshots or question.launch or not prefer_fault):
+    """A replay's trace has values, and no snapshot to make them from."""
+    own = [
+        row for row in _stored(run, question) if question.launch in (None, launch_number(run, row))
+    ]
+    if own and not run.trace.definitions.snapshots:
         return [Start(row, []) for row in own]
     return choose_launches(run, question.launch, prefer_fault)
 
@@ -72,12 +75,20 @@ class _Bisector:
     def __init__(self, question: Question, progress: Progress | None) -> None:
         self._question, self._progress, self.result = question, progress, Bisection()
 
-    def _passes(self, run: Run, start: Start, wishes: Wishes, side: int, name: str = "") -> Passes:
+    def _obtain(self, run: Run, start: Start, wishes: Wishes) -> Passes:
+        """Stored values lack the second replay, so they serve for that only without a GPU."""
         stored = _stored(run, self._question).get(start.row)
-        if stored and not (wishes.races and run.trace.definitions.snapshots and start.regions):
-            passes = Passes(stored, None)
-        else:
-            passes = step_through(run, start, wishes, self._question.where, self._progress)
+        if stored and not (wishes.repeat and run.trace.definitions.snapshots):
+            return Passes(stored, None)
+        try:
+            return step_through(run, start, wishes, self._question.where, self._progress)
+        except UnavailableError:
+            if not stored:
+                raise
+            return Passes(stored, None)
+
+    def _passes(self, run: Run, start: Start, wishes: Wishes, side: int, name: str = "") -> Passes:
+        passes = self._obtain(run, start, wishes)
         stepped, stop = passes.first, passes.first.values.stop
         self.result.launches[side].append(stepped)
         self.result.unchecked += [f"{name}{line}" for line in findings.gaps(stepped)]
@@ -128,7 +139,9 @@ class _Bisector:
                 diff = compare_steps(passes.first, passes.second, question.tolerance)
                 found += findings.repeat_finding(diff)
             elif not passes.second and not passes.first.values.stop:
-                self.result.unchecked.append("a second replay, and any race not listed here")
+                self.result.unchecked.append(
+                    "a second replay, and more races: these are the stored values"
+                )
             found += self._against_recording(passes.first, is_explained=bool(found))
         self.result.findings += found
 

@@ -45,7 +45,7 @@ def _snapshots(run: Run) -> dict[int, Snapshot]:
 def faulted_launch(run: Run) -> int | None:
     """The row of the graph launch that the recorded GPU faulted in, if it did."""
     failure = run.derived(find_failure)
-    if not failure or failure.code != "device-fault":
+    if not failure or failure.code != "device-fault" or run.trace.header.origin:
         return None
     row = blamed_row(run, failure)
     return row if row in run.launches.row else None

@@ -7,17 +7,20 @@ import numpy as np
 
 from graphreel.analysis.values.memory import Layout, Memory, Span, joined
 from graphreel.format.ragged import Array
+from graphreel.format.records import PAGE_SIZE
 from graphreel.format.trace import Pages
-from graphreel.format.values import CHUNK, Changes
+from graphreel.format.values import CHUNK, Changes, Values
 from graphreel.replay.backends.base import Backend
 from graphreel.replay.job import ROW, Board
 from graphreel.replay.stepping.pieces import Pieces
-from graphreel.replay.stepping.scanning import scanner_for
+from graphreel.replay.stepping.scanning import Scope, scanner_for
 from graphreel.replay.worker.homes import Relocation
 from graphreel.replay.worker.ranges import Range
 
 _GAP = 16 * CHUNK
 _LONGEST_WRITE = 64 << 20
+# Scanning this many pages takes about as long as one more launch.
+_PAGES_PER_LAUNCH = 128
 
 
 class Effect(NamedTuple):
@@ -29,7 +32,10 @@ class Effect(NamedTuple):
 class Machine:
     """On the host, all is in recorded addresses, even where the device's memory is relocated."""
 
-    def __init__(self, backend: Backend, pieces: Pieces, pages: Pages, board: Board) -> None:
+    def __init__(
+        self, backend: Backend, pieces: Pieces, values: Values, pages: Pages, board: Board
+    ) -> None:
+        self._values = values
         self._backend, self._executables, self._board = backend, pieces.executables, board
         self._device = device = pieces.memory
         self.layout = layout = Layout(pieces.snapshot.regions)
@@ -41,8 +47,33 @@ class Machine:
         self._back = Relocation(Range(device.actual(r), r.size, r.address) for r in layout.regions)
         device.restore(pieces.snapshot)
         self.scanner = scanner_for(backend, layout, device)
-        self.scanner.catch_up()
+        self._whole: Scope = [(0, len(layout.page_region))] * bool(layout.chunk_count)
+        self._scopes: dict[int, Scope] = {}
+        self.looks_everywhere = False
+        """If not, a step is taken to write only to the buffers that it points to."""
+        self.scanner.catch_up(self._whole)
         self._adopt_globals()
+
+    def _pages_of(self, spans: Iterable[Span]) -> Scope:
+        runs: list[tuple[int, int]] = []
+        for span in sorted(spans):
+            at = self.layout.position(span)
+            first, stop = at // PAGE_SIZE, -(-(at + span[1] - span[0]) // PAGE_SIZE)
+            if runs and first <= runs[-1][1] + _PAGES_PER_LAUNCH:
+                runs[-1] = runs[-1][0], max(runs[-1][1], stop)
+            elif first < stop:
+                runs.append((first, stop))
+        return runs
+
+    def _scope(self, step: int | None) -> Scope:
+        if step is None or self.looks_everywhere:
+            return self._whole
+        if step not in self._scopes:
+            pointed = {each.buffer for each in self._values.steps[step].pointers}
+            buffers = (self._values.buffers[each] for each in pointed)
+            spans = [(each.address, each.address + each.size) for each in buffers]
+            self._scopes[step] = self._pages_of([*spans, *self.taken_over.get(step, ())])
+        return self._scopes[step]
 
     def _adopt_globals(self) -> None:
         """The loader has put addresses of its own in them, which must survive an undo."""
@@ -72,9 +103,11 @@ class Machine:
         elif executable := self._executables.get(step):
             self._backend.call("GraphLaunch", executable, 0)
 
-    def look(self) -> Effect:
-        """What changed since the last look."""
-        chunks, new = joined(list(self.scanner.changes()))
+    def look(self, step: int | None = None) -> Effect:
+        """What changed since the last look, where a step can write or else anywhere."""
+        chunks, new = joined(list(self.scanner.changes(self._scope(step))))
+        if not len(chunks):
+            return Effect(chunks, new, new)
         self._back.patch(new.reshape(-1))
         old = self.now.take(chunks)
         self.now.put((chunks, new))
@@ -83,29 +116,31 @@ class Machine:
 
     def run(self, step: int) -> Effect:
         self.launch(step)
-        return self.look()
+        return self.look(step)
 
-    def clear(self, span: Span) -> Effect:
+    def clear(self, span: Span, step: int) -> Effect:
+        """The span is one that the step points to."""
         self._upload(span, None)
-        return self.look()
+        return self.look(step)
 
     def _set(self, changes: Changes) -> None:
         self.now.put(changes)
-        for span in self.layout.spans(changes[0], _GAP):
+        spans = list(self.layout.spans(changes[0], _GAP))
+        for span in spans:
             self._upload(span, self.now)
+        self.scanner.catch_up(self._pages_of(spans))
 
     def undo(self, *effects: Effect) -> None:
         """They are the latest ones, oldest first."""
         for effect in reversed(effects):
             self._set((effect.chunks, effect.old))
-        self.scanner.catch_up()
 
     def start_over(self, steps: Iterable[int] = ()) -> None:
         """Back to the memory before the launch, and then through these steps."""
+        self.look()
         chunks = np.flatnonzero(self.is_dirty)
         self._set((chunks, self._initial.take(chunks)))
         self.is_dirty[:] = False
-        self.scanner.catch_up()
         for step in steps:
             self.launch(step)
         self.look()

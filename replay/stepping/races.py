@@ -182,13 +182,14 @@ class RaceSearch:
             explained |= 1 << step
         return True
 
-    def run(self) -> None:
-        """Adds to the values' races and notes as it goes, since another order can be fatal."""
+    def run(self, save: Callable[[], None]) -> None:
+        """Adds to the values' races and notes. It saves them often, as any order can hang."""
         if not (pairs := self._orders.pairs_left):
             return
         base, again = (self._signatures(range(len(self._active))) for _ in range(2))
         unsteady = {step for step in base if base[step] != again[step]}
         for order in self._orders:
+            save()
             found = self._signatures(order)
             disturbed = {step for step in base if base[step] != found[step]}
             if not self._explain(order, disturbed, unsteady) or time.monotonic() > self._deadline:

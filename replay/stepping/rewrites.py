@@ -21,7 +21,7 @@ def _written_part(machine: Machine, step: int, span: Span) -> Span | None:
     # A cleared pointer would only make the kernel fault.
     if not content.any() or machine.layout.holds(words[words >> 32 != 0]).any():
         return None
-    effects = machine.clear(span), machine.run(step)
+    effects = machine.clear(span, step), machine.run(step)
     written = np.flatnonzero(machine.now.read(span))
     machine.undo(*effects)
     return (span[0] + int(written[0]), span[0] + int(written[-1]) + 1) if len(written) else None
@@ -33,6 +33,8 @@ def find_rewrites(machine: Machine, values: Values, quiet: set[int]) -> None:
     known: set[int] = set()
     for index, step in enumerate(values.steps[: max(quiet) + 1]):
         views = views_of(values.buffers, distinct_pointers(step.pointers)) if index in quiet else []
+        if views:
+            machine.look(index)
         for view in views:
             span = view.origin, view.stop
             if view.origin in known or not 0 < view.stop - view.origin <= _LARGEST:
@@ -44,4 +46,4 @@ def find_rewrites(machine: Machine, values: Values, quiet: set[int]) -> None:
                 step.rewritten.append((part[0], part[1] - part[0]))
                 known.add(view.origin)
         if step.outcome in ("ran", "recorded"):
-            machine.run(index)
+            machine.launch(index)

@@ -87,7 +87,7 @@ def step_through(
             except UnavailableError as error:
                 errors.append(error)
     causes = "; ".join(each.message for each in errors) or "this machine has no AMD GPU with ROCm"
-    raise GraphreelError(
+    raise UnavailableError(
         f"values need a real GPU, and {causes}",
         "Run this where there is one. With -o, the result can be viewed and compared anywhere.",
     )

@@ -1,6 +1,6 @@
 """Finds the chunks of memory that changed since the last look."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from importlib.resources import files
 from typing import Protocol
@@ -17,15 +17,18 @@ from graphreel.replay.worker.space import host_memory
 
 ROOM = 1 << 15
 """The most chunks that come back at a time."""
-_READ_BYTES = 8 << 20
+_READ_PAGES = 128
+
+Scope = Sequence[tuple[int, int]]
+"""Runs of pages: the first of each, and the one after its last."""
 
 
 class Scanner(Protocol):
     """Both methods wait for the device, and so raise the fault of a node that had one."""
 
-    def changes(self) -> Iterator[Changes]: ...
+    def changes(self, scope: Scope) -> Iterator[Changes]: ...
 
-    def catch_up(self) -> None:
+    def catch_up(self, scope: Scope) -> None:
         """Takes the memory as it is now for the last look."""
 
 
@@ -33,7 +36,7 @@ class DeviceScanner:
     """Keeps a hash of each chunk on the GPU, which is 1/128 of the memory."""
 
     def __init__(self, backend: Backend, layout: Layout, memory: RecordedMemory) -> None:
-        self._backend, self._pages = backend, len(layout.page_region)
+        self._backend = backend
         module = backend.load_module((files(__package__) / "scan.ptx").read_bytes())
         self._function = backend.function(module, "scan")
         starts = np.array([memory.actual(region) for region in layout.regions], np.int64)
@@ -45,20 +48,20 @@ class DeviceScanner:
         backend.write(pages, table)
         backend.write(self._counter, self._counted)
         self._outputs = numbers, content
-        self._arguments = np.array([pages, hashes, self._counter, 0, 0, numbers, content], "<u8")
+        self._arguments = np.array([pages, hashes, self._counter, 0, 0, numbers, content, 0], "<u8")
         self._pointers = address_of(self._arguments) + 8 * np.arange(len(self._arguments))
 
-    def _scan(self, room: int) -> int:
+    def _scan(self, scope: Scope, room: int) -> int:
         self._arguments[3:5] = base = int(self._counted[0]), room
-        shape = self._pages, 1, 1, 256, 1, 1
-        self._backend.call(
-            "LaunchKernel", self._function, *shape, 0, 0, address_of(self._pointers), 0
-        )
+        for first, stop in scope:
+            self._arguments[7] = first
+            shape, given = (stop - first, 1, 1, 256, 1, 1), address_of(self._pointers)
+            self._backend.call("LaunchKernel", self._function, *shape, 0, 0, given, 0)
         self._backend.read(self._counter, self._counted)
         return int(self._counted[0]) - base[0]
 
-    def changes(self) -> Iterator[Changes]:
-        while count := self._scan(ROOM):
+    def changes(self, scope: Scope) -> Iterator[Changes]:
+        while count := self._scan(scope, ROOM):
             numbers = np.empty(min(count, ROOM), "<u4")
             content = np.empty((len(numbers), CHUNK), "u1")
             for address, out in zip(self._outputs, (numbers, content), strict=True):
@@ -67,33 +70,41 @@ class DeviceScanner:
             if count <= ROOM:
                 return
 
-    def catch_up(self) -> None:
-        self._scan(0)
+    def catch_up(self, scope: Scope) -> None:
+        self._scan(scope, 0)
 
 
 class HostScanner:
-    """Reads all the memory back each time, and keeps a copy. It needs nothing on the device."""
+    """Reads the memory back each time, and keeps a copy. It needs nothing on the device."""
 
     def __init__(self, backend: Backend, layout: Layout, memory: RecordedMemory) -> None:
         self._backend, self._layout, self._memory = backend, layout, memory
         self._copy = host_memory(layout.chunk_count * CHUNK + 1)
 
-    def changes(self) -> Iterator[Changes]:
-        self._backend.synchronize()
-        for region, page in zip(self._layout.regions, self._layout.first_page, strict=False):
-            for offset in range(0, region.size, _READ_BYTES):
-                now = self._memory.current(region, offset, min(_READ_BYTES, region.size - offset))
-                start = int(page) * PAGE_SIZE + offset
-                kept: Array = self._copy[start : start + -(-len(now) // CHUNK) * CHUNK]
-                differs = np.zeros(len(kept), bool)
-                np.not_equal(now, kept[: len(now)], out=differs[: len(now)])
-                if len(chunks := np.flatnonzero(differs.reshape(-1, CHUNK).any(axis=1))):
-                    kept[: len(now)] = now
-                    first = page * CHUNKS_PER_PAGE + offset // CHUNK
-                    yield first + chunks, kept.reshape(-1, CHUNK)[chunks]
+    def _compare(self, page: int, most: int) -> tuple[int, Changes]:
+        """Returns how many pages it took, which are of one region."""
+        layout = self._layout
+        region, offset = layout.regions[layout.page_region[page]], int(layout.page_offset[page])
+        now = self._memory.current(region, offset, min(most * PAGE_SIZE, region.size - offset))
+        kept: Array = self._copy[page * PAGE_SIZE :][: -(-len(now) // CHUNK) * CHUNK]
+        differs = np.zeros(len(kept), bool)
+        np.not_equal(now, kept[: len(now)], out=differs[: len(now)])
+        kept[: len(now)] = now
+        chunks = np.flatnonzero(differs.reshape(-1, CHUNK).any(axis=1))
+        changes = page * CHUNKS_PER_PAGE + chunks, kept.reshape(-1, CHUNK)[chunks]
+        return -(-len(now) // PAGE_SIZE), changes
 
-    def catch_up(self) -> None:
-        for _ in self.changes():
+    def changes(self, scope: Scope) -> Iterator[Changes]:
+        self._backend.synchronize()
+        for page, stop in scope:
+            while page < stop:
+                count, changes = self._compare(page, min(stop - page, _READ_PAGES))
+                page += count
+                if len(changes[0]):
+                    yield changes
+
+    def catch_up(self, scope: Scope) -> None:
+        for _ in self.changes(scope):
             pass
 
 

@@ -3,10 +3,12 @@
 import gc
 import time
 from collections.abc import Callable
+from contextlib import suppress
 
 import numpy as np
 
 from graphreel.analysis.values.memory import Span
+from graphreel.errors import GraphreelError
 from graphreel.format.trace import Pages, Trace
 from graphreel.format.values import Stop, Values
 from graphreel.replay.backends.base import Backend, RuntimeCallError
@@ -30,6 +32,10 @@ def hold_back(values: Values, obstacles: dict[int, str]) -> None:
         is_behind = any(values.steps[each].outcome == "not run" for each in step.after)
         if index in obstacles or (is_behind and step.outcome != "not run"):
             step.outcome, step.why, step.rewritten = "not run", obstacles.get(index, ""), []
+
+
+class _StrayWrite(Exception):
+    """Some step wrote where none of its arguments point, so each needs a look at all memory."""
 
 
 class _Task:
@@ -62,13 +68,16 @@ class _Task:
                     obstacles[index] = f"{step.why}, and the trace lacks its output"
         hold_back(self._values, obstacles)
 
-    def _pass(self, name: str) -> int | None:
+    def _try_pass(self, name: str) -> int | None:
         """Returns a step whose recorded output proved to be a later node's, if one did."""
         machine, writer = self._machine, ChangeWriter(self._folder.path / name)
+        self._quiet = set()
         suppliers, spoiled = list[tuple[int, np.ndarray, np.ndarray]](), list[int]()
         for index, step in enumerate(self._values.steps):
             if step.outcome not in ("ran", "recorded"):
                 continue
+            if not machine.looks_everywhere and len(machine.look(index).chunks):
+                raise _StrayWrite
             effect = machine.run(index)
             writer.write(index, (effect.chunks, effect.new))
             if not len(effect.chunks):
@@ -80,9 +89,19 @@ class _Task:
                     _, own, other = np.intersect1d(effect.chunks, chunks, True, True)
                     if np.any((effect.old[own] != effect.new[own]) & mask[other]):
                         spoiled.append(supplier)
+        if not machine.looks_everywhere and len(machine.look().chunks):
+            raise _StrayWrite
         if suppliers and not spoiled:
             spoiled = self._unconfirmed([supplier for supplier, _, _ in suppliers])
         return min(spoiled, default=None)
+
+    def _pass(self, name: str) -> int | None:
+        if not self._machine.looks_everywhere:
+            with suppress(_StrayWrite):
+                return self._try_pass(name)
+            self._machine.looks_everywhere = True
+            self._machine.start_over()
+        return self._try_pass(name)
 
     def _unconfirmed(self, suppliers: list[int]) -> list[int]:
         """A node that did not run may have overwritten whatever it points to."""
@@ -119,11 +138,14 @@ class _Task:
         self._pass("repeated")
 
     def races(self) -> None:
+        if all(n in step.after for n, step in enumerate(self._values.steps[1:])):
+            return
         calls, kernels = self._trace.calls, self._trace.definitions.kernels
         rows = [group[-1].holder for group in self._plan.groups]
         names = (kernels[each].demangled for each in calls["kernel"][rows].tolist())
         kinds = list(zip(names, calls["stack"][rows].tolist(), strict=True))
-        RaceSearch(self._machine, self._values, kinds).run()
+        search = RaceSearch(self._machine, self._values, kinds)
+        search.run(lambda: self._folder.put("values", self._values))
 
     def rewrites(self) -> None:
         if quiet := {each for each in self._quiet if self._values.steps[each].outcome == "ran"}:
@@ -141,7 +163,7 @@ def run(backend: Backend, target: Target, folder: Folder) -> None:
     groups = {n: group for n, group in enumerate(plan.groups) if values.steps[n].outcome == "ran"}
     pieces = Pieces(trace, groups, backend, target, board.pulse, folder.path)
     hold_back(values, pieces.obstacles)
-    machine = Machine(backend, pieces, Pages(trace), board)
+    machine = Machine(backend, pieces, values, Pages(trace), board)
     if pieces.memory.is_relocated:
         values.notes.append("pointers that a scan cannot find: memory is relocated")
     values.is_hashed_on_device = not isinstance(machine.scanner, HostScanner)
@@ -152,11 +174,16 @@ def run(backend: Backend, target: Target, folder: Folder) -> None:
         folder.put("stage", stage.__name__)
         try:
             stage()
+        except OSError as error:
+            raise GraphreelError(
+                f"the values cannot be kept in a temporary file: {error.strerror}",
+                "Set TMPDIR to a folder with room.",
+            ) from error
         except RuntimeCallError as error:
             if error.result not in DEVICE_FAULTS:
                 raise
             values.stop = Stop(int(board.state[ROW]), "fault", RESULT.name_of(error.result))
+        folder.put("values", values)
+        if values.stop:
             break
-        finally:
-            folder.put("values", values)
     folder.send(Finished(0))

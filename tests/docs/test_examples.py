@@ -87,6 +87,7 @@ def folder(tmp_path):
     shutil.copytree(TRACES, tmp_path / "traces")
     shutil.copytree(TESTS / "recorded", tmp_path / "tests" / "recorded")
     shutil.copy(TRACES / "stale-pointer.reel", tmp_path / "run.reel")
+    (tmp_path / "kernels.hip").touch()
     steps = ["load", ("clamp", {"line": 23}), "scale", "store"]
     write_job(tmp_path / "job", odd={2: {"steps": steps}}, stale=True)
     return tmp_path

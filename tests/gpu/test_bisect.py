@@ -54,7 +54,8 @@ def codes(result):
 
 def node_lines(finding):
     """The text of the lines that made the nodes that a finding cites."""
-    return [line["source"]["text"] for line in finding["evidence"] if line["node"]]
+    lines = (line for line in finding["evidence"] if line["role"] != "via")
+    return [line["source"]["text"] for line in lines if line["node"]]
 
 
 def is_whole(result):

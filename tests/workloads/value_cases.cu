@@ -14,7 +14,7 @@ __global__ void fill(float* out, float v) { out[AT] = v + AT * 0.37f; }
 __global__ void times(const float* in, float* out, float v) { out[AT] = in[AT] * v; }
 __global__ void via_table(float** table) { table[1][AT] = table[0][AT] + 1; }
 __global__ void sum_atomically(float* total, float v) { atomicAdd(total, v * __sinf(AT) + v); }
-__global__ void add_atomically(float* totals, float v) { atomicAdd(totals + AT, v / (AT + 3)); }
+__global__ void add_atomically(float* totals, float v) { atomicAdd(totals + AT, v * AT); }
 __global__ void count_atomically(int* total) { atomicAdd(total, 1); }
 __global__ void causal(float* scores) { scores[AT] = AT % 32 > 7 ? -INFINITY : scores[AT]; }
 __global__ void exponentiate(const float* in, float* out) { out[AT] = expf(in[AT] - 50); }

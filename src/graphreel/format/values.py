@@ -4,6 +4,7 @@ The memory after any node is the memory before the launch, with the changes up t
 Addresses are the recorded ones, and calls are known by their numbers.
 """
 
+from bisect import bisect_right
 from collections import ChainMap
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -133,8 +134,7 @@ def unpack_changes(content: bytes | memoryview) -> Changes:
     return np.frombuffer(content, "<u4", count).astype(np.int64), rows
 
 
-def _is_valid(values: Values, trace: Trace) -> bool:
-    regions, steps, buffers = values.regions, values.steps, values.buffers
+def _are_valid(regions: list[Region]) -> bool:
     if sum(each.size + PAGE_SIZE for each in regions) > MOST_BYTES:
         return False
     for region in regions:
@@ -143,14 +143,35 @@ def _is_valid(values: Values, trace: Trace) -> bool:
             return False
     if any(each.address >> 57 for each in regions):
         return False
-    if any(one.address + one.size > other.address for one, other in pairwise(regions)):
+    return all(one.address + one.size <= other.address for one, other in pairwise(regions))
+
+
+def _stays_in_regions(step: Step, values: Values, starts: list[int]) -> bool:
+    spans = list(step.rewritten)
+    for pointer in step.pointers:
+        if pointer.buffer >= len(values.buffers):
+            return False
+        buffer = values.buffers[pointer.buffer]
+        if not 0 <= pointer.address - buffer.address < buffer.size:
+            return False
+        spans.append((buffer.address, buffer.size))
+    for address, size in spans:
+        place = bisect_right(starts, address) - 1
+        if place < 0 or address + size > starts[place] + values.regions[place].size:
+            return False
+    return True
+
+
+def _is_valid(values: Values, trace: Trace) -> bool:
+    steps, starts = values.steps, [each.address for each in values.regions]
+    if not _are_valid(values.regions) or sum(each.parts for each in steps) > len(trace.blobs):
         return False
     for index, step in enumerate(steps):
         if max([step.node, *step.others]) >= len(trace.handles["node"]):
             return False
         if any(each >= index for each in step.after) or trace.calls.row_of(step.call) is None:
             return False
-        if any(each.buffer >= len(buffers) for each in step.pointers):
+        if not _stays_in_regions(step, values, starts):
             return False
     for race in values.races:
         if len(race.in_order) != len(race.swapped) or race.in_order == race.swapped:

@@ -137,7 +137,7 @@ CUresult cuLaunchKernel(CUfunction function, unsigned pages, unsigned gy, unsign
                         void **extra) {
   uint64_t **table = given[0], **hashes = given[1], **counter = given[2];
   uint64_t base = *(uint64_t *)given[3], room = *(uint64_t *)given[4];
-  for (unsigned page = pages; page-- && !fault;)
+  for (uint64_t first = *(uint64_t *)given[7], page = first + pages; page-- > first && !fault;)
     for (uint64_t at = 0, size = (*table)[2 * page + 1]; at < size; at += 1024) {
       uint64_t words[128] = {0}, hash = 1, number = page * 64 + at / 1024;
       memcpy(words, (char *)(*table)[2 * page] + at, size - at < 1024 ? size - at : 1024);

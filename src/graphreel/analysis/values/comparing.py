@@ -127,7 +127,7 @@ class _Comparer:
     def _output(self, views: Views) -> Elements | None:
         """A byte counts if either side wrote it. The rest is padding, or was left over."""
         cursors, found = self._cursors, None
-        spans = [span for n in (0, 1) for span in relative(cursors[n].spans(), views[n])]
+        spans = [span for n in (0, 1) for span in relative(cursors[n].spans, views[n])]
         for window in windows(self._extent(views), spans):
             mask, other = (cursors[n].written(views[n].absolute(window)) for n in (0, 1))
             mask |= other

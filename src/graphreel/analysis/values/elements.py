@@ -102,10 +102,10 @@ def _float_costs(dtype: Dtype, bits: Array) -> Array:
     scale = 2.3 + 0.04 * abs(centre) + 0.6 * np.abs(exponent - top // 2 - centre)
     digits = np.where(fraction, dtype.mantissa + 1 - _lengths(fraction & -fraction), 0)
     costs = 1 + np.minimum(scale, width + 3) + np.minimum(digits + 3, dtype.mantissa)
-    costs[(exponent == 0) & ~is_zero] += 3
-    # Hardware makes only a few of the many NaNs.
-    is_usual = np.isin(fraction, (0, full, (full + 1) // 2))
-    costs = np.where(exponent == top, np.where(is_usual, 6, 8 * dtype.size + 24), costs)
+    costs[(exponent == 0) & ~is_zero] += 1
+    # Hardware makes only a few of the many NaNs, so any other all but rules the type out.
+    is_usual = np.isin(fraction, (0, full, (full + 1) // 2, full >> 29 << 29))
+    costs = np.where(exponent == top, np.where(is_usual, 4, 400), costs)
     return np.where(is_zero, 1, costs)
 
 
@@ -114,11 +114,15 @@ def _cost(dtype: Dtype, sample: Array, written: Array) -> float:
     bits = dtype.bits(sample)
     if dtype.is_float:
         costs = _float_costs(dtype, bits.astype(np.uint64))
+        # Round numbers of twice the width look like this.
+        costs += 2 * (dtype.size < 8 and not bits[::2].any())
     elif dtype.size == 1:
-        costs = np.where(bits < 2, 1.5, 8.3)
+        costs = np.where(bits < 2, 2.5, 8.3)
     else:
         lengths = _lengths(np.abs(dtype.numbers(bits).astype(float)))
-        costs = np.where(bits == 0, 1, 4 + 1.2 * lengths)
+        usual = np.median(lengths[bits != 0]) if bits.any() else 0
+        spread = 0.3 * np.abs(lengths - usual) + 0.4 * np.maximum(lengths - 24, 0)
+        costs = np.where(bits == 0, 1, 1.5 + lengths + spread)
     is_written = dtype.bits(written.view("u1")) != 0
     return float(np.where(is_written, costs, np.minimum(costs, 8 * dtype.size)).sum())
 

@@ -154,6 +154,9 @@ class Cursor:
         self.changes = joined([])
         self.is_changed = np.zeros(stepped.layout.chunk_count, bool)
         """For each chunk, whether an earlier step changed it."""
+        self.spans: list[Span] = []
+        """These hold all that the step wrote."""
+        self._rewritten: list[Span] = []
 
     def move_to(self, step: int) -> "Cursor":
         while self.step < step:
@@ -162,15 +165,10 @@ class Cursor:
             self.step += 1
             self.changes = self.stepped.changes(self.step)
             self.after.put(self.changes)
+            listed = self.stepped.values.steps[self.step].rewritten
+            self._rewritten = [(address, address + size) for address, size in listed]
+            self.spans = [*self.stepped.layout.spans(self.changes[0], _GAP), *self._rewritten]
         return self
-
-    @property
-    def _rewritten(self) -> list[Span]:
-        return [(at, at + size) for at, size in self.stepped.values.steps[self.step].rewritten]
-
-    def spans(self) -> list[Span]:
-        """These hold all that the step wrote."""
-        return [*self.stepped.layout.spans(self.changes[0], _GAP), *self._rewritten]
 
     def written(self, span: Span) -> Array:
         """For each byte, whether the step is known to have written it."""

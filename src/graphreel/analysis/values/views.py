@@ -69,7 +69,7 @@ def outside(spans: Iterable[Span], taken: Iterable[Span]) -> Iterator[Span]:
 
 def indirect_views(cursor: Cursor, known: Iterable[View]) -> Iterator[View]:
     """What else the step wrote: through a pointer in memory, to a global, or out of bounds."""
-    for span in outside(cursor.spans(), ((each.start, each.stop) for each in known)):
+    for span in outside(cursor.spans, ((each.start, each.stop) for each in known)):
         taken: list[Span] = []
         for buffer in cursor.stepped.buffers_in(span) if cursor.written(span).any() else ():
             own = max(span[0], buffer.address), min(span[1], buffer.address + buffer.size)
@@ -113,6 +113,6 @@ def all_views(cursor: Cursor) -> list[View]:
 
 
 def written_windows(cursor: Cursor, view: View) -> Iterator[Span]:
-    for window in windows(view.extent, relative(cursor.spans(), view)):
+    for window in windows(view.extent, relative(cursor.spans, view)):
         if cursor.written(view.absolute(window)).any():
             yield window
