@@ -1,5 +1,6 @@
-"""A tour: recordings from an NVIDIA GPU, replayed on AMD's runtime over the soft GPU."""
+"""A tour: recordings from an NVIDIA GPU, replayed on AMD's runtime and checked for faults."""
 
+import shlex
 import textwrap
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -8,7 +9,10 @@ from importlib.metadata import distribution
 from pathlib import Path
 
 from graphreel.analysis.diff.report import fold, group_lines, summary
+from graphreel.analysis.report import check_run
+from graphreel.analysis.report_text import finding_lines
 from graphreel.format.reader import read_trace
+from graphreel.model.run import Run
 from graphreel.replay.replaying import Replay, replay_trace
 from graphreel.replay.report import device_text
 from graphreel.replay.targets import SOFT
@@ -28,8 +32,8 @@ class Stop:
 TOUR = (
     Stop("update-effects", "four updates, each followed by a launch", ("arguments", "order"), 3),
     Stop("update-cases", "65 kinds of update", ("crash", "verdict"), 2),
-    Stop("gpt2-decode", "GPT-2 decoding under PyTorch", ("unsupported",), 1),
 )
+FAULTY_SAMPLE = "stale-pointer"
 
 
 def sample_path(name: str) -> Path:
@@ -50,6 +54,17 @@ def _stop_lines(stop: Stop, replay: Replay) -> Iterator[str]:
     yield f"  {summary(replay.diff)}"
 
 
+def _fault_lines() -> Iterator[str]:
+    path = sample_path(FAULTY_SAMPLE)
+    yield f"{path.name}: a PyTorch program that prints a wrong number and no error"
+    for finding in check_run(Run(read_trace(path))).findings:
+        yield from (f"  {line}" for line in finding_lines(finding))
+    yield ""
+    yield "Record your own program:  graphreel record -- COMMAND"
+    yield "Explore this finding, and the other samples beside it:"
+    yield f"  graphreel view {shlex.quote(str(path))}"
+
+
 def demo_lines() -> Iterator[str]:
     traces = [read_trace(sample_path(stop.sample)) for stop in TOUR]
     with ThreadPoolExecutor() as pool:
@@ -61,5 +76,4 @@ def demo_lines() -> Iterator[str]:
         yield ""
         yield from _stop_lines(stop, replay)
     yield ""
-    yield f"These traces are in {sample_path(TOUR[0].sample).parent}"
-    yield "Next: graphreel record -o run.reel -- YOUR_COMMAND && graphreel replay run.reel --on hip"
+    yield from _fault_lines()

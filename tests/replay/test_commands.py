@@ -1,6 +1,7 @@
 """`replay`, `diff`, `doctor` and `demo` as users run them."""
 
 import os
+import shlex
 import stat
 
 import pytest
@@ -64,7 +65,11 @@ def test_the_doctor_finds_the_soft_gpu():
 
 def test_the_demo_explains_real_divergences_in_a_screenful(tmp_path):
     done = graphreel("demo", cwd=tmp_path)
-    assert done.returncode == 0 and len(done.stdout.splitlines()) <= 32
+    assert done.returncode == 0 and len(done.stdout.splitlines()) <= 36
     for words in "soft GPU", "NVIDIA", "kept the old value", "crashed", "did not make node 2":
         assert words in " ".join(done.stdout.split())
+    *command, shown = shlex.split(done.stdout.splitlines()[-1])
+    assert command == ["graphreel", "view"]
+    assert graphreel("check", shown).stdout.splitlines()[0] in done.stdout
+    assert "error[stale-pointer]" in done.stdout
     assert not list(tmp_path.iterdir())

@@ -7,7 +7,7 @@ from graphreel.cli.printing import print_lines, print_status
 
 @click.command()
 def command() -> None:
-    """Replay real CUDA traces on AMD's runtime, and explain where it differs. Needs no GPU.
+    """Replay real CUDA traces on AMD's runtime, and find a fault in another. Needs no GPU.
 
     The first run downloads the runtime, as `setup` does.
 
