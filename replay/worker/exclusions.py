@@ -32,6 +32,8 @@ def exclusions(calls: Calls) -> Iterator[tuple[str, Array]]:
     yield "the recorded GPU had faulted, which stand-ins do not", np.isin(results, DEVICE_FAULTS)
     yield "it failed for want of memory or of a context", np.isin(results, _OF_THE_PROCESS)
     yield "it failed because of its kernel's own code", np.isin(results, _OF_THE_CODE)
+    is_unshareable = (results > 0) & (calls["handle_types"] != 0)
+    yield "it failed to make shareable memory, and a replay shares none", is_unshareable
     for why in sorted({each.why_skipped for each in OPERATIONS if each.replay == "skip"}):
         yield why, np.array([each.why_skipped == why for each in OPERATIONS])[calls["operation"]]
     arrays = [calls[name] == MEMORY_TYPE["ARRAY"] for name in ("source_type", "destination_type")]

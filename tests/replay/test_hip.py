@@ -93,3 +93,8 @@ def test_what_follows_from_a_capture_error_is_folded_under_it():
     (group,) = fold(on_soft(sample("wait_on_uncaptured_event")).diff)
     assert "STREAM_CAPTURE_ISOLATION" in group.first.message
     assert group.consequences == {"result": 1}
+
+
+def test_a_probe_for_shareable_memory_that_failed_is_skipped():
+    replay = on_soft(sample("healthy_buckets_expandable"))
+    assert "result" not in kinds(replay.diff) and replay.skipped
