@@ -82,7 +82,7 @@ def main():
     parser.add_argument("steps", nargs="?", type=int, metavar="STEPS")
     parser.add_argument("--sizes", type=int, default=50, help="how many batch sizes to capture")
     parser.add_argument("--pieces", type=int, default=40, help="graphs for each batch size")
-    parser.add_argument("--ballast", type=float, default=0, metavar="GIB", help="unused memory")
+    parser.add_argument("--fill", action="store_true", help="leave under 512 MiB of the GPU free")
     options = parser.parse_args()
 
     torch.manual_seed(0)
@@ -97,14 +97,14 @@ def main():
     torch.cuda.current_stream().wait_stream(capturing)
 
     request = torch.empty(sizes[0], WIDTH, dtype=torch.half).pin_memory()
-    ballast = [
-        torch.empty(256 << 20, dtype=torch.uint8, device="cuda").random_()
-        for _ in range(int(4 * options.ballast))
-    ]
+    ballast = []
+    while options.fill and torch.cuda.mem_get_info()[0] > 512 << 20:
+        ballast.append(torch.empty(256 << 20, dtype=torch.uint8, device="cuda").random_())
     choose = random.Random(0).choice
     served, checksum = 0, 0.0
     graphs = len(sizes) * options.pieces
-    print(f"serving with {graphs} graphs and {len(ballast) / 4} GiB of ballast", flush=True)
+    free, total = torch.cuda.mem_get_info()
+    print(f"serving with {graphs} graphs, resident={total - free} free={free}", flush=True)
     start = time.perf_counter()
     try:
         while served != options.steps:
