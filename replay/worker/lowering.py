@@ -83,7 +83,7 @@ class Lowering:
         if len(devices := np.unique(calls["device"][named & (calls["device"] >= 0)])) > 1:
             self.notes.append(Label(f"the work of {len(devices)} GPUs is replayed on one"))
         self._set("device", named, ordinal)
-        self._set("handle_types", calls["handle_types"] != 0, 0)
+        self._set("handle_types", (calls["handle_types"] != 0) & (calls["result"] <= 0), 0)
         self._set("wanted_address", calls["wanted_address"] != 0, 0)
         access = calls.lists("access")
         if len(access.items) and not np.any(access.lengths % FIELDS["access"].width):
