@@ -2,16 +2,22 @@
 
 from collections.abc import Callable
 
+import numpy as np
+
 from graphreel.analysis.diff.divergence import Divergence
 from graphreel.analysis.trimming.faults import Fault
 from graphreel.analysis.trimming.selection import Selection, select_rows
 from graphreel.analysis.trimming.trim import trim_to_rows
 from graphreel.analysis.updates.explanation import recorded_result
+from graphreel.analysis.updates.forecast import forecast
+from graphreel.analysis.updates.verdict import RESULTS
 from graphreel.analysis.updates.wording import listed
 from graphreel.errors import GraphreelError
 from graphreel.format.trace import Trace
+from graphreel.model.arrays import find
 from graphreel.model.run import Run
 from graphreel.replay.replaying import Replay
+from graphreel.spec import Vendor
 
 ANY_DIVERGENCE = "any"
 _WORST_FIRST = "crash", "hang", "values", "order"
@@ -50,6 +56,22 @@ def _choose(replay: Replay, kind: str, call: int | None) -> Divergence:
     )
 
 
+def _prediction(run: Run, call: int, vendor: Vendor) -> str:
+    """What the rules expect of the call, if it is an update."""
+    numbers = run.calls["number"][run.executables.updates]
+    update = int(find(numbers, np.array(call)))
+    return RESULTS[forecast(run, vendor).result[update]] if update >= 0 else ""
+
+
+def _screened(replay: Replay, call: int, holds: Callable[[Run], bool]) -> Callable[[Run], bool]:
+    """A replay takes a second. Where the rules were right, they can refuse a candidate at once."""
+    vendor, row = replay.runtime.vendor, replay.trace.calls.row_of(call) or 0
+    expected = _prediction(replay.original, call, vendor)
+    if recorded_result(Run(replay.trace), row) != expected.replace("CRASH", "IN_FLIGHT"):
+        return holds
+    return lambda smaller: _prediction(smaller, call, vendor) == expected and holds(smaller)
+
+
 def divergence_fault(run: Run, replayer: Replayer, kind: str, call: int | None = None) -> Fault:
     """The first crash, hang or wrong effect, or else the first divergence, that fits."""
     replay = replayer(_around(run, call))
@@ -61,7 +83,8 @@ def divergence_fault(run: Run, replayer: Replayer, kind: str, call: int | None =
         return any((each.kind, each.call, each.topic) == key for each in found)
 
     description = f"{wanted.kind} at call {wanted.call:,}: {wanted.message}"
-    return Fault(description, (wanted.call or 0,), holds, _judge(replay))
+    number = wanted.call or 0
+    return Fault(description, (number,), _screened(replay, number, holds), _judge(replay))
 
 
 def replayed_verdict_fault(run: Run, replayer: Replayer, row: int) -> Fault:

@@ -77,7 +77,7 @@ class Editor:
         """Nothing tells which part of its graph made such a call fail, so all of it stays."""
         run, calls = self._run, self._run.calls
         rows = calls.rows("instantiate", "clone_graph", "add_child_node")
-        subjects = run.graphs.root[calls["graph"] | run.nodes.graph[calls["node"]]]
+        subjects = run.graphs.root[np.maximum(calls["graph"], run.nodes.graph[calls["node"]])]
         for row in rows[calls["result"][rows] != 0].tolist():
             if not diagnose(run, row):
                 graph = calls["source_graph"][row] or calls["graph"][row]
