@@ -45,6 +45,7 @@ CASES = {
     "mixed": ("a million mixed calls", "mixed", 1_000_000, ALL_KEYS),
     "recapture": ("a million calls, capturing each step", "recapture", 1_000_000, ALL_KEYS),
     "many": ("a million calls, many graphs", "many_graphs", 1_000_000, ALL_KEYS),
+    "nodes": ("a million calls, updating nodes", "node_update", 1_000_000, ALL_KEYS),
     "chain": ("a graph of 20,000 nodes", "chain", 20_000, GRAPH_KEYS * 2),
     "fan": ("a fan-out of 1,000", "fan", 1_000, GRAPH_KEYS * 2),
 }

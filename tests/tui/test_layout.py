@@ -7,7 +7,6 @@ from hypothesis import strategies as st
 
 from graphreel.errors import GraphreelError
 from graphreel.format.ragged import Ragged
-from graphreel.model.graph import Graph
 from graphreel.tui.drawing import draw
 from graphreel.tui.layout.alignment import interleaved
 from graphreel.tui.layout.lanes import Lanes, cells, drawing_order
@@ -161,9 +160,12 @@ def test_a_round_with_another_edge_is_no_repeat():
 
 @given(dependency_lists(), st.integers(2, 5))
 def test_each_node_of_an_open_outline_has_one_row(lists, copies):
-    inner = Graph.from_nodes([("kernel", own) for own in lists])
-    nodes = [("child", [each - 1] * bool(each), {"bodies": [inner]}) for each in range(copies)]
-    tree = Tree(Graph.from_nodes(nodes))
+    program = Program()
+    inner = program.graph(*(" ".join(map(str, ["kernel", *own])) for own in lists))
+    outer = program.graph()
+    for _ in range(copies):
+        program.child(outer, inner, program.nodes[outer][-1:])
+    tree = Tree(program.run().graph(outer))
     outline, slots = Outline(tree, tree.all_folds()), range(copies * (len(lists) + 1))
     assert [outline[outline.index_of(slot)].slot for slot in slots] == list(slots)
     assert len(outline) == len(slots) + copies

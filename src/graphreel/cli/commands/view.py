@@ -11,6 +11,7 @@ from graphreel.errors import GraphreelError
 
 # Keys wait for the analysis threads at each hand-over, so those are made short.
 _SWITCH_SECONDS = 0.0005
+_RARE_COLLECTIONS = 2000, 10, 200
 
 
 @click.command()
@@ -47,8 +48,9 @@ def command(path: Path, other: Path | None, light: bool) -> None:
         os.environ.pop("NO_COLOR", None)
     from graphreel.tui.app import Viewer
 
-    # Modules are never garbage, and a collection that walked them would hold up a key.
+    # Modules are never garbage, and each full collection holds up a key.
     gc.freeze()
+    gc.set_threshold(*_RARE_COLLECTIONS)
     gc.enable()
     sys.setswitchinterval(_SWITCH_SECONDS)
     app = Viewer(trace, second, job, light)
