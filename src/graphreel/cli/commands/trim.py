@@ -33,17 +33,20 @@ def _remains_lines(left: "Remains") -> Iterator[str]:
     from graphreel.format.records import Kernel
     from graphreel.model.kernels import short_name
 
-    def some(names: list[str], noun: str) -> str:
-        brief = (short_name(Kernel(name)) if noun != "file" else name for name in names)
-        return f"{counted(len(names), noun)}: {listed([*dict.fromkeys(brief)], _NAMES_SHOWN)}"
+    def some(names: list[str]) -> str:
+        return f"{len(names):,}: {listed(names, _NAMES_SHOWN)}" if names else ""
+
+    def brief(names: list[str]) -> str:
+        """Templates share a short name, so the count is of those."""
+        return some([*dict.fromkeys(short_name(Kernel(name)) for name in names)])
 
     yield "removed: memory contents, kernel code, source text, the command line, folders, host and"
     yield "  user names, the names of marked ranges, and all variables but the runtimes' own"
     yield "what remains, beside the calls and their times (--json lists every name in full):"
     rows = {
-        "kernel names": left.kernels and some(left.kernels, "kernel"),
-        "file names": left.files and some(left.files, "file"),
-        "function names": left.functions and some(left.functions, "function"),
+        "kernel names": brief(left.kernels),
+        "file names": some(left.files),
+        "function names": brief(left.functions),
         "argument bytes": f"{size_text(left.argument_bytes)}, as the kernels were given them",
         "GPU": ", ".join(left.devices),
         "versions": ", ".join(left.versions),
