@@ -23,8 +23,9 @@ from graphreel.replay.worker.lowering import Lowering
 from graphreel.spec import OPERATIONS, Vendor
 from graphreel.spec.notation import Binding
 
-# CUDA 12.4's header lacks these, and CUDA 13's has retired what came before any other `_v2`.
+# CUDA 12.4's or HIP 6's header lacks these, and CUDA 13's has retired what came before a `_v2`.
 _TOO_NEW = {"cuGraphAddNode_v3", "cuGraphNodeSetParams_v2", "cuCtxSynchronize_v2"}
+_TOO_NEW |= {"hipDrvLaunchKernelEx"}
 _RETIRED = {"cuGraphInstantiate_v2"}
 _SHARED_LIMITS: dict[Vendor, int] = {"cuda": 227 << 10, "hip": 64 << 10}
 
@@ -38,7 +39,7 @@ class _Device:
 
 @cache
 def declared_symbols(vendor: Vendor) -> frozenset[str]:
-    """The functions that every supported header declares, and declares alike."""
+    """Where one function does for old and new headers alike, only that one."""
     symbols = set(symbols_of(vendor)) - _TOO_NEW
     twins = {each.symbol for op in OPERATIONS for each in op.bindings[vendor] if each.per_thread}
     return frozenset(each for each in symbols - twins - _RETIRED if f"{each}_v2" not in symbols)

@@ -71,6 +71,10 @@ def test_every_update_case_gives_hips_verdict_on_the_soft_gpu():
         assert is_expressed or reproducers[case["case"]].caveats, case["case"]
 
 
+def lowest_constant(enum, vendor):
+    return 0 if enum.is_mask else min(enum[name] for name in enum.numbers(vendor))
+
+
 def call_of_each_binding(vendor):
     """One call through each function that a reproducer can use, with every field set."""
     program = Program(vendor)
@@ -89,7 +93,8 @@ def call_of_each_binding(vendor):
                 values = {}
                 for name in binding.carried & {*operation.fields}:
                     field = FIELDS[name]
-                    plain = BUFFER if field.is_address else 0 if field.enum else 1
+                    plain = BUFFER if field.is_address else 1
+                    plain = lowest_constant(field.enum, vendor) if field.enum else plain
                     single = names[field.handle] if field.handle else plain
                     values[name] = lists.get(name, []) if field.is_list else single
                 if "source_type" in operation.fields:
