@@ -1,9 +1,11 @@
 """Arguments and options that several commands share."""
 
 import re
+from collections.abc import Callable
 from pathlib import Path
 
 import click
+from click.decorators import FC
 
 PATH = click.Path(path_type=Path, readable=False)
 
@@ -31,6 +33,13 @@ kernels_option = click.option(
     multiple=True,
     help="Run these kernels instead: source, PTX, a cubin, fatbin, code object or shared library.",
 )
+
+
+def timeout_option(default: float, help: str) -> Callable[[FC], FC]:
+    seconds = click.FloatRange(min=0.1)
+    return click.option(
+        "--timeout", type=seconds, default=default, show_default=True, metavar="SECONDS", help=help
+    )
 
 
 def parse_size(text: str) -> int:

@@ -13,6 +13,7 @@ from graphreel.cli.options import (
     json_option,
     kernels_option,
     parse_number,
+    timeout_option,
     trace_argument,
 )
 from graphreel.cli.printing import print_json, print_lines, print_status
@@ -41,14 +42,7 @@ def _bound(text: str) -> float:
 @click.option("--on", type=click.Choice(["cuda", "hip"], case_sensitive=False), help="The runtime.")
 @device_option
 @driver_option
-@click.option(
-    "--timeout",
-    type=click.FloatRange(min=0.1),
-    default=30.0,
-    show_default=True,
-    metavar="SECONDS",
-    help="How long a node may take before it counts as hung.",
-)
+@timeout_option(30.0, "How long a node may take before it counts as hung.")
 @click.option(
     "-o",
     "--output",

@@ -8,7 +8,14 @@ import click
 
 from graphreel.cli import EXIT_FOUND
 from graphreel.cli.exporting import FORMATS, Request, export, format_of
-from graphreel.cli.options import PATH, force_option, json_option, parse_number, trace_argument
+from graphreel.cli.options import (
+    PATH,
+    force_option,
+    json_option,
+    parse_number,
+    timeout_option,
+    trace_argument,
+)
 from graphreel.cli.printing import print_json, print_lines, print_status
 from graphreel.errors import GraphreelError
 
@@ -33,14 +40,7 @@ def _update(text: str) -> int | str:
 @click.option("--update", type=_update, metavar="CALL|refused", help="Draw an update's difference.")
 @click.option("--table", "tables", multiple=True, metavar="NAME", help="Only this table.")
 @click.option("--verify", is_flag=True, help="Build and run the reproducer. Exit 1 if it fails.")
-@click.option(
-    "--timeout",
-    type=click.FloatRange(min=0.1),
-    default=60.0,
-    show_default=True,
-    metavar="SECONDS",
-    help="How long --verify lets it run.",
-)
+@timeout_option(60.0, "How long --verify lets it run.")
 @click.option("-o", "--output", type=PATH, metavar="FILE", help="Where to write. - is stdout.")
 @force_option
 @json_option

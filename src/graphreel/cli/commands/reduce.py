@@ -17,6 +17,7 @@ from graphreel.cli.options import (
     json_option,
     output_option,
     parse_number,
+    timeout_option,
     trace_argument,
 )
 from graphreel.cli.printing import print_json, print_lines, print_status
@@ -92,14 +93,7 @@ def _fault(
 )
 @device_option
 @driver_option
-@click.option(
-    "--timeout",
-    type=click.FloatRange(min=0.1),
-    default=10.0,
-    show_default=True,
-    metavar="SECONDS",
-    help="How long a replayed call may take before it counts as hung.",
-)
+@timeout_option(10.0, "How long a replayed call may take before it counts as hung.")
 @output_option
 @force_option
 @json_option

@@ -12,6 +12,7 @@ from graphreel.cli.options import (
     json_option,
     kernels_option,
     output_option,
+    timeout_option,
     trace_argument,
 )
 from graphreel.cli.printing import print_json, print_lines, print_status
@@ -30,14 +31,7 @@ from graphreel.cli.printing import print_json, print_lines, print_status
 @click.option("--values", is_flag=True, help="Keep the values after each node, for diff and view.")
 @click.option("--no-memory", is_flag=True, help="Leave the trace's memory and kernel code unused.")
 @click.option("--relocate", is_flag=True, help="Restore memory at other addresses than recorded.")
-@click.option(
-    "--timeout",
-    type=click.FloatRange(min=0.1),
-    default=30.0,
-    show_default=True,
-    metavar="SECONDS",
-    help="How long a call may take before it counts as hung.",
-)
+@timeout_option(30.0, "How long a call may take before it counts as hung.")
 @output_option
 @force_option
 @json_option
