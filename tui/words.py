@@ -5,15 +5,14 @@ import time
 from functools import lru_cache
 
 from graphreel.analysis.citing import function_name
+from graphreel.analysis.measures import bytes_text
 from graphreel.analysis.updates.explanation import recorded_release
 from graphreel.format.records import Kernel
 from graphreel.model.labels import work_label
 from graphreel.model.run import Run
-from graphreel.text import size_text
 from graphreel.tui.lines import Line, line
 
 _LAST_YEAR_9999 = 253_402_000_000
-_PROGRAMMATIC_TYPE = 1
 _FUNCTOR = re.compile(r"::(\w*Functor\w*|\w+_(?:kernel_cuda|kernel_impl|cuda_out|cuda))[<(,>]")
 _WRAPPERS = re.compile(r"[AB]UnaryFunctor|BinaryFunctor|gpu_kernel_impl")
 
@@ -28,35 +27,17 @@ def _functor(kernel: Kernel) -> str:
 
 
 def work_text(run: Run, row: int) -> Line:
-    """`softmax`, `elementwise_kernel<add>`, `memcpy 4 KiB host to device`."""
+    """`softmax`, `elementwise_kernel<add>`, `memcpy 4 KiB`."""
     calls, name = run.calls, work_label(run.trace, row)
     kind, more = calls.operation(row).kind, ""
     if kind == "kernel":
         functor = _functor(run.trace.definitions.kernels[calls["kernel"][row]])
         more = f"<{functor}>" if functor else ""
-    elif kind in ("memcpy", "memset"):
-        size = 1
-        for field in "width", "height", "depth", "element_size":
-            size *= calls.value(field, row) or int(field != "width")
-        more = f" {size_text(size)}"
-    elif kind == "alloc":
-        more = f" {size_text(calls.value('size', row))}"
+    elif size := bytes_text(calls, row):
+        more = f" {size}"
     elif kind in ("record_event", "wait_event"):
         more = f" {calls['event'][row]}"
     return line(name, (more, "dim"))
-
-
-def shape_text(run: Run, row: int, what: str) -> str:
-    """A grid or a block, as `32×4`."""
-    text = "×".join(str(run.calls[f"{what}_{axis}"][row]) for axis in "xyz")
-    return text.removesuffix("×1").removesuffix("×1")
-
-
-def edge_text(data: int) -> str:
-    """Empty for an ordinary edge."""
-    if data >> 16 == _PROGRAMMATIC_TYPE:
-        return "programmatic"
-    return f"port {data & 255}" if data else ""
 
 
 def call_label(run: Run, row: int) -> str:

@@ -24,14 +24,14 @@ def read_edges(lines):
     """The edges between rows as a person reads them, by the rules in the help."""
     edges, lanes = set(), {}
     for row, text in enumerate(lines):
-        at = next(place for place, sign in enumerate(text) if sign in "●⋮")
+        at = next(place for place, sign in enumerate(text) if sign in "●┋")
         is_arrow = {-1: text[at - 1 : at] == "◂", 1: text[at + 1] == "▸"}
         below = {
             place: lanes[place] for place, sign in enumerate(text) if sign in DOWN and sign in UP
         }
         for place, sources in lanes.items():
             # A lane goes on, or it hung from a node and has nothing below it.
-            assert text[place] in UP + "●⋮" or lines[row - 1][place] in "●⋮", lines
+            assert text[place] in UP + "●┋" or lines[row - 1][place] in "●┋", lines
             edges |= {(source, row) for source in sources if place == at}
         for way in -1, 1:
             place = at
@@ -204,9 +204,10 @@ def test_a_time_of_day_finds_its_call_past_midnight():
     trace = program.build()
     typed = "23:59:59", "23:59:58.5", "0:00", "00:00:02", "1970-01-21 00:00:01", "2,001", "call 2"
     assert [typed_row(trace, each) for each in typed] == [1, 1, 2, 4, 3, 2, 1]
+    assert typed_row(trace, "1.5s") == 2
     for wrong, why in (
-        ("12:00", "made from"),
-        ("25:00", "no time"),
+        ("12:00", "calls run from"),
+        ("25:00", "neither"),
         ("5000", "last call"),
         ("x", "neither"),
     ):

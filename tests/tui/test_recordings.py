@@ -2,6 +2,7 @@
 
 import os
 import random
+import re
 
 import pytest
 
@@ -46,6 +47,32 @@ async def test_a_replay_shows_where_hip_parts():
         await user.settle()
         assert "replayed on HIP" in user.text and "soft GPU" in user.text
         assert "ATTRIBUTES_CHANGED ≠" in user.cursor
+        await user.press("p")
+        user.send(*"crash")
+        assert "where CUDA refused it with TOPOLOGY_CHANGED" in " ".join(
+            (await user.press("down")).replace("│", "").replace("▌", "").split()
+        )
+        assert "hipGraphExecUpdate (SIGSEGV)" in await user.press("enter")
+
+
+async def test_details_leave_out_what_repeats_or_tells_nothing():
+    async with viewing(sample("gpt2-decode"), size=(200, 60)) as user:
+        await user.press("2")
+        text = await user.type("/", "nvjet")
+        addresses = re.findall(r"\+\d+ (0x\w+) →", text)
+        assert "also at +" in text and len(set(addresses)) == len(addresses) > 2
+        assert "from gpt2_decode.py:31, freed at :31" in text
+    async with viewing(sample("decode-update"), size=(200, 60)) as user:
+        text = await user.press("5")
+        assert "upload_random(" in text and "mersenne" not in text
+        assert not re.search("libcudart_static|_start", text)
+    async with viewing(sample("jax_mlp"), size=(200, 60)) as user:
+        assert (await user.press("2")).count("ExecuteReplicated") == 1
+
+
+async def test_the_most_launched_graph_is_on_a_small_first_screen():
+    async with viewing(sample("llama_compile")) as user:
+        assert re.findall(r"│ graph (\d+) ", user.text) == ["2", "1"]
 
 
 async def test_a_cancelled_replay_leaves_nothing(tmp_path, monkeypatch):

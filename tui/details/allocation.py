@@ -42,9 +42,8 @@ def allocation_items(study: Study, index: int) -> Iterator[Item]:
         yield Item((whole, "link"), ("inside", "dim"), AtAllocation(segment))
     nodes = nodes_pointing_into(run, index)
     nodes = nodes[run.nodes.graph[nodes] != 0]
-    yield heading(
-        f"{counted(len(nodes), 'node')} {'points' if len(nodes) == 1 else 'point'} into it"
-    )
+    subject = {0: "No node points", 1: "1 node points"}.get(len(nodes))
+    yield heading(f"{subject or f'{len(nodes):,} nodes point'} into it")
     for node in nodes[:_NODES_SHOWN].tolist():
         where = source_place(run, run.nodes.written[node]), "place"
         text = joined([line((node_label(run, node, with_graph=True), "link")), where], "  ")

@@ -14,8 +14,8 @@ from graphreel.tui.details.fields import (
     launch_item,
 )
 from graphreel.tui.details.finding import findings_items
-from graphreel.tui.details.sources import source_text, stack_items
-from graphreel.tui.lines import joined, line
+from graphreel.tui.details.sources import frame_text, source_text, stack_items
+from graphreel.tui.lines import line
 from graphreel.tui.places import AtUpdate
 from graphreel.tui.rows.calls import result_ink
 from graphreel.tui.rows.document import Item
@@ -27,8 +27,7 @@ def call_items(study: Study, row: int) -> Iterator[Item]:
     run, call = study.run, study.run.calls.call(row)
     definitions, frame = run.trace.definitions, run.trace.source(row)
     if frame:
-        text = joined([(frame.place, "place"), (frame.function, "dim")], "  ")
-        yield Item(text, ("source", "dim"), below=source_text(frame))
+        yield Item(frame_text(frame, "dim"), ("source", "dim"), below=source_text(frame))
     outcome = result_text(call.result), result_ink(call.result) if call.result else "good"
     result = line(function_text(run, row), (" → ", "dim"), outcome)
     if row in run.executables.updates:

@@ -2,15 +2,18 @@
 
 import struct
 from collections.abc import Iterator
+from itertools import islice
 
 import numpy as np
 
+from graphreel.analysis.measures import launch_text
 from graphreel.analysis.updates.changes import field_text
+from graphreel.analysis.updates.wording import listed
 from graphreel.model.allocations import Allocations
 from graphreel.model.arrays import NEVER
 from graphreel.model.kernels import split_arguments
 from graphreel.model.labels import place_label
-from graphreel.model.pointers import pointers
+from graphreel.model.pointers import Pointers, pointers
 from graphreel.model.run import Run
 from graphreel.spec import FIELDS
 from graphreel.spec.enums import LAUNCH_ATTRIBUTE, LAUNCH_ATTRIBUTE_SIZES
@@ -18,9 +21,9 @@ from graphreel.text import counted, size_text
 from graphreel.tui.lines import Line, clipped, joined, line
 from graphreel.tui.places import END, AtAllocation, AtGraph, Place, node_place
 from graphreel.tui.rows.document import Item, aside, heading
-from graphreel.tui.words import shape_text
 
 _POINTERS_SHOWN = 16
+_PLACES_SHOWN = 6
 _NODES_SHOWN = 8
 _LONGEST_TYPE = 40
 _SHOWN_AT_ZERO = "value", "enabled", "capture_mode", "condition_type"
@@ -30,18 +33,22 @@ _UNSHOWN = ("kernel", "grid_", "block_", "shared_bytes", "arguments", "attribute
 
 
 def _pointee(run: Run, address: int, allocation: int) -> Line:
-    """`→ 4 KiB from serve.py:41, freed at serve.py:88`."""
+    """`→ 4 KiB from serve.py:41, freed at :88`."""
     table = run.derived(Allocations)
     offset, freed = address - int(table.address[allocation]), int(table.freed[allocation])
-    return line(
+    made = place_label(run.trace, table.made[allocation])
+    text = line(
         (f"→ byte {offset:,} of " if offset else "→ ", "dim"),
         (size_text(int(table.size[allocation])), "link"),
         (" from ", "dim"),
-        (place_label(run.trace, table.made[allocation]), "place"),
-        [(", freed at ", "dim"), (place_label(run.trace, freed), "place")]
-        if freed != NEVER
-        else "",
+        (made, "place"),
     )
+    if freed == NEVER:
+        return text
+    where = place_label(run.trace, freed)
+    file, _, number = where.rpartition(":")
+    is_same_file = file and made.startswith(f"{file}:")
+    return line(text, (", freed at ", "dim"), (f":{number}" if is_same_file else where, "place"))
 
 
 def attribute_item(name: str, value: bytes) -> Item:
@@ -52,10 +59,21 @@ def attribute_item(name: str, value: bytes) -> Item:
 
 def launch_item(run: Run, row: int) -> Item:
     shared = run.calls.value("shared_bytes", row)
-    parts = [f"{what} {shape_text(run, row, what)}" for what in ("grid", "block")]
-    return Item(
-        ", ".join(parts) + f", {size_text(shared)} shared" * bool(shared), ("launch", "dim")
-    )
+    text = launch_text(run.calls, row) + f", {size_text(shared)} shared" * bool(shared)
+    return Item(text, ("launch", "dim"))
+
+
+def _member_items(run: Run, found: Pointers, start: int) -> Iterator[Item]:
+    """The pointers inside a struct. Libraries repeat one many times, so each is listed once."""
+    places: dict[tuple[int, int], list[int]] = {}
+    for place, *target in zip(found.place, found.address, found.allocation, strict=True):
+        places.setdefault((int(target[0]), int(target[1])), []).append(int(place) - start)
+    for (address, allocation), (first, *others) in islice(places.items(), _POINTERS_SHOWN):
+        text = line((f"+{first} ", "dim"), f"{address:#x} ", _pointee(run, address, allocation))
+        below = [(f"also at {listed([f'+{each}' for each in others], _PLACES_SHOWN)}", "dim")]
+        yield Item(text, " ", AtAllocation(allocation), below * bool(others))
+    if len(places) > _POINTERS_SHOWN:
+        yield Item((f"and {len(places) - _POINTERS_SHOWN:,} more pointers", "dim"), " ")
 
 
 def argument_items(run: Run, row: int) -> Iterator[Item]:
@@ -78,18 +96,7 @@ def argument_items(run: Run, row: int) -> Iterator[Item]:
             )
             continue
         yield Item(joined([kind, counted(size, "byte") if len(own) else argument.text], " "), label)
-        columns = (
-            each[:_POINTERS_SHOWN].tolist() for each in (own.place, own.address, own.allocation)
-        )
-        for place, address, allocation in zip(*columns, strict=True):
-            text = line(
-                (f"+{place - argument.offset} ", "dim"),
-                f"{address:#x} ",
-                _pointee(run, address, allocation),
-            )
-            yield Item(text, " ", AtAllocation(allocation))
-        if len(own) > _POINTERS_SHOWN:
-            yield Item((f"and {len(own) - _POINTERS_SHOWN:,} more pointers", "dim"), " ")
+        yield from _member_items(run, own, argument.offset)
     yield heading("Kernel")
     yield aside(kernel.demangled or kernel.name or "The runtime did not name it.")
 

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
 
+from graphreel.analysis.measures import edge_text
 from graphreel.analysis.updates.wording import node_text, what
 from graphreel.format.ragged import Array
 from graphreel.model.graph import Graph
@@ -18,7 +19,7 @@ from graphreel.tui.lines import joined
 from graphreel.tui.places import AtGraph
 from graphreel.tui.rows.document import Item, aside, heading
 from graphreel.tui.study import Study
-from graphreel.tui.words import edge_text, work_text
+from graphreel.tui.words import work_text
 
 _NEIGHBOURS_SHOWN = 8
 _DIVERGENCES_SHOWN = 3

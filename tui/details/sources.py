@@ -1,15 +1,16 @@
 """Calls as links, with the lines that made them."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from graphreel.format.records import Frame
 from graphreel.model.run import Run
-from graphreel.tui.lines import Line, Text, joined, line
+from graphreel.tui.lines import Line, Text, clipped, joined, line
 from graphreel.tui.places import AtCall
 from graphreel.tui.rows.document import Item, aside, heading
 from graphreel.tui.words import call_label
 
 _DEEPEST_STACK = 64
+_LONGEST_FUNCTION = 44
 
 
 def source_text(frame: Frame | None) -> list[Line]:
@@ -27,17 +28,27 @@ def cited(run: Run, label: Text, row: int, detail: Text = "") -> Item:
     )
 
 
+def frame_text(frame: Frame, ink: str) -> Line:
+    """A C++ signature can fill a pane, so its end is cut."""
+    function = clipped((frame.function, ink), _LONGEST_FUNCTION)
+    return joined([(frame.place, "place" if frame.own else "dim"), function], "  ")
+
+
+def _telling(frames: Sequence[Frame]) -> list[Frame]:
+    """Without the process's start-up code, and the scrambled names inside a static cudart."""
+    outermost = max((at for at, frame in enumerate(frames) if frame.own), default=len(frames))
+    return [
+        frame
+        for at, frame in enumerate(frames)
+        if (frame.line or at <= outermost) and not frame.function.startswith("libcudart_static_")
+    ]
+
+
 def stack_items(run: Run, row: int, title: str = "Stack") -> Iterator[Item]:
     """Innermost first. The user's own frames stand out."""
     yield heading(title)
-    if not (frames := run.trace.stack(row)):
+    if not (frames := _telling(run.trace.stack(row))):
         yield aside("None was recorded for this call.")
     for frame in frames[:_DEEPEST_STACK]:
-        text = joined(
-            [
-                (frame.place, "place" if frame.own else "dim"),
-                (frame.function, "text" if frame.own else "dim"),
-            ],
-            "  ",
-        )
-        yield Item(text, below=[line("  ", each) for each in source_text(frame)], wraps=frame.own)
+        below = [line("  ", each) for each in source_text(frame)]
+        yield Item(frame_text(frame, "text" if frame.own else "dim"), below=below, wraps=frame.own)

@@ -85,7 +85,7 @@ class CallRows(FoldedRows):
             each[0] for row, each in self.study.findings_by_row.items() if first <= row <= last
         )
         sign = next((finding_mark(each).span for each in marked), " ")
-        count = cell(("⋮", "strong"), max(self._digits, 4), right=True)
+        count = cell(("┋", "strong"), max(self._digits, 4), right=True)
         return line(
             sign, " ", count, (f"  × {len(places) // period + 1:,}", "heading"), (more, "dim")
         )

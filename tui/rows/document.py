@@ -35,8 +35,8 @@ def aside(text: str) -> Item:
 
 
 class Document(Rows):
-    def __init__(self, items: Iterable[Item] = ()) -> None:
-        self.items = list(items)
+    def __init__(self, items: Iterable[Item] = (), is_spaced: bool = True) -> None:
+        self.items, self._is_spaced = list(items), is_spaced
         self._lines: list[Line] = []
         self._ranges: list[range] = []
         self.width = 0
@@ -65,7 +65,7 @@ class Document(Rows):
             return
         self.width, self._lines, self._ranges = width, [], []
         for item, indent in self._sections():
-            if item.is_heading and self._lines:
+            if item.is_heading and self._lines and self._is_spaced:
                 self._lines.append([])
             start = len(self._lines)
             self._lines += self._item_lines(item, indent)

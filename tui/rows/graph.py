@@ -9,7 +9,7 @@ from graphreel.tui.rows.base import Rows
 from graphreel.tui.rows.node_labels import NodeLabels
 
 _LANE_INKS = 4
-_FOLDED: Span = "⋮", "strong"
+_FOLDED: Span = "┋", "strong"
 
 
 def _passing(row: Row) -> Row:

@@ -5,13 +5,14 @@ from typing import NamedTuple
 
 import numpy as np
 
+from graphreel.analysis.measures import edge_text, shape_text
 from graphreel.model.arrays import classify, mixed
 from graphreel.spec.enums import CONDITION
 from graphreel.text import counted
 from graphreel.tui.drawing import Drawing
 from graphreel.tui.layout.outline import Spot
 from graphreel.tui.lines import Line, Span, cell, clipped, joined, line, tail, width_of
-from graphreel.tui.words import edge_text, shape_text, source_place, work_text
+from graphreel.tui.words import source_place, work_text
 
 _WIDEST_COLUMN = 25
 _EXAMPLES = 512
@@ -35,7 +36,9 @@ class NodeLabels:
         looks = mixed(*(run.calls[name][rows] for name in ("stack", "kernel", "grid_x")))
         examples = rows[classify(looks)[0][:_EXAMPLES]].tolist()
         self._name_width = max((width_of(work_text(run, row)) for row in examples), default=0)
-        texts = (self._inner, "dim"), (self._place, "place"), (self._shape, "dim")
+        # A compiler such as XLA makes every node from one function, which then tells nothing.
+        inner = [(self._inner, "dim")] * (len({*map(self._inner, examples)}) > 1)
+        texts = *inner, (self._place, "place"), (self._shape, "dim")
         columns = (
             _Column(text, ink, max(map(len, map(text, examples)), default=0)) for text, ink in texts
         )
@@ -55,7 +58,8 @@ class NodeLabels:
     def _shape(self, row: int) -> str:
         if self._run.calls.operation(row).kind != "kernel":
             return ""
-        return f"<<<{shape_text(self._run, row, 'grid')}, {shape_text(self._run, row, 'block')}>>>"
+        grid, block = (shape_text(self._run.calls, row, what) for what in ("grid", "block"))
+        return f"<<<{grid}, {block}>>>"
 
     def _tags(self, spot: Spot) -> Iterator[Span]:
         graph, nodes, position = spot.level.graph, spot.level.nodes, spot.position

@@ -24,7 +24,7 @@ from graphreel.tui.drawing import draw
 from graphreel.tui.host import host
 from graphreel.tui.keys import key
 from graphreel.tui.layout.seeking import following
-from graphreel.tui.lines import cell, inked, line
+from graphreel.tui.lines import inked, line
 from graphreel.tui.marks import study_marks
 from graphreel.tui.places import AtCall, AtDivergence, AtGraph, AtUpdate, ShowElements
 from graphreel.tui.replaying import BACKENDS
@@ -242,9 +242,7 @@ class DivergenceView(View[AtDivergence]):
         def choices() -> tuple[list[Choice], int]:
             pairs = zip(rows.causes, cause_places(study, rows.causes), strict=True)
             return [
-                Choice(
-                    line(cell((group.first.kind, "error"), 12), cause_text(group)), partial(go, at)
-                )
+                Choice(cause_text(group), partial(go, at), (group.first.kind, "error"))
                 for group, at in pairs
             ], 0
 

@@ -118,7 +118,7 @@ def _group_item(study: Study, group: GraphGroup) -> Item:
 def _group_items(study: Study) -> list[Item]:
     if not (groups := study.run.derived(graph_groups)):
         return [Item("This trace has no graphs. Calls lists what the program did.", place=AtCall())]
-    shown = sorted(groups, key=lambda each: -each.launches) if groups[_GROUPS_SHOWN:] else groups
+    shown = sorted(groups, key=lambda each: -each.launches)
     rest = f"and {counted(len(groups) - _GROUPS_SHOWN, 'more shape')}; in Graph, p picks any graph"
     return [_group_item(study, each) for each in shown[:_GROUPS_SHOWN]] + [aside(rest)] * bool(
         groups[_GROUPS_SHOWN:]
@@ -177,7 +177,7 @@ class OverviewView(View[AtOverview]):
         ]
         self.set_class(any(each.severity != "note" for each in study.findings), "has-findings")
         self.main.entitle(host(self).frame.subject)
-        self.main.show(Document(items), cursor, keep_place=cursor > 1)
+        self.main.show(Document(items, is_spaced=self._is_tall), cursor, keep_place=cursor > 1)
         self._moved()
 
     @property

@@ -182,6 +182,5 @@ class GraphPane(Pane):
             host(self).tell("no node is marked; / searches")
         else:
             self.go_to(slot)
-            host(self).tell(
-                f"{'match' if self.matches else 'stop'} {slots.index(slot) + 1:,} of {len(slots):,}"
-            )
+            what = "match" if self.matches else "marked node or repeat"
+            host(self).tell(f"{what} {slots.index(slot) + 1:,} of {len(slots):,}")

@@ -7,6 +7,7 @@ from typing import Literal
 
 import numpy as np
 
+from graphreel.analysis.measures import bytes_text, edge_text, launch_text
 from graphreel.analysis.trimming.selection import check_graph
 from graphreel.analysis.updates.changes import aspect_name, aspect_value, differences
 from graphreel.analysis.updates.explanation import explain_update, node_number, verdict_text
@@ -17,7 +18,7 @@ from graphreel.model.arrays import NONE, pick
 from graphreel.model.graph import Graph
 from graphreel.model.labels import place_label
 from graphreel.model.run import Run
-from graphreel.text import counted, size_text
+from graphreel.text import counted
 
 State = Literal["same", "added", "removed", "changed", "folded"]
 COLOURS: dict[State, tuple[str, str]] = {
@@ -31,7 +32,6 @@ COLOURS: dict[State, tuple[str, str]] = {
 
 _MOST_UNFOLDED = 40
 _MOST_LINES = 4
-_PROGRAMMATIC_TYPE = 1
 
 
 @dataclass(frozen=True)
@@ -77,25 +77,8 @@ class Diagram:
 
 
 def _shape(graph: Graph, position: int) -> str:
-    def value(name: str) -> int:
-        return int(graph.calls[name][graph.holders[position]])
-
-    def extent(what: str) -> str:
-        return "×".join(str(value(f"{what}_{axis}")) for axis in "xyz").removesuffix("×1×1")
-
-    match graph.kind(position):
-        case "kernel":
-            return f"grid {extent('grid')}, block {extent('block')}"
-        case "memcpy" | "memset":
-            rows = max(value("height"), 1) * max(value("depth"), 1)
-            return size_text(value("width") * max(value("element_size"), 1) * rows)
-        case "alloc":
-            return size_text(value("size"))
-    return ""
-
-
-def _edge_label(data: int) -> str:
-    return "programmatic" if data >> 16 == _PROGRAMMATIC_TYPE else f"port {data & 255}" * bool(data)
+    describe = launch_text if graph.kind(position) == "kernel" else bytes_text
+    return describe(graph.calls, int(graph.holders[position]))
 
 
 def _changes(matching: Matching) -> dict[int, list[str]]:
@@ -152,7 +135,7 @@ class _Drawing:
 
     def _edges(self, graph: Graph) -> Iterator[tuple[int, int, str]]:
         lists = graph.dependencies
-        labels = map(_edge_label, graph.edge_data.tolist())
+        labels = map(edge_text, graph.edge_data.tolist())
         return zip(lists.items.tolist(), lists.owners.tolist(), labels, strict=True)
 
     def whole(self, graph: Graph, state: State = "same") -> Group:
