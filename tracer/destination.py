@@ -6,7 +6,7 @@ import re
 import secrets
 import time
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -145,3 +145,13 @@ class Destination:
             return
         with claimed(stem, path) as path:
             yield path
+
+    def claim_snapshot(
+        self, trace: "Trace", moment: str, is_alone: bool
+    ) -> AbstractContextManager[Path]:
+        """In a folder of its own where one gathers a job, which would else have a rank twice."""
+        if self.file:
+            own = "" if is_alone and self.owns_file else f".{_process_name(trace)}"
+            return claimed(self.folder / f"{self.file.stem}{own}.snapshot-{moment}")
+        make_folder(self.folder / f"snapshot-{moment}")
+        return claimed(self.folder / f"snapshot-{moment}" / _process_name(trace))

@@ -25,6 +25,11 @@ class MemoryChoice:
     every: int = 0
 
 
+def small_copy_limit(keep: int) -> int:
+    """The longest copy whose bytes are recorded with --keep and --memory."""
+    return min(keep // 256, 4 << 20)
+
+
 def find_shim() -> Path:
     # In an editable install it does not lie beside this file.
     path = Path(str(distribution("graphreel").locate_file(f"graphreel/tracer/lib/{SHIM_NAME}")))
@@ -58,7 +63,11 @@ def _ranges_text(ranges: Sequence[range]) -> str:
 
 
 def recording_environment(
-    base: Mapping[str, str], shim: Path, journal_prefix: Path, memory: MemoryChoice | None
+    base: Mapping[str, str],
+    shim: Path,
+    journal_prefix: Path,
+    memory: MemoryChoice | None,
+    keep: int = 0,
 ) -> dict[str, str]:
     # An outer recording gives way to this one.
     preloaded = re.findall("[^ :]+", base.get("LD_PRELOAD", ""))
@@ -75,6 +84,8 @@ def recording_environment(
         # A program built with AddressSanitizer would refuse to start with any library preloaded.
         "ASAN_OPTIONS": ":".join(sanitizer_options),
         "GRAPHREEL_JOURNAL": str(journal_prefix),
+        "GRAPHREEL_KEEP": str(keep),
+        "GRAPHREEL_SMALL_COPY": str(small_copy_limit(keep)) if memory else "",
         "GRAPHREEL_MEMORY": str(memory.limit) if memory else "",
         "GRAPHREEL_GRAPHS": _ranges_text(memory.graphs) if memory else "",
         "GRAPHREEL_LAUNCHES": _ranges_text(memory.launches) if memory else "",

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from graphreel.errors import GraphreelError
 from graphreel.format.container import is_journal, map_file
+from graphreel.format.journal.parts import delete_journal
 from graphreel.format.journal.reader import read_journal
 from graphreel.format.trace import Trace
 from graphreel.format.writer import write_trace
@@ -19,19 +20,29 @@ def open_journal(path: Path) -> Trace:
     # Finishing copies lines from the files that a journal names.
     if path.stat().st_uid != os.geteuid() != 0:
         raise GraphreelError(f"{path} belongs to another user, who must finish it")
-    return read_journal(path, data)
+    journal = read_journal(path, data)
+    if not journal.header.keep:
+        return journal
+    from graphreel.tracer.keeping import without_leftovers
+
+    return without_leftovers(journal)
+
+
+def write_finished(journal: Trace, output: Path, force: bool = False) -> Trace:
+    trace = resolve_sources(journal)
+    trace.header.recorder = version("graphreel")
+    write_trace(trace, output, force)
+    trace.path = output
+    return trace
 
 
 def finish_journal(journal: Trace, output: Path, force: bool = False) -> Trace:
     """Writes the trace, then deletes the journal unless its process is still writing it."""
-    trace = resolve_sources(journal)
-    trace.header.recorder = version("graphreel")
-    write_trace(trace, output, force)
+    trace = write_finished(journal, output, force)
     if (
         journal.path
         and journal.header.ending.how != "running"
         and not output.samefile(journal.path)
     ):
-        journal.path.unlink()
-    trace.path = output
+        delete_journal(journal.path)
     return trace

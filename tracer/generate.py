@@ -122,7 +122,8 @@ def conversions(binding: Binding, after_call: bool) -> Iterator[str]:
 def hooks(operation: Operation, when: str) -> Iterator[str]:
     for observer in operation.observers.split():
         if when in OBSERVERS[observer].hooks:
-            yield f"{observer}_{when}(&call);"
+            condition = OBSERVERS[observer].only_if
+            yield f"if ({condition}) " * bool(condition) + f"{observer}_{when}(&call);"
 
 
 def assignment(operation: Operation, name: str, value: object) -> str:
@@ -216,7 +217,7 @@ def arms_by_symbol() -> dict[str, list[Arm]]:
 def operation_row(operation: Operation) -> str:
     places = ", ".join(f"[F_{name}] = {at + 1}" for at, name in enumerate(operation.fields))
     memory = f"MEMORY_{(operation.allocates or 'none').upper()}"
-    return f"  {{{len(operation.fields)}, {memory}, {{{places}}}}},"
+    return f"  {{{len(operation.fields)}, {memory}, {{{places}}}, {operation.is_fleeting:d}}},"
 
 
 def constants() -> Iterator[str]:

@@ -3,19 +3,21 @@
 import importlib
 import time
 from collections.abc import Callable, Sequence
-from contextlib import suppress
+from contextlib import closing, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from graphreel.errors import GraphreelError
 from graphreel.format.header import read_header
 from graphreel.format.journal.layout import HEADER, JournalHeader, is_being_written, parse_header
+from graphreel.format.journal.parts import delete_journal
 from graphreel.format.records import Ending, Header
 from graphreel.spec import Operation
 from graphreel.spec.enums import RESULT
 from graphreel.text import size_text
 from graphreel.tracer import environment
 from graphreel.tracer.destination import Destination
+from graphreel.tracer.flight import SNAPSHOT_SIGNAL, Flight
 from graphreel.tracer.liveness import Liveness
 from graphreel.tracer.supervisor import Outcome, supervise
 
@@ -109,7 +111,7 @@ def _finish_all(
 
         try:
             if not path.stat().st_size:
-                path.unlink()
+                delete_journal(path)
                 why_none = "the journal could not grow: the disk is full, or a limit on file size"
                 continue
             journal = open_journal(path)
@@ -127,7 +129,7 @@ def _finish_all(
                 )
                 if results:
                     why_none = f"the program only initialised the GPU runtime ({results})"
-                path.unlink()
+                delete_journal(path)
             else:
                 if path.stat().st_size > _SLOW_TO_FINISH:
                     report(f"compressing {size_text(path.stat().st_size)}")
@@ -151,14 +153,20 @@ def record(
     force: bool = False,
     memory: environment.MemoryChoice | None = None,
     report: Report = lambda line: None,
+    keep: int = 0,
 ) -> Recording:
     destination = Destination.choose(output, command, force)
     with environment.preloadable_shim() as shim:
         variables = environment.recording_environment(
-            environment.inherited_environment(), shim, destination.journal_prefix, memory
+            environment.inherited_environment(), shim, destination.journal_prefix, memory, keep
         )
         meanwhile = _Meanwhile(destination, bool(memory), report)
-        outcome = supervise(command, variables, meanwhile)
+        if keep:
+            with closing(Flight(destination, keep, report)) as flight:
+                own_signals = {int(SNAPSHOT_SIGNAL): flight.ask_for_snapshot}
+                outcome = supervise(command, variables, meanwhile, flight.start, own_signals)
+        else:
+            outcome = supervise(command, variables, meanwhile)
     traces = _finish_all(destination, outcome, meanwhile.liveness.gone, report)
     if memory and traces and not any(read_header(path).totals.snapshots for path in traces):
         report("no memory was recorded: no graph launch was chosen, or none could be read")

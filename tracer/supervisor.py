@@ -95,21 +95,28 @@ def _reap(pid: int) -> int | None:
 
 
 def supervise(
-    command: Sequence[str], environment: Mapping[str, str], meanwhile: Callable[[], None]
+    command: Sequence[str],
+    environment: Mapping[str, str],
+    meanwhile: Callable[[], None],
+    started: Callable[[], None] = lambda: None,
+    own_signals: Mapping[int, Callable[[], None]] = {},
 ) -> Outcome:
     """Runs the command to its end. The forwarded signals stay blocked, so that finishing the
     traces is not cut short."""
-    watched = {*_FORWARDED, signal.SIGCHLD}
+    watched = {*_FORWARDED, *own_signals, signal.SIGCHLD}
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
     mask = {*map(int, signal.pthread_sigmask(signal.SIG_BLOCK, watched))}
     witness = _Witness()
     try:
         program = _spawn(command, environment, mask)
         pid, asked = program.pid, 0
+        started()
         while (code := _reap(pid)) is None:
             arrived = signal.sigtimedwait(watched, _TICK)
             if not arrived:
                 meanwhile()
+            elif arrived.si_signo in own_signals:
+                own_signals[arrived.si_signo]()
             elif arrived.si_signo != signal.SIGCHLD:
                 asked = time.time_ns() if arrived.si_signo in STOP_REQUESTS else asked
                 has_it = witness.also_got(arrived.si_signo)

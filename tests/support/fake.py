@@ -39,9 +39,9 @@ def record(folder, *command, options=(), **more):
     return done, read_trace(output)
 
 
-def run_under_shim(folder, *command, memory=None, shim=None, env=os.environ, **more):
+def run_under_shim(folder, *command, memory=None, keep=0, shim=None, env=os.environ, **more):
     """Quicker than `record`, but without source lines. The process, and its journals by age."""
-    variables = recording_environment(env, shim or find_shim(), folder / "run", memory)
+    variables = recording_environment(env, shim or find_shim(), folder / "run", memory, keep)
     options = {"capture_output": True, "text": True, "timeout": 120, **more}
     done = subprocess.run([*map(str, command)], env=variables, **options)
     journals = [open_journal(path) for path in folder.glob("run.*.journal")]

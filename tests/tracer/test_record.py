@@ -75,6 +75,7 @@ def test_ctrl_c_in_a_terminal_arrives_once(tmp_path):
         (["-o", "absent/run.reel", "--", "touch", "ran"], "cannot write absent/run.reel"),
         (["-o", "taken.reel/", "--", "touch", "ran"], "cannot make the folder"),
         (["-o", "/dev/null", "--force", "--", "touch", "ran"], "not a regular file"),
+        (["--keep", "10K", "--", "touch", "ran"], "from 1M up"),
         (["--launch", "3", "--", "touch", "ran"], "need --memory"),
         (["--memory", "--launch", "0", "--", "touch", "ran"], "from 1 up"),
         (["--memory", "--memory-limit", "lots", "--", "touch", "ran"], "not a size"),

@@ -3,6 +3,7 @@
 #include <signal.h>
 
 #include "pack.h"
+#include "parts.h"
 #include "stack.h"
 
 // A call starts only where its slot, its fields and ordinary lists fit.
@@ -95,8 +96,9 @@ void set_list(Call *call, enum Field field, const void *items, uint64_t count, s
     cursor->back -= padded;
     memcpy(cursor->back, items, size);
     offset = cursor->file_offset + (cursor->back - (char *)cursor->chunk);
-  } else if (!(offset = journal_store(items, size))) {
-    return;
+  } else {
+    offset = cursor->lane ? parts_spill(cursor, items, size) : journal_store(items, size);
+    if (!offset) return;
   }
   set(call, field, offset / 8 << LENGTH_BITS | size);
 }

@@ -18,6 +18,7 @@ typedef struct {
   uint8_t field_count;
   uint8_t allocates;            // a MemoryKind
   uint8_t places[FIELD_COUNT];  // 1 + the field's index, or 0 if the operation lacks it
+  bool is_fleeting;
 } OperationInfo;
 
 extern const OperationInfo operations[OPERATION_COUNT];

@@ -22,11 +22,24 @@ static void replace(Table *table, Handle node, Contents *contents) {
   free(AT(table_put(table, node, WORD(contents))));
 }
 
-uint64_t small_source_size(const Call *call) {
+uint64_t short_row(const Call *call, uint64_t limit) {
   bool is_one_row = get(call, F_height) == 1 && get(call, F_depth) == 1 && !get(call, F_source_y) &&
                     !get(call, F_source_z);
-  bool may_be_host = get(call, F_source_type) != CUDA_MEMORY_TYPE_DEVICE;
-  return is_one_row && may_be_host && get(call, F_width) <= SMALL_SOURCE ? get(call, F_width) : 0;
+  return is_one_row && get(call, F_width) <= limit ? get(call, F_width) : 0;
+}
+
+static uint64_t size_if_pinned(const Call *call, enum Field type, uint64_t address,
+                               uint64_t limit) {
+  uint64_t size =
+      address && get(call, type) != CUDA_MEMORY_TYPE_DEVICE ? short_row(call, limit) : 0;
+  return size && is_pinned(address, size) ? size : 0;
+}
+
+uint64_t destination_of(const Call *call) {
+  uint64_t rows =
+      get(call, F_destination_y) + get(call, F_destination_z) * get(call, F_destination_height);
+  return get(call, F_destination) + rows * get(call, F_destination_pitch) +
+         get(call, F_destination_x);
 }
 
 static uint32_t add_words(Pack *pack, const void *words, size_t size) {
@@ -45,10 +58,11 @@ static uint32_t add_lists(Pack *pack, const Call *call, const enum Field *fields
 
 static Contents *contents_of(const Call *call) {
   Contents head = {.source = get(call, F_source) + get(call, F_source_x)};
-  if (get(call, F_source) && (head.source_size = small_source_size(call))) {
-    lock_to_read(REGIONS_LOCK);
-    if (!pinned_region(head.source, head.source_size)) head.source_size = 0;
-    unlock_after_reading(REGIONS_LOCK);
+  head.source_size = size_if_pinned(call, F_source_type, head.source,
+                                    chosen.small_copy ? chosen.small_copy : SMALL_SOURCE);
+  if (chosen.small_copy) {
+    head.target = destination_of(call);
+    head.target_size = size_if_pinned(call, F_destination_type, head.target, chosen.small_copy);
   }
   Handle embedded = 0;
   size_t size;
@@ -101,7 +115,8 @@ static void add_node(const Runtime *runtime, Executable *executable, Handle node
                      Contents *contents) {
   for (uint32_t index = 0; contents && index < contents->graph_count; index++)
     add_graph(runtime, executable, contents->words[index]);
-  table_put(&executable->sources, node, contents && contents->source_size ? WORD(contents) : 0);
+  bool is_copy = contents && (contents->source_size || contents->target_size);
+  table_put(&executable->sources, node, is_copy ? WORD(contents) : 0);
   replace(&executable->nodes, node, contents);
 }
 

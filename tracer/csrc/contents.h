@@ -3,11 +3,12 @@
 #pragma once
 #include "modules.h"
 
-enum { SMALL_SOURCE = 4096 };
+enum { SMALL_SOURCE = 4096, MOST_SOURCES = 64 };
 
 typedef struct {
   Module *module;
   uint64_t source, source_size;  // of a copy from a small pinned buffer
+  uint64_t target, target_size;  // of a copy to one, if small copies are recorded
   uint32_t graph_count, word_count;
   uint64_t words[];  // the graphs inside the node, then whatever may be a pointer
 } Contents;
@@ -15,7 +16,7 @@ typedef struct {
 typedef struct {
   uint64_t number, launches;
   Table nodes;    // node to Contents, nested graphs included
-  Table sources;  // those of `nodes` that have a source
+  Table sources;  // those of `nodes` that have a source or a target
 } Executable;
 
 // `inner_copy` is the graph inside the copy of a child node.
@@ -24,5 +25,6 @@ void copy_contents(Handle original, Handle copy, Handle inner_copy);
 Executable *find_executable(Handle handle);
 // Whether any node has had contents, so that most programs never take the lock.
 extern atomic_bool any_contents;
-// The size of what a copy reads, if that is one short row; else 0.
-uint64_t small_source_size(const Call *call);
+// The bytes that a copy moves, if they are one row of at most `limit`; else 0.
+uint64_t short_row(const Call *call, uint64_t limit);
+uint64_t destination_of(const Call *call);

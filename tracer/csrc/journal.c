@@ -13,11 +13,10 @@
 #include <time.h>
 #include <unistd.h>
 
+#include "parts.h"
 #include "process.h"
 
-// Chunks start at multiples of UNIT. Small ones come first, so that idle threads cost little disk.
-// The largest lie on huge pages where the file system allows, which halves the kernel's work.
-enum { UNIT = 64 << 10, LARGEST_CHUNK = 2 << 20, PAGE = 4096, POPULATE_WRITE = 23 };
+enum { PAGE = 4096, POPULATE_WRITE = 23 };
 // Left free for the program, and for finishing the trace.
 static const uint64_t DISK_RESERVE = 32 << 20;
 
@@ -30,10 +29,12 @@ static _Atomic uint64_t file_size;
 static Cursor definitions;
 
 // A child inherits none of the journal's mappings.
-static bool is_owner(void) { return owner == getpid(); }
+bool journal_is_ours(void) { return owner == getpid(); }
+
+const char *journal_path(void) { return path; }
 
 void journal_stop(const char *reason, int error) {
-  if (atomic_exchange(&journal_stopped, true) || !is_owner() || !journal_header) return;
+  if (atomic_exchange(&journal_stopped, true) || !journal_is_ours() || !journal_header) return;
   char text[128];
   snprintf(journal_header->stopped, sizeof journal_header->stopped, "%s%s%s", reason,
            error ? ": " : "", error ? strerror_r(error, text, sizeof text) : "");
@@ -41,7 +42,7 @@ void journal_stop(const char *reason, int error) {
 
 void journal_mark_exit(int status) {
   // The child of a vfork shares this memory.
-  if (is_owner() && journal_header) journal_header->exited = 256 + (status & 255);
+  if (journal_is_ours() && journal_header) journal_header->exited = 256 + (status & 255);
 }
 
 void journal_forget(void) {
@@ -49,9 +50,10 @@ void journal_forget(void) {
   owner = 0;
   journal_stopped = false;
   definitions = (Cursor){0};
+  parts_forget();
 }
 
-static int room_for(int file, uint64_t offset, uint64_t size) {
+int journal_reserve(int file, uint64_t offset, uint64_t size) {
   struct rlimit limit;
   struct statvfs disk;
   // Passing this limit would send the program a SIGXFSZ.
@@ -66,7 +68,7 @@ static int room_for(int file, uint64_t offset, uint64_t size) {
   return error;
 }
 
-static bool write_all(int file, const char *data, size_t size, uint64_t offset) {
+bool journal_write(int file, const char *data, size_t size, uint64_t offset) {
   while (size) {
     ssize_t written = pwrite(file, data, size, offset);
     if (written < 0 && errno == EINTR) continue;
@@ -82,28 +84,24 @@ static uint64_t claim(int file, uint64_t size) {
   while (!atomic_compare_exchange_weak(&file_size, &end, offset + size));
   // An empty chunk covers the gap, as on a full tmpfs even reading a hole raises SIGBUS.
   Chunk gap = {"GRCHUNK1", DATA_CHUNK, 0, offset - end};
-  if (gap.size && !room_for(file, end, sizeof gap)) write_all(file, (char *)&gap, sizeof gap, end);
+  if (gap.size && !journal_reserve(file, end, sizeof gap))
+    journal_write(file, (char *)&gap, sizeof gap, end);
   return offset;
 }
 
 // The file is opened for each use, since the program may close descriptors that it did not open.
 static int grow(uint64_t size, uint64_t *offset) {
-  if (!is_owner()) return -1;
+  if (!journal_is_ours()) return -1;
   int file = open(path, O_RDWR | O_CLOEXEC | O_NOFOLLOW);
-  int error = file < 0 ? errno : room_for(file, *offset = claim(file, size), size);
+  int error = file < 0 ? errno : journal_reserve(file, *offset = claim(file, size), size);
   if (!error) return file;
   if (file >= 0) close(file);
   journal_stop("the journal cannot grow", error);
   return -1;
 }
 
-static void *map_more(uint64_t size, uint64_t *offset) {
-  WITHOUT_CANCELLATION;
-  int file = grow(size, offset);
-  if (file < 0) return NULL;
-  // The lock lasts as long as the header's mapping, and tells readers that the process runs.
-  if (!*offset) flock(file, LOCK_SH | LOCK_NB);
-  void *memory = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED, file, *offset);
+void *journal_map(int file, uint64_t offset, uint64_t size) {
+  void *memory = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED, file, offset);
   if (memory == MAP_FAILED) journal_stop("the journal cannot be mapped", errno);
   close(file);
   if (memory == MAP_FAILED) return NULL;
@@ -113,16 +111,23 @@ static void *map_more(uint64_t size, uint64_t *offset) {
   return memory;
 }
 
+static void *map_more(uint64_t size, uint64_t *offset) {
+  WITHOUT_CANCELLATION;
+  int file = grow(size, offset);
+  if (file < 0) return NULL;
+  // The lock lasts as long as the header's mapping, and tells readers that the process runs.
+  if (!*offset) flock(file, LOCK_SH | LOCK_NB);
+  return journal_map(file, *offset, size);
+}
+
 static uint64_t whole_units(uint64_t size) { return (size + UNIT - 1) / UNIT * UNIT; }
 
-static void release(Cursor *cursor) {
+void journal_release(Cursor *cursor) {
   if (cursor->chunk) munmap(cursor->chunk, cursor->size);
   *cursor = (Cursor){0};
 }
 
-static bool new_chunk(Cursor *cursor, enum ChunkKind kind, uint64_t size) {
-  release(cursor);
-  Chunk *chunk = map_more(size, &cursor->file_offset);
+bool journal_start_chunk(Cursor *cursor, Chunk *chunk, enum ChunkKind kind, uint64_t size) {
   if (!chunk) return false;
   chunk->kind = kind;
   chunk->thread = syscall(SYS_gettid);
@@ -135,21 +140,34 @@ static bool new_chunk(Cursor *cursor, enum ChunkKind kind, uint64_t size) {
   return true;
 }
 
+static bool new_chunk(Cursor *cursor, enum ChunkKind kind, uint64_t size) {
+  journal_release(cursor);
+  if (settings()->keep && !parts_charge(size)) return false;
+  return journal_start_chunk(cursor, map_more(size, &cursor->file_offset), kind, size);
+}
+
 bool journal_advance(Cursor *cursor) {
+  if (settings()->keep) return parts_advance(cursor);
   uint64_t size = cursor->chunk ? 2 * cursor->size : UNIT;
   return new_chunk(cursor, CALLS_CHUNK, size < LARGEST_CHUNK ? size : LARGEST_CHUNK);
 }
 
 void journal_leave(Cursor *cursor) {
+  if (settings()->keep) parts_leave(cursor);
   uint64_t first = (WORD(cursor->front) + PAGE - 1) / PAGE, last = WORD(cursor->back) / PAGE;
   if (first < last) madvise(AT(first * PAGE), (last - first) * PAGE, MADV_REMOVE);
-  release(cursor);
+  journal_release(cursor);
+}
+
+uint64_t journal_place(Cursor *cursor, const Slot *slot) {
+  if (cursor->lane) return parts_place(cursor, slot);
+  return cursor->file_offset + ((char *)slot - (char *)cursor->chunk);
 }
 
 void journal_define(const void *packed, size_t size) {
   lock(JOURNAL_LOCK);
   bool fits = (size_t)(definitions.back - definitions.front) >= size;
-  if (!journal_stopped && is_owner() &&
+  if (!journal_stopped && journal_is_ours() &&
       (fits || new_chunk(&definitions, DEFINITIONS_CHUNK, whole_units(sizeof(Chunk) + size)))) {
     definitions.front = mempcpy(definitions.front, packed, size);
     atomic_fetch_add_explicit(&definitions.chunk->used, size, memory_order_release);
@@ -163,8 +181,8 @@ uint64_t journal_store(const void *data, size_t size) {
   uint64_t offset;
   int file = journal_stopped ? -1 : grow(chunk.size, &offset);
   if (file < 0) return 0;
-  bool written = write_all(file, (char *)&chunk, sizeof chunk, offset) &&
-                 write_all(file, data, size, offset + sizeof chunk);
+  bool written = journal_write(file, (char *)&chunk, sizeof chunk, offset) &&
+                 journal_write(file, data, size, offset + sizeof chunk);
   close(file);
   return written ? offset + sizeof chunk : 0;
 }
@@ -185,7 +203,8 @@ static void create(void) {
   file_size = 0;
   owner = getpid();
   JournalHeader *header = create_file() ? map_more(UNIT, &offset) : NULL;
-  if (!header) return journal_stop("the journal cannot be created", errno);
+  if (!header || (settings()->keep && !parts_create(header)))
+    return journal_stop("the journal cannot be created", errno);
   struct timespec now;
   clock_gettime(CLOCK_REALTIME, &now);
   header->version = 1;

@@ -15,9 +15,15 @@ typedef struct {
   _Atomic uint64_t first_graph_time;
   _Atomic uint64_t memory_planned, memory_written;
   char stopped[256];
+  // With --keep: its size, the bytes that were taken, and those that `record` gave back.
+  _Atomic int64_t keep, claimed, released;
+  _Atomic uint64_t lanes;  // threads that hold a part
 } JournalHeader;
 
-enum ChunkKind { CALLS_CHUNK = 1, DEFINITIONS_CHUNK, DATA_CHUNK };
+// Chunks start at multiples of UNIT. Small ones come first, so that idle threads cost little disk.
+// The largest lie on huge pages where the file system allows, which halves the kernel's work.
+enum { UNIT = 64 << 10, LARGEST_CHUNK = 2 << 20 };
+enum ChunkKind { CALLS_CHUNK = 1, DEFINITIONS_CHUNK, DATA_CHUNK, LAST_CALLS_CHUNK };
 
 typedef struct {
   char magic[8];
@@ -40,6 +46,8 @@ typedef struct {
   Chunk *chunk;
   uint64_t file_offset, size;
   char *front, *back;
+  uint64_t lane, first, spilled;  // of a part
+  bool is_referred_to;            // a definition names one of its calls
 } Cursor;
 
 extern atomic_bool journal_stopped;
@@ -60,9 +68,22 @@ void journal_forget(void);
 bool journal_advance(Cursor *cursor);
 // For a thread that ends. Gives the unused part of its chunk back to the disk.
 void journal_leave(Cursor *cursor);
+// The number by which a definition names a call.
+uint64_t journal_place(Cursor *cursor, const Slot *slot);
 void journal_define(const void *packed, size_t size);
 // Writes data outside any thread's chunk. Returns its offset in the file, or 0.
 uint64_t journal_store(const void *data, size_t size);
+
+// For parts.c.
+bool journal_is_ours(void);
+const char *journal_path(void);
+// Returns an error number.
+int journal_reserve(int file, uint64_t offset, uint64_t size);
+bool journal_write(int file, const char *data, size_t size, uint64_t offset);
+// Closes the file.
+void *journal_map(int file, uint64_t offset, uint64_t size);
+bool journal_start_chunk(Cursor *cursor, Chunk *chunk, enum ChunkKind kind, uint64_t size);
+void journal_release(Cursor *cursor);
 
 // process_facts.c
 void define_process(void);

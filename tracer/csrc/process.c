@@ -14,10 +14,10 @@
 
 __thread Thread *current_thread;
 unsigned fork_generation;
+Settings chosen;
 
 static pthread_once_t started = PTHREAD_ONCE_INIT;
 static pthread_key_t thread_key;
-static Settings chosen;
 static void (*next_exit)(int);
 // Stands in while a thread starts or ends, when a signal handler or a malloc must record nothing.
 static Thread unready = {.busy = AT(UINTPTR_MAX)};
@@ -73,6 +73,8 @@ static void start(void) {
   chosen.journal_prefix = variable("GRAPHREEL_JOURNAL");
   chosen.memory_limit = number_in("GRAPHREEL_MEMORY");
   chosen.memory = chosen.memory_limit != 0;
+  chosen.keep = number_in("GRAPHREEL_KEEP");
+  chosen.small_copy = number_in("GRAPHREEL_SMALL_COPY");
   chosen.every = number_in("GRAPHREEL_EVERY");
   chosen.graphs = variable("GRAPHREEL_GRAPHS");
   chosen.launches = variable("GRAPHREEL_LAUNCHES");

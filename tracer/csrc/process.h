@@ -13,11 +13,20 @@ typedef struct {
   const char *journal_prefix;
   bool memory;
   uint64_t memory_limit, every;
+  uint64_t keep;                  // the journal's room in bytes, or 0 for no bound
+  uint64_t small_copy;            // the longest copy whose bytes are recorded
   const char *graphs, *launches;  // inclusive ranges, as in "1-1,5-9"
 } Settings;
 const Settings *settings(void);
+// The same without a call, for code that runs inside a recorded one.
+extern Settings chosen;
 
-enum { RECENT_STACKS = 32, MAX_ARGUMENT_BYTES = 32 << 10 };
+enum { RECENT_STACKS = 32, MAX_ARGUMENT_BYTES = 32 << 10, MOST_AWAITED = 16 };
+
+// A small copy into pinned memory, whose bytes are there once the thread has waited for it.
+typedef struct {
+  uint64_t address, host, size, start, stream, event;
+} Awaited;
 
 typedef struct {
   // The frame of the recorded call that the thread is in, where nothing more is recorded.
@@ -31,6 +40,8 @@ typedef struct {
   uint64_t kernel_generation;
   size_t argument_size;
   _Alignas(8) char arguments[MAX_ARGUMENT_BYTES];
+  Awaited awaited[MOST_AWAITED];
+  size_t awaited_made;
 } Thread;
 
 extern __thread Thread *current_thread;

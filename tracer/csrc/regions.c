@@ -204,10 +204,26 @@ const Region *pinned_region(uint64_t address, uint64_t size) {
   return NULL;
 }
 
+bool is_pinned(uint64_t address, uint64_t size) {
+  lock_to_read(REGIONS_LOCK);
+  bool found = pinned_region(address, size);
+  unlock_after_reading(REGIONS_LOCK);
+  return found;
+}
+
+bool is_in_a_region(uint64_t address) {
+  EACH_REGION (region, address, 1) return true;
+  return false;
+}
+
+bool read_if_mapped(uint64_t address, size_t size, char *space) {
+  errno = EFAULT;
+  return process_vm_readv(getpid(), &(struct iovec){space, size}, 1,
+                          &(struct iovec){AT(address), size}, 1, 0) == (ssize_t)size;
+}
+
 const char *read_pinned(const Region *region, uint64_t address, size_t size, char *space) {
   if (!region->is_borrowed) return AT(address);
-  ssize_t copied = process_vm_readv(getpid(), &(struct iovec){space, size}, 1,
-                                    &(struct iovec){AT(address), size}, 1, 0);
-  bool is_forbidden = copied < 0 && errno != EFAULT;
-  return is_forbidden ? AT(address) : copied == (ssize_t)size ? space : NULL;
+  if (read_if_mapped(address, size, space)) return space;
+  return errno == EFAULT ? NULL : AT(address);
 }

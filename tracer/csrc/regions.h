@@ -24,5 +24,11 @@ size_t region_from(const Region *regions, size_t count, uint64_t address);
 Region *readable_regions(const Runtime *runtime, size_t *count);
 // The region that holds all of a range, if it is pinned. Needs REGIONS_LOCK, which keeps it so.
 const Region *pinned_region(uint64_t address, uint64_t size);
+// The same, but it takes the lock itself.
+bool is_pinned(uint64_t address, uint64_t size);
+// Whether any region holds the address. Needs REGIONS_LOCK.
+bool is_in_a_region(uint64_t address);
+// If it fails, errno is EFAULT unless the system forbids reading this way.
+bool read_if_mapped(uint64_t address, size_t size, char *space);
 // The bytes where they are, or else copied into `space`. NULL if they are gone.
 const char *read_pinned(const Region *region, uint64_t address, size_t size, char *space);

@@ -177,8 +177,7 @@ static bool store_reach(const Call *call, const Reach *reach, bool is_after) {
   size_t reached = 0;
   for (size_t index = 0; index < reach->count; index++) reached += reach->marks[index];
   Pack pack = pack_definition("memory", 3);
-  const Cursor *cursor = &call->thread->cursor;
-  pack_number(&pack, cursor->file_offset + ((char *)call->slot - (char *)cursor->chunk));
+  pack_number(&pack, journal_place(&call->thread->cursor, call->slot));
   pack_number(&pack, is_after);
   pack_array(&pack, reached);
   bool stored = true;
@@ -261,7 +260,7 @@ static void discard(Call *call) {
 }
 
 void snapshot_before(Call *call) {
-  if (!settings()->memory || get(call, F_capture) || !(call->snapshot = plan(call))) return;
+  if (get(call, F_capture) || !(call->snapshot = plan(call))) return;
   if (!take(call, call->snapshot, false)) discard(call);
 }
 

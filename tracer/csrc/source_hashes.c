@@ -7,8 +7,6 @@
 #include "pages.h"
 #include "regions.h"
 
-enum { MOST_SOURCES = 64 };
-
 static uint64_t key[2];
 static bool has_key;
 static void make_key(void) { has_key = getrandom(key, sizeof key, GRND_NONBLOCK) == sizeof key; }
@@ -46,7 +44,9 @@ typedef struct {
 static size_t list_sources(const Call *call, Source *sources) {
   size_t count = 0;
   if (call->operation != OP_launch_graph) {
-    sources[0] = (Source){get(call, F_source) + get(call, F_source_x), small_source_size(call)};
+    if (get(call, F_source_type) == CUDA_MEMORY_TYPE_DEVICE) return 0;
+    sources[0] =
+        (Source){get(call, F_source) + get(call, F_source_x), short_row(call, SMALL_SOURCE)};
     return sources[0].size && !get(call, F_blocking);
   }
   if (!atomic_load_explicit(&any_contents, memory_order_relaxed)) return 0;
@@ -55,7 +55,7 @@ static size_t list_sources(const Call *call, Source *sources) {
   if (executable)
     EACH_ENTRY (entry, &executable->sources) {
       const Contents *contents = AT(entry->value);
-      if (count < MOST_SOURCES)
+      if (count < MOST_SOURCES && contents->source_size && contents->source_size <= SMALL_SOURCE)
         sources[count++] = (Source){contents->source, contents->source_size};
     }
   unlock_after_reading(CONTENTS_LOCK);

@@ -29,7 +29,7 @@ _LONGEST_TYPE = 40
 _SHOWN_AT_ZERO = "value", "enabled", "capture_mode", "condition_type"
 _UNSHOWN_AT_ONE = "height", "depth", "element_size"
 _UNSHOWN = ("kernel", "grid_", "block_", "shared_bytes", "arguments", "attributes", "source_hashes",
-            "original_", "copied_", "edge_data")  # fmt: skip
+            "small_copies", "original_", "copied_", "edge_data")  # fmt: skip
 
 
 def _pointee(run: Run, address: int, allocation: int) -> Line:

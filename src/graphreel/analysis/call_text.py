@@ -23,7 +23,7 @@ _LONGEST_ARGUMENTS = 100
 _ITEMS_SHOWN = 6
 _SHAPE = [f"{what}_{axis}" for what in ("grid", "block") for axis in "xyz"]
 _UNSHOWN = {
-    *(*_SHAPE, "kernel", "arguments", "source_hashes", "capture", "blocking"),
+    *(*_SHAPE, "kernel", "arguments", "source_hashes", "small_copies", "capture", "blocking"),
     *("original_graphs", "copied_graphs", "original_nodes", "copied_nodes"),
 }
 _SHOWN_AT_ZERO = {"value", "enabled", "capture_mode", "condition_type"}

@@ -114,6 +114,10 @@ class Calls:
         row = int(np.searchsorted(self["number"], number))
         return row if row < self._count and self["number"][row] == number else None
 
+    def after_last_gap(self) -> int:
+        """The row from which on no call is missing."""
+        return int(np.flatnonzero(np.diff(self["number"], prepend=0) > 1).max(initial=0))
+
     def operation(self, row: int) -> Operation:
         return OPERATIONS[int(self["operation"][row])]
 

@@ -88,6 +88,8 @@ class Header(Struct):
     ending: Ending = field(default_factory=Ending)
     stopped: str = ""
     """Why the calls end before the process did, if they do."""
+    keep: Natural = 0
+    """The bytes that --keep allowed, or 0. The calls after the last gap are then all there."""
     notes: list[str] = []
     """What could not be recorded."""
     origin: Origin | None = None

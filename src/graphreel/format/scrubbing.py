@@ -66,6 +66,7 @@ def _shared_header(header: Header) -> Header:
         devices=header.devices,
         ending=header.ending,
         stopped=pathless(header.stopped),
+        keep=header.keep,
         notes=[*map(pathless, header.notes)],
         origin=header.origin
         and changed(header.origin, trace="", labels=[*map(pathless, header.origin.labels)]),
@@ -106,7 +107,7 @@ def _numbered_hashes(hashes: Ragged) -> Ragged:
 
 
 def _shared_calls(calls: Calls) -> Calls:
-    columns: dict[str, Column] = {}
+    columns: dict[str, Column | None] = {"small_copies": None}
     if isinstance(texts := calls.peek("text"), Ragged):
         columns["text"] = _numbered_texts(calls, texts)
     if isinstance(hashes := calls.peek("source_hashes"), Ragged):

@@ -80,6 +80,8 @@ _ALL = [
     Field("operations", 48, is_list=True),
     # For each small pinned source that the call submits: its address, size and keyed hash.
     Field("source_hashes", is_list=True),
+    # With --keep and --memory: bytes that went to or from the device. See format/small_copies.py.
+    Field("small_copies", is_list=True),
     *(Field(name, is_list=True) for name in ("destinations", "sources", "sizes")),
     Field("text", 1, is_list=True),
     *_each("address source destination wanted_address", address=True),

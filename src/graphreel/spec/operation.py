@@ -20,6 +20,8 @@ class Observer:
     """Which of the C functions `NAME_before` and `NAME_after` exist."""
     fields: str = ""
     creates: str = ""
+    only_if: str = ""
+    """A C condition, so that a recording which has no use for the hooks does not call them."""
 
 
 OBSERVERS = {
@@ -44,7 +46,8 @@ OBSERVERS = {
     "contents": Observer("after"),
     "executable": Observer("before after"),
     "source_hash": Observer("before", "source_hashes"),
-    "snapshot": Observer("before after"),
+    "snapshot": Observer("before after", only_if="chosen.memory"),
+    "small_copy": Observer("before after", "small_copies", only_if="chosen.small_copy"),
 }
 
 
@@ -75,6 +78,13 @@ class Operation:
 
     def __repr__(self) -> str:
         return f"<operation {self.name}>"
+
+    @cached_property
+    def is_fleeting(self) -> bool:
+        """Whether no later call needs it, as long as it succeeds outside a capture."""
+        is_work = self.verb == "run" and not (self.allocates or self.frees)
+        words = self.name.split("_")
+        return is_work or words[0] in ("synchronize", "query", "record", "wait", "prefetch", "mark")
 
     @cached_property
     def observed(self) -> tuple[str, ...]:

@@ -40,7 +40,7 @@ STREAM_OPERATIONS = [
             "stream",
             cuda=f"cuStream{verb}[_ptsz](stream)",
             hip=f"hipStream{verb}[_spt](stream)",
-            observers="capture",
+            observers="capture small_copy",
         )
         for verb in ("Synchronize", "Query")
     ),
@@ -48,6 +48,7 @@ STREAM_OPERATIONS = [
         "synchronize_device",
         cuda=["cuCtxSynchronize()", "cuCtxSynchronize_v2($context)"],
         hip=["hipDeviceSynchronize()", "!hipCtxSynchronize()"],
+        observers="small_copy",
     ),
     Operation(
         "create_event",
@@ -69,8 +70,8 @@ STREAM_OPERATIONS = [
         cuda=["cuEventDestroy_v2(event)", "cuEventDestroy(event)"],
         hip="hipEventDestroy(event)",
     ),
-    alike("synchronize_event", "event", "EventSynchronize(event)"),
-    alike("query_event", "event", "EventQuery(event)"),
+    alike("synchronize_event", "event", "EventSynchronize(event)", "small_copy"),
+    alike("query_event", "event", "EventQuery(event)", "small_copy"),
     Operation(
         "record_device_event",
         "event",

@@ -187,7 +187,7 @@ _COPIES = _work(
         f"!hipDrvMemcpy2DUnaligned(*hip_Memcpy2D); blocking=1 ~stream {_PLANE}",
         *_barred(_HIP_ARRAY_COPIES),
     ],
-    observers="source_hash",
+    observers="source_hash small_copy",
 )
 
 
@@ -309,6 +309,7 @@ WORK_OPERATIONS = [
             "cuEventRecord[_ptsz](event, stream)",
             "cuEventRecordWithFlags[_ptsz](event, stream, external)",
         ],
+        observers="small_copy",
         hip=[
             "hipEventRecord[_spt](event, stream)",
             "hipEventRecordWithFlags(event, stream, external)",

@@ -21,6 +21,7 @@ def _report(line: str) -> None:
     "-o", "--output", type=_WORD, metavar="FILE", help="The trace, or FOLDER/ for every process's."
 )
 @force_option
+@click.option("--keep", type=parse_size, metavar="SIZE", help="Keep only the latest calls: 64M.")
 @click.option("--memory", is_flag=True, help="Add kernel code, and memory around chosen launches.")
 @click.option("--graph", type=parse_ranges, metavar="LIST", help="Memory for these graphs: 2,5-7.")
 @click.option("--launch", type=parse_ranges, metavar="LIST", help="Memory for these launches.")
@@ -30,6 +31,7 @@ def _report(line: str) -> None:
 def command(
     output: str | None,
     force: bool,
+    keep: int | None,
     memory: bool,
     graph: list[range] | None,
     launch: list[range] | None,
@@ -43,11 +45,16 @@ def command(
     choose others. Launches count from 1: each named graph's own, or else all of the process's.
     The exit code is the program's.
 
+    --keep bounds the disk that each process's calls take. SIGUSR2 to `record` then writes a
+    snapshot, and the program goes on.
+
     \b
     graphreel record -o run.reel -- python serve.py
     graphreel record --memory --launch 500 -- ./decode
+    graphreel record --keep 64M -o run.reel -- python serve.py
     """
     from graphreel.tracer.environment import DEFAULT_MEMORY_LIMIT, MemoryChoice
+    from graphreel.tracer.flight import SMALLEST_KEEP
     from graphreel.tracer.recording import record
     from graphreel.tracer.supervisor import exit_as
 
@@ -55,6 +62,8 @@ def command(
         raise GraphreelError("there is no command to record", "graphreel record -- python serve.py")
     if not memory and (graph or launch or every or memory_limit is not None):
         raise GraphreelError("--graph, --launch, --every and --memory-limit need --memory")
+    if keep is not None and not SMALLEST_KEEP <= keep < 1 << 60:
+        raise GraphreelError("--keep needs a size from 1M up", "Try --keep 64M.")
     limit = DEFAULT_MEMORY_LIMIT if memory_limit is None else max(memory_limit, 1)
     choice = MemoryChoice(limit, graph or (), launch or (), every or 0) if memory else None
-    exit_as(record(program, output, force, choice, _report).outcome)
+    exit_as(record(program, output, force, choice, _report, keep or 0).outcome)

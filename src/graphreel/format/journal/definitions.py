@@ -1,6 +1,6 @@
 """What a journal defines beside its calls, as `pack_definition` writes it in C."""
 
-from collections.abc import Iterable
+from collections.abc import Iterator
 from typing import Annotated, Any, TypeVar, get_args
 
 import msgpack
@@ -8,7 +8,7 @@ import msgspec
 from msgspec import Meta, Struct
 
 from graphreel.errors import TraceError
-from graphreel.format.journal.layout import JournalChunk
+from graphreel.format.journal.layout import DEFINITIONS_CHUNK, JournalChunk, chunks_of
 from graphreel.format.records import Natural, Parameters
 from graphreel.spec.enumeration import Vendor
 
@@ -85,7 +85,7 @@ class PageGroup(Image, tag="pages"):
 
 class Memory(_Definition, tag="memory"):
     slot: Natural
-    """The launch, by the offset of its slot in the file."""
+    """The launch, by the offset of its slot in the file, or with --keep by its lane and index."""
     is_after: int
     regions: list[tuple[Natural, Natural, int, str, Natural, bytes]]
 
@@ -107,6 +107,10 @@ Definition = (
 
 def _invalid(error: Exception) -> TraceError:
     return TraceError(f"the journal's definitions are not valid: {error}")
+
+
+def definition_chunks(data: memoryview) -> Iterator[JournalChunk]:
+    return (chunk for chunk in chunks_of(data) if chunk.kind == DEFINITIONS_CHUNK)
 
 
 def decode_definitions(chunk: JournalChunk) -> list[Definition]:
@@ -131,9 +135,9 @@ def schema_of(processes: list[Process]) -> Schema:
 class Defined:
     """A journal's definitions by type."""
 
-    def __init__(self, chunks: Iterable[JournalChunk]) -> None:
+    def __init__(self, data: memoryview) -> None:
         self._by_type: dict[type, list[Any]] = {kind: [] for kind in get_args(Definition)}
-        for chunk in chunks:
+        for chunk in definition_chunks(data):
             for each in decode_definitions(chunk):
                 self._by_type[type(each)].append(each)
         self.schema = schema_of(self[Process])

@@ -13,13 +13,12 @@ from graphreel.format.container import map_file
 from graphreel.format.journal import definitions as facts
 from graphreel.format.journal import layout
 from graphreel.format.journal.reader import assemble_trace
-from graphreel.format.journal.slots import Slots
+from graphreel.format.journal.slots import SLOT, Slots, view_slots
 from graphreel.format.ragged import Array
 from graphreel.format.trace import Trace
 
 T = TypeVar("T")
 
-_SLOT = np.dtype(layout.SLOT)
 _NUMBERED: dict[type, str] = {
     facts.NativeStack: "stack",
     facts.PythonStack: "stack",
@@ -27,17 +26,17 @@ _NUMBERED: dict[type, str] = {
 }
 
 
-class _Definitions(facts.Defined):
-    """Each is decoded once. Of stacks and kernels it shows those in `used` alone."""
+class FollowedDefinitions(facts.Defined):
+    """Each is decoded once. Of stacks and kernels it shows those that some calls use."""
 
     def __init__(self) -> None:
-        self.used: dict[str, list[int]] = {}
+        self._used: dict[str, list[int]] = {}
         self._decoded: dict[int, int] = {}
         self._numbered: dict[type, dict[int, Any]] = {kind: {} for kind in _NUMBERED}
         self._by_type = defaultdict(list)
 
-    def extend(self, chunks: list[layout.JournalChunk]) -> None:
-        for chunk in chunks:
+    def extend(self, data: memoryview) -> None:
+        for chunk in facts.definition_chunks(data):
             if chunk.used > (done := self._decoded.get(chunk.offset, 0)):
                 rest = replace(chunk, content=chunk.content[done:], used=chunk.used - done)
                 for each in facts.decode_definitions(rest):
@@ -49,11 +48,16 @@ class _Definitions(facts.Defined):
         if not hasattr(self, "schema"):
             self.schema = facts.schema_of(self[facts.Process])
 
+    def narrow(self, slots: Slots, with_stacks: bool = True) -> None:
+        kernels = Calls(len(slots), slots.field)["kernel"]
+        self._used["kernel"] = np.unique(kernels).tolist()
+        self._used["stack"] = np.unique(slots.raw["stack"]).tolist() if with_stacks else []
+
     def __getitem__(self, kind: type[T]) -> list[T]:
         if kind not in self._numbered:
             return self._by_type[kind]
         known = self._numbered[kind]
-        return [known[number] for number in self.used[_NUMBERED[kind]] if number in known]
+        return [known[number] for number in self._used[_NUMBERED[kind]] if number in known]
 
 
 class Follower:
@@ -65,7 +69,7 @@ class Follower:
         self.path = path
         self.count = 0
         """How many calls the process had made at the last `advance`."""
-        self._definitions = _Definitions()
+        self._definitions = FollowedDefinitions()
         self._seen: dict[int, int] = {}
         # The calls that are not forgotten, by the offset of their chunk and their place in it.
         self._chunk = self._place = self._numbers = np.zeros(0, np.int64)
@@ -78,12 +82,11 @@ class Follower:
         chunks = layout.chunks_of(self._data)
         self._chunks = {each.offset: each for each in chunks if each.kind == layout.CALLS_CHUNK}
         # Calls first: whatever they refer to is defined by now.
-        chunks = layout.chunks_of(self._data)
-        self._definitions.extend([each for each in chunks if each.kind == layout.DEFINITIONS_CHUNK])
+        self._definitions.extend(self._data)
         operations, made = self._definitions.schema.operations, set()
         for offset, chunk in self._chunks.items():
             seen = self._seen.get(offset, 0)
-            if chunk.used > seen and len(new := self._slots(offset)[seen:]):
+            if chunk.used > seen and len(new := view_slots(chunk)[seen:]):
                 if new["operation"].max() >= len(operations):
                     raise TraceError("the journal is damaged: a call names an unknown function")
                 made |= {operations[code][0] for code in np.unique(new["operation"]).tolist()}
@@ -91,11 +94,6 @@ class Follower:
                 self._arrivals.append((np.full(len(new), offset), seen + np.arange(len(new))))
                 self._seen[offset], self.count = seen + len(new), self.count + len(new)
         return made
-
-    def _slots(self, offset: int) -> Array:
-        chunk = self._chunks[offset]
-        count = min(chunk.used, len(chunk.content) // _SLOT.itemsize)
-        return np.frombuffer(chunk.content, _SLOT, count)
 
     def read(self) -> Trace:
         """The calls up to the last `advance`, but for those that were forgotten."""
@@ -107,14 +105,13 @@ class Follower:
         chunk, place, self._arrivals = chunk[order], place[order], []
         offsets, firsts = np.unique(chunk, return_index=True)
         places = dict(zip(offsets.tolist(), np.split(place, firsts[1:]), strict=False))
-        copied = [self._slots(offset)[own] for offset, own in places.items()]
-        order = np.argsort(np.concatenate([np.zeros(0, _SLOT), *copied])["start"], kind="stable")
+        copied = [view_slots(self._chunks[offset])[own] for offset, own in places.items()]
+        order = np.argsort(np.concatenate([np.zeros(0, SLOT), *copied])["start"], kind="stable")
         self._chunk, self._place = chunk[order], place[order]
 
         chunks = [self._chunks[offset] for offset in places]
         slots = Slots(self._data, chunks, copied, self._definitions.schema)
-        used = {"stack": slots.raw["stack"], "kernel": Calls(len(slots), slots.field)["kernel"]}
-        self._definitions.used = {name: np.unique(each).tolist() for name, each in used.items()}
+        self._definitions.narrow(slots)
         trace = assemble_trace(self.path, self._data, slots, self._definitions)
         return replace(trace, calls=trace.calls.replace(number=self._numbers), path=None)
 

@@ -10,20 +10,11 @@ from graphreel.errors import TraceError
 
 JOURNAL_VERSION = 1
 UNIT = 64 << 10
-CALLS_CHUNK, DEFINITIONS_CHUNK = 1, 2
+CALLS_CHUNK, DEFINITIONS_CHUNK, LAST_CALLS_CHUNK = 1, 2, 4
 LENGTH_BITS = 24
 
-SLOT = [
-    ("start", "<i8"),
-    ("end", "<i8"),
-    ("stack", "<u4"),
-    ("result", "<i4"),
-    ("symbol", "<u2"),
-    ("operation", "<u2"),
-    ("fields", "<u4"),
-]
-
-HEADER = struct.Struct("<8xIIqqqQQ256s")
+HEADER = struct.Struct("<8xIIqqqQQ256sqqq")
+RELEASED_AT = HEADER.size - 8
 _CHUNK = struct.Struct("<8sIIQQ")
 
 
@@ -37,6 +28,9 @@ class JournalHeader:
     memory_planned: int
     memory_written: int
     stopped: str
+    keep: int
+    """The room that --keep gave, or 0. The calls are then in a folder beside the file."""
+    used: int
 
 
 @dataclass(frozen=True)
@@ -55,7 +49,8 @@ class JournalChunk:
 def parse_header(data: bytes | memoryview) -> JournalHeader:
     if len(data) < HEADER.size:
         raise TraceError("the journal is cut off inside its header")
-    version, exited, unix, clock, graph, planned, written, stopped = HEADER.unpack_from(data)
+    *values, keep, claimed, released = HEADER.unpack_from(data)
+    version, exited, unix, clock, graph, planned, written, stopped = values
     if version > JOURNAL_VERSION:
         raise TraceError(
             f"the journal has version {version}, and this graphreel reads {JOURNAL_VERSION}",
@@ -63,19 +58,27 @@ def parse_header(data: bytes | memoryview) -> JournalHeader:
         )
     reason = stopped.partition(b"\0")[0].decode(errors="replace")
     code = exited & 255 if exited else None
-    return JournalHeader(code, max(unix, 0), max(clock, 0), graph, planned, written, reason)
+    unix, clock, keep = max(unix, 0), max(clock, 0), max(keep, 0)
+    used = claimed - released
+    return JournalHeader(code, unix, clock, graph, planned, written, reason, keep, used)
+
+
+def chunk_at(data: memoryview, offset: int) -> JournalChunk | None:
+    if offset + _CHUNK.size > len(data):
+        return None
+    magic, kind, thread, size, used = _CHUNK.unpack_from(data, offset)
+    # A crash between claiming a chunk and marking it leaves zeros.
+    if magic != b"GRCHUNK1" or not size or size % UNIT:
+        return None
+    return JournalChunk(kind, thread, offset, used, data[offset + _CHUNK.size : offset + size])
 
 
 def chunks_of(data: memoryview) -> Iterator[JournalChunk]:
     offset = UNIT
-    while offset + _CHUNK.size <= len(data):
-        magic, kind, thread, size, used = _CHUNK.unpack_from(data, offset)
-        # A crash between claiming a chunk and marking it leaves zeros.
-        if magic != b"GRCHUNK1" or not size or size % UNIT:
-            offset += UNIT
-            continue
-        yield JournalChunk(kind, thread, offset, used, data[offset + _CHUNK.size : offset + size])
-        offset += size
+    while offset < len(data):
+        if chunk := chunk_at(data, offset):
+            yield chunk
+        offset += _CHUNK.size + len(chunk.content) if chunk else UNIT
 
 
 def is_being_written(path: Path) -> bool:

@@ -8,10 +8,12 @@ from typing import TypeVar
 import numpy as np
 
 from graphreel.format.calls import Calls, Column
+from graphreel.format.container import map_file
 from graphreel.format.journal import definitions as facts
 from graphreel.format.journal import layout
+from graphreel.format.journal.gathering import PartSlots, gather_all
 from graphreel.format.journal.ownership import python_frames
-from graphreel.format.journal.slots import Slots, copy_slots
+from graphreel.format.journal.slots import Slots, view_slots
 from graphreel.format.ragged import Array
 from graphreel.format.records import (
     Definitions,
@@ -80,7 +82,7 @@ def _stacks(defined: facts.Defined) -> dict[int, tuple[Frame, ...]]:
     }
 
 
-def _snapshots(memories: Iterable[facts.Memory], rows: Array) -> list[Snapshot]:
+def _snapshots(memories: Iterable[facts.Memory], rows: Array, numbers: Array) -> list[Snapshot]:
     regions: dict[int, dict[tuple[int, int], Region]] = {}
     for memory, row in zip(memories, rows.tolist(), strict=True):
         if row < 0 or (memory.is_after and row not in regions):
@@ -93,7 +95,7 @@ def _snapshots(memories: Iterable[facts.Memory], rows: Array) -> list[Snapshot]:
                 )
             elif (address, size) in known:
                 known[address, size].after = pages
-    return [Snapshot(row + 1, list(regions[row].values())) for row in sorted(regions)]
+    return [Snapshot(int(numbers[row]), list(regions[row].values())) for row in sorted(regions)]
 
 
 def _ending(path: Path, start: layout.JournalHeader) -> Ending:
@@ -125,18 +127,21 @@ def _header(
         ],
         ending=_ending(path, start),
         stopped=start.stopped,
+        keep=start.keep,
         notes=[each.text for each in defined[facts.Note]],
     )
 
 
 def read_journal(path: Path, data: memoryview) -> Trace:
     """Native frames have only a module and an offset, as no path that a file names is opened."""
-    layout.parse_header(data)
-    chunks = list(layout.chunks_of(data))
-    with_calls = [chunk for chunk in chunks if chunk.kind == layout.CALLS_CHUNK]
     # Calls first: if the process is running, whatever they refer to is defined by then.
-    copied = [copy_slots(chunk) for chunk in with_calls]
-    defined = facts.Defined(c for c in layout.chunks_of(data) if c.kind == layout.DEFINITIONS_CHUNK)
+    if layout.parse_header(data).keep:
+        gathered = gather_all(path)
+        defined = facts.Defined(data := map_file(path))
+        return assemble_trace(path, data, PartSlots(gathered, defined.schema), defined)
+    with_calls = [chunk for chunk in layout.chunks_of(data) if chunk.kind == layout.CALLS_CHUNK]
+    copied = [view_slots(chunk).copy() for chunk in with_calls]
+    defined = facts.Defined(data)
     slots = Slots(data, with_calls, copied, defined.schema)
     del copied
     return assemble_trace(path, data, slots, defined)
@@ -147,7 +152,7 @@ def assemble_trace(path: Path, data: memoryview, slots: Slots, defined: facts.De
     stack, stacks = _renumber(slots.raw["stack"], _stacks(defined), ())
     used_symbols, symbol = np.unique(slots.raw["symbol"], return_inverse=True)
     columns: dict[str, Column] = {
-        "number": np.arange(1, len(slots) + 1),
+        "number": (call_numbers := slots.numbers),
         "operation": slots.operation,
         "symbol": symbol.astype("<u2"),
         "thread": slots.thread,
@@ -175,7 +180,9 @@ def assemble_trace(path: Path, data: memoryview, slots: Slots, defined: facts.De
         stacks=frame_indices,
         threads=slots.threads,
         symbols=[defined.schema.symbols[number][0] for number in used_symbols],
-        snapshots=_snapshots(memories, slots.rows_at([each.slot for each in memories])),
+        snapshots=_snapshots(
+            memories, slots.rows_at([each.slot for each in memories]), call_numbers
+        ),
     )
     check_definitions(definitions)
 

@@ -5,24 +5,34 @@ from collections.abc import Sequence
 import numpy as np
 
 from graphreel.errors import TraceError
-from graphreel.format.calls import DTYPES, IN_FLIGHT, Column
+from graphreel.format.calls import DTYPES, IN_FLIGHT, LISTS, Column
 from graphreel.format.journal.definitions import Schema
-from graphreel.format.journal.layout import LENGTH_BITS, SLOT, JournalChunk
+from graphreel.format.journal.layout import LENGTH_BITS, JournalChunk
 from graphreel.format.journal.naming import Mentions, name_handles
-from graphreel.format.ragged import Array, Ragged, spans
+from graphreel.format.ragged import Array, Ragged, offsets_of, spans
 from graphreel.spec import CODES, FIELDS, OPERATIONS
 from graphreel.spec.enumeration import Enumeration
 from graphreel.spec.enums import RESULT
 from graphreel.spec.fields import PER_THREAD_STREAM
 
-_SLOT = np.dtype(SLOT)
+SLOT = np.dtype(
+    [
+        ("start", "<i8"),
+        ("end", "<i8"),
+        ("stack", "<u4"),
+        ("result", "<i4"),
+        ("symbol", "<u2"),
+        ("operation", "<u2"),
+        ("fields", "<u4"),
+    ]
+)
+_LENGTH_MASK = (1 << LENGTH_BITS) - 1
 _THREAD_SHIFT = np.uint64(32)
 _ROWS_AT_ONCE = 1 << 16
 
 
-def copy_slots(chunk: JournalChunk) -> Array:
-    count = min(chunk.used, len(chunk.content) // _SLOT.itemsize)
-    return np.frombuffer(chunk.content, _SLOT, count).copy()
+def view_slots(chunk: JournalChunk) -> Array:
+    return np.frombuffer(chunk.content, SLOT, min(chunk.used, len(chunk.content) // SLOT.itemsize))
 
 
 class Slots:
@@ -38,9 +48,9 @@ class Slots:
         self._words = np.frombuffer(data, "<u8", len(data) // 8)
         self._schema = schema
         counts = [len(each) for each in copied]
-        slots = np.concatenate([np.zeros(0, _SLOT), *copied])
+        slots = np.concatenate([np.zeros(0, SLOT), *copied])
         order = np.argsort(slots["start"], kind="stable")
-        self.raw = {name: slots[name][order] for name, _ in SLOT}
+        self.raw = {name: slots[name][order] for name in SLOT.names or ()}
         chunk = np.repeat(np.arange(len(chunks), dtype="<u4"), counts)[order]
         self.threads = list(dict.fromkeys(each.thread for each in chunks))
         places = {thread: place for place, thread in enumerate(self.threads)}
@@ -70,16 +80,18 @@ class Slots:
         if (self._first_word + counts).max() > len(self._words):
             raise TraceError("the journal is cut off inside its calls")
 
-    def rows_at(self, slot_offsets: Sequence[int]) -> Array:
+    def rows_at(self, places: Sequence[int]) -> Array:
         """The row of the slot at each offset in the file, or -1."""
-        if not slot_offsets or not len(self):
-            return np.full(len(slot_offsets), -1)
-        chunk = np.searchsorted(self._slot_offsets, slot_offsets, "right") - 1
-        index = (
-            self._slot_starts[chunk] + (slot_offsets - self._slot_offsets[chunk]) // _SLOT.itemsize
-        )
+        if not places or not len(self):
+            return np.full(len(places), -1)
+        chunk = np.searchsorted(self._slot_offsets, places, "right") - 1
+        index = self._slot_starts[chunk] + (places - self._slot_offsets[chunk]) // SLOT.itemsize
         is_slot = (chunk >= 0) & (index < self._slot_starts[chunk + 1])
         return np.where(is_slot, np.argsort(self._order)[np.where(is_slot, index, 0)], -1)
+
+    @property
+    def numbers(self) -> Array:
+        return np.arange(1, len(self) + 1)
 
     @property
     def operation(self) -> Array:
@@ -112,11 +124,33 @@ class Slots:
         is_set = words != 0
         return rows[is_set], words[is_set]
 
+    def _list_origins(self, rows: Array) -> Array:
+        """The word from which each call's lists count."""
+        return np.zeros((), "<i8")
+
+    def repacked(self, rows: Array) -> tuple[Array, Array]:
+        """Some calls' slots, and their fields and lists as the words of one chunk."""
+        operations, slots = self._schema.operations, np.zeros(len(rows), SLOT)
+        for name, column in self.raw.items():
+            slots[name] = column[rows]
+        lists = ([name in LISTS for name in fields] for _, fields in operations)
+        are_lists = Ragged.from_lists(lists, bool).take(slots["operation"])
+        fields = self._words[spans(self._first_word[rows], are_lists.lengths)]
+        slots["fields"] = 8 * are_lists.offsets[:-1]
+        places = np.flatnonzero(are_lists.items & (fields != 0))
+        starts = (fields[places] >> LENGTH_BITS).astype("<i8")
+        starts += self._list_origins(rows[are_lists.owners[places]])
+        sizes = (fields[places] & _LENGTH_MASK).astype("<i8")
+        counts = (sizes + 7) // 8
+        fields[places] = (len(fields) + offsets_of(counts)[:-1]) << LENGTH_BITS | sizes
+        return slots, np.append(fields, self._words.take(spans(starts, counts), mode="clip"))
+
     def _list(self, name: str, rows: Array, words: Array) -> Ragged:
         item = np.dtype("<u8" if FIELDS[name].width == 8 else "u1")
         source = self._words.view(item)
-        starts = (words >> LENGTH_BITS).astype("<i8") * (8 // item.itemsize)
-        counts = (words & (1 << LENGTH_BITS) - 1).astype("<i8") // item.itemsize
+        starts = (words >> LENGTH_BITS).astype("<i8") + self._list_origins(rows)
+        starts *= 8 // item.itemsize
+        counts = (words & _LENGTH_MASK).astype("<i8") // item.itemsize
         # A running process may have put a list beyond what was mapped.
         counts[starts + counts > len(source)] = 0
         if counts.sum() > len(source):

@@ -1,0 +1,121 @@
+"""`record --keep`: the disk is bounded, and what is left still checks and replays."""
+
+import os
+import signal
+import time
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from graphreel.errors import TraceError
+from graphreel.format.journal.gathering import Kept
+from graphreel.format.journal.layout import is_being_written
+from graphreel.format.journal.parts import KEPT, folder_of
+from graphreel.format.reader import read_trace
+from graphreel.tracer.keeping import Keeper
+from support.fake import build_program, run_under_shim
+from support.flying import SERVER, check_stale_pointer, disk_used, fly, start
+from support.replaying import kinds, on_soft
+from support.running import graphreel, graphreel_json
+
+MIB = 1 << 20
+
+
+@pytest.fixture(scope="session")
+def server(driver):
+    return build_program(SERVER, driver)
+
+
+def wait_for(condition):
+    deadline = time.monotonic() + 60
+    while not (found := condition()):
+        assert time.monotonic() < deadline
+        time.sleep(0.02)
+    return found
+
+
+def test_the_disk_is_bounded_and_a_fault_in_the_first_graph_is_found(tmp_path, server):
+    flown = fly(tmp_path, "4M", server, "launches", 200_000)
+    assert 2 * MIB < max(flown.disk) <= 4 * MIB
+    assert [path.name for path in tmp_path.iterdir()] == ["run.reel"]
+    check_stale_pointer(tmp_path / "run.reel", flown.calls)
+    trace = read_trace(tmp_path / "run.reel")
+    assert trace.header.complete and 5000 < len(trace.calls) < 50_000
+    assert f"{flown.calls - len(trace.calls):,} calls before call" in flown.messages
+
+
+def test_what_is_made_and_replaced_for_ever_does_not_pile_up(tmp_path, server):
+    flown = fly(tmp_path, "16M", server, "churn", 5000, 1000, 2)
+    assert max(flown.disk) <= 16 * MIB
+    check_stale_pointer(tmp_path / "run.reel", flown.calls)
+    trace = read_trace(tmp_path / "run.reel")
+    gap = trace.calls.after_last_gap()
+    assert trace.header.complete and gap < 100 and trace.calls["number"][gap] > 50_000
+    replay = on_soft(replace(trace, calls=trace.calls.take(np.arange(900))))
+    assert kinds(replay.diff) == [] and not replay.skipped and replay.diff.compared_dispatches
+
+
+def test_a_signal_or_a_command_takes_a_snapshot_and_the_program_goes_on(tmp_path, server):
+    with start(tmp_path, "4M", server, "launches", 0, 20_000) as recorder:
+        assert f"kill -USR2 {recorder.pid}" in recorder.stderr.readline()
+        wait_for(lambda: [*tmp_path.glob(f"*.parts/{KEPT}")])
+        recorder.send_signal(signal.SIGUSR2)
+        assert "wrote" in recorder.stderr.readline()
+        (by_signal,), (journal,) = tmp_path.glob("run.snapshot-*"), tmp_path.glob("*.journal")
+        assert graphreel("finish", journal, "-o", tmp_path / "asked.reel").returncode == 0
+        calls = int(recorder.communicate()[0])
+    paths = by_signal, tmp_path / "asked.reel", tmp_path / "run.reel"
+    first, second, last = (read_trace(path).calls["number"][-1] for path in paths)
+    assert 10_000 < first < second < last == calls
+    for path in paths[:2]:
+        assert graphreel_json("check", path)["findings"] == []
+        assert read_trace(path).source(4).file.endswith("server.c")
+
+
+def test_without_record_the_process_keeps_the_bound_by_itself(tmp_path, server):
+    with start(tmp_path, "2M", server, "launches", 100_000, 100_000) as recorder:
+        (journal,) = wait_for(lambda: [*tmp_path.glob("*.journal")])
+        recorder.kill()
+        calls = int(recorder.stdout.read())
+    wait_for(lambda: not is_being_written(journal))
+    assert disk_used(tmp_path) <= 2 * MIB
+    assert graphreel("finish", journal, "-o", tmp_path / "run.reel").returncode == 0
+    check_stale_pointer(tmp_path / "run.reel", calls)
+    assert [path.name for path in tmp_path.iterdir()] == ["run.reel"]
+
+
+def test_if_no_room_can_be_made_only_the_recording_stops(tmp_path, server):
+    done, (trace,) = run_under_shim(tmp_path, server, "churn", 5000, keep=MIB)
+    assert (done.returncode, disk_used(tmp_path) <= MIB) == (0, True) and int(done.stdout) > 80_000
+    assert "--keep" in trace.header.stopped and len(trace.calls) > 1000
+
+
+def test_dropping_loses_nothing_of_a_call_nor_does_a_kill_in_the_middle(tmp_path, server):
+    _, (whole,) = run_under_shim(tmp_path, server, "churn", 800, 0, 2, keep=6 * MIB)
+    folder = folder_of(whole.path)
+    parts = {path: path.read_bytes() for path in folder.iterdir()}
+    assert not whole.calls.after_last_gap() and Keeper(whole.path).make_room()
+    assert not all(path.exists() for path in parts)
+    after = read_trace(whole.path).calls
+    rows = after["number"] - 1
+    assert after.after_last_gap() and rows[-1] == len(whole.calls) - 1
+    for name in "start", "duration", "operation", "address", "size":
+        assert np.array_equal(after[name], whole.calls[name][rows])
+    arguments = whole.calls.lists("arguments").take(rows)
+    assert np.array_equal(after.lists("arguments").items, arguments.items)
+    for path, content in parts.items():
+        path.write_bytes(content)
+    assert np.array_equal(read_trace(whole.path).calls["number"], after["number"])
+
+
+def test_a_damaged_or_missing_folder_is_refused(tmp_path, server):
+    _, (trace,) = run_under_shim(tmp_path, server, "launches", 10, keep=MIB)
+    kept = folder_of(trace.path) / KEPT
+    for content in b"junk", Kept().to_bytes()[:-30], Kept(slots=bytes(32)).to_bytes():
+        kept.write_bytes(content)
+        with pytest.raises(TraceError, match=KEPT):
+            read_trace(trace.path)
+    os.rename(folder_of(trace.path), tmp_path / "elsewhere")
+    done = graphreel("check", trace.path)
+    assert done.returncode == 2 and "holds the journal's calls" in done.stderr
