@@ -46,9 +46,9 @@ def stack_lines(frames: list[Frame]) -> Iterator[str]:
 
 def _column(run: Run, name: str, rows: Array) -> list[Any]:
     if name not in LISTS:
-        values: list[Any] = run.calls[name][rows].tolist()
+        values: list[Any] = run.calls.at(name, rows).tolist()
         return values
-    lists = run.calls.lists(name).take(rows)
+    lists = run.calls.lists_at(name, rows)
     items = lists.items.tobytes() if DTYPES[name] == "u1" else tuple(lists.items.tolist())
     return [items[start:stop] for start, stop in pairwise(lists.offsets.tolist())]
 
@@ -172,18 +172,18 @@ class CallText:
         self, rows: Array, stretches: Iterator[Stretch], stacks: bool = False
     ) -> Iterator[str]:
         calls = self._run.calls
-        width = len(f"{calls['number'][rows].max(initial=0):,}")
-        used, first = np.unique(calls["stack"][rows], return_index=True)
+        width = len(f"{calls.at('number', rows).max(initial=0):,}")
+        used, first = np.unique(calls.at("stack", rows), return_index=True)
         sources = map(self.source, rows[first].tolist(), used.tolist())
         places = min(max((len(each.place) for each in sources if each), default=0), 32)
         has_threads, indent = len(self._definitions.threads) > 1, " " * (width + 2)
         for start, stop, period in stretches:
             if period:
-                first_number, last_number = calls["number"][rows[[start, stop - 1]]].tolist()
+                first_number, last_number = calls.at("number", rows[[start, stop - 1]]).tolist()
                 what = "the call before" if period == 1 else f"the {period:,} calls before"
                 rounds = counted((stop - start) // period, "more time")
                 took = duration_text(
-                    int(calls["start"][rows[stop - 1]] - calls["start"][rows[start - 1]])
+                    int(calls.at("start", rows[stop - 1]) - calls.at("start", rows[start - 1]))
                 )
                 span = f"calls {first_number:,} to {last_number:,}"
                 yield f"{indent}… {what}, {rounds}: {span}, {took}"

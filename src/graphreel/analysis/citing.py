@@ -19,7 +19,7 @@ from graphreel.text import counted, size_text
 
 def sites(run: Run, rows: Array) -> Array:
     """A number that calls share if they are one operation, from the same lines of the user's."""
-    definitions, stacks = run.trace.definitions, run.calls["stack"][rows]
+    definitions, stacks = run.trace.definitions, run.calls.at("stack", rows)
     site_of, seen = np.arange(len(definitions.stacks)), dict[object, int]()
     for stack in distinct(stacks).tolist():
         frames = (definitions.frames[index] for index in definitions.stacks[stack])
@@ -39,7 +39,7 @@ def repeats(order_by: Array, *keys: Array) -> Iterator[Array]:
 
 
 def function_name(run: Run, row: int) -> str:
-    return run.trace.definitions.symbols[int(run.calls["symbol"][row])]
+    return run.trace.definitions.symbols[int(run.calls.at("symbol", row))]
 
 
 def outcome(run: Run, row: int) -> str:
@@ -53,12 +53,12 @@ def outcome(run: Run, row: int) -> str:
 
 
 def stream_text(run: Run, row: int) -> str:
-    label = run.label("stream", int(run.calls["stream"][row]))
+    label = run.label("stream", int(run.calls.at("stream", row)))
     return f"the {label}" if label == "default stream" else label
 
 
 def thread_text(run: Run, row: int) -> str:
-    return f"thread {run.calls['thread'][row]}"
+    return f"thread {run.calls.at('thread', row)}"
 
 
 def graph_text(run: Run, executable: int, row: int) -> str:
@@ -70,7 +70,7 @@ def graph_text(run: Run, executable: int, row: int) -> str:
 
 
 def launched_text(run: Run, row: int) -> str:
-    return graph_text(run, int(run.calls["executable"][row]), row)
+    return graph_text(run, int(run.calls.at("executable", row)), row)
 
 
 def work_text(run: Run, row: int) -> str:
@@ -99,7 +99,7 @@ def cite_allocation(run: Run, allocation: int) -> Evidence:
 
 def cite_allocation_node(run: Run, allocation: int, remark: str = "") -> Evidence:
     row = run.derived(Allocations).made[allocation]
-    node = run.calls["node"][row]
+    node = run.calls.at("node", row)
     detail = f"{node_label(run, node)}, {memory_text(run, allocation)}{remark}"
     return cite(run.trace, "allocated", row, detail, node)
 

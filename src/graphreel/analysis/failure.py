@@ -50,10 +50,10 @@ def _last_polls(run: Run) -> Iterator[tuple[int, int]]:
     """For each thread that ended in a loop of "not ready": its first call, and how long it ran."""
     calls = run.calls
     is_poll = calls["result"] == RESULT["NOT_READY"]
-    for thread in distinct(calls["thread"][is_poll])[:_MOST_THREADS]:
+    for thread in distinct(calls.at("thread", is_poll))[:_MOST_THREADS]:
         own = np.flatnonzero((calls["thread"] == thread) & (calls["result"] != IN_FLIGHT))
         if len(loop := own[own > own[~is_poll[own]].max(initial=NONE)]):
-            yield int(loop[0]), int(calls["start"][loop[-1]] - calls["start"][loop[0]])
+            yield int(loop[0]), int(calls.at("start", loop[-1]) - calls.at("start", loop[0]))
 
 
 def _patience(run: Run, row: int, under_way: Array) -> int:
@@ -65,9 +65,9 @@ def _patience(run: Run, row: int, under_way: Array) -> int:
         return 30 * _SECOND
     if (ending.how, ending.code) == ("signal", signal.SIGABRT):
         return 10 * _SECOND
-    alike = (calls["stack"] == calls["stack"][row]) & calls.mask(name) & (calls["result"] == 0)
+    alike = (calls["stack"] == calls.at("stack", row)) & calls.mask(name) & (calls["result"] == 0)
     if alike.any():
-        return max(2 * _SECOND, 5 * int(calls["duration"][alike].max()))
+        return max(2 * _SECOND, 5 * int(calls.at("duration", alike).max()))
     return _SECOND if is_stopped else 3 * _SECOND // 2
 
 
@@ -78,7 +78,7 @@ def _hang(run: Run, in_flight: Array) -> Failure | None:
     if is_crash or (ending.how, ending.code) == ("exit", 0) or run.trace.header.stopped:
         return None
     rows = in_flight[:_MOST_THREADS].tolist()
-    waits = [(row, ending.time - int(run.calls["start"][row])) for row in rows]
+    waits = [(row, ending.time - int(run.calls.at("start", row))) for row in rows]
     for row, waited in sorted([*waits, *_last_polls(run)]):
         under_way = _under_way(run, row)
         if waited >= _patience(run, row, under_way):
@@ -108,13 +108,13 @@ def consequences(run: Run, executables: Array, starts: Array, stops: Array) -> l
     """
     if not (failure := run.derived(find_failure)):
         return []
-    rows = failure.under_way[run.calls["executable"][failure.under_way] != 0][-_MOST_EXPLAINED:]
-    names = run.calls["executable"][rows]
+    rows = failure.under_way[run.calls.at("executable", failure.under_way) != 0][-_MOST_EXPLAINED:]
+    names = run.calls.at("executable", rows)
     blamed = any(
         np.any((executables == name) & (starts <= row) & (row < stops))
         for name, row in zip(names[::-1].tolist(), rows[::-1].tolist(), strict=True)
     )
-    return [int(run.calls["number"][blamed_row(run, failure)])] if blamed else []
+    return [int(run.calls.at("number", blamed_row(run, failure)))] if blamed else []
 
 
 def blamed_row(run: Run, failure: Failure) -> int:
@@ -123,8 +123,8 @@ def blamed_row(run: Run, failure: Failure) -> int:
     is_wait = failure.row >= 0 and calls.operation(failure.row).name.startswith(("sync", "query"))
     if failure.code == "crash" and failure.row >= 0 and not is_wait:
         return failure.row
-    launches = rows[calls["executable"][rows] != 0]
-    for candidates in (launches, rows[calls["kernel"][rows] != 0], rows):
+    launches = rows[calls.at("executable", rows) != 0]
+    for candidates in (launches, rows[calls.at("kernel", rows) != 0], rows):
         if len(candidates):
             return int(candidates[-1])
     return failure.row if failure.row >= 0 else len(calls) - 1

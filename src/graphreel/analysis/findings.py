@@ -58,7 +58,7 @@ class Unchecked:
 
 def cite(trace: Trace, role: str, row: int, detail: str = "", node: int = 0) -> Evidence:
     own = [frame for frame in trace.stack(row) if frame.own and frame.line]
-    number = int(trace.calls["number"][row])
+    number = int(trace.calls.at("number", row))
     return Evidence(role, number, trace.source(row), detail, tuple(own[1:]), int(node))
 
 

@@ -20,7 +20,7 @@ def _builds(operation: Operation) -> bool:
 
 def _graphs(run: Run, rows: Array) -> Array:
     """The outermost graph that each call works on."""
-    named, of_node = run.calls["graph"][rows], run.nodes.graph[run.calls["node"][rows]]
+    named, of_node = run.calls.at("graph", rows), run.nodes.graph[run.calls.at("node", rows)]
     graphs: Array = run.graphs.root[np.where(named, named, of_node)]
     return graphs
 
@@ -29,9 +29,13 @@ def _purposes(run: Run, rows: Array) -> Array:
     """A hash of what each call is for, which a second try leaves as it was."""
     calls = run.calls
     is_set = calls.where(lambda op: op.verb == "set")[rows]
-    parts = [calls["kernel"][rows], calls["destination"][rows], calls["node"][rows] * is_set]
+    parts = [
+        calls.at("kernel", rows),
+        calls.at("destination", rows),
+        calls.at("node", rows) * is_set,
+    ]
     for name in ("arguments", "dependents"):
-        lists = calls.lists(name).take(rows)
+        lists = calls.lists_at(name, rows)
         parts.append(sums(mixed(lists.items, ranks(lists.lengths)), lists.offsets))
     return mixed(*parts)
 
@@ -44,7 +48,7 @@ def were_retried(run: Run, rows: Array) -> Array:
 
     def keys(rows: Array) -> Array:
         graphs = _graphs(run, rows) * calls.where(_builds)[rows]
-        return mixed(calls["operation"][rows], calls["stream"][rows], graphs)
+        return mixed(calls["operation"][rows], calls.at("stream", rows), graphs)
 
     names = distinct(their_keys := keys(later))
     tries = next_rows(find(names, their_keys), later, find(names, keys(rows)), rows)
@@ -56,14 +60,14 @@ def were_retried(run: Run, rows: Array) -> Array:
 def null_uses(run: Run) -> Array:
     """The calls that need an executable, and were given none that exists."""
     rows = run.calls.rows("launch_graph", "upload_graph", "update_graph")
-    return np.compress(run.executables.made[run.calls["executable"][rows]] < 0, rows)
+    return np.compress(run.executables.made[run.calls.at("executable", rows)] < 0, rows)
 
 
 def _cannot_be_handled(run: Run, rows: Array) -> Array:
     """Calls on what does not exist, and instantiations whose result was used all the same."""
     calls = run.calls
     needs_executable = calls.where(lambda op: "executable" in op.inputs.split())[rows]
-    is_gone = needs_executable & ~run.executables.exist(calls["executable"][rows], rows)
+    is_gone = needs_executable & ~run.executables.exist(calls.at("executable", rows), rows)
     attempts, nulls = (
         np.append(each, NEVER) for each in (calls.rows("instantiate"), null_uses(run))
     )
@@ -79,17 +83,17 @@ def _leave_a_hole(run: Run, rows: Array) -> Array:
     """Whether the call was to build a part of a graph, which was then used without that part."""
     calls, graphs = run.calls, _graphs(run, rows)
     offers = succeeded(calls, "instantiate", "update_graph", "clone_graph", "add_child_node")
-    sources = calls["source_graph"][offers]
-    offered = np.where(sources, sources, calls["graph"][offers])
+    sources = calls.at("source_graph", offers)
+    offered = np.where(sources, sources, calls.at("graph", offers))
     is_used = (graphs != 0) & (next_rows(offered, offers, graphs, rows) < NEVER)
     mask: Array = calls.where(_builds)[rows] & is_used
     return mask
 
 
 def were_handled(run: Run, rows: Array) -> Array:
-    calls, names = run.calls, run.calls["executable"][rows]
+    calls, names = run.calls, run.calls.at("executable", rows)
     work = run.derived(eager_work)
-    work = work[(calls["kernel"][work] != 0) | (calls["executable"][work] != 0)]
+    work = work[(calls.at("kernel", work) != 0) | (calls.at("executable", work) != 0)]
     went_on, retried = rows < work.max(initial=-1), were_retried(run, rows)
     # A library that asks for a feature and hears no has learnt what it wanted to.
     is_probe = (calls["result"][rows] == RESULT["NOT_SUPPORTED"]) | calls.mask(*_OPTIONAL)[rows]
@@ -97,14 +101,14 @@ def were_handled(run: Run, rows: Array) -> Array:
     handled = retried | (did_without & ~calls.mask("begin_capture", "end_capture")[rows])
 
     # A failed launch is made up for by launching it again at once, or by making it anew.
-    following = calls["executable"][
-        pick(work, np.where(went_on, np.searchsorted(work, rows), -1), 0)
-    ]
+    following = calls.at(
+        "executable", pick(work, np.where(went_on, np.searchsorted(work, rows), -1), 0)
+    )
     relaunched = went_on & ((following == names) | (run.executables.made[following] > rows))
     handled = np.where(calls.mask("launch_graph")[rows], relaunched, handled)
 
     # Destroying what was never made is how many programs tidy up.
-    is_null = (names == 0) & (calls["graph"][rows] == 0)
+    is_null = (names == 0) & (calls.at("graph", rows) == 0)
     is_tidying = calls.mask("destroy_executable", "destroy_graph")[rows] & is_null
     mask: Array = is_tidying | (handled & ~_cannot_be_handled(run, rows))
     return mask

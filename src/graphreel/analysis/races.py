@@ -1,12 +1,13 @@
 """The memory that a graph launch shares with work that can run at the same time."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
 
 from graphreel.format.ragged import Array, spans
 from graphreel.model.allocations import Allocations
-from graphreel.model.arrays import Timeline, distinct, find, mixed, paired, run_starts
+from graphreel.model.arrays import Timeline, distinct, find, mixed, paired, run_starts, slices
 from graphreel.model.concurrency import Concurrent
 from graphreel.model.pointers import SOURCE, Pointers, are_doubtful, pointers
 from graphreel.model.ranges import Overlaps, capped, count_overlaps
@@ -19,11 +20,14 @@ _MOST_NOTES = 50_000
 
 @dataclass(frozen=True)
 class Races:
-    launch: Array
     used: Uses
-    """The launch's node and pointer."""
+    sides: Pointers
+    """All that were searched. The arrays below have an entry for each race."""
+    launch: Array
+    use: Array
+    """The launch's node and pointer, as a place in `used`."""
     other: Array
-    touched: Pointers
+    side: Array
     """The other work's pointer. Its row is a node's if that work is a launch too."""
     is_write: Array
     is_whole: bool
@@ -79,7 +83,7 @@ class _Search:
     """A *side* is a pointer of the other work: those of launched nodes, then the eager ones."""
 
     def __init__(self, run: Run, concurrent: Concurrent) -> None:
-        allocations, names = run.derived(Allocations), run.calls["executable"][concurrent.row]
+        allocations, names = run.derived(Allocations), run.calls.at("executable", concurrent.row)
         plain = np.flatnonzero(names == 0)
         # The side with fewer calls says where to look for the other's pointers.
         if names.any() or len(plain) > len(run.derived(launched_entries)):
@@ -91,7 +95,7 @@ class _Search:
             used = uses(run, allocations.coverage(distinct(eager.allocation)))
         self.used = used
         self.sides = sides = used.pointers + eager
-        self._concurrent, self._eager_work = concurrent, plain[eager.owner]
+        self._concurrent, self._eager_work = concurrent, plain[eager.owner].astype(np.int32)
         self._launches = Timeline(names, concurrent.row) if names.any() else None
         is_own = np.append(used.is_own, np.zeros(len(eager), bool))
         self.writes = sides.writes | is_own
@@ -123,45 +127,56 @@ class _Search:
         self.is_whole &= fewer.sum() == counts.sum()
         return np.repeat(chosen, fewer), self._launches.order[spans(first, fewer)]
 
-    def pairs(self, left: Array, right: Array, ends: Array, most: int) -> tuple[Array, ...]:
-        """Launches, their uses, the other work and its sides, for two masks of sides."""
+    def pairs(self, left: Array, right: Array, ends: Array, most: int) -> Iterator[Array]:
+        """For two masks of sides, in batches: launches, uses, other work and its sides."""
         targets, concurrent, begins = self._targets, self._concurrent, self.sides.address
         wanted = np.flatnonzero(right[targets.use])
         side, work = self._launch_sides(left, wanted, ends, most)
         eager = np.flatnonzero(left[len(self.used) :])
         side, work = (
-            np.append(side, len(self.used) + eager),
-            np.append(work, self._eager_work[eager]),
+            np.concatenate([side, len(self.used) + eager], dtype=np.int32),
+            np.concatenate([work, self._eager_work[eager]], dtype=np.int32),
         )
+        del eager
         overlaps = Overlaps(
             (concurrent.stream[work], begins[side], ends[side]),
             (targets.stream[wanted], begins[targets.use[wanted]], ends[targets.use[wanted]]),
         )
         self.is_whole &= overlaps.count <= most
         places, found = overlaps.pairs(most)
-        side, work = side[places], work[places]
-        hits, launch, use = targets.launched(
-            wanted[found], concurrent.start[work], concurrent.stop[work]
-        )
-        return launch, use, concurrent.row[work[hits]], side[hits]
+        del overlaps
+        for batch in slices(len(places)):
+            some = work[places[batch]]
+            hits, launch, use = targets.launched(
+                wanted[found[batch]], concurrent.start[some], concurrent.stop[some]
+            )
+            yield np.array(
+                [launch, use, concurrent.row[some[hits]], side[places[batch]][hits]], np.int32
+            )
+
+
+def _credible(run: Run, sides: Pointers, pairs: Array, is_write: bool) -> Array:
+    _, use, other, side = pairs
+    kept = (sides.place[use] != SOURCE) | (sides.place[side] != SOURCE)
+    kept &= ~are_doubtful(run, sides[use]) & ~are_doubtful(run, sides[side])
+    if not is_write:
+        # PyTorch sets up its random state on the capturing stream, just before every capture.
+        holders, streams = sides.row[use], run.calls["stream"]
+        kept &= (other >= holders) | (streams[other] != streams[holders])
+    return pairs[:, kept]
 
 
 def find_races(run: Run, concurrent: Concurrent) -> Races:
     search = _Search(run, concurrent)
     writes, sides, anything = search.writes, search.sides, np.ones(len(search.sides), bool)
     found = [
-        search.pairs(writes, anything, search.sure_ends, _MOST_WRITES),
-        search.pairs(~writes, writes, search.sure_ends, _MOST_WRITES),
+        _credible(run, sides, pairs, is_write=True)
+        for left, right in ((writes, anything), (~writes, writes))
+        for pairs in search.pairs(left, right, search.sure_ends, _MOST_WRITES)
     ]
-    known_writes, is_whole = sum(len(each[0]) for each in found), search.is_whole
-    found.append(search.pairs(anything, anything, search.far_ends, _MOST_NOTES))
-    launch, use, other, side = map(np.concatenate, zip(*found, strict=True))
-    kept = (sides.place[use] != SOURCE) | (sides.place[side] != SOURCE)
-    kept &= ~are_doubtful(run, sides[use]) & ~are_doubtful(run, sides[side])
-    # PyTorch sets up its random state on the capturing stream, just before every capture.
-    holders, streams = sides.row[use], run.calls["stream"]
-    is_prelude = (other < holders) & (streams[other] == streams[holders])
-    kept[known_writes:] &= ~is_prelude[known_writes:]
-    is_write = np.flatnonzero(kept) < known_writes
-    used, touched = search.used[use[kept]], sides[side[kept]]
-    return Races(launch[kept], used, other[kept], touched, is_write, is_whole)
+    known_writes, is_whole = sum(each.shape[1] for each in found), search.is_whole
+    notes = search.pairs(anything, anything, search.far_ends, _MOST_NOTES)
+    found += [_credible(run, sides, pairs, is_write=False) for pairs in notes]
+    launch, use, other, side = np.concatenate(found, axis=1)
+    is_write = np.arange(len(launch)) < known_writes
+    return Races(search.used, sides, launch, use, other, side, is_write, is_whole)

@@ -1,12 +1,13 @@
 """A trace's calls, as columns."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
-from graphreel.format.ragged import Array, Ragged
+from graphreel.format.ragged import Array, Ragged, offsets_of, spans
 from graphreel.spec import CODES, FIELDS, OPERATIONS, Operation
 
 # Values of `result` beside the codes of spec.enums.RESULT.
@@ -50,17 +51,36 @@ class Call:
         return self.values[field]
 
 
+class ListPart(NamedTuple):
+    """Some of the rows that were asked for: list `own[i]` is that of the row at `places[i]`."""
+
+    places: Array
+    lists: Ragged
+    own: Array
+
+
+class Chunked(Protocol):
+    """Columns that can be read in part."""
+
+    def has(self, name: str) -> bool: ...
+    def at(self, name: str, rows: Array) -> Array: ...
+    def list_parts(self, name: str, rows: Array) -> Iterator[ListPart]: ...
+
+
 class Calls:
     """One row a call, in order of entry, and one column for each field of the spec.
 
     A field is zero or empty in the rows whose operation lacks it. Handles are names: 1, 2, … for
     each kind, with 0 for none. Code refers to a call by its row, and shows users its `number`.
-    Columns are loaded on first use, and must not be written to.
+    A column that is asked for whole is kept, and must not be written to. The methods that take
+    rows read only those chunks of a file, so they are the ones for a trace of any size.
     """
 
-    def __init__(self, count: int, load: Callable[[str], Column | None]) -> None:
+    def __init__(
+        self, count: int, load: Callable[[str], Column | None], chunked: Chunked | None = None
+    ) -> None:
         self._count = count
-        self._load = load
+        self._load, self._chunked = load, chunked
         self._columns: dict[str, Column] = {}
 
     @classmethod
@@ -92,6 +112,58 @@ class Calls:
         assert isinstance(column, Ragged), f"{name} is no list"
         return column
 
+    def has(self, name: str) -> bool:
+        """False only if the column is all zero or empty."""
+        return self._chunked.has(name) if self._chunked else self.peek(name) is not None
+
+    def _existing(self, rows: Any) -> Array:
+        """As NumPy would take them: row -1 is the last."""
+        flat = np.ravel(rows)
+        if flat.dtype.kind != "i":
+            flat = np.flatnonzero(flat) if flat.dtype == bool else flat.astype(np.int64)
+        lowest, highest = flat.min(initial=0), flat.max(initial=0)
+        if lowest < -self._count or highest >= self._count:
+            raise IndexError(f"a row lies outside the trace's {self._count:,} calls")
+        return flat % self._count if lowest < 0 else flat
+
+    def at(self, name: str, rows: Any) -> Any:
+        """`self[name][rows]`."""
+        if not self._chunked or name in self._columns:
+            return self[name][rows]
+        values = self._chunked.at(name, self._existing(rows))
+        return values if np.ndim(rows) == 1 else values.reshape(np.shape(rows))[()]
+
+    def lengths_at(self, name: str, rows: Array) -> Array:
+        if self._chunked and name not in self._columns:
+            return self._chunked.at(name, self._existing(rows))
+        offsets = self.lists(name).offsets
+        lengths: Array = offsets[1:][rows] - offsets[:-1][rows]
+        return lengths
+
+    def list_parts(self, name: str, rows: Array) -> Iterator[ListPart]:
+        """The lists of some rows, with nothing copied."""
+        if self._chunked and name not in self._columns:
+            yield from self._chunked.list_parts(name, self._existing(rows))
+        elif len(rows):
+            yield ListPart(np.arange(len(rows)), self.lists(name), rows)
+
+    def lists_at(self, name: str, rows: Array) -> Ragged:
+        """`self.lists(name).take(rows)`."""
+        if not self._chunked or name in self._columns:
+            return self.lists(name).take(rows)
+        offsets = offsets_of(lengths := self.lengths_at(name, rows))
+        items, filled = np.empty(offsets[-1], DTYPES[name]), np.flatnonzero(lengths)
+        for places, lists, own in self.list_parts(name, rows[filled]):
+            items[spans(offsets[filled[places]], lengths[filled[places]])] = lists.take(own).items
+        return Ragged(offsets, items)
+
+    def items_at(self, name: str, rows: Array, length: int) -> Array:
+        """The first `length` items of each row's list, which must have as many, as a matrix."""
+        items = np.empty((len(rows), length), DTYPES[name])
+        for places, lists, own in self.list_parts(name, rows):
+            items[places] = sliding_window_view(lists.items, length)[lists.offsets[own]]
+        return items
+
     def where(self, test: Callable[[Operation], object]) -> Array:
         """A mask of the calls whose operation passes the test."""
         passes, column = np.array([bool(test(each)) for each in OPERATIONS]), self["operation"]
@@ -122,10 +194,10 @@ class Calls:
         return OPERATIONS[int(self["operation"][row])]
 
     def value(self, name: str, row: int) -> Any:
-        column = self._column(name)
-        if not isinstance(column, Ragged):
-            return int(column[row])
-        return column[row].tobytes() if DTYPES[name] == "u1" else column[row].tolist()
+        if name not in LISTS:
+            return int(self.at(name, row))
+        ((_, lists, (own,)),) = self.list_parts(name, np.array([row]))
+        return lists[own].tobytes() if DTYPES[name] == "u1" else lists[own].tolist()
 
     def call(self, row: int) -> Call:
         operation = self.operation(row)

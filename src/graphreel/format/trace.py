@@ -26,7 +26,7 @@ class Trace:
 
     def stack(self, row: int) -> list[Frame]:
         """The call's frames, innermost first."""
-        indices = self.definitions.stacks[self.calls["stack"][row]]
+        indices = self.definitions.stacks[self.calls.at("stack", row)]
         return [self.definitions.frames[index] for index in indices]
 
     def source(self, row: int) -> Frame | None:

@@ -42,19 +42,26 @@ class Allocations:
         self._run, calls = run, run.calls
         rows = np.flatnonzero(calls.where(lambda op: op.allocates))
         rows = rows[calls["result"][rows] == 0]
-        address, size = as_addresses(calls["address"][rows]), as_addresses(calls["size"][rows])
+        address, size = (
+            as_addresses(calls.at("address", rows)),
+            as_addresses(calls.at("size", rows)),
+        )
         if (pitched := calls.mask("allocate_pitched")[rows] & (size == 0)).any():
-            size[pitched] = as_addresses(calls["pitch"][rows] * calls["height"][rows])[pitched]
+            size[pitched] = as_addresses(calls.at("pitch", rows) * calls.at("height", rows))[
+                pitched
+            ]
         real = (address > 0) & (size > 0)
         self.made: Array = rows[real]
         self.address, self.size = address[real], size[real]
         self.end = self.address + self.size
         self.kind = _KIND_OF[calls["operation"][self.made]]
         """An index into KINDS."""
-        self.kind[calls["node"][self.made] != 0] = _GRAPH
+        self.kind[calls.at("node", self.made) != 0] = _GRAPH
         self.is_block = self.kind == _BLOCK
         self.is_graph = self.kind == _GRAPH
-        self.on_host = self.is_kind("pinned") | (self.is_block & (calls["device"][self.made] < 0))
+        self.on_host = self.is_kind("pinned") | (
+            self.is_block & (calls.at("device", self.made) < 0)
+        )
         self._start = self._returns()
         self.freed, self._stop = self._ends()
         """The call that freed it, or NEVER."""
@@ -71,8 +78,9 @@ class Allocations:
         calls = self._run.calls
         if len(self._run.trace.definitions.threads) < 2:
             return self.made
-        returned = calls["start"][self.made] + calls["duration"][self.made]
-        last_entered = np.searchsorted(np.maximum.accumulate(calls["start"]), returned) - 1
+        returned = calls.at("start", self.made) + calls.at("duration", self.made)
+        starts = calls.at("start", np.arange(len(calls)))
+        last_entered = np.searchsorted(np.maximum.accumulate(starts, out=starts), returned) - 1
         rows: Array = np.maximum(self.made, last_entered)
         return rows
 
@@ -80,9 +88,9 @@ class Allocations:
         """Each free's row, and which of the sorted addresses it names. An unmap names many."""
         calls = self._run.calls
         rows = np.flatnonzero(calls.where(lambda op: op.frees))
-        rows = rows[(calls["result"][rows] == 0) & (calls["node"][rows] == 0)]
-        begins = as_addresses(calls["address"][rows])
-        sizes = np.where(calls.mask("unmap_memory")[rows], as_addresses(calls["size"][rows]), 1)
+        rows = rows[(calls["result"][rows] == 0) & (calls.at("node", rows) == 0)]
+        begins = as_addresses(calls.at("address", rows))
+        sizes = np.where(calls.mask("unmap_memory")[rows], as_addresses(calls.at("size", rows)), 1)
         first = np.searchsorted(addresses, begins)
         counts = capped(np.searchsorted(addresses, begins + sizes) - first, _MOST_PAIRS)
         return np.repeat(rows, counts), spans(first, counts)
@@ -161,7 +169,7 @@ class Allocations:
     def capture(self) -> Array:
         """The capture during which it was made, or NONE."""
         captures, rows = self._run.captures, self.made
-        threads = self._run.calls["thread"][rows]
+        threads = self._run.calls.at("thread", rows)
         own = Timeline(captures.thread, captures.begin).latest(threads, rows)
         # PyTorch runs a captured backward pass on a thread of its own.
         latest = np.searchsorted(captures.begin, rows) - 1
@@ -187,7 +195,7 @@ class Allocations:
         if not frames:
             return np.zeros(len(self), bool)
         stacks = np.array([not frames.isdisjoint(stack) for stack in definitions.stacks])
-        mask: Array = stacks[self._run.calls["stack"][self.made]]
+        mask: Array = stacks[self._run.calls.at("stack", self.made)]
         return mask
 
     @cached_property

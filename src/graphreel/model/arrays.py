@@ -1,16 +1,50 @@
 """Questions about time, asked of whole arrays."""
 
+from collections.abc import Iterator
+from itertools import pairwise
+
 import numpy as np
 from numpy.typing import ArrayLike
 
 from graphreel.errors import TraceError
-from graphreel.format.ragged import Array, Ragged, spans
+from graphreel.format.ragged import Array, Ragged, offsets_of, spans
 
 NONE = -1
 """No row, or no entry of a table."""
 NEVER = (1 << 31) - 1
 """The row of what did not happen before the trace ended."""
 MAX_EXPANSION = 150_000_000
+BATCH = 1 << 17
+"""Work on a whole trace goes in pieces of about this size, which keeps its scratch arrays small."""
+
+
+def batches(sizes: Array, scale: int = 1) -> list[slice]:
+    """Runs of things whose sizes add up to about `scale` batches. There is always one."""
+    totals, step = np.cumsum(sizes, dtype=np.int64), BATCH * scale
+    if not len(totals) or totals[-1] <= step:
+        return [slice(0, len(sizes))]
+    cuts = np.searchsorted(totals, np.arange(step, totals[-1], step), "right")
+    return [slice(*ends) for ends in pairwise(sorted({0, *cuts.tolist(), len(sizes)}))]
+
+
+def slices(count: int) -> list[slice]:
+    """`range(count)` in batches. There is always one."""
+    return [slice(start, min(start + BATCH, count)) for start in range(0, count or 1, BATCH)]
+
+
+def by_time(rows: Array) -> Iterator[Array]:
+    """The places of the rows, in batches that each lie in few of a file's chunks."""
+    if len(rows) <= BATCH:
+        yield np.arange(len(rows))
+        return
+    # NumPy sorts numbers of up to 16 bits in linear time.
+    order = np.argsort((rows >> 16).astype(np.int16), kind="stable")
+    yield from (order[batch] for batch in slices(len(rows)))
+
+
+def repeated(value: int, count: int) -> Array:
+    """A column of one value, which takes no memory and cannot be written to."""
+    return np.broadcast_to(np.int32(value), count)
 
 
 def paired(high: ArrayLike, low: ArrayLike) -> Array:
@@ -120,7 +154,7 @@ class Timeline:
 
     def __init__(self, keys: Array, rows: Array) -> None:
         stamps = paired(keys, rows)
-        self.order = np.argsort(stamps, kind="stable")
+        self.order = np.argsort(stamps, kind="stable").astype(np.int32)
         """The events by key, then by row."""
         self._stamps = stamps[self.order]
 
@@ -129,7 +163,7 @@ class Timeline:
             return np.full(np.shape(places), NONE)
         inside = np.clip(places, 0, len(self.order) - 1)
         found = (inside == places) & (self._stamps[inside] >> 32 == keys)
-        return np.where(found, self.order[inside], NONE)
+        return np.where(found, self.order[inside], np.int64(NONE))
 
     def _place(self, keys: ArrayLike, rows: ArrayLike) -> Array:
         return np.asarray(np.searchsorted(self._stamps, paired(keys, rows)))
@@ -161,6 +195,18 @@ def next_rows(keys: Array, rows: Array, wanted: Array, after: Array) -> Array:
 
 def alive(members: Ragged, starts: Array, stops: Array, keys: Array, rows: Array) -> Ragged:
     """For each key and row, the key's members that are alive at that row, in their order."""
+    firsts = members.offsets[keys]
+    sizes = members.offsets[keys + 1] - firsts
+    if sizes.sum() <= 2 * len(members.items) + BATCH:
+        counts, kept = [], []
+        for batch in batches(sizes):
+            items = members.items[spans(firsts[batch], sizes[batch])]
+            when = np.repeat(rows[batch], sizes[batch])
+            lives = (starts[items] <= when) & (when < stops[items])
+            counts.append(np.diff(offsets_of(lives)[offsets_of(sizes[batch])]))
+            kept.append(items[lives])
+        return Ragged.from_lengths(np.concatenate(counts), np.concatenate(kept))
+    # Keys are asked about many times, and most of their members may be dead each time.
     wanted = distinct(keys)
     candidates = members.take(wanted)
     items = candidates.items

@@ -20,12 +20,15 @@ class Captures:
     def __init__(self, calls: Calls) -> None:
         self._calls = calls
         self.begin = succeeded(calls, "begin_capture", "begin_capture_to_graph", "begin_recapture")
-        self.graph, self.stream = calls["graph"][self.begin], calls["stream"][self.begin]
-        self.thread, self.mode = calls["thread"][self.begin], calls["capture_mode"][self.begin]
+        self.graph, self.stream = calls.at("graph", self.begin), calls.at("stream", self.begin)
+        self.thread, self.mode = (
+            calls.at("thread", self.begin),
+            calls.at("capture_mode", self.begin),
+        )
         self._by_graph = Timeline(self.graph, self.begin)
         rows = calls.rows("end_capture")
         rows = rows[~np.isin(calls["result"][rows], _NOT_ENDING)]
-        owners = Timeline(self.stream, self.begin).latest(calls["stream"][rows], rows)
+        owners = Timeline(self.stream, self.begin).latest(calls.at("stream", rows), rows)
         rows, owners = rows[owners >= 0], owners[owners >= 0]
         # An end on the wrong thread counts only if the right thread does not end it afterwards.
         order = np.lexsort((rows, calls["result"][rows] == RESULT["STREAM_CAPTURE_WRONG_THREAD"]))
@@ -40,7 +43,7 @@ class Captures:
 
     def of_rows(self, rows: Array) -> Array:
         """The capture into whose graph each call went, or NONE."""
-        graphs = self._calls["graph"][rows]
+        graphs = self._calls.at("graph", rows)
         found = self._by_graph.latest(graphs, rows)
         return np.where((graphs != 0) & (rows <= pick(self.end, found)), found, NONE)
 
@@ -48,7 +51,7 @@ class Captures:
     def joins(self) -> Ragged:
         """For each capture, the row at which each other stream first took part in it."""
         rows = succeeded(self._calls, "wait_event")
-        owners, streams = self.of_rows(rows), self._calls["stream"][rows]
+        owners, streams = self.of_rows(rows), self._calls.at("stream", rows)
         other = (owners >= 0) & (streams != pick(self.stream, owners))
         rows, owners = rows[other], owners[other]
         first, _ = classify(paired(owners, streams[other]))
@@ -57,4 +60,4 @@ class Captures:
 
     def streams(self, capture: int) -> list[int]:
         """The stream that began it, then those that forked from it."""
-        return [int(self.stream[capture]), *self._calls["stream"][self.joins[capture]].tolist()]
+        return [int(self.stream[capture]), *self._calls.at("stream", self.joins[capture]).tolist()]

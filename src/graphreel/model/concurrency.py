@@ -24,9 +24,9 @@ class Concurrent(NamedTuple):
 
 def concurrent_work(run: Run) -> Concurrent | None:
     """All the work that is unordered with some graph launch, or None if it is too much to find."""
-    rows, found = run.derived(eager_work), [Concurrent(*[np.zeros(0, np.int64)] * 4)]
-    streams = run.calls["stream"][rows]
-    launches = np.flatnonzero(run.calls["executable"][rows])
+    rows, found = run.derived(eager_work), [Concurrent(*[np.zeros(0, np.int32)] * 4)]
+    streams = run.calls.at("stream", rows)
+    launches = np.flatnonzero(run.calls.at("executable", rows))
     if not len(launches) or streams.min() == streams.max():
         return found[0]
     ordering = run.derived(Ordering)
@@ -55,6 +55,7 @@ def concurrent_work(run: Run) -> Concurrent | None:
         stop = np.minimum(stop, np.searchsorted(own_rows, precedence.first_after(*asked)))
         others, first, stop = (each[first < stop] for each in (others, first, stop))
         lane = np.full(len(others), stream)
-        found.append(Concurrent(rows[others], lane, own_rows[first], own_rows[stop - 1] + 1))
+        columns = rows[others], lane, own_rows[first], own_rows[stop - 1] + 1
+        found.append(Concurrent(*(each.astype(np.int32) for each in columns)))
     whole = Concurrent(*map(np.concatenate, zip(*found, strict=True)))
     return whole if precedence.is_exact else None

@@ -1,21 +1,26 @@
 """What each executable graph held, node by node, over which calls."""
 
+from collections.abc import Iterator
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from graphreel.format.ragged import Array, offsets_of
+from graphreel.format.ragged import Array, offsets_of, spans
 from graphreel.model.arrays import (
     NEVER,
     NONE,
     Timeline,
+    batches,
     check_expansion,
     paired,
     pick,
     ranks,
     run_starts,
+    slices,
 )
 from graphreel.model.nodes import KIND_OF_OPERATION, succeeded
+from graphreel.spec import CODES
 
 if TYPE_CHECKING:
     from graphreel.model.run import Run
@@ -31,15 +36,23 @@ class _Events(NamedTuple):
     enabled: Array
 
 
-def _node_events(run: "Run") -> _Events:
-    calls, rows = run.calls, run.executables.accepted
-    slots = run.loads.named_slots[run.executables.is_accepted]
-    names, nodes = calls["executable"][rows], calls["node"][rows]
-    switches = calls.mask("enable_node")[rows]
-    fits = KIND_OF_OPERATION[calls["operation"][rows]] == run.nodes.kind[nodes]
-    enabled = np.where(switches, calls["enabled"][rows] != 0, NONE) if switches.any() else NONE
-    columns = np.broadcast_arrays(names, slots, rows, NONE, np.where(switches, NONE, rows), enabled)
-    return _Events(*(column[(slots >= 0) & (switches | fits)] for column in columns))
+def _narrow(*columns: ArrayLike) -> _Events:
+    return _Events(*(each.astype(np.int32) for each in np.broadcast_arrays(*columns)))
+
+
+def _node_events(run: "Run") -> Iterator[_Events]:
+    calls, every = run.calls, run.executables.accepted
+    every_slot = run.loads.named_slots[run.executables.is_accepted]
+    for batch in slices(len(every)):
+        rows, slots = every[batch], every_slot[batch]
+        operations = calls["operation"][rows]
+        switches = operations == CODES["enable_node"]
+        fits = KIND_OF_OPERATION[operations] == run.nodes.kind[calls.at("node", rows)]
+        kept = (slots >= 0) & (switches | fits)
+        rows, slots, switches = rows[kept], slots[kept], switches[kept]
+        enabled = np.where(switches, calls.at("enabled", rows) != 0, NONE)
+        holders = np.where(switches, NONE, rows)
+        yield _narrow(calls.at("executable", rows), slots, rows, NONE, holders, enabled)
 
 
 def _repeats(run: "Run") -> tuple[Array, Array]:
@@ -53,45 +66,63 @@ def _repeats(run: "Run") -> tuple[Array, Array]:
     return now[again], loads.row[before[again]]
 
 
-def _load_events(run: "Run", updates: _Events) -> _Events:
-    """A repeat touches only the nodes that were set since, in the graph or in the executable."""
-    loads, versions, parameters = run.loads, run.loads.versions, run.parameters
+def _loaded_slots(run: "Run", updates: list[_Events]) -> Iterator[tuple[Array, Array]]:
+    """Accepted loads, each with a slot that it fills, in batches.
+
+    A repeat touches only the nodes that were set since, in the graph or in the executable.
+    """
+    loads = run.loads
     repeats, since = _repeats(run)
     is_repeat = np.zeros(len(loads), bool)
     is_repeat[repeats] = True
     full = np.flatnonzero(loads.accepted & ~is_repeat)
-    sizes = versions.nodes.lengths[loads.base[full]]
+    sizes = loads.versions.nodes.lengths[loads.base[full]]
     check_expansion(sizes)
-    which, slots = np.repeat(full, sizes), ranks(sizes)
-    if len(repeats):
-        roots = run.graphs.root
-        rows = succeeded(run.calls, "set_node_attribute", "copy_node_attributes")
-        rows = np.concatenate([parameters.set_rows, rows])
-        set_nodes = run.calls["node"][rows]
-        edits = Timeline(roots[run.nodes.graph[set_nodes]], rows)
-        edited = edits.between(roots[loads.graph[repeats]], since, loads.row[repeats])
-        editing = repeats[edited.owners]
-        edited_slots = loads.slots(editing, set_nodes[edited.items])
-        undoing = loads.following(updates.executable, updates.row)
-        undone = (undoing >= 0) & is_repeat[undoing] & (updates.holder >= 0)
-        which = np.concatenate([which, editing[edited_slots >= 0], undoing[undone]])
-        slots = np.concatenate([slots, edited_slots[edited_slots >= 0], updates.slot[undone]])
+    for batch in batches(sizes):
+        yield np.repeat(full[batch], sizes[batch]), ranks(sizes[batch])
+    if not len(repeats):
+        return
+    roots = run.graphs.root
+    rows = succeeded(run.calls, "set_node_attribute", "copy_node_attributes")
+    rows = np.concatenate([run.parameters.set_rows, rows])
+    set_nodes = run.calls.at("node", rows)
+    edits = Timeline(roots[run.nodes.graph[set_nodes]], rows)
+    first, counts = edits.ranges(roots[loads.graph[repeats]], since, loads.row[repeats])
+    check_expansion(counts)
+    for batch in batches(counts):
+        editing = np.repeat(repeats[batch], counts[batch])
+        slots = loads.slots(editing, set_nodes[edits.order[spans(first[batch], counts[batch])]])
+        yield editing[slots >= 0], slots[slots >= 0]
+    for each in updates:
+        undoing = loads.following(each.executable, each.row)
+        undone = (undoing >= 0) & is_repeat[undoing] & (each.holder >= 0)
+        yield undoing[undone], each.slot[undone]
+
+
+def _load_events(run: "Run", which: Array, slots: Array) -> _Events:
+    loads, lists = run.loads, run.loads.versions.nodes
     positions = loads.positions(which, slots)
     if np.any(positions < 0):
         which, slots, positions = (each[positions >= 0] for each in (which, slots, positions))
-    nodes = versions.nodes.items[versions.nodes.offsets[loads.version][which] + positions]
-    rows = loads.row[which]
-    enabled = np.where(loads.is_first, 1, NONE)[which]
-    return _Events(
-        loads.executable[which], slots, rows, nodes, parameters.holders(nodes, rows), enabled
-    )
+    nodes, rows = lists.items[lists.offsets[loads.version[which]] + positions], loads.row[which]
+    holders, enabled = run.parameters.holders(nodes, rows), np.where(loads.is_first[which], 1, NONE)
+    return _narrow(loads.executable[which], slots, rows, nodes, holders, enabled)
+
+
+def _events(run: "Run") -> dict[str, Array]:
+    updates = list(_node_events(run))
+    parts = [*(_load_events(run, *each) for each in _loaded_slots(run, updates)), *updates]
+    columns = dict(zip(_Events._fields, zip(*parts, strict=True), strict=True))
+    del parts, updates
+    return {name: np.concatenate(columns.pop(name)) for name in _Events._fields}
 
 
 def _carried(values: Array) -> Array:
     """Each NONE replaced by the value before it."""
     if values.min(initial=0) >= 0:
         return values
-    return values[np.maximum.accumulate(np.where(values >= 0, np.arange(len(values)), 0))]
+    places = np.arange(len(values), dtype=np.int32) * (values >= 0)
+    return values[np.maximum.accumulate(places, out=places)]
 
 
 class Contents:
@@ -105,27 +136,27 @@ class Contents:
         loads = run.loads
         sizes = pick(loads.versions.nodes.lengths[loads.version], loads.first, 0)
         self._first_slot = offsets_of(sizes)
-        updates = _node_events(run)
-        events = _Events(
-            *(
-                np.concatenate(pair, dtype=np.int32)
-                for pair in zip(_load_events(run, updates), updates, strict=True)
-            )
-        )
-        stamps = paired(self._first_slot[events.executable] + events.slot, events.row)
+        # Each column is let go once it is sorted, as there can be one entry for every call.
+        events = _events(run)
+        stamps = self._first_slot[events["executable"]]
+        stamps += events["slot"]
+        stamps <<= 32
+        stamps += events["row"]
         order = np.argsort(stamps, kind="stable")
         stamps = stamps[order]
-        once = run_starts(stamps)
-        order, self._stamps = order[once], stamps[once]
-        self.executable, self.slot = events.executable[order], events.slot[order]
-        self.start = events.row[order]
+        if not (once := run_starts(stamps)).all():
+            order, stamps = order[once], stamps[once]
+        self._stamps = stamps
+        self.executable, self.slot = events.pop("executable")[order], events.pop("slot")[order]
+        self.start = events.pop("row")[order]
         """The instantiation, update or enabling that began the stretch."""
-        self.node = _carried(events.node[order])
+        self.node = _carried(events.pop("node")[order])
         """The slot's node in the latest graph that the executable accepted."""
-        self.holder = _carried(events.holder[order])
+        self.holder = _carried(events.pop("holder")[order])
         """The call that holds the parameters."""
-        self.enabled = _carried(events.enabled[order]) != 0
-        self.is_first = run_starts(self._stamps >> 32)
+        self.enabled = _carried(events.pop("enabled")[order]) != 0
+        del order
+        self.is_first = run_starts(self.executable) | run_starts(self.slot)
         """Whether the instantiation began it. If not, the entry before is what it replaced."""
         following = np.roll(np.where(self.is_first, NEVER, self.start), -1)
         self.stop = np.minimum(following, run.executables.destroyed[self.executable])

@@ -7,7 +7,7 @@ import numpy as np
 from graphreel.format.calls import Calls
 from graphreel.format.ragged import Array, Ragged, offsets_of
 from graphreel.format.trace import Trace
-from graphreel.model.arrays import NEVER, Timeline, distinct, find, grouped, mixed, pick
+from graphreel.model.arrays import NEVER, Timeline, distinct, find, grouped, mixed, pick, repeated
 from graphreel.model.nodes import Nodes, side_by_side, succeeded
 
 
@@ -29,9 +29,9 @@ def _joined(lists: list[_List]) -> _List:
 
 def _given(calls: Calls, rows: Array) -> _List:
     """The edges that calls name: a new node's, or pairs of nodes."""
-    sources = calls.lists("dependencies").take(rows)
+    sources = calls.lists_at("dependencies", rows)
     added = np.repeat(rows.astype(np.int32), sources.lengths)
-    targets = calls["node"][added]
+    targets = calls.at("node", added)
     if not targets.all():
         targets = np.where(targets, targets, side_by_side(calls, rows, "dependents", sources))
     data = side_by_side(calls, rows, "edge_data", sources).astype(np.uint32)
@@ -136,13 +136,16 @@ class Edges:
 
         self.source, self.target = edges.source, edges.target
         """Nodes' names. The target depends on the source."""
-        self.data = edges.data
+        self.data = edges.data if edges.data.any() else np.zeros(len(graphs), np.uint32)
         """From-port, to-port and type, a byte each."""
         self.serial = edges.serial
         """Rises in the order in which a graph's edges were made."""
-        self.added, self.removed = edges.added, edges.removed
+        self.added = edges.added
+        self.removed = (
+            edges.removed if np.any(edges.removed < NEVER) else repeated(NEVER, len(self))
+        )
         sizes = np.bincount(graphs, minlength=len(nodes.of_graph))
-        self.of_graph = Ragged(offsets_of(sizes), np.arange(len(graphs)))
+        self.of_graph = Ragged(offsets_of(sizes), np.arange(len(graphs), dtype=np.int32))
 
     def __len__(self) -> int:
         return len(self.source)

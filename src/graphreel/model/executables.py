@@ -8,9 +8,9 @@ from numpy.typing import ArrayLike
 
 from graphreel.format.ragged import Array, Ragged
 from graphreel.format.totals import is_update
-from graphreel.model.arrays import NEVER, NONE, Timeline, classify, mixed, pick
+from graphreel.model.arrays import NEVER, NONE, Timeline, classify, mixed, pick, slices
 from graphreel.model.graph import Graph
-from graphreel.model.nodes import first_rows, succeeded
+from graphreel.model.nodes import field_at, first_rows, succeeded
 from graphreel.model.pairing import partners
 from graphreel.model.versions import Versions
 
@@ -24,19 +24,19 @@ class Executables:
     def __init__(self, run: "Run") -> None:
         calls, count = run.calls, len(run.trace.handles["executable"])
         rows = succeeded(calls, "instantiate")
-        self.made = first_rows(calls["executable"][rows], rows, count, NONE)
-        self.graph = pick(calls["graph"], self.made, 0)
+        self.made = first_rows(calls.at("executable", rows), rows, count, NONE)
+        self.graph = field_at(calls, "graph", self.made)
         """The graph that it was instantiated from."""
-        self.flags = pick(calls["instantiate_flags"], self.made, 0)
+        self.flags = field_at(calls, "instantiate_flags", self.made)
         rows = succeeded(calls, "destroy_executable")
-        rows = rows[rows > self.made[calls["executable"][rows]]]
-        self.destroyed = first_rows(calls["executable"][rows], rows, count, NEVER)
+        rows = rows[rows > self.made[calls.at("executable", rows)]]
+        self.destroyed = first_rows(calls.at("executable", rows), rows, count, NEVER)
         self.updates = np.flatnonzero(calls.where(is_update))
         """The rows of all the calls that tried to change an executable."""
-        names = calls["executable"][self.updates]
+        names = calls.at("executable", self.updates)
         self.is_accepted = (calls["result"][self.updates] == 0) & self.exist(names, self.updates)
-        self.accepted = self.updates[self.is_accepted]
-        self._names = names[self.is_accepted]
+        kept = slice(None) if self.is_accepted.all() else self.is_accepted
+        self.accepted, self._names = self.updates[kept], names[kept]
 
     @cached_property
     def _changes(self) -> Timeline:
@@ -67,14 +67,14 @@ class Loads:
         self._run = run
         calls, executables = run.calls, run.executables
         rows = calls.rows("instantiate", "update_graph", "update_child_node")
-        names = calls["executable"][rows]
+        names = calls.at("executable", rows)
         first = executables.made[names] == rows
         keep = first | (executables.exist(names, rows) & ~calls.mask("instantiate")[rows])
         self.row, self.executable, self.is_first = rows[keep], names[keep], first[keep]
         self.is_whole = ~calls.mask("update_child_node")[self.row]
-        self.graph = calls["graph"][self.row]
+        self.graph = calls.at("graph", self.row)
         if not self.is_whole.all():
-            self.graph = np.where(self.is_whole, self.graph, calls["source_graph"][self.row])
+            self.graph = np.where(self.is_whole, self.graph, calls.at("source_graph", self.row))
         self.accepted = calls["result"][self.row] == 0
         self.versions = Versions(run, self.graph, self.row)
         self.version = self.versions.asked
@@ -107,7 +107,7 @@ class Loads:
     def child_slot(self) -> Array:
         """The slot of the child node that a load updates, or NONE."""
         slots, partial = np.full(len(self), NONE), ~self.is_whole
-        nodes = self._run.calls["node"][self.row[partial]]
+        nodes = self._run.calls.at("node", self.row[partial])
         slots[partial] = self.versions.positions(self.base[partial], nodes)
         return slots
 
@@ -169,9 +169,12 @@ class Loads:
 
         It names a node of the graph that was instantiated, or else of the latest one accepted.
         """
-        calls, rows = self._run.calls, self._run.executables.updates
-        executables, nodes = calls["executable"][rows], calls["node"][rows]
-        slots, first = np.full(len(rows), NONE), self.first[executables]
+        rows = self._run.executables.updates
+        return np.concatenate([self._named_slots(rows[batch]) for batch in slices(len(rows))])
+
+    def _named_slots(self, rows: Array) -> Array:
+        executables, nodes = (self._run.calls.at(name, rows) for name in ("executable", "node"))
+        slots, first = np.full(len(rows), NONE, np.int32), self.first[executables]
         known = np.flatnonzero((first >= 0) & (nodes != 0))
         slots[known] = self.versions.positions(self.version[first[known]], nodes[known])
         rest = known[slots[known] < 0]

@@ -71,7 +71,7 @@ class Graph:
 
     def values(self, name: str) -> Array:
         """One parameter of every node, zero where its kind has none."""
-        values: Array = self.calls[name][self.holders]
+        values: Array = self.calls.at(name, self.holders)
         return values
 
     def walk(self) -> Iterator["Graph"]:

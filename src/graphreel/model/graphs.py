@@ -17,9 +17,9 @@ class Graphs:
     def __init__(self, trace: Trace, nodes: Nodes) -> None:
         calls, count = trace.calls, len(trace.handles["graph"])
         rows = succeeded(calls, "create_graph", "clone_graph", "begin_capture")
-        self.made = first_rows(calls["graph"][rows], rows, count, NONE)
+        self.made = first_rows(calls.at("graph", rows), rows, count, NONE)
         rows = succeeded(calls, "destroy_graph")
-        self.destroyed = first_rows(calls["graph"][rows], rows, count, NEVER)
+        self.destroyed = first_rows(calls.at("graph", rows), rows, count, NEVER)
         self.origin = np.zeros(count, np.int32)
         """The graph that it is a copy of, or 0."""
         copies = nodes.graph_copies
@@ -61,17 +61,17 @@ class Graphs:
 
     def _embed_bodies(self, calls: Calls) -> None:
         if len(rows := succeeded(calls, "add_conditional_node")):
-            bodies = calls.lists("bodies").take(rows)
+            bodies = calls.lists_at("bodies", rows)
             self.made[bodies.items] = self.embedded[bodies.items] = rows[bodies.owners]
-            self.parent[bodies.items] = calls["node"][rows[bodies.owners]]
+            self.parent[bodies.items] = calls.at("node", rows[bodies.owners])
             self.place[bodies.items] = ranks(bodies.lengths)
 
     def _embed_children(self, calls: Calls) -> None:
         if len(rows := succeeded(calls, "add_child_node", "set_child_node")):
-            copied = calls.lists("copied_graphs").take(rows)
+            copied = calls.lists_at("copied_graphs", rows)
             first = np.where(copied.lengths > 0, copied.offsets[:-1], NONE)
-            graphs = np.where(first >= 0, pick(copied.items, first), calls["source_graph"][rows])
-            self.parent[graphs], self.embedded[graphs] = calls["node"][rows], rows
+            graphs = np.where(first >= 0, pick(copied.items, first), calls.at("source_graph", rows))
+            self.parent[graphs], self.embedded[graphs] = calls.at("node", rows), rows
 
     def _embed_copies(self, nodes: Nodes) -> None:
         """The copy of an inner graph belongs to the copy of its node."""

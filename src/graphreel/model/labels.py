@@ -28,7 +28,7 @@ def work_label(trace: Trace, row: int) -> str:
     """What a call runs or describes: a kernel's short name, else a kind such as `memcpy`."""
     operation = trace.calls.operation(row)
     if operation.kind == "kernel":
-        return short_name(trace.definitions.kernels[trace.calls["kernel"][row]])
+        return short_name(trace.definitions.kernels[trace.calls.at("kernel", row)])
     return (operation.kind or operation.name).replace("_", " ")
 
 
@@ -48,4 +48,4 @@ def node_label(run: "Run", node: int, holder: int | None = None, with_graph: boo
 def place_label(trace: Trace, row: int) -> str:
     """`serve.py:88`, or `call 4,211` for a call without a stack."""
     frame = trace.source(row)
-    return frame.place if frame else f"call {trace.calls['number'][row]:,}"
+    return frame.place if frame else f"call {trace.calls.at('number', row):,}"

@@ -17,9 +17,9 @@ class Launches:
     def __init__(self, calls: Calls, executables: Executables) -> None:
         self._executables = executables
         rows = calls.rows("launch_graph")
-        self.row = rows[calls["node"][rows] == 0]
-        self.executable = calls["executable"][self.row]
-        self.stream = calls["stream"][self.row]
+        self.row = rows[calls.at("node", rows) == 0].astype(np.int32)
+        self.executable = calls.at("executable", self.row)
+        self.stream = calls.at("stream", self.row)
         self.result = calls["result"][self.row]
 
     def __len__(self) -> int:

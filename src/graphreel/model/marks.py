@@ -17,7 +17,7 @@ def _pushed(calls: Calls) -> tuple[Array, Array]:
     rows = calls.rows("push_range", "pop_range")
     if not len(rows):
         return rows, rows
-    _, stacks = classify(mixed(calls["thread"][rows], calls["flags"][rows]))
+    _, stacks = classify(mixed(calls.at("thread", rows), calls.at("flags", rows)))
     order = np.argsort(stacks, kind="stable")
     rows, stacks = rows[order], stacks[order]
     pushes = calls.mask("push_range")[rows]
@@ -34,7 +34,7 @@ def _started(calls: Calls) -> tuple[Array, Array]:
     if not len(rows):
         return rows, rows
     starts = calls.mask("start_range")[rows]
-    _, keys = classify(calls["value"][rows])
+    _, keys = classify(calls.at("value", rows))
     ends = Timeline(keys[~starts], rows[~starts]).next(keys[starts], rows[starts])
     return rows[starts], pick(rows[~starts], ends, NEVER)
 
@@ -65,7 +65,7 @@ class Ranges:
         self.begin, self.end = begin[order], end[order]
         """Rows. One that was never closed ends at NEVER."""
         self.is_pushed = order < len(pushed[0])
-        self.thread = calls["thread"][self.begin]
+        self.thread = calls.at("thread", self.begin)
         scopes = np.where(self.is_pushed, self.thread + 1, _WHOLE_PROCESS)
         self._timeline = Timeline(scopes, self.begin)
         self._ends = paired(scopes, self.end)[self._timeline.order]
@@ -77,7 +77,7 @@ class Ranges:
     def _named(self) -> tuple[list[str], Array]:
         if not len(self):
             return [], np.zeros(0, np.int64)
-        texts = self._calls.lists("text").take(self.begin)
+        texts = self._calls.lists_at("text", self.begin)
         first, which = classify(sums(mixed(ranks(texts.lengths), texts.items), texts.offsets))
         return [texts[each].tobytes().decode(errors="replace") for each in first.tolist()], which
 
@@ -104,7 +104,7 @@ class Ranges:
     def _innermost(self, begun: Array, rows: Array) -> Array:
         found = np.full(len(rows), NONE)
         if self.is_pushed.any():
-            found = self._open(self._calls["thread"][rows] + 1, begun, rows)
+            found = self._open(self._calls.at("thread", rows) + 1, begun, rows)
         if not self.is_pushed.all():
             found = np.maximum(found, self._open(np.full(len(rows), _WHOLE_PROCESS), begun, rows))
         return found
@@ -122,5 +122,5 @@ class Ranges:
         """All the calls that a range holds."""
         rows = np.arange(self.begin[index], min(self.end[index] + 1, len(self._calls)))
         if self.is_pushed[index]:
-            return np.compress(self._calls["thread"][rows] == self.thread[index], rows)
+            return np.compress(self._calls.at("thread", rows) == self.thread[index], rows)
         return rows

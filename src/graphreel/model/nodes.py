@@ -2,10 +2,20 @@
 
 import numpy as np
 
-from graphreel.format.calls import Calls
+from graphreel.format.calls import DTYPES, Calls
 from graphreel.format.ragged import Array, Ragged
 from graphreel.format.trace import Trace
-from graphreel.model.arrays import NEVER, NONE, chain_ends, find, grouped, paired, pick, ranks
+from graphreel.model.arrays import (
+    NEVER,
+    NONE,
+    chain_ends,
+    find,
+    grouped,
+    paired,
+    pick,
+    ranks,
+    repeated,
+)
 from graphreel.spec import OPERATIONS
 from graphreel.spec.enums import NODE_KIND
 
@@ -18,6 +28,13 @@ def succeeded(calls: Calls, *operations: str) -> Array:
     return np.compress(calls["result"][rows] == 0, rows)
 
 
+def field_at(calls: Calls, name: str, rows: Array, missing: int = 0) -> Array:
+    """A field at each row, with `missing` where the row is NONE."""
+    values = np.full(len(rows), missing, DTYPES[name])
+    values[rows >= 0] = calls.at(name, rows[rows >= 0])
+    return values
+
+
 def first_rows(names: Array, rows: Array, count: int, missing: int) -> Array:
     """For each name below `count`, the first of its rows, which must rise."""
     first = np.full(count, missing, np.int32)
@@ -28,10 +45,9 @@ def first_rows(names: Array, rows: Array, count: int, missing: int) -> Array:
 
 def side_by_side(calls: Calls, rows: Array, name: str, beside: Ragged) -> Array:
     """The items of a list field, cut or filled with zeros to the lengths of other lists."""
-    column = calls.lists(name)
-    values = np.zeros(len(beside.items), column.items.dtype)
-    if len(column.items):
-        lists, owners, places = column.take(rows), beside.owners, ranks(beside.lengths)
+    values = np.zeros(len(beside.items), DTYPES[name])
+    if calls.has(name):
+        lists, owners, places = calls.lists_at(name, rows), beside.owners, ranks(beside.lengths)
         given = places < lists.lengths[owners]
         values[given] = lists.items[(lists.offsets[owners] + places)[given]]
     return values
@@ -45,7 +61,7 @@ class Copies:
         rows = rows[calls["result"][rows] == 0]
         self.row = self.copy = self.original = np.zeros(0, np.int64)
         if len(rows):
-            copied = calls.lists(f"copied_{what}").take(rows)
+            copied = calls.lists_at(f"copied_{what}", rows)
             self.row, self.copy = rows[copied.owners], copied.items
             self.original = side_by_side(calls, rows, f"original_{what}", copied)
         keys = paired(self.row, self.original)
@@ -63,26 +79,28 @@ class Nodes:
     def __init__(self, trace: Trace) -> None:
         calls, count = trace.calls, len(trace.handles["node"])
         rows = np.flatnonzero(calls.where(lambda op: op.verb in ("run", "add")))
-        rows = rows[(calls["node"][rows] != 0) & (calls["result"][rows] == 0)]
+        rows = rows[(calls.at("node", rows) != 0) & (calls["result"][rows] == 0)]
         self.node_copies, self.graph_copies = Copies(calls, "nodes"), Copies(calls, "graphs")
-        self.made = first_rows(calls["node"][rows], rows, count, NONE)
+        self.made = first_rows(calls.at("node", rows), rows, count, NONE)
         """The call that added, captured or copied it."""
-        self.graph = pick(calls["graph"], self.made, 0)
+        self.graph = field_at(calls, "graph", self.made)
         self.origin = np.zeros(count, np.int32)
         """The node that it is a copy of, or 0."""
-        self._add_copies()
-        first, steps = chain_ends(np.where(self.origin, self.origin, np.arange(count)))
-        self.written = self.made[first]
+        self.written = self.made
         """The call that describes it: `made`, or for a copy that of its first original."""
-        self.kind = KIND_OF_OPERATION[pick(calls["operation"], self.written, 0)]
-        """A code of NODE_KIND."""
-        self.generation = steps.astype(np.int32)
+        self.generation = repeated(0, count)
         """How many copies lie between it and its first original."""
+        if len(self.node_copies.row):
+            self._add_copies()
+        self.kind = KIND_OF_OPERATION[field_at(calls, "operation", self.written)]
+        """A code of NODE_KIND."""
         self._place_copies()
         destroyed = succeeded(calls, "destroy_node")
-        self.removed = first_rows(calls["node"][destroyed], destroyed, count, NEVER)
+        self.removed = repeated(NEVER, count)
+        if len(destroyed):
+            self.removed = first_rows(calls.at("node", destroyed), destroyed, count, NEVER)
 
-        known = np.flatnonzero(self.graph)
+        known = np.flatnonzero(self.graph).astype(np.int32)
         known = known[np.argsort(paired(self.graph[known], self.written[known]), kind="stable")]
         sizes = np.bincount(self.graph[known], minlength=len(trace.handles["graph"]))
         self.of_graph = Ragged.from_lengths(sizes, known)
@@ -103,6 +121,8 @@ class Nodes:
         # An original is older than its copy, so no chain of them is a circle.
         older = self.made[originals] < self.made[names]
         self.origin[names] = np.where(older, originals, 0)
+        first, steps = chain_ends(np.where(self.origin, self.origin, np.arange(len(self))))
+        self.written, self.generation = self.made[first], steps.astype(np.int32)
 
     def copies_by_generation(self) -> list[Array]:
         """The copies of originals, then the copies of those, and so on."""

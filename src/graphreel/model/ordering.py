@@ -34,22 +34,23 @@ def eager_mask(run: Run) -> Array:
     calls = run.calls
     mask: Array = calls.where(lambda op: op.verb == "run")
     mask &= (calls["result"] == 0) | (calls["result"] == IN_FLIGHT)
-    mask &= (calls["capture"] == 0) & (calls["graph"] == 0)
+    rows = np.flatnonzero(mask)
+    mask[rows] = (calls.at("capture", rows) == 0) & (calls.at("graph", rows) == 0)
     return mask
 
 
 def eager_work(run: Run) -> Array:
     """The rows of those that do work: launches of graphs and kernels, copies, fills and so on."""
     events = run.calls.mask("record_event", "wait_event")
-    return np.flatnonzero(run.derived(eager_mask) & ~events)
+    return np.flatnonzero(run.derived(eager_mask) & ~events).astype(np.int32)
 
 
 def event_links(run: Run, records: Array, waits: Array) -> Links:
     """From the last of the `records` of each event to each of the calls that wait for it."""
-    events, streams = run.calls["event"], run.calls["stream"]
-    found = Timeline(events[records], records).latest(events[waits], waits)
+    at = run.calls.at
+    found = Timeline(at("event", records), records).latest(at("event", waits), waits)
     records, waits = records[found[found >= 0]], waits[found >= 0]
-    return Links(streams[records], records, streams[waits], waits)
+    return Links(at("stream", records), records, at("stream", waits), waits)
 
 
 class Ordering:
@@ -64,7 +65,7 @@ class Ordering:
         self.precedence = Precedence(Links(*(column[crossing] for column in links)))
         """Its lanes are the streams' names."""
         self.opaque = succeeded(self._calls, *_OPAQUE, *_TELLING)
-        self.opaque = self.opaque[self._calls["graph"][self.opaque] == 0]
+        self.opaque = self.opaque[self._calls.at("graph", self.opaque) == 0]
         """Calls that may order work in ways that the trace does not show."""
 
     def _link(self, earlier: Array, later: Array) -> Links:
@@ -76,7 +77,7 @@ class Ordering:
     def _event_calls(self, kind: str) -> tuple[Array, Array]:
         """The rows and events of the records, or the waits. A launch does those of its nodes."""
         run, rows = self._run, np.flatnonzero(self._eager & self._calls.mask(kind))
-        events = self._calls["event"][rows]
+        events = self._calls.at("event", rows)
         if not np.any(run.nodes.kind[run.nodes.graph != 0] == NODE_KIND[kind]):
             return rows, events
         contents = run.contents
@@ -84,7 +85,7 @@ class Ordering:
         launched = run.launches.timeline.between(
             contents.executable[own], contents.start[own], contents.stop[own]
         )
-        node_events = self._calls["event"][contents.holder[own]][launched.owners]
+        node_events = self._calls.at("event", contents.holder[own])[launched.owners]
         return np.append(rows, run.launches.row[launched.items]), np.append(events, node_events)
 
     def _by_events(self) -> Iterator[Links]:
@@ -94,14 +95,14 @@ class Ordering:
         found = timeline.latest(events, waits - 1)
         yield self._link(records[found[found >= 0]], waits[found >= 0])
         waits = succeeded(self._calls, "synchronize_event", "query_event")
-        found = timeline.latest(self._calls["event"][waits], waits)
+        found = timeline.latest(self._calls.at("event", waits), waits)
         yield self._into(self._host, records[found[found >= 0]], waits[found >= 0])
 
     def _by_default_stream(self) -> Iterator[Links]:
         """The legacy default stream waits for every blocking stream, and they wait for it."""
         calls, is_default = self._calls, self._run.trace.handles["stream"] == DEFAULT_STREAM
         is_blocking, made = ~is_default, succeeded(calls, "create_stream")
-        apart = made[calls["stream_flags"][made] & STREAM_FLAGS["NON_BLOCKING"] != 0]
+        apart = made[calls.at("stream_flags", made) & STREAM_FLAGS["NON_BLOCKING"] != 0]
         is_blocking[self._streams[apart]] = False
         rows = np.flatnonzero(self._eager | calls.mask("synchronize_stream", "query_stream"))
         streams = self._streams[rows]
@@ -133,13 +134,13 @@ class Ordering:
         rows = np.flatnonzero(self._eager & calls.mask("memcpy") & (calls["result"] == 0))
 
         def sides(side: str, rows: Array) -> tuple[Array, Array]:
-            found = allocations.segment_at(as_addresses(calls[side][rows]), rows)
+            found = allocations.segment_at(as_addresses(calls.at(side, rows)), rows)
             on_host = np.isin(
-                calls[f"{side}_type"][rows], [MEMORY_TYPE["HOST"], MEMORY_TYPE["UNIFIED"]]
+                calls.at(f"{side}_type", rows), [MEMORY_TYPE["HOST"], MEMORY_TYPE["UNIFIED"]]
             )
             return on_host & (found < 0), pick(allocations.on_host, found, False)
 
-        blocking = calls["blocking"][rows] != 0
+        blocking = calls.at("blocking", rows) != 0
         to_pageable, to_pinned = sides("destination", rows)
         from_host = np.zeros(len(rows), bool)
         from_host[blocking] = np.logical_or(*sides("source", rows[blocking]))

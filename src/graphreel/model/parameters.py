@@ -27,10 +27,14 @@ class _Setting:
         self._count = len(initial)
         nodes, rows = (np.concatenate([sets[part], links[part]]) for part in (0, 1))
         self._timeline = Timeline(nodes, rows)
-        values = np.concatenate([initial, sets[2], np.zeros(len(links[0]), initial.dtype)])
-        sources = np.arange(len(values))
-        sources[len(values) - len(links[0]) :] = self._entry(links[2], links[1] - 1)
-        self._values = values[chain_ends(sources)[0]] if len(links[0]) else values
+        self._values = initial
+        if len(nodes):
+            unknown = np.zeros(len(links[0]), initial.dtype)
+            self._values = np.concatenate([initial, sets[2], unknown], dtype=initial.dtype)
+        if len(links[0]):
+            sources = np.arange(len(self._values))
+            sources[-len(links[0]) :] = self._entry(links[2], links[1] - 1)
+            self._values = self._values[chain_ends(sources)[0]]
 
     def _entry(self, nodes: ArrayLike, rows: ArrayLike) -> Array:
         if not len(self._timeline.order):
@@ -52,8 +56,10 @@ class Parameters:
     """Which call holds each node's parameters: the one that made it, or the latest that set it."""
 
     def __init__(self, calls: Calls, nodes: Nodes) -> None:
-        rows = np.flatnonzero(calls.where(lambda op: op.verb in ("run", "add", "set")))
-        names = calls["node"][rows]
+        describes = calls.where(lambda op: op.verb in ("run", "add", "set"))
+        describes[nodes.made[(nodes.graph != 0) & (nodes.origin == 0)]] = False
+        rows = np.flatnonzero(describes)
+        names = calls.at("node", rows)
         # A capture into an existing node sets it too.
         again = (names != 0) & (rows > nodes.made[names]) & (nodes.graph[names] != 0)
         rows, names = rows[again], names[again]
@@ -73,13 +79,16 @@ class Attributes:
 
     def __init__(self, calls: Calls, nodes: Nodes) -> None:
         self._calls, self._nodes = calls, nodes
-        rows = succeeded(calls, "launch_kernel", "set_node_attribute")
-        rows = rows[calls["node"][rows] != 0]
-        lists = calls.lists("attributes")
-        starts = lists.offsets[rows]
-        counts = (lists.offsets[rows + 1] - starts) // _RECORD
-        records = lists.items[spans(starts, counts * _RECORD)].view("<u8").reshape(-1, _RECORD // 8)
-        cooperative = rows[calls["cooperative"][rows] != 0]
+        rows = np.zeros(0, np.int64)
+        if calls.has("attributes") or calls.has("cooperative"):
+            rows = succeeded(calls, "launch_kernel", "set_node_attribute")
+            rows = rows[calls.at("node", rows) != 0]
+        cooperative = rows[calls.at("cooperative", rows) != 0]
+        rows = rows[calls.lengths_at("attributes", rows) >= _RECORD]
+        lists = calls.lists_at("attributes", rows)
+        counts = lists.lengths // _RECORD
+        records = lists.items[spans(lists.offsets[:-1], counts * _RECORD)]
+        records = records.view("<u8").reshape(-1, _RECORD // 8)
         implied = np.zeros((len(cooperative), _RECORD // 8), "<u8")
         implied[:, :2] = LAUNCH_ATTRIBUTE["COOPERATIVE"], 1
         records = np.concatenate([records, implied])
@@ -118,9 +127,9 @@ class Attributes:
     def _setting(self, records: Array) -> _Setting:
         calls, rows = self._calls, self._rows[records]
         copied = succeeded(calls, "copy_node_attributes")
-        taken = calls["node"][copied], copied, calls["source_node"][copied]
+        taken = calls.at("node", copied), copied, calls.at("source_node", copied)
         names, when, sources = map(
             np.concatenate, zip(_copy_links(self._nodes), taken, strict=True)
         )
-        sets = calls["node"][rows], rows, self._ids[records]
+        sets = calls.at("node", rows), rows, self._ids[records]
         return _Setting(np.zeros(len(self._nodes), np.int64), sets, (names, when, sources))

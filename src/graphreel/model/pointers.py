@@ -1,6 +1,6 @@
 """Which words of which calls point where."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, fields
 
 import numpy as np
@@ -9,7 +9,7 @@ from graphreel.format.calls import Calls
 from graphreel.format.ragged import Array, Ragged, spans
 from graphreel.format.trace import Trace
 from graphreel.model.allocations import Allocations
-from graphreel.model.arrays import distinct, find, grouped, paired, pick, ranks
+from graphreel.model.arrays import batches, by_time, distinct, find, grouped, paired, pick, ranks
 from graphreel.model.kernels import argument_label
 from graphreel.model.nodes import KIND_OF_OPERATION
 from graphreel.model.ranges import Coverage, as_addresses
@@ -21,7 +21,6 @@ SOURCE, DESTINATION, FREED, OPERAND = -1, -2, -3, -4
 _PLACES = {SOURCE: "source", DESTINATION: "destination", FREED: "address", OPERAND: "address"}
 LARGE_STRUCT = 256
 """Past this many bytes, arguments are mostly arrays with unused slots."""
-_WORDS_AT_ONCE = 1 << 21
 _CALLS_SAMPLED = 256
 
 
@@ -44,9 +43,15 @@ class Pointers:
     def __getitem__(self, which: Array) -> "Pointers":
         return Pointers(*(getattr(self, each.name)[which] for each in fields(self)))
 
+    @staticmethod
+    def joined(parts: "list[Pointers]") -> "Pointers":
+        names = [each.name for each in fields(Pointers)]
+        return Pointers(
+            *(np.concatenate([getattr(part, name) for part in parts]) for name in names)
+        )
+
     def __add__(self, other: "Pointers") -> "Pointers":
-        names = [each.name for each in fields(self)]
-        return Pointers(*(np.append(getattr(self, name), getattr(other, name)) for name in names))
+        return self.joined([self, other])
 
     @property
     def end(self) -> Array:
@@ -62,31 +67,36 @@ class Pointers:
 _Found = tuple[Array, Array | int, Array, Array | int]
 
 
-def argument_words(calls: Calls) -> Array:
-    """The 64-bit word that starts at each byte of the `arguments` column. It copies nothing."""
-    items = np.ascontiguousarray(calls.lists("arguments").items)
+def _words(arguments: Ragged) -> Array:
+    """The 64-bit word that starts at each byte. It copies nothing."""
+    items = np.ascontiguousarray(arguments.items)
     return np.ndarray((max(len(items) - 7, 0),), "<i8", items, strides=(1,))
 
 
 def _of_kernels(calls: Calls, rows: Array, within: Coverage) -> Iterator[_Found]:
-    offsets, words = calls.lists("arguments").offsets, argument_words(calls)
-    starts = offsets[rows]
-    counts = (offsets[rows + 1] - starts) >> 3
-    totals = np.cumsum(counts)
-    cuts = np.searchsorted(totals, np.arange(_WORDS_AT_ONCE, totals[-1], _WORDS_AT_ONCE))
-    for part in np.split(np.arange(len(rows)), cuts):
-        before = np.cumsum(counts[part]) - counts[part]
-        places = np.repeat(starts[part] - 8 * before, counts[part])
-        places += np.arange(0, 8 * len(places), 8)
-        values = words[places]
-        kept = np.flatnonzero((values >= within.begins[0]) & (values < within.ends[-1]))
-        kept = kept[within.meets(values[kept], values[kept] + 1)]
-        owners = np.repeat(part, counts[part])[kept]
-        yield owners, places[kept] - starts[owners], values[kept], 1
+    for every, arguments, own in calls.list_parts("arguments", rows):
+        words, starts = _words(arguments), arguments.offsets[own]
+        counts = (arguments.offsets[own + 1] - starts) >> 3
+        for part in batches(counts, scale=2):
+            before = np.cumsum(counts[part]) - counts[part]
+            places = np.repeat(starts[part] - 8 * before, counts[part])
+            places += np.arange(0, 8 * len(places), 8)
+            values = words[places]
+            kept = np.flatnonzero((values >= within.begins[0]) & (values < within.ends[-1]))
+            kept = kept[within.meets(values[kept], values[kept] + 1)]
+            owners = np.repeat(np.arange(part.start, part.stop), counts[part])[kept]
+            yield every[owners], places[kept] - starts[owners], values[kept], 1
+
+
+def _argument_words(calls: Calls, rows: Array, places: Array) -> Array:
+    values = np.empty(len(rows), np.int64)
+    for some, arguments, own in calls.list_parts("arguments", rows):
+        values[some] = _words(arguments)[arguments.offsets[own] + places[some]]
+    return values
 
 
 def _numbers(calls: Calls, name: str, rows: Array) -> Array:
-    return as_addresses(calls[name][rows])
+    return as_addresses(calls.at(name, rows))
 
 
 def _solid(width: Array, pitch: Array, count: Array) -> Array:
@@ -97,7 +107,7 @@ def _solid(width: Array, pitch: Array, count: Array) -> Array:
 def _of_copies(calls: Calls, rows: Array, within: Coverage) -> Iterator[_Found]:
     for side, place in (("source", SOURCE), ("destination", DESTINATION)):
         begins, sizes = _numbers(calls, side, rows), _numbers(calls, "width", rows)
-        if calls.peek(f"{side}_pitch") is not None:
+        if calls.has(f"{side}_pitch"):
             pitch, height, x, y, z = (
                 _numbers(calls, f"{side}_{name}", rows) for name in ("pitch", "height", *"xyz")
             )
@@ -108,15 +118,15 @@ def _of_copies(calls: Calls, rows: Array, within: Coverage) -> Iterator[_Found]:
 
 
 def _of_fills(calls: Calls, rows: Array, within: Coverage) -> Iterator[_Found]:
-    width = _numbers(calls, "width", rows) * calls["element_size"][rows]
+    width = _numbers(calls, "width", rows) * calls.at("element_size", rows)
     sizes = _solid(width, _numbers(calls, "pitch", rows), _numbers(calls, "height", rows))
     yield np.arange(len(rows)), DESTINATION, _numbers(calls, "destination", rows), sizes
 
 
 def _of_batches(calls: Calls, rows: Array, within: Coverage) -> Iterator[_Found]:
-    sizes = calls.lists("sizes").take(rows)
+    sizes = calls.lists_at("sizes", rows)
     for name, place in (("sources", SOURCE), ("destinations", DESTINATION)):
-        begins = calls.lists(name).take(rows)
+        begins = calls.lists_at(name, rows)
         if np.array_equal(begins.offsets, sizes.offsets):
             yield sizes.owners, place, as_addresses(begins.items), as_addresses(sizes.items)
 
@@ -131,7 +141,7 @@ def _of_callbacks(calls: Calls, rows: Array, within: Coverage) -> Iterator[_Foun
 
 def _of_memory_ops(calls: Calls, rows: Array, within: Coverage) -> Iterator[_Found]:
     yield np.arange(len(rows)), OPERAND, _numbers(calls, "address", rows), 1
-    batches = calls.lists("operations").take(rows)
+    batches = calls.lists_at("operations", rows)
     counts = batches.lengths // 48
     starts = np.repeat(batches.offsets[:-1], counts) + 48 * ranks(counts) + 8
     addresses = batches.items[spans(starts, np.full(len(starts), 8))].view("<u8")
@@ -149,16 +159,34 @@ _READERS = {
 }
 
 
-def pointers(run: Run, rows: Array, within: Coverage | None = None, dead: bool = False) -> Pointers:
+def pointers(
+    run: Run,
+    rows: Array,
+    within: Coverage | None = None,
+    dead: bool = False,
+    keep: Callable[[Pointers], Array] | None = None,
+) -> Pointers:
     """The pointers of the calls at `rows`, in their order. `within` saves time on the others.
 
     With `dead`, also the words that point where memory was or will be, with allocation NONE.
+    `keep` gives a mask of those that are wanted, before all of them have to be held at once.
     """
+    within = run.derived(Allocations).everything if within is None else within
+    parts = []
+    for places in by_time(rows if within else rows[:0]):
+        found = _pointers(run, rows[places], within, dead)
+        found.owner[:] = places[found.owner]
+        parts.append(found[keep(found)] if keep else found)
+    found = Pointers.joined(parts)
+    del parts
+    return found[np.argsort(found.owner, kind="stable")]
+
+
+def _pointers(run: Run, rows: Array, within: Coverage, dead: bool) -> Pointers:
     calls, allocations = run.calls, run.derived(Allocations)
-    within = allocations.everything if within is None else within
     kinds = KIND_OF_OPERATION[calls["operation"][rows]]
     parts = [[np.zeros(0, np.int64)] * 4]
-    for kind, read in _READERS.items() if within else ():
+    for kind, read in _READERS.items():
         own = np.flatnonzero(kinds == NODE_KIND[kind])
         for owners, *values in read(calls, rows[own], within) if len(own) else ():
             part = list(np.broadcast_arrays(own[owners], *values))
@@ -169,9 +197,12 @@ def pointers(run: Run, rows: Array, within: Coverage | None = None, dead: bool =
     owner, place, address, size = map(np.concatenate, zip(*parts, strict=True))
     row = rows[owner]
     allocation = allocations.at(address, row - (place == FREED))
-    wanted = np.flatnonzero((allocation >= 0) | dead)
+    owner, row, place, allocation = (
+        each.astype(np.int32) for each in (owner, row, place, allocation)
+    )
     found = Pointers(owner, row, place, address, size, allocation)
-    found = found[wanted[np.argsort(owner[wanted], kind="stable")]]
+    if not dead and np.any(allocation < 0):
+        found = found[allocation >= 0]
     whole = (found.place == FREED) & (found.allocation >= 0)
     found.size[whole] = allocations.size[found.allocation[whole]]
     return found
@@ -179,13 +210,13 @@ def pointers(run: Run, rows: Array, within: Coverage | None = None, dead: bool =
 
 def pointer_label(trace: Trace, row: int, place: int) -> str:
     """`argument 2`, `argument 1 at byte 8`, `source` or `destination`."""
-    kernel = trace.definitions.kernels[trace.calls["kernel"][row]]
+    kernel = trace.definitions.kernels[trace.calls.at("kernel", row)]
     return _PLACES.get(place) or argument_label(kernel, place)
 
 
 def stand_alone(run: Run, found: Pointers) -> Array:
     """Which pointers are a parameter of their own, and no word inside a struct."""
-    kernels, names = run.trace.definitions.kernels, run.calls["kernel"][found.row]
+    kernels, names = run.trace.definitions.kernels, run.calls.at("kernel", found.row)
     whole = [
         (name << 32) + offset
         for name in distinct(names).tolist()
@@ -199,7 +230,7 @@ def stand_alone(run: Run, found: Pointers) -> Array:
 
 def _calls_of_kernels(run: Run) -> Ragged:
     rows = np.flatnonzero(run.calls.where(lambda op: op.kind == "kernel"))
-    lists = grouped(run.calls["kernel"][rows], len(run.trace.definitions.kernels))
+    lists = grouped(run.calls.at("kernel", rows), len(run.trace.definitions.kernels))
     return Ragged(lists.offsets, rows[lists.items])
 
 
@@ -213,22 +244,21 @@ def are_doubtful(run: Run, found: Pointers) -> Array:
     doubtful = np.zeros(len(found), bool)
     if not len(inner := np.flatnonzero(~stand_alone(run, found))):
         return doubtful
-    keys = paired(calls["kernel"][found.row[inner]], found.place[inner])
+    keys = paired(calls.at("kernel", found.row[inner]), found.place[inner])
     slots = distinct(keys)
     of_kernel = run.derived(_calls_of_kernels)
     first, totals = of_kernel.offsets[slots >> 32], of_kernel.lengths[slots >> 32]
     counts = np.minimum(totals, _CALLS_SAMPLED)
     slot = np.repeat(np.arange(len(slots)), counts)
     rows = of_kernel.items[first[slot] + ranks(counts) * totals[slot] // counts[slot]]
-    offsets = calls.lists("arguments").offsets
-    places = offsets[rows] + (slots[slot] & 0xFFFF_FFFF)
-    fits = places + 8 <= offsets[rows + 1]
-    values = argument_words(calls)[places[fits]]
+    lengths, places = calls.lengths_at("arguments", rows), slots[slot] & 0xFFFF_FFFF
+    fits = places + 8 <= lengths
+    values = _argument_words(calls, rows[fits], places[fits])
     targets = allocations.at(values, rows[fits])
     junk = (values != 0) & pick(allocations.is_cache, targets, True)
     is_mixed = np.bincount(slot[fits][junk], minlength=len(slots)) > 0
     # A slot of a large struct that only captures ever fill is their own, or else unused.
-    eager = (calls["node"][rows] == 0) & (offsets[rows + 1] - offsets[rows] > LARGE_STRUCT)
+    eager = (calls.at("node", rows) == 0) & (lengths > LARGE_STRUCT)
     nulls, others = (
         np.bincount(slot[fits][eager[fits] & each], minlength=len(slots))
         for each in (values == 0, values != 0)

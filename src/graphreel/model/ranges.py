@@ -72,7 +72,7 @@ Grouped = tuple[Array, Array, Array]
 
 def _on_one_line(left: Grouped, right: Grouped) -> list[Array]:
     """The begins and ends of both lists, as numbers that keep the groups apart."""
-    bounds = distinct(np.concatenate([*left[1:], *right[1:]]))
+    bounds = distinct(np.concatenate([distinct(edge) for edge in (*left[1:], *right[1:])]))
     return [
         paired(side[0], np.searchsorted(bounds, edge))
         for side in (left, right)
@@ -108,9 +108,10 @@ class Overlaps:
 
 
 def _inside(points: Array, begins: Array, ends: Array) -> tuple[Array, Array, Array]:
-    order = np.argsort(points, kind="stable")
-    first = np.searchsorted(points[order], begins)
-    return order, first, np.maximum(np.searchsorted(points[order], ends) - first, 0)
+    order = np.argsort(points, kind="stable").astype(np.int32)
+    points = points[order]
+    first, stop = (np.searchsorted(points, edge).astype(np.int32) for edge in (begins, ends))
+    return order, first, np.maximum(stop - first, 0)
 
 
 def capped(counts: Array, total: int) -> Array:

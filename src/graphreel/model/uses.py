@@ -1,5 +1,6 @@
 """Which memory the nodes of executable graphs point into, and for which launches."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -7,7 +8,7 @@ import numpy as np
 
 from graphreel.format.ragged import Array
 from graphreel.model.allocations import Allocations
-from graphreel.model.arrays import distinct
+from graphreel.model.arrays import distinct, slices
 from graphreel.model.pointers import Pointers, pointers
 from graphreel.model.ranges import Coverage
 from graphreel.model.run import Run
@@ -16,8 +17,11 @@ from graphreel.model.run import Run
 def launched_entries(run: Run) -> Array:
     """The entries of `run.contents` that were enabled for at least one launch."""
     contents = run.contents
-    _, counts = run.launches.timeline.ranges(contents.executable, contents.start, contents.stop)
-    return np.flatnonzero((counts > 0) & contents.enabled)
+    is_launched = contents.enabled.copy()
+    for batch in slices(len(contents)):
+        stretches = contents.executable[batch], contents.start[batch], contents.stop[batch]
+        is_launched[batch] &= run.launches.timeline.ranges(*stretches)[1] > 0
+    return np.flatnonzero(is_launched).astype(np.int32)
 
 
 @dataclass(frozen=True)
@@ -58,11 +62,17 @@ class Uses:
         return mask
 
 
-def uses(run: Run, within: Coverage | None = None, dead: bool = False) -> Uses:
+def uses(
+    run: Run,
+    within: Coverage | None = None,
+    dead: bool = False,
+    keep: Callable[[Uses], Array] | None = None,
+) -> Uses:
     """The pointers of the entries that were launched. The options are those of `pointers`."""
     is_nowhere = within is not None and not within
     entries = np.zeros(0, np.int64) if is_nowhere else run.derived(launched_entries)
-    found = pointers(run, run.contents.holder[entries], within, dead)
+    test = (lambda found: keep(Uses(run, entries[found.owner], found))) if keep else None
+    found = pointers(run, run.contents.holder[entries], within, dead, test)
     return Uses(run, entries[found.owner], found)
 
 
@@ -75,4 +85,4 @@ def nodes_pointing_into(run: Run, allocation: int) -> Array:
     inside = (found.allocation == allocation) | (
         allocations.segment[found.allocation] == allocation
     )
-    return distinct(calls["node"][found.row[inside]])
+    return distinct(calls.at("node", found.row[inside]))

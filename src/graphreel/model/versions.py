@@ -1,8 +1,9 @@
 """The structure of many graphs at many calls, each distinct one worked out once."""
 
+from bisect import bisect_right
 from dataclasses import replace
-from functools import cached_property
-from typing import TYPE_CHECKING
+from functools import cached_property, lru_cache
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
@@ -12,12 +13,15 @@ from graphreel.model.arrays import (
     NONE,
     Timeline,
     alive,
+    batches,
     classify,
     distinct,
     find,
     mixed,
     paired,
+    pick,
     ranks,
+    run_starts,
     sums,
 )
 from graphreel.model.graph import Graph
@@ -26,9 +30,11 @@ if TYPE_CHECKING:
     from graphreel.model.run import Run
 
 
-def structural_edits(run: "Run") -> Timeline:
-    """The calls that changed nodes or edges, by the outermost graph."""
+def _structural_edits(run: "Run", roots: Array) -> Timeline:
+    """The calls that changed the nodes or edges of some outermost graphs, or of those inside."""
     nodes, edges, graphs = run.nodes, run.edges, run.graphs
+    wanted = find(roots, graphs.root) >= 0
+    wanted[0] = False
     later = edges.added > nodes.made[edges.target]
     edge_graphs, every_graph = nodes.graph[edges.target], np.arange(len(graphs))
     changed, rows = [], []
@@ -39,10 +45,23 @@ def structural_edits(run: "Run") -> Timeline:
         (edge_graphs, edges.removed),
         (every_graph, graphs.embedded),
     ):
-        happened = (when != NEVER) & (names != 0)
+        happened = wanted[names] & (when != NEVER)
         changed.append(names[happened])
         rows.append(when[happened])
     return Timeline(graphs.root[np.concatenate(changed)], np.concatenate(rows))
+
+
+class _Wiring(NamedTuple):
+    """The edges of one batch of versions."""
+
+    first: int
+    """How many nodes the versions before it list."""
+    nodes: Ragged
+    """For each part, its nodes' names."""
+    dependencies: Ragged
+    """For each of those nodes, positions in its part."""
+    edges: Array
+    """Beside `dependencies.items`, the entries of `run.edges`."""
 
 
 class Versions:
@@ -56,8 +75,10 @@ class Versions:
     def __init__(self, run: "Run", graphs: Array, rows: Array) -> None:
         self._run = run
         stamps = np.zeros(len(graphs), np.int64)
-        if len(distinct(graphs)) < len(graphs):
-            stamps = run.derived(structural_edits).latest(run.graphs.root[graphs], rows) + 1
+        ordered = np.sort(graphs)
+        if len(again := ordered[~run_starts(ordered)]):
+            edits = _structural_edits(run, distinct(run.graphs.root[again]))
+            stamps = edits.latest(run.graphs.root[graphs], rows) + 1
         first, self.asked = classify(paired(graphs, stamps))
         """The version of each graph and row that was asked for."""
         self.graph, self.row = graphs[first], rows[first]
@@ -66,6 +87,8 @@ class Versions:
         self._parts = alive(nodes.of_graph, nodes.made, nodes.removed, self._part_graph, part_rows)
         self.nodes = Ragged(self._parts.offsets[self._first_part], self._parts.items)
         """The names of each version's nodes."""
+        self._batches = batches(self.nodes.lengths)
+        self._wiring = lru_cache(maxsize=4)(self._wire)
         self._structures: dict[int, Graph] = {}
 
     def __len__(self) -> int:
@@ -85,34 +108,44 @@ class Versions:
         self._part_version, self._part_graph = owners[order], np.concatenate(graphs)[order]
         self._first_part = offsets_of(np.bincount(owners, minlength=len(self)))
 
-    @cached_property
-    def _lookup(self) -> tuple[Array, Array]:
-        keys = paired(self.nodes.owners, self.nodes.items)
-        order = np.argsort(keys, kind="stable")
-        return keys[order], order
-
     def positions(self, versions: Array, nodes: Array) -> Array:
         """Where each version lists each node, or NONE."""
         if not len(versions) or not len(self.nodes.items):
             return np.full(len(versions), NONE)
-        keys, order = self._lookup
-        places = find(keys, paired(versions, nodes))
-        return np.where(places >= 0, order[places] - self.nodes.offsets[versions], NONE)
+        # Most nodes stand at their numbers, which saves sorting all that the versions list.
+        found = self._run.nodes.index[nodes].astype(np.int64)
+        places = self.nodes.offsets[versions] + found
+        listed = (found >= 0) & (places < self.nodes.offsets[versions + 1])
+        listed &= self.nodes.items.take(places, mode="clip") == nodes
+        if len(rest := np.flatnonzero(~listed)):
+            searched = distinct(versions[rest])
+            lists = self.nodes.take(searched)
+            keys = paired(searched[lists.owners], lists.items)
+            order = np.argsort(keys, kind="stable")
+            places = find(keys[order], paired(versions[rest], nodes[rest]))
+            found[rest] = pick(ranks(lists.lengths)[order], places)
+        return found
 
-    @cached_property
-    def _edges(self) -> tuple[Ragged, Array]:
-        """For each listed node the positions of its dependencies in its part, and those edges."""
-        edges, index = self._run.edges, self._run.nodes.index
-        rows = self.row[self._part_version]
-        found = alive(edges.of_graph, edges.added, edges.removed, self._part_graph, rows)
-        parts = found.owners
-        keys = paired(self._parts.owners, index[self._parts.items])
-        sources, targets = (
-            np.searchsorted(keys, paired(parts, index[ends[found.items]]))
-            for ends in (edges.source, edges.target)
-        )
-        counts = np.bincount(targets, minlength=len(keys))
-        return Ragged.from_lengths(counts, sources - self._parts.offsets[parts]), found.items
+    def _wire(self, batch: int) -> _Wiring:
+        edges, index, versions = self._run.edges, self._run.nodes.index, self._batches[batch]
+        own = slice(self._first_part[versions.start], self._first_part[versions.stop])
+        offsets = self._parts.offsets[own.start : own.stop + 1]
+        nodes = Ragged(offsets - offsets[0], self._parts.items[offsets[0] : offsets[-1]])
+        rows = self.row[self._part_version[own]]
+        found = alive(edges.of_graph, edges.added, edges.removed, self._part_graph[own], rows)
+        parts, numbers = found.owners, index[nodes.items]
+        firsts = nodes.offsets[parts]
+        keys = paired(nodes.owners, numbers) if np.any(numbers != ranks(nodes.lengths)) else None
+
+        def positions(names: Array) -> Array:
+            if keys is None:
+                return index[names].astype(np.int64)
+            return np.asarray(np.searchsorted(keys, paired(parts, index[names])) - firsts)
+
+        sources, targets = (positions(ends[found.items]) for ends in (edges.source, edges.target))
+        counts = np.bincount(firsts + targets, minlength=len(numbers))
+        dependencies = Ragged.from_lengths(counts, sources)
+        return _Wiring(int(offsets[0]), nodes, dependencies, found.items)
 
     @cached_property
     def _part_parent(self) -> Array:
@@ -127,24 +160,25 @@ class Versions:
     @cached_property
     def shape(self) -> Array:
         """For each version, the first version that has its shape."""
-        run, (dependencies, edges) = self._run, self._edges
-        edge_offsets = dependencies.offsets[self._parts.offsets]
+        parts = [self._part_hashes(self._wiring(batch)) for batch in range(len(self._batches))]
+        places = paired(ranks(np.diff(self._first_part)), self._part_parent)
+        hashes = mixed(*map(np.concatenate, zip(*parts, strict=True)), places)
+        first, shapes = classify(sums(hashes, self._first_part))
+        return np.take(first, shapes)
+
+    def _part_hashes(self, wiring: _Wiring) -> tuple[Array, Array]:
+        """Of each part's nodes, and of its edges."""
+        run, (_, nodes, dependencies, edges) = self._run, wiring
+        edge_offsets = dependencies.offsets[nodes.offsets]
         places, serials = ranks(np.diff(edge_offsets)), run.edges.serial[edges]
         made = places
         if np.any((serials[1:] < serials[:-1]) & (places[1:] > 0)):
             made = np.empty_like(places)
             made[np.argsort(paired(np.cumsum(places == 0), serials))] = places
         edge_hashes = mixed(paired(places, dependencies.items), paired(made, run.edges.data[edges]))
-        kinds = run.nodes.kind[self._parts.items]
-        node_hashes = mixed(paired(ranks(self._parts.lengths), dependencies.lengths), kinds)
-        part_hashes = mixed(
-            sums(node_hashes, self._parts.offsets),
-            sums(edge_hashes, edge_offsets),
-            paired(ranks(np.diff(self._first_part)), self._part_parent),
-        )
-        hashes = sums(part_hashes, self._first_part)
-        first, shapes = classify(hashes)
-        return np.take(first, shapes)
+        kinds = run.nodes.kind[nodes.items]
+        node_hashes = mixed(paired(ranks(nodes.lengths), dependencies.lengths), kinds)
+        return sums(node_hashes, nodes.offsets), sums(edge_hashes, edge_offsets)
 
     def structure(self, version: int) -> Graph:
         """The version's nodes and edges. Its parameters are those that the nodes were made with."""
@@ -153,11 +187,12 @@ class Versions:
         return self._structures[version]
 
     def _assemble(self, version: int) -> Graph:
-        run, (dependencies, edges) = self._run, self._edges
-        base = self.nodes.offsets[version]
+        wiring = self._wiring(bisect_right(self._batches, version, key=lambda each: each.stop))
+        run, dependencies, edges = self._run, wiring.dependencies, wiring.edges
+        base = self.nodes.offsets[version] - wiring.first
         held: dict[int, dict[int, list[Graph]]] = {}
         for part in reversed(range(self._first_part[version], self._first_part[version + 1])):
-            start, stop = self._parts.offsets[part : part + 2]
+            start, stop = self._parts.offsets[part : part + 2] - wiring.first
             offsets, names = dependencies.offsets[start : stop + 1], self._parts[part]
             own, first = slice(offsets[0], offsets[-1]), int(start - base)
             name = int(self._part_graph[part])

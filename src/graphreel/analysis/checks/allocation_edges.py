@@ -80,7 +80,7 @@ def _misplaced(
     run: Run, graph: Graph, executable: int, use: Pointers, allocation: int, freer: int | None
 ) -> Finding:
     row, name = int(use.row[0]), run.label("graph", graph.name)
-    node = int(run.calls["node"][row])
+    node = int(run.calls.at("node", row))
     user = f"{node_label(run, node, row)}, {citing.place_text(run, use, 0)}"
     evidence = [
         cite(run.trace, "used", row, user, node),

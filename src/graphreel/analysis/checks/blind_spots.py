@@ -35,7 +35,7 @@ def _allocators(run: Run) -> Iterator[str]:
 
 def _lines(run: Run) -> Iterator[str]:
     header, rows = run.trace.header, run.calls.rows("launch_graph", "begin_capture", "instantiate")
-    _, first = np.unique(run.calls["stack"][rows], return_index=True)
+    _, first = np.unique(run.calls.at("stack", rows), return_index=True)
     frames = [run.trace.source(row) for row in rows[first[:200]].tolist()]
     modules = sorted(
         {frame.place.rpartition("+")[0] for frame in frames if frame and not frame.line}
@@ -58,8 +58,8 @@ def _gaps(run: Run) -> Iterator[str]:
     yield from header.notes
     if count := len(calls.rows("unknown")):
         yield f"{counted(count, 'call')} that this release does not know"
-    used = np.flatnonzero(np.bincount(calls["kernel"], minlength=1)[1:]) + 1
-    if count := sum(kernels[index].parameters is None for index in used.tolist()):
+    unknown = np.array([False, *(kernel.parameters is None for kernel in kernels[1:])])
+    if unknown.any() and (count := len(distinct(calls["kernel"][unknown[calls["kernel"]]]))):
         yield f"the arguments of {counted(count, 'kernel')} whose layout the runtime did not tell"
     if np.any(distinct(run.executables.flags) & INSTANTIATE_FLAGS["DEVICE_LAUNCH"]):
         yield "launches and updates that kernels made from the device"

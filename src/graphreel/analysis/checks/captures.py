@@ -96,13 +96,13 @@ def _subject(run: Run, row: int) -> Iterator[Evidence]:
     calls, name = run.calls, run.calls.operation(row).name
     if name in ("wait_event", "query_event", "synchronize_event"):
         records = succeeded(calls, "record_event")
-        records = records[(records < row) & (calls["event"][records] == calls["event"][row])]
+        records = records[(records < row) & (calls.at("event", records) == calls.at("event", row))]
         for record in records[-1:].tolist():
-            where = "in a capture" if calls["capture"][record] else "outside the capture"
-            event = run.label("event", calls["event"][row])
+            where = "in a capture" if calls.at("capture", record) else "outside the capture"
+            event = run.label("event", calls.at("event", row))
             detail = f"{event} on {citing.stream_text(run, record)}, {where}"
             yield cite(run.trace, "recorded", record, detail)
-    elif (executable := calls["executable"][row]) and run.executables.made[executable] >= 0:
+    elif (executable := calls.at("executable", row)) and run.executables.made[executable] >= 0:
         label = f"{run.label('executable', executable)}, which that call names"
         yield cite(run.trace, "made", run.executables.made[executable], label)
 
@@ -114,7 +114,7 @@ def _advice(run: Run, capture: int, row: int) -> str:
         return _ADVICE.get(
             result, "a call that fails on a capturing stream ends the capture: mend it"
         )
-    if calls["thread"][row] != run.captures.thread[capture]:
+    if calls.at("thread", row) != run.captures.thread[capture]:
         if name != "synchronize_device" and run.captures.mode[capture] == CAPTURE_MODE["GLOBAL"]:
             return "hold that thread back during the capture, or capture in thread-local mode"
         return "hold that thread back during the capture, or let it wait for its own stream only"
@@ -145,13 +145,13 @@ def _invalidated(run: Run, capture: int, count: int) -> Finding:
             "look just before that line, and on other threads, for a call that waits for the GPU"
         )
     else:
-        elsewhere = calls["thread"][row] != run.captures.thread[capture]
+        elsewhere = calls.at("thread", row) != run.captures.thread[capture]
         on_thread = f" on {citing.thread_text(run, row)}" if elsewhere else ""
         message = f"{citing.function_name(run, row)}{on_thread} broke {what}"
         cause = cite(trace, "broke it", row, citing.outcome(run, row))
         evidence = [cause, *_subject(run, row), _cite_begin(run, capture), *reported]
         advice = _advice(run, capture, row)
-    explains = [*calls["number"][failed], *_left_without_graph(run, end)]
+    explains = [*calls.at("number", failed), *_left_without_graph(run, end)]
     return finding("capture-invalidated", message, evidence, advice, count=count, explains=explains)
 
 
@@ -160,7 +160,7 @@ def _left_without_graph(run: Run, end: int) -> list[int]:
     calls, failed = run.calls, run.derived(Breakages).failed
     rows = failed[failed > end][:8]
     rows = rows[calls.mask("instantiate", "update_graph", "destroy_graph", "clone_graph")[rows]]
-    numbers: list[int] = calls["number"][rows[calls["graph"][rows] == 0]].tolist()
+    numbers: list[int] = calls.at("number", rows[calls.at("graph", rows) == 0]).tolist()
     return numbers
 
 
@@ -179,12 +179,12 @@ def _loose_ends(run: Run, capture: int) -> Iterator[tuple[int, int]]:
     """For each stream whose work the first stream never waited for: its fork and its last node."""
     calls, captures = run.calls, run.captures
     rows = np.arange(captures.begin[capture], captures.end[capture])
-    rows = rows[(calls["graph"][rows] == captures.graph[capture]) & (calls["result"][rows] == 0)]
+    rows = rows[(calls.at("graph", rows) == captures.graph[capture]) & (calls["result"][rows] == 0)]
     records, waits = (rows[calls.mask(name)[rows]] for name in ("record_event", "wait_event"))
     precedence = Precedence(event_links(run, records, waits))
     forks = captures.joins[capture]
-    streams, nodes = calls["stream"][forks], rows[calls["node"][rows] != 0]
-    last = Timeline(calls["stream"][nodes], nodes).latest(streams, captures.end[capture])
+    streams, nodes = calls.at("stream", forks), rows[calls.at("node", rows) != 0]
+    last = Timeline(calls.at("stream", nodes), nodes).latest(streams, captures.end[capture])
     last = pick(nodes, last)
     joined = precedence.first_after(captures.stream[capture], streams, np.maximum(last, forks))
     loose = np.flatnonzero(joined == NEVER)
@@ -199,7 +199,7 @@ def unjoined_captures(run: Run) -> Iterator[Finding]:
     unjoined = np.flatnonzero(captures.result == _UNJOINED)
     ends = captures.end[unjoined]
     forks = captures.joins.take(unjoined)
-    shapes = np.bincount(forks.owners, calls["stack"][forks.items], len(unjoined))
+    shapes = np.bincount(forks.owners, calls.at("stack", forks.items), len(unjoined))
     for group in citing.repeats(ends, citing.sites(run, ends), shapes):
         capture, end = int(unjoined[group[0]]), int(ends[group[0]])
         evidence, streams = [], []
@@ -207,7 +207,7 @@ def unjoined_captures(run: Run) -> Iterator[Finding]:
             streams.append(citing.stream_text(run, fork))
             evidence.append(cite(trace, "forked", fork, f"{streams[-1]} entered the capture"))
             if last >= 0:
-                node = calls["node"][last]
+                node = calls.at("node", last)
                 detail = f"{node_label(run, node)}, which nothing waits for"
                 evidence.append(cite(trace, "last node", last, detail, node))
         evidence.append(cite(trace, "ended", end, citing.outcome(run, end)))
@@ -218,7 +218,7 @@ def unjoined_captures(run: Run) -> Iterator[Finding]:
             evidence,
             f"record an event on {who} after its last work, and make {origin} wait for it",
             count=len(group),
-            explains=[calls["number"][end], *_left_without_graph(run, end)],
+            explains=[calls.at("number", end), *_left_without_graph(run, end)],
         )
 
 
@@ -238,5 +238,5 @@ def captures_on_wrong_threads(run: Run) -> Iterator[Finding]:
             [ended, _cite_begin(run, capture)],
             "end it on the thread that began it, or begin it in relaxed mode",
             count=len(group),
-            explains=[calls["number"][end], *_left_without_graph(run, end)],
+            explains=[calls.at("number", end), *_left_without_graph(run, end)],
         )

@@ -55,7 +55,7 @@ def _bad_pointers(run: Run, rows: Array) -> _Reasons:
         )
         yield int(found.owner[index]), reason
     for place in _of_kind(run, rows, "kernel"):
-        kernel = run.trace.definitions.kernels[calls["kernel"][rows[place]]]
+        kernel = run.trace.definitions.kernels[calls.at("kernel", rows[place])]
         for argument in split_arguments(kernel, calls.value("arguments", rows[place])):
             if not argument.type.endswith("*"):
                 continue
@@ -84,8 +84,8 @@ def _waiters(run: Run, rows: Array) -> _Reasons:
 
 def _suspects(run: Run, failure: Failure, row: int) -> Iterator[Evidence]:
     """The nodes of the launch at `row`, and the eager work under way, that could have done it."""
-    calls, executable = run.calls, int(run.calls["executable"][row])
-    eager = failure.under_way[calls["executable"][failure.under_way] == 0][-_MOST_EXAMINED:]
+    calls, executable = run.calls, int(run.calls.at("executable", row))
+    eager = failure.under_way[calls.at("executable", failure.under_way) == 0][-_MOST_EXAMINED:]
     entries = np.zeros(0, np.int64)
     if calls.operation(row).name == "launch_graph" and run.loads.held(executable, row) >= 0:
         entries = run.contents.at(executable, row)

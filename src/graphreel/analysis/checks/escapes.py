@@ -24,7 +24,7 @@ def _likely_ends(run: Run, found: Pointers) -> Array:
     calls, allocations = run.calls, run.derived(Allocations)
     threads = np.full(len(found), 4.0)
     for name in ("grid_x", "grid_y", "grid_z", "block_x", "block_y", "block_z"):
-        threads *= np.maximum(calls[name][found.row], 1)
+        threads *= np.maximum(calls.at(name, found.row), 1)
     limits = allocations.end[found.allocation]
     reach = found.address + np.minimum(threads, limits - found.address).astype(np.int64)
     reach = np.where(allocations.is_block[found.allocation], limits, reach)
@@ -34,9 +34,9 @@ def _likely_ends(run: Run, found: Pointers) -> Array:
 def _finding(run: Run, work: Pointers, used: Pointers, sure: bool, count: int) -> Finding:
     calls, trace = run.calls, run.trace
     row, holder = int(work.row[0]), int(used.row[0])
-    capture, node = int(run.captures.of_rows(used.row[:1])[0]), int(calls["node"][holder])
-    begin, graph = int(run.captures.begin[capture]), run.label("graph", calls["graph"][holder])
-    elsewhere = calls["thread"][row] != calls["thread"][begin]
+    capture, node = int(run.captures.of_rows(used.row[:1])[0]), int(calls.at("node", holder))
+    begin, graph = int(run.captures.begin[capture]), run.label("graph", calls.at("graph", holder))
+    elsewhere = calls.at("thread", row) != calls.at("thread", begin)
     where = citing.work_text(run, row) + (f", {citing.thread_text(run, row)}" if elsewhere else "")
     uses = f"{node_label(run, node)}, {citing.place_text(run, used, 0)}, is the same memory"
     evidence = [
@@ -61,12 +61,12 @@ def _instead_of_graphs(run: Run, rows: Array, during: Array) -> Iterator[Finding
     calls, captures = run.calls, run.captures
     is_empty = run.nodes.of_graph.lengths[captures.graph[during]] == 0
     is_launched = np.isin(captures.graph[during], run.executables.graph[run.launches.executable])
-    escaped = is_empty & is_launched & (calls["thread"][rows] == captures.thread[during])
+    escaped = is_empty & is_launched & (calls.at("thread", rows) == captures.thread[during])
     during, first = np.unique(during[escaped], return_index=True)
     rows, begins = rows[escaped][first], captures.begin[during]
     for group in citing.repeats(rows, citing.sites(run, rows)):
         row, begin = int(rows[group[0]]), int(begins[group[0]])
-        graph, stream = run.label("graph", calls["graph"][begin]), citing.stream_text(run, begin)
+        graph, stream = run.label("graph", calls.at("graph", begin)), citing.stream_text(run, begin)
         evidence = [
             cite(run.trace, "ran once", row, citing.work_text(run, row)),
             cite(run.trace, "began", begin, f"the capture, on {stream}"),
@@ -105,8 +105,8 @@ def escaped_work(run: Run) -> Iterator[Finding]:
     work, used, during = work[real], used[real], during[real]
 
     # Another thread may well be serving requests with the same weights.
-    capturing = distinct(paired(owners, calls["thread"][nodes]))
-    sure = find(capturing, paired(during, calls["thread"][work.row])) >= 0
+    capturing = distinct(paired(owners, calls.at("thread", nodes)))
+    sure = find(capturing, paired(during, calls.at("thread", work.row))) >= 0
     sure |= work.writes | (allocations.capture[used.allocation] == during)
     # Best is a node that came after the work, and takes what its last argument points to.
     merit = np.lexsort((used.row, -work.place, used.row < work.row, work.row, ~sure))

@@ -40,7 +40,7 @@ def _finding(run: Run, row: int, diagnosis: Diagnosis | None, count: int) -> Fin
         evidence,
         "mend the call, and check its result: what follows runs without it",
         count=count,
-        explains=calls["number"][nulls[nulls > row][:100]],
+        explains=calls.at("number", nulls[nulls > row][:100]),
     )
 
 
@@ -49,11 +49,11 @@ def failed_calls(run: Run) -> Iterator[Finding | Unchecked]:
     calls = run.calls
     rows = np.flatnonzero(has_failed(calls["result"]))
     rows = rows[~np.isin(calls["result"][rows], _NOT_OURS)]
-    is_captured = calls.where(lambda op: op.verb == "run")[rows] & (calls["capture"][rows] != 0)
+    is_captured = calls.where(lambda op: op.verb == "run")[rows] & (calls.at("capture", rows) != 0)
     # A failure inside a capture that it broke is that capture's finding.
     is_captured &= pick(run.captures.result, run.captures.of_rows(rows)) == 0
     is_refusal = calls.where(is_update)[rows] & run.executables.exist(
-        calls["executable"][rows], rows
+        calls.at("executable", rows), rows
     )
     rows = rows[(calls.where(_GRAPH_CALLS.__contains__)[rows] | is_captured) & ~is_refusal]
     if not len(rows):

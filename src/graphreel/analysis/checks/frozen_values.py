@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
 
 from graphreel.analysis import citing
 from graphreel.analysis.checks.registry import check
@@ -28,9 +27,8 @@ _SHAPE = ("grid_x", "grid_y", "grid_z", "block_x", "block_y", "block_z")
 
 
 def _argument_bytes(run: Run, rows: Array, size: int) -> Array:
-    column = run.calls.lists("arguments")
     content = np.zeros((len(rows), -(-size // 8) * 8), "u1")
-    content[:, :size] = sliding_window_view(column.items, size)[column.offsets[rows]]
+    content[:, :size] = run.calls.items_at("arguments", rows, size)
     return content
 
 
@@ -49,7 +47,7 @@ def _histories(run: Run, nodes: Array, eager: Array, size: int) -> Iterator[tupl
     """Each node's place, with the last eager launches before it that had its buffers and shape."""
     rows = np.append(eager, nodes)
     words = _argument_bytes(run, rows, size).view("<u8")
-    shapes = mixed(*(run.calls[name][rows] for name in _SHAPE))
+    shapes = mixed(*(run.calls.at(name, rows) for name in _SHAPE))
     masks = _buffers(run, nodes, eager, words)
     patterns, pattern_of = np.unique(np.packbits(masks, axis=1), axis=0, return_inverse=True)
     for pattern in range(min(len(patterns), 16)):
@@ -63,13 +61,16 @@ def _histories(run: Run, nodes: Array, eager: Array, size: int) -> Iterator[tupl
         first, counts = timeline.ranges(own, 0, nodes[members])
         for group in citing.repeats(nodes[members], own) if np.any(counts > 1) else ():
             # Graphs that each hold another value have been made for that value.
-            if counts[group[0]] < 2 or len(distinct(run.calls["graph"][nodes[members[group]]])) > 1:
+            if (
+                counts[group[0]] < 2
+                or len(distinct(run.calls.at("graph", nodes[members[group]]))) > 1
+            ):
                 continue
             history = eager[timeline.order[first[group[0]] :][: counts[group[0]]]]
             # A step that launches the kernel several times is compared launch by launch.
             history = history[::-1][len(group) - 1 :: len(group)][:_HISTORY][::-1]
             # A loop's own launches say more than those that set the buffers up before it.
-            in_loop = run.calls["stack"][history] == run.calls["stack"][history[-1:]]
+            in_loop = run.calls.at("stack", history) == run.calls.at("stack", history[-1:])
             history = history[in_loop] if in_loop.sum() > 1 else history
             if len(history) > 1:
                 yield int(members[group[0]]), history
@@ -80,7 +81,7 @@ def _finding(run: Run, entry: int, history: Array, scalar: Scalar) -> Finding:
     holder, node, executable = (
         int(each[entry]) for each in (contents.holder, contents.node, contents.executable)
     )
-    kernel = trace.definitions.kernels[run.calls["kernel"][holder]]
+    kernel = trace.definitions.kernels[run.calls.at("kernel", holder)]
     *before, held = (f"{value:.7g}" for value in scalar.values.tolist())
     launch, count = map(
         int, run.launches.between(executable, contents.start[entry], contents.stop[entry])
@@ -106,7 +107,8 @@ def _constant_entries(run: Run) -> Array:
     """The kernel nodes that were launched many times and never changed, in their calls' order."""
     contents = run.contents
     never_changed = contents.is_first & np.append(contents.is_first[1:], True) & contents.enabled
-    entries = np.flatnonzero(never_changed & (run.calls["kernel"][contents.holder] != 0))
+    entries = np.flatnonzero(never_changed)
+    entries = entries[run.calls.at("kernel", contents.holder[entries]) != 0]
     stretches = contents.executable[entries], contents.start[entries], contents.stop[entries]
     entries = entries[run.launches.between(*stretches)[1] >= _FEWEST_LAUNCHES]
     entries = entries[np.argsort(contents.holder[entries], kind="stable")]
@@ -114,12 +116,12 @@ def _constant_entries(run: Run) -> Array:
 
 
 def _of_one_kernel(run: Run, kernel: Kernel, entries: Array, eager: Array) -> Iterator[Finding]:
-    offsets, nodes = run.calls.lists("arguments").offsets, run.contents.holder[entries]
-    size = int(offsets[nodes[0] + 1] - offsets[nodes[0]])
-    alike = offsets[nodes + 1] - offsets[nodes] == size
+    nodes = run.contents.holder[entries]
+    sizes = run.calls.lengths_at("arguments", nodes)
+    size, alike = int(sizes[0]), sizes == sizes[0]
     entries, nodes = entries[alike], nodes[alike].astype(np.int64)
     eager = eager[eager < nodes[-1]][-_MOST_EAGER:]
-    eager = eager[offsets[eager + 1] - offsets[eager] == size]
+    eager = eager[run.calls.lengths_at("arguments", eager) == size]
     if not size or len(eager) < 2:
         return
     for place, history in _histories(run, nodes, eager, size):
@@ -132,10 +134,13 @@ def _of_one_kernel(run: Run, kernel: Kernel, entries: Array, eager: Array) -> It
 def frozen_values(run: Run) -> Iterator[Finding]:
     if not len(entries := _constant_entries(run)):
         return
-    names, kernels = run.calls["kernel"], run.trace.definitions.kernels
+    calls, kernels = run.calls, run.trace.definitions.kernels
     nodes, eager = run.contents.holder[entries], run.derived(eager_work)
-    eager = eager[(eager < nodes[-1]) & (names[eager] != 0)]
-    nodes_of, eager_of = (grouped(names[rows], len(kernels)) for rows in (nodes, eager))
+    eager = eager[eager < nodes[-1]]
+    eager = eager[calls.at("kernel", eager) != 0]
+    nodes_of, eager_of = (
+        grouped(calls.at("kernel", rows), len(kernels)) for rows in (nodes, eager)
+    )
     for name in np.flatnonzero((nodes_of.lengths > 0) & (eager_of.lengths > 1)).tolist():
         own = entries[nodes_of[name]][:_MOST_NODES]
         yield from _of_one_kernel(run, kernels[name], own, eager[eager_of[name]])

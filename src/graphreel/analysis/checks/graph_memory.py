@@ -52,7 +52,7 @@ class _Lives:
         frees = np.flatnonzero(self.touch.place == FREED)
         plain = calls.rows("free")
         plain = plain[calls["result"][plain] == 0]
-        plain_owners = allocations.segment_at(calls["address"][plain].astype(np.int64), plain)
+        plain_owners = allocations.segment_at(calls.at("address", plain).astype(np.int64), plain)
         worked = calls["result"][self.launch] <= 0
         self._rows = np.concatenate([self.launch[worked], self.touched[frees], plain])
         owners = np.concatenate([self.made[worked], self.touch.allocation[frees], plain_owners])
@@ -75,7 +75,7 @@ class _Lives:
 
 
 def _relaunches(run: Run, lives: _Lives) -> Iterator[Finding]:
-    flags = run.executables.flags[run.calls["executable"][lives.launch]]
+    flags = run.executables.flags[run.calls.at("executable", lives.launch)]
     is_live, earlier = lives.before(lives.made, lives.launch)
     again = np.flatnonzero(is_live & (flags & INSTANTIATE_FLAGS["AUTO_FREE_ON_LAUNCH"] == 0))
     rows = lives.launch[again]
@@ -92,7 +92,7 @@ def _relaunches(run: Run, lives: _Lives) -> Iterator[Finding]:
             evidence,
             "free it in the graph or between launches, or instantiate with AutoFreeOnLaunch",
             count=len(distinct(rows[group])),
-            explains=[run.calls["number"][row]],
+            explains=[run.calls.at("number", row)],
         )
 
 
@@ -105,7 +105,7 @@ def _dead_touches(run: Run, lives: _Lives) -> Iterator[Finding]:
         index, row = dead[group[:1]], int(rows[group[0]])
         touch, freed = lives.touch[index], int(earlier[index[0]])
         how = f"{work_label(run.trace, int(touch.row[0]))}, {citing.place_text(run, touch, 0)}"
-        names = run.calls["executable"][[row]]
+        names = run.calls.at("executable", [row])
         evidence = [
             cite(
                 run.trace,
@@ -129,7 +129,7 @@ def _dead_touches(run: Run, lives: _Lives) -> Iterator[Finding]:
             "the memory exists only from a launch of the allocating graph until its free",
             count=len(distinct(rows[group])),
             explains=[
-                run.calls["number"][row],
+                run.calls.at("number", row),
                 *consequences(run, names, np.array([row]), np.array([row + 1])),
             ],
         )

@@ -20,13 +20,14 @@ from graphreel.text import size_text
 
 def _submissions(run: Run) -> tuple[Array, Array, Array, Array]:
     """The row, address, size and hash of each source, sorted by source and then by row."""
-    column = run.calls.lists("source_hashes")
-    counts = np.where(run.derived(eager_mask), column.lengths // 3, 0)
-    rows = np.flatnonzero(counts)
-    places = np.repeat(column.offsets[rows], counts[rows]) + 3 * ranks(counts[rows])
-    address, size, hashed = (column.items[places + field] for field in range(3))
+    rows = np.flatnonzero(run.derived(eager_mask))
+    rows = rows[run.calls.lengths_at("source_hashes", rows) >= 3]
+    lists = run.calls.lists_at("source_hashes", rows)
+    counts = lists.lengths // 3
+    places = np.repeat(lists.offsets[:-1], counts) + 3 * ranks(counts)
+    address, size, hashed = (lists.items[places + field] for field in range(3))
     order = np.argsort(mixed(address, size), kind="stable")
-    rows = np.repeat(rows, counts[rows])
+    rows = np.repeat(rows, counts)
     return rows[order], as_addresses(address[order]), as_addresses(size[order]), hashed[order]
 
 
@@ -37,14 +38,14 @@ def _written_in_order(run: Run, rows: Array, begins: Array, ends: Array) -> Arra
     found = found[found.place != SOURCE]
     found = found[~are_doubtful(run, found)]
     callbacks = run.nodes.kind[run.contents.node] == NODE_KIND["host"]
-    has_host_node = np.isin(calls["executable"][rows], run.contents.executable[callbacks])
+    has_host_node = np.isin(calls.at("executable", rows), run.contents.executable[callbacks])
     mask: Array = Coverage(found.address, found.end).meets(begins, ends) | has_host_node
     return mask
 
 
 @check("host-overwrite")
 def overwritten_sources(run: Run) -> Iterator[Finding]:
-    if run.calls.peek("source_hashes") is None:
+    if not run.calls.has("source_hashes"):
         return
     rows, address, size, hashed = _submissions(run)
     same = (address[1:] == address[:-1]) & (size[1:] == size[:-1]) & (rows[1:] != rows[:-1])

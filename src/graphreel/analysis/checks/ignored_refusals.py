@@ -29,6 +29,7 @@ from graphreel.model.arrays import (
     pick,
     ranks,
 )
+from graphreel.model.nodes import field_at
 from graphreel.model.run import Run
 from graphreel.spec.enums import NODE_KIND, UPDATE_RESULT
 
@@ -55,16 +56,16 @@ def _ran_eagerly(run: Run, loads: Array, launches: Array) -> Array:
     """Whether as many kernels as each graph has were launched one by one, its last among them."""
     calls, rows, nodes = run.calls, run.loads.row[loads], run.loads.versions.nodes
     eager = calls.rows("launch_kernel")
-    eager = eager[calls["node"][eager] == 0]
-    _, counts = Timeline(calls["thread"][eager], eager).ranges(
-        calls["thread"][rows], rows, launches
+    eager = eager[calls.at("node", eager) == 0]
+    _, counts = Timeline(calls.at("thread", eager), eager).ranges(
+        calls.at("thread", rows), rows, launches
     )
     places = np.flatnonzero(run.nodes.kind[nodes.items] == NODE_KIND["kernel"])
     versions = run.loads.version[loads]
     first, stop = (np.searchsorted(places, nodes.offsets[versions + end]) for end in (0, 1))
     last = pick(nodes.items[places], np.where(stop > first, stop - 1, NONE), 0)
-    kernels = pick(calls["kernel"], run.parameters.holders(last, rows), 0)
-    ran = next_rows(calls["kernel"][eager], eager, kernels, rows) < launches
+    kernels = field_at(calls, "kernel", run.parameters.holders(last, rows))
+    ran = next_rows(calls.at("kernel", eager), eager, kernels, rows) < launches
     return np.asarray((last != 0) & ran & (counts >= stop - first))
 
 
@@ -89,14 +90,15 @@ def _next_node_updates(run: Run, rows: Array) -> Array:
     then only enabling or disabling a node can.
     """
     calls, accepted = run.calls, run.executables.accepted
-    names, nodes = calls["executable"], calls["node"]
-    switches = accepted[calls.mask("enable_node")[accepted]]
-    stops = next_rows(names[switches], switches, names[rows], rows)
-    if (lesser := calls["update_result"][rows] != UPDATE_RESULT["TOPOLOGY_CHANGED"]).any():
-        stops[lesser] = next_rows(names[accepted], accepted, names[rows[lesser]], rows[lesser])
-    if (own := nodes[rows] != 0).any():
+    names, refused = calls.at("executable", accepted), calls.at("executable", rows)
+    switches = calls.mask("enable_node")[accepted]
+    stops = next_rows(names[switches], accepted[switches], refused, rows)
+    if (lesser := calls.at("update_result", rows) != UPDATE_RESULT["TOPOLOGY_CHANGED"]).any():
+        stops[lesser] = next_rows(names, accepted, refused[lesser], rows[lesser])
+    if (own := calls.at("node", rows) != 0).any():
         both = np.concatenate([accepted, rows[own]])
-        slots, asked = np.split(classify(paired(names[both], nodes[both]))[1], [len(accepted)])
+        keys = paired(np.append(names, refused[own]), calls.at("node", both))
+        slots, asked = np.split(classify(keys)[1], [len(accepted)])
         stops[own] = next_rows(slots, accepted, asked, rows[own])
     return stops
 
@@ -106,7 +108,7 @@ def _ignored_refusals(run: Run) -> tuple[Array, Array]:
     calls, executables = run.calls, run.executables
     updates = np.flatnonzero(calls["result"][executables.updates] > 0)
     rows = executables.updates[updates]
-    names = calls["executable"][rows]
+    names = calls.at("executable", rows)
     stops = np.minimum(next_graph_rows(run, rows), _next_node_updates(run, rows))
     stops = np.minimum(stops, executables.destroyed[names])
     launches, counts = run.launches.between(names, rows, stops)
@@ -133,7 +135,7 @@ def launches_after_refusals(run: Run) -> Iterator[Finding | Unchecked]:
         nodes = (
             node_number(run, each) for each in (explanation.error_node, explanation.error_from_node)
         )
-        executable, node = (int(run.calls[name][row]) for name in ("executable", "node"))
+        executable, node = (int(run.calls.at(name, row)) for name in ("executable", "node"))
         subject = f"the update of {run.label('node', node)}" if node else "its update"
         yield finding(
             "stale-exec",

@@ -45,8 +45,8 @@ def _edits(run: Run) -> tuple[Array, Array]:
     rows = np.sort(
         np.concatenate([late, run.parameters.set_rows, succeeded(calls, *_STRUCTURE, *_ATTRIBUTES)])
     )
-    named = calls["node"][rows]
-    graphs = run.graphs.root[np.where(named, nodes.graph[named], calls["graph"][rows])]
+    named = calls.at("node", rows)
+    graphs = run.graphs.root[np.where(named, nodes.graph[named], calls.at("graph", rows))]
     after = (rows > first_use[graphs]) & (graphs != 0)
     return rows[after], graphs[after]
 
@@ -54,7 +54,7 @@ def _edits(run: Run) -> tuple[Array, Array]:
 def _uses(run: Run) -> tuple[Array, Array]:
     """The outermost graphs that calls instantiated, offered or copied, and those calls."""
     copies, rows = run.nodes.graph_copies, run.calls.rows("instantiate", "update_graph")
-    graphs = [run.calls["graph"][rows], run.loads.graph, copies.original]
+    graphs = [run.calls.at("graph", rows), run.loads.graph, copies.original]
     rows = np.concatenate([rows, run.loads.row, copies.row])
     return run.graphs.root[np.concatenate(graphs)], rows
 
@@ -65,7 +65,7 @@ def _unused_edits(run: Run) -> tuple[Array, Array, Array]:
     sets, stops = run.parameters, np.full(len(rows), NEVER)
     is_set = find(sets.set_rows, rows) >= 0
     stops[is_set] = next_rows(
-        sets.set_nodes, sets.set_rows, run.calls["node"][rows[is_set]], rows[is_set]
+        sets.set_nodes, sets.set_rows, run.calls.at("node", rows[is_set]), rows[is_set]
     )
     used_graphs, used_rows = _uses(run)
     unused = next_rows(used_graphs, used_rows, graphs, rows) >= stops
@@ -78,21 +78,21 @@ def _unused_edits(run: Run) -> tuple[Array, Array, Array]:
 
 def _also_applied(run: Run, rows: Array, launches: Array) -> Array:
     """Whether each edit set a node to what an executable had, or was given, for that node."""
-    calls, nodes = run.calls, run.calls["node"][rows]
+    calls, nodes = run.calls, run.calls.at("node", rows)
     applied = np.zeros(len(rows), bool)
     sets = np.flatnonzero(find(run.parameters.set_rows, rows) >= 0)
     rows, nodes, launches = rows[sets], nodes[sets], launches[sets]
     updates = run.executables.accepted
     updates = updates[
-        KIND_OF_OPERATION[calls["operation"][updates]] == run.nodes.kind[calls["node"][updates]]
+        KIND_OF_OPERATION[calls["operation"][updates]] == run.nodes.kind[calls.at("node", updates)]
     ]
-    timeline = Timeline(calls["node"][updates], updates)
+    timeline = Timeline(calls.at("node", updates), updates)
     before, after = (
         pick(updates, found(nodes, rows)) for found in (timeline.latest, timeline.next)
     )
     same = (after >= 0) & (after < launches)
     # With no per-node update, the executable has what the node had when it took the graph.
-    taken = pick(run.loads.row, run.loads.held(calls["executable"][launches], launches))
+    taken = pick(run.loads.row, run.loads.held(calls.at("executable", launches), launches))
     original = run.parameters.holders(nodes, np.minimum(taken, rows - 1))
     for others in before, after, np.where(before < taken, original, NONE):
         known = np.flatnonzero((others >= 0) & ~same)
@@ -102,7 +102,7 @@ def _also_applied(run: Run, rows: Array, launches: Array) -> Array:
 
 
 def _describe_edit(run: Run, row: int) -> str:
-    operation, node = run.calls.operation(row), int(run.calls["node"][row])
+    operation, node = run.calls.operation(row), int(run.calls.at("node", row))
     if not node:
         return f"edges were {'added' if operation.name == 'add_edges' else 'removed'}"
     if operation.name in _ATTRIBUTES:
@@ -117,7 +117,7 @@ def _finding(
     run: Run, row: int, graph: int, load: int, copied: int, launches: Evidence, count: int
 ) -> Finding:
     trace, loads = run.trace, run.loads
-    evidence = [cite(trace, "edited", row, _describe_edit(run, row), run.calls["node"][row])]
+    evidence = [cite(trace, "edited", row, _describe_edit(run, row), run.calls.at("node", row))]
     advice = "update the executable from the edited graph, or set the node in the executable itself"
     if copied != NONE:
         evidence.append(cite(trace, "copied", copied, "the executable has this copy"))

@@ -32,7 +32,7 @@ def _exposed_outputs(run: Run) -> Array:
 
 
 def _slots(run: Run, found: Pointers) -> Array:
-    return mixed(found.allocation, run.calls["kernel"][found.row], found.place)
+    return mixed(found.allocation, run.calls.at("kernel", found.row), found.place)
 
 
 def _reads(run: Run, outputs: Array, used: Uses) -> tuple[Array, Pointers, bool]:
@@ -124,7 +124,7 @@ def overwritten_outputs(run: Run) -> Iterator[Finding | Unchecked]:
         culprits, citing.sites(run, culprits), citing.sites(run, reads[read])
     ):
         index, launch = read[group[:1]], culprits[group[:1]]
-        asked = _ranges(run, run.calls["executable"][launch], blocks[index])
+        asked = _ranges(run, run.calls.at("executable", launch), blocks[index])
         found = np.sort(Overlaps(asked, scratch).pairs(_MOST_PAIRS)[1])
         rows = int(launches.row[made[index[0]]]), int(launch[0]), int(reads[index[0]])
         count = len(distinct(culprits[group]))

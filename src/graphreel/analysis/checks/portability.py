@@ -15,7 +15,7 @@ from graphreel.analysis.updates.verdict import RESULTS, RULES_OF, UpdateResult
 from graphreel.format.ragged import Array
 from graphreel.model.arrays import Timeline, classify, distinct, paired, pick
 from graphreel.model.kernels import is_library_kernel
-from graphreel.model.nodes import succeeded
+from graphreel.model.nodes import field_at, succeeded
 from graphreel.model.run import Run
 from graphreel.spec import Vendor
 from graphreel.spec.enums import INSTANTIATE_FLAGS
@@ -33,12 +33,12 @@ def _other(run: Run) -> Vendor:
 def _own(run: Run, rows: Array) -> Array:
     """Without the calls of libraries and frameworks, which do otherwise on the other vendor."""
     trace = run.trace
-    first, alike = classify(paired(run.calls["stack"][rows], run.calls["kernel"][rows]))
+    first, alike = classify(paired(run.calls.at("stack", rows), run.calls.at("kernel", rows)))
 
     def is_own(row: int) -> bool:
         in_framework = any(f.file.endswith(".py") and not f.own for f in trace.stack(row)[:1])
         return not in_framework and not is_library_kernel(
-            trace.definitions.kernels[run.calls["kernel"][row]]
+            trace.definitions.kernels[run.calls.at("kernel", row)]
         )
 
     return np.compress(np.array([is_own(row) for row in rows[first].tolist()], bool)[alike], rows)
@@ -48,7 +48,7 @@ def _lacking_in_hip(run: Run) -> Iterator[tuple[str, Array]]:
     calls = run.calls
     yield "a conditional node", succeeded(calls, "add_conditional_node")
     yield "a capture into a graph's existing nodes", succeeded(calls, "begin_recapture")
-    if (data := calls.lists("edge_data")).items.any():
+    if calls.has("edge_data") and (data := calls.lists("edge_data")).items.any():
         yield (
             "an edge with edge data, such as a programmatic one",
             distinct(data.owners[data.items != 0]),
@@ -58,18 +58,19 @@ def _lacking_in_hip(run: Run) -> Iterator[tuple[str, Array]]:
             yield f"a kernel node with the attribute {name}", run.attributes.setters(name)
     made = succeeded(calls, "instantiate")
     for flag in "DEVICE_LAUNCH", "UPLOAD":
-        flagged = calls["instantiate_flags"][made] & INSTANTIATE_FLAGS[flag] != 0
+        flagged = calls.at("instantiate_flags", made) & INSTANTIATE_FLAGS[flag] != 0
         yield f"an instantiation with the flag {flag}", made[flagged]
 
 
 def _lacking_in_cuda(run: Run) -> Iterator[tuple[str, Array]]:
     calls = run.calls
     waits, records = succeeded(calls, "wait_event"), succeeded(calls, "record_event")
-    waits = waits[(calls["capture"][waits] != 0) & (calls["external"][waits] == 0)]
+    waits = waits[(calls.at("capture", waits) != 0) & (calls.at("external", waits) == 0)]
     recorded = pick(
-        records, Timeline(calls["event"][records], records).latest(calls["event"][waits], waits)
+        records,
+        Timeline(calls.at("event", records), records).latest(calls.at("event", waits), waits),
     )
-    outside = (recorded >= 0) & (pick(calls["capture"], recorded, 0) == 0)
+    outside = (recorded >= 0) & (field_at(calls, "capture", recorded) == 0)
     yield (
         "a capture that waits for an event from outside it, which CUDA invalidates",
         waits[outside],
@@ -85,7 +86,7 @@ def inexpressible(run: Run) -> Iterator[Finding]:
             "uses",
             int(rows[0]),
             what + (f"; and {len(rows) - 1:,} more" if len(rows) > 1 else ""),
-            run.calls["node"][rows[0]],
+            run.calls.at("node", rows[0]),
         )
         for what, every in lacking
         if len(rows := _own(run, every))

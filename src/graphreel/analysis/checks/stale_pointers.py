@@ -35,7 +35,7 @@ def _adopt_dangling(run: Run, found: Pointers) -> None:
     allocations, kernels = run.derived(Allocations), run.trace.definitions.kernels
     dead = np.flatnonzero((found.allocation == NONE) & (found.place >= 0))
     dead = dead[stand_alone(run, found[dead])]
-    slots = run.calls["kernel"][found.row[dead]], found.place[dead], found.address[dead]
+    slots = run.calls.at("kernel", found.row[dead]), found.place[dead], found.address[dead]
     for group in islice(citing.repeats(dead, *slots), _MOST_DANGLING):
         name, place, address = (int(each[group[0]]) for each in slots)
         kernel, argument = kernels[name], argument_at(kernels[name], place)
@@ -126,7 +126,12 @@ def stale_pointers(run: Run) -> Iterator[Finding]:
     allocations = run.derived(Allocations)
     every = _owners(allocations, np.arange(len(allocations)))
     goes = allocations.freed[every] < run.launches.row[-1]
-    used = uses(run, allocations.coverage(goes), dead=True)
+
+    def may_be_stale(used: Uses) -> Array:
+        mask: Array = pick(allocations.freed, pick(every, used.pointers.allocation)) < used.stop
+        return mask
+
+    used = uses(run, allocations.coverage(goes), dead=True, keep=may_be_stale)
     _adopt_dangling(run, used.pointers)
     used = used[pick(goes & ~allocations.is_cache, used.pointers.allocation, False)]
     owners = every[used.pointers.allocation]

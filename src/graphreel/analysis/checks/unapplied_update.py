@@ -39,7 +39,7 @@ def unapplied_updates(run: Run) -> Iterator[Finding | Unchecked]:
     if run.vendor != "hip" or not len(run.executables.updates):
         return
     calls, predicted, rows = run.calls, forecast(run, "hip"), run.executables.updates
-    results, names = calls["result"][rows], calls["executable"][rows]
+    results, names = calls["result"][rows], calls.at("executable", rows)
     suspect = np.flatnonzero(np.where(results == 0, predicted.has_hazards, results > 0))
     rows, names, refused = rows[suspect], names[suspect], results[suspect] > 0
     stops = np.where(refused, next_graph_rows(run, rows), NEVER)
@@ -65,7 +65,7 @@ def unapplied_updates(run: Run) -> Iterator[Finding | Unchecked]:
         launched = places[counts[places] > 0]
         severity: Severity = "error" if release == RULES_OF["hip"] else "warning"
         row = int(rows[(launched if len(launched) else places)[0]])
-        executable = run.label("executable", int(calls["executable"][row]))
+        executable = run.label("executable", int(calls.at("executable", row)))
         basis = f"predicted from the rules of {verdict.rules}" + (
             "" if severity == "error" else f"; this is {release}"
         )
@@ -94,5 +94,5 @@ def unapplied_updates(run: Run) -> Iterator[Finding | Unchecked]:
             ),
             severity=severity if len(launched) else "note",
             count=len(places),
-            explains=calls["number"][rows[places[:1000]]] if role == "refused" else (),
+            explains=calls.at("number", rows[places[:1000]]) if role == "refused" else (),
         )

@@ -20,9 +20,10 @@ from graphreel.model.run import Run
 def _finding(run: Run, races: Races, group: Array) -> Finding:
     trace, index = run.trace, int(group[0])
     launch, other = int(races.launch[index]), int(races.other[index])
-    graph, is_graph = citing.launched_text(run, launch), run.calls["executable"][other] != 0
+    graph, is_graph = citing.launched_text(run, launch), run.calls.at("executable", other) != 0
     what = citing.launched_text(run, other) if is_graph else work_label(trace, other)
-    holder, place = int(races.touched.row[index]), int(races.touched.place[index])
+    use, side = int(races.use[index]), races.side[index]
+    holder, place = int(races.sides.row[side]), int(races.sides.place[side])
     part = pointer_label(trace, holder, place)
     part = f"{work_label(trace, holder)}, {part}" if is_graph else part
     sides = [
@@ -31,8 +32,8 @@ def _finding(run: Run, races: Races, group: Array) -> Finding:
     ]
     evidence = [
         *sides,
-        citing.cite_use(run, races.used, index),
-        citing.cite_allocation(run, int(races.used.pointers.allocation[index])),
+        citing.cite_use(run, races.used, use),
+        citing.cite_allocation(run, int(races.used.pointers.allocation[use])),
     ]
     earlier, later = (citing.stream_text(run, row) for row in sorted((launch, other)))
     advice = f"record an event on {earlier} after its work and make {later} wait for it"
@@ -57,6 +58,7 @@ def unordered_launches(run: Run) -> Iterator[Finding | Unchecked]:
     if not len(concurrent.row):
         return
     races = find_races(run, concurrent)
+    del concurrent
     if not races.is_whole:
         yield Unchecked("some of the work that ran beside launches: it shares memory too often")
     if len(run.derived(Ordering).opaque):

@@ -37,7 +37,7 @@ def _by_site(run: Run, rows: Array, fewest: int) -> Iterator[Array]:
 
 def _time(run: Run, rows: Array) -> str:
     lost = int(
-        run.calls["duration"][distinct(rows[(rows >= 0) & (rows != NEVER)])].sum(dtype=float)
+        run.calls.at("duration", distinct(rows[(rows >= 0) & (rows != NEVER)])).sum(dtype=float)
     )
     whole = run.trace.header.totals.duration
     share = f" ({lost / whole:.0%} of the run)" if whole >= lost >= whole / 100 > 0 else ""
@@ -50,7 +50,7 @@ def _replacements(run: Run, refusals: Array) -> Array:
     made = loads.row[loads.is_first]
     return pick(
         made,
-        Timeline(loads.graph[loads.is_first], made).next(run.calls["graph"][refusals], refusals),
+        Timeline(loads.graph[loads.is_first], made).next(run.calls.at("graph", refusals), refusals),
     )
 
 
@@ -99,7 +99,7 @@ def repeated_refusals(run: Run) -> Iterator[Finding]:
         if len(made_anew := distinct(made[made >= 0])):
             text = counted(len(made_anew), "instantiation")
             evidence.append(cite(run.trace, "instantiated", int(made_anew[0]), text))
-        destroyed = run.executables.destroyed[calls["executable"][refusals[made >= 0]]]
+        destroyed = run.executables.destroyed[calls.at("executable", refusals[made >= 0])]
         lost = _time(run, np.concatenate([refusals, made, destroyed]))
         yield finding(
             "update-churn",
@@ -125,7 +125,7 @@ def repeated_instantiations(run: Run) -> Iterator[Finding]:
     for made in _by_site(
         run, rows[~np.isin(rows, _replacements(run, refusals))], FEWEST_INSTANTIATIONS
     ):
-        destroyed = executables.destroyed[calls["executable"][made]]
+        destroyed = executables.destroyed[calls.at("executable", made)]
         # Those that a program keeps until it ends are a cache, however little this run used it.
         if 2 * np.count_nonzero(destroyed < made[-1]) < len(made):
             continue
@@ -148,8 +148,8 @@ def repeated_instantiations(run: Run) -> Iterator[Finding]:
 @check("update-churn")
 def many_node_updates(run: Run) -> Iterator[Finding]:
     calls, executables = run.calls, run.executables
-    names = calls["executable"][executables.updates]
-    per_node = executables.is_accepted & (calls["node"][executables.updates] != 0)
+    names = calls.at("executable", executables.updates)
+    per_node = executables.is_accepted & (calls.at("node", executables.updates) != 0)
     updates = np.bincount(names[per_node], minlength=len(executables))
     launches = np.bincount(run.launches.executable, minlength=len(executables))
     busy = (launches >= _FEWEST_LAUNCHES) & (updates >= FEWEST_NODE_UPDATES_A_LAUNCH * launches)

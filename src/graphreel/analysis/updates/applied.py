@@ -80,7 +80,7 @@ class Applied:
         update_of_row[run.executables.updates] = np.arange(len(run.executables.updates))
         self._update = update_of_row[contents.start[self._entry]]
         holders = contents.holder[self._entry]
-        subject = paired(run.calls["kernel"][holders], run.calls["operation"][holders])
+        subject = paired(run.calls.at("kernel", holders), run.calls["operation"][holders])
         self._kind = mixed(subject, paired(run.derived(call_sites)[holders], self._aspect))
         self.signature = np.zeros(len(run.executables.updates), np.uint64)
         """Beside `run.executables.updates`. It is 0 for an update that changed nothing."""

@@ -6,13 +6,12 @@ from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
 
 from graphreel.format.calls import Calls
-from graphreel.format.ragged import Array, Ragged
+from graphreel.format.ragged import Array
 from graphreel.format.records import Kernel
 from graphreel.format.trace import Trace
-from graphreel.model.arrays import NONE, run_starts
+from graphreel.model.arrays import NONE, by_time, run_starts
 from graphreel.model.kernels import (
     Argument,
     argument_at,
@@ -60,16 +59,17 @@ def _groups(keys: Array) -> Iterator[tuple[int, Array]]:
 
 
 def _unequal_items(
-    lists: Ragged, old: Array, new: Array, length: int
+    calls: Calls, name: str, old: Array, new: Array, length: int
 ) -> Iterator[tuple[Array, Array]]:
     """For lists of one length, in batches: the pairs that differ, and a mask of their items."""
     if not length:
         return
-    windows, step = sliding_window_view(lists.items, length), max(1, _BYTES_AT_ONCE // length)
+    step = max(1, _BYTES_AT_ONCE // length)
     for start in range(0, len(old), step):
-        batch = slice(start, start + step)
-        unequal = windows[lists.offsets[old[batch]]] != windows[lists.offsets[new[batch]]]
-        if unequal.any():
+        before, after = (
+            calls.items_at(name, each[start : start + step], length) for each in (old, new)
+        )
+        if (unequal := before != after).any():
             yield np.arange(start, start + len(unequal)), unequal
 
 
@@ -86,44 +86,44 @@ def _pieces(kernel: Kernel, length: int) -> list[tuple[int, int]]:
     return pieces
 
 
-def _lengths(lists: Ragged, rows: Array) -> Array:
-    lengths: Array = lists.offsets[rows + 1] - lists.offsets[rows]
-    return lengths
-
-
 def _list_differences(
     calls: Calls, name: str, old: Array, new: Array, kernels: list[Kernel] | None
 ) -> Iterator[tuple[Array, int]]:
-    lists, aspect = calls.lists(name), _NAMES.index(name)
-    lengths = _lengths(lists, new)
-    resized = lengths != _lengths(lists, old)
+    aspect, lengths = _NAMES.index(name), calls.lengths_at(name, new)
+    resized = lengths != calls.lengths_at(name, old)
     yield np.flatnonzero(resized), aspect
     if name != "arguments" or kernels is None:
         for length, places in _groups(np.where(resized, 0, lengths)):
-            for pairs, unequal in _unequal_items(lists, old[places], new[places], length):
+            for pairs, unequal in _unequal_items(calls, name, old[places], new[places], length):
                 yield places[pairs[unequal.any(axis=1)]], aspect
         return
-    for kernel, of_kernel in _groups(calls["kernel"][new]):
+    for kernel, of_kernel in _groups(calls.at("kernel", new)):
         for length, some in _groups(np.where(resized[of_kernel], 0, lengths[of_kernel])):
             places = of_kernel[some]
-            for pairs, unequal in _unequal_items(lists, old[places], new[places], length):
+            for pairs, unequal in _unequal_items(calls, name, old[places], new[places], length):
                 by_byte = np.ascontiguousarray(unequal.T)
                 for start, stop in _pieces(kernels[kernel], length):
                     yield places[pairs[by_byte[start:stop].any(axis=0)]], _FIRST_BYTE + start
 
 
+def _by_kind(calls: Calls, old: Array, new: Array) -> Iterator[tuple[int, Array]]:
+    for places in by_time(new):
+        kinds = KIND_OF_OPERATION[calls["operation"][new[places]]]
+        for kind, some in _groups(np.where(old[places] == new[places], NONE, kinds)):
+            yield kind, places[some]
+
+
 def _differences(
     calls: Calls, old: Array, new: Array, kernels: list[Kernel] | None
 ) -> Iterator[tuple[Array, int]]:
-    kinds = np.where(old == new, NONE, KIND_OF_OPERATION[calls["operation"][new]])
-    for kind, pairs in _groups(kinds):
+    for kind, pairs in _by_kind(calls, old, new):
         before, after = old[pairs].astype(np.intp), new[pairs].astype(np.intp)
         for name in _FIELDS_OF.get(NODE_KIND.name_of(kind), "").split():
             if FIELDS[name].is_list:
                 for found, aspect in _list_differences(calls, name, before, after, kernels):
                     yield pairs[found], aspect
                 continue
-            unequal = calls[name].take(before) != calls[name].take(after)
+            unequal = calls.at(name, before) != calls.at(name, after)
             if not unequal.any():
                 continue
             yield pairs[unequal], _NAMES.index(name)
@@ -166,7 +166,7 @@ def aspect_name(trace: Trace, aspect: int, row: int) -> str:
     """`grid x`, or `argument 3 (position)`, for the node that a row describes."""
     if aspect < _FIRST_BYTE:
         return _NAMES[aspect].replace("_", " ")
-    kernel, offset = trace.definitions.kernels[trace.calls["kernel"][row]], aspect - _FIRST_BYTE
+    kernel, offset = trace.definitions.kernels[trace.calls.at("kernel", row)], aspect - _FIRST_BYTE
     frame, found = trace.source(row), argument_at(kernel, offset)
     expressions = _argument_expressions(frame.text) if frame else []
     if not found or not kernel.parameters:
@@ -193,7 +193,7 @@ def field_text(calls: Calls, name: str, row: int) -> str:
 
 
 def aspect_value(trace: Trace, aspect: int, row: int) -> str:
-    kernel = trace.definitions.kernels[trace.calls["kernel"][row]]
+    kernel = trace.definitions.kernels[trace.calls.at("kernel", row)]
     if aspect < _FIRST_BYTE:
         name = _NAMES[aspect]
         return short_name(kernel) if name == "kernel" else field_text(trace.calls, name, row)

@@ -21,7 +21,7 @@ _MOST_REMARKS = 4
 def next_graph_rows(run: Run, rows: Array) -> Array:
     """When the executable of each call next accepts a whole graph, or NEVER."""
     loads = run.loads
-    return pick(loads.row, loads.following(run.calls["executable"][rows], rows), NEVER)
+    return pick(loads.row, loads.following(run.calls.at("executable", rows), rows), NEVER)
 
 
 def by_case(run: Run, updates: Array) -> Iterator[Array]:
@@ -45,7 +45,7 @@ def cite_remarks(run: Run, role: str, remarks: Sequence[Remark], row: int) -> li
         text = remark.message.replace(f", at {frame.place}", "", 1) if frame else remark.message
         lines.append(cite(run.trace, role, where, text, remark.nodes[0] if remark.nodes else 0))
     if (rest := len(remarks) - _MOST_REMARKS) > 0:
-        command = f"graphreel updates --call {run.calls['number'][row]}"
+        command = f"graphreel updates --call {run.calls.at('number', row)}"
         lines.append(cite(run.trace, role, row, f"and {rest:,} more: see {command}"))
     return lines
 
@@ -62,7 +62,7 @@ def cite_launches(run: Run, row: int, starts: Array, counts: Array) -> Evidence:
 def cite_launches_after(run: Run, rows: Array, stops: Array) -> Evidence:
     """The launches of each call's executable, up to its stop. The first call must have one."""
     launches = run.launches
-    starts, counts = launches.timeline.ranges(run.calls["executable"][rows], rows, stops)
+    starts, counts = launches.timeline.ranges(run.calls.at("executable", rows), rows, stops)
     return cite_launches(run, int(launches.row[launches.timeline.order[starts[0]]]), starts, counts)
 
 

@@ -42,7 +42,9 @@ class Explanation:
 
 def recorded_result(run: Run, row: int) -> str:
     code = int(run.calls["result"][row])
-    if code == RESULT["GRAPH_EXEC_UPDATE_FAILURE"] and (verdict := run.calls["update_result"][row]):
+    if code == RESULT["GRAPH_EXEC_UPDATE_FAILURE"] and (
+        verdict := run.calls.at("update_result", row)
+    ):
         return UPDATE_RESULT.name_of(int(verdict))
     return _NO_ANSWER.get(code) or RESULT.name_of(code)
 
@@ -99,7 +101,7 @@ def _suspects(run: Run, matching: Matching, named: int) -> Iterator[Remark]:
 
 def _node_refusal(run: Run, update: int, vendor: Vendor) -> Verdict | None:
     row = int(run.executables.updates[update])
-    node = int(run.calls["node"][row])
+    node = int(run.calls.at("node", row))
     breaches, remarks = list(node_breaches(run, np.array([update]), vendor)), []
     for breach in breaches:
         values = values_text(breach.shown, breach.pairs) if breach.pairs else ""
@@ -142,7 +144,7 @@ def agrees(run: Run, row: int, predicted: Verdict) -> bool:
     """Whether the recording bears a prediction for its own vendor out, or cannot tell."""
     if run.calls["result"][row] < 0:
         return True
-    nodes = [int(run.calls[name][row]) for name in ("error_node", "error_from_node")]
+    nodes = [int(run.calls.at(name, row)) for name in ("error_node", "error_from_node")]
     expected = predicted.error_node, predicted.error_from_node
     # A runtime can name a node of its own, and the older CUDA call reports no from-node.
     told = [bool(run.nodes.graph[nodes[0]]) or not nodes[0], bool(run.nodes.graph[nodes[1]])]
@@ -159,7 +161,7 @@ def agrees(run: Run, row: int, predicted: Verdict) -> bool:
 def explain_update(run: Run, row: int) -> Explanation:
     """Explains the call at a row. It takes time in proportion to the two graphs."""
     if (update := int(find(run.executables.updates, np.array(row)))) < 0:
-        raise GraphreelError(f"call {run.calls['number'][row]:,} is no update")
+        raise GraphreelError(f"call {run.calls.at('number', row):,} is no update")
     graphs = _graphs(run, row)
     predicted = {vendor: _verdict(run, update, graphs, vendor) for vendor in VENDORS}
     own, code = predicted[run.vendor], int(run.calls["result"][row])
@@ -168,10 +170,10 @@ def explain_update(run: Run, row: int) -> Explanation:
     if code:
         reasons += own.objections
     if code and matching and (reasons != list(own.objections)):
-        flags = int(run.executables.flags[run.calls["executable"][row]])
+        flags = int(run.executables.flags[run.calls.at("executable", row)])
         reasons += objections_to(_matched(matching, Plan(run.vendor)), flags)
     if code > 0 and matching and not reasons:
-        reasons += _suspects(run, matching, int(run.calls["error_node"][row]))
+        reasons += _suspects(run, matching, int(run.calls.at("error_node", row)))
     if agrees(run, row, own):
         reasons += own.hazards
     else:
@@ -181,7 +183,9 @@ def explain_update(run: Run, row: int) -> Explanation:
             f" the recording, made on {recorded_release(run)}, overrules them"
         )
         reasons.append(Remark("mispredicted", text))
-    nodes = (int(run.calls[name][row]) if code else 0 for name in ("error_node", "error_from_node"))
+    nodes = (
+        int(run.calls.at(name, row)) if code else 0 for name in ("error_node", "error_from_node")
+    )
     unique = {reason.message: reason for reason in reasons}
     return Explanation(
         row,

@@ -79,12 +79,12 @@ class Forecast:
             self._judge_offers(offers)
         per_node = np.flatnonzero(~calls.mask("update_graph")[rows])
         for breach in reversed(list(node_breaches(run, per_node, vendor))):
-            nodes = calls["node"][rows[breach.updates]]
+            nodes = calls.at("node", rows[breach.updates])
             self.signature[breach.updates] += _fingerprints(
                 breach.name, breach.pairs, breach.shown, nodes
             )
             self.result[breach.updates] = RESULTS.index(breach.result)
-        missing = ~run.executables.exist(calls["executable"][rows], rows)
+        missing = ~run.executables.exist(calls.at("executable", rows), rows)
         self.result[missing], self.signature[missing] = _INVALID, 1
         self.has_hazards &= self.result == 0
 

@@ -58,13 +58,13 @@ class History:
         """Whether there is more to say of an update than which parameters it changed."""
         notable[offers.update] |= offers.reshapes[offers.situation]
         keys = paired(run.derived(call_sites)[rows], calls["operation"][rows]).astype(np.uint64)
-        some, executables = rows[notable], calls["executable"][rows[notable]]
+        some, executables = rows[notable], calls.at("executable", rows[notable])
         keys[notable] = mixed(
             keys[notable],
             _looks(run, notable)[notable],
             *(each[notable] for each in signatures),
-            *(calls[name][some] for name in ("result", "update_result", "node")),
-            *(run.nodes.index[calls[name][some]] for name in ("error_node", "error_from_node")),
+            *(calls.at(name, some) for name in ("result", "update_result", "node")),
+            *(run.nodes.index[calls.at(name, some)] for name in ("error_node", "error_from_node")),
             np.where(run.executables.exist(executables, some), 0, executables),
         )
         self.examples, self.case = classify(keys)

@@ -31,7 +31,7 @@ class NodeBreach(NamedTuple):
 def _wrong_nodes(run: Run, updates: Array, vendor: Vendor) -> Iterator[tuple[str, str, Array]]:
     """Why a node cannot be updated at all: each reason's kind and text, and a mask of updates."""
     calls, nodes, rows = run.calls, run.nodes, run.executables.updates[updates]
-    names, executables = calls["node"][rows], calls["executable"][rows]
+    names, executables = calls.at("node", rows), calls.at("executable", rows)
     kinds, own_kinds = KIND_OF_OPERATION[calls["operation"][rows]], nodes.kind[names]
     graphs, origin = nodes.graph[names], run.executables.graph[executables]
     foreign = (run.loads.named_slots[updates] == NONE) | (
@@ -80,11 +80,11 @@ def _with_other_gaps(run: Run, updates: Array) -> Array:
     removals = Timeline(nodes.graph[gone], nodes.removed[gone])
 
     def gaps(rows: Array) -> Array:
-        found = removals.between(calls["source_graph"][rows], 0, rows)
+        found = removals.between(calls.at("source_graph", rows), 0, rows)
         return sums(mixed(nodes.index[gone[found.items]]), found.offsets)
 
     return np.compress(
-        gaps(rows) != gaps(np.maximum(nodes.written[calls["node"][rows]], 0)), updates
+        gaps(rows) != gaps(np.maximum(nodes.written[calls.at("node", rows)], 0)), updates
     )
 
 
@@ -94,10 +94,10 @@ def _pairs(run: Run, updates: Array) -> tuple[Array, Pairs]:
     kinds = KIND_OF_OPERATION[calls["operation"][rows]]
     places = np.flatnonzero(np.isin(kinds, _RULED))
     rows, kinds, slots = rows[places], kinds[places], run.loads.named_slots[updates[places]]
-    executables = calls["executable"][rows]
+    executables = calls.at("executable", rows)
     sound = (
         (slots >= 0)
-        & (kinds == run.nodes.kind[calls["node"][rows]])
+        & (kinds == run.nodes.kind[calls.at("node", rows)])
         & run.executables.exist(executables, rows)
     )
     places, rows, kinds, slots, executables = (

@@ -36,10 +36,10 @@ def heading(run: Run, fold: Fold) -> str:
     row, explanation = int(fold.rows[0]), fold.explanation
     code = run.calls["result"][row]
     outcome = "accepted" if code == 0 else "refused" if code > 0 else "unanswered"
-    numbers = [f"{number:,}" for number in run.calls["number"][fold.rows[:4]].tolist()]
+    numbers = [f"{number:,}" for number in run.calls.at("number", fold.rows[:4]).tolist()]
     calls = f"call {numbers[0]}" if len(numbers) == 1 else f"calls {'; '.join(numbers)}"
     if len(fold.rows) > len(numbers):
-        calls = f"calls {numbers[0]} to {run.calls['number'][fold.rows[-1]]:,}"
+        calls = f"calls {numbers[0]} to {run.calls.at('number', fold.rows[-1]):,}"
     nodes = (
         node_number(run, each) for each in (explanation.error_node, explanation.error_from_node)
     )
@@ -85,7 +85,7 @@ def _cut(lines: list[str], most: int | None) -> list[str]:
 def _summary(run: Run, history: History, chosen: Array) -> Iterator[str]:
     count = int(chosen.sum())
     accepted, refused = (int((each & chosen).sum()) for each in (history.accepted, history.refused))
-    executables = len(distinct(run.calls["executable"][history.rows[chosen]]))
+    executables = len(distinct(run.calls.at("executable", history.rows[chosen])))
     outcomes = {"accepted": accepted, "refused": refused, "unanswered": count - accepted - refused}
     parts = ", ".join(f"{number:,} {word}" for word, number in outcomes.items() if number)
     header = run.trace.header
@@ -189,11 +189,11 @@ def _json_updates(run: Run, updates: Array) -> Iterator[str]:
 
     for start in range(0, len(updates), _BATCH):
         rows = history.rows[updates[start : start + _BATCH]]
-        nodes = calls["node"][rows]
-        graphs = np.where(nodes, run.nodes.graph[nodes], calls["graph"][rows])
+        nodes = calls.at("node", rows)
+        graphs = np.where(nodes, run.nodes.graph[nodes], calls.at("graph", rows))
         columns = (
-            calls["number"][rows],
-            calls["executable"][rows],
+            calls.at("number", rows),
+            calls.at("executable", rows),
             graphs,
             run.nodes.index[nodes],
             alike[start : start + _BATCH],

@@ -27,7 +27,7 @@ def select_updates(
     calls, rows = run.calls, run.executables.updates
     chosen: Array = calls["result"][rows] != 0 if refused else np.ones(len(rows), bool)
     if executable is not None:
-        names = calls["executable"][rows].astype(np.int64)
+        names = calls.at("executable", rows).astype(np.int64)
         chosen &= _only(
             names,
             executable,
@@ -36,6 +36,6 @@ def select_updates(
         )
     if call is not None:
         chosen &= _only(
-            calls["number"][rows], call, f"call {call:,} is no update", "The nearest updates:"
+            calls.at("number", rows), call, f"call {call:,} is no update", "The nearest updates:"
         )
     return chosen

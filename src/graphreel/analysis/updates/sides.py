@@ -20,9 +20,9 @@ if TYPE_CHECKING:
 
 def _condition_numbers(run: "Run") -> Array:
     rows = succeeded(run.calls, "create_condition")
-    of_graph = grouped(run.calls["graph"][rows], 0)
+    of_graph = grouped(run.calls.at("graph", rows), 0)
     numbers = np.zeros(len(run.trace.handles["condition"]), np.int64)
-    numbers[run.calls["condition"][rows[of_graph.items]]] = ranks(of_graph.lengths)
+    numbers[run.calls.at("condition", rows[of_graph.items])] = ranks(of_graph.lengths)
     return numbers
 
 
@@ -37,7 +37,7 @@ class Side:
     run: "Run | None"
 
     def __getitem__(self, field: str) -> Array:
-        values: Array = self.calls[field][self.holders]
+        values: Array = self.calls.at(field, self.holders)
         return values
 
     def take(self, which: Array) -> "Side":
