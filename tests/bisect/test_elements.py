@@ -45,6 +45,14 @@ def test_halves_of_every_size_up_to_an_overflow_are_halves():
     assert guess(encoded(numbers, "f16"), kernel="narrow(float const*, void*)")[0] == "f16"
 
 
+def test_a_lone_sum_whose_low_half_reads_as_an_infinity_is_still_a_sum():
+    sums = (np.random.default_rng(6).normal(size=(9000, 4)) * 2).astype("f2").astype("f4").sum(1)
+    suspects = sums[sums.view("u4") & 0x7C00 == 0x7C00]
+    guesses = [guess(np.array([each]), kernel="reduce_kernel<float>")[0] for each in suspects]
+    assert len(guesses) > 100 and set(guesses) == {"f32"}
+    assert guess(encoded([np.inf], "f16"), kernel="reduce_kernel<c10::Half, float>")[0] == "f16"
+
+
 def test_random_bits_are_bytes():
     assert guess(np.random.default_rng(3).integers(0, 256, 4000).astype("u1"))[0] == "u8"
 

@@ -63,6 +63,7 @@ _HINTS = {
     "i64": r"\blong\b",
 }
 _SAMPLE_WORDS = 2048
+_FIRST_NON_FINITE = 6
 
 
 @dataclass(frozen=True)
@@ -106,6 +107,8 @@ def _float_costs(dtype: Dtype, bits: Array) -> Array:
     # Hardware makes only a few of the many NaNs, so any other all but rules the type out.
     is_usual = np.isin(fraction, (0, full, (full + 1) // 2, full >> 29 << 29))
     costs = np.where(exponent == top, np.where(is_usual, 4, 400), costs)
+    # The low half of a lone f32 sum is an f16 infinity once in a hundred times.
+    costs[np.flatnonzero(exponent == top)[:1]] += _FIRST_NON_FINITE * (dtype.size == 2)
     return np.where(is_zero, 1, costs)
 
 
