@@ -41,6 +41,17 @@ class Restore:
 
 
 @dataclass(frozen=True)
+class Rerun:
+    """One executable's recent launches in a --keep recording, which follow its baseline."""
+
+    rows: Array
+    baseline: int
+    """The row of the launch whose memory was recorded."""
+    restore: Restore
+    """What all of them need."""
+
+
+@dataclass(frozen=True)
 class Job:
     needed_until: Array
     """For each row that describes a node, the last launch that runs it, or 0."""
@@ -52,6 +63,7 @@ class Job:
     left_out: frozenset[int] = frozenset()
     kernels: tuple[Path, ...] = ()
     """The user's own, which the soft GPU dispatches in place of stand-ins."""
+    reruns: tuple[Rerun, ...] = ()
 
 
 @dataclass(frozen=True)

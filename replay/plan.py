@@ -1,13 +1,18 @@
 """What the worker needs to know from the model."""
 
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import replace
+
 import numpy as np
 
 from graphreel.format.ragged import Array
-from graphreel.format.records import Kernel, Snapshot
-from graphreel.model.arrays import pick
+from graphreel.format.records import Kernel
+from graphreel.model.arrays import distinct, pick
 from graphreel.model.kernels import short_name
+from graphreel.model.pointers import are_doubtful, pointers
 from graphreel.model.run import Run
-from graphreel.replay.job import Job, Restore
+from graphreel.replay.job import Job, Rerun, Restore
 from graphreel.spec.enums import NODE_KIND
 
 # Kernels of these libraries wait for other processes.
@@ -36,16 +41,21 @@ def _watched(run: Run) -> Array:
     return np.asarray(launches.row[np.unique(following[following >= 0])])
 
 
-def _unrecorded_source(run: Run, copies: Array, ranges: list[tuple[int, int]]) -> bool:
-    sources = set(run.calls["source"][copies].tolist())
-    return any(all(not start <= each < start + size for start, size in ranges) for each in sources)
+def _is_any_outside(addresses: Array, ranges: list[tuple[int, int]]) -> bool:
+    asked = set(addresses.tolist())
+    return any(all(not start <= each < start + size for start, size in ranges) for each in asked)
 
 
-def _restore(run: Run, index: int, snapshot: Snapshot, row: int) -> Restore:
-    calls, definitions = run.calls, run.trace.definitions
-    graphs = list(run.executable(int(calls["executable"][row]), row).walk())
+def _restore(run: Run, index: int, row: int) -> Restore:
+    graphs = list(run.executable(int(run.calls["executable"][row]), row).walk())
     kinds = np.concatenate([graph.kinds for graph in graphs])
     holders = np.concatenate([graph.holders for graph in graphs])
+    return _for_nodes(run, index, row, kinds, holders)
+
+
+def _for_nodes(run: Run, index: int, row: int, kinds: Array, holders: Array) -> Restore:
+    calls, definitions = run.calls, run.trace.definitions
+    snapshot = definitions.snapshots[index]
 
     def of_kind(*names: str) -> Array:
         return holders[np.isin(kinds, [NODE_KIND[name] for name in names])]
@@ -66,7 +76,7 @@ def _restore(run: Run, index: int, snapshot: Snapshot, row: int) -> Restore:
             obstacles.append(f"the trace lacks the code or the layout of {short_name(kernel)}")
     if len(of_kind(*_WAITING_KINDS)):
         obstacles.append("it has a node that no replay can make")
-    if _unrecorded_source(run, of_kind("memcpy"), ranges):
+    if _is_any_outside(calls["source"][of_kind("memcpy")], ranges):
         obstacles.append("it copies from memory that was not recorded")
     return Restore(
         index,
@@ -83,11 +93,45 @@ def _restores(run: Run) -> dict[int, Restore]:
     for index, snapshot in enumerate(run.trace.definitions.snapshots):
         row = run.calls.row_of(snapshot.call)
         if row is not None and run.calls.operation(row).name == "launch_graph":
-            restores[row] = _restore(run, index, snapshot, row)
+            restores[row] = _restore(run, index, row)
     return restores
+
+
+def _rerun(run: Run, rows: Array, baselines: dict[int, Restore]) -> Rerun:
+    """The nodes may have been updated since, and real code must still find all its memory."""
+    contents, baseline = run.contents, min(baselines)
+    own = (contents.executable == run.calls["executable"][baseline]) & (contents.holder >= 0)
+    own &= (contents.stop > rows[0]) & (contents.start <= rows[-1])
+    kinds, holders = run.nodes.kind[contents.node[own]], contents.holder[own]
+    restore = _for_nodes(run, baselines[baseline].snapshot, baseline, kinds, holders)
+    regions = run.trace.definitions.snapshots[restore.snapshot].regions
+    ranges = [*restore.node_memory, *((each.address, each.size) for each in regions)]
+    updated = distinct(holders[contents.start[own] > baseline])
+    if len(updated) and not restore.obstacle:
+        found = pointers(run, updated)
+        if _is_any_outside(found.address[~are_doubtful(run, found)], ranges):
+            restore = replace(
+                restore, obstacle="an update led it to memory that its baseline lacks"
+            )
+    return Rerun(rows, baseline, restore)
+
+
+def _reruns(run: Run, restores: dict[int, Restore]) -> Iterator[Rerun]:
+    calls, launches = run.calls, run.launches
+    by_executable: dict[int, dict[int, Restore]] = defaultdict(dict)
+    for row, restore in restores.items():
+        by_executable[int(calls["executable"][row])][row] = restore
+    first = calls.after_last_gap()
+    for name, baselines in by_executable.items():
+        since = np.array([max(first, min(baselines))])
+        rows = launches.row[launches.timeline.between([name], since, [len(calls)]).items]
+        if len(rows := np.setdiff1d(rows[calls["result"][rows] <= 0], [*baselines])):
+            yield _rerun(run, rows, baselines)
 
 
 def plan_job(run: Run, memory: bool, relocate: bool, left_out: frozenset[int]) -> Job:
     rows = frozenset(row for number in left_out if (row := run.calls.row_of(number)) is not None)
     watched = frozenset(_watched(run).tolist())
-    return Job(_needed_until(run), watched, _restores(run) if memory else {}, relocate, rows)
+    restores = _restores(run) if memory else {}
+    reruns = tuple(_reruns(run, restores)) if run.trace.header.keep else ()
+    return Job(_needed_until(run), watched, restores, relocate, rows, reruns=reruns)

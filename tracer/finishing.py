@@ -20,15 +20,14 @@ def open_journal(path: Path) -> Trace:
     # Finishing copies lines from the files that a journal names.
     if path.stat().st_uid != os.geteuid() != 0:
         raise GraphreelError(f"{path} belongs to another user, who must finish it")
-    journal = read_journal(path, data)
-    if not journal.header.keep:
-        return journal
-    from graphreel.tracer.keeping import without_leftovers
-
-    return without_leftovers(journal)
+    return read_journal(path, data)
 
 
 def write_finished(journal: Trace, output: Path, force: bool = False) -> Trace:
+    if journal.header.keep:
+        from graphreel.tracer.keeping import without_leftovers
+
+        journal = without_leftovers(journal)
     trace = resolve_sources(journal)
     trace.header.recorder = version("graphreel")
     write_trace(trace, output, force)

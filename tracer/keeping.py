@@ -21,7 +21,6 @@ from graphreel.format.journal.reader import assemble_trace
 from graphreel.format.journal.slots import view_slots
 from graphreel.format.trace import Trace
 from graphreel.model.run import Run
-from graphreel.text import counted
 
 # Shares of the room. What lies above the first is for calls made while others are dropped.
 _TOO_FULL, _AFTERWARDS = 1 / 2, 3 / 8
@@ -120,9 +119,4 @@ def without_leftovers(trace: Trace) -> Trace:
         return trace
     older = Run(with_calls(trace, calls.take(np.arange(gap))))
     needed = rows_of_the_living(older, np.ones(len(trace.definitions.threads), bool))
-    rows = np.append(needed, np.arange(gap, len(calls)))
-    dropped, first = int(calls["number"][-1]) - len(rows), calls["number"][gap]
-    note = f"{counted(dropped, 'call')} before call {first:,} that --keep dropped"
-    smaller = with_calls(trace, calls.take(rows), note)
-    smaller.path = trace.path
-    return smaller
+    return with_calls(trace, calls.take(np.append(needed, np.arange(gap, len(calls)))))

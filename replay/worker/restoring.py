@@ -8,7 +8,7 @@ from graphreel.format.replayed import Comparison
 from graphreel.format.trace import Trace
 from graphreel.model.kernels import short_name
 from graphreel.replay.backends.base import Backend, RuntimeCallError
-from graphreel.replay.job import Job, Label, Message, Restore
+from graphreel.replay.job import Job, Label, Message, Reason, Restore
 from graphreel.replay.worker.kernels import Kernels
 from graphreel.replay.worker.snapshots import RecordedMemory
 from graphreel.spec.enums import RESULT
@@ -38,8 +38,13 @@ class Restoring:
                     self.declined[row] = obstacle
                 else:
                     self.launches[row] = restore
+        self.reruns = [each for each in job.reruns if each.baseline in self.launches]
+        self.restored: set[int] = set()
+        """The executables whose memory has been restored so far."""
+        self.without_rerun: list[Reason] = []
+        restores = [*self.launches.values(), *(each.restore for each in self.reruns)]
         snapshots = [trace.definitions.snapshots[each.snapshot] for each in self.launches.values()]
-        node_memory = {each for restore in self.launches.values() for each in restore.node_memory}
+        node_memory = {each for restore in restores for each in restore.node_memory}
         self.memory = RecordedMemory(trace, backend, snapshots, node_memory, job.relocate, pulse)
 
     def _load(self, restore: Restore, kernels: Kernels) -> str:
@@ -63,6 +68,12 @@ class Restoring:
             if obstacle := self._load(restore, kernels):
                 self.declined[row] = obstacle
                 del self.launches[row]
+        wanted, self.reruns = self.reruns, []
+        for rerun in (each for each in wanted if each.baseline in self.launches):
+            if obstacle := rerun.restore.obstacle or self._load(rerun.restore, kernels):
+                self.without_rerun.append(Reason("skipped", obstacle, rerun.rows))
+            else:
+                self.reruns.append(rerun)
         if not self.launches:
             kernels.real_functions[:] = 0
         if self.memory.is_relocated:
@@ -80,6 +91,7 @@ class Restoring:
 
     def restore(self, row: int) -> None:
         self.memory.restore(self._trace.definitions.snapshots[self.launches[row].snapshot])
+        self.restored.add(self._trace.calls.value("executable", row))
 
     def compare(self, row: int) -> None:
         restore = self.launches[row]

@@ -13,6 +13,7 @@ from graphreel.replay.worker.caller import Caller, Step
 from graphreel.replay.worker.choice import choose_bindings, obstacle_texts, symbols_of
 from graphreel.replay.worker.exclusions import exclusions
 from graphreel.replay.worker.launching import Launching
+from graphreel.replay.worker.rerunning import Rerunning
 from graphreel.replay.worker.wiring import ATTRIBUTE_SETTINGS, SETTINGS, Wiring
 from graphreel.spec import CODES, FIELDS, OPERATIONS, Operation
 from graphreel.spec.enums import RESULT
@@ -42,10 +43,14 @@ class Session:
         for why, mask in exclusions(calls):
             self._leave_out("skipped", why, self._take(mask))
         self._assign_set_up()
-        self._assign_launches()
+        rerunning = Rerunning(wiring, send)
+        self._assign_launches(rerunning)
         self._leave_out("skipped", _LEFT_OUT, self._take(self._mask(list(job.left_out))))
         for code in np.flatnonzero(np.bincount(calls["operation"][self._waiting])).tolist():
             self._assign(OPERATIONS[code], self._take(calls["operation"] == code))
+        for row in rerunning.copies:
+            if self.steps[row] and row >= attempt.resume:
+                self.steps[row] = rerunning.with_copies(self.steps[row])
 
     def _mask(self, rows: Array | list[int]) -> Array:
         mask = np.zeros(len(self._calls), bool)
@@ -94,7 +99,7 @@ class Session:
         # Lowering has said why a call's only attribute is gone.
         self._take(calls.mask(*ATTRIBUTE_SETTINGS) & (calls.lists("attributes").lengths == 0))
 
-    def _assign_launches(self) -> None:
+    def _assign_launches(self, rerunning: Rerunning) -> None:
         calls, wiring, resume = self._calls, self._wiring, self.attempt.resume
         operation, restoring = OPERATIONS[CODES["launch_graph"]], wiring.restoring
         launching = Launching(
@@ -110,6 +115,11 @@ class Session:
             else:
                 self._assign(operation, np.array([row]))
             self.steps[row] = launching.restored(self.steps[row], restoring)
+        rerunning.say_what_is_restored()
+        for reason in restoring.without_rerun:
+            self._leave_out(reason.kind, reason.text, self._take(self._mask(reason.rows)))
+        reruns = self._mask(rerunning.rows) & ~self._mask(list(self._job.left_out))
+        self._assign(operation, self._take(reruns), rerunning.launch)
         launches = calls.mask("launch_graph") & (calls["node"] == 0)
         if restoring.launches:
             why = "recorded code runs only where the memory before the launch was recorded"

@@ -14,7 +14,7 @@ from graphreel.format.trace import Pages, Trace
 from graphreel.replay.backends.base import Backend
 from graphreel.replay.worker.homes import Relocation, build_homes
 from graphreel.replay.worker.kernels import Kernels
-from graphreel.replay.worker.ranges import Range
+from graphreel.replay.worker.ranges import Range, Ranges
 
 _STEP_PAGES = 128
 _STEP = _STEP_PAGES * PAGE_SIZE
@@ -55,6 +55,8 @@ class RecordedMemory:
         self.globals: dict[tuple[int, str], Range] = {}
         self._loader_words: dict[tuple[int, str], tuple[Array, Array]] = {}
         self._twins: dict[int, int] = {}
+        self._restored = Ranges()
+        self._regions: dict[int, Region] = {}
 
     def place_global(self, region: Region, kernels: Kernels) -> None:
         """Finds a device global in the replay's own module."""
@@ -118,6 +120,30 @@ class RecordedMemory:
         for region in snapshot.regions:
             for offset, part in self._parts(region, region.before):
                 self.put(region, offset, part)
+            self._restored.add(_range_of(region))
+            self._regions[region.address] = region
+
+    def _restored_at(self, address: int, size: int) -> Region | None:
+        found = self._restored.find(address)
+        return self._regions[found.address] if found and address + size <= found.end else None
+
+    def holds(self, address: int, size: int) -> bool:
+        """Whether a snapshot has been restored to all these bytes."""
+        return size <= _STEP and self._restored_at(address, size) is not None
+
+    def _as_here(self, address: int, content: Array) -> Array:
+        self.relocation.patch((patched := content.copy())[-address % 8 :])
+        return patched
+
+    def overwrite(self, address: int, content: Array) -> None:
+        """Does nothing outside the memory that has been restored."""
+        if region := self._restored_at(address, len(content)):
+            self.put(region, address - region.address, self._as_here(address, content))
+
+    def compare_at(self, address: int, content: Array) -> Difference | None:
+        region = self._restored_at(address, len(content))
+        assert region
+        return self._compare(region, [(address - region.address, self._as_here(address, content))])
 
     def put(self, region: Region, offset: int, content: Array) -> None:
         address = self.actual(region) + offset
@@ -135,8 +161,11 @@ class RecordedMemory:
         return self._staging[1][:size]
 
     def compare(self, region: Region) -> Difference | None:
+        return self._compare(region, self._parts(region, region.after))
+
+    def _compare(self, region: Region, parts: Iterable[tuple[int, Array]]) -> Difference | None:
         difference = None
-        for offset, expected in self._parts(region, region.after):
+        for offset, expected in parts:
             found = self.current(region, offset, len(expected))
             differs = found != expected
             if not (count := int(np.count_nonzero(differs))):

@@ -42,7 +42,8 @@ def test_the_disk_is_bounded_and_a_fault_in_the_first_graph_is_found(tmp_path, s
     check_stale_pointer(tmp_path / "run.reel", flown.calls)
     trace = read_trace(tmp_path / "run.reel")
     assert trace.header.complete and 5000 < len(trace.calls) < 50_000
-    assert f"{flown.calls - len(trace.calls):,} calls before call" in flown.messages
+    first = trace.calls["number"][trace.calls.after_last_gap()]
+    assert f"dropped most of the calls before call {first:,}" in flown.messages
 
 
 def test_what_is_made_and_replaced_for_ever_does_not_pile_up(tmp_path, server):

@@ -81,6 +81,13 @@ CUresult cuMemcpyHtoD(CUdeviceptr to, const void *from, size_t size) {
 CUresult cuMemcpyDtoH(void *to, CUdeviceptr from, size_t size) {
   return memcpy(to, (void *)from, size), fault;
 }
+CUresult cuMemcpyHtoDAsync(CUdeviceptr to, const void *from, size_t size, CUstream stream) {
+  return cuMemcpyHtoD(to, from, size);
+}
+CUresult cuMemcpyDtoHAsync(void *to, CUdeviceptr from, size_t size, CUstream stream) {
+  return cuMemcpyDtoH(to, from, size);
+}
+CUresult cuStreamSynchronize(CUstream stream) { return fault; }
 
 CUresult cuModuleLoadData(CUmodule *module, const void *image) {
   if (!strcmp(image, "for another GPU")) return CUDA_ERROR_NO_BINARY_FOR_GPU;

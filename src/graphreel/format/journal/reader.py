@@ -191,6 +191,8 @@ def assemble_trace(path: Path, data: memoryview, slots: Slots, defined: facts.De
 
     header = _header(path, start, defined, slots)
     calls = Calls(len(slots), load)
+    if start.keep and (gap := calls.after_last_gap()):
+        header.notes.append(f"--keep dropped most of the calls before call {call_numbers[gap]:,}")
     trace = Trace(header, calls, definitions, handles, _StoredBlobs(data, defined), path)
     header.totals = count_totals(trace)
     return trace
