@@ -14,7 +14,7 @@ from graphreel.replay.job import ROW, Finished, Folder, Started, UnavailableErro
 from graphreel.replay.process import failure_to_start, private_folder, run_worker
 from graphreel.replay.stepping.choosing import Start
 from graphreel.replay.stepping.planning import Wishes, plan_launch
-from graphreel.replay.stepping.streams import ChangeBlobs
+from graphreel.replay.stepping.streams import read_changes
 from graphreel.replay.targets import SOFT, Target, candidates
 from graphreel.spec.enumeration import Vendor
 
@@ -63,8 +63,8 @@ def _passes(run: Run, folder: Folder, values: Values, wishes: Wishes) -> Passes:
     if wishes.repeat and not (values.stop and values.stop.stage in ("values", "repeat")):
         again = copy.copy(values)
         again.steps = [copy.copy(each) for each in values.steps]
-        second = Stepped(run, again, ChangeBlobs(folder.path / "repeated", again))
-    return Passes(Stepped(run, values, ChangeBlobs(folder.path / "changes", values)), second)
+        second = Stepped(run, again, read_changes(folder.path / "repeated", again))
+    return Passes(Stepped(run, values, read_changes(folder.path / "changes", values)), second)
 
 
 def step_through(

@@ -2,9 +2,9 @@
 
 import mmap
 import struct
-from collections.abc import Iterator, Mapping
 from pathlib import Path
 
+from graphreel.format.lazy import LazyBlobs
 from graphreel.format.values import Changes, Values, changes_label, pack_changes
 
 _HEAD = struct.Struct("<QQ")
@@ -23,31 +23,17 @@ class ChangeWriter:
         self._file.flush()
 
 
-class ChangeBlobs(Mapping[str, bytes]):
-    """Outlives the file. It sets the `parts` of the steps."""
-
-    def __init__(self, path: Path, values: Values) -> None:
-        self._places: dict[str, slice] = {}
-        self._content: bytes | mmap.mmap = b""
-        if path.exists() and path.stat().st_size:
-            with path.open("rb") as file:
-                self._content = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
-        at = 0
-        while at + _HEAD.size <= len(self._content):
-            step, size = _HEAD.unpack_from(self._content, at)
-            at += _HEAD.size + size
-            label = changes_label(values.call, step, values.steps[step].parts)
-            self._places[label] = slice(at - size, at)
-            values.steps[step].parts += 1
-
-    def __getitem__(self, label: str) -> bytes:
-        return self._content[self._places[label]]
-
-    def __contains__(self, label: object) -> bool:
-        return label in self._places
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self._places)
-
-    def __len__(self) -> int:
-        return len(self._places)
+def read_changes(path: Path, values: Values) -> LazyBlobs:
+    """The result outlives the file. This sets the `parts` of the steps."""
+    places: dict[str, slice] = {}
+    content: bytes | mmap.mmap = b""
+    if path.exists() and path.stat().st_size:
+        with path.open("rb") as file:
+            content = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+    at = 0
+    while at + _HEAD.size <= len(content):
+        step, size = _HEAD.unpack_from(content, at)
+        at += _HEAD.size + size
+        places[changes_label(values.call, step, values.steps[step].parts)] = slice(at - size, at)
+        values.steps[step].parts += 1
+    return LazyBlobs(places, lambda label: content[places[label]])

@@ -6,7 +6,7 @@ Addresses are the recorded ones, and calls are known by their numbers.
 
 from bisect import bisect_right
 from collections import ChainMap
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from itertools import pairwise
 from typing import Annotated, Literal
@@ -16,6 +16,7 @@ from msgspec import Meta, Struct
 
 from graphreel.errors import TraceError
 from graphreel.format.container import decode, encode
+from graphreel.format.lazy import selection
 from graphreel.format.ragged import Array
 from graphreel.format.records import PAGE_SIZE, Device, Natural, Region
 from graphreel.format.trace import Trace
@@ -195,27 +196,6 @@ def read_values(trace: Trace) -> list[Values]:
     return launches
 
 
-class Selection(Mapping[str, bytes]):
-    """Some of the blobs, still unread."""
-
-    def __init__(self, blobs: Mapping[str, bytes], labels: Sequence[str]) -> None:
-        self._blobs, self._labels = blobs, dict.fromkeys(labels)
-
-    def __getitem__(self, label: str) -> bytes:
-        if label not in self._labels:
-            raise KeyError(label)
-        return self._blobs[label]
-
-    def __contains__(self, label: object) -> bool:
-        return label in self._labels
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self._labels)
-
-    def __len__(self) -> int:
-        return len(self._labels)
-
-
 def with_values(
     trace: Trace,
     launches: Sequence[Values],
@@ -226,5 +206,5 @@ def with_values(
     own = [label for label in trace.blobs if not label.startswith((_INDEX, "pages/"))]
     pages = [label for label in recording.blobs if label.startswith("pages/")]
     index = {_INDEX: encode(list(launches))}
-    parts = Selection(trace.blobs, own), Selection(recording.blobs, pages), index, *changes
+    parts = selection(trace.blobs, own), selection(recording.blobs, pages), index, *changes
     return replace(trace, blobs=ChainMap(*parts), path=None)  # type: ignore[arg-type]

@@ -11,12 +11,12 @@ from graphreel.analysis.findings import Evidence, cite
 from graphreel.analysis.values.launches import launch_number
 from graphreel.analysis.values.memory import Layout, Memory, Span, joined
 from graphreel.errors import TraceError
+from graphreel.format.lazy import selection
 from graphreel.format.ragged import Array
 from graphreel.format.trace import Pages
 from graphreel.format.values import (
     Buffer,
     Changes,
-    Selection,
     Values,
     changes_label,
     read_values,
@@ -60,7 +60,7 @@ class Stepped:
             yield from (changes_label(self.values.call, index, part) for part in range(step.parts))
 
     def changes_alone(self) -> Mapping[str, bytes]:
-        return Selection(self.blobs, list(self._labels()))
+        return selection(self.blobs, self._labels())
 
     def is_same_as(self, repeat: "Stepped") -> bool:
         """Whether a second pass, from the same memory, changed the same bytes."""

@@ -1,0 +1,26 @@
+"""Large things by their labels, each read only when it is asked for."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping
+
+
+class LazyBlobs(Mapping[str, bytes]):
+    def __init__(self, labels: Iterable[str], read: Callable[[str], bytes]) -> None:
+        self._labels, self._read = dict.fromkeys(labels), read
+
+    def __getitem__(self, label: str) -> bytes:
+        if label not in self._labels:
+            raise KeyError(label)
+        return self._read(label)
+
+    def __contains__(self, label: object) -> bool:
+        return label in self._labels
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._labels)
+
+    def __len__(self) -> int:
+        return len(self._labels)
+
+
+def selection(blobs: Mapping[str, bytes], labels: Iterable[str]) -> LazyBlobs:
+    return LazyBlobs(labels, blobs.__getitem__)
