@@ -1,9 +1,9 @@
-"""Times `check`, `info` and `calls` as commands, beside plain msgpack unpacking as many records.
+"""Times the commands that read a trace, beside plain msgpack unpacking as many records.
 
 usage: check_speed.py [CALLS]
 
-Times are processor time, the best of three. The commands use one core and wait for nothing, so on
-an idle machine the clock says the same.
+Times are processor time, the best of three up to a million calls. The commands use one core and
+wait for nothing, so on an idle machine the clock says the same.
 """
 
 import gc
@@ -12,17 +12,25 @@ import subprocess
 import sys
 import tempfile
 import time
+import timeit
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import msgpack
 import numpy as np
 from mixed_trace import HEAP, MIB, POOL, TRACES, Server
+from targets import Row
 
 from graphreel.format.records import Kernel
 from graphreel.format.writer import write_trace
 
 ROUNDS = 3
-COMMANDS = ["check", "info", "calls", "calls --failed"]
+COMMANDS = ["check", "info", "calls", "calls --failed", "updates", "updates --json", "diff"]
+START_ROWS = [Row("`info` on a million calls", "150 ms"), Row("`--help`", "150 ms")]
+MILLION_COMMANDS = ["check", "updates", "diff"]
+MILLION_ROWS = [Row(f"`{each}` on a million calls", "5× msgpack") for each in MILLION_COMMANDS]
+TEN_MILLION = Row("`check` on ten million calls", "under 2 GB, 10× the time (+20% is noise)")
 # A child's peak starts from its parent's size, so a small process starts each command.
 MEASURE = """
 import os, sys
@@ -97,36 +105,90 @@ def unpacking_seconds(count):
     return seconds
 
 
-def command_cost(command, path):
+def command_cost(command, *paths):
     """Seconds, and MiB of memory at the peak."""
-    arguments = [sys.executable, "-m", "graphreel", *command.split(), path]
+    arguments = [sys.executable, "-m", "graphreel", *command.split(), *paths]
     measure = [sys.executable, "-S", "-c", MEASURE, *arguments]
     seconds, peak = subprocess.run(measure, capture_output=True, check=True).stdout.split()
     return float(seconds), int(peak) >> 10
 
 
+MAKERS = {
+    name: TRACES[name] for name in ("mixed", "recapture", "node_update", "edit", "many_graphs")
+}
+MAKERS |= {"two_streams": two_streams_trace, "faulty": faulty_trace, "framework": framework_trace}
+
+
+def write_pair(trace, first, second):
+    """The trace, and a run that lacks 100 of its launches."""
+    write_trace(trace, first, force=True)
+    gone = np.random.default_rng(0).choice(trace.calls.rows("launch_graph"), 100, replace=False)
+    calls = trace.calls.take(np.delete(np.arange(len(trace.calls)), gone))
+    write_trace(replace(trace, calls=calls), second, force=True)
+
+
+def costs(commands, calls, rounds=ROUNDS):
+    """For each kind of trace, its name and each command's best seconds and MiB."""
+    with tempfile.TemporaryDirectory() as folder:
+        paths = Path(folder, "run.reel"), Path(folder, "other.reel")
+        for name, make in MAKERS.items():
+            if "diff" in commands:
+                write_pair(make(calls), *paths)
+            else:
+                write_trace(make(calls), paths[0], force=True)
+            runs = [(each, *paths[: 1 + (each == "diff")]) for each in commands]
+            yield name, [min(command_cost(*run) for _ in range(rounds)) for run in runs]
+
+
+def baseline_seconds():
+    return min(unpacking_seconds(1_000_000) for _ in range(ROUNDS))
+
+
+def start_rows():
+    def best(*arguments):
+        run = partial(subprocess.check_output, [sys.executable, *arguments])
+        return 1e3 * min(timeit.repeat(run, number=1, repeat=15))
+
+    with tempfile.TemporaryDirectory() as folder:
+        write_trace(TRACES["mixed"](1_000_000), path := Path(folder, "run.reel"))
+        peer = f"`python -c pass` takes {best('-c', 'pass'):.0f} ms"
+        for row, words in zip(START_ROWS, (["info", path], ["--help"]), strict=True):
+            taken = best("-m", "graphreel", *words)
+            yield row.measured(f"{taken:.0f} ms", peer, taken <= 150)
+
+
+def million_rows():
+    baseline, found = baseline_seconds(), dict(costs(MILLION_COMMANDS, 1_000_000))
+    for place, row in enumerate(MILLION_ROWS):
+        worst, name = max((each[place][0], name) for name, each in found.items())
+        ours = f"{found['mixed'][place][0]:.2f} s on mixed calls; at worst {worst:.2f} s ({name})"
+        peer = f"msgpack takes {baseline:.2f} s"
+        yield row.measured(f"{ours}, {worst / baseline:.1f}×", peer, worst <= 5 * baseline)
+
+
+def ten_million_rows():
+    small, large = (dict(costs(["check"], calls, 1)) for calls in (10**6, 10**7))
+    peak, largest = max((each[0][1] * MIB / 1e9, name) for name, each in large.items())
+    growth, slowest = max((large[name][0][0] / small[name][0][0], name) for name in large)
+    seconds, mixed = large["mixed"][0]
+    ours = f"{mixed * MIB / 1e9:.2f} GB, {seconds:.1f} s on mixed calls"
+    yield TEN_MILLION.measured(
+        f"{ours}; at worst {peak:.2f} GB ({largest})",
+        f"at worst {growth:.1f}× the time of a million ({slowest})",
+        peak < 2 and growth < 12,
+    )
+
+
 def main(calls=1_000_000):
-    makers = {name: TRACES[name] for name in ("mixed", "recapture", "node_update", "many_graphs")}
-    makers |= {
-        "two_streams": two_streams_trace,
-        "faulty": faulty_trace,
-        "framework": framework_trace,
-    }
-    baseline = min(unpacking_seconds(1_000_000) for _ in range(ROUNDS)) * calls / 1_000_000
+    baseline = baseline_seconds() * calls / 1_000_000
     print(
         f"{calls:,} calls on {os.cpu_count()} cores; msgpack takes {baseline:.2f} s for as many.\n"
     )
-    print(f"| Trace | × msgpack | Peak | {' | '.join(f'`{each}`' for each in COMMANDS)} |")
-    print("| --- " * (3 + len(COMMANDS)) + "|")
-    with tempfile.TemporaryDirectory() as folder:
-        for name, make in makers.items():
-            write_trace(make(calls), path := Path(folder, f"{name}.reel"))
-            costs = [min(command_cost(each, path) for _ in range(ROUNDS)) for each in COMMANDS]
-            times = " | ".join(f"{seconds:.2f} s" for seconds, _ in costs)
-            print(
-                f"| {name} | {costs[0][0] / baseline:.1f} | {costs[0][1]:,} MiB | {times} |",
-                flush=True,
-            )
+    print(f"| Trace | {' | '.join(f'`{each}`' for each in COMMANDS)} |")
+    print("| --- " * (1 + len(COMMANDS)) + "|")
+    for name, each in costs(COMMANDS, calls, ROUNDS if calls <= 1_000_000 else 1):
+        cells = " | ".join(f"{seconds:.2f} s, {peak:,} MiB" for seconds, peak in each)
+        print(f"| {name} | {cells} |", flush=True)
 
 
 if __name__ == "__main__":

@@ -1,47 +1,71 @@
 """Processor time that the recorder adds to a call, against the tests' fake driver. Needs no GPU.
 
-usage: python benchmarks/recorder_cost.py [ROUNDS]
+usage: python benchmarks/recorder_cost.py
 
 The time includes the kernel's, for the journal's pages. Sides alternate, and each keeps its best.
+A real driver makes threads queue for its locks, which would hide whether the recorder does.
 """
 
 import os
 import subprocess
 import sys
 import tempfile
+from functools import cache
 from pathlib import Path
 
 import numpy as np
-
-sys.path.insert(0, str(Path(__file__).resolve().parent.parent / "tests"))
+from targets import HERE, Row, show
 
 from graphreel.tracer.environment import find_shim, recording_environment
 from support.fake import PROGRAMS, build_driver, build_program
+from support.jobs import fake_gpu_environment
 
-KINDS = ["Graph launch", "Setting a node", "Plain launch", "Captured launch", "Pinned upload"]
-CALLS_PER_THREAD = 100_000
+KINDS = ["graph launch", "setting a node", "plain launch", "captured launch", "pinned upload"]
+ROWS = [
+    Row(f"From 8 threads at once: {kind}", "no more than from one (+10% is noise)")
+    for kind in KINDS
+]
+ROUNDS, CALLS_PER_THREAD = 5, 100_000
 
 
-def measure(program, threads, is_recorded):
+def _measure(command, environment, is_recorded):
     with tempfile.TemporaryDirectory() as folder:
-        recording = recording_environment(os.environ, find_shim(), Path(folder, "run"), None)
-        command = [program, str(threads), str(CALLS_PER_THREAD)]
-        figures = subprocess.check_output(command, env=recording if is_recorded else None)
-    return [*map(float, figures.split())]
+        if is_recorded:
+            environment = recording_environment(environment, find_shim(), Path(folder, "run"), None)
+        return [*map(float, subprocess.check_output(command, env=environment).split())]
 
 
-def main(rounds=7):
+def _added(commands, environment):
+    """For each command, the nanoseconds that recording adds to each figure that it prints."""
+    runs = [
+        [[_measure(each, environment, recorded) for recorded in (False, True)] for each in commands]
+        for _ in range(ROUNDS)
+    ]
+    return np.diff(np.min(runs, axis=0), axis=1)[:, 0]
+
+
+@cache
+def added_in_python():
+    """To a graph launch and to a plain launch, with Python's frames as the stack."""
+    with tempfile.TemporaryDirectory() as folder:
+        command = [sys.executable, HERE / "programs" / "python_calls.py"]
+        return _added([command], fake_gpu_environment(Path(folder)))[0]
+
+
+def rows():
     with tempfile.TemporaryDirectory() as folder:
         program = build_program(PROGRAMS / "call_loop.c", build_driver(Path(folder)), "-O2")
-        sides = [(threads, is_recorded) for threads in (1, 8) for is_recorded in (False, True)]
-        runs = [[measure(program, *side) for side in sides] for _ in range(rounds)]
-    bare, recorded, bare_threads, recorded_threads = np.min(runs, axis=0)
-    print("| ns per call | Fake driver | Added, 1 thread | Added, 8 threads |")
-    print("| --- | ---: | ---: | ---: |")
-    columns = bare, recorded - bare, recorded_threads - bare_threads
-    for kind, *figures in zip(KINDS, *columns, strict=True):
-        print(f"| {kind} | {' | '.join(f'{each:.0f}' for each in figures)} |")
+        commands = [[program, threads, str(CALLS_PER_THREAD)] for threads in ("1", "8")]
+        alone, together = _added(commands, os.environ)
+    for row, one, eight in zip(ROWS, alone, together, strict=True):
+        peer = f"{one:+.0f} ns from one thread, on the fake driver"
+        yield row.measured(f"{eight:+.0f} ns", peer, eight <= 1.1 * one)
 
 
 if __name__ == "__main__":
-    main(*map(int, sys.argv[1:]))
+    show(rows())
+    print(
+        "\nFrom Python: {:+.0f} ns a graph launch, {:+.0f} ns a plain launch.".format(
+            *added_in_python()
+        )
+    )

@@ -5,18 +5,14 @@ usage: replay_diff.py [CALLS]
 The baseline is msgpack unpacking as many small records as the trace has calls.
 """
 
-import gc
 import subprocess
 import sys
 import tempfile
 import time
 from pathlib import Path
 
-import msgpack
-import numpy as np
+from check_speed import unpacking_seconds, write_pair
 from mixed_trace import TRACES
-
-from graphreel.format.writer import write_trace
 
 ROOT = Path(__file__).parent.parent
 
@@ -28,15 +24,6 @@ def seconds(*arguments):
     return time.perf_counter() - start
 
 
-def unpacking(count):
-    unpacker = msgpack.Unpacker(max_buffer_size=1 << 31)
-    unpacker.feed(b"".join(msgpack.packb([n, 7, 1 << 40, [n, n], b"x" * 12]) for n in range(count)))
-    gc.disable()
-    start = time.perf_counter()
-    assert len(list(unpacker)) == count
-    return time.perf_counter() - start
-
-
 def rows(folder, count):
     replay = ["replay", "--device", "soft", "--force", "-o", folder / "replay.reel"]
     yield "`demo`", seconds("demo")
@@ -44,12 +31,9 @@ def rows(folder, count):
     (pairs,) = (ROOT / "tests/recorded").rglob("update_pairs.reel")
     yield "`replay` of 3,000 updates", seconds(*replay, pairs)
     for size in count // 10, count:
-        trace, first, second = TRACES["mixed"](size), folder / "a.reel", folder / "b.reel"
-        write_trace(trace, first, force=True)
-        gone = np.random.default_rng(0).choice(trace.calls.rows("launch_graph"), 100, replace=False)
-        trace.calls = trace.calls.take(np.delete(np.arange(len(trace.calls)), gone))
-        write_trace(trace, second, force=True)
-        yield f"msgpack, {size:,} records", unpacking(size)
+        first, second = folder / "a.reel", folder / "b.reel"
+        write_pair(TRACES["mixed"](size), first, second)
+        yield f"msgpack, {size:,} records", unpacking_seconds(size)
         yield f"`replay`, {size:,} calls", seconds(*replay, first)
         yield "`diff` with that replay", seconds("diff", first, folder / "replay.reel")
         yield "`diff` with a run that lacks 100 launches", seconds("diff", first, second)

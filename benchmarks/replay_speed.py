@@ -3,7 +3,7 @@
 usage: replay_speed.py [cuda | hip]
 
 The bare loop is cuda-python's on CUDA, and ctypes' on HIP's soft GPU. A process lands in a fast or
-a slow mode, so each figure is the best of seven rounds in five alternating processes. The replay's
+a slow mode, so each figure is the best of seven rounds in four alternating processes. The replay's
 times are read from its own trace.
 """
 
@@ -12,11 +12,14 @@ import json
 import subprocess
 import sys
 import time
-from pathlib import Path
 
-sys.path.insert(0, str(Path(__file__).parent.parent / "tests"))
+from targets import Row, show
 
-NODES, LAUNCHES, ROUNDS, RUNS = 1000, 500, 7, 5
+ROWS = [
+    Row("Rebuilding and instantiating a 1,000-node graph in replay", "18 ms"),
+    Row("Replaying launches", "2× a bare loop"),
+]
+NODES, LAUNCHES, ROUNDS, RUNS = 1000, 500, 7, 4
 
 
 def replayed(vendor):
@@ -112,7 +115,7 @@ def bare(vendor, *libraries):
     print(json.dumps([min(timed(work) for _ in range(ROUNDS)) for work in works]))
 
 
-def main(vendor="hip"):
+def rows(vendor="cuda"):
     from graphreel.replay.targets import soft_target
 
     libraries = (soft_target().soft_gpu, soft_target().library) if vendor == "hip" else ()
@@ -121,11 +124,12 @@ def main(vendor="hip"):
     where = runs[0][0][0]
     own = [min(each) for each in zip(*(run[0][1] for run in runs), strict=True)]
     baseline = [min(each) for each in zip(*(run[1] for run in runs), strict=True)]
-    print(f"| {where} | replay | bare loop | ratio |\n| --- | --- | --- | --- |")
-    rows = ("Build and instantiate 1,000 nodes, ms", 1e3), ("Launch 10 nodes, µs", 1e6 / LAUNCHES)
-    for (name, scale), left, right in zip(rows, own, baseline, strict=True):
-        print(f"| {name} | {left * scale:.2f} | {right * scale:.2f} | {left / right:.2f} |")
+    peer = f"a bare loop takes {baseline[0] * 1e3:.1f} ms ({where})"
+    yield ROWS[0].measured(f"{own[0] * 1e3:.1f} ms", peer, own[0] <= 0.018)
+    ours, theirs = (each[1] * 1e6 / LAUNCHES for each in (own, baseline))
+    peer = f"a bare loop takes {theirs:.2f} µs"
+    yield ROWS[1].measured(f"{ours:.2f} µs, {ours / theirs:.2f}×", peer, ours <= 2 * theirs)
 
 
 if __name__ == "__main__":
-    bare(*sys.argv[2:]) if "--bare" in sys.argv else main(*sys.argv[1:])
+    bare(*sys.argv[2:]) if "--bare" in sys.argv else show(rows(*sys.argv[1:] or ["hip"]))

@@ -1,39 +1,14 @@
-"""Times `updates`, and the Python calls behind it, each beside a plain baseline.
+"""Times the Python calls behind `updates`, beside a plain baseline.
 
-usage: updates.py [CALLS]
+usage: updates.py
 """
 
-import os
-import sys
-import tempfile
 import timeit
 from graphlib import TopologicalSorter
-from pathlib import Path
 
-from check_speed import ROUNDS, command_cost, unpacking_seconds
-from mixed_trace import TRACES
+from check_speed import ROUNDS
 
 from graphreel import Graph, match_graphs, predict_update
-from graphreel.format.writer import write_trace
-
-
-def time_commands(calls):
-    baseline = min(unpacking_seconds(1_000_000) for _ in range(ROUNDS)) * calls / 1_000_000
-    print(
-        f"{calls:,} calls on {os.cpu_count()} cores; msgpack takes {baseline:.2f} s for as many.\n"
-    )
-    print("| Trace | Updates | `updates` | × msgpack | Peak | `updates --json` |")
-    print("| --- " * 6 + "|")
-    with tempfile.TemporaryDirectory() as folder:
-        for name in "mixed", "recapture", "node_update", "edit":
-            trace, path = TRACES[name](calls), Path(folder, f"{name}.reel")
-            write_trace(trace, path)
-            (text, peak), (listed, _) = (
-                min(command_cost(each, path) for _ in range(ROUNDS))
-                for each in ("updates", "updates --json")
-            )
-            cells = f"{trace.header.totals.updates:,} | {text:.2f} s | {text / baseline:.1f}"
-            print(f"| {name} | {cells} | {peak:,} MiB | {listed:.2f} s |", flush=True)
 
 
 def layers(count, extra=None):
@@ -71,13 +46,12 @@ def time_functions(count):
     )
 
 
-def main(calls=1_000_000):
-    time_commands(calls)
-    print("\n| Nodes | Sorting with `graphlib` | `from_nodes` | CUDA | HIP | `match_graphs` |")
+def main():
+    print("| Nodes | Sorting with `graphlib` | `from_nodes` | CUDA | HIP | `match_graphs` |")
     print("| --- " * 6 + "|")
     for count in 10, 1000, 100_000:
         time_functions(count)
 
 
 if __name__ == "__main__":
-    main(*map(int, sys.argv[1:]))
+    main()
