@@ -2,7 +2,8 @@
 
 import mmap
 import pickle
-from collections.abc import Iterator
+from collections import ChainMap
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -159,19 +160,20 @@ class Folder:
         with (self.path / name).open("rb") as file:
             return pickle.load(file)
 
-    def put_trace(self, trace: Trace) -> None:
+    def put_trace(self, trace: Trace, more_blobs: Mapping[str, bytes] = {}) -> None:
         """Memory and code stay in the trace's file, if they are there."""
         columns = {name: each for name in DTYPES if (each := trace.calls.peek(name)) is not None}
         blobs = trace.blobs if isinstance(trace.blobs, dict) else trace.path or dict(trace.blobs)
         self.put("trace", (len(trace.calls), columns, trace.header, trace.definitions))
-        self.put("rest", (trace.handles, blobs if trace.definitions.snapshots else {}))
+        self.put("rest", (trace.handles, blobs if trace.definitions.snapshots else {}, more_blobs))
 
     def get_trace(self) -> Trace:
         first, rest = self.get("trace"), self.get("rest")
         assert isinstance(first, tuple) and isinstance(rest, tuple)
-        (count, columns, header, definitions), (handles, blobs) = first, rest
+        (count, columns, header, definitions), (handles, blobs, more_blobs) = first, rest
         if isinstance(blobs, Path):
             blobs = read_trace(blobs).blobs
+        blobs = ChainMap(more_blobs, blobs)
         return Trace(header, Calls(count, columns.get), definitions, handles, blobs)
 
     def send(self, message: Message) -> None:

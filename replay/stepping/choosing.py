@@ -11,6 +11,7 @@ from graphreel.errors import GraphreelError
 from graphreel.format.records import PAGE_SIZE, Region, Snapshot
 from graphreel.model.allocations import Allocations
 from graphreel.model.run import Run
+from graphreel.replay.stepping.uploading import with_uploads
 from graphreel.text import counted
 
 
@@ -22,6 +23,8 @@ class Start:
     is_recorded: bool = True
     """Whether the memory is this launch's own, and not an earlier one's."""
     notes: list[str] = field(default_factory=list)
+    pages: dict[str, bytes] = field(default_factory=dict)
+    """Blobs that its regions use, and that the trace lacks."""
 
 
 def trace_name(run: Run) -> str:
@@ -87,6 +90,15 @@ def _from_earlier(run: Run, row: int) -> Start:
         )
     since = (own or earlier)[-1]
     latest = [replace(e, before=e.after or e.before, after=b"") for e in snapshots[since].regions]
+    if run.trace.header.keep:
+        regions, pages = with_uploads(
+            run.trace, _without_freed(run, latest, since, row), since, row
+        )
+        note = (
+            f"what other work has written since launch {launch_number(run, since):,}: memory is "
+            "that baseline, with the small uploads that the trace holds"
+        )
+        return Start(row, regions, False, [note], pages)
     note = (
         f"the launch's own inputs: memory is as launch {launch_number(run, since):,} left it, "
         f"less what was freed since (`record --memory --launch {launch_number(run, row)}` has them)"
@@ -121,7 +133,8 @@ def choose_launches(run: Run, launch: int | None, prefer_fault: bool = True) -> 
         raise GraphreelError(f"{name} holds no recorded memory", record_advice(run, wanted))
     if row is None:
         return recorded_starts(run)
-    if row not in snapshots and row != faulted:
+    has_baseline = run.trace.header.keep and row > min(snapshots)
+    if row not in snapshots and row != faulted and not has_baseline:
         numbers = [str(launch_number(run, each)) for each in snapshots]
         listed = ", ".join(numbers[:12]) + ", …" * (len(numbers) > 12)
         message = f"{name} has no memory for launch {launch:,}, only for {listed}"

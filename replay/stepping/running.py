@@ -1,8 +1,9 @@
 """Steps through one launch in a worker process."""
 
 import copy
+from collections import ChainMap
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import cast
 
@@ -70,6 +71,9 @@ def _passes(run: Run, folder: Folder, values: Values, wishes: Wishes) -> Passes:
 def step_through(
     run: Run, start: Start, wishes: Wishes, where: Where, progress: Progress | None = None
 ) -> Passes:
+    recorded = run.trace
+    if start.pages:
+        run = Run(replace(recorded, blobs=ChainMap(start.pages, recorded.blobs)))  # type: ignore[arg-type]
     plan, errors = plan_launch(run, start, wishes), list[GraphreelError]()
 
     def show(step: int) -> None:
@@ -78,7 +82,7 @@ def step_through(
 
     with private_folder() as folder:
         folder.put("plan", plan)
-        folder.put_trace(run.trace)
+        folder.put_trace(recorded, start.pages)
         for target in candidates(run.vendor, where.on, where.device, where.driver):
             if isinstance(target, GraphreelError) or (target.soft_gpu and where.device != SOFT):
                 continue

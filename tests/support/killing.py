@@ -12,7 +12,7 @@ from graphreel.format.journal.layout import is_being_written
 from graphreel.format.reader import read_trace
 from support.running import GRAPHREEL
 
-THREADS = 4
+THREADS, SET_UP_CALLS = 4, 4
 VICTIMS = ["the program", "the program and record", "record while it finishes"]
 
 
@@ -24,20 +24,27 @@ def _wait_until(condition):
 
 
 def _check(path, returned):
-    calls = read_trace(path).calls
+    """With --keep, the calls after the last gap must be all of each thread's latest."""
+    trace = read_trace(path)
+    calls, gap = trace.calls, trace.calls.after_last_gap()
+    assert not trace.header.stopped and (trace.header.keep or not gap)
+    assert 0 <= calls["number"][-1] - SET_UP_CALLS - sum(returned) <= THREADS, path
     for thread, count in enumerate(returned):
         rows = np.flatnonzero(calls.mask("launch_kernel") & (calls["grid_y"] == thread))
-        assert count <= len(rows) <= count + 1, (path, thread, count, len(rows))
-        assert np.array_equal(calls["grid_x"][rows], np.arange(1, len(rows) + 1))
-        assert not np.any(calls["result"][rows[:count]] == IN_FLIGHT)
+        steps = calls["grid_x"][rows := rows[rows >= gap]]
+        if len(steps) or (count and not gap):
+            assert count <= steps[-1] <= count + 1, (path, thread, count, steps[-1])
+            assert np.all(np.diff(steps) == 1) and (gap or steps[0] == 1)
+            assert not np.any(calls["result"][rows[steps <= count]] == IN_FLIGHT)
 
 
-def kill_and_check(program, folder, victim, choose):
+def kill_and_check(program, folder, victim, choose, keep=0):
     """`program` is stress.c's. Returns how many calls had returned, all of which the trace has."""
     counts = np.memmap(folder / "counts", "<i8", "w+", shape=512)
     command = [
         *GRAPHREEL,
         "record",
+        *[f"--keep={keep}"] * bool(keep),
         "-o",
         folder / "run.reel",
         "--",
@@ -48,13 +55,13 @@ def kill_and_check(program, folder, victim, choose):
     with subprocess.Popen(command, stderr=subprocess.DEVNULL, start_new_session=True) as recorder:
         try:
             _wait_until(lambda: counts[THREADS])
-            time.sleep(choose.uniform(0, 0.03))
+            time.sleep(choose.uniform(0, 0.6 if keep else 0.03))
             if victim != "the program and record":
                 os.kill(counts[THREADS], signal.SIGKILL)
             if victim == "the program":
                 assert recorder.wait() == -signal.SIGKILL
             if victim == "record while it finishes":
-                _wait_until(lambda: len([*folder.iterdir()]) > 2 or recorder.poll())
+                _wait_until(lambda: [*folder.glob("*.reel")] or recorder.poll())
                 time.sleep(choose.uniform(0, 0.05))
         finally:
             if recorder.poll() is None:

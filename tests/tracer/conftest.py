@@ -21,6 +21,11 @@ def stress(driver):
 
 
 @pytest.fixture(scope="session")
+def server(driver):
+    return build_program(PROGRAMS / "server.c", driver)
+
+
+@pytest.fixture(scope="session")
 def hip_built(tmp_path_factory):
     """A folder with the program, and its kernels in each form."""
     folder = tmp_path_factory.mktemp("hip")

@@ -14,17 +14,12 @@ from graphreel.format.journal.layout import is_being_written
 from graphreel.format.journal.parts import KEPT, folder_of
 from graphreel.format.reader import read_trace
 from graphreel.tracer.keeping import Keeper
-from support.fake import build_program, run_under_shim
-from support.flying import SERVER, check_stale_pointer, disk_used, fly, start
+from support.fake import run_under_shim
+from support.flying import check_stale_pointer, disk_used, fly, start
 from support.replaying import kinds, on_soft
 from support.running import graphreel, graphreel_json
 
 MIB = 1 << 20
-
-
-@pytest.fixture(scope="session")
-def server(driver):
-    return build_program(SERVER, driver)
 
 
 def wait_for(condition):

@@ -1,16 +1,20 @@
 """`record` as a command: what passes through it, where it writes, and what it refuses."""
 
+import json
 import os
 import pty
+import re
+import shutil
 import signal
 import subprocess
 import sys
 import time
+from pathlib import Path
 
 import pytest
 
 from graphreel.format.reader import read_trace
-from support.fake import record
+from support.fake import PROGRAMS, build_program, record
 from support.running import GRAPHREEL, graphreel, graphreel_json
 
 COUNTS_SIGNALS = """
@@ -145,3 +149,29 @@ def test_the_journal_of_a_killed_record_opens_and_can_be_finished(tmp_path, case
     assert read_trace(tmp_path / "run.reel").source(0).place.startswith("cases.c:")
     info = graphreel_json("info", tmp_path / "run.reel")
     assert (info["calls"], info["complete"]) == (len(unfinished.calls), False)
+
+
+def test_odd_paths_a_read_only_folder_and_the_c_locale_change_no_result(tmp_path, driver):
+    plain = {name: value for name, value in os.environ.items() if not name.startswith("LC_")}
+    outputs = []
+    for name, locale in ("usual", "C.UTF-8"), ("my rüns 名 [1]", "C"):
+        (folder := tmp_path / name).mkdir()
+        source = Path(shutil.copy(PROGRAMS / "server.c", folder))
+        program = shutil.move(build_program(source, driver, name=f"server-{locale}"), folder)
+        # The last two keep Python from replacing the C locale by UTF-8.
+        variables = {"LANG": locale, "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
+        options = {"env": plain | variables, "cwd": folder, "errors": "replace"}
+        trace = folder / f"{name}.reel"
+        assert graphreel("record", "-o", trace, program, "launches", 5, **options).returncode == 0
+        # Root writes to a read-only folder too, so the folder's time shows that nothing did.
+        trace.chmod(0o400), folder.chmod(0o500)
+        changed = folder.stat().st_mtime_ns
+        commands = [["check"], ["calls"], ["updates"], ["diff", trace], ["info", "--json"]]
+        done = [graphreel(*each, trace, **options) for each in commands]
+        assert folder.stat().st_mtime_ns == changed and "server.c:" in done[0].stdout
+        assert "cuMemFree(buffer)" in read_trace(trace).source(-2).text
+        texts = [re.sub(r"0x\w+", "", each.stdout) for each in done[:3]]
+        info = json.loads(done[-1].stdout)
+        outputs.append((texts, [each.returncode for each in done], info["calls"], info["complete"]))
+        folder.chmod(0o700)
+    assert outputs[0] == outputs[1] and outputs[0][1] == [1, 0, 0, 0, 0]

@@ -4,6 +4,8 @@ import os
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
 
+import pytest
+
 from graphreel.replay.softgpu.install import set_up_soft_gpu
 from graphreel.tracer.environment import MemoryChoice
 from graphreel.tracer.generate import generate
@@ -44,7 +46,7 @@ class Sanitized:
         finding = ["cc", f"-print-file-name={RUNTIMES[sanitizers]}"]
         self._runtime = subprocess.check_output(finding, text=True).strip()
 
-    def run(self, *command, env=os.environ, memory=None):
+    def run(self, *command, env=os.environ, **choices):
         """The programs are not instrumented, so the sanitizer's runtime is preloaded too."""
         self._runs += 1
         (folder := self._folder / str(self._runs)).mkdir()
@@ -55,12 +57,18 @@ class Sanitized:
             "TSAN_OPTIONS": "atexit_sleep_ms=0:report_thread_leaks=0",
             "NVTX_INJECTION64_PATH": str(self._shim),
         }
-        return run_under_shim(folder, *command, shim=self._shim, env=variables, memory=memory)
+        return run_under_shim(folder, *command, shim=self._shim, env=variables, **choices)
 
     def check(self, *command, **options):
         done, traces = self.run(*command, **options)
         assert not done.returncode and "Sanitizer" not in done.stderr, f"{command}\n{done.stderr}"
         assert "child=" not in done.stdout and len(traces[0].calls) > 2
+
+
+@pytest.fixture
+def programs(driver, cases, stress, server):
+    requests = build_program(PROGRAMS / "requests.c", driver)
+    return {"cases": cases, "stress": stress, "server": server, "requests": requests}
 
 
 def check_cuda(sanitized, programs):
@@ -69,11 +77,14 @@ def check_cuda(sanitized, programs):
             for memory in None, EVERY_LAUNCH:
                 sanitized.check(programs[program], name, memory=memory)
     sanitized.check(programs["cases"], "threads", 50)
+    sanitized.check(programs["stress"], "busy_threads", memory=MemoryChoice(), keep=8 << 20)
+    sanitized.check(programs["server"], "launches", 5000, 0, 3, keep=1 << 20)
+    sanitized.check(programs["requests"], 3000, "pinned", memory=MemoryChoice(), keep=1 << 20)
 
 
-def test_no_bad_access_and_no_undefined_behaviour(tmp_path, driver, cases, stress, hip_built):
+def test_no_bad_access_and_no_undefined_behaviour(tmp_path, driver, programs, stress, hip_built):
     sanitized = Sanitized("address,undefined", tmp_path)
-    check_cuda(sanitized, {"cases": cases, "stress": stress})
+    check_cuda(sanitized, programs)
     roctx = compile_c(PROGRAMS / "fake_roctx.c", tmp_path / "libroctx64.so", "-shared", "-fPIC")
     sanitized.check(build_program(PROGRAMS / "annotated.c", driver, roctx))
     libraries = {"LD_LIBRARY_PATH": str(set_up_soft_gpu().hip.parent)}
@@ -84,9 +95,9 @@ def test_no_bad_access_and_no_undefined_behaviour(tmp_path, driver, cases, stres
     assert "heap-buffer-overflow" in done.stderr and "copy_argument" in done.stderr
 
 
-def test_no_data_race(tmp_path, cases, stress):
+def test_no_data_race(tmp_path, programs, stress):
     sanitized = Sanitized("thread", tmp_path)
-    check_cuda(sanitized, {"cases": cases, "stress": stress})
+    check_cuda(sanitized, programs)
     # Only here: GCC's AddressSanitizer can leave a child with its own allocator locked.
     sanitized.check(stress, "forks_among_threads")
     done, _ = sanitized.run(stress, "races_on_an_argument")

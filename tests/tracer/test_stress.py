@@ -5,10 +5,13 @@ import random
 import resource
 import subprocess
 import sys
+from functools import partial
 
 import pytest
 
 from graphreel.format.calls import IN_FLIGHT
+from graphreel.format.container import map_file
+from graphreel.format.journal.definitions import Defined, NativeStack
 from graphreel.format.reader import read_trace
 from graphreel.tracer.environment import MemoryChoice
 from support.fake import PROGRAMS, build_program, calls_of, compile_c, record, run_under_shim
@@ -28,6 +31,8 @@ ALLOCATED = {
     "closes_descriptors": [[1, 1, 1]],
 }
 
+KEEP_OR_NOT = ["", "--keep=64M"]
+
 
 def sizes(trace):
     return trace.calls["size"][trace.calls.rows("allocate")].tolist()
@@ -41,8 +46,9 @@ def run_alike(folder, *command, env=os.environ, **options):
 
 
 @pytest.mark.parametrize("case", ALLOCATED)
-def test_the_program_is_unchanged_and_its_calls_are_there(tmp_path, stress, case):
-    traces = run_alike(tmp_path, stress, case)
+@pytest.mark.parametrize("keep", [0, 64 << 20])
+def test_the_program_is_unchanged_and_its_calls_are_there(tmp_path, stress, case, keep):
+    traces = run_alike(tmp_path, stress, case, keep=keep)
     assert [*map(sizes, traces)] == ALLOCATED[case]
     assert not any(trace.header.stopped for trace in traces)
 
@@ -65,6 +71,7 @@ def test_calls_from_signal_handlers_do_not_damage_those_they_interrupt(tmp_path,
 def test_a_thread_that_ends_gives_back_its_room_on_the_disk(tmp_path, stress):
     (trace,) = run_alike(tmp_path, stress, "short_threads")
     assert trace.path.stat().st_blocks * 512 < trace.path.stat().st_size / 4
+    assert len(Defined(map_file(trace.path))[NativeStack]) < 10, "each thread defines its stacks"
 
 
 @pytest.mark.parametrize("memory", [None, MemoryChoice(every=1)])
@@ -127,14 +134,15 @@ def test_a_recording_inside_a_recording_takes_over(tmp_path, stress):
 
 @pytest.mark.parametrize("victim", VICTIMS)
 def test_a_kill_loses_no_call_that_had_returned(tmp_path_factory, stress, victim):
-    choose = random.Random(victim)
-    folders = (tmp_path_factory.mktemp("kill") for _ in range(2))
-    assert sum(kill_and_check(stress, folder, victim, choose) for folder in folders)
+    choose, new_folder = random.Random(victim), partial(tmp_path_factory.mktemp, "kill")
+    assert sum(kill_and_check(stress, new_folder(), victim, choose, keep) for keep in (0, 8 << 20))
 
 
-def test_a_folder_that_disappears_does_not_stop_the_program(tmp_path, stress):
+@pytest.mark.parametrize("options", KEEP_OR_NOT)
+def test_a_folder_that_disappears_does_not_stop_the_program(tmp_path, stress, options):
     folder = tmp_path / "out"
-    done = graphreel("record", "-o", f"{folder}/", "--", stress, "long_run", f"rm -r {folder}")
+    command = stress, "long_run", f"rm -r {folder}"
+    done = graphreel("record", *options.split(), "-o", f"{folder}/", "--", *command)
     assert (done.stdout, done.returncode) == ("done\n", 5)
     assert "is gone" in done.stderr
 
@@ -166,11 +174,14 @@ def test_record_as_a_containers_first_process(tmp_path, stress):
 
 
 @pytest.mark.parametrize("filled_by", ["the journal", "the program"])
-def test_a_full_disk_stops_only_the_recording(tmp_path, stress, filled_by):
+@pytest.mark.parametrize("options", KEEP_OR_NOT)
+def test_a_full_disk_stops_only_the_recording(tmp_path, stress, filled_by, options):
     (disk := tmp_path / "disk").mkdir()
     filling = f"cat /dev/zero > {disk}/other; true" if filled_by == "the program" else "true"
-    recording = " ".join([*GRAPHREEL, f"record -o {disk}/ -- {stress} long_run '{filling}'"])
-    kept = f"cp {disk}/*.reel {disk}/*.journal {tmp_path}"
+    recording = " ".join(
+        [*GRAPHREEL, f"record {options} -o {disk}/ -- {stress} long_run '{filling}'"]
+    )
+    kept = f"cp -r {disk}/*.reel {disk}/*.journal* {tmp_path}"
     script = f"mount -t tmpfs -o size=48m none {disk} && {recording}; echo $?; {kept}"
     done = in_container("sh", "-c", script)
     assert done.stdout == "done\n5\n", done.stderr

@@ -77,10 +77,8 @@ typedef struct {
   int offset;
 } Frame;
 
-static void define_python(const Layout *layout, uint32_t number, const Frame *frames,
-                          size_t count) {
-  Pack pack = pack_definition("python_stack", 2);
-  pack_number(&pack, number);
+static uint32_t define_python(const Layout *layout, const Frame *frames, size_t count) {
+  Pack pack = {0};
   pack_array(&pack, count);
   for (const Frame *frame = frames; frame < frames + count; frame++) {
     int line = python.line_of(AT(frame->code), frame->offset);
@@ -89,7 +87,7 @@ static void define_python(const Layout *layout, uint32_t number, const Frame *fr
     pack_string(&pack, layout, load(frame->code, layout->name, 8));
     pack_number(&pack, line > 0 ? line : 0);
   }
-  pack_finish(&pack);
+  return define_stack("python_stack", &pack);
 }
 
 uint32_t python_stack(Thread *thread) {
@@ -117,9 +115,7 @@ uint32_t python_stack(Thread *thread) {
     key = mix(key ^ code ^ place) + load(code, layout->file, 8) + 3 * load(code, layout->name, 8);
   }
   uint32_t number = count ? table_get(&thread->stacks, key) : 0;
-  if (count && !number) {
-    table_put(&thread->stacks, key, number = new_stack_number());
-    define_python(layout, number, frames, count);
-  }
+  if (count && !number)
+    table_put(&thread->stacks, key, number = define_python(layout, frames, count));
   return number;
 }

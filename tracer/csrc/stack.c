@@ -26,9 +26,22 @@ typedef struct NativeStack {
   Frame frames[];
 } NativeStack;
 
-uint32_t new_stack_number(void) {
-  static atomic_uint last;
-  return ++last;
+uint32_t define_stack(const char *kind, Pack *frames) {
+  static Table numbers;
+  static uint32_t last;
+  uint64_t key = hash_text(frames->bytes, frames->size) + fork_generation;
+  lock(STACKS_LOCK);
+  uint32_t number = table_get(&numbers, key);
+  if (!number) {
+    table_put(&numbers, key, number = ++last);
+    Pack pack = pack_definition(kind, 2);
+    pack_number(&pack, number);
+    pack_raw(&pack, frames->bytes, frames->size);
+    pack_finish(&pack);
+  }
+  unlock(STACKS_LOCK);
+  free(frames->bytes);
+  return number;
 }
 
 typedef struct {
@@ -47,12 +60,11 @@ READS_THE_STACK static _Unwind_Reason_Code add_frame(struct _Unwind_Context *con
   return unwinding->count < MAX_FRAMES ? _URC_NO_REASON : _URC_END_OF_STACK;
 }
 
-static void define_native(const NativeStack *stack) {
+static uint32_t define_native(const NativeStack *stack) {
   char *program = realpath("/proc/self/exe", NULL);
   uint32_t first = 0;
   while (first < stack->count && is_own_code(AT(stack->frames[first].address))) first++;
-  Pack pack = pack_definition("native_stack", 2);
-  pack_number(&pack, stack->number);
+  Pack pack = {0};
   pack_array(&pack, stack->count - first);
   for (uint32_t index = first; index < stack->count; index++) {
     // One byte back lies inside the call instruction, and so on the caller's line.
@@ -62,8 +74,8 @@ static void define_native(const NativeStack *stack) {
     pack_text(&pack, object.path && !*object.path ? program : object.path);
     pack_number(&pack, address - object.bias);
   }
-  pack_finish(&pack);
   free(program);
+  return define_stack("native_stack", &pack);
 }
 
 // The table is a trie. The key of a path of return addresses leads to the next slot to read, or,
@@ -89,10 +101,7 @@ __attribute__((noinline)) static NativeStack *unwind(Thread *thread, const uintp
     table_put(&thread->stacks, key,
               is_last ? WORD(stack) | 1 : WORD(unwinding.frames[index + 1].slot));
   }
-  if (!stack->number) {
-    table_put(&thread->stacks, addresses, stack->number = new_stack_number());
-    define_native(stack);
-  }
+  if (!stack->number) table_put(&thread->stacks, addresses, stack->number = define_native(stack));
   return stack;
 }
 
