@@ -4,6 +4,7 @@ Each module in `commands` holds one `command`, and imports what is heavy inside 
 """
 
 import importlib
+import io
 import os
 import pkgutil
 import signal
@@ -32,6 +33,9 @@ class _Commands(click.Group):
         return command
 
     def invoke(self, ctx: click.Context) -> None:
+        # A locale's encoding may lack a letter of a name, or the ellipsis.
+        if isinstance(sys.stdout, io.TextIOWrapper):
+            sys.stdout.reconfigure(errors="replace")
         try:
             super().invoke(ctx)
             sys.stdout.flush()

@@ -1,7 +1,7 @@
 """Puts a journal's calls and definitions together as a trace."""
 
 import time
-from collections.abc import Hashable, Iterable, Iterator, Mapping
+from collections.abc import Hashable, Iterable, Mapping
 from pathlib import Path
 from typing import TypeVar
 
@@ -14,6 +14,7 @@ from graphreel.format.journal import layout
 from graphreel.format.journal.gathering import PartSlots, gather_all
 from graphreel.format.journal.ownership import python_frames
 from graphreel.format.journal.slots import Slots, view_slots
+from graphreel.format.lazy import LazyBlobs
 from graphreel.format.ragged import Array
 from graphreel.format.records import (
     Definitions,
@@ -35,30 +36,18 @@ from graphreel.spec import FIELDS, HANDLE_KINDS
 T = TypeVar("T", bound=Hashable)
 
 
-class _StoredBlobs(Mapping[str, bytes]):
-    def __init__(self, data: memoryview, defined: facts.Defined) -> None:
-        stored: dict[str, list[facts.Image]] = {
-            "image": defined[facts.Image],
-            "pages": [*defined[facts.PageGroup]],
-        }
-        self._parts = {
-            f"{kind}/{blob.number}": data[blob.offset : blob.offset + blob.size]
-            for kind, blobs in stored.items()
-            for blob in blobs
-            if 0 < blob.offset <= len(data) - blob.size
-        }
-
-    def __getitem__(self, label: str) -> bytes:
-        return bytes(self._parts[label])
-
-    def __contains__(self, label: object) -> bool:
-        return label in self._parts
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self._parts)
-
-    def __len__(self) -> int:
-        return len(self._parts)
+def _stored_blobs(data: memoryview, defined: facts.Defined) -> LazyBlobs:
+    stored: dict[str, list[facts.Image]] = {
+        "image": defined[facts.Image],
+        "pages": [*defined[facts.PageGroup]],
+    }
+    parts = {
+        f"{kind}/{blob.number}": data[blob.offset : blob.offset + blob.size]
+        for kind, blobs in stored.items()
+        for blob in blobs
+        if 0 < blob.offset <= len(data) - blob.size
+    }
+    return LazyBlobs(parts, lambda label: bytes(parts[label]))
 
 
 def _renumber(numbers: Array, defined: Mapping[int, T], none: T) -> tuple[Array, list[T]]:
@@ -193,6 +182,6 @@ def assemble_trace(path: Path, data: memoryview, slots: Slots, defined: facts.De
     calls = Calls(len(slots), load)
     if start.keep and (gap := calls.after_last_gap()):
         header.notes.append(f"--keep dropped most of the calls before call {call_numbers[gap]:,}")
-    trace = Trace(header, calls, definitions, handles, _StoredBlobs(data, defined), path)
+    trace = Trace(header, calls, definitions, handles, _stored_blobs(data, defined), path)
     header.totals = count_totals(trace)
     return trace
