@@ -1,5 +1,6 @@
 """A trace's calls as the body of a program, with those that it cannot make named."""
 
+import re
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -27,6 +28,11 @@ from graphreel.spec.notation import Binding
 _TOO_NEW = {"cuGraphAddNode_v3", "cuGraphNodeSetParams_v2", "cuCtxSynchronize_v2"}
 _TOO_NEW |= {"hipDrvLaunchKernelEx"}
 _RETIRED = {"cuGraphInstantiate_v2"}
+# HIP 6.3's header lacks these, and has nothing in their place.
+_OF_NEWER_HIP = re.compile(
+    r"hip(\w*BatchMemOp\w*|DrvGraph(AddMemFreeNode|\w*NodeSetParams)|EventRecordWithFlags"
+    r"|Graph(Exec)?NodeSetParams|MemsetD2D\w+|StreamSetAttribute)(_spt)?"
+)
 _SHARED_LIMITS: dict[Vendor, int] = {"cuda": 227 << 10, "hip": 64 << 10}
 
 
@@ -140,6 +146,11 @@ def _lines(scope: Scope, call: Call, binding: Binding) -> list[str]:
     return ["{", *(f"  {line}" for line in lines), "}"] if statement.has_variables else lines
 
 
+def _only_on_newer_hip(lines: list[str], call: Call, symbol: str) -> list[str]:
+    instead = f'puts("call {call.number} is left out: {symbol} needs HIP 7"), differences++;'
+    return ["#if HIP_VERSION_MAJOR >= 7", *lines, "#else", instead, "#endif"]
+
+
 def write_body(trace: Trace, vendor: Vendor) -> Body:
     limit = _SHARED_LIMITS[vendor] if vendor != trace.header.vendor else 1 << 31
     lowering = Lowering(trace, _Device(vendor, limit), has_real_code=False)
@@ -161,6 +172,9 @@ def write_body(trace: Trace, vendor: Vendor) -> Body:
             if isinstance(binding, str):
                 raise LeftOutError(binding)
             lines = _lines(body.scope, call, binding)
+            if vendor != trace.header.vendor and _OF_NEWER_HIP.fullmatch(binding.symbol):
+                lines = _only_on_newer_hip(lines, call, binding.symbol)
+                body.left_out[f"{binding.symbol}, unless it is built with HIP 7"] += 1
         except LeftOutError as error:
             why = changes.get(row, [str(error)])[0]
             symbol = trace.definitions.symbols[call.symbol]

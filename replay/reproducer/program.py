@@ -8,6 +8,7 @@ from pathlib import Path
 
 from graphreel.analysis.updates.explanation import recorded_release
 from graphreel.errors import GraphreelError
+from graphreel.format.scrubbing import pathless
 from graphreel.format.trace import Trace
 from graphreel.model.run import Run
 from graphreel.replay.reproducer.calls import Body, by_thread, write_body
@@ -65,6 +66,7 @@ def _heading(trace: Trace, build_line: str, caveats: list[str]) -> Iterator[str]
     yield "It prints each update's verdict, and each call that fails or is not as recorded."
     yield "It exits with 1 if there is such a call, and with 2 if it cannot start."
     yield from (f"- {caveat}" for caveat in caveats)
+    yield from (f"- note: {pathless(note)}" for note in header.notes)
 
 
 def _helpers(vendor: Vendor, code: str) -> Iterator[str]:

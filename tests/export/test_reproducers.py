@@ -115,6 +115,20 @@ def test_every_binding_of_the_spec_compiles(release):
     assert not {symbol for symbol in symbols if f" {symbol}(" not in source}
 
 
+@pytest.mark.parametrize(("recorded", "release"), [("cuda", "hip6"), ("hip", "cuda12")])
+def test_the_other_vendors_calls_compile_with_the_oldest_header(recorded, release):
+    trace, _ = call_of_each_binding(recorded)
+    assert not complaints(write_reproducer(trace, RELEASES[release]).source, release)
+
+
+def test_a_call_that_needs_a_newer_hip_is_named_and_the_rest_runs():
+    run = Run(sample("healthy_event_nodes"))
+    made = write_reproducer(trim_to_rows(run, run.launches.row[:1]), "hip")
+    assert "hipEventRecordWithFlags, unless it is built with HIP 7" in " ".join(made.caveats)
+    assert "calls that `trim` left out" in made.source and not complaints(made.source, "hip7")
+    assert any("hipEventRecordWithFlags needs HIP 7" in line for line in verify(made).output)
+
+
 @pytest.mark.parametrize(("release", "vendor"), RELEASES.items())
 def test_each_constant_is_spelt_as_its_header_does(release, vendor):
     lines = [write_reproducer(Program().build(), vendor).source]
