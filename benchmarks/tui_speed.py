@@ -95,13 +95,14 @@ def report(title, command, keys):
     spread = statistics.median(ms), ms[len(ms) * 95 // 100], ms[-1]
     cells = [
         title,
-        f"{painted[0]:.2f} s",
+        f"{painted[0]:.2f} s ({painted[1]:.2f} s)",
         *(f"{each:.0f} ms" for each in spread),
+        f"{max(1000 * cpu for _, cpu, _ in times):.0f} ms",
         f"{memory:.0f} MB",
     ]
     print(f"| {' | '.join(cells)} |", flush=True)
     if "--verbose" in sys.argv:
-        print(f"CPU before the first paint: {painted[1]:.2f} s; each key's ms, and its CPU's:")
+        print("Each key's ms, and its CPU's:")
         print(" ".join(f"{key!r}:{1000 * wall:.0f}/{1000 * cpu:.0f}" for wall, cpu, key in times))
 
 
@@ -114,8 +115,10 @@ def main():
         view = [sys.executable, "-m", "graphreel", "view"]
         write_trace(TRACES["mixed"](1000), warm := Path(folder, "warm.reel"))
         measure([*view, warm], "")
-        print("| Trace | First paint | Key: median | 95% | Slowest | Peak memory |")
-        print("| --- | --- | --- | --- | --- | --- |")
+        print(
+            "| Trace | First paint (CPU) | Key: median | 95% | Slowest | Most CPU | Peak memory |"
+        )
+        print("| --- | --- | --- | --- | --- | --- | --- |")
         report("(the smallest Textual app)", [sys.executable, "-c", SMALLEST_APP], "j" * 30)
         for name in wanted:
             title, kind, size, keys = CASES[name]

@@ -2,6 +2,7 @@
 
 import asyncio
 import threading
+import time
 from collections.abc import Callable, Hashable
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -35,6 +36,7 @@ class Background:
         self._wanted: dict[Hashable, _Job] = {}
         self._running: dict[Hashable, _Job] = {}
         self._released = threading.Event()
+        self._gave_up = 0.0
         self.release()
 
     def hold(self) -> None:
@@ -69,8 +71,16 @@ class Background:
         job = self._wanted[purpose] = _Job(work, then, failed)
         if purpose not in self._running:
             self._start(purpose, job)
-            if self._released.is_set() and job.done.wait(patience):
+            if self._released.is_set() and self._comes_soon(job, patience):
                 self._finish(purpose, job)
+
+    def _comes_soon(self, job: _Job, patience: float) -> bool:
+        """One key can start several jobs, and must not wait in vain for each."""
+        if time.monotonic() - self._gave_up < MOMENT:
+            return False
+        if not job.done.wait(patience) and patience:
+            self._gave_up = time.monotonic()
+        return job.done.is_set()
 
     def _start(self, purpose: Hashable, job: _Job) -> None:
         loop = asyncio.get_running_loop()

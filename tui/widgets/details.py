@@ -59,7 +59,10 @@ class Details(Pane):
         self._timer = self.set_timer(_SECONDS_STALE, overdue) if background.is_busy(self) else None
 
     def clear(self) -> None:
-        self.describe("", list)
+        host(self).background.drop(self)
+        self._title = ""
+        self.entitle("")
+        self.say()
 
     def reveal(self, offset: int | None = None) -> None:
         """Until it has the keys, it shows its beginning."""
