@@ -24,6 +24,8 @@ def _cannot_write(path: Path, error: OSError) -> GraphreelError:
 
 def check_output(path: Path, force: bool) -> None:
     """Refuses, before any work is done, an output that could not be written after it."""
+    if path == Path("-"):
+        raise GraphreelError("this output cannot go to stdout", "Name a file with -o.")
     if os.path.lexists(path) and not os.path.isfile(path):
         raise GraphreelError(f"{path} exists and is not a regular file", "Name a file with -o.")
     if os.path.lexists(path) and not force:

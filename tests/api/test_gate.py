@@ -101,7 +101,7 @@ def test_a_baseline_outlives_moved_lines_but_not_another_function(saved, tmp_pat
     assert check(STALE, "--baseline", baseline).exit_code == 1
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig"])
 def test_a_baseline_can_be_typed_or_be_the_output_of_check(tmp_path, encoding):
     typed = "# why\r\n\r\n Stale-Pointer\tinput_rebound  # later \r\nhang f()::{lambda()#1}\r\n"
     for text in typed, check(STALE, "--json").stdout:
@@ -113,11 +113,13 @@ def test_a_baseline_can_be_typed_or_be_the_output_of_check(tmp_path, encoding):
     ("content", "message"),
     [
         (None, "No such file"),
+        (b"stale-pointr main\n", "Did you mean stale-pointer?"),
+        ("crash main".encode("utf-16"), "is not UTF-8 text"),
         (b"crash main\nstale-pointer\n", "baseline:2: expected a code, then a function"),
         (b'{"calls": 3}', "missing required field `findings`"),
-        (STALE.read_bytes(), "is not text"),
+        (STALE.read_bytes(), "is not UTF-8 text"),
     ],
-    ids=range(4),
+    ids=range(6),
 )
 def test_a_bad_baseline_is_refused(tmp_path, content, message):
     if content:

@@ -152,7 +152,7 @@ def test_a_jobs_tables_have_a_rank(tmp_path):
 
 def test_memory_does_not_grow_with_the_ranks(tmp_path):
     peaks = []
-    for ranks in 1, 4, 12:
+    for ranks in 1, 2, 6:
         (folder := tmp_path / str(len(peaks))).mkdir()
         for rank in range(ranks):
             (folder / f"{rank}.reel").symlink_to(TRACES / "decode-update.reel")

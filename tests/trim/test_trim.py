@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from graphreel.analysis.report import check_run
-from graphreel.analysis.trimming.selection import Selection, select_rows
+from graphreel.analysis.trimming.selection import Selection, numbers_text, select_rows
 from graphreel.analysis.trimming.trim import is_same_finding, trim_to_finding, trim_to_rows
 from graphreel.errors import GraphreelError
 from graphreel.format.reader import read_trace
@@ -170,12 +170,18 @@ def test_a_replays_trace_keeps_what_it_says_of_the_kept_calls():
         (["--calls", "90,000-"], "Its calls: 1 to "),
         (["--time", "3h..4h"], "Its calls run from 20"),
         (["--range", "step"], "marked none"),
+        (["-o", "-"], "cannot go to stdout"),
         (["--launch", "1", "--calls", "1-2"], "Alone, they match"),
     ],
 )
 def test_a_selector_that_matches_nothing_lists_what_there_is(tmp_path, selector, listing):
     done = graphreel("trim", TRACES / "stale-pointer.reel", *selector, cwd=tmp_path)
     assert done.returncode == 2 and listing in done.stderr and not os.listdir(tmp_path)
+
+
+def test_a_list_of_numbers_has_commas_only_between_them():
+    assert numbers_text(np.array([123, 6484, 6485, 13903])) == "123, 6484 to 6485 and 13903"
+    assert numbers_text(np.arange(1, 6013)) == "1 to 6,012"
 
 
 def test_with_no_selector_every_call_stays(tmp_path):

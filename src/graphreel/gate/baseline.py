@@ -1,6 +1,5 @@
 """Accepted findings. Their code and function survive an edit that moves lines."""
 
-import codecs
 import re
 from collections.abc import Iterable
 from pathlib import Path
@@ -49,14 +48,13 @@ def _read_text(path: Path) -> str:
             content = file.read(MAX_BASELINE_BYTES + 1)
         if len(content) > MAX_BASELINE_BYTES:
             raise GraphreelError(f"the baseline {path} is past the limit of 64 MiB", _ADVICE)
-        is_wide = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-        return content.decode("utf-16" if is_wide else "utf-8-sig")
+        return content.decode("utf-8-sig")
     except OSError as error:
         raise GraphreelError(
             f"cannot read the baseline {path}: {error.strerror}", _ADVICE
         ) from error
     except UnicodeError as error:
-        raise GraphreelError(f"the baseline {path} is not text", _ADVICE) from error
+        raise GraphreelError(f"the baseline {path} is not UTF-8 text", _ADVICE) from error
 
 
 def read_baseline(path: Path) -> frozenset[Key]:

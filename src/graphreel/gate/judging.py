@@ -61,6 +61,16 @@ class Gate:
         return SEVERITIES.index(finding.severity) <= SEVERITIES.index(self.fail_on)
 
 
+def _accepted(path: Path) -> frozenset[Key]:
+    """An entry with a misspelt code would accept nothing, and not say so."""
+    keys = read_baseline(path)
+    try:
+        parse_codes(sorted(code for code, _ in keys))
+    except GraphreelError as error:
+        raise GraphreelError(f"{path}: {error.message}", error.advice) from error
+    return keys
+
+
 def make_gate(
     fail_on: FailOn = "error",
     ignore: str | Iterable[str] = (),
@@ -70,9 +80,7 @@ def make_gate(
     portable_to: Vendor | None = None,
 ) -> Gate:
     """From a user's arguments, each of which it checks."""
-    accepted = (
-        frozenset() if baseline is None else read_baseline(Path(os.path.expanduser(baseline)))
-    )
+    accepted = frozenset() if baseline is None else _accepted(Path(os.path.expanduser(baseline)))
     limits = Limits(max_instantiations, no_refused_updates, portable_to)
     return Gate(fail_on, parse_codes(ignore), accepted, limits)
 

@@ -39,8 +39,10 @@ def numbers_text(numbers: Array) -> str:
     """`1 to 4, 7 and 9`, of sorted numbers."""
     starts = np.flatnonzero(run_starts(numbers - np.arange(len(numbers))))
     stops = np.append(starts[1:], len(numbers))[: _MOST_LISTED + 1]
+    # Between commas, `123, 6,484` would read as three numbers.
+    form = "," if len(starts) < 3 else ""
     stretches = [
-        f"{numbers[start]:,}" + (f" to {numbers[stop - 1]:,}" if stop - start > 1 else "")
+        f"{numbers[start]:{form}}" + (f" to {numbers[stop - 1]:{form}}" if stop - start > 1 else "")
         for start, stop in zip(starts, stops, strict=False)
     ]
     more = [f"{len(numbers) - stops[-1]:,} more"] if stops[-1] < len(numbers) else []
