@@ -15,20 +15,20 @@ import traceback
 from collections import Counter
 from contextlib import redirect_stderr, redirect_stdout, suppress
 from dataclasses import replace
-from functools import cached_property
+from functools import cache, cached_property
 from pathlib import Path
+from unittest.mock import patch
 
 import msgpack
 import numpy as np
 
 from graphreel.cli import main as cli
 from graphreel.errors import GraphreelError
-from graphreel.format import container
+from graphreel.format import container, writer
 from graphreel.format.calls import DTYPES
 from graphreel.format.ragged import Ragged
 from graphreel.format.reader import read_trace
 from graphreel.format.validation import column_bounds
-from graphreel.format.writer import write_trace
 from graphreel.model.allocations import Allocations
 from graphreel.model.run import Run
 from graphreel.spec import OPERATIONS
@@ -94,13 +94,12 @@ def mutate_calls(rng, source, path):
             if rng.random() < 0.3:
                 values = Ragged.from_lengths(np.roll(values.lengths, 1), values.items)
         calls = calls.replace(**{name: values})
-    write_trace(replace(trace, calls=calls), path, force=True)
+    with patch.object(writer, "CHUNK_ROWS", len(calls) // rng.choice([1, 1, 3]) + 1):
+        writer.write_trace(replace(trace, calls=calls), path, force=True)
 
 
 def build_model(path):
     run = Run(read_trace(path))
-    for name in DTYPES:
-        run.calls.peek(name)
     for name, part in vars(Run).items():
         if isinstance(part, cached_property):
             getattr(run, name)
@@ -108,6 +107,8 @@ def build_model(path):
     for kind, view in ("graph", run.graph), ("executable", run.executable):
         for name in range(1, len(run.trace.handles[kind]))[-2:]:
             view(name)
+    for name in DTYPES:
+        run.calls.peek(name)
 
 
 def run_command(*words):
@@ -125,21 +126,33 @@ def journals_in(folder):
     return sorted(folder.glob("*.journal"), key=lambda path: path.stat().st_mtime_ns)
 
 
+@cache
+def in_chunks(source, folder):
+    """As a large trace is stored."""
+    trace, path = read_trace(source), folder / f"{source.parent.name}-{source.name}"
+    with patch.object(writer, "CHUNK_ROWS", len(trace.calls) // 3 + 1):
+        writer.write_trace(trace, path)
+    return path
+
+
 def try_seed(seed, traces, journals, path):
     rng = random.Random(seed)
     source, way = rng.choice(traces), rng.random()
+    if seed % 3 == 0:
+        source = in_chunks(source, path.parent)
     if way < 0.25:
         path.write_bytes(damage(rng, (rng.choice(journals) if way < 0.15 else source).read_bytes()))
     else:
         (mutate_section if way < 0.6 else mutate_calls)(rng, source, path)
-    try:
-        build_model(path)
-    except GraphreelError:
-        return "refused"
+    # A command reads only some columns, so it can get far with a trace that the model refuses.
     if seed % 4 == 0:
         for command in COMMANDS:
             run_command(*command.split(), path)
         run_command("diff", source, path)
+    try:
+        build_model(path)
+    except GraphreelError:
+        return "refused"
     return "read"
 
 
@@ -166,6 +179,8 @@ def main(first, count):
                 if (place := str(traceback.extract_tb(error.__traceback__)[-1])) not in places:
                     places.add(place)
                     print(f"seed {seed}:\n{traceback.format_exc(-4)}", flush=True)
+                else:
+                    print(f"seed {seed}: as before", flush=True)
         signal.setitimer(signal.ITIMER_PROF, 0)
     print(", ".join(f"{outcomes[each]} {each}" for each in ("read", "refused", "failed")))
     return bool(outcomes["failed"])

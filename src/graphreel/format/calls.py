@@ -166,18 +166,22 @@ class Calls:
 
     def where(self, test: Callable[[Operation], object]) -> Array:
         """A mask of the calls whose operation passes the test."""
-        passes, column = np.array([bool(test(each)) for each in OPERATIONS]), self["operation"]
-        # A comparison is about twenty times as fast as a look-up.
-        if np.count_nonzero(passes) > 8:
-            return passes.take(column)
-        mask = np.zeros(len(column), bool)
-        for code in np.flatnonzero(passes).tolist():
-            mask |= column == code
-        return mask
+        return self._mask([code for code, each in enumerate(OPERATIONS) if test(each)])
 
     def mask(self, *operations: str) -> Array:
-        wanted = {OPERATIONS[CODES[name]] for name in operations}
-        return self.where(wanted.__contains__)
+        return self._mask([CODES[name] for name in operations])
+
+    def _mask(self, codes: list[int]) -> Array:
+        column = self["operation"]
+        # A comparison is about twenty times as fast as a look-up.
+        if len(codes) > 8:
+            passes = np.zeros(len(OPERATIONS), bool)
+            passes[codes] = True
+            return passes[column]
+        mask = np.zeros(len(column), bool)
+        for code in codes:
+            mask |= column == code
+        return mask
 
     def rows(self, *operations: str) -> Array:
         return np.flatnonzero(self.mask(*operations))

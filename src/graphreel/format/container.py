@@ -7,6 +7,7 @@ import mmap
 import os
 import stat
 import struct
+import threading
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, TypeVar
@@ -30,6 +31,17 @@ _SECTION_START = b"\x93\xd9"
 _SECTION_MIDDLE = struct.Struct(">BQBI")
 
 
+class _Codecs(threading.local):
+    """Making one takes longer than a small section does, and threads cannot share one."""
+
+    def __init__(self) -> None:
+        self.compressor = zstandard.ZstdCompressor(level=1)
+        self.decompressor = zstandard.ZstdDecompressor()
+
+
+_codecs = _Codecs()
+
+
 def _checksum(label: bytes, stored: bytes | memoryview) -> int:
     return xxhash.xxh3_64_intdigest(stored, seed=xxhash.xxh3_64_intdigest(label))
 
@@ -41,7 +53,7 @@ def frame_section(label: str, stored: bytes) -> bytes:
 
 
 def pack_section(label: str, content: bytes | memoryview) -> bytes:
-    return frame_section(label, zstandard.ZstdCompressor(level=1).compress(content))
+    return frame_section(label, _codecs.compressor.compress(content))
 
 
 FILE_START = MAGIC + msgpack.packb(FORMAT_VERSION)
@@ -129,7 +141,7 @@ class Sections(Mapping[str, bytes]):
         try:
             if not 0 <= zstandard.frame_content_size(stored) <= limit:
                 raise TraceError(f"{self.path}: '{label}' is past the limit of {limit:,} bytes")
-            return zstandard.ZstdDecompressor().decompress(stored)
+            return _codecs.decompressor.decompress(stored)
         except zstandard.ZstdError as error:
             raise TraceError(f"{self.path}: cannot decompress '{label}': {error}") from error
 
