@@ -51,12 +51,13 @@ class Ragged:
 
     @property
     def lengths(self) -> Array:
-        return np.diff(self.offsets)
+        lengths: Array = self.offsets[1:] - self.offsets[:-1]
+        return lengths
 
     @property
     def owners(self) -> Array:
         """For each item, the index of its list."""
-        return np.repeat(np.arange(len(self)), self.lengths)
+        return np.arange(len(self)).repeat(self.lengths)
 
     def take(self, indices: Array) -> "Ragged":
         starts = self.offsets[indices]

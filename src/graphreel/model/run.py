@@ -6,8 +6,9 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from graphreel.format.ragged import Array
 from graphreel.format.trace import Trace
-from graphreel.model.arrays import NEVER
+from graphreel.model.arrays import NEVER, ranks
 from graphreel.model.captures import Captures
 from graphreel.model.contents import Contents
 from graphreel.model.edges import Edges
@@ -18,7 +19,7 @@ from graphreel.model.labels import handle_label, node_label
 from graphreel.model.launches import Launches
 from graphreel.model.nodes import Nodes
 from graphreel.model.parameters import Attributes, Parameters
-from graphreel.model.versions import Versions, filled
+from graphreel.model.versions import Versions
 
 _Part = TypeVar("_Part")
 _END = NEVER - 1
@@ -82,8 +83,8 @@ class Run:
 
     def graph(self, name: int, row: int = _END) -> Graph:
         """A graph after the call at `row`. One that was destroyed stays as it last was."""
-        row = min(row, _END)
-        return Versions(self, np.array([name]), np.array([row])).at(0, row)
+        rows = np.array([min(row, _END)])
+        return Versions(self, np.array([name]), rows).at(np.array([0]), rows)[0]
 
     def executable(self, name: int, row: int = _END) -> Graph:
         """What an executable would run after the call at `row`.
@@ -91,14 +92,20 @@ class Run:
         The edges and the order are those that it was instantiated with. The name, the nodes and
         their numbers are those of the latest graph that it accepted.
         """
-        loads, contents, row = self.loads, self.contents, min(row, _END)
-        if (held := int(loads.held(name, row))) < 0:
+        if self.loads.held(name, row := min(row, _END)) < 0:
             return self.graph(0)
-        entries = contents.at(name, row)
+        return self.held_by(np.array([name]), np.array([row]))[0]
+
+    def held_by(self, names: Array, rows: Array) -> list[Graph]:
+        """`executable` for each name and row. Each must have been made by then."""
+        loads, contents = self.loads, self.contents
+        versions = loads.base[loads.first[names]]
+        sizes = loads.versions.nodes.offsets[versions + 1] - loads.versions.nodes.offsets[versions]
+        names, rows = np.repeat(names, sizes), np.repeat(rows, sizes)
+        entries = contents.entries(names, ranks(sizes), rows)
         nodes, holders = contents.node[entries], contents.holder[entries]
-        structure = loads.versions.structure(int(loads.base[held]))
-        rows = loads.attribute_rows(name, nodes, row)
-        return filled(self, structure, nodes, holders, contents.enabled[entries], rows)
+        rows = loads.attribute_rows(names, nodes, rows)
+        return loads.versions.filled(versions, nodes, holders, contents.enabled[entries], rows)
 
     def label(self, kind: str, name: int) -> str:
         """What users see for a handle: `graph 2`, `default stream`, `node 17 (softmax)`."""

@@ -217,33 +217,48 @@ class Versions:
                 outer.setdefault(holder, []).append(graph)
         return graph
 
-    def at(self, version: int, row: int) -> Graph:
-        """The version with its parameters and attributes at a row."""
-        names = self.nodes[version]
-        holders = self._run.parameters.holders(names, row)
-        return filled(
-            self._run, self.structure(version), names, holders, np.ones(len(names), bool), row
-        )
+    def at(self, versions: Array, rows: Array) -> list[Graph]:
+        """Each version with its parameters and attributes at a row."""
+        nodes = self.nodes.take(versions)
+        rows = np.repeat(rows, nodes.lengths)
+        holders, enabled = self._run.parameters.holders(nodes.items, rows), np.ones(len(rows), bool)
+        return self.filled(versions, nodes.items, holders, enabled, rows)
+
+    def filled(
+        self, versions: Array, nodes: Array, holders: Array, enabled: Array, rows: Array
+    ) -> list[Graph]:
+        """Each version with other contents, listed end to end. Attributes are those at `rows`."""
+        run, table = self._run, self._run.attributes
+        values = {name: table.at(name, nodes, rows) for name in table.names}
+        contents = _Filling(run, nodes, run.nodes.index[nodes], holders, enabled, values)
+        starts = offsets_of(self.nodes.offsets[versions + 1] - self.nodes.offsets[versions])
+        return list(map(contents.fill, map(self.structure, versions.tolist()), starts.tolist()))
 
 
-def filled(
-    run: "Run", structure: Graph, nodes: Array, holders: Array, enabled: Array, rows: Array | int
-) -> Graph:
-    """The structure with other contents, listed as in `walk`. Attributes are those at `rows`."""
-    table = run.attributes
-    attributes = {name: table.values[table.at(name, nodes, rows)] for name in table.names}
+class _Filling(NamedTuple):
+    run: "Run"
+    nodes: Array
+    numbers: Array
+    holders: Array
+    enabled: Array
+    attributes: dict[str, Array]
 
-    def fill(graph: Graph) -> Graph:
-        own = slice(graph.first, graph.first + len(graph))
+    def fill(self, graph: Graph, start: int) -> Graph:
+        own = slice(start + graph.first, start + graph.first + len(graph))
         return replace(
             graph,
-            name=int(run.nodes.graph[nodes[own.start]]) if len(graph) else graph.name,
-            nodes=nodes[own],
-            numbers=run.nodes.index[nodes[own]],
-            holders=holders[own],
-            enabled=enabled[own],
-            attributes={name: words[own] for name, words in attributes.items() if words[own].any()},
-            bodies={place: tuple(map(fill, bodies)) for place, bodies in graph.bodies.items()},
+            name=int(self.run.nodes.graph[self.nodes[own.start]]) if len(graph) else graph.name,
+            nodes=self.nodes[own],
+            numbers=self.numbers[own],
+            holders=self.holders[own],
+            enabled=self.enabled[own],
+            attributes={
+                name: self.run.attributes.values[values[own]]
+                for name, values in self.attributes.items()
+                if np.count_nonzero(values[own])
+            },
+            bodies={
+                place: tuple(self.fill(body, start) for body in bodies)
+                for place, bodies in graph.bodies.items()
+            },
         )
-
-    return fill(structure)

@@ -1,7 +1,7 @@
 """All that can be said of one update."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -9,19 +9,21 @@ from graphreel.analysis.updates.changes import aspect_name, differences
 from graphreel.analysis.updates.matching import Matching, match_graphs
 from graphreel.analysis.updates.node_rules import node_breaches
 from graphreel.analysis.updates.plans import Level, Plan
-from graphreel.analysis.updates.prediction import judge, objections_to, values_text
+from graphreel.analysis.updates.prediction import Question, judge, objections_to, values_text
 from graphreel.analysis.updates.reasons import structural_reasons
 from graphreel.analysis.updates.verdict import RULES_OF, Remark, UpdateResult, Verdict
 from graphreel.analysis.updates.wording import at, node_text, remark
 from graphreel.errors import GraphreelError
 from graphreel.format.calls import IN_FLIGHT, NOT_REPLAYED
-from graphreel.model.arrays import find
+from graphreel.format.ragged import Array
+from graphreel.model.arrays import batches, find, pick
 from graphreel.model.graph import Graph
 from graphreel.model.run import Run
-from graphreel.spec import VENDORS, Vendor
+from graphreel.spec import CODES, VENDORS, Vendor
 from graphreel.spec.enums import RESULT, UPDATE_RESULT
 
 _MOST_SUSPECTS = 10
+_NODES_AN_UPDATE_COSTS = 500
 _NO_ANSWER = {IN_FLIGHT: "IN_FLIGHT", NOT_REPLAYED: "NOT_REPLAYED"}
 
 
@@ -99,45 +101,59 @@ def _suspects(run: Run, matching: Matching, named: int) -> Iterator[Remark]:
         )
 
 
-def _node_refusal(run: Run, update: int, vendor: Vendor) -> Verdict | None:
-    row = int(run.executables.updates[update])
-    node = int(run.calls.at("node", row))
-    breaches, remarks = list(node_breaches(run, np.array([update]), vendor)), []
-    for breach in breaches:
-        values = values_text(breach.shown, breach.pairs) if breach.pairs else ""
-        text = f"{run.label('node', node)}: {breach.text}{values}"
-        remarks.append(Remark(breach.name, text, (node,), row))
-    if not breaches:
-        return None
-    return Verdict(breaches[0].result, rules=RULES_OF[vendor], objections=tuple(remarks))
+def _node_refusals(run: Run, updates: Array, vendor: Vendor) -> dict[int, Verdict]:
+    """By update, the verdicts on those per-node updates that a rule refuses."""
+    verdicts: dict[int, Verdict] = {}
+    for breach in node_breaches(run, updates, vendor) if len(updates) else ():
+        rows = run.executables.updates[breach.updates]
+        columns = breach.updates, rows, run.calls.at("node", rows)
+        for pair, (update, row, node) in enumerate(np.transpose(columns).tolist()):
+            values = values_text(breach.shown, breach.pairs, pair) if breach.pairs else ""
+            text = f"{run.label('node', node)}: {breach.text}{values}"
+            known = verdicts.get(update) or Verdict(breach.result, rules=RULES_OF[vendor])
+            objections = (*known.objections, Remark(breach.name, text, (node,), row))
+            verdicts[update] = replace(known, objections=objections)
+    return verdicts
 
 
-def _graphs(run: Run, row: int) -> tuple[Graph, Graph] | None:
-    loads = run.loads
-    if (load := int(find(loads.row, np.array(row)))) < 0:
-        return None
-    whole = run.executable(int(loads.executable[load]), row - 1)
-    old = whole if loads.is_whole[load] else whole.body_at(int(loads.child_slot[load]))
-    return None if old is None else (old, loads.versions.at(int(loads.version[load]), row))
+def _questions(run: Run, rows: Array) -> dict[int, Question]:
+    """By row, the graphs of the updates that offer one to something that can take it."""
+    table, loads = run.loads, find(run.loads.row, rows)
+    rows, loads = rows[loads >= 0], loads[loads >= 0]
+    if not len(loads):
+        return {}
+    names = table.executable[loads]
+    held, offered = run.held_by(names, rows - 1), table.versions.at(table.version[loads], rows)
+    flags, questions = run.executables.flags[names].tolist(), {}
+    for place, (row, load) in enumerate(zip(rows.tolist(), loads.tolist(), strict=True)):
+        of_child = not table.is_whole[load]
+        old = held[place].body_at(int(table.child_slot[load])) if of_child else held[place]
+        if old is not None:
+            questions[row] = Question(old, offered[place], flags[place], of_child)
+    return questions
 
 
-def _verdict(run: Run, update: int, graphs: tuple[Graph, Graph] | None, vendor: Vendor) -> Verdict:
-    row, rules = int(run.executables.updates[update]), RULES_OF[vendor]
-    executable, operation = run.calls["executable"][row : row + 1], run.calls.operation(row)
-    if not run.executables.exist(executable, np.array([row]))[0]:
-        missing = Remark(
-            "no-executable",
-            f"{run.label('executable', int(executable[0]))} does not exist at this call",
-        )
-        return Verdict(UpdateResult.INVALID_VALUE, rules=rules, objections=(missing,))
-    per_node = operation.name != "update_graph"
-    if per_node and (refusal := _node_refusal(run, update, vendor)):
-        return refusal
-    if graphs:
-        return judge(*graphs, vendor, int(run.executables.flags[executable[0]]), of_child=per_node)
-    # A launch that was captured is a child node whose graph the trace does not have.
-    result = UpdateResult.INVALID_VALUE if operation.kind == "child" else UpdateResult.SUCCESS
-    return Verdict(result, rules=rules)
+def _verdicts(
+    run: Run, updates: Array, questions: dict[int, Question], vendor: Vendor
+) -> Iterator[Verdict]:
+    calls, rows, rules = run.calls, run.executables.updates[updates], RULES_OF[vendor]
+    names = calls.at("executable", rows)
+    exists = run.executables.exist(names, rows)
+    per_node = calls["operation"][rows] != CODES["update_graph"]
+    refusals = _node_refusals(run, updates[exists & per_node], vendor)
+    judged = dict(zip(questions, judge([*questions.values()], vendor), strict=True))
+    for update, row, name, is_there in np.transpose([updates, rows, names, exists]).tolist():
+        if not is_there:
+            text = f"{run.label('executable', name)} does not exist at this call"
+            missing = Remark("no-executable", text)
+            yield Verdict(UpdateResult.INVALID_VALUE, rules=rules, objections=(missing,))
+        elif update in refusals or row in judged:
+            yield refusals.get(update) or judged[row]
+        elif calls.operation(row).kind == "child":
+            # A launch that was captured is a child node whose graph the trace does not have.
+            yield Verdict(UpdateResult.INVALID_VALUE, rules=rules)
+        else:
+            yield Verdict(UpdateResult.SUCCESS, rules=rules)
 
 
 def agrees(run: Run, row: int, predicted: Verdict) -> bool:
@@ -162,16 +178,43 @@ def explain_update(run: Run, row: int) -> Explanation:
     """Explains the call at a row. It takes time in proportion to the two graphs."""
     if (update := int(find(run.executables.updates, np.array(row)))) < 0:
         raise GraphreelError(f"call {run.calls.at('number', row):,} is no update")
-    graphs = _graphs(run, row)
-    predicted = {vendor: _verdict(run, update, graphs, vendor) for vendor in VENDORS}
+    return next(explain_updates(run, np.array([update])))
+
+
+def explain_updates(run: Run, updates: Array) -> Iterator[Explanation]:
+    """`updates` index `run.executables.updates`, each once. Many at a time cost far less each."""
+    table, loads = run.loads, find(run.loads.row, run.executables.updates[updates])
+    lengths = table.versions.nodes.lengths
+    sizes = pick(lengths, pick(table.base, loads), 0) + pick(lengths, pick(table.version, loads), 0)
+    for batch in batches(sizes + _NODES_AN_UPDATE_COSTS):
+        yield from _explanations(run, updates[batch])
+
+
+def _explanations(run: Run, updates: Array) -> Iterator[Explanation]:
+    rows = run.executables.updates[updates]
+    questions = _questions(run, rows)
+    verdicts = zip(*(_verdicts(run, updates, questions, each) for each in VENDORS), strict=True)
+    matchings = {row: match_graphs(each.old, each.new) for row, each in questions.items()}
+    structural = {row: list(structural_reasons(each)) for row, each in matchings.items()}
+    reshaped = [row for row, reasons in structural.items() if reasons and run.calls["result"][row]]
+    plans = [_matched(matchings[row], Plan(run.vendor)) for row in reshaped]
+    flags = [questions[row].flags for row in reshaped]
+    unreached = dict(zip(reshaped, objections_to(plans, flags), strict=True))
+    for row, each in zip(rows.tolist(), verdicts, strict=True):
+        predicted, reasons = dict(zip(VENDORS, each, strict=True)), structural.get(row, [])
+        if run.calls["result"][row]:
+            reasons += [*predicted[run.vendor].objections, *unreached.get(row, ())]
+        yield _explanation(run, row, predicted, matchings.get(row), reasons)
+
+
+def _explanation(
+    run: Run,
+    row: int,
+    predicted: dict[Vendor, Verdict],
+    matching: Matching | None,
+    reasons: list[Remark],
+) -> Explanation:
     own, code = predicted[run.vendor], int(run.calls["result"][row])
-    matching = match_graphs(*graphs) if graphs else None
-    reasons = list(structural_reasons(matching)) if matching else []
-    if code:
-        reasons += own.objections
-    if code and matching and (reasons != list(own.objections)):
-        flags = int(run.executables.flags[run.calls.at("executable", row)])
-        reasons += objections_to(_matched(matching, Plan(run.vendor)), flags)
     if code > 0 and matching and not reasons:
         reasons += _suspects(run, matching, int(run.calls.at("error_node", row)))
     if agrees(run, row, own):

@@ -8,7 +8,7 @@ import numpy as np
 from graphreel.analysis.updates.applied import Applied, Change, call_sites
 from graphreel.analysis.updates.explanation import (
     Explanation,
-    explain_update,
+    explain_updates,
     node_number,
     recorded_result,
 )
@@ -16,7 +16,7 @@ from graphreel.analysis.updates.forecast import forecast
 from graphreel.analysis.updates.offers import Offers
 from graphreel.analysis.updates.verdict import RULES_OF, UpdateResult, Verdict
 from graphreel.format.ragged import Array
-from graphreel.model.arrays import NONE, classify, grouped, mixed, paired
+from graphreel.model.arrays import NONE, classify, distinct, grouped, mixed, paired
 from graphreel.model.run import Run
 from graphreel.spec import VENDORS
 
@@ -77,16 +77,20 @@ class History:
     def explanation(self, update: int) -> Explanation:
         """Without the matching. Its words hold for the update's whole case."""
         if update not in self._explained:
-            row = int(self.rows[update])
-            if self._notable[update]:
-                explanation = replace(explain_update(self._run, row), matching=None)
-            else:
-                plain = {
-                    each: Verdict(UpdateResult.SUCCESS, rules=RULES_OF[each]) for each in VENDORS
-                }
-                explanation = Explanation(row, recorded_result(self._run, row), 0, 0, plain, ())
-            self._explained[update] = explanation
+            self.explain(np.array([update]))
         return self._explained[update]
+
+    def explain(self, updates: Array) -> None:
+        """Works out their explanations together, which is cheaper than one at a time."""
+        run, known = self._run, self._explained
+        updates = distinct(updates[[each not in known for each in updates.tolist()]])
+        notable = updates[self._notable[updates]]
+        for update, whole in zip(notable.tolist(), explain_updates(run, notable), strict=False):
+            known[update] = replace(whole, matching=None)
+        plain = {each: Verdict(UpdateResult.SUCCESS, rules=RULES_OF[each]) for each in VENDORS}
+        for update in updates[~self._notable[updates]].tolist():
+            row = int(self.rows[update])
+            known[update] = Explanation(row, recorded_result(run, row), 0, 0, plain, ())
 
     @cached_property
     def applied(self) -> Applied:
@@ -108,6 +112,7 @@ class History:
         numbers: dict[object, int] = {}
         fold_of_case = np.full(len(counts), NONE)
         explanations: list[Explanation] = []
+        self.explain(firsts[cases])
         for update in np.sort(firsts[cases]).tolist():
             explanation, case = self.explanation(update), self.case[update]
             fold_of_case[case] = numbers.setdefault(self._wording(explanation), len(numbers))

@@ -1,10 +1,10 @@
 """Predicts a runtime's verdict on one update, with no GPU."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from itertools import starmap
 from typing import NamedTuple
 
-import numpy as np
-
+from graphreel.analysis.updates.breaches import Breach, Breaches
 from graphreel.analysis.updates.changes import field_text
 from graphreel.analysis.updates.plans import (
     Level,
@@ -14,13 +14,10 @@ from graphreel.analysis.updates.plans import (
     lacking_in_hip,
     plan_update,
 )
-from graphreel.analysis.updates.rules import GRAPH_RULES, Rule, broken
-from graphreel.analysis.updates.sides import Pairs, Side
+from graphreel.analysis.updates.sides import Pairs
 from graphreel.analysis.updates.verdict import RULES_OF, Remark, UpdateResult, Verdict
 from graphreel.analysis.updates.wording import at, inside, listed, node_text, remark
 from graphreel.errors import GraphreelError
-from graphreel.format.ragged import Array
-from graphreel.model.arrays import grouped, mixed
 from graphreel.model.graph import Graph
 from graphreel.spec import VENDORS, Vendor
 from graphreel.spec.enums import INSTANTIATE_FLAGS
@@ -29,45 +26,18 @@ from graphreel.text import counted
 DEVICE_LAUNCH = INSTANTIATE_FLAGS["DEVICE_LAUNCH"]
 
 
-class _Breach(NamedTuple):
-    steps: Array
-    rule: Rule
-    level: Level
-    positions: list[int]
-    pairs: Pairs
+class Question(NamedTuple):
+    """An executable of `old`, instantiated with the flags, is offered `new`."""
+
+    old: Graph
+    new: Graph
+    flags: int = 0
+    of_child: bool = False
 
 
-def _side(graph: Graph, positions: Array) -> Side:
-    attributes = {
-        name: mixed(*words[positions].T) * words[positions].any(axis=1)
-        for name, words in graph.attributes.items()
-    }
-    return Side(graph.calls, graph.holders[positions], attributes, graph.run)
-
-
-def _levels(plan: Plan, flags: int) -> Iterator[tuple[Level, Array, Array, Pairs]]:
-    """Each level, with the numbers of its steps, their new positions and their pairs."""
-    steps = np.array(plan.steps, np.int64).reshape(-1, 3)
-    of_level = grouped(steps[:, 0], len(plan.levels))
-    for number, level in enumerate(plan.levels):
-        own = of_level[number]
-        old, new = steps[own, 1], steps[own, 2]
-        facts = (
-            np.full(len(own), flags, np.uint64),
-            np.full(len(own), level.inner),
-            np.full(len(own), level.frozen),
-        )
-        yield (
-            level,
-            own,
-            new,
-            Pairs(_side(level.old, old), _side(level.new, new), level.new.kinds[new], *facts),
-        )
-
-
-def values_text(shown: str, pairs: Pairs) -> str:
-    """` (height 4 -> 8)`, for the first of the pairs."""
-    sides = [(side.calls, int(side.holders[0])) for side in (pairs.old, pairs.new)]
+def values_text(shown: str, pairs: Pairs, pair: int) -> str:
+    """` (height 4 -> 8)`."""
+    sides = [(side.calls, int(side.holders[pair])) for side in (pairs.old, pairs.new)]
     texts = {name: [field_text(calls, name, row) for calls, row in sides] for name in shown.split()}
     changed = [
         f"{name.replace('_', ' ')} {was} -> {now}"
@@ -83,9 +53,9 @@ def _nodes_text(level: Level, positions: list[int]) -> str:
     return f"{inside(level.around)}{first}{more}"
 
 
-def _breach_remark(breach: _Breach) -> Remark:
+def _breach_remark(breach: Breach) -> Remark:
     nodes, rule = _nodes_text(breach.level, breach.positions), breach.rule
-    message = f"{nodes}: {rule.text}{values_text(rule.shown, breach.pairs)}"
+    message = f"{nodes}: {rule.text}{values_text(rule.shown, breach.pairs, breach.first)}"
     return remark(rule.name, message, breach.level.new, breach.positions)
 
 
@@ -127,57 +97,49 @@ def _stop_remarks(stop: Spot) -> Iterator[Remark]:
         )
 
 
-def _half_applied(plan: Plan, flags: int, steps: int) -> Iterator[Remark]:
+def _half_applied(level: Level, done: list[int]) -> Remark:
     """HIP applies each pair as it visits it, and takes nothing back when it refuses a later one."""
-    for level, own, positions, pairs in _levels(plan, flags):
-        done = positions[(own < steps) & ~pairs.frozen & pairs.differ].tolist()
-        if done:
-            numbers = listed([str(level.new.numbers[position]) for position in done])
-            subject = f"nodes {numbers} have their" if len(done) > 1 else f"node {numbers} has its"
-            text = f"{inside(level.around)}{subject} new parameters already, and the rest their old"
-            yield remark("half-applied", text, level.new, done)
+    numbers = listed([str(level.new.numbers[position]) for position in done])
+    subject = f"nodes {numbers} have their" if len(done) > 1 else f"node {numbers} has its"
+    text = f"{inside(level.around)}{subject} new parameters already, and the rest their old"
+    return remark("half-applied", text, level.new, done)
 
 
-def _breaches(plan: Plan, flags: int) -> list[_Breach]:
-    breaches = [
-        _Breach(own[found], rule, level, positions[found].tolist(), pairs.take(found))
-        for level, own, positions, pairs in _levels(plan, flags)
-        for rule, found in broken(GRAPH_RULES[plan.vendor], pairs)
+def objections_to(plans: Sequence[Plan], flags: Sequence[int]) -> list[list[Remark]]:
+    """For each plan, every rule that its pairs of nodes break."""
+    return [
+        [_breach_remark(each) for each in breaches if each.rule.result != UpdateResult.SUCCESS]
+        for breaches in Breaches(plans, flags).of_plan
     ]
-    return sorted(breaches, key=lambda breach: int(breach.steps[0]))
 
 
-def objections_to(plan: Plan, flags: int) -> list[Remark]:
-    """Every rule that the plan's pairs of nodes break."""
-    refusals = (each for each in _breaches(plan, flags) if each.rule.result != UpdateResult.SUCCESS)
-    return list(map(_breach_remark, refusals))
+def judge(questions: Sequence[Question], vendor: Vendor) -> list[Verdict]:
+    """The old graphs must share their calls, and so must the new."""
+    plans = [plan_update(each.old, each.new, vendor, each.of_child) for each in questions]
+    found = Breaches(plans, [each.flags for each in questions])
+    return [_verdict(questions[number], plan, found, number) for number, plan in enumerate(plans)]
 
 
-def judge(
-    old: Graph, new: Graph, vendor: Vendor, flags: int = 0, of_child: bool = False
-) -> Verdict:
-    rules = RULES_OF[vendor]
-    if vendor == "hip" and flags & DEVICE_LAUNCH:
+def _verdict(question: Question, plan: Plan, found: Breaches, number: int) -> Verdict:
+    vendor, rules, of_child = plan.vendor, RULES_OF[plan.vendor], question.of_child
+    if vendor == "hip" and question.flags & DEVICE_LAUNCH:
         lacking = Remark("unsupported", "HIP cannot instantiate a graph for device launch")
         return Verdict(UpdateResult.UNSUPPORTED, rules=rules, objections=(lacking,))
-    plan = plan_update(old, new, vendor, of_child)
-    breaches = _breaches(plan, flags)
+    breaches = found.of_plan[number]
     refusals = [breach for breach in breaches if breach.rule.result != UpdateResult.SUCCESS]
     objections = [*map(_breach_remark, refusals), *(_stop_remarks(plan.stop) if plan.stop else ())]
     stop, visited = plan.stop, len(plan.steps)
     if refusals:
         first = refusals[0]
-        stop, visited = (
-            Spot(first.rule.result, first.level, first.positions[0]),
-            int(first.steps[0]),
-        )
+        stop, visited = Spot(first.rule.result, first.level, first.positions[0]), first.step
     if stop is None:
         hazards = (*_spot_remarks(plan.hazards), *map(_breach_remark, breaches))
         return Verdict(UpdateResult.SUCCESS, rules=rules, hazards=hazards)
 
     result = UpdateResult(stop.what)
     answers = result not in (UpdateResult.CRASH, UpdateResult.UNSUPPORTED)
-    hazards = tuple(_half_applied(plan, flags, visited)) if vendor == "hip" and answers else ()
+    applied = found.applied(number, visited) if vendor == "hip" and answers else ()
+    hazards = tuple(starmap(_half_applied, applied))
     graph, node = plan.blamed(stop.level, stop.node)
     if of_child or not answers or node is None:
         result = as_child_result(result, vendor) if of_child else result
@@ -212,4 +174,4 @@ def predict_update(
             known_flags = ", ".join(INSTANTIATE_FLAGS.codes)
             raise GraphreelError(f"unknown flag {min(unknown)!r}", f"Known: {known_flags}")
         flags = sum(INSTANTIATE_FLAGS[name] for name in names)
-    return judge(old, new, known, flags)
+    return judge([Question(old, new, flags)], known)[0]

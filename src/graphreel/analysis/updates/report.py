@@ -176,7 +176,7 @@ def json_chunks(run: Run, chosen: Array | None = None) -> Iterator[str]:
 def _json_updates(run: Run, updates: Array) -> Iterator[str]:
     history, calls = run.derived(History), run.calls
     places, cases = classify(history.case[updates])
-    firsts = updates[places]
+    history.explain(firsts := updates[places])
     first, alike = classify(history.applied.signature[updates] + cases.astype(np.uint64))
     groups = np.full(len(history), NONE)
     groups[updates[first]] = np.arange(len(first))

@@ -1,5 +1,6 @@
 """`graphreel updates`: each update, its verdict and its reasons."""
 
+import gc
 import sys
 from pathlib import Path
 
@@ -39,6 +40,8 @@ def command(
     from graphreel.format.reader import read_trace
     from graphreel.model.run import Run
 
+    # Explanations are many small objects that stay, so collecting often would find nothing.
+    gc.set_threshold(100_000)
     with progress("explaining updates"):
         run = Run(read_trace(path))
         chosen = select_updates(run, refused, executable, call)

@@ -1,0 +1,99 @@
+"""Which rules the paired nodes of some plans break. Many plans cost little more than one."""
+
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+from itertools import chain, pairwise
+from typing import NamedTuple
+
+import numpy as np
+
+from graphreel.analysis.updates.plans import Level, Plan
+from graphreel.analysis.updates.rules import GRAPH_RULES, Rule, broken
+from graphreel.analysis.updates.sides import Pairs, Side
+from graphreel.format.ragged import Array, offsets_of, spans
+from graphreel.model.arrays import mixed, ranks, run_starts
+from graphreel.model.graph import Graph
+
+
+class Breach(NamedTuple):
+    step: int
+    """The first at which the plan meets it."""
+    rule: Rule
+    level: Level
+    positions: list[int]
+    pairs: Pairs
+    first: int
+    """The place of the first of its nodes in `pairs`."""
+
+
+def _side(graphs: list[Graph], levels: Array, positions: Array) -> tuple[Side, Array]:
+    """The node at each position of each level's graph, and its kind."""
+    starts = offsets_of([len(graph) for graph in graphs])
+    places, attributes = starts[levels] + positions, {}
+    for name in dict.fromkeys(name for graph in graphs for name in graph.attributes):
+        having = [number for number, graph in enumerate(graphs) if name in graph.attributes]
+        words = np.concatenate([graphs[number].attributes[name] for number in having])
+        hashes = np.zeros(starts[-1], np.uint64)
+        own = spans(starts[having], np.diff(starts)[having])
+        hashes[own] = mixed(*words.T) * words.any(axis=1)
+        attributes[name] = hashes[places]
+    holders = np.concatenate([graph.holders for graph in graphs])[places]
+    kinds = np.concatenate([graph.kinds for graph in graphs])[places]
+    return Side(graphs[0].calls, holders, attributes, graphs[0].run), kinds
+
+
+class Breaches:
+    """Of one vendor's plans, whose old graphs share their calls, as their new graphs do.
+
+    `flags` has those of each plan's instantiation.
+    """
+
+    def __init__(self, plans: Sequence[Plan], flags: Sequence[int]) -> None:
+        self._levels = [level for plan in plans for level in plan.levels]
+        self.of_plan: list[list[Breach]] = [[] for _ in plans]
+        """In the order of their first steps."""
+        if not any(plan.steps for plan in plans):
+            return
+        counts = np.array([len(plan.steps) for plan in plans])
+        steps = np.fromiter(
+            chain.from_iterable(step for plan in plans for step in plan.steps), np.int64
+        )
+        levels, old, new = steps.reshape(-1, 3).T
+        owners = np.repeat(np.arange(len(plans)), counts)
+        levels = levels + offsets_of([len(plan.levels) for plan in plans])[owners]
+        # By level, and then by step. The plans stay in their order.
+        order = np.argsort(levels, kind="stable")
+        self._level, self._position, self._step = levels[order], new[order], ranks(counts)[order]
+        self._starts = offsets_of(counts).tolist()
+        olds, news, _, inner, frozen = map(list, zip(*self._levels, strict=True))
+        before, _ = _side(olds, self._level, old[order])
+        after, kinds = _side(news, self._level, self._position)
+        facts = (
+            np.array(flags, np.uint64)[owners],
+            np.array(inner)[self._level],
+            np.array(frozen)[self._level],
+        )
+        self._pairs = Pairs(before, after, kinds, *facts)
+        for rule, found in broken(GRAPH_RULES[plans[0].vendor], self._pairs):
+            for first, level, positions in self._by_level(found):
+                breach = Breach(int(self._step[first]), rule, level, positions, self._pairs, first)
+                self.of_plan[owners[first]].append(breach)
+        for breaches in self.of_plan:
+            breaches.sort(key=lambda breach: breach.step)
+
+    def _by_level(self, found: Array) -> Iterator[tuple[int, Level, list[int]]]:
+        """Some pairs, a level at a time: the first, the level, and their new positions."""
+        levels, positions = self._level[found], self._position[found].tolist()
+        for start, stop in pairwise([*np.flatnonzero(run_starts(levels)).tolist(), len(found)]):
+            yield int(found[start]), self._levels[levels[start]], positions[start:stop]
+
+    @cached_property
+    def _changes(self) -> Array:
+        return np.asarray(~self._pairs.frozen & self._pairs.differ)
+
+    def applied(self, plan: int, steps: int) -> Iterator[tuple[Level, list[int]]]:
+        """The nodes that get other parameters in a plan's first steps, if each is applied."""
+        if steps:
+            own = slice(*self._starts[plan : plan + 2])
+            if len(found := np.flatnonzero(self._changes[own] & (self._step[own] < steps))):
+                yield from (each[1:] for each in self._by_level(found + own.start))
