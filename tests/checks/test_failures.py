@@ -130,3 +130,14 @@ def test_the_next_node_of_a_loop_is_no_second_try(program):
     program.add(graph, "a", scalar=2)
     program.launch(program.instantiate(graph))
     assert codes(program) == ["call-failed"]
+
+
+def test_a_crash_in_a_launch_points_at_its_copy_from_ordinary_host_memory(program):
+    device, pinned = program.allocate(), program.allocate(operation="allocate_pinned")
+    with program.capturing() as graph:
+        for line, source in enumerate([pinned, 0x5500_0000_0010], 7):
+            program.copy(device, source, source_type="HOST", line=line)
+    program.launch(program.instantiate(graph), result=IN_FLIGHT)
+    program.header.ending = Ending("signal", int(signal.SIGSEGV))
+    (found,) = program.report().findings
+    assert [each.source.line for each in found.evidence if each.role == "suspect"] == [8]

@@ -1,6 +1,7 @@
 """Runs that ended in a fault on the GPU, a crash or a hang."""
 
 from collections.abc import Iterator
+from itertools import product
 
 import numpy as np
 
@@ -18,7 +19,7 @@ from graphreel.model.labels import node_label, work_label
 from graphreel.model.nodes import KIND_OF_OPERATION
 from graphreel.model.pointers import pointers, stand_alone
 from graphreel.model.run import Run
-from graphreel.spec.enums import NODE_KIND, RESULT
+from graphreel.spec.enums import MEMORY_TYPE, NODE_KIND, RESULT
 from graphreel.text import counted, duration_text
 
 _SUSPECTS_SHOWN = 4
@@ -32,7 +33,7 @@ _WAITS = {
 }
 _ADVICE = {
     "device-fault": "record with --memory and run `graphreel bisect` to learn which node it was",
-    "crash": "check the arguments of the call in flight, and what the host nodes touch",
+    "crash": "check the arguments of the call in flight, and the host memory that nodes touch",
     "hang": "look for a flag, an event or a peer that this work waits for and that never comes",
 }
 
@@ -69,6 +70,17 @@ def _bad_pointers(run: Run, rows: Array) -> _Reasons:
                 )
 
 
+def _host_work(run: Run, rows: Array) -> _Reasons:
+    for place in _of_kind(run, rows, "host"):
+        yield place, "runs the program's own code on the host"
+    known = run.derived(Allocations).everything
+    for place, side in product(_of_kind(run, rows, "memcpy"), ("source", "destination")):
+        address = run.calls.at(side, rows[place : place + 1]).astype(np.int64)
+        is_device = run.calls.at(f"{side}_type", rows[place]) == MEMORY_TYPE["DEVICE"]
+        if address[0] and not is_device and not known.meets(address, address + 1)[0]:
+            yield place, f"its {side} is ordinary host memory, which must last as long as the copy"
+
+
 def _waiters(run: Run, rows: Array) -> _Reasons:
     for kind, reason in _WAITS.items():
         yield from ((place, reason) for place in _of_kind(run, rows, kind))
@@ -92,11 +104,7 @@ def _suspects(run: Run, failure: Failure, row: int) -> Iterator[Evidence]:
         entries = entries[run.contents.enabled[entries]][:_MOST_EXAMINED]
     rows = np.append(run.contents.holder[entries], eager)
     nodes = np.append(run.contents.node[entries], 0 * eager)
-    reasons: dict[int, str] = {}
-    if failure.code == "crash":
-        reasons = dict.fromkeys(
-            _of_kind(run, rows, "host"), "runs the program's own code on the host"
-        )
+    reasons = dict(_host_work(run, rows)) if failure.code == "crash" else {}
     for place, reason in (_waiters if failure.code == "hang" else _bad_pointers)(run, rows):
         reasons.setdefault(place, reason)
     kernels = _of_kind(run, rows, "kernel")
