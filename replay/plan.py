@@ -41,6 +41,11 @@ def _watched(run: Run) -> Array:
     return np.asarray(launches.row[np.unique(following[following >= 0])])
 
 
+def has_textures(run: Run, row: int) -> bool:
+    """A handle is a small number among the arguments, so any later kernel may be using one."""
+    return bool(np.any(run.calls.rows("create_texture") < row))
+
+
 def _is_any_outside(addresses: Array, ranges: list[tuple[int, int]]) -> bool:
     asked = set(addresses.tolist())
     return any(all(not start <= each < start + size for start, size in ranges) for each in asked)
@@ -78,13 +83,17 @@ def _for_nodes(run: Run, index: int, row: int, kinds: Array, holders: Array) -> 
         obstacles.append("it has a node that no replay can make")
     if _is_any_outside(calls["source"][of_kind("memcpy")], ranges):
         obstacles.append("it copies from memory that was not recorded")
+    caveats = {
+        "its host nodes ran as stand-ins that write nothing": len(of_kind("host")),
+        "the program's textures are not restored": has_textures(run, row),
+    }
     return Restore(
         index,
         kernels,
         frozenset(calls["condition"][of_kind("conditional")].tolist()),
         node_memory,
         obstacles[0] if obstacles else "",
-        "its host nodes ran as stand-ins that write nothing" if len(of_kind("host")) else "",
+        "; ".join(text for text, holds in caveats.items() if holds),
     )
 
 

@@ -28,6 +28,8 @@ def replay_lines(replay: Replay) -> Iterator[str]:
         count, first = counted(len(remark.numbers), "call"), remark.numbers[0]
         yield f"  skipped {count} (first: call {first:,}): {remark.text}"
     yield from diff_lines(replay.diff, replay.original.trace)
+    if replay.diff.differing_bytes:
+        yield "`graphreel bisect` names the node, and tells the rounding of atomics from a fault."
 
 
 def replay_json(replay: Replay) -> dict[str, Any]:

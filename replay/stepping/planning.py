@@ -26,7 +26,7 @@ from graphreel.model.pointers import (
 )
 from graphreel.model.ranges import Coverage
 from graphreel.model.run import Run
-from graphreel.replay.plan import waits_for_processes
+from graphreel.replay.plan import has_textures, waits_for_processes
 from graphreel.replay.stepping.choosing import Start
 from graphreel.replay.stepping.flattening import Piece, groups_of
 from graphreel.text import size_text
@@ -193,4 +193,6 @@ def plan_launch(run: Run, start: Start, wishes: Wishes) -> Plan:
     number = int(run.calls["number"][start.row])
     values = Values(number, Device(""), list(layout.regions), buffers.all, steps)
     values.notes = list(start.notes)
+    if has_textures(run, start.row):
+        values.notes.append("nodes that use a texture: the program's textures are not restored")
     return Plan(values, groups, wishes)

@@ -17,9 +17,11 @@ def bisection_lines(bisection: Bisection) -> Iterator[str]:
         yield ""
     severities = [each.severity for each in bisection.findings]
     counts = [counted(severities.count(each), each) for each in SEVERITIES if each in severities]
-    scopes = [f"launch {each.number:,}: {coverage_text(each)}" for each in bisection.launches[0]]
+    launches = bisection.launches[0]
+    numbers = ", ".join(str(each.number) for each in launches)
+    scope = f"launch{'es' * (len(launches) > 1)} {numbers}: {coverage_text(*launches)}"
     compared = f"; compared {counted(bisection.compared_bytes, 'byte')}"
-    scope = "; ".join(scopes) + compared * bool(bisection.compared_bytes)
+    scope += compared * bool(bisection.compared_bytes)
     yield f"{', '.join(counts) or 'no findings'} in {scope}"
     if bisection.unchecked:
         yield "not checked:"

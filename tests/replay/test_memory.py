@@ -136,3 +136,15 @@ def test_copies_on_the_real_hip_runtime_leave_the_recorded_bytes(spoiled):
     program.launch_with(program.instantiate(graph), *regions)
     diff = on_soft(program).diff
     assert (diff.compared_bytes, diff.differing_bytes) == (2 * size, spoiled)
+
+
+@pytest.mark.parametrize("has_texture", [False, True])
+def test_other_bytes_come_with_the_caveat_of_textures(driver, has_texture):
+    program = ProgramWithMemory()
+    if has_texture:
+        program.call("create_texture")
+    graph = program.graph()
+    program.kernel_node(graph, "add", DATA, 2)
+    program.launch_with(program.instantiate(graph), program.region(DATA, floats(1), floats(4)))
+    (divergence,) = replay_trace(program.build(), driver=driver).diff.divergences
+    assert ("textures are not restored" in divergence.message) == has_texture

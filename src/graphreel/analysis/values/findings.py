@@ -257,12 +257,12 @@ def freed_findings(stepped: Stepped) -> Iterator[Finding]:
     )
 
 
-def coverage_text(stepped: Stepped) -> str:
-    """`3 of 4 nodes ran real code on NVIDIA H100`."""
-    steps = [each for each in stepped.values.steps if each.outcome != "idle"]
+def coverage_text(*launches: Stepped) -> str:
+    """`3 of 4 nodes ran on NVIDIA H100`."""
+    steps = [each for own in launches for each in own.values.steps if each.outcome != "idle"]
     ran = sum(1 + len(each.others) for each in steps if each.outcome == "ran")
     total = counted(sum(1 + len(each.others) for each in steps), "node")
-    return f"{ran:,} of {total} ran on {stepped.values.device.name}"
+    return f"{ran:,} of {total} ran on {launches[0].values.device.name}"
 
 
 def gaps(stepped: Stepped) -> Iterator[str]:
