@@ -1,5 +1,6 @@
 """--keep: drops a running process's oldest calls, but for those that later ones rest on."""
 
+import gc
 import itertools
 import mmap
 from contextlib import suppress
@@ -88,6 +89,8 @@ class Keeper:
                 if each.end <= through.get(each.part.lane, 0):
                     each.part.path.unlink()
                     self._give_back(each.size)
+        # The model's parts refer to each other, and are too few to set the collector off.
+        gc.collect()
         return True
 
     def _keep_the_needed(self, glances: list[_Glance], until: int) -> dict[int, int]:

@@ -1,19 +1,24 @@
 """`record --keep`: the disk is bounded, and what is left still checks and replays."""
 
+import copy
 import os
+import random
 import signal
 import time
+from collections import Counter
 from dataclasses import replace
 
 import numpy as np
 import pytest
 
+from graphreel.analysis.report import check_run
 from graphreel.errors import TraceError
-from graphreel.format.journal.gathering import Kept
+from graphreel.format.journal.gathering import Kept, read_kept
 from graphreel.format.journal.layout import is_being_written
 from graphreel.format.journal.parts import KEPT, folder_of
 from graphreel.format.reader import read_trace
-from graphreel.tracer.keeping import Keeper
+from graphreel.model.run import Run
+from graphreel.tracer.keeping import Keeper, without_leftovers
 from support.fake import run_under_shim
 from support.flying import check_stale_pointer, disk_used, fly, start
 from support.replaying import kinds, on_soft
@@ -115,3 +120,30 @@ def test_a_damaged_or_missing_folder_is_refused(tmp_path, server):
     os.rename(folder_of(trace.path), tmp_path / "elsewhere")
     done = graphreel("check", trace.path)
     assert done.returncode == 2 and "holds the journal's calls" in done.stderr
+
+
+def test_mutated_parts_and_older_calls_are_read_or_refused(tmp_path, server, rounds=60):
+    _, (trace,) = run_under_shim(tmp_path, server, "churn", 150, keep=MIB)
+    assert Keeper(trace.path).make_room()
+    folder, choose, outcomes = folder_of(trace.path), random.Random(0), Counter()
+    sound, kept = {path: path.read_bytes() for path in folder.iterdir()}, read_kept(trace.path)
+
+    def mutated(content):
+        changed = bytearray(content)
+        for _ in range(choose.randint(1, 8)):
+            changed[choose.randrange(-2000, 2000) % len(changed)] = choose.choice([0, 1, 128, 255])
+        return bytes(changed[: choose.choice([None, None, None, choose.randrange(len(changed))])])
+
+    for _ in range(rounds):
+        path, column = choose.choice(sorted(sound)), choose.choice(["slots", "labels", "words", ""])
+        if column:
+            path, older = folder / KEPT, copy.copy(kept)
+            setattr(older, column, mutated(getattr(kept, column)))
+        path.write_bytes(older.to_bytes() if column else mutated(sound[path]))
+        try:
+            check_run(Run(without_leftovers(read_trace(trace.path))))
+            outcomes["read"] += 1
+        except TraceError:
+            outcomes["refused"] += 1
+        path.write_bytes(sound[path])
+    assert outcomes["read"] and outcomes["refused"]

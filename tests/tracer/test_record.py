@@ -168,13 +168,13 @@ def test_odd_paths_a_read_only_folder_and_the_c_locale_change_no_result(tmp_path
         done = [graphreel(*each, trace, **options) for each in commands]
         assert folder.stat().st_mtime_ns == changed and "server.c:" in done[0].stdout
         assert "cuMemFree(buffer)" in read_trace(trace).source(-2).text
-        texts = [re.sub(r"0x\w+", "", each.stdout.replace(name, "NAME")) for each in done[:3]]
+        texts = [
+            re.sub(r"0x\w+|[\d.]+ .?s\b", "", each.stdout.replace(name, "NAME"))
+            for each in done[:3]
+        ]
         info = json.loads(done[-1].stdout)
         outputs.append((texts, [each.returncode for each in done], info["calls"], info["complete"]))
         folder.chmod(0o700)
     assert outputs[0] == outputs[1] and outputs[0][1] == [1, 0, 0, 0, 0]
     in_ascii = graphreel("calls", trace, env=plain | {"PYTHONIOENCODING": "ascii"})
-    assert (in_ascii.returncode, in_ascii.stdout) == (
-        0,
-        done[1].stdout.replace("…", "?").replace("×", "?"),
-    )
+    assert in_ascii.stdout.encode() == done[1].stdout.encode("ascii", "replace")

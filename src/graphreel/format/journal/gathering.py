@@ -26,7 +26,7 @@ from graphreel.format.ragged import Array
 from graphreel.format.records import Natural
 
 _INDEX_BITS = 40
-_MOST_SKIPPED = 1 << 40
+_HIGHEST_NUMBER = 1 << 61
 # `place` is the lane and the index. `skipped` counts the dropped calls just before this one.
 _LABEL = np.dtype([("thread", "<u4"), ("place", "<i8"), ("skipped", "<i8")])
 
@@ -48,7 +48,7 @@ class Kept(Struct):
         return b"".join((FILE_START, pack_section(KEPT, encode(self)), FILE_END))
 
 
-def _read_kept(journal: Path) -> Kept:
+def read_kept(journal: Path) -> Kept:
     if not (path := folder_of(journal) / KEPT).exists():
         return Kept()
     kept = decode(Sections(path, map_file(path)).read(KEPT), Kept, "list of older calls")
@@ -72,9 +72,10 @@ class PartSlots(Slots):
 
     @property
     def numbers(self) -> Array:
-        steps = self._labels["skipped"].clip(0, _MOST_SKIPPED) + 1
+        most = _HIGHEST_NUMBER // (len(self) + 1)
+        steps = self._labels["skipped"].clip(0, most) + 1
         later = np.searchsorted(self.raw["start"], self._kept.until, "right")
-        steps[later : later + 1] += min(self._kept.skipped, _MOST_SKIPPED)
+        steps[later : later + 1] += min(self._kept.skipped, most)
         return np.cumsum(steps)
 
     def rows_at(self, places: Sequence[int]) -> Array:
@@ -108,7 +109,7 @@ class Gathered:
         # The newest first, since they matter most and the process may be deleting them fast.
         copies = [copy for part in reversed(parts) if (copy := self._copy(part))][::-1]
         # Last, since whatever `record` has deleted by now is in here.
-        self.kept = _read_kept(journal)
+        self.kept = read_kept(journal)
         self._add_kept()
         self.through = dict(self.kept.through)
         for part, chunk, slots in copies:
