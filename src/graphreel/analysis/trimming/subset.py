@@ -1,6 +1,5 @@
 """A trace of some of another's calls, with nothing that only the others used."""
 
-from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
 import numpy as np
@@ -8,6 +7,7 @@ from msgspec.structs import replace as changed
 
 from graphreel.format.calls import IN_FLIGHT, Calls
 from graphreel.format.endings import ending_text
+from graphreel.format.lazy import LazyBlobs
 from graphreel.format.ragged import Array, Ragged
 from graphreel.format.records import (
     PAGES_PER_BLOB,
@@ -26,34 +26,21 @@ from graphreel.model.arrays import distinct, find
 from graphreel.spec import FIELDS
 
 
-class _Blobs(Mapping[str, bytes]):
+def _blobs(trace: Trace, images: set[int], pages: Array, own: dict[str, bytes]) -> LazyBlobs:
     """Read when they are written, since memory can be far larger than this process."""
+    blobs, reader = trace.blobs, Pages(trace)
+    groups = {
+        f"pages/{group}": pages[start : start + PAGES_PER_BLOB]
+        for group, start in enumerate(range(0, len(pages), PAGES_PER_BLOB))
+    }
+    code = [label for number in sorted(images) if (label := f"image/{number}") in blobs]
 
-    def __init__(self, trace: Trace, images: set[int], pages: Array, own: dict[str, bytes]) -> None:
-        self._blobs, self._pages, self._own = trace.blobs, Pages(trace), own
-        starts = range(0, len(pages), PAGES_PER_BLOB)
-        self._groups = {
-            f"pages/{group}": pages[start : start + PAGES_PER_BLOB]
-            for group, start in enumerate(starts)
-        }
-        code = [label for number in sorted(images) if (label := f"image/{number}") in trace.blobs]
-        self._labels = dict.fromkeys([*code, *self._groups, *own])
+    def read(label: str) -> bytes:
+        if label in groups:
+            return reader.read(groups[label]).tobytes()
+        return own[label] if label in own else blobs[label]
 
-    def __getitem__(self, label: str) -> bytes:
-        if label not in self._labels:
-            raise KeyError(label)
-        if label in self._groups:
-            return self._pages.read(self._groups[label]).tobytes()
-        return self._own[label] if label in self._own else self._blobs[label]
-
-    def __contains__(self, label: object) -> bool:
-        return label in self._labels
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self._labels)
-
-    def __len__(self) -> int:
-        return len(self._labels)
+    return LazyBlobs([*code, *groups, *own], read)
 
 
 def _repaged(snapshots: list[Snapshot]) -> tuple[list[Snapshot], Array]:
@@ -140,7 +127,7 @@ def with_calls(trace: Trace, calls: Calls, *notes: str) -> Trace:
         calls=calls,
         definitions=definitions,
         handles=_handles(trace, calls),
-        blobs=_Blobs(trace, images, pages, _account(trace, calls)),
+        blobs=_blobs(trace, images, pages, _account(trace, calls)),
         path=None,
     )
     smaller.header.totals = count_totals(smaller)
