@@ -51,24 +51,27 @@ static void report_signal(int number) {
 }
 
 //: verdict
+// A verdict's nodes are sought in the graphs that it is about, newest first, since a runtime
+// gives a new node the address of a destroyed one.
 struct NamedNodes { int graph; Node *nodes; int count; };
-extern const NamedNodes named_nodes[];
-static void describe(char *text, const char *role, Node node) {
+using Graphs = std::initializer_list<NamedNodes>;
+#define NODES_OF(n) {n, graph##n##_nodes, (int)(sizeof graph##n##_nodes / sizeof(Node))}
+static void describe(char *text, const char *role, Node node, Graphs graphs) {
   if (!node) return;
   text += strlen(text);
   sprintf(text, " %s a node without a name", role);
-  for (const NamedNodes *each = named_nodes; each->graph; each++)
-    for (int i = 0; i < each->count; i++)
-      if (each->nodes[i] == node) return (void)sprintf(text, " %s graph %d node %d", role, each->graph, i);
+  for (const NamedNodes &each : graphs)
+    for (int i = each.count - 1; i >= 0; i--)
+      if (each.nodes[i] == node) return (void)sprintf(text, " %s graph %d node %d", role, each.graph, i);
 }
-static void verdict(unsigned result, Node error_node, Node from_node, const char *recorded) {
+static void verdict(unsigned result, Node error_node, Node from_node, Graphs graphs, const char *recorded) {
   static const char *names[] = {
       "SUCCESS", "ERROR", "TOPOLOGY_CHANGED", "NODE_TYPE_CHANGED", "FUNCTION_CHANGED",
       "PARAMETERS_CHANGED", "NOT_SUPPORTED", "UNSUPPORTED_FUNCTION_CHANGE", "ATTRIBUTES_CHANGED"};
   char text[200];
   sprintf(text, "%s", result < sizeof names / sizeof *names ? names[result] : "another verdict");
-  if (result) describe(text, "at", error_node);
-  if (result) describe(text, "from", from_node);
+  if (result) describe(text, "at", error_node, graphs);
+  if (result) describe(text, "from", from_node, graphs);
   differences += strcmp(text, recorded) != 0;
   printf("%.*s: verdict %s", (int)strcspn(in_flight, ":"), in_flight, text);
   printf(strcmp(text, recorded) ? "; recorded: %s\n" : ", as recorded\n", recorded);

@@ -34,6 +34,8 @@ class Handles:
         self._run, self._vendor = run, vendor
         self._made: dict[str, set[int]] = defaultdict(set)
         self.set_up: list[str] = []
+        self.node_arrays: set[int] = set()
+        """The graphs of which a node has a variable."""
         self._created = {
             kind: set(run.calls[kind][run.calls.rows(f"create_{kind}")].tolist())
             for kind in _OUTSIDERS
@@ -74,6 +76,8 @@ class Handles:
 
     def make(self, kind: str, name: int) -> str:
         self._made[kind].add(name)
+        if kind == "node":
+            self.node_arrays.add(int(self._run.nodes.graph[name]))
         return self._variable(kind, name)
 
     def use(self, kind: str, name: int) -> str:
@@ -89,19 +93,12 @@ class Handles:
             self.set_up.append(_OUTSIDERS[kind].format(*ending, self.make(kind, name)))
         return self._variable(kind, name)
 
-    def node_counts(self) -> dict[int, int]:
-        """For each graph with a named node, newest first, the length of its array."""
-        nodes = self._run.nodes
-        graphs = np.unique(nodes.graph[[*self._made["node"]]])[::-1]
-        return dict(zip(graphs.tolist(), nodes.of_graph.lengths[graphs].tolist(), strict=True))
-
     def declarations(self) -> Iterator[str]:
+        sizes = self._run.nodes.of_graph.lengths
         for kind, types in HANDLE_TYPES.items():
             names = [f"{kind}{name}" for name in sorted(self._made[kind])]
             if kind == "node":
-                names = [
-                    f"graph{name}_nodes[{n}]" for name, n in sorted(self.node_counts().items())
-                ]
+                names = [f"graph{name}_nodes[{sizes[name]}]" for name in sorted(self.node_arrays)]
             yield from declaration(types.get(self._vendor, ""), names)
 
 

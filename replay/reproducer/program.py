@@ -114,11 +114,6 @@ def _variables(body: Body) -> Iterator[str]:
     yield from scope.kernels.declarations()
     yield from scope.handles.declarations()
     yield from scope.memory.declarations()
-    if any(line.lstrip().startswith("verdict(") for block in body.blocks for line in block.lines):
-        yield "const NamedNodes named_nodes[] = {"
-        for graph, count in scope.handles.node_counts().items():
-            yield f"    {{{graph}, graph{graph}_nodes, {count}}},"
-        yield "    {}};"
 
 
 def write_reproducer(trace: Trace, vendor: Vendor, file_name: str = "repro.cpp") -> Reproducer:

@@ -274,6 +274,8 @@ class Statement:
                 recorded += f" {role} {place if named else 'a node without a name'}"
         recorded = recorded_result(run, call.row) if call.result < 0 else recorded
         source = outputs["error_from_node"] if both_tell else "nullptr"
-        return (
-            f'verdict({outputs["update_result"]}, {outputs["error_node"]}, {source}, "{recorded}");'
-        )
+        blamed = (int(run.nodes.graph[call[name]]) for name in roles)
+        graphs = sorted({call["graph"], *blamed} & self._scope.handles.node_arrays, reverse=True)
+        sought = _braced([f"NODES_OF({graph})" for graph in graphs])
+        answer = f"{outputs['update_result']}, {outputs['error_node']}, {source}"
+        return f'verdict({answer}, {sought}, "{recorded}");'

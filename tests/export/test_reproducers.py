@@ -1,6 +1,7 @@
 import struct
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -199,3 +200,19 @@ def test_too_many_calls_are_refused(monkeypatch):
     monkeypatch.setattr(assembly, "MAX_CALLS", 100)
     with pytest.raises(GraphreelError, match="graphreel trim"):
         write_reproducer(sample("update-cases"), "cuda")
+
+
+def test_an_error_node_is_not_taken_for_a_destroyed_node_at_its_address():
+    program = Program("hip")
+    executable = program.instantiate(program.graph("kernel"))
+    offered, gone = program.graph(), program.graph(*["kernel"] * 8)
+    program.update(executable, gone, "TOPOLOGY_CHANGED")
+    program.call("destroy_graph", graph=gone)
+    node = program.add(offered, "memset")
+    program.update(executable, offered, "NODE_TYPE_CHANGED", error_node=node)
+    made = write_reproducer(program.build(), "hip")
+    # Whether the allocator reuses an address is up to it, so the collision is made here.
+    stale = f"for (Node &each : graph{gone}_nodes) each = graph{offered}_nodes[0];\n"
+    start, verdict, rest = made.source.rpartition("    verdict(")
+    result = verify(replace(made, source=start + stale + verdict + rest))
+    assert f"NODE_TYPE_CHANGED at graph {offered} node 0, as recorded" in result.output[-2]
