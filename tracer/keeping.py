@@ -58,7 +58,7 @@ def _glances(journal: Path) -> list[_Glance]:
 
 class Keeper:
     def __init__(self, journal: Path) -> None:
-        self._journal, self._definitions = journal, FollowedDefinitions()
+        self._journal, self._definitions = journal, FollowedDefinitions(is_brief=True)
         self._kept_size = 0
         if not is_journal(data := map_file(journal)) or not layout.parse_header(data).keep:
             raise TraceError(f"{journal} is not a journal of a recording with --keep")
@@ -101,7 +101,7 @@ class Keeper:
         self._definitions.extend(data)
         if not len(slots := PartSlots(gathered, self._definitions.schema)):
             return {}
-        self._definitions.narrow(slots, with_stacks=False)
+        self._definitions.narrow(slots)
         run = Run(assemble_trace(self._journal, data, slots, self._definitions))
         is_running = np.isin(slots.threads, [each.thread for each in glances])
         lanes = {part.lane for part in list_parts(self._journal)}

@@ -50,6 +50,7 @@ class RecordedMemory:
             if not each.symbol
         }
         self._ranges = [*map(_range_of, regions.values()), *(Range(*each) for each in node_memory)]
+        self.device_regions = {address for address, _, on_host in regions if not on_host}
         self.homes = build_homes(backend, self._ranges, relocate)
         self.is_relocated = any(home.actual != home.address for home in self.homes)
         self.globals: dict[tuple[int, str], Range] = {}

@@ -29,6 +29,8 @@ class AddressSpace:
         self.allocations, self.reservations = Ranges(), Ranges()
         self.homes = Ranges()
         """Memory that snapshots are restored to. It outlives the program's own allocations."""
+        self.device_regions: set[int] = set()
+        """Where the snapshots' device memory starts. A pinned neighbour makes its home pinned."""
         self.globals = Ranges()
         """Device globals that snapshots hold. One can lie in a page that is also a home."""
         self.origins = Ranges()
@@ -97,7 +99,7 @@ class AddressSpace:
         found = self.allocations.find(address)
         home = self.globals.find(address) or self.homes.find(address)
         if home and found and (found.kind == "pinned") != (home.kind == "pinned"):
-            home = None
+            home = home if found.kind != "pinned" and found.address in self.device_regions else None
         if home and address + extent <= home.end and (found or self._needed_until[row]):
             return self._noted(home, address, row)
         if found and self._holds(found, address, extent, row):

@@ -57,6 +57,7 @@ class Wiring:
         kernels.load_stand_ins(self.watcher.log, cache)
         self.restoring.load_code(kernels)
         self.space.homes = self.restoring.memory.homes
+        self.space.device_regions = self.restoring.memory.device_regions
         for each in self.restoring.memory.globals.values():
             self.space.globals.add(each)
         if has_real_code := bool(kernels.real_functions.any()):

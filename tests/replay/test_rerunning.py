@@ -13,7 +13,8 @@ from graphreel.format.small_copies import small_copies
 from graphreel.replay.replaying import replay_trace
 from graphreel.tracer.environment import MemoryChoice
 from support.fake import PROGRAMS, build_driver, build_program, run_under_shim
-from support.replaying import kinds
+from support.hip import build_hip_program, soft_environment
+from support.replaying import kinds, on_soft
 
 REQUESTS = 10_000
 
@@ -98,3 +99,20 @@ def test_a_copy_that_claims_more_than_it_has_is_refused(serve):
     items[1] = 1 << 40
     with pytest.raises(TraceError, match="wrong length"):
         list(small_copies(calls.replace(small_copies=Ragged(column.offsets, items))))
+
+
+def test_each_form_of_copy_and_of_wait_on_the_real_hip_runtime(tmp_path):
+    program = build_hip_program(PROGRAMS / "hip_requests.c", tmp_path / "requests")
+    options = {"memory": MemoryChoice(), "keep": 1 << 20, "env": soft_environment()}
+    done, (trace,) = run_under_shim(tmp_path, program, **options)
+    assert done.returncode == 0
+    copies = sorted(small_copies(trace.calls), key=lambda each: (each.row, each.is_download))
+    seen = [(each.is_download, *each.content.view("<i4")) for each in copies]
+    assert seen == [
+        each
+        for n in range(1, 7)
+        for each in [(False, n), (False, 100 * n), (True, 100 * n), (True, n), (True, n)]
+    ]
+    replay = on_soft(trace)
+    assert (kinds(replay.diff), replay.diff.differing_bytes, replay.skipped) == ([], 0, 0)
+    assert len(after_baseline(replay)) == 18

@@ -18,6 +18,7 @@ from graphreel.format.journal.layout import is_being_written
 from graphreel.format.journal.parts import KEPT, folder_of
 from graphreel.format.reader import read_trace
 from graphreel.model.run import Run
+from graphreel.tracer.environment import MemoryChoice
 from graphreel.tracer.keeping import Keeper, without_leftovers
 from support.fake import run_under_shim
 from support.flying import check_stale_pointer, disk_used, fly, start
@@ -147,3 +148,14 @@ def test_mutated_parts_and_older_calls_are_read_or_refused(tmp_path, server, rou
             outcomes["refused"] += 1
         path.write_bytes(sound[path])
     assert outcomes["read"] and outcomes["refused"]
+
+
+def test_a_baseline_outlasts_the_dropping_and_takes_none_of_the_room(tmp_path, server):
+    memory = MemoryChoice(every=1)
+    _, (trace,) = run_under_shim(tmp_path, server, "launches", 6000, memory=memory, keep=3 * MIB)
+    assert not trace.header.stopped and disk_used(tmp_path) > 3 * MIB
+    assert Keeper(trace.path).make_room()
+    after = read_trace(trace.path)
+    first = after.calls["number"][after.calls.after_last_gap()]
+    earlier = [each.call for each in trace.definitions.snapshots if each.call < first]
+    assert [each.call for each in after.definitions.snapshots if each.call < first] == earlier[-1:]

@@ -197,6 +197,9 @@ static bool store_reach(const Call *call, const Reach *reach, bool is_after) {
     free(numbers);
   }
   flush_pages();
+  // Lists of pages are long, and belong to the memory's limit.
+  if (stored && settings()->keep)
+    journal_header->claimed -= pack.size, journal_header->memory_written += pack.size;
   if (stored)
     pack_finish(&pack);
   else

@@ -29,7 +29,9 @@ _NUMBERED: dict[type, str] = {
 class FollowedDefinitions(facts.Defined):
     """Each is decoded once. Of stacks and kernels it shows those that some calls use."""
 
-    def __init__(self) -> None:
+    def __init__(self, is_brief: bool = False) -> None:
+        """`is_brief` leaves out all stacks, and the regions of snapshots."""
+        self._is_brief = is_brief
         self._used: dict[str, list[int]] = {}
         self._decoded: dict[int, int] = {}
         self._numbered: dict[type, dict[int, Any]] = {kind: {} for kind in _NUMBERED}
@@ -40,6 +42,10 @@ class FollowedDefinitions(facts.Defined):
             if chunk.used > (done := self._decoded.get(chunk.offset, 0)):
                 rest = replace(chunk, content=chunk.content[done:], used=chunk.used - done)
                 for each in facts.decode_definitions(rest):
+                    if self._is_brief and isinstance(each, facts.NativeStack | facts.PythonStack):
+                        continue
+                    if self._is_brief and isinstance(each, facts.Memory):
+                        each.regions = []
                     if isinstance(each, facts.NativeStack | facts.PythonStack | facts.KernelFacts):
                         self._numbered[type(each)][each.number] = each
                     else:
@@ -48,10 +54,10 @@ class FollowedDefinitions(facts.Defined):
         if not hasattr(self, "schema"):
             self.schema = facts.schema_of(self[facts.Process])
 
-    def narrow(self, slots: Slots, with_stacks: bool = True) -> None:
+    def narrow(self, slots: Slots) -> None:
         kernels = Calls(len(slots), slots.field)["kernel"]
         self._used["kernel"] = np.unique(kernels).tolist()
-        self._used["stack"] = np.unique(slots.raw["stack"]).tolist() if with_stacks else []
+        self._used["stack"] = np.unique(slots.raw["stack"]).tolist()
 
     def __getitem__(self, kind: type[T]) -> list[T]:
         if kind not in self._numbered:
