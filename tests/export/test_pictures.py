@@ -48,6 +48,7 @@ def test_each_difference_is_marked_for_what_it_is(cases):
     assert states(cases["edge_made_programmatic"]) == ([], ["changed"])
     assert states(cases["child_node_added"]) == ([("node 1 (add)", "added")], ["added"])
     assert "argument 2: 1 → 2" in cases["kernel_scalar"].boxes[0].lines
+    assert "cooperative changed" in cases["kernel_cooperative"].boxes[0].lines
     (blamed,) = (box for box in cases["kernel_became_memset"].boxes if box.is_blamed)
     assert blamed.lines[0] == "node 1 (memset)" and "was kernel" in blamed.lines
 

@@ -6,14 +6,16 @@ from functools import partial
 from textual.app import ComposeResult
 from textual.containers import Horizontal
 
+from graphreel.analysis.partners import levels_of
 from graphreel.analysis.updates.explanation import Explanation
 from graphreel.analysis.updates.matching import match_graphs
 from graphreel.model.run import Run
+from graphreel.tui.change_marks import matching_marks
 from graphreel.tui.details.graph import size_phrase
 from graphreel.tui.drawing import draw
 from graphreel.tui.host import host
 from graphreel.tui.layout.outline import Tree
-from graphreel.tui.marks import Mark, levels_of, matching_marks
+from graphreel.tui.marks import Mark
 from graphreel.tui.places import AtGraph, node_place
 from graphreel.tui.rows.graph import GraphRows
 from graphreel.tui.widgets.graph_pane import GraphPane

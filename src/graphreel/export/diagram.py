@@ -8,6 +8,7 @@ from typing import Literal
 import numpy as np
 
 from graphreel.analysis.measures import bytes_text, edge_text, launch_text
+from graphreel.analysis.partners import alike_partners, changed_attributes
 from graphreel.analysis.trimming.selection import check_graph
 from graphreel.analysis.updates.changes import aspect_name, aspect_value, differences
 from graphreel.analysis.updates.explanation import explain_update, node_number, verdict_text
@@ -83,14 +84,10 @@ def _shape(graph: Graph, position: int) -> str:
 
 def _changes(matching: Matching) -> dict[int, list[str]]:
     """For each node whose kind, parameters or order changed, how."""
-    old, new, retyped = matching.old, matching.new, set(matching.retyped)
+    old, new, (was, now) = matching.old, matching.new, alike_partners(matching)
     assert new.run
-    trace, notes = new.run.trace, dict[int, list[str]]()
-    pairs = [(was, now) for now, was in enumerate(matching.old_of) if was is not None]
-    for was, now in pairs:
-        if now in retyped:
-            notes[now] = [f"was {old.kind(was)}"]
-    was, now = np.array([each for each in pairs if each[1] not in retyped], int).reshape(-1, 2).T
+    trace = new.run.trace
+    notes = {at: [f"was {old.kind(matching.old_of[at] or 0)}"] for at in matching.retyped}
     found = differences(trace, old.holders[was], new.holders[now])
     for pair, aspect in zip(found.pair.tolist(), found.aspect.tolist(), strict=True):
         rows = int(old.holders[was[pair]]), int(new.holders[now[pair]])
@@ -98,6 +95,8 @@ def _changes(matching: Matching) -> dict[int, list[str]]:
         notes.setdefault(int(now[pair]), []).append(
             f"{aspect_name(trace, aspect, rows[1])}: {values}"
         )
+    for position, name in changed_attributes(matching):
+        notes.setdefault(position, []).append(f"{name} changed")
     for position in matching.early:
         notes.setdefault(position, []).insert(0, "created earlier")
     for position in matching.reordered:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from graphreel.analysis.partners import levels_of
 from graphreel.analysis.trimming.closure import closure
 from graphreel.analysis.trimming.editing import Cut, Editor
 from graphreel.analysis.trimming.faults import Fault
@@ -50,11 +51,9 @@ class Reduction:
 
 
 def _partners(matching: Matching) -> Iterator[tuple[int, int]]:
-    old, new = matching.old.nodes.tolist(), matching.new.nodes.tolist()
-    yield from ((old[was], new[now]) for now, was in enumerate(matching.old_of) if was is not None)
-    for bodies in matching.bodies.values():
-        for body in bodies:
-            yield from _partners(body)
+    for level in levels_of(matching):
+        old, new = level.old.nodes.tolist(), level.new.nodes.tolist()
+        yield from ((old[was], new[now]) for now, was in enumerate(level.old_of) if was is not None)
 
 
 class _Search:
