@@ -32,6 +32,7 @@ async def picture(name, size, keys):
         svg = user.app.export_screenshot(title=f"graphreel view traces/{name}.reel", simplify=True)
     # Textual's picture would fetch a font from the web.
     svg = re.sub(r"@font-face \{.*?\}", "", svg, flags=re.DOTALL).replace("Fira Code", FONTS)
+    svg = svg.replace("<text ", '<text xml:space="preserve" ')
     return re.sub(r"\s*\n\s*", "\n", re.sub(r"terminal-\d+", "t", svg))
 
 

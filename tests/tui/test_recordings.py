@@ -62,6 +62,7 @@ async def test_details_leave_out_what_repeats_or_tells_nothing():
         addresses = re.findall(r"\+\d+ (0x\w+) →", text)
         assert "also at +" in text and len(set(addresses)) == len(addresses) > 2
         assert "from gpt2_decode.py:31, freed at :31" in text
+        assert len(re.findall(r"stream \d+ +[\d,]+ call", await user.press("5", "f"))) in (2, 3)
     async with viewing(sample("decode-update"), size=(200, 60)) as user:
         text = await user.press("5")
         assert "upload_random(" in text and "mersenne" not in text

@@ -40,11 +40,9 @@ def _criteria(run: Run) -> Iterator[tuple[str, Any, str, int]]:
         return list(zip(np.flatnonzero(found).tolist(), found[found > 0].tolist(), strict=True))
 
     yield from (("threads", each, f"thread {each}", count) for each, count in counts("thread"))
-    yield from (
-        ("streams", each, run.label("stream", each), count)
-        for each, count in counts("stream")
-        if each
-    )
+    # PyTorch makes 128 streams at once, and most are never named again.
+    streams = [(each, count) for each, count in counts("stream") if each and count > 1]
+    yield from (("streams", each, run.label("stream", each), count) for each, count in streams)
     for code, count in sorted(counts("operation"), key=lambda each: OPERATIONS[each[0]].name):
         yield "operations", OPERATIONS[code].name, f"operation {OPERATIONS[code].name}", count
     for name in np.flatnonzero((run.graphs.made >= 0) & (run.graphs.parent == 0)).tolist():
