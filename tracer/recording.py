@@ -53,8 +53,6 @@ class _Meanwhile:
 
     def __call__(self) -> None:
         self.liveness()
-        # NumPy's import then costs nothing at the end.
-        importlib.import_module("graphreel.tracer.finishing")
         if not self._shows_memory or time.monotonic() < self._last_report + _PROGRESS_EVERY:
             return
         headers = _journal_headers(self._destination).values()
@@ -63,6 +61,12 @@ class _Meanwhile:
         if planned > written:
             self._report(f"recording memory: {size_text(written)} of about {size_text(planned)}")
             self._last_report = time.monotonic()
+
+
+def _import_early() -> None:
+    """While the program runs this costs nothing. `unique` would import NumPy's masked arrays."""
+    for module in "graphreel.tracer.finishing", "numpy.ma":
+        importlib.import_module(module)
 
 
 def _in_order_of_use(destination: Destination) -> list[Path]:
@@ -166,7 +170,7 @@ def record(
                 own_signals = {int(SNAPSHOT_SIGNAL): flight.ask_for_snapshot}
                 outcome = supervise(command, variables, meanwhile, flight.start, own_signals)
         else:
-            outcome = supervise(command, variables, meanwhile)
+            outcome = supervise(command, variables, meanwhile, _import_early)
     traces = _finish_all(destination, outcome, meanwhile.liveness.gone, report)
     if memory and traces and not any(read_header(path).totals.snapshots for path in traces):
         report("no memory was recorded: no graph launch was chosen, or none could be read")

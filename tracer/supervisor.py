@@ -1,5 +1,6 @@
 """Runs the program so that neither it nor its caller can tell that something stands between."""
 
+import gc
 import os
 import resource
 import signal
@@ -135,6 +136,7 @@ def supervise(
 def exit_as(outcome: Outcome) -> NoReturn:
     """Ends this process as the program ended, by the same signal too."""
     if outcome.exit_code >= 0:
+        gc.freeze()  # spares the interpreter's last collection
         sys.exit(outcome.exit_code)
     number = -outcome.exit_code
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))

@@ -37,8 +37,8 @@ def _resident(pid):
     return int(Path(f"/proc/{pid}/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE")
 
 
-def start(folder, keep, *command):
-    options = "--keep", keep, "-o", folder / "run.reel"
+def start(folder, keep, *command, output="run.reel"):
+    options = "--keep", keep, "-o", folder / output
     pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
     words = [*GRAPHREEL, "record", *map(str, (*options, "--", *command))]
     return subprocess.Popen(words, text=True, **pipes)

@@ -75,6 +75,18 @@ def test_a_signal_or_a_command_takes_a_snapshot_and_the_program_goes_on(tmp_path
         assert read_trace(path).source(4).file.endswith("server.c")
 
 
+def test_a_folder_gets_a_snapshot_of_each_process_apart_from_its_traces(tmp_path, server):
+    script = f"exec 3<&0; for each in 1 2; do {server} launches 0 1000 <&3 & done; wait"
+    with start(tmp_path, "4M", "sh", "-c", script, output="") as recorder:
+        wait_for(lambda: len([*tmp_path.glob("*.parts/2-0")]) == 2)
+        recorder.send_signal(signal.SIGUSR2)
+        wait_for(lambda: [*tmp_path.glob("snapshot-*")])
+        recorder.communicate()
+    (snapshot,) = tmp_path.glob("snapshot-*")
+    names = [sorted(path.name for path in each.glob("*.reel")) for each in (snapshot, tmp_path)]
+    assert names[0] == names[1] and len(names[0]) == 2
+
+
 def test_without_record_the_process_keeps_the_bound_by_itself(tmp_path, server):
     with start(tmp_path, "2M", server, "launches", 100_000, 100_000) as recorder:
         (journal,) = wait_for(lambda: [*tmp_path.glob("*.journal")])

@@ -53,8 +53,9 @@ def test_the_program_is_unchanged_and_its_calls_are_there(tmp_path, stress, case
     assert not any(trace.header.stopped for trace in traces)
 
 
-def test_forks_among_busy_threads_neither_hang_nor_mix_their_calls(tmp_path, stress):
-    parent, *children = run_alike(tmp_path, stress, "forks_among_threads")
+@pytest.mark.parametrize("keep", [0, 64 << 20])
+def test_forks_among_busy_threads_neither_hang_nor_mix_their_calls(tmp_path, stress, keep):
+    parent, *children = run_alike(tmp_path, stress, "forks_among_threads", keep=keep)
     assert set(sizes(parent)) == {64} and [*map(sizes, children)] == [[7]] * 20
     assert {child.definitions.kernels[1].name for child in children} == {"idle"}
     assert all(len(call["source_hashes"]) == 3 for call in calls_of(parent, "launch_graph"))
