@@ -60,7 +60,7 @@ def with_other_value(rng, value):
 
 def mutate_section(rng, source, path):
     sections = container.Sections(source, container.map_file(source))
-    contents = {label: sections[label] for label in sections if label != "end"}
+    contents = {label: sections.read(label) for label in sections.labels if label != "end"}
     if rng.random() < 0.5:
         label = rng.choice(["header", "layout", "definitions"])
         contents[label] = msgpack.packb(with_other_value(rng, msgpack.unpackb(contents[label])))

@@ -107,3 +107,12 @@ def test_columns_survive_encoding(values, rising):
     out = np.zeros(len(values), "<i8")
     decode_array(encode_array(np.array(values, "<i8"), rising), out, rising)
     assert out.tolist() == values
+
+
+@pytest.mark.parametrize("section", ["header", "layout", "definitions", "handles/stream"])
+@pytest.mark.parametrize("read", [read_trace, read_header])
+def test_a_file_that_is_cut_before_its_calls_says_so(written, read, section):
+    data = written.read_bytes()
+    written.write_bytes(data[: data.index(section.encode() + b"\xcf") + 20])
+    with pytest.raises(TraceError, match=f"is cut off before the end of its section '{section}'"):
+        read(written)

@@ -22,7 +22,7 @@ from support.running import TRACES, graphreel, graphreel_json
 def decompressed(path):
     sections = Sections(path, map_file(path))
     return path.read_bytes() + b"".join(
-        bytes(sections.read(label)) for label in sections if label != "end"
+        bytes(sections.read(label)) for label in sections.labels if label != "end"
     )
 
 

@@ -8,7 +8,6 @@ import os
 import stat
 import struct
 import threading
-from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -108,7 +107,7 @@ def _check_start(path: Path, data: memoryview) -> None:
         )
 
 
-class Sections(Mapping[str, bytes]):
+class Sections:
     """A file's sections up to the first that is cut off. Each is checked when it is read."""
 
     def __init__(self, path: Path, data: memoryview, most: int | None = None) -> None:
@@ -135,6 +134,11 @@ class Sections(Mapping[str, bytes]):
 
     def read(self, label: str, limit: int = MAX_SECTION_BYTES) -> bytes:
         if not self.is_sound(label):
+            if label not in self._stored and not self.is_whole:
+                raise TraceError(
+                    f"{self.path} is cut off before the end of its section '{label}'",
+                    "Copy the whole file again.",
+                )
             problem = "is damaged" if label in self._stored else "is missing"
             raise TraceError(f"{self.path}: the section '{label}' {problem}")
         stored = self._stored[label][2]
@@ -145,14 +149,6 @@ class Sections(Mapping[str, bytes]):
         except zstandard.ZstdError as error:
             raise TraceError(f"{self.path}: cannot decompress '{label}': {error}") from error
 
-    def __getitem__(self, label: str) -> bytes:
-        return self.read(label)
-
-    def __contains__(self, label: object) -> bool:
-        return label in self._stored
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self._stored)
-
-    def __len__(self) -> int:
-        return len(self._stored)
+    @property
+    def labels(self) -> list[str]:
+        return list(self._stored)

@@ -1,7 +1,6 @@
 """Opens a trace, finished or not. Nothing in the file is trusted."""
 
 import itertools
-from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 import numpy as np
@@ -13,6 +12,7 @@ from graphreel.format.columns import decode_array
 from graphreel.format.container import Sections, decode, is_journal, map_file
 from graphreel.format.header import decode_header
 from graphreel.format.layout import MAX_CALLS, MAX_RECORD_BYTES, Chunk, Layout, column_label
+from graphreel.format.lazy import LazyBlobs
 from graphreel.format.ragged import Array
 from graphreel.format.records import Definitions
 from graphreel.format.totals import count_totals
@@ -21,23 +21,11 @@ from graphreel.format.validation import check_definitions, column_bounds
 from graphreel.spec import HANDLE_KINDS
 
 
-class _Blobs(Mapping[str, bytes]):
-    def __init__(self, sections: Sections, aliases: dict[str, str]) -> None:
-        self._sections = sections
-        stored = [label.removeprefix("blob/") for label in sections if label.startswith("blob/")]
-        self._labels = {label: label for label in stored} | aliases
-
-    def __getitem__(self, label: str) -> bytes:
-        return self._sections.read(f"blob/{self._labels[label]}")
-
-    def __contains__(self, label: object) -> bool:
-        return label in self._labels
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self._labels)
-
-    def __len__(self) -> int:
-        return len(self._labels)
+def _blobs(sections: Sections, aliases: dict[str, str]) -> LazyBlobs:
+    stored = [label.removeprefix("blob/") for label in sections.labels if label.startswith("blob/")]
+    return LazyBlobs(
+        [*stored, *aliases], lambda label: sections.read(f"blob/{aliases.get(label, label)}")
+    )
 
 
 def _sound_chunks(sections: Sections, layout: Layout) -> list[Chunk]:
@@ -50,7 +38,7 @@ def _sound_chunks(sections: Sections, layout: Layout) -> list[Chunk]:
 
 def _read_handles(sections: Sections, layout: Layout) -> dict[str, Array]:
     handles = {kind: np.zeros(layout.handles.get(kind, 1), "<u8") for kind in HANDLE_KINDS}
-    for kind in handles.keys() & layout.handles.keys():
+    for kind in filter(handles.__contains__, layout.handles):
         decode_array(sections.read(f"handles/{kind}", handles[kind].nbytes), handles[kind])
     return handles
 
@@ -67,7 +55,7 @@ def _read_finished(path: Path, data: memoryview) -> Trace:
     chunks = _sound_chunks(sections, layout)
     columns = StoredColumns(sections, layout, chunks, column_bounds(definitions, handles))
     calls = Calls(columns.count, columns.load, columns if len(chunks) > 1 else None)
-    trace = Trace(header, calls, definitions, handles, _Blobs(sections, layout.aliases), path)
+    trace = Trace(header, calls, definitions, handles, _blobs(sections, layout.aliases), path)
     if len(chunks) < len(layout.chunks) or not sections.is_whole:
         if layout.chunks and not chunks:
             raise TraceError(f"{path} is damaged or cut off, and none of its calls can be read")

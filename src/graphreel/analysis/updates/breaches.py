@@ -26,7 +26,7 @@ class Breach(NamedTuple):
     """The place of the first of its nodes in `pairs`."""
 
 
-def _side(graphs: list[Graph], levels: Array, positions: Array) -> tuple[Side, Array]:
+def _side(graphs: Sequence[Graph], levels: Array, positions: Array) -> tuple[Side, Array]:
     """The node at each position of each level's graph, and its kind."""
     starts = offsets_of([len(graph) for graph in graphs])
     places, attributes = starts[levels] + positions, {}
@@ -43,10 +43,7 @@ def _side(graphs: list[Graph], levels: Array, positions: Array) -> tuple[Side, A
 
 
 class Breaches:
-    """Of one vendor's plans, whose old graphs share their calls, as their new graphs do.
-
-    `flags` has those of each plan's instantiation.
-    """
+    """Of one vendor's plans. `flags` has those of each plan's instantiation."""
 
     def __init__(self, plans: Sequence[Plan], flags: Sequence[int]) -> None:
         self._levels = [level for plan in plans for level in plan.levels]
@@ -65,31 +62,49 @@ class Breaches:
         order = np.argsort(levels, kind="stable")
         self._level, self._position, self._step = levels[order], new[order], ranks(counts)[order]
         self._starts = offsets_of(counts).tolist()
-        olds, news, _, inner, frozen = map(list, zip(*self._levels, strict=True))
-        before, _ = _side(olds, self._level, old[order])
-        after, kinds = _side(news, self._level, self._position)
-        facts = (
-            np.array(flags, np.uint64)[owners],
-            np.array(inner)[self._level],
-            np.array(frozen)[self._level],
-        )
-        self._pairs = Pairs(before, after, kinds, *facts)
-        for rule, found in broken(GRAPH_RULES[plans[0].vendor], self._pairs):
-            for first, level, positions in self._by_level(found):
-                breach = Breach(int(self._step[first]), rule, level, positions, self._pairs, first)
-                self.of_plan[owners[first]].append(breach)
+        self._groups = list(self._pairs(old[order], np.array(flags, np.uint64)[owners]))
+        for members, pairs in self._groups:
+            for rule, found in broken(GRAPH_RULES[plans[0].vendor], pairs):
+                for place, level, positions in self._by_level(members[found]):
+                    first = int(found[place])
+                    step, plan = int(self._step[members[first]]), owners[members[first]]
+                    self.of_plan[plan].append(Breach(step, rule, level, positions, pairs, first))
         for breaches in self.of_plan:
             breaches.sort(key=lambda breach: breach.step)
 
+    def _pairs(self, old: Array, flags: Array) -> Iterator[tuple[Array, Pairs]]:
+        """Some steps, and their pairs. All of a trace's graphs share their calls, and go at once.
+
+        Each graph that is written out in Python has calls of its own, inner ones too.
+        """
+        sharing: dict[tuple[int, int], list[int]] = {}
+        for number, level in enumerate(self._levels):
+            sharing.setdefault((id(level.old.calls), id(level.new.calls)), []).append(number)
+        counts = np.bincount(self._level, minlength=len(self._levels))
+        starts = offsets_of(counts)
+        for numbers in sharing.values():
+            members = spans(starts[numbers], counts[numbers])
+            levels = np.repeat(np.arange(len(numbers)), counts[numbers])
+            olds, news, _, inner, frozen = zip(
+                *(self._levels[each] for each in numbers), strict=True
+            )
+            before, _ = _side(olds, levels, old[members])
+            after, kinds = _side(news, levels, self._position[members])
+            facts = flags[members], np.array(inner)[levels], np.array(frozen)[levels]
+            yield members, Pairs(before, after, kinds, *facts)
+
     def _by_level(self, found: Array) -> Iterator[tuple[int, Level, list[int]]]:
-        """Some pairs, a level at a time: the first, the level, and their new positions."""
+        """Some steps, a level at a time: where they begin, the level, and their new positions."""
         levels, positions = self._level[found], self._position[found].tolist()
         for start, stop in pairwise([*np.flatnonzero(run_starts(levels)).tolist(), len(found)]):
-            yield int(found[start]), self._levels[levels[start]], positions[start:stop]
+            yield start, self._levels[levels[start]], positions[start:stop]
 
     @cached_property
     def _changes(self) -> Array:
-        return np.asarray(~self._pairs.frozen & self._pairs.differ)
+        changes = np.zeros(len(self._step), bool)
+        for members, pairs in self._groups:
+            changes[members] = ~pairs.frozen & pairs.differ
+        return changes
 
     def applied(self, plan: int, steps: int) -> Iterator[tuple[Level, list[int]]]:
         """The nodes that get other parameters in a plan's first steps, if each is applied."""

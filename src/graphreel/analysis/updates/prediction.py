@@ -114,7 +114,6 @@ def objections_to(plans: Sequence[Plan], flags: Sequence[int]) -> list[list[Rema
 
 
 def judge(questions: Sequence[Question], vendor: Vendor) -> list[Verdict]:
-    """The old graphs must share their calls, and so must the new."""
     plans = [plan_update(each.old, each.new, vendor, each.of_child) for each in questions]
     found = Breaches(plans, [each.flags for each in questions])
     return [_verdict(questions[number], plan, found, number) for number, plan in enumerate(plans)]
