@@ -9,7 +9,7 @@ import pytest
 from graphreel.analysis.trimming.faults import find_refusal
 from graphreel.errors import GraphreelError
 from graphreel.export import dot
-from graphreel.export.diagram import graph_diagram, update_diagram
+from graphreel.export.drawing import graph_diagram, update_diagram
 from graphreel.export.mermaid import mermaid_text
 from graphreel.model.run import Run
 from graphreel.text import plain

@@ -108,16 +108,16 @@ def _reproducer(request: Request, show: Show) -> Exported:
 def _picture(request: Request, show: Show) -> Exported:
     from graphreel.analysis.trimming.faults import find_refusal
     from graphreel.analysis.updates.selection import select_updates
-    from graphreel.export import diagram, dot, mermaid
+    from graphreel.export import dot, drawing, mermaid
 
     run, output = _run(request), _file_target(request)
     if request.update is None:
-        drawn = diagram.graph_diagram(run, request.graph)
+        drawn = drawing.graph_diagram(run, request.graph)
     elif isinstance(request.update, str):
-        drawn = diagram.update_diagram(run, find_refusal(run))
+        drawn = drawing.update_diagram(run, find_refusal(run))
     else:
         (row,) = run.executables.updates[select_updates(run, call=request.update)]
-        drawn = diagram.update_diagram(run, int(row))
+        drawn = drawing.update_diagram(run, int(row))
     text = {"dot": dot.dot_text, "svg": dot.svg_text, "mermaid": mermaid.mermaid_text}[request.to](
         drawn
     )

@@ -1,11 +1,7 @@
 """The tables as Parquet or CSV."""
 
-import os
 import re
-import shutil
-import tempfile
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, BinaryIO, Literal
 
@@ -18,6 +14,7 @@ import pyarrow.parquet
 from graphreel.analysis.jobs.folder import Job, Member, Problem, Progress, each_member, stop_of
 from graphreel.analysis.tables import TABLES
 from graphreel.errors import GraphreelError
+from graphreel.export.table_folder import output_folder
 from graphreel.files import output_file
 from graphreel.format.reader import read_trace
 from graphreel.model.run import Run
@@ -77,55 +74,11 @@ def write_one_table(run: Run, name: str, file: BinaryIO, kind: TableFormat) -> N
     write_table(_arrow_table(run, name), file, kind)
 
 
-def _is_export(folder: Path) -> bool:
-    pattern = re.compile(rf"({'|'.join(TABLES)})(/rank=\w+/[^/]+)?\.(parquet|csv)")
-    files = (
-        path.relative_to(folder)
-        for path in folder.rglob("*")
-        if path.is_symlink() or not path.is_dir()
-    )
-    return all(pattern.fullmatch(str(path)) for path in files)
-
-
-def _check_folder(path: Path, force: bool) -> None:
-    if not os.path.lexists(path):
-        return
-    if path.is_symlink() or not path.is_dir() or path.resolve() == Path.cwd():
-        raise GraphreelError(
-            f"{path} cannot become the tables' folder", "Name a new folder with -o."
-        )
-    if not _is_export(path):
-        raise GraphreelError(f"{path} holds files that are no tables", "Name a new folder with -o.")
-    if not force and any(path.iterdir()):
-        raise GraphreelError(f"{path} exists", "Choose another with -o, or pass --force.")
-
-
-@contextmanager
-def _output_folder(path: Path, force: bool) -> Iterator[Path]:
-    """It appears whole or not at all, and replaces nothing but an earlier export."""
-    try:
-        _check_folder(path, force)
-        scratch = Path(tempfile.mkdtemp(".partial", ".graphreel-", path.parent))
-        try:
-            (scratch / "new").mkdir(0o700)
-            yield scratch / "new"
-            _check_folder(path, force)
-            if path.exists():
-                path.rename(scratch / "old")
-            (scratch / "new").rename(path)
-        finally:
-            shutil.rmtree(scratch)
-    except OSError as error:
-        raise GraphreelError(
-            f"cannot write {path}: {error.strerror}", "Choose another with -o."
-        ) from error
-
-
 def write_tables(
     run: Run, names: list[str], path: Path, kind: TableFormat, force: bool = False
 ) -> None:
     """`path/calls.parquet`, and so on."""
-    with _output_folder(path, force) as folder:
+    with output_folder(path, force) as folder:
         for name in names:
             with output_file(folder / f"{name}.{kind}") as file:
                 write_one_table(run, name, file, kind)
@@ -150,7 +103,7 @@ def write_job_tables(
             )
         return {name: _arrow_table(run, name) for name in names}
 
-    with _output_folder(path, force) as folder:
+    with output_folder(path, force) as folder:
         for place, (member, tables) in enumerate(
             each_member(job.members, build, problems, progress)
         ):
