@@ -18,7 +18,6 @@ from targets import HERE, Row, show
 
 from graphreel.tracer.environment import find_shim, recording_environment
 from support.fake import PROGRAMS, build_driver, build_program
-from support.jobs import fake_gpu_environment
 
 KINDS = ["graph launch", "setting a node", "plain launch", "captured launch", "pinned upload"]
 ROWS = [
@@ -26,6 +25,7 @@ ROWS = [
     for kind in KINDS
 ]
 ROUNDS, CALLS_PER_THREAD = 5, 100_000
+DEPTHS = 2, 32
 
 
 def _measure(command, environment, is_recorded):
@@ -46,10 +46,13 @@ def _added(commands, environment):
 
 @cache
 def added_in_python():
-    """To a graph launch and to a plain launch, with Python's frames as the stack."""
+    """To each kind of call, under each of `DEPTHS` frames."""
     with tempfile.TemporaryDirectory() as folder:
-        command = [sys.executable, HERE / "programs" / "python_calls.py"]
-        return _added([command], fake_gpu_environment(Path(folder)))[0]
+        driver = build_driver(Path(folder))
+        library = build_program(PROGRAMS / "call_loop.c", driver, "-O2", "-shared", "-fPIC")
+        script = HERE / "programs" / "python_calls.py"
+        command = [sys.executable, script, library, *map(str, (CALLS_PER_THREAD, *DEPTHS))]
+        return _added([command], os.environ).reshape(len(DEPTHS), len(KINDS))
 
 
 def rows():
@@ -64,8 +67,6 @@ def rows():
 
 if __name__ == "__main__":
     show(rows())
-    print(
-        "\nFrom Python: {:+.0f} ns a graph launch, {:+.0f} ns a plain launch.".format(
-            *added_in_python()
-        )
-    )
+    for depth, costs in zip(DEPTHS, added_in_python(), strict=True):
+        listed = (f"{kind} {cost:+.0f} ns" for kind, cost in zip(KINDS, costs, strict=True))
+        print(f"\nUnder {depth} Python frames: {', '.join(listed)}.")

@@ -2,8 +2,8 @@
 
 usage: python benchmarks/steady_state.py
 
-The estimate is a step's recorded calls times the cost of each. That is what `recorder_cost.py`
-measures from Python, or what `call_cost.py` has measured on the GPU in this run if that is more.
+The estimate adds up the cost of a step's recorded calls. That is what `recorder_cost.py` measures
+for such a call under as many Python frames, raised to what `call_cost.py` has measured on the GPU.
 Paired runs show the same within their noise, which is how far the bare runs differ. Starting takes
 most of the time, so many runs start at once, and `programs/gate.py` lets them be timed in turn.
 """
@@ -17,7 +17,7 @@ from pathlib import Path
 
 import numpy as np
 from call_cost import best_times
-from recorder_cost import added_in_python
+from recorder_cost import DEPTHS, KINDS, added_in_python
 from sides import RunError, against_nsys, alternate, started
 from targets import HERE, Row, show
 
@@ -40,6 +40,11 @@ WAVES = [
 RECAPTURING = "decode_update.cu"
 ROWS = {name: Row(f"Steady state of `{name}`", "under 1% of a step") for name in APPLICATIONS}
 ROWS[RECAPTURING] = ROWS[RECAPTURING]._replace(target="1/2 of what Nsight Systems adds")
+_ON_THE_GPU = {
+    "graph launch": "launch10",
+    "setting a node": "set_params",
+    "plain launch": "eager_kernel",
+}
 _RATE = r"steps_per_s=([\d.]+)\n"
 
 
@@ -60,25 +65,35 @@ def _take_turn(process):
 
 
 def _costs():
-    """Nanoseconds added to a graph launch, to setting a node, and to any other call."""
-    costs = added_in_python()[[0, 1, 1]]
+    """Nanoseconds added to each kind of call, under few frames and under many."""
+    costs = added_in_python().copy()
     if best_times.cache_info().currsize:
-        times = [best_times()[1][name] for name in ("launch10", "set_params", "eager_kernel")]
-        costs = np.maximum(costs, [each["recorded"] - each["bare"] for each in times])
+        for kind, figure in _ON_THE_GPU.items():
+            times, place = best_times()[1][figure], KINDS.index(kind)
+            costs[:, place] += max(times["recorded"] - times["bare"] - costs[0, place], 0)
     return costs
 
 
-def _timed_calls(process):
-    """Of the busiest process, between its two looks at the clock, by the kinds of `_costs`."""
-    counts = []
+def _added_to(trace, rows, costs):
+    """Calls of no other kind, such as those on events, are about as large as a graph launch."""
+    calls, kinds = trace.calls, np.full(len(trace.calls), KINDS.index("graph launch"))
+    kinds[calls.where(lambda op: op.verb == "update")] = KINDS.index("setting a node")
+    kinds[calls.mask("launch_kernel", "memset")] = KINDS.index("plain launch")
+    kinds[calls.mask("memcpy")] = KINDS.index("pinned upload")
+    depths = np.array([*map(len, trace.definitions.stacks)])[calls["stack"][rows]]
+    few, many = costs[:, kinds[rows]]
+    return few + (many - few) * np.maximum(depths - DEPTHS[0], 0) / (DEPTHS[1] - DEPTHS[0])
+
+
+def _timed_calls(process, costs):
+    """The cost of each call that the busiest process made between its two looks at the clock."""
+    added = []
     for trace in map(read_trace, process.folder.glob("*.reel")):
         if (mark := process.folder / f"done.{trace.header.pid}").exists():
-            calls, (start, stop) = trace.calls, map(int, mark.read_text().split())
-            times = calls["start"] + trace.header.started
-            kinds = np.where(calls.where(lambda op: op.verb == "update"), 1, 2)
-            kinds[calls.mask("launch_graph")] = 0
-            counts.append(np.bincount(kinds[(start <= times) & (times <= stop)], minlength=3))
-    if not counts or not (busiest := max(counts, key=sum))[0]:
+            start, stop = map(int, mark.read_text().split())
+            times = trace.calls["start"] + trace.header.started
+            added.append(_added_to(trace, (start <= times) & (times <= stop), costs))
+    if not len(busiest := max(added, key=len, default=())):
         raise RunError(f"no trace holds the timed launches:\n{process.output[-2000:]}")
     return busiest
 
@@ -88,11 +103,11 @@ def _row(name, steps, processes, costs):
     for process in processes:
         process.finish()
         times[process.side].append(1e9 / process.figures(_RATE)[0])
-    bare, calls = min(times["bare"]), _timed_calls(processes[-1]) / steps
-    estimate = calls @ costs
+    bare, added = min(times["bare"]), _timed_calls(processes[-1], costs)
+    calls, estimate = len(added) / steps, added.sum() / steps
     seen, noise = min(times["recorded"]) / bare - 1, max(times["bare"]) / bare - 1
     return ROWS[name].measured(
-        f"{estimate / bare:.2%} ({calls.sum():.1f} calls, {estimate:,.0f} ns); paired {seen:+.1%}",
+        f"{estimate / bare:.2%} ({calls:.1f} calls, {estimate:,.0f} ns); paired {seen:+.1%}",
         f"a bare step takes {bare / 1e3:,.1f} µs; {PAIRS} bare runs differ by {noise:.1%}",
         estimate < 0.01 * bare and seen < 0.01 + noise,
     )

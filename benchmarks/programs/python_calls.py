@@ -1,21 +1,19 @@
-"""Prints the processor time of a graph launch and a plain launch on the fake driver, in ns."""
+"""Prints the processor time of each kind of call on the fake driver, under Python's frames.
 
-import time
+usage: python_calls.py LIBRARY CALLS FRAMES...
+"""
 
-import fake_gpu as gpu
+import ctypes
+import sys
 
-FRAMES, CALLS, ROUNDS = 12, 10_000, 5
-
-
-def nanoseconds(depth, function, *arguments):
-    if depth:
-        return nanoseconds(depth - 1, function, *arguments)
-    start = time.process_time_ns()
-    for _ in range(CALLS):
-        function(*arguments)
-    return (time.process_time_ns() - start) / CALLS
+library, calls, *depths = sys.argv[1:]
 
 
-buffer = gpu.allocate()
-for call in (gpu.driver.cuGraphLaunch, gpu.build(buffer), gpu.stream), (gpu.work, buffer):
-    print(min(nanoseconds(FRAMES, *call) for _ in range(ROUNDS)))
+def descend(frames):
+    if frames > 2:
+        return descend(frames - 1)
+    ctypes.CDLL(library).time_each_kind(int(calls))
+
+
+for depth in depths:
+    descend(int(depth))

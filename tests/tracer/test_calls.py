@@ -5,6 +5,7 @@ import signal
 import struct
 import subprocess
 
+import numpy as np
 import pytest
 
 from graphreel.format.calls import IN_FLIGHT
@@ -43,6 +44,24 @@ def test_captured_calls_carry_their_nodes_though_addresses_are_reused(tmp_path, 
     assert update["update_result"] == UPDATE_RESULT["TOPOLOGY_CHANGED"]
     assert (update["graph"], update["error_node"], update["error_from_node"]) == (2, 5, 0)
     assert (trace.header.devices[0].name, trace.header.runtimes[0].version) == ("Fake GPU", 13000)
+
+
+def test_a_kernels_function_has_its_name_though_the_query_is_not_recorded(tmp_path, cases):
+    _, trace = record(tmp_path, cases, "library_kernels")
+    names = [trace.definitions.kernels[c["kernel"]].name for c in calls_of(trace, "launch_kernel")]
+    assert names == ["_Z3addPff", "_Z3addPff", "crash", "_Z3addPff"]
+    assert not calls_of(trace, "get_kernel_function")
+
+
+def test_each_call_lies_between_the_programs_own_looks_at_the_clock(tmp_path, cases):
+    _, trace = record(tmp_path, cases, "clocked")
+    rows = trace.calls.rows("launch_kernel")
+    looks = np.array([struct.unpack("qf", trace.calls.value("arguments", row))[0] for row in rows])
+    starts = trace.calls["start"][rows]
+    ends = starts + trace.calls["duration"][rows]
+    assert len(rows) == 300 and np.all(ends[:-1] <= starts[1:])
+    # The trace's zero is unknown, but one zero must suit every call.
+    assert np.max(looks - starts) <= np.min(looks[1:] - ends[:-1]) + 20_000
 
 
 def test_a_failed_capture_keeps_its_nodes_and_its_failed_calls(tmp_path, cases):

@@ -62,7 +62,7 @@ void call_enter(Call *call, const uintptr_t *return_slot) {
 
 void call_returned(Call *call, int result) {
   call->error_number = errno;
-  call->end = clock_now();
+  call->end = clock_early();
   call->result = result;
 }
 

@@ -5,7 +5,8 @@
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
-#include <time.h>
+
+#include "clock.h"
 
 typedef struct {
   char magic[8];
@@ -52,12 +53,6 @@ typedef struct {
 
 extern atomic_bool journal_stopped;
 extern JournalHeader *journal_header;
-
-static inline uint64_t clock_now(void) {
-  struct timespec now;
-  clock_gettime(CLOCK_MONOTONIC, &now);
-  return now.tv_sec * 1000000000ull + now.tv_nsec;
-}
 
 bool journal_open(void);
 void journal_stop(const char *reason, int error);

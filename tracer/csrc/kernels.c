@@ -48,6 +48,15 @@ void name_kernel(Handle handle, const char *name, Module *module, bool is_librar
 
 void alias_kernel(Handle handle, Handle known) { put_function(handle, find_function(known)); }
 
+void watch_kernel_function(const Watched *watched) {
+  const Thread *thread = current_thread;
+  if ((int)watched->result || (thread && thread->busy)) return;
+  Handle function = load(watched->arguments[0], 0, 8), known = watched->arguments[1];
+  const Kernel *kernel = thread ? AT(table_get(&thread->kernels, function)) : NULL;
+  if (!kernel || kernel->handle != known || thread->kernel_generation != cache_generation)
+    alias_kernel(function, known);
+}
+
 // For a handle that came from a call which is not recorded, such as an enumeration.
 static void ask_for_name(const Runtime *runtime, Handle handle) {
   const char *name;
@@ -119,7 +128,7 @@ static Kernel *describe(const Runtime *runtime, const Function *function) {
   static atomic_uint last_number;
   Kernel *draft = allocate(sizeof *draft + MAX_PARAMETERS * sizeof(Parameter));
   if (!draft) return NULL;
-  *draft = (Kernel){++last_number, fork_generation, function->module};
+  *draft = (Kernel){++last_number, fork_generation, function->module, function->handle};
   bool is_cuda = runtime->vendor == CUDA;
   if (!(draft->has_layout = (is_cuda ? ask_for_layout : read_layout)(runtime, function, draft))) {
     draft->parameter_count = 0;

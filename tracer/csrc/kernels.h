@@ -6,6 +6,7 @@ typedef struct Kernel {
   uint32_t number;
   unsigned generation;  // the fork generation whose journal defines it
   Module *module;
+  Handle handle;  // the first that it had
   bool has_layout;
   uint32_t argument_size, parameter_count;
   Parameter parameters[];

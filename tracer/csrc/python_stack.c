@@ -77,7 +77,40 @@ typedef struct {
   int offset;
 } Frame;
 
-static uint32_t define_python(const Layout *layout, const Frame *frames, size_t count) {
+static inline uint64_t member(uint64_t object, int offset, size_t width) {
+  uint64_t value = 0;
+  memcpy(&value, AT(object + offset), width);
+  return value;
+}
+
+// A hash of the thread's frames, or 0 if it has none. They also go to `frames`, unless it is null.
+__attribute__((always_inline)) static inline uint64_t walk(const Layout *layout, Frame *frames) {
+  uint64_t holder = WORD(python.thread_state()), key = 0;
+  if (layout->cframe != NONE) holder = load(holder, layout->cframe, 8);
+  size_t count = 0;
+  for (uint64_t frame = load(holder, layout->top_frame, 8); frame && count < MAX_FRAMES;
+       frame = member(frame, layout->previous, 8)) {
+    if (layout->owner != NONE && member(frame, layout->owner, 1) >= FIRST_INTERNAL_OWNER) continue;
+    uint64_t code = member(frame, layout->code, 8) & ~3ull;
+    if (!code) continue;
+    int offset = layout->bytecode == NONE
+                     ? 2 * member(frame, layout->instruction, 4)
+                     : member(frame, layout->instruction, 8) - (code + layout->bytecode);
+    if (frames) frames[count] = (Frame){code, offset};
+    count++;
+    // A freed code object's address can go to another, so its names and line count too.
+    uint64_t place = (uint64_t)offset << 44 ^ member(code, layout->first_line, 4) << 24;
+    uint64_t names = member(code, layout->file, 8) + 3 * member(code, layout->name, 8);
+    key = __builtin_bswap64((key ^ code ^ place) * 0x9e3779b97f4a7c15) + names;
+  }
+  return key;
+}
+
+__attribute__((noinline)) static uint32_t define_python(const Layout *layout) {
+  Frame frames[MAX_FRAMES + 1] = {0};
+  walk(layout, frames);
+  size_t count = 0;
+  while (frames[count].code) count++;
   Pack pack = {0};
   pack_array(&pack, count);
   for (const Frame *frame = frames; frame < frames + count; frame++) {
@@ -90,32 +123,25 @@ static uint32_t define_python(const Layout *layout, const Frame *frames, size_t 
   return define_stack("python_stack", &pack);
 }
 
+// A walk with constant offsets is twice as fast.
+static uint64_t key_of_stack(const Layout *layout) {
+  switch (layout - layouts) {
+    case 1: return walk(&layouts[1], NULL);
+    case 2: return walk(&layouts[2], NULL);
+    case 3: return walk(&layouts[3], NULL);
+    case 4: return walk(&layouts[4], NULL);
+    default: return walk(layout, NULL);
+  }
+}
+
 uint32_t python_stack(Thread *thread) {
   unsigned generation = fork_generation + 1;
   if (python.looked != generation && atomic_exchange(&python.looked, generation) != generation)
     find_python();
   const Layout *layout = python.layout;
   // During shutdown, a daemon thread's state is freed under it.
-  if (!layout || python.is_finalizing()) return 0;
-  uint64_t holder = WORD(python.thread_state());
-  if (layout->cframe != NONE) holder = load(holder, layout->cframe, 8);
-  Frame frames[MAX_FRAMES];
-  size_t count = 0;
-  uint64_t key = 0;
-  for (uint64_t frame = load(holder, layout->top_frame, 8); frame && count < MAX_FRAMES;
-       frame = load(frame, layout->previous, 8)) {
-    if (layout->owner != NONE && load(frame, layout->owner, 1) >= FIRST_INTERNAL_OWNER) continue;
-    uint64_t code = load(frame, layout->code, 8) & ~3ull;
-    int offset = layout->bytecode == NONE
-                     ? 2 * load(frame, layout->instruction, 4)
-                     : load(frame, layout->instruction, 8) - (code + layout->bytecode);
-    frames[count++] = (Frame){code, offset};
-    // A freed code object's address can go to another, so its names and line count too.
-    uint64_t place = (uint64_t)offset << 44 ^ load(code, layout->first_line, 4) << 24;
-    key = mix(key ^ code ^ place) + load(code, layout->file, 8) + 3 * load(code, layout->name, 8);
-  }
-  uint32_t number = count ? table_get(&thread->stacks, key) : 0;
-  if (count && !number)
-    table_put(&thread->stacks, key, number = define_python(layout, frames, count));
+  uint64_t key = layout && !python.is_finalizing() ? key_of_stack(layout) : 0;
+  uint32_t number = key ? table_get(&thread->stacks, key) : 0;
+  if (key && !number) table_put(&thread->stacks, key, number = define_python(layout));
   return number;
 }

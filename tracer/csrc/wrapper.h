@@ -45,6 +45,7 @@ typedef struct {
   uint64_t arguments[12];
 } Watched;
 void wrap_entry_point(const Watched *watched);
+void watch_kernel_function(const Watched *watched);
 void register_fat_binary(const Watched *watched);
 void unregister_fat_binary(const Watched *watched);
 void register_function(const Watched *watched);

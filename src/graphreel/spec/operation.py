@@ -44,7 +44,7 @@ OBSERVERS = {
     "module": Observer("before after"),
     # What a node can reach: its kernel, the words that may be pointers, the graphs inside it.
     "contents": Observer("after"),
-    "executable": Observer("before after"),
+    "executable": Observer("before after", only_if="chosen.memory || !call.kernel"),
     "source_hash": Observer("before", "source_hashes"),
     "snapshot": Observer("before after", only_if="chosen.memory"),
     "small_copy": Observer("before after", "small_copies", only_if="chosen.small_copy"),

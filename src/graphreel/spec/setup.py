@@ -124,7 +124,7 @@ SETUP_OPERATIONS = [
     _setup(
         "get_kernel_function",
         "source",
-        ["cuKernelGetFunction(&value, source)"],
+        [],
         ["hipGetFuncBySymbol(&value, source)"],
         outputs="value",
         observers="module",

@@ -41,6 +41,8 @@ UNWRAPPED = {
 WATCHED = {
     "cuGetProcAddress": Watched("cuda", 4, "wrap_entry_point"),
     "cuGetProcAddress_v2": Watched("cuda", 5, "wrap_entry_point"),
+    # The CUDA runtime asks this before it sets any kernel node.
+    "cuKernelGetFunction": Watched("cuda", 2, "watch_kernel_function"),
     "hipGetProcAddress": Watched("hip", 5, "wrap_entry_point"),
     "hipGetDriverEntryPoint": Watched("hip", 4, "wrap_entry_point"),
     "hipGetDriverEntryPoint_spt": Watched("hip", 4, "wrap_entry_point"),

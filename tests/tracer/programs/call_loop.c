@@ -49,12 +49,26 @@ __attribute__((noinline, optimize("O0"))) static void *descend(void *frames) {
   return frames ? descend((char *)frames - 1) : (make_calls(), NULL);
 }
 
+static void set_up(int count) {
+  CUmodule module;
+  calls = count;
+  cuInit(0), cuModuleLoadData(&module, ""), cuModuleGetFunction(&idle, module, "idle");
+}
+
+// For a Python caller, whose frames are then the calls' stack.
+void time_each_kind(int count) {
+  set_up(count);
+  for (kind = 0; kind < KINDS; kind++) {
+    double start = now();
+    make_calls();
+    printf("%.1f ", (now() - start) / calls);
+  }
+}
+
 int main(int count, char **arguments) {
   int threads = atoi(arguments[1]);
   pthread_t started[MOST_THREADS];
-  CUmodule module;
-  calls = atoi(arguments[2]);
-  cuInit(0), cuModuleLoadData(&module, ""), cuModuleGetFunction(&idle, module, "idle");
+  set_up(atoi(arguments[2]));
   for (kind = 0; kind < KINDS; kind++) {
     double start = now();
     for (int index = 0; index < threads; index++)

@@ -45,6 +45,24 @@ static void update(void) {
   printf("update=%d ", cuGraphExecUpdate(executable, capture(add, x, 3), &verdict));
 }
 
+static void library_kernels(void) {
+  CUfunction kernels[] = {add, add, crash, add}, function;
+  for (int index = 0; index < 4; index++) {
+    cuKernelGetFunction(&function, (CUkernel)kernels[index]);
+    launch(function, stream, x, 0);
+  }
+}
+
+// Each launch is given the time just before it.
+static void clocked(void) {
+  struct timespec now;
+  for (int index = 0; index < 300; index++) {
+    if (index % 2) usleep(1500);
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    launch(crash, stream, now.tv_sec * 1000000000ull + now.tv_nsec, 0);
+  }
+}
+
 static void invalidated(void) {
   CUgraph graph;
   cuStreamBeginCapture(stream, CU_STREAM_CAPTURE_MODE_GLOBAL);
@@ -184,6 +202,8 @@ int main(int count, char **arguments) {
 #define CASE(name) \
   if (!strcmp(arguments[1], #name)) name();
   CASE(update)
+  CASE(library_kernels)
+  CASE(clocked)
   CASE(invalidated)
   CASE(nested)
   CASE(forms)

@@ -48,6 +48,12 @@ CUresult cuThreadExchangeStreamCaptureMode(CUstreamCaptureMode *mode) { return 0
 // No release of the real driver has this.
 int cuFromTheFuture(void) { return 42; }
 
+// One handle serves for every kernel in turn.
+CUresult cuKernelGetFunction(CUfunction *function, CUkernel kernel) {
+  static struct CUfunc_st latest;
+  return latest = *(CUfunction)kernel, *function = &latest, 0;
+}
+
 CUresult cuMemAlloc(CUdeviceptr *address, size_t size) {
   return *address = (size_t)calloc(1, size), 0;
 }
