@@ -51,8 +51,10 @@ def added_in_python():
         driver = build_driver(Path(folder))
         library = build_program(PROGRAMS / "call_loop.c", driver, "-O2", "-shared", "-fPIC")
         script = HERE / "programs" / "python_calls.py"
-        command = [sys.executable, script, library, *map(str, (CALLS_PER_THREAD, *DEPTHS))]
-        return _added([command], os.environ).reshape(len(DEPTHS), len(KINDS))
+        # The first round pays for starting the journal.
+        depths = DEPTHS[0], *DEPTHS
+        command = [sys.executable, script, library, *map(str, (CALLS_PER_THREAD, *depths))]
+        return _added([command], os.environ).reshape(len(depths), len(KINDS))[1:]
 
 
 def rows():
