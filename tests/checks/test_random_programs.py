@@ -1,6 +1,7 @@
 """Seeded random programs, against a simulation that takes one call at a time."""
 
 import itertools
+import json
 import random
 import struct
 from dataclasses import replace
@@ -9,6 +10,7 @@ import numpy as np
 import pytest
 
 from graphreel.analysis.call_filter import CallFilter, fold_repeats, select_calls
+from graphreel.analysis.call_json import json_chunks
 from graphreel.analysis.call_text import CallText
 from graphreel.analysis.races import find_races
 from graphreel.analysis.report import check_run
@@ -169,7 +171,7 @@ def test_senseless_calls_are_still_reported_on(seed):
     assert len(report_json(report)["findings"]) < len(list(report_lines(report)))
     rows, text = select_calls(run, CallFilter()), CallText(run)
     assert len(list(text.lines(rows, fold_repeats(run, rows)))) <= len(run.calls)
-    assert sum(map(len, text.records(rows))) == len(run.calls)
+    assert len(json.loads("".join(json_chunks(run, rows)))["calls"]) == len(run.calls)
     assert set(select_calls(run, CallFilter(graphs=(1,), text=hex(HEAP)))) <= set(rows)
 
 

@@ -1,4 +1,4 @@
-"""Calls as lines of text and as JSON. The lines are not yet made plain."""
+"""Calls as lines of text, which are not yet made plain."""
 
 from collections.abc import Iterator
 from functools import lru_cache
@@ -44,7 +44,7 @@ def stack_lines(frames: list[Frame]) -> Iterator[str]:
             yield f"    {frame.text.strip()}"
 
 
-def _column(run: Run, name: str, rows: Array) -> list[Any]:
+def column(run: Run, name: str, rows: Array) -> list[Any]:
     if name not in LISTS:
         values: list[Any] = run.calls.at(name, rows).tolist()
         return values
@@ -53,19 +53,23 @@ def _column(run: Run, name: str, rows: Array) -> list[Any]:
     return [items[start:stop] for start, stop in pairwise(lists.offsets.tolist())]
 
 
+def by_operation(run: Run, rows: Array) -> Iterator[tuple[Operation, Array]]:
+    """Each operation among the rows, with its places."""
+    groups = grouped(run.calls["operation"][rows], 0)
+    return ((OPERATIONS[code], groups[code]) for code in np.flatnonzero(groups.lengths).tolist())
+
+
 def _values(run: Run, rows: Array) -> list[tuple[Operation, tuple[Any, ...]]]:
     """Each call's operation and fields, read a column at a time."""
     found: list[Any] = [None] * len(rows)
-    groups = grouped(run.calls["operation"][rows], 0)
-    for code in np.flatnonzero(groups.lengths).tolist():
-        operation, places = OPERATIONS[code], groups[code]
-        columns = [_column(run, name, rows[places]) for name in operation.fields]
+    for operation, places in by_operation(run, rows):
+        columns = [column(run, name, rows[places]) for name in operation.fields]
         for place, *values in zip(places.tolist(), *columns, strict=True):
             found[place] = operation, tuple(values)
     return found
 
 
-def _batches(rows: Array) -> Iterator[Array]:
+def in_batches(rows: Array) -> Iterator[Array]:
     return (rows[start : start + _BATCH] for start in range(0, len(rows), _BATCH))
 
 
@@ -156,8 +160,8 @@ class CallText:
     def cells(self, rows: Array) -> Iterator[tuple[int, int, str, str, str]]:
         """For each call: its number, thread, place, function, and its values with its outcome."""
         names = "number", "thread", "stack", "symbol", "result"
-        for batch in _batches(rows):
-            base = zip(*(_column(self._run, name, batch) for name in names), strict=True)
+        for batch in in_batches(rows):
+            base = zip(*(column(self._run, name, batch) for name in names), strict=True)
             for row, call, values in zip(
                 batch.tolist(), base, _values(self._run, batch), strict=True
             ):
@@ -196,42 +200,3 @@ class CallText:
                     yield from (
                         f"{indent}  {line}" for line in stack_lines(self._run.trace.stack(row))
                     )
-
-    def _json_value(self, name: str, value: Any) -> Any:
-        field = FIELDS[name]
-        if name == "kernel":
-            kernel = self._definitions.kernels[value]
-            return kernel.demangled or kernel.name
-        if isinstance(value, bytes):
-            return value.decode(errors="replace") if name == "text" else value.hex()
-        return field.enum.name_of(value) if field.enum else value
-
-    def records(self, rows: Array, stacks: bool = False) -> Iterator[list[dict[str, Any]]]:
-        """Batches of calls for JSON. Handles are their trace-wide names, and times nanoseconds."""
-        names = "number", "thread", "stack", "symbol", "result", "start", "duration"
-        for batch in _batches(rows):
-            base = zip(*(_column(self._run, name, batch) for name in names), strict=True)
-            records = []
-            for row, call, (operation, values) in zip(
-                batch.tolist(), base, _values(self._run, batch), strict=True
-            ):
-                number, thread, stack, symbol, result, start, duration = call
-                record = {
-                    "call": number,
-                    "operation": operation.name,
-                    "function": self._definitions.symbols[symbol],
-                    "thread": thread,
-                    "start": start,
-                    "duration": duration,
-                    "result": result_text(result),
-                    "source": self.source(row, stack),
-                    "values": dict(
-                        zip(
-                            operation.fields,
-                            map(self._json_value, operation.fields, values),
-                            strict=True,
-                        )
-                    ),
-                }
-                records.append(record | {"stack": self._run.trace.stack(row)} if stacks else record)
-            yield records

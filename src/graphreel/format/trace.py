@@ -13,6 +13,11 @@ from graphreel.format.ragged import Array
 from graphreel.format.records import PAGE_SIZE, PAGES_PER_BLOB, Definitions, Frame, Header
 
 
+def shown_frame(frames: list[Frame]) -> Frame | None:
+    """The frame to show for a call: the user's innermost, else the best that there is."""
+    return min(frames, key=lambda frame: (not frame.own, not frame.line), default=None)
+
+
 @dataclass(eq=False)
 class Trace:
     header: Header
@@ -26,13 +31,13 @@ class Trace:
 
     def stack(self, row: int) -> list[Frame]:
         """The call's frames, innermost first."""
-        indices = self.definitions.stacks[self.calls.at("stack", row)]
-        return [self.definitions.frames[index] for index in indices]
+        return self.frames_of(self.calls.at("stack", row))
+
+    def frames_of(self, stack: int) -> list[Frame]:
+        return [self.definitions.frames[index] for index in self.definitions.stacks[stack]]
 
     def source(self, row: int) -> Frame | None:
-        """The frame to show for a call: the user's innermost, else the best that there is."""
-        frames = self.stack(row)
-        return min(frames, key=lambda frame: (not frame.own, not frame.line), default=None)
+        return shown_frame(self.stack(row))
 
     def image(self, number: int) -> bytes | None:
         return self.blobs.get(f"image/{number}")

@@ -1,6 +1,5 @@
 """`graphreel calls`."""
 
-import json
 import sys
 from pathlib import Path
 from typing import Any
@@ -60,9 +59,8 @@ def command(
     graphreel calls run.reel --failed --stacks
     graphreel calls run.reel --range 4200-4230 --grep 0x7f3a1c000000
     """
-    import msgspec
-
     from graphreel.analysis.call_filter import CallFilter, Stretch, fold_repeats, select_calls
+    from graphreel.analysis.call_json import json_chunks
     from graphreel.analysis.call_text import CallText
     from graphreel.format.reader import read_trace
     from graphreel.model.run import Run
@@ -71,11 +69,7 @@ def command(
     first, last = span or (None, None)
     rows, text = select_calls(run, CallFilter(first=first, last=last, **tests)), CallText(run)
     if as_json:
-        # Written a batch at a time, since a trace can hold millions.
-        sys.stdout.write('{"calls": [')
-        for place, batch in enumerate(text.records(rows, stacks)):
-            sys.stdout.write((", " if place else "") + json.dumps(msgspec.to_builtins(batch))[1:-1])
-        print("]}")
+        sys.stdout.writelines(json_chunks(run, rows, stacks))
     elif not len(rows):
         print_status(f"none of the trace's {len(run.calls):,} calls passes the filters")
     else:

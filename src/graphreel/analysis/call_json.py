@@ -1,0 +1,73 @@
+"""Calls as JSON. Handles are their trace-wide names, and times nanoseconds."""
+
+import json
+from collections.abc import Callable, Iterator
+from functools import cache
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from graphreel.analysis.call_text import by_operation, column, in_batches, result_text
+from graphreel.format.calls import DTYPES, LISTS
+from graphreel.format.ragged import Array
+from graphreel.format.trace import shown_frame
+from graphreel.model.run import Run
+from graphreel.spec import FIELDS, Operation
+
+_Wording = Callable[[Any], object]
+
+
+def _encoded(describe: _Wording) -> _Wording:
+    """For a column with few distinct values."""
+    return cache(lambda value: json.dumps(msgspec.to_builtins(describe(value))))
+
+
+class _Records:
+    """Each operation's records differ only in their values, so those go into one template."""
+
+    def __init__(self, run: Run, stacks: bool) -> None:
+        self._run, self._stacks, definitions = run, stacks, run.trace.definitions
+        frames, kernels = run.trace.frames_of, definitions.kernels
+        self._frames = _encoded(frames)
+        self._wordings: dict[str, _Wording] = {
+            **{name: _encoded(each.enum.name_of) for name, each in FIELDS.items() if each.enum},
+            **{
+                name: (lambda data: f'"{data.hex()}"') if DTYPES[name] == "u1" else list
+                for name in LISTS
+            },
+            "symbol": _encoded(definitions.symbols.__getitem__),
+            "result": _encoded(result_text),
+            "stack": _encoded(lambda stack: shown_frame(frames(stack))),
+            "kernel": _encoded(lambda index: kernels[index].demangled or kernels[index].name),
+            "text": lambda data: json.dumps(data.decode(errors="replace")),
+        }
+
+    def _texts(self, name: str, rows: Array) -> Iterator[object]:
+        values = column(self._run, name, rows)
+        return map(self._wordings[name], values) if name in self._wordings else iter(values)
+
+    def of(self, operation: Operation, rows: Array) -> Iterator[str]:
+        values = ", ".join(f'"{name}": %s' for name in operation.fields)
+        template = (
+            f'{{"call": %s, "operation": "{operation.name}", "function": %s, "thread": %s, '
+            f'"start": %s, "duration": %s, "result": %s, "source": %s, "values": {{{values}}}'
+        )
+        base = "number", "symbol", "thread", "start", "duration", "result", "stack"
+        columns = [self._texts(name, rows) for name in (*base, *operation.fields)]
+        if self._stacks:
+            template += ', "stack": %s'
+            columns.append(map(self._frames, column(self._run, "stack", rows)))
+        return map(f"{template}}}".__mod__, zip(*columns, strict=True))
+
+
+def json_chunks(run: Run, rows: Array, stacks: bool = False) -> Iterator[str]:
+    """One JSON object, in pieces, since a trace can hold millions of calls."""
+    records = _Records(run, stacks)
+    yield '{"calls": ['
+    for number, batch in enumerate(in_batches(rows)):
+        texts = np.empty(len(batch), object)
+        for operation, places in by_operation(run, batch):
+            texts[places] = list(records.of(operation, batch[places]))
+        yield (", " if number else "") + ", ".join(texts.tolist())
+    yield "]}\n"
