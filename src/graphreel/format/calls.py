@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
 
 from graphreel.format.ragged import Array, Ragged, offsets_of, spans
 from graphreel.spec import CODES, FIELDS, OPERATIONS, Operation
@@ -114,7 +113,11 @@ class Calls:
 
     def has(self, name: str) -> bool:
         """False only if the column is all zero or empty."""
-        return self._chunked.has(name) if self._chunked else self.peek(name) is not None
+        if self._chunked:
+            return self._chunked.has(name)
+        if name not in self._columns and (column := self._load(name)) is not None:
+            self._columns[name] = column
+        return name in self._columns
 
     def _existing(self, rows: Any) -> Array:
         """As NumPy would take them: row -1 is the last."""
@@ -159,10 +162,14 @@ class Calls:
 
     def items_at(self, name: str, rows: Array, length: int) -> Array:
         """The first `length` items of each row's list, which must have as many, as a matrix."""
-        items = np.empty((len(rows), length), DTYPES[name])
+        # As one item each, lists are copied many times as fast as through a window of bytes.
+        dtype = np.dtype(DTYPES[name])
+        found = np.empty(len(rows), f"V{length * dtype.itemsize}")
         for places, lists, own in self.list_parts(name, rows):
-            items[places] = sliding_window_view(lists.items, length)[lists.offsets[own]]
-        return items
+            items = np.ascontiguousarray(lists.items, dtype)
+            windows = np.ndarray(len(items) - length + 1, found.dtype, items, strides=items.strides)
+            found[places] = windows[lists.offsets[own]]
+        return found.view(dtype).reshape(len(rows), length)
 
     def where(self, test: Callable[[Operation], object]) -> Array:
         """A mask of the calls whose operation passes the test."""

@@ -1,6 +1,6 @@
 """Questions about time, asked of whole arrays."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import pairwise
 
 import numpy as np
@@ -16,6 +16,8 @@ NEVER = (1 << 31) - 1
 MAX_EXPANSION = 150_000_000
 BATCH = 1 << 17
 """Work on a whole trace goes in pieces of about this size, which keeps its scratch arrays small."""
+_CACHED = 1 << 15
+"""So many words stay in the processor's cache from one pass to the next."""
 
 
 def batches(sizes: Array, scale: int = 1) -> list[slice]:
@@ -100,7 +102,10 @@ def classify(values: Array) -> tuple[Array, Array]:
 
 def grouped(keys: Array, count: int) -> Ragged:
     """For each key below `count`, the places that hold it, in order."""
-    return Ragged.from_lengths(np.bincount(keys, minlength=count), np.argsort(keys, kind="stable"))
+    lengths = np.bincount(keys, minlength=count)
+    # NumPy sorts numbers of up to 16 bits in linear time.
+    narrow = keys.astype(np.uint16) if len(lengths) <= 1 << 16 else keys
+    return Ragged.from_lengths(lengths, np.argsort(narrow, kind="stable"))
 
 
 def ranks(lengths: Array) -> Array:
@@ -119,9 +124,19 @@ def check_expansion(lengths: Array) -> None:
 
 def mixed(*columns: ArrayLike) -> Array:
     """A 64-bit hash of each row of the columns."""
-    state = np.zeros(np.broadcast(*columns).shape, np.uint64)
+    shape = np.broadcast(*columns).shape
+    state = np.zeros(shape, np.uint64)
+    if len(shape) != 1 or shape[0] <= _CACHED:
+        return _mix(state, columns)
+    whole = np.broadcast_arrays(*columns)
+    for start in range(0, len(state), _CACHED):
+        _mix(state[start : start + _CACHED], [each[start : start + _CACHED] for each in whole])
+    return state
+
+
+def _mix(state: Array, columns: Sequence[ArrayLike]) -> Array:
     for column in columns:
-        state += np.asarray(column).astype(np.uint64)
+        state += np.asarray(column).astype(np.uint64, copy=False)
         state += np.uint64(0x9E3779B97F4A7C15)
         state *= np.uint64(0xBF58476D1CE4E5B9)
         state ^= state >> np.uint64(29)

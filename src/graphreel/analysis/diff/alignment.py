@@ -73,21 +73,26 @@ def _tokens(runs: tuple[Run, Run], rows: list[Array]) -> list[Array]:
     numbers: dict[Hashable, int] = {}
     places = [
         _numbered((frame and frame.place for frame in own_frames(run)), numbers)[
-            run.calls["stack"][own]
+            run.calls.at("stack", own)
         ]
         for run, own in zip(runs, rows, strict=True)
     ]
+    counts = [np.bincount(each, minlength=len(numbers)) for each in places]
     # An edit moves lines, and a build without -g has none.
-    shares = [np.isin(one, other).mean() for one, other in (places, places[::-1]) if len(one)]
+    shares = [
+        own[other > 0].sum() / own.sum() for own, other in (counts, counts[::-1]) if own.any()
+    ]
     use_lines = min(shares, default=0) >= _SHARED_LINES
     tokens = []
     for run, own, lines in zip(runs, rows, places, strict=True):
         names = _numbered((each.name for each in run.trace.definitions.kernels), numbers)
         calls = run.calls
-        captured = (calls["node"][own] != 0) * len(OPERATIONS)
+        captured = (calls.at("node", own) != 0) * len(OPERATIONS)
         tokens.append(
             mixed(
-                calls["operation"][own] + captured, names[calls["kernel"][own]], lines * use_lines
+                calls["operation"][own] + captured,
+                names[calls.at("kernel", own)],
+                lines * use_lines,
             )
         )
     return tokens
@@ -128,7 +133,7 @@ def align_runs(runs: tuple[Run, Run], sides: tuple[Side, Side]) -> tuple[Array, 
     """The rows that are paired. Those of the first run rise."""
     rows = [np.flatnonzero(side.aligned) for side in sides]
     tokens = _tokens(runs, rows)
-    threads = [run.calls["thread"][own] for run, own in zip(runs, rows, strict=True)]
+    threads = [run.calls.at("thread", own) for run, own in zip(runs, rows, strict=True)]
     if not any(each.any() for each in threads):
         here, there = align(*tokens)
     else:

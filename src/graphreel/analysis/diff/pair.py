@@ -1,5 +1,6 @@
 """Two runs with their calls lined up."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -10,6 +11,7 @@ from graphreel.format.ragged import Array
 from graphreel.format.replayed import Replayed, read_replayed
 from graphreel.model.arrays import NONE
 from graphreel.model.run import Run
+from graphreel.spec import Operation
 
 
 def _sides(first: Run, second: Run) -> tuple[str, str]:
@@ -43,12 +45,18 @@ class Pair:
     @cached_property
     def partner(self) -> Array:
         """For each of the first's rows the second's, or NONE. Indexing by NONE gives NONE."""
-        partner = np.full(len(self.first.calls) + 1, NONE)
+        partner = np.full(len(self.first.calls) + 1, NONE, np.int32)
         partner[self.rows] = self.other_rows
         return partner
 
-    def columns(self, name: str) -> tuple[Array, Array]:
-        return self.first.calls[name][self.rows], self.second.calls[name][self.other_rows]
+    def columns(self, name: str, places: Array | slice = slice(None)) -> tuple[Array, Array]:
+        """A field of the paired calls, or of those at some places."""
+        rows, other_rows = self.rows[places], self.other_rows[places]
+        return self.first.calls.at(name, rows), self.second.calls.at(name, other_rows)
+
+    def places(self, test: Callable[[Operation], object]) -> Array:
+        """Those of the pairs whose first call's operation passes the test."""
+        return np.flatnonzero(self.first.calls.where(test)[self.rows])
 
     def report(
         self,
@@ -61,17 +69,17 @@ class Pair:
     ) -> Divergence:
         """Adds a divergence at one of the first's rows."""
         run, calls, other = self.first, self.first.calls, int(self.partner[row])
-        node = int(node or calls["node"][row])
-        graph = calls["graph"][row] or (run.nodes.graph[node] if node else 0)
+        node = int(node or calls.at("node", row))
+        graph = calls.at("graph", row) or (run.nodes.graph[node] if node else 0)
         divergence = Divergence(
             kind,
-            int(calls["number"][row]),
+            calls.value("number", row),
             message,
             topic or message,
-            int(self.second.calls["number"][other]) if other >= 0 else None,
+            self.second.calls.value("number", other) if other >= 0 else None,
             run.trace.source(row),
             int(graph),
-            int(calls["executable"][row]),
+            calls.value("executable", row),
             node,
             int(other_node),
         )

@@ -7,10 +7,10 @@ import numpy as np
 from graphreel.analysis.diff.pair import Pair
 from graphreel.analysis.diff.wording import argument_contrast
 from graphreel.analysis.updates.changes import field_text
-from graphreel.format.ragged import Array, Ragged
+from graphreel.format.ragged import Array
 from graphreel.format.records import Kernel
 from graphreel.model.allocations import Allocations
-from graphreel.model.arrays import NONE, grouped, paired, pick
+from graphreel.model.arrays import NONE, distinct, grouped, paired, pick, slices
 from graphreel.model.kernels import argument_label, parameter_types, short_name
 from graphreel.model.labels import node_label, place_label, work_label
 from graphreel.model.ranges import as_addresses
@@ -23,7 +23,7 @@ _PLAIN_FIELDS = """
     enabled instantiate_flags capture_mode condition_type
 """.split()
 _LOWEST_POINTER, _HIGHEST_POINTER = 1 << 32, 1 << 47
-_BYTES_AT_ONCE = 8 << 20
+_BYTES_AT_ONCE = 1 << 20
 _BUILT_IN = ("char", "short", "int", "long", "float", "double", "bool", "*", "half", "float16")
 
 
@@ -35,12 +35,10 @@ def subject(run: Run, row: int) -> str:
     return work_label(run.trace, row)
 
 
-def _gather(lists: Ragged, rows: Array, length: int) -> Array:
-    """Lists of one length as rows of whole words."""
-    block = np.zeros((len(rows), -(-length // 8) * 8), "u1")
-    windows = np.lib.stride_tricks.sliding_window_view(lists.items, length)
-    block[:, :length] = windows[lists.offsets[rows]]
-    return block
+def _gather(run: Run, rows: Array, length: int) -> Array:
+    """Arguments of one length as rows of whole words."""
+    block = run.calls.items_at("arguments", rows, length)
+    return np.pad(block, ((0, 0), (0, -length % 8))) if length % 8 else block
 
 
 def _layout(kernel: Kernel, length: int) -> tuple[Array, Array]:
@@ -75,12 +73,10 @@ class Parameters:
         if pair.first.vendor == pair.second.vendor:
             only["size"] = calls.where(lambda op: op.replay == "call")
         for name in *_PLAIN_FIELDS, *only:
-            if calls.peek(name) is None and pair.second.calls.peek(name) is None:
+            if not calls.has(name) and not pair.second.calls.has(name):
                 continue
-            unequal = np.not_equal(*pair.columns(name))
-            for place in np.flatnonzero(
-                unequal & only[name][pair.rows] if name in only else unequal
-            ):
+            places = np.flatnonzero(np.not_equal(*pair.columns(name)))
+            for place in places[only[name][pair.rows[places]]] if name in only else places:
                 rows = int(pair.rows[place]), int(pair.other_rows[place])
                 texts = (
                     field_text(run.calls, name, row)
@@ -107,6 +103,8 @@ class Parameters:
 
     def _judge(self, left: Array, right: Array, rows: Array) -> tuple[Array, Array]:
         """Which pairs of words are the same pointer, and which are both into allocations."""
+        if not len(rows):
+            return np.zeros(0, bool), np.zeros(0, bool)
         made, offsets = self._roles(0, left, rows)
         other_made, other_offsets = self._roles(1, right, self._pair.partner[rows])
         twins = self._pair.partner[made]
@@ -119,13 +117,14 @@ class Parameters:
 
     def compare_addresses(self) -> None:
         pair = self._pair
-        transfers = pair.first.calls.where(lambda op: op.kind in ("memcpy", "memset"))[pair.rows]
+        transfers = pair.places(lambda op: op.kind in ("memcpy", "memset"))
         for name in "destination", "source":
-            left, right = pair.columns(name)
-            places = np.flatnonzero(transfers & (left != right))
-            same, inside = self._judge(left[places], right[places], pair.rows[places])
+            left, right = pair.columns(name, transfers)
+            places = np.flatnonzero(left != right)
+            same, inside = self._judge(left[places], right[places], pair.rows[transfers[places]])
             for place in places[~same & inside].tolist():
-                row, other_row = int(pair.rows[place]), int(pair.other_rows[place])
+                row = int(pair.rows[transfers[place]])
+                other_row = int(pair.partner[row])
                 one = self._role_text(0, int(left[place]), row)
                 self._report(
                     row, f"its {name}", one, self._role_text(1, int(right[place]), other_row)
@@ -133,27 +132,30 @@ class Parameters:
 
     def compare_arguments(self) -> None:
         pair = self._pair
-        lists, other_lists = (run.calls.lists("arguments") for run in self._runs)
-        lengths = lists.lengths[pair.rows]
-        places = np.flatnonzero((lengths > 0) & (lengths == other_lists.lengths[pair.other_rows]))
-        keys = paired(pair.first.calls["kernel"][pair.rows[places]], lengths[places])
-        kinds, groups = np.unique(keys, return_inverse=True)
-        members = grouped(groups, len(kinds))
-        for group, key in enumerate(kinds.tolist()):
-            kernel, length = pair.first.trace.definitions.kernels[key >> 32], key & 0xFFFFFFFF
-            rows, step = pair.rows[places[members[group]]], max(1, _BYTES_AT_ONCE // length)
-            for start in range(0, len(rows), step):
-                some = rows[start : start + step]
-                blocks = (
-                    _gather(lists, some, length),
-                    _gather(other_lists, pair.partner[some], length),
-                )
-                self._compare_block(kernel, some, *blocks)
+        for batch in slices(len(pair.rows)):
+            self._compare_batch(pair.rows[batch], pair.other_rows[batch])
         if self._in_structs:
             pair.diff.notes.append(
                 f"bytes inside a struct argument differ in {counted(self._in_structs, 'call')}, "
                 f"and may be padding; the first is {self._first_in_struct}"
             )
+
+    def _compare_batch(self, rows: Array, other_rows: Array) -> None:
+        (first, second), partner = self._runs, self._pair.partner
+        lengths = first.calls.lengths_at("arguments", rows)
+        alike = (lengths > 0) & (lengths == second.calls.lengths_at("arguments", other_rows))
+        rows = rows[alike]
+        keys = paired(first.calls.at("kernel", rows), lengths[alike])
+        kinds = distinct(keys)
+        members = grouped(np.searchsorted(kinds, keys), len(kinds))
+        for group, key in enumerate(kinds.tolist()):
+            kernel, length = first.trace.definitions.kernels[key >> 32], key & 0xFFFFFFFF
+            own, step = rows[members[group]], max(1, _BYTES_AT_ONCE // length)
+            for start in range(0, len(own), step):
+                some = own[start : start + step]
+                left, right = _gather(first, some, length), _gather(second, partner[some], length)
+                if not np.array_equal(left.view("<u8"), right.view("<u8")):
+                    self._compare_block(kernel, some, left, right)
 
     def _compare_block(self, kernel: Kernel, rows: Array, left: Array, right: Array) -> None:
         in_struct, could_point = _layout(kernel, left.shape[1])

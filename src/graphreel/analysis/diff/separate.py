@@ -1,5 +1,7 @@
 """Where two separate runs of a program part."""
 
+from itertools import product
+
 import numpy as np
 
 from graphreel.analysis.citing import function_name
@@ -9,7 +11,7 @@ from graphreel.analysis.diff.pair import Pair
 from graphreel.analysis.diff.parameters import Parameters, subject
 from graphreel.format.ragged import Array
 from graphreel.format.values import has_values
-from graphreel.model.arrays import mixed, run_starts, sums
+from graphreel.model.arrays import mixed, run_starts, slices, sums
 from graphreel.model.labels import place_label, work_label
 from graphreel.model.run import Run
 from graphreel.text import counted
@@ -48,11 +50,17 @@ def _report_gaps(pair: Pair, side: int, masks: Side) -> None:
     is_paired = np.zeros(len(run.calls), bool)
     is_paired[own_rows] = True
     rows = np.flatnonzero(masks.counted)
-    rows = rows[np.argsort(run.calls["thread"][rows], kind="stable")]
-    stretches = np.cumsum(run_starts(run.calls["thread"][rows]) | run_starts(is_paired[rows]))
+    if is_paired[rows].all():
+        return
+    threads = run.calls.at("thread", rows)
+    if threads.any():
+        order = np.argsort(threads, kind="stable")
+        rows, threads = rows[order], threads[order]
     alone = ~is_paired[rows]
-    _, firsts, counts = np.unique(stretches[alone], return_index=True, return_counts=True)
-    order = np.argsort(pair.other_rows)
+    firsts = np.flatnonzero((run_starts(threads) | run_starts(alone))[alone])
+    counts = np.diff(firsts, append=np.count_nonzero(alone))
+    order = np.argsort(pair.other_rows, kind="stable") if side else rows[:0]
+    others = pair.other_rows[order]
     for row, count in zip(rows[alone][firsts].tolist(), counts.tolist(), strict=True):
         topic = f"only {pair.diff.sides[side]} called {_call_text(run, row)}"
         message = topic + (f", and {counted(count - 1, 'call')} after it" if count > 1 else "")
@@ -62,31 +70,31 @@ def _report_gaps(pair: Pair, side: int, masks: Side) -> None:
         divergence = Divergence("calls", None, message, topic, source=run.trace.source(row))
         divergence.other_call = run.calls.value("number", row)
         if len(order):
-            following = min(int(np.searchsorted(pair.other_rows[order], row)), len(order) - 1)
+            following = min(int(np.searchsorted(others, row)), len(order) - 1)
             divergence.call = pair.first.calls.value("number", pair.rows[order[following]])
         pair.diff.divergences.append(divergence)
 
 
 def _twins(pair: Pair, kind: str) -> Array:
     """For each of the first's names the second's, where paired calls made them, or 0."""
-    calls = pair.first.calls
-    making = calls.where(lambda op: kind in op.created or op.name == "clone_graph")[pair.rows]
-    twins = np.zeros(len(pair.first.trace.handles[kind]), np.int64)
-    names, other_names = pair.columns(kind)
-    twins[names[making]] = other_names[making]
+    making = pair.places(lambda op: kind in op.created or op.name == "clone_graph")
+    twins = np.zeros(len(pair.first.trace.handles[kind]), np.int32)
+    names, other_names = pair.columns(kind, making)
+    twins[names] = other_names
     twins[0] = 0
     return twins
 
 
-def _compare_handles(pair: Pair) -> None:
+def _compare_handles(pair: Pair, twins_of: dict[str, Array]) -> None:
     run, (one, other) = pair.first, pair.diff.sides
-    uses = run.calls.where(lambda op: op.verb in ("set", "update") or op.name in _USING)[pair.rows]
-    for kind in "executable", "graph", "node":
-        twins, (names, other_names) = _twins(pair, kind), pair.columns(kind)
-        differs = uses & (twins[names] != 0) & (twins[names] != other_names)
-        differs &= np.isin(other_names, twins[twins != 0])
-        for place in np.flatnonzero(differs).tolist():
-            row = int(pair.rows[place])
+    uses = pair.places(lambda op: op.verb in ("set", "update") or op.name in _USING)
+    for kind, twins in twins_of.items():
+        names, other_names = pair.columns(kind, uses)
+        differ = np.flatnonzero((twins[names] != 0) & (twins[names] != other_names))
+        if len(differ):
+            differ = differ[np.isin(other_names[differ], twins[twins != 0])]
+        for place in differ.tolist():
+            row = int(pair.rows[uses[place]])
             left, right = run.label(kind, names[place]), pair.second.label(kind, other_names[place])
             topic = f"{function_name(run, row)} takes another {kind}"
             pair.report(
@@ -103,24 +111,30 @@ def _numbers_text(run: Run, nodes: Array) -> str:
     return f"node{'s' * (len(numbers) > 1)} {listed}" if numbers else "nothing"
 
 
-def _compare_topology(pair: Pair) -> None:
+def _compare_topology(pair: Pair, twins: Array) -> None:
     """Where a node's neighbours all have twins, it must wait for the twins of the same ones."""
     first, second, (one, other) = pair.first, pair.second, pair.diff.sides
-    twins = _twins(pair, "node")
-    has_twin = np.zeros(len(second.nodes), bool)
+    has_twin = np.zeros(len(second.trace.handles["node"]), bool)
     has_twin[twins[twins != 0]] = True
-    for name in "dependencies", "dependents":
-        lists = first.calls.lists(name).take(pair.rows)
-        other_lists = second.calls.lists(name).take(pair.other_rows)
+    for name, batch in product(("dependencies", "dependents"), slices(len(pair.rows))):
+        if not first.calls.has(name) and not second.calls.has(name):
+            continue
+        rows, other_rows = pair.rows[batch], pair.other_rows[batch]
+        listing = first.calls.lengths_at(name, rows) + second.calls.lengths_at(name, other_rows) > 0
+        listing &= np.logical_and(*(each == 0 for each in pair.columns("result", batch)))
+        rows, other_rows = rows[listing], other_rows[listing]
+        lists, other_lists = (
+            first.calls.lists_at(name, rows),
+            second.calls.lists_at(name, other_rows),
+        )
         strangers = sums((twins[lists.items] == 0).astype(np.uint64), lists.offsets)
         strangers += sums((~has_twin[other_lists.items]).astype(np.uint64), other_lists.offsets)
         left = sums(mixed(twins[lists.items]), lists.offsets)
         right = sums(mixed(other_lists.items), other_lists.offsets)
-        both_made = np.logical_and(*(each == 0 for each in pair.columns("result")))
-        for place in np.flatnonzero((left != right) & (strangers == 0) & both_made).tolist():
-            row = int(pair.rows[place])
+        for place in np.flatnonzero((left != right) & (strangers == 0)).tolist():
+            row = int(rows[place])
             texts = _numbers_text(first, lists[place]), _numbers_text(second, other_lists[place])
-            verb = "waits for" if first.calls["node"][row] else "names"
+            verb = "waits for" if first.calls.at("node", row) else "names"
             message = f"{subject(first, row)} {verb} {texts[0]} in {one}, and {texts[1]} in {other}"
             pair.report("topology", row, message, f"{work_label(first.trace, row)} has other edges")
 
@@ -157,8 +171,9 @@ def pair_separate_runs(first: Run, second: Run) -> Pair:
         return pair
     for side, masks in enumerate(sides):
         _report_gaps(pair, side, masks)
-    _compare_topology(pair)
-    _compare_handles(pair)
+    twins = {kind: _twins(pair, kind) for kind in ("executable", "graph", "node")}
+    _compare_topology(pair, twins["node"])
+    _compare_handles(pair, twins)
     parameters = Parameters(pair)
     parameters.compare_fields()
     parameters.compare_addresses()

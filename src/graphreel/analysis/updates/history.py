@@ -120,7 +120,7 @@ class History:
                 explanations.append(explanation)
         groups = np.full(len(self), NONE)
         groups[updates] = fold_of_case[self.case[updates]]
-        members = grouped((groups + 1).astype(np.min_scalar_type(len(numbers))), len(numbers) + 1)
+        members = grouped(groups + 1, len(numbers) + 1)
         changed = self.applied.changes(groups, len(numbers)) if changes else [[]] * len(numbers)
         return [
             Fold(self.rows[members[fold + 1]], explanation, tuple(changed[fold]))
