@@ -17,7 +17,7 @@ APPLICATIONS = [
 ]
 
 
-def _nvcc(source, output, *options):
+def nvcc(source, output, *options):
     # Several processes may want the same program at once.
     with open(f"{output}.lock", "w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
@@ -32,7 +32,7 @@ def command_of(program, folder):
     if source.suffix == ".py":
         return ["python3", source]
     if source.suffix == ".cu":
-        return [_nvcc(source, folder / source.stem, "-std=c++17", "-g", "-lcuda")]
+        return [nvcc(source, folder / source.stem, "-std=c++17", "-g", "-lcuda")]
     kernels = source.with_name(f"{source.stem}_kernels.cu")
-    cubin = _nvcc(kernels, folder / f"{kernels.stem}.cubin", "-cubin")
-    return [_nvcc(source, folder / source.stem, "-g", "-lcuda"), cubin]
+    cubin = nvcc(kernels, folder / f"{kernels.stem}.cubin", "-cubin")
+    return [nvcc(source, folder / source.stem, "-g", "-lcuda"), cubin]

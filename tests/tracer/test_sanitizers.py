@@ -9,6 +9,7 @@ import pytest
 from graphreel.replay.softgpu.install import set_up_soft_gpu
 from graphreel.tracer.environment import MemoryChoice
 from graphreel.tracer.generate import generate
+from support import dead_locals
 from support.fake import PROGRAMS, build_program, compile_c, run_under_shim
 from support.hip import soft_environment
 from support.running import TESTS
@@ -67,8 +68,9 @@ class Sanitized:
 
 @pytest.fixture
 def programs(driver, cases, stress, server):
-    requests = build_program(PROGRAMS / "requests.c", driver)
-    return {"cases": cases, "stress": stress, "server": server, "requests": requests}
+    sources = PROGRAMS / "requests.c", dead_locals.SOURCE
+    others = {source.stem: build_program(source, driver) for source in sources}
+    return {"cases": cases, "stress": stress, "server": server, **others}
 
 
 def check_cuda(sanitized, programs):
@@ -78,6 +80,8 @@ def check_cuda(sanitized, programs):
                 sanitized.check(programs[program], name, memory=memory)
     sanitized.check(programs["cases"], "threads", 50)
     sanitized.check(programs["stress"], "busy_threads", memory=MemoryChoice(), keep=8 << 20)
+    for case in "returned", "healthy_main_and_another_thread":
+        sanitized.check(programs["locals"], case)
     sanitized.check(programs["server"], "launches", 5000, 0, 3, keep=1 << 20)
     sanitized.check(programs["requests"], 3000, "pinned", memory=MemoryChoice(), keep=1 << 20)
 

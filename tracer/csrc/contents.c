@@ -56,6 +56,10 @@ static uint32_t add_lists(Pack *pack, const Call *call, const enum Field *fields
   return count;
 }
 
+static bool uses_the_host(const Contents *contents) {
+  return contents->source_size || contents->target_size || contents->local.address;
+}
+
 static Contents *contents_of(const Call *call) {
   Contents head = {.source = get(call, F_source) + get(call, F_source_x)};
   head.source_size = size_if_pinned(call, F_source_type, head.source,
@@ -64,11 +68,12 @@ static Contents *contents_of(const Call *call) {
     head.target = destination_of(call);
     head.target_size = size_if_pinned(call, F_destination_type, head.target, chosen.small_copy);
   }
+  head.local = find_local(call);
   Handle embedded = 0;
   size_t size;
   const Handle *copied = get_list(call, F_copied_graphs, &size);
   if (get(call, F_source_graph)) embedded = copied ? *copied : get(call, F_source_graph);
-  if (!settings()->memory && !head.source_size && !embedded && !get(call, F_bodies)) return NULL;
+  if (!settings()->memory && !uses_the_host(&head) && !embedded && !get(call, F_bodies)) return NULL;
 
   Pack pack = {0};
   pack_raw(&pack, &head, sizeof head);
@@ -115,8 +120,7 @@ static void add_node(const Runtime *runtime, Executable *executable, Handle node
                      Contents *contents) {
   for (uint32_t index = 0; contents && index < contents->graph_count; index++)
     add_graph(runtime, executable, contents->words[index]);
-  bool is_copy = contents && (contents->source_size || contents->target_size);
-  table_put(&executable->sources, node, is_copy ? WORD(contents) : 0);
+  table_put(&executable->sources, node, contents && uses_the_host(contents) ? WORD(contents) : 0);
   replace(&executable->nodes, node, contents);
 }
 

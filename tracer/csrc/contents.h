@@ -1,6 +1,7 @@
-// What each node and executable graph can reach. Without --memory only the small pinned sources of
-// copy nodes are kept. It comes from the calls, since HIP's getters do not return all of it.
+// What each node and executable graph can reach. Without --memory only small pinned sources and
+// local variables are kept. It comes from the calls, since HIP's getters do not return all of it.
 #pragma once
+#include "locals.h"
 #include "modules.h"
 
 enum { SMALL_SOURCE = 4096, MOST_SOURCES = 64 };
@@ -9,6 +10,7 @@ typedef struct {
   Module *module;
   uint64_t source, source_size;  // of a copy from a small pinned buffer
   uint64_t target, target_size;  // of a copy to one, if small copies are recorded
+  Local local;
   uint32_t graph_count, word_count;
   uint64_t words[];  // the graphs inside the node, then whatever may be a pointer
 } Contents;
@@ -16,7 +18,7 @@ typedef struct {
 typedef struct {
   uint64_t number, launches;
   Table nodes;    // node to Contents, nested graphs included
-  Table sources;  // those of `nodes` that have a source or a target
+  Table sources;  // those of `nodes` that have a source, a target or a local
 } Executable;
 
 // `inner_copy` is the graph inside the copy of a child node.

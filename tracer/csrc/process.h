@@ -7,6 +7,8 @@
 #include "table.h"
 
 #define EXPORT __attribute__((visibility("default")))
+// Return addresses lie between the variables that a sanitizer guards.
+#define READS_THE_STACK __attribute__((no_sanitize("address")))
 
 // What `record` asked for, through the environment.
 typedef struct {
@@ -42,6 +44,7 @@ typedef struct {
   _Alignas(8) char arguments[MAX_ARGUMENT_BYTES];
   Awaited awaited[MOST_AWAITED];
   size_t awaited_made;
+  uint64_t stack_start, stack_end;  // 0 until a node may point there
 } Thread;
 
 extern __thread Thread *current_thread;

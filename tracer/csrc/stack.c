@@ -12,9 +12,6 @@
 
 enum { MAX_FRAMES = 48, MAX_STACK_ENTRIES = 1 << 20 };
 
-// Return addresses lie between the variables that a sanitizer guards.
-#define READS_THE_STACK __attribute__((no_sanitize("address")))
-
 typedef struct {
   const uintptr_t *slot;
   uintptr_t address;

@@ -2,6 +2,7 @@
 #pragma once
 #include "call.h"
 #include "interpose.h"
+#include "locals.h"
 
 // Structs that are passed by value.
 typedef struct {

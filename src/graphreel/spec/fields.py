@@ -82,6 +82,8 @@ _ALL = [
     Field("source_hashes", is_list=True),
     # With --keep and --memory: bytes that went to or from the device. See format/small_copies.py.
     Field("small_copies", is_list=True),
+    # The addresses in a launch's nodes that are local variables of functions which have returned.
+    Field("dead_locals", is_list=True),
     *(Field(name, is_list=True) for name in ("destinations", "sources", "sizes")),
     Field("text", 1, is_list=True),
     *_each("address source destination wanted_address", address=True),

@@ -150,7 +150,7 @@ GRAPH_OPERATIONS = [
         "executable stream",
         cuda="cuGraphLaunch[_ptsz](executable, stream)",
         hip="hipGraphLaunch[_spt](executable, stream)",
-        observers="capture captured_node source_hash snapshot small_copy",
+        observers="capture captured_node source_hash snapshot small_copy local",
         kind="child",
         verb="run",
     ),

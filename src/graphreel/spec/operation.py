@@ -47,6 +47,7 @@ OBSERVERS = {
     "executable": Observer("before after", only_if="chosen.memory || !call.kernel"),
     "source_hash": Observer("before", "source_hashes"),
     "snapshot": Observer("before after", only_if="chosen.memory"),
+    "local": Observer("before", "dead_locals", only_if="any_locals"),
     "small_copy": Observer("before after", "small_copies", only_if="chosen.small_copy"),
 }
 

@@ -44,6 +44,8 @@ CUresult cuDeviceGetCount(int *count) { return *count = 1, 0; }
 CUresult cuDeviceGetName(char *name, int size, CUdevice d) { return strcpy(name, "Fake GPU"), 0; }
 CUresult cuCtxGetDevice(CUdevice *device) { return *device = 0, 0; }
 CUresult cuCtxGetCurrent(CUcontext *context) { return *context = (CUcontext)functions, 0; }
+CUresult cuCtxSetCurrent(CUcontext context) { return 0; }
+CUresult cuDevicePrimaryCtxRetain(CUcontext *context, CUdevice d) { return cuCtxGetCurrent(context); }
 CUresult cuThreadExchangeStreamCaptureMode(CUstreamCaptureMode *mode) { return 0; }
 // No release of the real driver has this.
 int cuFromTheFuture(void) { return 42; }

@@ -1,0 +1,80 @@
+#include "locals.h"
+
+#include <pthread.h>
+#include <unwind.h>
+
+#include "contents.h"
+#include "regions.h"
+
+atomic_bool any_locals;
+
+static void find_stack(Thread *thread) {
+  WITHOUT_CANCELLATION;
+  pthread_attr_t attributes;
+  void *start = NULL;
+  size_t size = 1;
+  if (!pthread_getattr_np(pthread_self(), &attributes)) {
+    pthread_attr_getstack(&attributes, &start, &size);
+    pthread_attr_destroy(&attributes);
+  }
+  thread->stack_start = WORD(start), thread->stack_end = WORD(start) + size;
+}
+
+// A function's variables lie below its return address, and above those of its callees.
+READS_THE_STACK static _Unwind_Reason_Code try_frame(struct _Unwind_Context *context, void *state) {
+  Local *local = state;
+  uint64_t slot = _Unwind_GetCFA(context) - sizeof slot, address = _Unwind_GetIP(context);
+  if (slot < local->address) return _URC_NO_REASON;
+  if (address && slot < local->stack_end && *(uint64_t *)AT(slot) == address)
+    local->slot = slot, local->return_address = address;
+  return _URC_END_OF_STACK;
+}
+
+static Local local_at(Thread *thread, uint64_t address) {
+  uint64_t here = WORD(__builtin_frame_address(0));
+  if (address <= here) return (Local){0};
+  if (!thread->stack_end) find_stack(thread);
+  // A coroutine runs on a stack of its own, whose end is not known.
+  if (here < thread->stack_start || address >= thread->stack_end) return (Local){0};
+  Local local = {address, .stack_start = thread->stack_start, .stack_end = thread->stack_end};
+  _Unwind_Backtrace(try_frame, &local);
+  if (!local.slot) return (Local){0};
+  any_locals = true;
+  return local;
+}
+
+Local find_local(const Call *call) {
+  if (get(call, F_user_data)) return local_at(call->thread, get(call, F_user_data));
+  Local local = {0};
+  if (!call->places[F_source_type]) return local;
+  if (get(call, F_source_type) != CUDA_MEMORY_TYPE_DEVICE)
+    local = local_at(call->thread, get(call, F_source));
+  if (!local.address && get(call, F_destination_type) != CUDA_MEMORY_TYPE_DEVICE)
+    local = local_at(call->thread, get(call, F_destination));
+  return local;
+}
+
+// A return address that nothing has overwritten yet can hide a return, but none is made up.
+READS_THE_STACK static bool has_returned(const Local *local, uint64_t here) {
+  if (local->stack_start <= here && here < local->stack_end)
+    return local->slot < here || *(uint64_t *)AT(local->slot) != local->return_address;
+  // Another thread's stack is gone if the thread has ended.
+  uint64_t found;
+  if (!read_if_mapped(local->slot, sizeof found, (char *)&found)) return errno == EFAULT;
+  return found != local->return_address;
+}
+
+void local_before(Call *call) {
+  uint64_t dead[MOST_SOURCES], count = 0;
+  if (get(call, F_capture)) return;
+  lock_to_read(CONTENTS_LOCK);
+  const Executable *executable = find_executable(get(call, F_executable));
+  if (executable)
+    EACH_ENTRY (entry, &executable->sources) {
+      const Local *local = &((const Contents *)AT(entry->value))->local;
+      if (local->address && count < MOST_SOURCES && has_returned(local, WORD(call->thread->busy)))
+        dead[count++] = local->address;
+    }
+  unlock_after_reading(CONTENTS_LOCK);
+  set_list(call, F_dead_locals, dead, count, sizeof *dead);
+}
