@@ -16,7 +16,8 @@ def test_a_local_variable_is_stale_once_its_function_has_returned(tmp_path, prog
 
 
 @pytest.mark.parametrize(
-    ("kind", "field", "verb"), [("memcpy", "destination", "writes"), ("host", "user_data", "passes")]
+    ("kind", "field", "verb"),
+    [("memcpy", "destination", "writes"), ("host", "user_data", "passes")],
 )
 def test_a_node_counts_only_while_it_is_enabled(kind, field, verb):
     program, address = MemoryProgram(), 0x7FFC_0000_1000

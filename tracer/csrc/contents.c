@@ -73,7 +73,8 @@ static Contents *contents_of(const Call *call) {
   size_t size;
   const Handle *copied = get_list(call, F_copied_graphs, &size);
   if (get(call, F_source_graph)) embedded = copied ? *copied : get(call, F_source_graph);
-  if (!settings()->memory && !uses_the_host(&head) && !embedded && !get(call, F_bodies)) return NULL;
+  if (!settings()->memory && !uses_the_host(&head) && !embedded && !get(call, F_bodies))
+    return NULL;
 
   Pack pack = {0};
   pack_raw(&pack, &head, sizeof head);

@@ -37,16 +37,16 @@ void flush_pages(void) {
   pages_in_group = 0;
 }
 
-uint32_t store_page(const void *data, size_t size) {
+uint32_t store_page(const void *data, size_t size, uint64_t *hash) {
   if (!group && !(group = allocate(PAGES_PER_GROUP * PAGE_BYTES))) return 0;
   // The copy is hashed, so that a page which is changing is never stored under another's hash.
   char *page = group + (size_t)pages_in_group * PAGE_BYTES;
   memset(mempcpy(page, data, size), 0, PAGE_BYTES - size);
-  uint64_t hash = hash_page(page, size);
+  *hash = hash_page(page, size);
   uint32_t number;
-  if (find_page(hash, &number)) return number;
+  if (find_page(*hash, &number)) return number;
   number = groups_written * PAGES_PER_GROUP + ++pages_in_group;
-  table_put(&numbers, hash, number);
+  table_put(&numbers, *hash, number);
   if (pages_in_group == PAGES_PER_GROUP) flush_pages();
   return number;
 }

@@ -10,5 +10,5 @@ enum { PAGE_BYTES = 64 << 10, PAGES_PER_GROUP = 64 };
 uint64_t hash_page(const void *data, size_t size);
 // Whether a page with this hash is stored, and its number if so.
 bool find_page(uint64_t hash, uint32_t *number);
-uint32_t store_page(const void *data, size_t size);
+uint32_t store_page(const void *data, size_t size, uint64_t *hash);
 void flush_pages(void);

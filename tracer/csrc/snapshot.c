@@ -7,6 +7,7 @@
 #include "capture.h"
 #include "contents.h"
 #include "pack.h"
+#include "page_lists.h"
 #include "pages.h"
 
 // Work may wait for something that the program does only after this call, so no wait is endless.
@@ -138,38 +139,57 @@ static const char *settle(const Call *call) {
                                            : "the device has failed";
 }
 
-static uint64_t page_count(const Region *region) {
-  return (region->size + PAGE_BYTES - 1) / PAGE_BYTES;
+static bool find_stored(const PageList *last, const uint64_t *hashes, uint64_t page,
+                        uint32_t *number) {
+  if (!last || last->hashes[page] != hashes[page]) return find_page(hashes[page], number);
+  return *number = last->numbers[page], true;
 }
 
 static uint64_t new_bytes(const Reach *reach) {
   Table fresh = {0};
   uint32_t number;
-  for (size_t index = 0; index < reach->count; index++)
-    for (uint64_t page = 0; reach->hashes[index] && page < page_count(&reach->regions[index]);
-         page++)
-      if (!find_page(reach->hashes[index][page], &number))
-        table_put(&fresh, reach->hashes[index][page], true);
+  for (size_t index = 0; index < reach->count; index++) {
+    const Region *region = &reach->regions[index];
+    const uint64_t *hashes = reach->hashes[index];
+    if (!hashes || is_unchanged(region, hashes)) continue;
+    const PageList *last = last_pages(region);
+    for (uint64_t page = 0, count = page_count(region); page < count; page++)
+      if (!find_stored(last, hashes, page, &number)) table_put(&fresh, hashes[page], true);
+  }
   uint64_t size = fresh.used * PAGE_BYTES;
   table_clear(&fresh);
   return size;
 }
 
-// Copies each run of pages that are not stored yet.
-static bool store_region(const Reach *reach, const Region *region, const uint64_t *hashes,
+// Copies each run of pages that are not stored yet. Their hashes become those of the copies.
+static bool store_region(const Reach *reach, const Region *region, uint64_t *hashes,
                          uint32_t *numbers) {
-  for (uint64_t page = 0, run; page < page_count(region) && !journal_stopped;
-       page += run ? run : 1) {
-    for (run = 0; run < PAGES_PER_GROUP && page + run < page_count(region); run++)
-      if (find_page(hashes[page + run], &numbers[page + run])) break;
+  const PageList *last = last_pages(region);
+  uint64_t count = page_count(region);
+  for (uint64_t page = 0, run; page < count && !journal_stopped; page += run ? run : 1) {
+    for (run = 0; run < PAGES_PER_GROUP && page + run < count; run++)
+      if (find_stored(last, hashes, page + run, &numbers[page + run])) break;
     uint64_t start = page * PAGE_BYTES, left = region->size - start;
     size_t size = run * PAGE_BYTES < left ? run * PAGE_BYTES : left;
     const char *data = size ? read_region(reach, region, start, size) : "";
     if (!data) return false;
-    for (size_t at = 0; at < size; at += PAGE_BYTES)
-      numbers[page + at / PAGE_BYTES] =
-          store_page(data + at, size - at < PAGE_BYTES ? size - at : PAGE_BYTES);
+    for (size_t at = 0, own = page; at < size; at += PAGE_BYTES, own++)
+      numbers[own] =
+          store_page(data + at, size - at < PAGE_BYTES ? size - at : PAGE_BYTES, &hashes[own]);
   }
+  return true;
+}
+
+// An empty list stands for the region's last one.
+static bool pack_pages(Pack *pack, const Reach *reach, size_t index) {
+  const Region *region = &reach->regions[index];
+  if (is_unchanged(region, reach->hashes[index])) return pack_bytes(pack, NULL, 0), true;
+  uint32_t *numbers = allocate(page_count(region) * sizeof *numbers);
+  if (!numbers || !store_region(reach, region, reach->hashes[index], numbers))
+    return free(numbers), false;
+  pack_bytes(pack, numbers, page_count(region) * sizeof *numbers);
+  remember_pages(region, reach->hashes[index], numbers);
+  reach->hashes[index] = NULL;
   return true;
 }
 
@@ -184,8 +204,6 @@ static bool store_reach(const Call *call, const Reach *reach, bool is_after) {
   for (size_t index = 0; index < reach->count && stored; index++) {
     const Region *region = &reach->regions[index];
     if (!reach->marks[index]) continue;
-    uint32_t *numbers = allocate(page_count(region) * sizeof *numbers);
-    stored = numbers && store_region(reach, region, reach->hashes[index], numbers);
     if (region->module) store_image(region->module);
     pack_array(&pack, 6);
     pack_number(&pack, region->address);
@@ -193,17 +211,18 @@ static bool store_reach(const Call *call, const Reach *reach, bool is_after) {
     pack_number(&pack, region->kind == MEMORY_PINNED);
     pack_text(&pack, region->symbol);
     pack_number(&pack, region->module ? region->module->number : 0);
-    pack_bytes(&pack, numbers, stored ? page_count(region) * sizeof *numbers : 0);
-    free(numbers);
+    stored = pack_pages(&pack, reach, index);
   }
   flush_pages();
   // Lists of pages are long, and belong to the memory's limit.
-  if (stored && settings()->keep)
-    journal_header->claimed -= pack.size, journal_header->memory_written += pack.size;
+  if (stored && settings()->keep) {
+    journal_header->claimed -= pack.size;
+    journal_header->memory_written += pack.size;
+  }
   if (stored)
     pack_finish(&pack);
   else
-    free(pack.bytes);
+    free(pack.bytes), forget_page_lists();
   return stored;
 }
 

@@ -65,6 +65,8 @@ def dead_locals(run: Run) -> Iterator[Finding]:
         if use := _first_use(run, rows[group], int(addresses[group[0]])):
             first, entry, field = use
             site = int(citing.sites(run, run.contents.holder[[entry]])[0])
-            by_site.setdefault(site, ([], entry, field))[0].append(rows[group][rows[group] >= first])
+            by_site.setdefault(site, ([], entry, field))[0].append(
+                rows[group][rows[group] >= first]
+            )
     for launches, entry, field in by_site.values():
         yield _finding(run, distinct(np.concatenate(launches)), entry, field)

@@ -88,6 +88,7 @@ class Memory(_Definition, tag="memory"):
     """The launch, by the offset of its slot in the file, or with --keep by its lane and index."""
     is_after: int
     regions: list[tuple[Natural, Natural, int, str, Natural, bytes]]
+    """An empty list of pages stands for the last one at that address."""
 
 
 Definition = (

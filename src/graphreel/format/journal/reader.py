@@ -73,11 +73,14 @@ def _stacks(defined: facts.Defined) -> dict[int, tuple[Frame, ...]]:
 
 def _snapshots(memories: Iterable[facts.Memory], rows: Array, numbers: Array) -> list[Snapshot]:
     regions: dict[int, dict[tuple[int, int], Region]] = {}
+    last_pages: dict[int, bytes] = {}
     for memory, row in zip(memories, rows.tolist(), strict=True):
+        last_pages |= {region[0]: region[-1] for region in memory.regions if region[-1]}
         if row < 0 or (memory.is_after and row not in regions):
             continue
         known = regions.setdefault(row, {})
-        for address, size, on_host, symbol, image, pages in memory.regions:
+        for address, size, on_host, symbol, image, _ in memory.regions:
+            pages = last_pages.get(address, b"")
             if not memory.is_after:
                 known[address, size] = Region(
                     address, size, pages, b"", bool(on_host), symbol, image

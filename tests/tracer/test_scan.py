@@ -1,0 +1,45 @@
+"""The kernel that hashes pages and finds pointers, in an interpreter, against the host's code."""
+
+import ctypes
+
+import numpy as np
+import pytest
+
+from graphreel.tracer.generate import generate
+from support.fake import compile_c
+from support.ptx import Kernel
+from support.running import TESTS
+
+SOURCES = TESTS.parent / "tracer" / "csrc"
+PAGE_WORDS, ADDRESS = 8192, 0x7F00_0000_0008
+
+
+@pytest.fixture(scope="module")
+def hash_page(tmp_path_factory):
+    generate(folder := tmp_path_factory.mktemp("pages"))
+    (folder / "only.map").write_text("{ global: hash_page; local: *; };")
+    only = "-ffunction-sections", f"-Wl,--gc-sections,--version-script={folder}/only.map"
+    options = "-shared", "-fPIC", "-D_GNU_SOURCE", f"-I{folder}", *only
+    function = ctypes.CDLL(compile_c(SOURCES / "pages.c", folder / "pages.so", *options)).hash_page
+    function.restype = ctypes.c_uint64
+    return lambda words: function(words.tobytes(), ctypes.c_size_t(words.nbytes))
+
+
+@pytest.mark.parametrize("count", [1, 255, 1024, 1793, PAGE_WORDS + 300])
+def test_the_kernel_hashes_as_the_host_does_and_marks_what_words_point_into(hash_page, count):
+    random = np.random.default_rng(count)
+    starts = 0x7F00_F000_0000 + (np.arange(64, dtype="<u8") << 27)
+    bounds = np.stack([starts, starts + 4096], 1)
+    words = random.integers(0, 1 << 64, count, "<u8") * (random.random(count) < 0.9)
+    near = np.concatenate([bounds - 1, bounds, bounds[:1] - (1 << 31)]).ravel()
+    words[random.integers(0, count, 80)] = random.choice(near, 80)
+    words[-1] = bounds[-1, 1] - 1
+
+    kernel, pages = Kernel((SOURCES / "scan.ptx").read_text()), -(-count // PAGE_WORDS)
+    kernel.memory[ADDRESS] = bytearray(words)
+    kernel.variable("bounds")[: bounds.nbytes] = bounds.tobytes()
+    kernel.launch(pages, 256, address=ADDRESS, word_count=count, region_count=len(bounds))
+    hashes = np.frombuffer(kernel.variable("hashes"), "<u8")[: pages + 1].tolist()
+    assert hashes == [hash_page(words[PAGE_WORDS * n :][:PAGE_WORDS]) for n in range(pages + 1)]
+    pointed = ((bounds[:, :1] <= words) & (words < bounds[:, 1:])).any(axis=1)
+    assert np.array_equal(np.flatnonzero(kernel.variable("marks")), np.flatnonzero(pointed))
