@@ -160,3 +160,11 @@ def test_a_trace_without_the_fault_says_so_before_any_test(tmp_path, trace, opti
     done = graphreel("reduce", f"{TRACES / trace}.reel", *options, cwd=tmp_path)
     assert done.returncode == 2 and cause in done.stderr and "keeping" not in done.stderr
     assert not list(tmp_path.iterdir())
+
+
+def test_a_finding_that_counts_shrinks_and_is_worded_as_the_small_trace_has_it(tmp_path):
+    words = "reduce", TRACES / "decode-update.reel", "--finding", "update-churn", "-o", "small.reel"
+    done = graphreel(*words, cwd=tmp_path)
+    headline = graphreel("check", "small.reel", cwd=tmp_path).stdout.splitlines()[0]
+    assert f"still has  {headline}" in done.stdout and "5 of 5 updates" in headline
+    assert len(read_trace(tmp_path / "small.reel").calls) < 100

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cache
 
 import numpy as np
 
@@ -12,6 +13,8 @@ from graphreel.format.calls import Calls, Column
 from graphreel.format.ragged import Array, Ragged
 from graphreel.model.arrays import grouped, pick
 from graphreel.model.run import Run
+
+_WIRING = "node", "graph", "result", "dependents", "edge_data"
 
 Edge = tuple[int, int]
 """The row that lists it, and its place in that row's `dependencies`."""
@@ -39,6 +42,7 @@ class Editor:
             row: calls.value("dependencies", row)
             for row in np.flatnonzero(calls.lists("dependencies").lengths).tolist()
         }
+        self._wiring = cache(lambda row: [calls.value(name, row) for name in _WIRING])
         edits = calls.rows("add_edges", "remove_edges")
         self._edited = set(calls["graph"][edits].tolist())
         """Graphs with edges that were made apart from their nodes."""
@@ -135,21 +139,21 @@ class Editor:
             for name in ("dependencies", "dependents", "edge_data")
         }
         for row in sorted(self._dependencies.keys() | captured.keys()):
-            node, targets = calls.value("node", row), calls.value("dependents", row)
-            data, edges = calls.value("edge_data", row), dict[tuple[int, int], int]()
+            node, graph, result, targets, data = self._wiring(row)
+            edges: dict[tuple[int, int], int] = {}
             for at, source in enumerate(self._dependencies.get(row, ())):
                 target = targets[at] if at < len(targets) else 0
                 if (row, at) in cut.edges or lost[target]:
                     continue
                 if not lost[source]:
                     edges[source, target] = data[at] if at < len(data) else 0
-                elif calls.value("graph", row) not in self._edited:
+                elif graph not in self._edited:
                     edges |= {
                         (each, 0): edges.get((each, 0), 0) for each in inherited.get(source, ())
                     }
             if row in captured and {*captured[row]} != {source for source, _ in edges}:
                 edges = {(source, 0): 0 for source in captured[row]}
-            if calls.value("result", row):
+            if result:
                 sources = self._dependencies.get(row, [])
             else:
                 sources, data = [source for source, _ in edges], [*edges.values()]

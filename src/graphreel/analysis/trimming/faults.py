@@ -28,6 +28,13 @@ class Fault:
     judged_by: str
     finding: Finding | None = None
 
+    def description_in(self, smaller: Run) -> str:
+        """A finding's counts and times shrink with the trace."""
+        if not self.finding:
+            return self.description
+        found = check_run(smaller).findings
+        return headline(next(each for each in found if is_same_finding(self.finding, each)))
+
 
 def finding_fault(run: Run, wanted: str, call: int | None = None) -> Fault:
     """A smaller trace must not have mistakes that the program did not make."""

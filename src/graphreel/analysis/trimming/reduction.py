@@ -23,6 +23,7 @@ from graphreel.model.run import Run
 from graphreel.text import counted
 
 MAX_CALLS = 200_000
+_FEW_CALLS = 500
 
 
 @dataclass(frozen=True)
@@ -99,7 +100,7 @@ class _Search:
             self.tests += 1
             if self._fault.holds(run):
                 self.best = run
-            self._progress(Size.of(self.best), self.tests)
+        self._progress(Size.of(self.best), self.tests)
         if self.best is not run:
             self._failed.add(key)
         return self.best is run
@@ -110,6 +111,29 @@ class _Search:
         for wanted in finding_rows(run, finding) if finding else (rows, np.arange(rows.max() + 1)):
             if self._attempt(run.calls.take(closure(run, wanted))):
                 return
+
+    def _keep_only(self, numbers: Array) -> bool:
+        run = self.best
+        rows = find(run.calls["number"], np.append(numbers, self._fault.calls))
+        return self._attempt(run.calls.take(closure(run, rows[rows >= 0])))
+
+    def _thin(self) -> None:
+        """Drops whole launches and updates, each with all that only it needs.
+
+        A finding that counts rests on calls all over a long trace. Trimming works on arrays, and
+        so is far cheaper than editing.
+        """
+        calls = self.best.calls
+        numbers = calls["number"][(calls["executable"] != 0) | (calls["result"] != 0)]
+        if len(calls) <= _FEW_CALLS or not self._keep_only(numbers):
+            return
+        size = len(numbers)
+        while size > 1 and len(self.best.calls) > _FEW_CALLS:
+            size = (size + 1) // 2
+            for stop in range(len(numbers), 0, -size):
+                rest = np.append(numbers[: max(stop - size, 0)], numbers[stop:])
+                if self._keep_only(rest):
+                    numbers = rest
 
     def _paired_nodes(self, editor: Editor, run: Run) -> list[Cut]:
         """Two graphs stay alike only if they lose the same nodes."""
@@ -179,6 +203,7 @@ class _Search:
 
     def shrink(self) -> None:
         self._trim()
+        self._thin()
         if len(self.best.calls) > MAX_CALLS:
             raise GraphreelError(
                 f"the fault depends on over {MAX_CALLS:,} calls, which is past what `reduce` takes",

@@ -123,7 +123,8 @@ def command(path: Path, output: Path | None, force: bool, as_json: bool, **wante
         signal.signal(number, signal.SIG_IGN)
     output = output or unused_name(stem, ".reel")
     write_trace(reduction.trace, output, force)
-    facts = {"fault": fault.description, "judged_by": fault.judged_by, "tests": reduction.tests}
+    kept = fault.description_in(Run(reduction.trace))
+    facts = {"fault": kept, "judged_by": fault.judged_by, "tests": reduction.tests}
     sizes = {"before": Size.of(run), "after": reduction.size, "interrupted": reduction.interrupted}
     if as_json:
         print_json({"output": str(output), **facts, **sizes})
@@ -133,7 +134,7 @@ def command(path: Path, output: Path | None, force: bool, as_json: bool, **wante
             [
                 f"wrote {output}: {reduction.size}",
                 f"  from       {sizes['before']}",
-                f"  still has  {fault.description}",
+                f"  still has  {kept}",
                 f"  judged by  {fault.judged_by}, in {counted(reduction.tests, 'test')}{stop}",
             ]
         )
