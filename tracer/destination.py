@@ -3,7 +3,6 @@
 import glob
 import os
 import re
-import secrets
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
@@ -13,7 +12,7 @@ from typing import TYPE_CHECKING
 
 from graphreel.errors import GraphreelError
 from graphreel.files import check_output, unused_name
-from graphreel.format.header import read_header
+from graphreel.format.journal.layout import HEADER, JournalHeader, parse_header
 from graphreel.format.ranks import rank_in
 
 if TYPE_CHECKING:
@@ -116,7 +115,7 @@ class Destination:
             stem = Path(f"{program}-{time.strftime('%Y%m%d-%H%M%S')}")
             file = Path(output) if output else unused_name(stem, SUFFIX)
             folder = file.parent
-        prefix = f"{safe_name(file.stem) if file else program}-{secrets.token_hex(6)}"
+        prefix = f"{safe_name(file.stem) if file else program}-{os.urandom(6).hex()}"
         check_output(file if file and owns_file else folder / f"{prefix}{SUFFIX}", force)
         return cls(folder, file, force, folder.absolute() / prefix, owns_file)
 
@@ -126,8 +125,17 @@ class Destination:
         )
         return [self.folder / name for name in sorted(names)]
 
+    def journal_headers(self) -> dict[Path, JournalHeader]:
+        headers = {}
+        for path in self.journals():
+            with suppress(OSError, GraphreelError), path.open("rb") as file:
+                headers[path] = parse_header(file.read(HEADER.size))
+        return headers
+
     def _is_left_over(self, path: Path) -> bool:
         """Whether an earlier run wrote it. A name has its host in it, so the clock is the same."""
+        from graphreel.format.header import read_header
+
         try:
             return read_header(path).started < self.chosen_at
         except GraphreelError:

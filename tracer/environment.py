@@ -6,9 +6,9 @@ import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from importlib.metadata import distribution
 from pathlib import Path
 
+from graphreel import tracer
 from graphreel.errors import GraphreelError
 
 SHIM_NAME = "libgraphreel.so"
@@ -31,10 +31,12 @@ def small_copy_limit(keep: int) -> int:
 
 
 def find_shim() -> Path:
-    # In an editable install it does not lie beside this file.
-    path = Path(str(distribution("graphreel").locate_file(f"graphreel/tracer/lib/{SHIM_NAME}")))
-    if not path.is_file():
-        raise GraphreelError(f"the recorder's library {path} is missing", "Reinstall graphreel.")
+    # In an editable install the package has two folders, and it does not lie beside this file.
+    paths = [Path(folder, "lib", SHIM_NAME) for folder in tracer.__path__]
+    if not (path := next(filter(Path.is_file, paths), None)):
+        raise GraphreelError(
+            f"the recorder's library {paths[0]} is missing", "Reinstall graphreel."
+        )
     return path
 
 

@@ -9,7 +9,6 @@ from contextlib import suppress
 from pathlib import Path
 
 from graphreel.errors import GraphreelError
-from graphreel.format.container import is_journal, map_file
 from graphreel.format.journal.layout import is_being_written
 
 _SECOND = 10**9
@@ -27,6 +26,8 @@ class Liveness:
         if (now := time.time_ns()) < self._next_look:
             return
         self._next_look = now + _SECOND // 2
+        from graphreel.format.container import is_journal, map_file
+
         # Thousands of ranks can share the folder, and most processes start early.
         if now >= self._next_listing:
             self._next_listing = now + (now - self._start) // 5

@@ -116,3 +116,11 @@ def test_a_file_that_is_cut_before_its_calls_says_so(written, read, section):
     written.write_bytes(data[: data.index(section.encode() + b"\xcf") + 20])
     with pytest.raises(TraceError, match=f"is cut off before the end of its section '{section}'"):
         read(written)
+
+
+def test_many_blobs_keep_their_order_and_bytes_while_the_disk_takes_them(tmp_path, monkeypatch):
+    monkeypatch.setattr(writer, "_FLUSHED_AT_ONCE", 10_000)
+    trace, random = sample(), np.random.default_rng(0)
+    trace.blobs = {f"pages/{number}": random.bytes(6000) for number in range(50)}
+    write_trace(trace, tmp_path / "run.reel")
+    assert list(read_trace(tmp_path / "run.reel").blobs.items()) == list(trace.blobs.items())

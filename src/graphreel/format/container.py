@@ -45,18 +45,24 @@ def _checksum(label: bytes, stored: bytes | memoryview) -> int:
     return xxhash.xxh3_64_intdigest(stored, seed=xxhash.xxh3_64_intdigest(label))
 
 
-def frame_section(label: str, stored: bytes) -> bytes:
+def _frame(label: str, stored: bytes) -> bytes:
+    """What stands before a section's stored bytes."""
     name = label.encode()
     middle = _SECTION_MIDDLE.pack(0xCF, _checksum(name, stored), 0xC6, len(stored))
-    return b"".join((_SECTION_START, bytes([len(name)]), name, middle, stored))
+    return b"".join((_SECTION_START, bytes([len(name)]), name, middle))
+
+
+def section_parts(label: str, content: bytes | memoryview) -> tuple[bytes, bytes]:
+    stored = _codecs.compressor.compress(content)
+    return _frame(label, stored), stored
 
 
 def pack_section(label: str, content: bytes | memoryview) -> bytes:
-    return frame_section(label, _codecs.compressor.compress(content))
+    return b"".join(section_parts(label, content))
 
 
 FILE_START = MAGIC + msgpack.packb(FORMAT_VERSION)
-FILE_END = frame_section("end", b"")
+FILE_END = _frame("end", b"")
 
 
 def encode(value: Any) -> bytes:

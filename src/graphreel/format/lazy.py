@@ -4,10 +4,13 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 
 
 class LazyBlobs(Mapping[str, bytes]):
-    def __init__(self, labels: Iterable[str], read: Callable[[str], bytes]) -> None:
+    def __init__(self, labels: Iterable[str], read: Callable[[str], bytes | memoryview]) -> None:
         self._labels, self._read = dict.fromkeys(labels), read
 
     def __getitem__(self, label: str) -> bytes:
+        return bytes(self.view(label))
+
+    def view(self, label: str) -> bytes | memoryview:
         if label not in self._labels:
             raise KeyError(label)
         return self._read(label)
@@ -22,5 +25,10 @@ class LazyBlobs(Mapping[str, bytes]):
         return len(self._labels)
 
 
+def viewer(blobs: Mapping[str, bytes]) -> Callable[[str], bytes | memoryview]:
+    """Reads blobs without copying those that lie in a mapped file."""
+    return blobs.view if isinstance(blobs, LazyBlobs) else blobs.__getitem__
+
+
 def selection(blobs: Mapping[str, bytes], labels: Iterable[str]) -> LazyBlobs:
-    return LazyBlobs(labels, blobs.__getitem__)
+    return LazyBlobs(labels, viewer(blobs))

@@ -2,9 +2,11 @@
 
 import os
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from itertools import islice
 from pathlib import Path
+from typing import BinaryIO
 
 import msgspec
 import numpy as np
@@ -13,14 +15,16 @@ import xxhash
 from graphreel.files import output_file
 from graphreel.format.calls import DTYPES, Calls, Column
 from graphreel.format.columns import RISING, encode_array
-from graphreel.format.container import FILE_END, FILE_START, encode, pack_section
+from graphreel.format.container import FILE_END, FILE_START, encode, pack_section, section_parts
 from graphreel.format.layout import CHUNK_ROWS, Chunk, Layout, column_label
+from graphreel.format.lazy import viewer
 from graphreel.format.ragged import Ragged
 from graphreel.format.totals import count_totals
 from graphreel.format.trace import Trace
 from graphreel.spec import OPERATIONS
 
 _THREADS = min(8, len(os.sched_getaffinity(0)))
+_FLUSHED_AT_ONCE = 32 << 20
 
 
 def _parts(name: str, column: Column, start: int, stop: int) -> Iterator[tuple[str, bytes]]:
@@ -61,15 +65,26 @@ def _equal_images(trace: Trace) -> dict[str, str]:
     return aliases
 
 
-def _in_parallel(work: Callable[[str], bytes], labels: Iterable[str]) -> Iterator[bytes]:
-    """Like `Executor.map`, but with few results waiting, since they can add up to many GiB."""
-    with ThreadPoolExecutor(_THREADS) as pool:
-        waiting: deque[Future[bytes]] = deque()
-        for label in labels:
-            waiting.append(pool.submit(work, label))
-            if len(waiting) > 2 * _THREADS:
-                yield waiting.popleft().result()
-        yield from (future.result() for future in waiting)
+def _write_blobs(file: BinaryIO, trace: Trace, labels: Iterator[str]) -> None:
+    """They can add up to many GiB, so few wait in memory, and the disk starts on them at once."""
+    read = viewer(trace.blobs)
+
+    def pack(label: str) -> tuple[bytes, bytes]:
+        return section_parts(f"blob/{label}", read(label))
+
+    with ThreadPoolExecutor(_THREADS) as pool, ThreadPoolExecutor(1) as flusher:
+        waiting = deque(pool.submit(pack, label) for label in islice(labels, 2 * _THREADS))
+        flushed = 0
+        while waiting:
+            waiting.extend(pool.submit(pack, label) for label in islice(labels, 1))
+            file.writelines(waiting.popleft().result())
+            if (size := file.tell() - flushed) > _FLUSHED_AT_ONCE:
+                # On pages that are not on the disk yet, this advice starts their writing.
+                flusher.submit(
+                    os.posix_fadvise, file.fileno(), flushed, size, os.POSIX_FADV_DONTNEED
+                )
+                flushed += size
+        flusher.shutdown(cancel_futures=True)
 
 
 def write_trace(trace: Trace, path: Path, force: bool = False) -> None:
@@ -90,10 +105,5 @@ def write_trace(trace: Trace, path: Path, force: bool = False) -> None:
             file.write(pack_section(f"handles/{kind}", encode_array(values)))
         for _, sections in chunks:
             file.writelines(sections)
-        file.writelines(
-            _in_parallel(
-                lambda label: pack_section(f"blob/{label}", trace.blobs[label]),
-                (label for label in trace.blobs if label not in layout.aliases),
-            )
-        )
+        _write_blobs(file, trace, (label for label in trace.blobs if label not in layout.aliases))
         file.write(FILE_END)

@@ -11,8 +11,8 @@ from graphreel.model.arrays import NEVER
 from graphreel.model.marks import Ranges
 from graphreel.model.run import Run
 from graphreel.testing.keeping import keep_trace
+from graphreel.tracer.collecting import ending_of
 from graphreel.tracer.finishing import open_journal
-from graphreel.tracer.recording import ending_of
 from graphreel.tracer.sources import resolve_sources
 from graphreel.tracer.supervisor import Outcome
 

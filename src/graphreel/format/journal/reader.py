@@ -47,7 +47,7 @@ def _stored_blobs(data: memoryview, defined: facts.Defined) -> LazyBlobs:
         for blob in blobs
         if 0 < blob.offset <= len(data) - blob.size
     }
-    return LazyBlobs(parts, lambda label: bytes(parts[label]))
+    return LazyBlobs(parts, parts.__getitem__)
 
 
 def _renumber(numbers: Array, defined: Mapping[int, T], none: T) -> tuple[Array, list[T]]:
