@@ -56,6 +56,17 @@ def two_streams_trace(calls):
     return server.trace()
 
 
+def side_stream_trace(calls):
+    """Every step captures its graph anew, beside a kernel on another stream with its weights."""
+    server = Server()
+    executable = server.change_shape(None, split=False)
+    steps = server.loop(calls // 63)
+    server.call("launch_kernel", 84, stream=server.side, **server.kernel("post", POOL, POOL, steps))
+    server.recapture(executable, steps, split=False)
+    server.call("synchronize_device", 86)
+    return server.trace()
+
+
 def faulty_trace(calls):
     """Every step launches a graph on freed memory, and fills its input from another stream."""
     server = Server()
@@ -116,7 +127,12 @@ def command_cost(command, *paths):
 MAKERS = {
     name: TRACES[name] for name in ("mixed", "recapture", "node_update", "edit", "many_graphs")
 }
-MAKERS |= {"two_streams": two_streams_trace, "faulty": faulty_trace, "framework": framework_trace}
+MAKERS |= {
+    "two_streams": two_streams_trace,
+    "side_stream": side_stream_trace,
+    "faulty": faulty_trace,
+    "framework": framework_trace,
+}
 
 
 def write_pair(trace, first, second):

@@ -79,6 +79,22 @@ class _Targets:
         return hits, self._rows[np.maximum(first[hits], self._first[stretch])], self._use[stretch]
 
 
+def _outermost(used: Uses) -> Array:
+    """Of the nodes that hold one pointer for the same launches, a mask of the first and the last.
+
+    A target is known by its first use, and cited by its last.
+    """
+    found, kept = used.pointers, np.zeros(len(used), bool)
+    kinds = (found.writes | used.is_own) + 2 * (found.place == SOURCE)
+    keys = mixed(
+        paired(used.executable, kinds), paired(used.start, used.stop), found.address, found.size
+    )
+    order = np.lexsort((used.entry, keys))
+    starts = run_starts(keys[order])
+    kept[order[starts | np.roll(starts, -1)]] = True
+    return kept
+
+
 class _Search:
     """A *side* is a pointer of the other work: those of launched nodes, then the eager ones."""
 
@@ -92,7 +108,7 @@ class _Search:
             eager = pointers(run, concurrent.row[plain], within)
         else:
             eager = pointers(run, concurrent.row[plain])
-            used = uses(run, allocations.coverage(distinct(eager.allocation)))
+            used = uses(run, allocations.coverage(distinct(eager.allocation)), keep=_outermost)
         self.used = used
         self.sides = sides = used.pointers + eager
         self._concurrent, self._eager_work = concurrent, plain[eager.owner].astype(np.int32)
