@@ -3,6 +3,7 @@
 usage: python benchmarks/recorder_cost.py
 
 The time includes the kernel's, for the journal's pages. Sides alternate, and each keeps its best.
+One thread makes as many calls as the eight together, so that the journals are as large.
 A real driver makes threads queue for its locks, which would hide whether the recorder does.
 """
 
@@ -17,7 +18,7 @@ import numpy as np
 from targets import HERE, Row, show
 
 from graphreel.tracer.environment import find_shim, recording_environment
-from support.fake import PROGRAMS, build_driver, build_program
+from support.fake import build_driver, build_program
 
 KINDS = ["graph launch", "setting a node", "plain launch", "captured launch", "pinned upload"]
 ROWS = [
@@ -26,6 +27,7 @@ ROWS = [
 ]
 ROUNDS, CALLS_PER_THREAD = 5, 100_000
 DEPTHS = 2, 32
+_LOOP = HERE / "programs" / "call_loop.c"
 
 
 def _measure(command, environment, is_recorded):
@@ -49,7 +51,7 @@ def added_in_python():
     """To each kind of call, under each of `DEPTHS` frames."""
     with tempfile.TemporaryDirectory() as folder:
         driver = build_driver(Path(folder))
-        library = build_program(PROGRAMS / "call_loop.c", driver, "-O2", "-shared", "-fPIC")
+        library = build_program(_LOOP, driver, "-O2", "-shared", "-fPIC")
         script = HERE / "programs" / "python_calls.py"
         # The first round pays for starting the journal.
         depths = DEPTHS[0], *DEPTHS
@@ -59,9 +61,13 @@ def added_in_python():
 
 def rows():
     with tempfile.TemporaryDirectory() as folder:
-        program = build_program(PROGRAMS / "call_loop.c", build_driver(Path(folder)), "-O2")
-        commands = [[program, threads, str(CALLS_PER_THREAD)] for threads in ("1", "8")]
-        alone, together = _added(commands, os.environ)
+        program = build_program(_LOOP, build_driver(Path(folder)), "-O2")
+        commands = [
+            [program, *map(str, (threads, 8 * CALLS_PER_THREAD // threads, kind))]
+            for threads in (1, 8)
+            for kind in range(len(KINDS))
+        ]
+        alone, together = _added(commands, os.environ).reshape(2, -1)
     for row, one, eight in zip(ROWS, alone, together, strict=True):
         peer = f"{one:+.0f} ns from one thread, on the fake driver"
         yield row.measured(f"{eight:+.0f} ns", peer, eight <= 1.1 * one)

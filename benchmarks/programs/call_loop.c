@@ -1,5 +1,5 @@
-// Prints the processor time of each kind of call, in nanoseconds, made from eight frames deep.
-// usage: call_loop THREADS CALLS
+// Prints the processor time of one kind of call, in nanoseconds, made from eight frames deep.
+// usage: call_loop THREADS CALLS KIND
 #include <cuda.h>
 #include <pthread.h>
 #include <stdio.h>
@@ -69,12 +69,11 @@ int main(int count, char **arguments) {
   int threads = atoi(arguments[1]);
   pthread_t started[MOST_THREADS];
   set_up(atoi(arguments[2]));
-  for (kind = 0; kind < KINDS; kind++) {
-    double start = now();
-    for (int index = 0; index < threads; index++)
-      pthread_create(&started[index], NULL, descend, (void *)(FRAMES - 3));
-    for (int index = 0; index < threads; index++) pthread_join(started[index], NULL);
-    printf("%.1f ", (now() - start) / threads / calls);
-  }
+  kind = atoi(arguments[3]);
+  double start = now();
+  for (int index = 0; index < threads; index++)
+    pthread_create(&started[index], NULL, descend, (void *)(FRAMES - 3));
+  for (int index = 0; index < threads; index++) pthread_join(started[index], NULL);
+  printf("%.1f", (now() - start) / threads / calls);
   return 0;
 }
