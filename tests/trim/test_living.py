@@ -4,10 +4,12 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from msgspec import structs
 
 from graphreel.analysis.report import check_run
 from graphreel.analysis.trimming.retention import rows_of_the_living
 from graphreel.format.reader import read_trace
+from graphreel.format.records import Snapshot
 from graphreel.model.run import Run
 from support.memory import MemoryProgram
 from support.replaying import kinds, on_soft, sample
@@ -20,7 +22,18 @@ FROM_LESS_HISTORY = {"call-failed", "device-fault", "hang", "frozen-value"}
 
 
 def part(trace, rows):
-    return replace(trace, calls=trace.calls.take(rows))
+    header = structs.replace(trace.header, keep=1 << 20)
+    return replace(trace, calls=trace.calls.take(rows), header=header)
+
+
+def with_baselines(trace):
+    """As if it had been recorded with --memory, which keeps each executable's first launch."""
+    launches = Run(trace).launches
+    firsts = launches.row[np.unique(launches.executable, return_index=True)[1]]
+    trace.definitions.snapshots = [
+        Snapshot(each) for each in trace.calls["number"][firsts].tolist()
+    ]
+    return trace
 
 
 def living(trace, cut=None):
@@ -38,10 +51,10 @@ def findings(trace):
 
 @pytest.mark.parametrize("path", RECORDINGS, ids=lambda path: path.stem)
 def test_dropping_invents_no_finding_and_loses_no_stale_pointer(path):
-    trace = read_trace(path)
+    trace = with_baselines(read_trace(path))
     whole, launches = findings(trace), Run(trace).launches.row
     anywhere = np.linspace(1, len(trace.calls) - 1, CUTS + 2, dtype=int)[1:-1]
-    for cut in {*anywhere, *launches[:1], *launches[-1:]}:
+    for cut in {*anywhere, *launches[:1], *launches[-1:], *launches[-2:-1] + 1}:
         found = {each.code for each in findings(dropped_before(trace, cut))}
         stale = {each.code for each in whole if each.code == "stale-pointer" and each.call > cut}
         allowed = FROM_LESS_HISTORY | {each.code for each in whole}

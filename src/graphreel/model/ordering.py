@@ -12,6 +12,7 @@ from graphreel.format.calls import IN_FLIGHT
 from graphreel.format.ragged import Array
 from graphreel.model.allocations import Allocations
 from graphreel.model.arrays import NEVER, NONE, Timeline, pick
+from graphreel.model.gaps import rows_before_gaps
 from graphreel.model.nodes import succeeded
 from graphreel.model.precedence import Links, Precedence
 from graphreel.model.ranges import as_addresses
@@ -149,7 +150,8 @@ class Ordering:
 
     @cached_property
     def _barriers(self) -> Array:
-        return succeeded(self._calls, *_WAIT_FOR_ALL)
+        waits = succeeded(self._calls, *_WAIT_FOR_ALL)
+        return np.sort(np.append(waits, self._run.derived(rows_before_gaps)))
 
     def finished(self, rows: Array) -> Array:
         """The first call after which the host knew that the work at each row was done, or NEVER."""

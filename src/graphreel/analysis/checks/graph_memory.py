@@ -11,6 +11,7 @@ from graphreel.analysis.findings import Finding, cite, finding
 from graphreel.format.ragged import Array, spans
 from graphreel.model.allocations import Allocations
 from graphreel.model.arrays import NONE, Timeline, distinct, find, mixed, pick
+from graphreel.model.gaps import are_recent
 from graphreel.model.labels import work_label
 from graphreel.model.ordering import eager_work
 from graphreel.model.pointers import FREED, are_doubtful, pointers
@@ -77,6 +78,7 @@ class _Lives:
 def _relaunches(run: Run, lives: _Lives) -> Iterator[Finding]:
     flags = run.executables.flags[run.calls.at("executable", lives.launch)]
     is_live, earlier = lives.before(lives.made, lives.launch)
+    is_live &= are_recent(run, earlier) | (run.calls["result"][lives.launch] > 0)
     again = np.flatnonzero(is_live & (flags & INSTANTIATE_FLAGS["AUTO_FREE_ON_LAUNCH"] == 0))
     rows = lives.launch[again]
     for group in citing.repeats(rows, citing.sites(run, rows)):
@@ -98,7 +100,7 @@ def _relaunches(run: Run, lives: _Lives) -> Iterator[Finding]:
 
 def _dead_touches(run: Run, lives: _Lives) -> Iterator[Finding]:
     is_live, earlier = lives.before(lives.touch.allocation, lives.touched)
-    dead = np.flatnonzero(~is_live)
+    dead = np.flatnonzero(~is_live & are_recent(run, lives.touched))
     dead = dead[~are_doubtful(run, lives.touch[dead])]
     rows = lives.touched[dead]
     for group in citing.repeats(rows, citing.sites(run, rows)):

@@ -10,6 +10,7 @@ from graphreel.analysis.findings import Finding, Unchecked, cite, finding
 from graphreel.format.ragged import Array, spans
 from graphreel.model.allocations import Allocations
 from graphreel.model.arrays import Timeline, distinct, find, mixed, paired, pick
+from graphreel.model.gaps import are_recent
 from graphreel.model.labels import work_label
 from graphreel.model.ordering import eager_work
 from graphreel.model.pointers import DESTINATION, Pointers, are_doubtful, pointers
@@ -105,7 +106,8 @@ def overwritten_outputs(run: Run) -> Iterator[Finding | Unchecked]:
     filled = np.flatnonzero(touches.place == DESTINATION)
     refill = pick(reads[filled], Timeline(blocks[filled], reads[filled]).latest(blocks, reads))
     first = np.maximum(made + 1, np.searchsorted(launches.row, refill))
-    counts = np.where(made >= 0, np.maximum(np.searchsorted(launches.row, reads) - first, 0), 0)
+    is_made = (made >= 0) & are_recent(run, launches.row[made])
+    counts = np.where(is_made, np.maximum(np.searchsorted(launches.row, reads) - first, 0), 0)
     fewer = capped(counts, _MOST_PAIRS)
     if not is_whole or fewer.sum() < counts.sum():
         yield Unchecked("some outputs in shared pools: too many launches lie between their uses")

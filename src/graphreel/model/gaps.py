@@ -1,0 +1,17 @@
+"""Where --keep has dropped calls. A finding that rests on a call's absence cannot span those."""
+
+import numpy as np
+
+from graphreel.format.ragged import Array
+from graphreel.model.run import Run
+
+
+def rows_before_gaps(run: Run) -> Array:
+    if not run.trace.header.keep:
+        return np.zeros(0, np.int64)
+    return np.flatnonzero(np.diff(run.calls["number"]) > 1)
+
+
+def are_recent(run: Run, rows: Array) -> Array:
+    """Whether no call after each row was dropped."""
+    return np.asarray(rows > run.derived(rows_before_gaps).max(initial=-1))
