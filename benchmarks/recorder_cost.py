@@ -67,10 +67,10 @@ def rows():
             for threads in (1, 8)
             for kind in range(len(KINDS))
         ]
-        alone, together = _added(commands, os.environ).reshape(2, -1)
+        alone, together = _added(commands, os.environ).reshape(2, len(KINDS), 2)
     for row, one, eight in zip(ROWS, alone, together, strict=True):
-        peer = f"{one:+.0f} ns from one thread, on the fake driver"
-        yield row.measured(f"{eight:+.0f} ns", peer, eight <= 1.1 * one)
+        ours, peer = ("{:+.0f} ns, {:.0f} in the kernel".format(*each) for each in (eight, one))
+        yield row.measured(ours, f"one thread: {peer}", eight[0] <= 1.1 * one[0])
 
 
 if __name__ == "__main__":

@@ -1,9 +1,11 @@
-// Prints the processor time of one kind of call, in nanoseconds, made from eight frames deep.
+// Prints the processor time of one kind of call, made from eight frames deep, and the kernel's
+// part of it, in nanoseconds.
 // usage: call_loop THREADS CALLS KIND
 #include <cuda.h>
 #include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <sys/resource.h>
 #include <time.h>
 
 enum Kind { GRAPH_LAUNCH, SET_NODE, LAUNCH, CAPTURED_LAUNCH, COPY, KINDS };
@@ -74,6 +76,10 @@ int main(int count, char **arguments) {
   for (int index = 0; index < threads; index++)
     pthread_create(&started[index], NULL, descend, (void *)(FRAMES - 3));
   for (int index = 0; index < threads; index++) pthread_join(started[index], NULL);
-  printf("%.1f", (now() - start) / threads / calls);
+  double spent = now() - start;
+  struct rusage usage;
+  getrusage(RUSAGE_SELF, &usage);
+  double in_kernel = usage.ru_stime.tv_sec * 1e9 + usage.ru_stime.tv_usec * 1e3;
+  printf("%.1f %.1f", spent / threads / calls, in_kernel / threads / calls);
   return 0;
 }
