@@ -7,6 +7,7 @@ import re
 import pytest
 
 from graphreel.format.reader import read_trace
+from graphreel.tui.widgets.viewport import Viewport
 from support.replaying import sample
 from support.running import TRACES
 from support.viewing import viewing
@@ -115,3 +116,22 @@ async def test_random_keys_raise_nothing(path):
 async def test_random_keys_on_two_traces_raise_nothing():
     async with viewing(sample("update-effects"), sample("update-cases"), (150, 40)) as user:
         await walk(user, 1)
+
+
+async def test_a_view_is_whole_at_its_first_paint_and_after_a_resize(monkeypatch):
+    async with viewing(sample("decode-update"), size=(200, 60)) as user:
+        pane, painted, paint = user.app.frame.views[5].main, [], Viewport.render_lines
+
+        def watched(self, crop):
+            strips = paint(self, crop)
+            painted.extend([len(self._shown)] * (self is pane))
+            return strips
+
+        monkeypatch.setattr(Viewport, "render_lines", watched)
+        await user.press("6")
+        assert painted[0] == pane.size.height > 50
+        await user.pilot.resize_terminal(80, 24)
+        await user.settle()
+        resized = user.text
+    async with viewing(sample("decode-update")) as user:
+        assert await user.press("6") == resized

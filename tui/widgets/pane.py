@@ -64,12 +64,6 @@ class Pane(Viewport, can_focus=True, inherit_bindings=False):
     def say(self, *items: Item | str) -> None:
         self.show(Document(aside(each) if isinstance(each, str) else each for each in items))
 
-    def on_resize(self) -> None:
-        top = self.top
-        self.set_rows(self.rows)
-        self.top = top
-        self.reveal()
-
     def _selectable(self, entry: int, step: int) -> int:
         count = len(self.rows)
         entry = max(min(entry, count - 1), 0)

@@ -28,7 +28,9 @@ class Viewport(Widget, inherit_bindings=False):
         self._made: dict[int, Line] = {}
         self._shown: list[tuple[Line, str]] = []
         """Each line of the screen, with the ink behind it if it is the cursor's."""
-        self._is_dragging = False
+        self._is_dragging = self._is_painting = False
+        self._fitted: Size | None = None
+        """The size for which the rows and the lines were last all made."""
 
     @property
     def text_width(self) -> int:
@@ -103,9 +105,35 @@ class Viewport(Widget, inherit_bindings=False):
         if anew:
             self._made.clear()
         before, self._shown, width = self._shown, self._screenful(), self.size.width
+        if self._is_painting:
+            return
+        if self._fitted != self.size:
+            self._fitted = None
+            self.refresh()
+            return
         changed = [y for y, each in enumerate(self._shown) if before[y : y + 1] != [each]]
         if changed:
             self.refresh(*(Region(0, y, width, 1) for y in changed))
+
+    def reveal(self, offset: int | None = None) -> None:
+        self.scroll_top_to(self.top)
+
+    def refit(self) -> None:
+        if self._fitted != self.size:
+            self._fitted, top = self.size, self.top
+            self.set_rows(self.rows)
+            self.top = top
+            self.reveal()
+
+    def on_resize(self) -> None:
+        self.refit()
+
+    def render_lines(self, crop: Region) -> list[Strip]:
+        """Textual paints a new layout before it tells of it, so a view would be painted twice."""
+        self._is_painting = True
+        self.refit()
+        self._is_painting = False
+        return super().render_lines(crop)
 
     def render_line(self, y: int) -> Strip:
         spans, ink = self._shown[y] if y < len(self._shown) else ([], "")
