@@ -117,13 +117,23 @@ class _Search:
         self.writes = sides.writes | is_own
         self._targets = _Targets(run, used, self.writes[: len(used)])
 
-        limits, is_kernel = allocations.end[sides.allocation], sides.place >= 0
-        self.sure_ends = np.where(is_kernel & is_own, limits, sides.end)
-        # Where one allocation holds many buffers, each ends where the next begins, if not before.
-        known = np.append(distinct(used.pointers.address), np.iinfo(np.int64).max)
-        far = np.minimum(limits, known[np.searchsorted(known, sides.address, "right")])
-        self.far_ends = np.where(is_kernel, np.maximum(self.sure_ends, far), self.sure_ends)
+        self._allocations, self._is_own = allocations, is_own
         self.is_whole = True
+
+    def sure_ends(self) -> Array:
+        ends, whole = self.sides.end, self._is_own & (self.sides.place >= 0)
+        ends[whole] = self._allocations.end[self.sides.allocation[whole]]
+        return ends
+
+    def far_ends(self) -> Array:
+        """In an allocation with many buffers, each ends where the next begins, if not before."""
+        sides, ends = self.sides, self.sure_ends()
+        known = np.append(distinct(self.used.pointers.address), np.iinfo(np.int64).max)
+        for batch in slices(len(ends)):
+            far = known[np.searchsorted(known, sides.address[batch], "right")]
+            far = np.minimum(far, self._allocations.end[sides.allocation[batch]])
+            np.maximum(ends[batch], far, out=ends[batch], where=sides.place[batch] >= 0)
+        return ends
 
     def _launch_sides(
         self, left: Array, right: Array, ends: Array, most: int
@@ -188,10 +198,10 @@ def find_races(run: Run, concurrent: Concurrent) -> Races:
     found = [
         _credible(run, sides, pairs, is_write=True)
         for left, right in ((writes, anything), (~writes, writes))
-        for pairs in search.pairs(left, right, search.sure_ends, _MOST_WRITES)
+        for pairs in search.pairs(left, right, search.sure_ends(), _MOST_WRITES)
     ]
     known_writes, is_whole = sum(each.shape[1] for each in found), search.is_whole
-    notes = search.pairs(anything, anything, search.far_ends, _MOST_NOTES)
+    notes = search.pairs(anything, anything, search.far_ends(), _MOST_NOTES)
     found += [_credible(run, sides, pairs, is_write=False) for pairs in notes]
     launch, use, other, side = np.concatenate(found, axis=1)
     is_write = np.arange(len(launch)) < known_writes

@@ -3,7 +3,7 @@
 import numpy as np
 
 from graphreel.format.ragged import Array, spans
-from graphreel.model.arrays import NONE, Timeline, distinct, paired, pick
+from graphreel.model.arrays import NONE, Timeline, distinct, paired, pick, slices
 
 _LIMIT = 1 << 57
 
@@ -73,11 +73,14 @@ Grouped = tuple[Array, Array, Array]
 def _on_one_line(left: Grouped, right: Grouped) -> list[Array]:
     """The begins and ends of both lists, as numbers that keep the groups apart."""
     bounds = distinct(np.concatenate([distinct(edge) for edge in (*left[1:], *right[1:])]))
-    return [
-        paired(side[0], np.searchsorted(bounds, edge))
-        for side in (left, right)
-        for edge in side[1:]
-    ]
+    lines = []
+    for groups, *edges in left, right:
+        for edge in edges:
+            line = np.searchsorted(bounds, edge)
+            for batch in slices(len(line)):
+                line[batch] = paired(groups[batch], line[batch])
+            lines.append(line)
+    return lines
 
 
 def count_overlaps(left: Grouped, right: Grouped) -> Array:
