@@ -61,6 +61,7 @@ static bool uses_the_host(const Contents *contents) {
 }
 
 static Contents *contents_of(const Call *call) {
+  if (call->kernel && !chosen.memory) return NULL;
   Contents head = {.source = get(call, F_source) + get(call, F_source_x)};
   head.source_size = size_if_pinned(call, F_source_type, head.source,
                                     chosen.small_copy ? chosen.small_copy : SMALL_SOURCE);
@@ -94,10 +95,18 @@ static Contents *contents_of(const Call *call) {
   return memcpy(pack.bytes, &head, sizeof head);
 }
 
+static bool has_entry(Handle node) {
+  if (!any_contents) return false;
+  lock_to_read(CONTENTS_LOCK);
+  bool is_there = table_get(&nodes, node);
+  unlock_after_reading(CONTENTS_LOCK);
+  return is_there;
+}
+
 void contents_after(Call *call) {
   if (call->result || !get(call, F_node)) return;
   Contents *contents = contents_of(call);
-  if (!contents && !any_contents) return;
+  if (!contents && !has_entry(get(call, F_node))) return;
   lock(CONTENTS_LOCK);
   any_contents = true;
   replace(&nodes, get(call, F_node), contents);

@@ -23,7 +23,7 @@ const Settings *settings(void);
 // The same without a call, for code that runs inside a recorded one.
 extern Settings chosen;
 
-enum { RECENT_STACKS = 32, MAX_ARGUMENT_BYTES = 32 << 10, MOST_AWAITED = 16 };
+enum { MAX_ARGUMENT_BYTES = 32 << 10, MOST_AWAITED = 16 };
 
 // A small copy into pinned memory, whose bytes are there once the thread has waited for it.
 typedef struct {
@@ -37,7 +37,7 @@ typedef struct {
   Cursor cursor;
   Table stacks;
   size_t stacks_made;
-  struct NativeStack *recent_stacks[RECENT_STACKS], *all_stacks;
+  struct NativeStack *last_stack, *all_stacks;
   Table kernels;
   uint64_t kernel_generation;
   size_t argument_size;

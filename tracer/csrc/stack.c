@@ -18,7 +18,7 @@ typedef struct {
 } Frame;
 
 typedef struct NativeStack {
-  struct NativeStack *older;
+  struct NativeStack *older, *next;
   uint32_t number, count;
   Frame frames[];
 } NativeStack;
@@ -87,8 +87,8 @@ __attribute__((noinline)) static NativeStack *unwind(Thread *thread, const uintp
     addresses = mix(addresses ^ unwinding.frames[index].address);
   NativeStack *stack = allocate(sizeof *stack + unwinding.count * sizeof(Frame));
   if (!stack) return NULL;
-  *stack =
-      (NativeStack){thread->all_stacks, table_get(&thread->stacks, addresses), unwinding.count};
+  *stack = (NativeStack){thread->all_stacks, NULL, table_get(&thread->stacks, addresses),
+                         unwinding.count};
   thread->all_stacks = stack;
   uint64_t key = mix(WORD(slot));
   for (uint32_t index = 0; index < stack->count; index++) {
@@ -122,12 +122,15 @@ uint32_t current_stack(Thread *thread, const uintptr_t *slot) {
   if (thread->stacks.used + thread->stacks_made > MAX_STACK_ENTRIES) forget_stacks(thread);
   uint32_t python = python_stack(thread);
   if (python) return python;
-  NativeStack **recent = &thread->recent_stacks[mix(WORD(slot) ^ *slot) % RECENT_STACKS];
-  if (!is_current(*recent, slot) && !(*recent = look_up(thread, slot))) {
-    *recent = unwind(thread, slot);
+  // A program repeats itself, so the best guess is the stack that followed the last one before.
+  NativeStack *last = thread->last_stack, *stack = last ? last->next : NULL;
+  if (!is_current(stack, slot) && !(stack = look_up(thread, slot))) {
+    stack = unwind(thread, slot);
     thread->stacks_made += MAX_FRAMES;
   }
-  return *recent ? (*recent)->number : 0;
+  if (last) last->next = stack;
+  thread->last_stack = stack;
+  return stack ? stack->number : 0;
 }
 
 void forget_stacks(Thread *thread) {
@@ -135,7 +138,7 @@ void forget_stacks(Thread *thread) {
     older = thread->all_stacks->older;
     free(thread->all_stacks);
   }
-  for (int index = 0; index < RECENT_STACKS; index++) thread->recent_stacks[index] = NULL;
+  thread->last_stack = NULL;
   table_clear(&thread->stacks);
   thread->stacks_made = 0;
 }
