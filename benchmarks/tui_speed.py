@@ -1,6 +1,6 @@
 """Times `graphreel view` in a pseudo-terminal, beside the smallest Textual app.
 
-    python benchmarks/tui_speed.py [--verbose] [CASE ...]
+    python benchmarks/tui_speed.py [--verbose] [--80x24] [CASE ...]
 
 A key's time runs from its byte to the end of the frame that answers it. The keys start at the
 first paint, so they compete with the analyses. Slow work shows "Working…" and fills in later.
@@ -21,7 +21,7 @@ from mixed_trace import TRACES
 from graphreel.format.writer import write_trace
 from support.terminal import Terminal
 
-SIZE = 200, 60
+SIZE = (80, 24) if "--80x24" in sys.argv else (200, 60)
 SMALLEST_APP = """
 from textual.app import App
 from textual.widgets import Static
