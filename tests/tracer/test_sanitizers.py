@@ -32,6 +32,8 @@ class Sanitized:
     def __init__(self, sanitizers, folder):
         self._folder, self._runs = folder, 0
         generate(folder)
+        # A fork's child has one thread, but the sanitizer remembers those of the parent.
+        (folder / "known").write_text("race:in_child\n")
         common = "-g", "-fPIC", f"-fsanitize={sanitizers}", "-fno-sanitize-recover=all"
         own = "-D_GNU_SOURCE", f'-DSOURCE_FOLDER="{SOURCES}"', f"-I{SOURCES}", f"-I{folder}"
         hidden = "-fvisibility=hidden", "-ftls-model=initial-exec"
@@ -51,11 +53,12 @@ class Sanitized:
         """The programs are not instrumented, so the sanitizer's runtime is preloaded too."""
         self._runs += 1
         (folder := self._folder / str(self._runs)).mkdir()
+        known = self._folder / "known"
         variables = {
             **env,
             "LD_PRELOAD": f"{self._runtime} {env.get('LD_PRELOAD', '')}",
             "ASAN_OPTIONS": "detect_leaks=0:alloc_dealloc_mismatch=0:new_delete_type_mismatch=0",
-            "TSAN_OPTIONS": "atexit_sleep_ms=0:report_thread_leaks=0",
+            "TSAN_OPTIONS": f"atexit_sleep_ms=0:report_thread_leaks=0:suppressions={known}",
             "NVTX_INJECTION64_PATH": str(self._shim),
         }
         return run_under_shim(folder, *command, shim=self._shim, env=variables, **choices)
@@ -103,6 +106,6 @@ def test_no_data_race(tmp_path, programs, stress):
     sanitized = Sanitized("thread", tmp_path)
     check_cuda(sanitized, programs)
     # Only here: GCC's AddressSanitizer can leave a child with its own allocator locked.
-    sanitized.check(stress, "forks_among_threads")
+    sanitized.check(stress, "forks_once_all_is_linked")
     done, _ = sanitized.run(stress, "races_on_an_argument")
     assert "data race" in done.stderr and "copy_argument" in done.stderr

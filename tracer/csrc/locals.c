@@ -4,6 +4,7 @@
 #include <unwind.h>
 
 #include "contents.h"
+#include "objects.h"
 #include "regions.h"
 
 atomic_bool any_locals;
@@ -37,7 +38,7 @@ static Local local_at(Thread *thread, uint64_t address) {
   // A coroutine runs on a stack of its own, whose end is not known.
   if (here < thread->stack_start || address >= thread->stack_end) return (Local){0};
   Local local = {address, .stack_start = thread->stack_start, .stack_end = thread->stack_end};
-  _Unwind_Backtrace(try_frame, &local);
+  each_frame(try_frame, &local);
   if (!local.slot) return (Local){0};
   any_locals = true;
   return local;

@@ -14,9 +14,16 @@ bool is_own_code(const void *address) {
 
 // A fork in the middle would leave the child with the dynamic linker's list locked for good.
 static void each_object(int (*visit)(struct dl_phdr_info *, size_t, void *), void *state) {
-  lock(OBJECTS_LOCK);
+  lock_to_read(OBJECTS_LOCK);
   dl_iterate_phdr(visit, state);
-  unlock(OBJECTS_LOCK);
+  unlock_after_reading(OBJECTS_LOCK);
+}
+
+// Before GCC 12 and glibc 2.35, the unwinder walks that list too.
+void each_frame(_Unwind_Trace_Fn visit, void *state) {
+  lock_to_read(OBJECTS_LOCK);
+  _Unwind_Backtrace(visit, state);
+  unlock_after_reading(OBJECTS_LOCK);
 }
 
 static int locate(struct dl_phdr_info *object, size_t size, void *state) {

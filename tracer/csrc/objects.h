@@ -2,6 +2,7 @@
 #pragma once
 #include <stdbool.h>
 #include <stdint.h>
+#include <unwind.h>
 
 #include "pack.h"
 
@@ -22,3 +23,6 @@ Pack loaded_paths(void);
 // A handle that keeps the library holding `address` loaded, until it is closed.
 void *library_of(const void *address);
 bool is_own_code(const void *address);
+
+// Visits the calling thread's native frames, innermost first.
+void each_frame(_Unwind_Trace_Fn visit, void *state);

@@ -79,7 +79,7 @@ static uint32_t define_native(const NativeStack *stack) {
 // with the low bit set, to the stack that ends there.
 __attribute__((noinline)) static NativeStack *unwind(Thread *thread, const uintptr_t *slot) {
   Unwinding unwinding = {.first_slot = slot};
-  _Unwind_Backtrace(add_frame, &unwinding);
+  each_frame(add_frame, &unwinding);
   if (!unwinding.count) unwinding.frames[unwinding.count++] = (Frame){slot, *slot};
   // With alloca the slots move and the walk misses, though the stack is one seen before.
   uint64_t addresses = 0;

@@ -74,12 +74,20 @@ static void *use_everything(void *unused) {
 
 static void busy_threads(void) { in_threads(use_everything, NULL); }
 
+static void work_in_child(void) { alarm(20), launch(idle, NULL, 0), allocate(7), _exit(0); }
+
 static void fork_often(void) {
   for (int child = 0; child < 20; child++, report_child())
-    if (!fork()) alarm(20), launch(idle, NULL, 0), allocate(7), _exit(0);
+    if (!fork()) work_in_child();
 }
 
 static void forks_among_threads(void) { in_threads(use_everything, fork_often); }
+
+// ThreadSanitizer's dlopen locks the dynamic linker's list, which a child would then wait for.
+static void forks_once_all_is_linked(void) {
+  is_over = 1, use_everything(NULL), is_over = 0;
+  forks_among_threads();
+}
 
 static void execs(void) {
   allocate(1);
@@ -247,6 +255,7 @@ int main(int count, char **arguments) {
   if (!strcmp(arguments[1], #name)) name();
   CASE(busy_threads)
   CASE(forks_among_threads)
+  CASE(forks_once_all_is_linked)
   CASE(execs)
   CASE(allocates)
   CASE(forks_without_handlers)
