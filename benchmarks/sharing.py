@@ -8,7 +8,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from check_speed import command_cost, unpacking_seconds
+from check_speed import baseline_seconds, command_cost
 from mixed_trace import TRACES
 
 from graphreel.format.writer import write_trace
@@ -46,7 +46,7 @@ def refusal_trace(nodes):
 
 
 def main(calls=1_000_000):
-    baseline = min(unpacking_seconds(1_000_000) for _ in range(3))
+    baseline = baseline_seconds()
     print(f"Processor time on {os.cpu_count()} cores; msgpack takes {baseline:.2f} s.\n")
     print("| Command | Trace | Time | Peak |\n| --- | --- | --- | --- |")
     with tempfile.TemporaryDirectory() as folder:

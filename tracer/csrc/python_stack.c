@@ -123,7 +123,7 @@ __attribute__((noinline)) static uint32_t define_python(const Layout *layout) {
   return define_stack("python_stack", &pack);
 }
 
-// A walk with constant offsets is twice as fast.
+// A constant layout lets the compiler fold its offsets into the walk.
 static uint64_t key_of_stack(const Layout *layout) {
   switch (layout - layouts) {
     case 1: return walk(&layouts[1], NULL);

@@ -171,6 +171,11 @@ class Calls:
             found[places] = windows[lists.offsets[own]]
         return found.view(dtype).reshape(len(rows), length)
 
+    def padded_arguments(self, rows: Array, length: int) -> Array:
+        """Arguments of one length as rows of bytes, filled with zeros to whole words."""
+        block = self.items_at("arguments", rows, length)
+        return np.pad(block, ((0, 0), (0, -length % 8))) if length % 8 else block
+
     def where(self, test: Callable[[Operation], object]) -> Array:
         """A mask of the calls whose operation passes the test."""
         return self._mask([code for code, each in enumerate(OPERATIONS) if test(each)])
@@ -197,9 +202,13 @@ class Calls:
         row = int(np.searchsorted(self["number"], number))
         return row if row < self._count and self["number"][row] == number else None
 
+    def after_gaps(self) -> Array:
+        """The rows before which a call is missing."""
+        return np.flatnonzero(np.diff(self["number"], prepend=0) > 1)
+
     def after_last_gap(self) -> int:
         """The row from which on no call is missing."""
-        return int(np.flatnonzero(np.diff(self["number"], prepend=0) > 1).max(initial=0))
+        return int(self.after_gaps().max(initial=0))
 
     def operation(self, row: int) -> Operation:
         return OPERATIONS[int(self["operation"][row])]

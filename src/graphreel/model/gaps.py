@@ -9,7 +9,8 @@ from graphreel.model.run import Run
 def rows_before_gaps(run: Run) -> Array:
     if not run.trace.header.keep:
         return np.zeros(0, np.int64)
-    return np.flatnonzero(np.diff(run.calls["number"]) > 1)
+    after = run.calls.after_gaps()
+    return after[after > 0] - 1
 
 
 def are_recent(run: Run, rows: Array) -> Array:

@@ -26,12 +26,6 @@ _MOST_NODES = 4096
 _SHAPE = ("grid_x", "grid_y", "grid_z", "block_x", "block_y", "block_z")
 
 
-def _argument_bytes(run: Run, rows: Array, size: int) -> Array:
-    content = np.zeros((len(rows), -(-size // 8) * 8), "u1")
-    content[:, :size] = run.calls.items_at("arguments", rows, size)
-    return content
-
-
 def _buffers(run: Run, nodes: Array, eager: Array, words: Array) -> Array:
     """For each node, a mask of its words that point to memory which outlasts a step."""
     found = pointers(run, nodes)
@@ -46,7 +40,7 @@ def _buffers(run: Run, nodes: Array, eager: Array, words: Array) -> Array:
 def _histories(run: Run, nodes: Array, eager: Array, size: int) -> Iterator[tuple[int, Array]]:
     """Each node's place, with the last eager launches before it that had its buffers and shape."""
     rows = np.append(eager, nodes)
-    words = _argument_bytes(run, rows, size).view("<u8")
+    words = run.calls.padded_arguments(rows, size).view("<u8")
     shapes = mixed(*(run.calls.at(name, rows) for name in _SHAPE))
     masks = _buffers(run, nodes, eager, words)
     patterns, pattern_of = np.unique(np.packbits(masks, axis=1), axis=0, return_inverse=True)
@@ -125,7 +119,7 @@ def _of_one_kernel(run: Run, kernel: Kernel, entries: Array, eager: Array) -> It
     if not size or len(eager) < 2:
         return
     for place, history in _histories(run, nodes, eager, size):
-        content = _argument_bytes(run, np.append(history, nodes[place]), size)
+        content = run.calls.padded_arguments(np.append(history, nodes[place]), size)
         if scalar := next(changing_scalars(kernel, content), None):
             yield _finding(run, int(entries[place]), history, scalar)
 

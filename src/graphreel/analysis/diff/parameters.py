@@ -35,12 +35,6 @@ def subject(run: Run, row: int) -> str:
     return work_label(run.trace, row)
 
 
-def _gather(run: Run, rows: Array, length: int) -> Array:
-    """Arguments of one length as rows of whole words."""
-    block = run.calls.items_at("arguments", rows, length)
-    return np.pad(block, ((0, 0), (0, -length % 8))) if length % 8 else block
-
-
 def _layout(kernel: Kernel, length: int) -> tuple[Array, Array]:
     """Masks of the bytes that lie inside a struct, and of the words that could be a pointer."""
     in_struct, owners = np.ones(length, bool), np.full(length, NONE if kernel.parameters else 0)
@@ -153,7 +147,8 @@ class Parameters:
             own, step = rows[members[group]], max(1, _BYTES_AT_ONCE // length)
             for start in range(0, len(own), step):
                 some = own[start : start + step]
-                left, right = _gather(first, some, length), _gather(second, partner[some], length)
+                left = first.calls.padded_arguments(some, length)
+                right = second.calls.padded_arguments(partner[some], length)
                 if not np.array_equal(left.view("<u8"), right.view("<u8")):
                     self._compare_block(kernel, some, left, right)
 
