@@ -25,7 +25,7 @@ ROWS = [
     Row(f"From 8 threads at once: {kind}", "no more than from one (+10% is noise)")
     for kind in KINDS
 ]
-ROUNDS, CALLS_PER_THREAD = 5, 100_000
+ROUNDS, CALLS_PER_THREAD, PYTHON_CALLS = 7, 200_000, 100_000
 DEPTHS = 2, 32
 _LOOP = HERE / "programs" / "call_loop.c"
 
@@ -55,7 +55,7 @@ def added_in_python():
         script = HERE / "programs" / "python_calls.py"
         # The first round pays for starting the journal.
         depths = DEPTHS[0], *DEPTHS
-        command = [sys.executable, script, library, *map(str, (CALLS_PER_THREAD, *depths))]
+        command = [sys.executable, script, library, *map(str, (PYTHON_CALLS, *depths))]
         return _added([command], os.environ).reshape(len(depths), len(KINDS))[1:]
 
 

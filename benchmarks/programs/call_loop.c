@@ -55,6 +55,8 @@ static void set_up(int count) {
   CUmodule module;
   calls = count;
   cuInit(0), cuModuleLoadData(&module, ""), cuModuleGetFunction(&idle, module, "idle");
+  // A real driver takes longer than this to start, and meanwhile the recorder sets its clock.
+  nanosleep(&(struct timespec){0, 25000000}, NULL);
 }
 
 // For a Python caller, whose frames are then the calls' stack.

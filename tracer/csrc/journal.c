@@ -148,8 +148,9 @@ static bool new_chunk(Cursor *cursor, enum ChunkKind kind, uint64_t size) {
 
 bool journal_advance(Cursor *cursor) {
   if (settings()->keep) return parts_advance(cursor);
-  uint64_t size = cursor->chunk ? 2 * cursor->size : UNIT;
-  return new_chunk(cursor, CALLS_CHUNK, size < LARGEST_CHUNK ? size : LARGEST_CHUNK);
+  // Few steps, since a byte of a small chunk costs the kernel several times as much.
+  uint64_t size = !cursor->chunk ? UNIT : cursor->size == UNIT ? 4 * UNIT : LARGEST_CHUNK;
+  return new_chunk(cursor, CALLS_CHUNK, size);
 }
 
 void journal_leave(Cursor *cursor) {
