@@ -20,6 +20,7 @@ target_include_directories(graphreel PRIVATE tracer/csrc ${CMAKE_BINARY_DIR})
 target_compile_definitions(graphreel PRIVATE _GNU_SOURCE SOURCE_FOLDER="${CMAKE_SOURCE_DIR}/tracer/csrc")
 target_compile_options(graphreel PRIVATE -O2 -Wall -Wextra -Wno-missing-field-initializers
   -fno-plt -fvisibility=hidden -ftls-model=initial-exec)
+set_source_files_properties(tracer/csrc/pages.c PROPERTIES COMPILE_OPTIONS -O3)
 # Its own unwinder, so that the program's C++ runtime is left alone.
 target_link_options(graphreel PRIVATE -static-libgcc -Wl,--exclude-libs,ALL -Wl,-z,nodelete)
 target_link_libraries(graphreel PRIVATE dl pthread)

@@ -19,7 +19,7 @@ def hash_page(tmp_path_factory):
     generate(folder := tmp_path_factory.mktemp("pages"))
     (folder / "only.map").write_text("{ global: hash_page; local: *; };")
     only = "-ffunction-sections", f"-Wl,--gc-sections,--version-script={folder}/only.map"
-    options = "-shared", "-fPIC", "-D_GNU_SOURCE", f"-I{folder}", *only
+    options = "-O3", "-shared", "-fPIC", "-D_GNU_SOURCE", f"-I{folder}", *only
     function = ctypes.CDLL(compile_c(SOURCES / "pages.c", folder / "pages.so", *options)).hash_page
     function.restype = ctypes.c_uint64
     return lambda words: function(words.tobytes(), ctypes.c_size_t(words.nbytes))
@@ -43,3 +43,10 @@ def test_the_kernel_hashes_as_the_host_does_and_marks_what_words_point_into(hash
     assert hashes == [hash_page(words[PAGE_WORDS * n :][:PAGE_WORDS]) for n in range(pages + 1)]
     pointed = ((bounds[:, :1] <= words) & (words < bounds[:, 1:])).any(axis=1)
     assert np.array_equal(np.flatnonzero(kernel.variable("marks")), np.flatnonzero(pointed))
+
+
+@pytest.mark.parametrize("size", [1, 13, 8191, 8192, 8193, 8 * PAGE_WORDS - 3])
+def test_a_short_page_hashes_as_one_filled_with_zeros(hash_page, size):
+    page = np.zeros(8 * PAGE_WORDS, "u1")
+    page[:size] = np.random.default_rng(size).integers(1, 256, size)
+    assert hash_page(page[:size]) == hash_page(page) != hash_page(page[: size - 1])

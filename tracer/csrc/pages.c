@@ -3,20 +3,41 @@
 #include "call.h"
 #include "pack.h"
 
+// Wide vectors slow some processors down for a while, which a hot call must not cause.
+enum { WORTH_VECTORS = 8 << 10 };
+
 static Table numbers;
 static char *group;
 static uint32_t groups_written, pages_in_group;
 
-uint64_t hash_page(const void *data, size_t size) {
-  uint64_t sum = 0, salt = 0;
-  for (size_t at = 0; at < size; at += 8) {
-    uint64_t word = size - at >= 8 ? load(WORD(data), at, 8) : load(WORD(data), at, size - at);
-    uint64_t mixed = word + (salt += 0x9e3779b97f4a7c15);
-    mixed = (mixed ^ mixed >> 32) * 0xd6e8feb86659fd93;
-    mixed = (mixed ^ mixed >> 32) * 0xd6e8feb86659fd93;
-    sum += word ? mixed ^ mixed >> 32 : 0;
+static const uint64_t SALT_STEP = 0x9e3779b97f4a7c15;
+
+static inline uint64_t hash_word(uint64_t word, uint64_t salt) {
+  uint64_t mixed = word + salt;
+  mixed = (mixed ^ mixed >> 32) * 0xd6e8feb86659fd93;
+  mixed = (mixed ^ mixed >> 32) * 0xd6e8feb86659fd93;
+  return (mixed ^ mixed >> 32) & -(uint64_t)(word != 0);
+}
+
+__attribute__((always_inline)) static inline uint64_t hash_bytes(const char *data, size_t size) {
+  uint64_t sum = 0, salt = 0, last = 0;
+  for (size_t index = 0; index < size / 8; index++) {
+    uint64_t word;
+    memcpy(&word, data + 8 * index, 8);
+    sum += hash_word(word, salt += SALT_STEP);
   }
-  return sum;
+  if (size % 8) memcpy(&last, data + size / 8 * 8, size % 8);
+  return sum + hash_word(last, salt + SALT_STEP);
+}
+
+// With this the compiler multiplies eight words at once.
+__attribute__((target("avx512dq"))) static uint64_t hash_wide(const char *data, size_t size) {
+  return hash_bytes(data, size);
+}
+
+uint64_t hash_page(const void *data, size_t size) {
+  bool is_wide = size >= WORTH_VECTORS && __builtin_cpu_supports("avx512dq");
+  return is_wide ? hash_wide(data, size) : hash_bytes(data, size);
 }
 
 bool find_page(uint64_t hash, uint32_t *number) {

@@ -74,6 +74,16 @@ void mark_word(Reach *reach, uint64_t word) {
 
 static uint64_t smaller(uint64_t a, uint64_t b) { return a < b ? a : b; }
 
+// Most words are no pointers, which one comparison shows.
+static void mark_words(Reach *reach, const char *data, size_t size) {
+  const Region *last = &reach->regions[reach->count - 1];
+  uint64_t lowest = reach->regions[0].address, span = last->address + last->size - lowest;
+  for (size_t at = 0; at + 8 <= size; at += 8) {
+    uint64_t word = load(WORD(data), at, 8);
+    if (word - lowest < span) mark_word(reach, word);
+  }
+}
+
 static bool scan_on_host(Reach *reach, const Region *region, uint64_t *hashes) {
   for (uint64_t start = 0; start < region->size; start += PAGES_PER_GROUP * PAGE_BYTES) {
     size_t size = smaller(region->size - start, PAGES_PER_GROUP * PAGE_BYTES);
@@ -81,7 +91,7 @@ static bool scan_on_host(Reach *reach, const Region *region, uint64_t *hashes) {
     if (!data) return false;
     for (size_t at = 0; at < size; at += PAGE_BYTES)
       *hashes++ = hash_page(data + at, smaller(size - at, PAGE_BYTES));
-    for (size_t at = 0; at + 8 <= size; at += 8) mark_word(reach, load(WORD(data), at, 8));
+    mark_words(reach, data, size);
   }
   return true;
 }
