@@ -10,7 +10,7 @@ _UNSAFE = re.compile(
 
 def plain(text: str) -> str:
     """One line that a terminal shows as it is. All text from a trace passes through here."""
-    return _UNSAFE.sub(lambda match: ascii(match[0])[1:-1], text)
+    return text if text.isprintable() else _UNSAFE.sub(lambda match: ascii(match[0])[1:-1], text)
 
 
 def counted(count: int, noun: str, plural: str = "") -> str:

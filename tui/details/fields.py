@@ -6,6 +6,7 @@ from itertools import islice
 
 import numpy as np
 
+from graphreel.analysis.call_values import UNLISTED, is_usual
 from graphreel.analysis.measures import launch_text
 from graphreel.analysis.updates.changes import field_text
 from graphreel.analysis.updates.wording import listed
@@ -26,10 +27,7 @@ _POINTERS_SHOWN = 16
 _PLACES_SHOWN = 6
 _NODES_SHOWN = 8
 _LONGEST_TYPE = 40
-_SHOWN_AT_ZERO = "value", "enabled", "capture_mode", "condition_type"
-_UNSHOWN_AT_ONE = "height", "depth", "element_size"
-_UNSHOWN = ("kernel", "grid_", "block_", "shared_bytes", "arguments", "attributes", "source_hashes",
-            "small_copies", "original_", "copied_", "edge_data")  # fmt: skip
+_UNSHOWN = UNLISTED | {"shared_bytes", "attributes", "edge_data"}
 
 
 def _pointee(run: Run, address: int, allocation: int) -> Line:
@@ -141,17 +139,7 @@ def _field_items(run: Run, row: int, name: str) -> Iterator[Item]:
 
 def field_items(run: Run, row: int, without: tuple[str, ...] = ()) -> Iterator[Item]:
     for name in run.calls.operation(row).fields:
-        value = run.calls.value(name, row)
-        is_usual = (
-            value == 1
-            if name in _UNSHOWN_AT_ONE and value
-            else not value and name not in _SHOWN_AT_ZERO
-        )
-        if (
-            not is_usual
-            and name not in without
-            and (name == "kernel_attribute" or not name.startswith(_UNSHOWN))
-        ):
+        if name not in (*_UNSHOWN, *without) and not is_usual(name, run.calls.value(name, row)):
             yield from _field_items(run, row, name)
 
 

@@ -6,9 +6,9 @@ from functools import cache
 from typing import Any
 
 import msgspec
-import numpy as np
 
-from graphreel.analysis.call_text import by_operation, column, in_batches, result_text
+from graphreel.analysis.call_text import result_text
+from graphreel.analysis.call_values import by_operation, column, in_batches
 from graphreel.format.calls import DTYPES, LISTS
 from graphreel.format.ragged import Array
 from graphreel.format.trace import shown_frame
@@ -66,8 +66,5 @@ def json_chunks(run: Run, rows: Array, stacks: bool = False) -> Iterator[str]:
     records = _Records(run, stacks)
     yield '{"calls": ['
     for number, batch in enumerate(in_batches(rows)):
-        texts = np.empty(len(batch), object)
-        for operation, places in by_operation(run, batch):
-            texts[places] = list(records.of(operation, batch[places]))
-        yield (", " if number else "") + ", ".join(texts.tolist())
+        yield (", " if number else "") + ", ".join(by_operation(run, batch, records.of))
     yield "]}\n"

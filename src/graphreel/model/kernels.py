@@ -2,12 +2,13 @@
 
 import re
 import struct
-from dataclasses import dataclass
 from functools import lru_cache
+from typing import NamedTuple
 
 from graphreel.format.records import Kernel
 
 _LONGEST_NAME = 60
+_STRUCT_SHOWN = 64
 _BRACKETS = re.compile(r"[<>(){}]")
 _LIBRARY_KERNEL = re.compile(
     "cublas|cutlass|nvjet|xmma|cudnn|gemm|gemv|sm\\d\\d_|Cijk_|miopen|rocblas|rocprim|hipblas"
@@ -73,8 +74,22 @@ def parameter_types(kernel: Kernel) -> tuple[str, ...]:
     return tuple(types) if len(types) == count else ("",) * count
 
 
-@dataclass(frozen=True)
-class Argument:
+@lru_cache(maxsize=1 << 14)
+def _value_text(content: bytes, type_name: str = "") -> str:
+    """By its type if that is known, else a number or, for a struct, its words."""
+    size, layout = len(content), _FLOATS.get(type_name)
+    if layout and struct.calcsize(layout) == size:
+        return f"{struct.unpack(layout, content)[0]:.7g}"
+    if size > 8:
+        words = (content[start : start + 8] for start in range(0, min(size, _STRUCT_SHOWN), 8))
+        return f"{{{', '.join(map(_value_text, words))}{', …' if size > _STRUCT_SHOWN else ''}}}"
+    if type_name in _SIGNED:
+        return str(int.from_bytes(content, "little", signed=True))
+    value = int.from_bytes(content, "little")
+    return hex(value) if value >> 24 or type_name.endswith("*") else str(value)
+
+
+class Argument(NamedTuple):
     number: int
     """From 1, as compilers count."""
     offset: int
@@ -83,18 +98,7 @@ class Argument:
 
     @property
     def text(self) -> str:
-        """The value: by its type if that is known, else a number or, for a struct, its words."""
-        size, value = len(self.content), int.from_bytes(self.content, "little")
-        layout = _FLOATS.get(self.type)
-        if layout and struct.calcsize(layout) == size:
-            return f"{struct.unpack(layout, self.content)[0]:.7g}"
-        if size > 8:
-            words = (self.content[start : start + 8] for start in range(0, min(size, 64), 8))
-            shown = (Argument(self.number, 0, word).text for word in words)
-            return f"{{{', '.join(shown)}{', …' if size > 64 else ''}}}"
-        if self.type in _SIGNED:
-            return str(int.from_bytes(self.content, "little", signed=True))
-        return hex(value) if value >> 24 or self.type.endswith("*") else str(value)
+        return _value_text(self.content[: _STRUCT_SHOWN + 1], self.type)
 
 
 def split_arguments(kernel: Kernel, content: bytes) -> list[Argument]:
