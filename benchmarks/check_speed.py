@@ -19,9 +19,10 @@ from pathlib import Path
 
 import msgpack
 import numpy as np
-from mixed_trace import HEAP, MIB, POOL, TRACES, Server
+from mixed_trace import HEAP, LAYOUT, MIB, POOL, TRACES, Server
 from targets import Row
 
+from graphreel.format.ragged import Ragged, spans
 from graphreel.format.records import Kernel
 from graphreel.format.writer import write_trace
 
@@ -30,6 +31,7 @@ COMMANDS = ["check", "info", "calls", "calls --failed", "updates", "updates --js
 START_ROWS = [Row("`info` on a million calls", "150 ms"), Row("`--help`", "150 ms")]
 MILLION_COMMANDS = ["check", "updates", "diff"]
 MILLION_ROWS = [Row(f"`{each}` on a million calls", "5× msgpack") for each in MILLION_COMMANDS]
+RESEEDED = Row("`diff` on a million calls, two thirds of which diverge", "5× msgpack")
 TEN_MILLION = Row("`check` on ten million calls", "under 2 GB, 10× the time (+20% is noise)")
 # A child's peak starts from its parent's size, so a small process starts each command.
 MEASURE = """
@@ -135,11 +137,27 @@ MAKERS |= {
 }
 
 
+def _moved(words):
+    return np.where(words >= HEAP, words + 0x12_3400_0000, words)
+
+
+def elsewhere(calls):
+    """The calls of another process, whose memory lies at other addresses."""
+    arguments = calls.lists("arguments")
+    starts = spans(np.zeros(len(calls), np.int64), arguments.lengths // 8) * 8
+    starts += np.repeat(arguments.offsets[:-1], arguments.lengths // 8)
+    items = arguments.items.copy()
+    words = np.ndarray(len(items) - 7, "<u8", items, strides=(1,))
+    words[starts] = _moved(words[starts])
+    addresses = {name: _moved(calls[name]) for name in ("address", "source", "destination")}
+    return calls.replace(arguments=Ragged(arguments.offsets, items), **addresses)
+
+
 def write_pair(trace, first, second):
-    """The trace, and a run that lacks 100 of its launches."""
+    """The trace, and a separate run that lacks 100 of its launches."""
     write_trace(trace, first, force=True)
     gone = np.random.default_rng(0).choice(trace.calls.rows("launch_graph"), 100, replace=False)
-    calls = trace.calls.take(np.delete(np.arange(len(trace.calls)), gone))
+    calls = elsewhere(trace.calls).take(np.delete(np.arange(len(trace.calls)), gone))
     write_trace(replace(trace, calls=calls), second, force=True)
 
 
@@ -180,6 +198,22 @@ def million_rows():
         ours = f"{found['mixed'][place][0]:.2f} s on mixed calls; at worst {worst:.2f} s ({name})"
         peer = f"msgpack takes {baseline:.2f} s"
         yield row.measured(f"{ours}, {worst / baseline:.1f}×", peer, worst <= 5 * baseline)
+
+
+def reseeded_rows():
+    """The same calls, but nearly every kernel gets another scalar."""
+    trace = TRACES["mixed"](1_000_000)
+    calls = elsewhere(trace.calls)
+    arguments = calls.lists("arguments")
+    arguments.items[arguments.offsets[:-1][arguments.lengths > 0] + LAYOUT[-1][0]] += 1
+    with tempfile.TemporaryDirectory() as folder:
+        paths = Path(folder, "run.reel"), Path(folder, "other.reel")
+        write_trace(trace, paths[0])
+        write_trace(replace(trace, calls=calls), paths[1])
+        seconds, peak = min(command_cost("diff", *paths) for _ in range(ROUNDS))
+    baseline = baseline_seconds()
+    ours = f"{seconds:.2f} s, {peak} MiB, {seconds / baseline:.1f}×"
+    yield RESEEDED.measured(ours, f"msgpack takes {baseline:.2f} s", seconds <= 5 * baseline)
 
 
 def ten_million_rows():

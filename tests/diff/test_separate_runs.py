@@ -75,6 +75,46 @@ def test_a_launch_that_only_one_run_made_is_one_divergence():
     assert "only the second" in diff_of(other, trace).divergences[0].message
 
 
+def server(steps, skipped=None, scalar=1, threads=1):
+    """Each step launches twelve graphs from one line, then sets and enables a node."""
+    program = Program()
+    graphs = [program.graph("piece") for _ in range(12)]
+    executables = [program.instantiate(graph) for graph in graphs]
+    program.call("synchronize_device", thread=threads - 1, line=6)
+    for step in range(steps):
+        for piece, executable in enumerate(executables):
+            if (step, piece) != skipped:
+                program.launch(executable, line=7)
+        (node,) = program.nodes[graphs[0]]
+        program.update_node(executables[0], node, "piece", scalar=scalar * step, line=8)
+        program.call("enable_node", executable=executables[0], node=node, enabled=scalar, line=9)
+    return program.build()
+
+
+@pytest.mark.parametrize("threads", [1, 2])
+@pytest.mark.parametrize("skipped", [(0, 0), (1, 4), (2, 11)])
+def test_a_launch_that_is_gone_from_a_row_of_launches_is_the_one_named(skipped, threads):
+    whole, lacking = (server(3, each, threads=threads) for each in (None, skipped))
+    gone = whole.calls["number"][whole.calls.rows("launch_graph")[12 * skipped[0] + skipped[1]]]
+    (found,) = diff_of(whole, lacking).divergences
+    assert (found.kind, found.call) == ("calls", gone)
+    (found,) = diff_of(lacking, whole).divergences
+    assert (found.kind, found.other_call) == ("calls", gone)
+
+
+def test_each_of_many_divergences_has_its_own_call_and_values():
+    first = server(40)
+    found = diff_of(first, server(40, scalar=0)).divergences
+    by_line = {line: [each for each in found if each.source.line == line] for line in (8, 9)}
+    assert [each.message for each in by_line[8]] == [
+        f"node 0 (piece) of graph 1 has argument 2 = {step} in the first, and 0 in the second"
+        for step in range(1, 40)
+    ]
+    numbers = first.calls["number"][first.calls.rows("enable_node")].tolist()
+    assert [(each.call, each.other_call) for each in by_line[9]] == [(n, n) for n in numbers]
+    assert by_line[9][0].message == "enable node has enabled = 1 in the first, and 0 in the second"
+
+
 @pytest.mark.parametrize(
     "names", [("decode-update", "gpt2-decode"), ("llama_compile", "gpt2-decode")]
 )
@@ -83,9 +123,17 @@ def test_unrelated_programs_are_called_so(names):
     assert diff.unrelated and len(diff.divergences) == 1
 
 
-@given(st.lists(st.integers(1, 5), max_size=80), st.lists(st.integers(1, 5), max_size=80))
-def test_alignment_pairs_equal_tokens_in_order(left, right):
-    left, right = np.array(left, np.uint64), np.array(right, np.uint64)
-    here, there = align(left, right)
+_TOKENS = st.lists(st.tuples(st.integers(1, 3), st.integers(0, 2)), max_size=80)
+
+
+@given(_TOKENS, _TOKENS)
+def test_alignment_pairs_equal_tokens_in_order_and_hints_lose_no_pair(left, right):
+    (left, hints), (right, other_hints) = (
+        np.array(each, np.uint64).reshape(-1, 2).T for each in (left, right)
+    )
+    here, there = align(left, right, hints=(hints, other_hints))
     assert (left[here] == right[there]).all()
     assert (np.diff(here) > 0).all() and (np.diff(there) > 0).all()
+    plain, other_plain = align(left, right)
+    assert len(here) == len(plain)
+    assert sum(hints[here] == other_hints[there]) >= sum(hints[plain] == other_hints[other_plain])

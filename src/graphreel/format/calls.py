@@ -62,6 +62,7 @@ class Chunked(Protocol):
     """Columns that can be read in part."""
 
     def has(self, name: str) -> bool: ...
+    def one(self, name: str, row: int) -> int: ...
     def at(self, name: str, rows: Array) -> Array: ...
     def list_parts(self, name: str, rows: Array) -> Iterator[ListPart]: ...
 
@@ -133,6 +134,8 @@ class Calls:
         """`self[name][rows]`."""
         if not self._chunked or name in self._columns:
             return self[name][rows]
+        if isinstance(rows, int | np.integer) and 0 <= rows < self._count:
+            return np.dtype(DTYPES[name]).type(self._chunked.one(name, int(rows)))
         values = self._chunked.at(name, self._existing(rows))
         return values if np.ndim(rows) == 1 else values.reshape(np.shape(rows))[()]
 

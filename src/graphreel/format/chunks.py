@@ -1,6 +1,7 @@
 """A finished file's columns, whole or a chunk at a time."""
 
 import threading
+from bisect import bisect_right
 from collections.abc import Iterator
 
 import numpy as np
@@ -36,6 +37,7 @@ class StoredColumns:
         self._codes = np.array([CODES.get(name, 0) for name in layout.operations], "<u2")
         self._bounds = bounds | {"operation": len(self._codes)}
         self._starts = offsets_of([chunk.rows for chunk in chunks])
+        self._first_rows: list[int] = self._starts[:-1].tolist()
         self._stored = {name for chunk in chunks for name in chunk.columns}
         self._kept: dict[tuple[str, int, bool], Column] = {}
         self._kept_bytes, self._lock = 0, threading.Lock()
@@ -127,6 +129,12 @@ class StoredColumns:
             start, stop = cuts[index : index + 2]
             places = np.arange(start, stop) if order is None else order[start:stop]
             yield index, places, rows[start:stop] - self._starts[index]
+
+    def one(self, name: str, row: int) -> int:
+        """A field at a row, which must exist."""
+        index = bisect_right(self._first_rows, row) - 1
+        value: int = self._values(name, index).item(row - self._first_rows[index])
+        return value
 
     def at(self, name: str, rows: Array) -> Array:
         """A field, or a list's length, at each of some rows, which must exist."""

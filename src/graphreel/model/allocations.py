@@ -150,6 +150,12 @@ class Allocations:
         found[rest] = self.segment_at(addresses[rest], rows[rest])
         return found
 
+    def holds(self, which: Array, addresses: Array, rows: Array) -> Array:
+        """Whether each of these allocations is alive at its row, and has the address in it."""
+        inside = (self.address[which] <= addresses) & (addresses < self.end[which])
+        mask: Array = inside & (self._start[which] <= rows) & (rows < self._stop[which])
+        return mask
+
     def coverage(self, which: Array) -> Coverage:
         return Coverage(self.address[which], self.end[which])
 

@@ -75,14 +75,14 @@ def parameter_types(kernel: Kernel) -> tuple[str, ...]:
 
 
 @lru_cache(maxsize=1 << 14)
-def _value_text(content: bytes, type_name: str = "") -> str:
+def value_text(content: bytes, type_name: str = "") -> str:
     """By its type if that is known, else a number or, for a struct, its words."""
     size, layout = len(content), _FLOATS.get(type_name)
     if layout and struct.calcsize(layout) == size:
         return f"{struct.unpack(layout, content)[0]:.7g}"
     if size > 8:
         words = (content[start : start + 8] for start in range(0, min(size, _STRUCT_SHOWN), 8))
-        return f"{{{', '.join(map(_value_text, words))}{', …' if size > _STRUCT_SHOWN else ''}}}"
+        return f"{{{', '.join(map(value_text, words))}{', …' if size > _STRUCT_SHOWN else ''}}}"
     if type_name in _SIGNED:
         return str(int.from_bytes(content, "little", signed=True))
     value = int.from_bytes(content, "little")
@@ -98,7 +98,7 @@ class Argument(NamedTuple):
 
     @property
     def text(self) -> str:
-        return _value_text(self.content[: _STRUCT_SHOWN + 1], self.type)
+        return value_text(self.content[: _STRUCT_SHOWN + 1], self.type)
 
 
 def split_arguments(kernel: Kernel, content: bytes) -> list[Argument]:

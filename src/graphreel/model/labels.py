@@ -1,9 +1,12 @@
 """What users see for a handle, a node or a call. Every command takes it from here."""
 
+from functools import cache, partial
 from typing import TYPE_CHECKING
 
+from graphreel.format.ragged import Array
 from graphreel.format.trace import Trace
 from graphreel.model.kernels import short_name
+from graphreel.spec import OPERATIONS
 from graphreel.spec.fields import DEFAULT_STREAM, PER_THREAD_STREAM
 
 if TYPE_CHECKING:
@@ -24,12 +27,25 @@ def handle_label(trace: Trace, kind: str, name: int) -> str:
     return f"{noun} {name}"
 
 
+def _work_text(trace: Trace, code: int, kernel: int) -> str:
+    operation = OPERATIONS[code]
+    if operation.kind == "kernel":
+        return short_name(trace.definitions.kernels[kernel])
+    return (operation.kind or operation.name).replace("_", " ")
+
+
 def work_label(trace: Trace, row: int) -> str:
     """What a call runs or describes: a kernel's short name, else a kind such as `memcpy`."""
-    operation = trace.calls.operation(row)
-    if operation.kind == "kernel":
-        return short_name(trace.definitions.kernels[trace.calls.at("kernel", row)])
-    return (operation.kind or operation.name).replace("_", " ")
+    return _work_text(trace, trace.calls["operation"][row], trace.calls.at("kernel", row))
+
+
+def work_labels(trace: Trace, rows: Array) -> list[str]:
+    columns = (trace.calls.at(name, rows).tolist() for name in ("operation", "kernel"))
+    return list(map(cache(partial(_work_text, trace)), *columns))
+
+
+def node_text(index: int, what: str, graph: int = 0) -> str:
+    return f"node {index} ({what}) of graph {graph}" if graph else f"node {index} ({what})"
 
 
 def node_label(run: "Run", node: int, holder: int | None = None, with_graph: bool = False) -> str:
@@ -41,8 +57,9 @@ def node_label(run: "Run", node: int, holder: int | None = None, with_graph: boo
     if not (graph := int(nodes.graph[node])):
         return "a node of the runtime's own" if node else "no node"
     what = work_label(run.trace, int(nodes.written[node]) if holder is None else holder)
-    place = f" of graph {graph}" if with_graph or run.graphs.parent[graph] else ""
-    return f"node {nodes.index[node]} ({what}){place}"
+    return node_text(
+        nodes.index[node], what, graph if with_graph or run.graphs.parent[graph] else 0
+    )
 
 
 def place_label(trace: Trace, row: int) -> str:

@@ -58,7 +58,8 @@ class Occupancy:
         found = np.full(len(addresses), NONE)
         stretches = np.searchsorted(self._bounds, addresses, "right")
         for level, is_covered in self._levels:
-            asked = np.flatnonzero(is_covered[stretches] & (found < 0))
+            if not len(asked := np.flatnonzero(is_covered[stretches] & (found < 0))):
+                continue
             leaves, when = stretches[asked] + self._leaves, rows[asked]
             each = self._timeline.latest(leaves >> level, when)
             holds = (self._low[each] <= leaves) & (leaves <= self._high[each])

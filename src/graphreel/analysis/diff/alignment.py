@@ -98,7 +98,9 @@ def _tokens(runs: tuple[Run, Run], rows: list[Array]) -> list[Array]:
     return tokens
 
 
-def _by_thread(tokens: list[Array], threads: list[Array]) -> tuple[Array, Array]:
+def _by_thread(
+    tokens: list[Array], hints: list[Array], threads: list[Array]
+) -> tuple[Array, Array]:
     """Pairs threads by how many kinds of call they share, then aligns each pair."""
     groups = [grouped(each, 1) for each in threads]
     places = [[group[n] for n in np.flatnonzero(group.lengths).tolist()] for group in groups]
@@ -122,9 +124,12 @@ def _by_thread(tokens: list[Array], threads: list[Array]) -> tuple[Array, Array]
         if share and one in free[0] and other in free[1]:
             free[0].remove(one)
             free[1].remove(other)
-            here, there = align(tokens[0][places[0][one]], tokens[1][places[1][other]])
-            left.append(places[0][one][here])
-            right.append(places[1][other][there])
+            ours, theirs = places[0][one], places[1][other]
+            here, there = align(
+                tokens[0][ours], tokens[1][theirs], hints=(hints[0][ours], hints[1][theirs])
+            )
+            left.append(ours[here])
+            right.append(theirs[there])
     order = np.argsort(np.concatenate(left))
     return np.concatenate(left)[order], np.concatenate(right)[order]
 
@@ -132,13 +137,19 @@ def _by_thread(tokens: list[Array], threads: list[Array]) -> tuple[Array, Array]
 def align_runs(runs: tuple[Run, Run], sides: tuple[Side, Side]) -> tuple[Array, Array]:
     """The rows that are paired. Those of the first run rise."""
     rows = [np.flatnonzero(side.aligned) for side in sides]
-    tokens = _tokens(runs, rows)
+    tokens = left, right = _tokens(runs, rows)
     threads = [run.calls.at("thread", own) for run, own in zip(runs, rows, strict=True)]
+    # A server launches all its graphs from one line, so only their names tell which launch is gone.
+    count_alike = len({len(run.trace.handles["executable"]) for run in runs}) == 1
+    hints = [
+        run.calls.at("executable", own) * count_alike for run, own in zip(runs, rows, strict=True)
+    ]
     if not any(each.any() for each in threads):
-        here, there = align(*tokens)
+        here, there = align(left, right, hints=hints)
     else:
-        here, there = _by_thread(tokens, threads)
+        here, there = _by_thread(tokens, hints, threads)
         # A pool hands the same work to other threads in each run.
         if len(here) < min(map(len, tokens)):
-            here, there = max((here, there), align(*tokens), key=lambda each: len(each[0]))
+            whole = align(left, right, hints=hints)
+            here, there = max((here, there), whole, key=lambda each: len(each[0]))
     return rows[0][here], rows[1][there]

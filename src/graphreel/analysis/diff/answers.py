@@ -1,6 +1,7 @@
 """Calls to which the two runtimes gave different answers."""
 
 import signal
+from functools import cache
 
 import numpy as np
 
@@ -95,11 +96,13 @@ def compare_answers(pair: Pair, excused: Array) -> None:
     updates = first.calls.mask("update_graph")[pair.rows]
     if len(places := np.flatnonzero(answered & updates)):
         _compare_verdicts(pair, places)
-    for place in np.flatnonzero(answered & ~updates & (left != right)).tolist():
-        row = int(pair.rows[place])
-        own, others = (RESULT.name_of(int(each[place])) for each in (left, right))
-        message = f"{function_name(first, row)}: {one} gave {own}, and {other} gave {others}"
-        pair.report("result", row, message)
+    places = np.flatnonzero(answered & ~updates & (left != right))
+    rows, name = pair.rows[places], cache(RESULT.name_of)
+    messages = [
+        f"{function_name(first, row)}: {one} gave {name(own)}, and {other} gave {name(others)}"
+        for row, own, others in np.stack([rows, left[places], right[places]], 1).tolist()
+    ]
+    pair.report_each("result", rows, messages, messages)
 
 
 def _endings(pair: Pair, side: int) -> dict[int, tuple[str, str]]:

@@ -39,6 +39,8 @@ def _link_causes(pair: Pair, known: dict[int, Divergence]) -> None:
     begins = run.calls["number"][run.captures.begin]
     broken: dict[tuple[str, int], int] = {}
     for place, each in enumerate(divergences):
+        if not (broken or known or each.kind in _BREAKING):
+            continue
         subjects = [("executable", each.executable)] * bool(each.executable)
         graphs = each.graph, run.executables.graph[each.executable] if each.executable else 0
         subjects += [("graph", int(run.graphs.root[name])) for name in graphs if name]

@@ -1,14 +1,16 @@
 """Two runs with their calls lined up."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cache, cached_property, partial
 
 import numpy as np
 
 from graphreel.analysis.diff.divergence import Diff, Divergence, Kind
 from graphreel.format.ragged import Array
+from graphreel.format.records import Frame
 from graphreel.format.replayed import Replayed, read_replayed
+from graphreel.format.trace import shown_frame
 from graphreel.model.arrays import NONE
 from graphreel.model.run import Run
 from graphreel.spec import Operation
@@ -58,6 +60,33 @@ class Pair:
         """Those of the pairs whose first call's operation passes the test."""
         return np.flatnonzero(self.first.calls.where(test)[self.rows])
 
+    def report_each(
+        self, kind: Kind, rows: Array, messages: Iterable[str], topics: Iterable[str], node: int = 0
+    ) -> None:
+        """Adds a divergence at each of these rows of the first. There can be one for every call."""
+        run, calls, others = self.first, self.first.calls, self.partner[rows]
+        nodes = np.full(len(rows), node) if node else calls.at("node", rows)
+        graphs = calls.at("graph", rows)
+        if nodes.any():
+            graphs = np.where(graphs != 0, graphs, run.nodes.graph[nodes])
+        other_calls = np.full(len(rows), None)
+        other_calls[others >= 0] = self.second.calls.at("number", others[others >= 0])
+        self.diff.divergences += map(
+            partial(Divergence, kind),
+            calls.at("number", rows).tolist(),
+            messages,
+            topics,
+            other_calls.tolist(),
+            map(self._source, calls.at("stack", rows).tolist()),
+            graphs.tolist(),
+            calls.at("executable", rows).tolist(),
+            nodes.tolist(),
+        )
+
+    @cached_property
+    def _source(self) -> Callable[[int], Frame | None]:
+        return cache(lambda stack: shown_frame(self.first.trace.frames_of(stack)))
+
     def report(
         self,
         kind: Kind,
@@ -67,21 +96,7 @@ class Pair:
         node: int = 0,
         other_node: int = 0,
     ) -> Divergence:
-        """Adds a divergence at one of the first's rows."""
-        run, calls, other = self.first, self.first.calls, int(self.partner[row])
-        node = int(node or calls.at("node", row))
-        graph = calls.at("graph", row) or (run.nodes.graph[node] if node else 0)
-        divergence = Divergence(
-            kind,
-            calls.value("number", row),
-            message,
-            topic or message,
-            self.second.calls.value("number", other) if other >= 0 else None,
-            run.trace.source(row),
-            int(graph),
-            calls.value("executable", row),
-            node,
-            int(other_node),
-        )
-        self.diff.divergences.append(divergence)
+        self.report_each(kind, np.array([row]), [message], [topic or message], node)
+        divergence = self.diff.divergences[-1]
+        divergence.other_node = int(other_node)
         return divergence

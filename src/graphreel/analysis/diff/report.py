@@ -33,7 +33,9 @@ def fold(diff: Diff) -> list[Group]:
             homes[-1].consequences[each.kind] += 1
             continue
         line = each.source.place if each.source and each.kind != "unsupported" else ""
-        homes.append(groups.setdefault((each.kind, each.topic, line), Group(each)))
+        if (key := (each.kind, each.topic, line)) not in groups:
+            groups[key] = Group(each)
+        homes.append(groups[key])
         homes[-1].count += 1
     return sorted(groups.values(), key=lambda group: group.first.kind == "unsupported")
 

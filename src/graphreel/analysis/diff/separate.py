@@ -1,5 +1,6 @@
 """Where two separate runs of a program part."""
 
+from functools import cache, partial
 from itertools import product
 
 import numpy as np
@@ -8,11 +9,11 @@ from graphreel.analysis.citing import function_name
 from graphreel.analysis.diff.alignment import Side, align_runs, own_frames, side_of
 from graphreel.analysis.diff.divergence import Divergence
 from graphreel.analysis.diff.pair import Pair
-from graphreel.analysis.diff.parameters import Parameters, subject
+from graphreel.analysis.diff.parameters import Parameters, subjects
 from graphreel.format.ragged import Array
 from graphreel.format.values import has_values
 from graphreel.model.arrays import mixed, run_starts, slices, sums
-from graphreel.model.labels import place_label, work_label
+from graphreel.model.labels import place_label, work_label, work_labels
 from graphreel.model.run import Run
 from graphreel.text import counted
 
@@ -93,13 +94,17 @@ def _compare_handles(pair: Pair, twins_of: dict[str, Array]) -> None:
         differ = np.flatnonzero((twins[names] != 0) & (twins[names] != other_names))
         if len(differ):
             differ = differ[np.isin(other_names[differ], twins[twins != 0])]
-        for place in differ.tolist():
-            row = int(pair.rows[uses[place]])
-            left, right = run.label(kind, names[place]), pair.second.label(kind, other_names[place])
-            topic = f"{function_name(run, row)} takes another {kind}"
-            pair.report(
-                "arguments", row, f"{topic}: {left} in {one}, and {right} in {other}", topic
-            )
+        rows = pair.rows[uses[differ]]
+        topics = [f"{function_name(run, row)} takes another {kind}" for row in rows.tolist()]
+        labels = (
+            map(cache(partial(each.label, kind)), own[differ].tolist())
+            for each, own in ((run, names), (pair.second, other_names))
+        )
+        messages = (
+            f"{topic}: {left} in {one}, and {right} in {other}"
+            for topic, left, right in zip(topics, *labels, strict=True)
+        )
+        pair.report_each("arguments", rows, messages, topics)
 
 
 _USING = ("launch_graph", "update_graph", "instantiate", "enable_node")
@@ -131,12 +136,16 @@ def _compare_topology(pair: Pair, twins: Array) -> None:
         strangers += sums((~has_twin[other_lists.items]).astype(np.uint64), other_lists.offsets)
         left = sums(mixed(twins[lists.items]), lists.offsets)
         right = sums(mixed(other_lists.items), other_lists.offsets)
-        for place in np.flatnonzero((left != right) & (strangers == 0)).tolist():
-            row = int(rows[place])
+        if not len(places := np.flatnonzero((left != right) & (strangers == 0))):
+            continue
+        rows, messages = rows[places], []
+        labels, nodes = work_labels(first.trace, rows), first.calls.at("node", rows)
+        named = subjects(first, rows, labels)
+        for place, subject, node in zip(places.tolist(), named, nodes, strict=True):
             texts = _numbers_text(first, lists[place]), _numbers_text(second, other_lists[place])
-            verb = "waits for" if first.calls.at("node", row) else "names"
-            message = f"{subject(first, row)} {verb} {texts[0]} in {one}, and {texts[1]} in {other}"
-            pair.report("topology", row, message, f"{work_label(first.trace, row)} has other edges")
+            verb = "waits for" if node else "names"
+            messages.append(f"{subject} {verb} {texts[0]} in {one}, and {texts[1]} in {other}")
+        pair.report_each("topology", rows, messages, (f"{each} has other edges" for each in labels))
 
 
 def _note_folded(pair: Pair, sides: tuple[Side, Side]) -> None:

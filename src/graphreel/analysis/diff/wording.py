@@ -1,13 +1,19 @@
 """How two pieces of work differ, in words."""
 
+from collections.abc import Iterator
+from itertools import repeat
+
+import numpy as np
+
+from graphreel.format.ragged import Array
 from graphreel.format.records import Kernel
 from graphreel.format.replayed import Dispatch
 from graphreel.model.kernels import (
-    Argument,
     argument_at,
     argument_label,
     short_name,
     split_arguments,
+    value_text,
 )
 
 
@@ -15,14 +21,22 @@ def _triple(values: tuple[int, ...]) -> str:
     return "×".join(map(str, values))
 
 
-def argument_contrast(kernel: Kernel, offset: int, left: bytes, right: bytes) -> list[str]:
-    """The label of the argument, or the word of a struct, that holds a byte, then both values."""
-    for one, other in zip(*(split_arguments(kernel, each) for each in (left, right)), strict=False):
-        if one.offset <= offset < one.offset + len(one.content) <= one.offset + 8:
-            return [argument_label(kernel, one.offset), one.text, other.text]
+def argument_contrast(
+    kernel: Kernel, offset: int, left: Array, right: Array
+) -> tuple[str, Iterator[str], Iterator[str]]:
+    """The label of the argument, or the word of a struct, that holds a byte, then its value in each
+    row of two blocks of arguments."""
     start = max(offset // 8 * 8, offset - (argument_at(kernel, offset) or (0, offset))[1])
-    words = (Argument(0, 0, each[start : offset // 8 * 8 + 8]).text for each in (left, right))
-    return [argument_label(kernel, start), *words]
+    stop, type_name = offset // 8 * 8 + 8, ""
+    for each in split_arguments(kernel, left[0].tobytes()):
+        if each.offset <= offset < each.offset + len(each.content) <= each.offset + 8:
+            start, stop, type_name = each.offset, each.offset + len(each.content), each.type
+
+    def texts(block: Array) -> Iterator[str]:
+        part = np.ascontiguousarray(block[:, start:stop])
+        return map(value_text, part.view(f"V{part.shape[1]}").ravel().tolist(), repeat(type_name))
+
+    return argument_label(kernel, start), texts(left), texts(right)
 
 
 def _kernel_contrast(kernels: list[Kernel], found: Dispatch, wanted: Dispatch) -> str:
@@ -30,10 +44,12 @@ def _kernel_contrast(kernels: list[Kernel], found: Dispatch, wanted: Dispatch) -
     if kernels[found.kernel].name != kernel.name:
         return f"the kernel {short_name(kernels[found.kernel])}"
     length = max(len(found.content), len(wanted.content))
-    left, right = (each.content.ljust(length, b"\0") for each in (found, wanted))
-    if left != right:
-        offset = next(place for place in range(length) if left[place] != right[place])
-        return "{} = {} instead of {}".format(*argument_contrast(kernel, offset, left, right))
+    left, right = (
+        np.frombuffer(each.content.ljust(length, b"\0"), "u1")[None] for each in (found, wanted)
+    )
+    if len(unequal := np.flatnonzero(left != right)):
+        label, (one,), (other,) = argument_contrast(kernel, int(unequal[0]), left, right)
+        return f"{label} = {one} instead of {other}"
     parts = {"grid": slice(0, 3), "block": slice(3, 6), "shared bytes": slice(6, None)}
     name, part = next(
         (each for each in parts.items() if found.shape[each[1]] != wanted.shape[each[1]]),

@@ -183,13 +183,15 @@ def aspect_name(trace: Trace, aspect: int, row: int) -> str:
     )
 
 
-def field_text(calls: Calls, name: str, row: int) -> str:
-    field, value = FIELDS[name], calls.value(name, row)
-    if field.is_list:
-        return f"{len(value):,} items"
-    if field.enum:
+def scalar_text(name: str, value: int) -> str:
+    if (field := FIELDS[name]).enum:
         return field.enum.name_of(value).lower()
     return hex(value) if field.is_address else f"{value:,}"
+
+
+def field_text(calls: Calls, name: str, row: int) -> str:
+    value = calls.value(name, row)
+    return f"{len(value):,} items" if FIELDS[name].is_list else scalar_text(name, value)
 
 
 def aspect_value(trace: Trace, aspect: int, row: int) -> str:

@@ -1,3 +1,4 @@
+import gc
 import os
 import sys
 from pathlib import Path
@@ -15,6 +16,8 @@ def _two_traces(path: Path, other: Path, as_json: bool) -> bool:
     from graphreel import api
     from graphreel.analysis.diff.report import diff_json, diff_lines
 
+    # There can be a divergence for every call, and collecting would find none of them dead.
+    gc.disable()
     with progress("comparing"):
         first = api.open(path)
         diff = api.diff(first, other)
