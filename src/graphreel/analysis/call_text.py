@@ -2,13 +2,14 @@
 
 from collections.abc import Iterator
 from functools import cache
+from itertools import islice, tee
 
 import numpy as np
 
 from graphreel.analysis.call_filter import Stretch
 from graphreel.analysis.call_values import CallValues, column, in_batches
 from graphreel.format.calls import IN_FLIGHT, NOT_REPLAYED
-from graphreel.format.ragged import Array
+from graphreel.format.ragged import Array, spans
 from graphreel.format.records import Frame
 from graphreel.format.trace import shown_frame
 from graphreel.model.arrays import distinct
@@ -16,6 +17,9 @@ from graphreel.model.run import Run
 from graphreel.spec import OPERATIONS
 from graphreel.spec.enums import RESULT
 from graphreel.text import counted, duration_text
+
+_STRETCHES_AT_ONCE = 512
+_Cells = tuple[int, int, str, str, str]
 
 
 def result_text(result: int) -> str:
@@ -44,7 +48,7 @@ class CallText:
         function = self._definitions.symbols[symbol]
         return OPERATIONS[operation].name if "::" in function else function
 
-    def cells(self, rows: Array) -> Iterator[tuple[int, int, str, str, str]]:
+    def cells(self, rows: Array) -> Iterator[_Cells]:
         """For each call: its number, thread, place, function, and its values with its outcome."""
         names = "number", "thread", "stack", "symbol", "operation"
         for batch in in_batches(rows):
@@ -57,6 +61,21 @@ class CallText:
                 numbers, threads, places, map(self._function, *functions), details, strict=True
             )
 
+    def _loop_text(self, rows: Array, stretch: Stretch) -> str:
+        calls, (start, stop, period) = self._run.calls, stretch
+        first, last = (calls.value("number", rows[each]) for each in (start, stop - 1))
+        what = "the call before" if period == 1 else f"the {period:,} calls before"
+        rounds = counted((stop - start) // period, "more time")
+        took = calls.value("start", rows[stop - 1]) - calls.value("start", rows[start - 1])
+        return f"… {what}, {rounds}: calls {first:,} to {last:,}, {duration_text(took)}"
+
+    def _shown(self, rows: Array, stretches: Iterator[Stretch]) -> Iterator[tuple[int, _Cells]]:
+        """The stack and cells of each call that is not folded. Short stretches share a batch."""
+        while some := list(islice(stretches, _STRETCHES_AT_ONCE)):
+            starts, stops, periods = np.array(some).T
+            for batch in in_batches(rows[spans(starts, (stops - starts) * (periods == 0))]):
+                yield from zip(column(self._run, "stack", batch), self.cells(batch), strict=True)
+
     def lines(
         self, rows: Array, stretches: Iterator[Stretch], stacks: bool = False
     ) -> Iterator[str]:
@@ -66,23 +85,15 @@ class CallText:
         places = min(max(map(len, map(self._place, used)), default=0), 32)
         has_threads, indent = len(self._definitions.threads) > 1, " " * (width + 2)
         below = cache(lambda stack: [f"{indent}  {line}" for line in stack_lines(frames_of(stack))])
-        for start, stop, period in stretches:
-            if period:
-                first_number, last_number = calls.at("number", rows[[start, stop - 1]]).tolist()
-                what = "the call before" if period == 1 else f"the {period:,} calls before"
-                rounds = counted((stop - start) // period, "more time")
-                took = duration_text(
-                    int(calls.at("start", rows[stop - 1]) - calls.at("start", rows[start - 1]))
-                )
-                span = f"calls {first_number:,} to {last_number:,}"
-                yield f"{indent}… {what}, {rounds}: {span}, {took}"
+        stretches, ahead = tee(stretches)
+        shown = self._shown(rows, ahead)
+        for stretch in stretches:
+            if stretch.period:
+                yield indent + self._loop_text(rows, stretch)
                 continue
-            for batch in in_batches(rows[start:stop]):
-                own_stacks = column(self._run, "stack", batch)
-                for stack, cells in zip(own_stacks, self.cells(batch), strict=True):
-                    number, thread, place, function, details = cells
-                    who = f"thread {thread}  " if has_threads else ""
-                    lead = f"{number:>{width},}  {who}{place:{places}}"
-                    yield f"{lead}  {function}  {details}".rstrip()
-                    if stacks:
-                        yield from below(stack)
+            for stack, cells in islice(shown, stretch.stop - stretch.start):
+                number, thread, place, function, details = cells
+                who = f"thread {thread}  " if has_threads else ""
+                yield f"{number:>{width},}  {who}{place:{places}}  {function}  {details}".rstrip()
+                if stacks:
+                    yield from below(stack)
