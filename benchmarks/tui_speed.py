@@ -36,7 +36,7 @@ ALL_KEYS = [
     *"jjjkG",
     *GRAPH_KEYS,
     *["5", *"jjjj", DOWN, DOWN, *"Gkka", DOWN, *"g!!", ":", *"500000", ENTER, *"jjk"],
-    *["3", *"jjjnk", ENTER, *"jj", BACK],
+    *["3", *"jkjnk", ENTER, *"jj", BACK],
     *["6", *"jjj", DOWN, *"Gk"],
     *["4", "?", "q", *"12356"],
 ]
