@@ -1,10 +1,10 @@
 """Resolves a journal's addresses and names to what people read, on the machine that made it."""
 
 import itertools
-import linecache
-import os
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import replace
+from functools import cache, partial
 from pathlib import Path
 
 from msgspec.structs import replace as changed
@@ -24,11 +24,21 @@ def _without_host_stubs(frames: list[Frame]) -> Iterator[Frame]:
         yield changed(frame, own=False) if is_stub else frame
 
 
-def _with_text(frame: Frame, directory: str) -> Frame:
-    path = Path("/", directory, frame.file)
-    if not (frame.own and os.path.isfile(path)):
-        return frame
-    return changed(frame, text=linecache.getline(str(path), frame.line).strip()[:MAX_LINE_LENGTH])
+def _lines_of(directory: str, file: str) -> list[str]:
+    """A comment in another encoding must not cost the whole file its text, as in `linecache`."""
+    path = Path("/", directory, file)
+    with suppress(OSError):
+        if path.is_file():
+            return path.read_text("utf-8-sig", errors="replace").split("\n")
+    return []
+
+
+def _with_text(frames: list[Frame], directory: str) -> Iterator[Frame]:
+    lines_of = cache(partial(_lines_of, directory))
+    for frame in frames:
+        if frame.own and 0 < frame.line <= len(lines := lines_of(frame.file)):
+            frame = changed(frame, text=lines[frame.line - 1].strip()[:MAX_LINE_LENGTH])
+        yield frame
 
 
 def resolve_sources(trace: Trace) -> Trace:
@@ -47,7 +57,10 @@ def resolve_sources(trace: Trace) -> Trace:
         return _without_host_stubs([each for one in stack for each in resolved.get(one) or [one]])
 
     definitions = rewrite_stacks(definitions, resolve)
-    definitions.frames = [_with_text(frame, header.directory) for frame in definitions.frames]
+    definitions.frames = list(_with_text(definitions.frames, header.directory))
     if definitions.frames and not header.python and not any(f.own for f in definitions.frames):
-        notes.append("there are no source lines: the program was stripped or built without -g")
+        why = "the program was stripped or built without -g"
+        if any("\N{REPLACEMENT CHARACTER}" in frame.module for frame in definitions.frames):
+            why = "the program's path is not valid UTF-8"
+        notes.append(f"there are no source lines: {why}")
     return replace(trace, header=changed(header, notes=notes), definitions=definitions)
