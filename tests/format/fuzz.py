@@ -32,6 +32,7 @@ from graphreel.format.validation import column_bounds
 from graphreel.model.allocations import Allocations
 from graphreel.model.run import Run
 from graphreel.spec import OPERATIONS
+from support.chunks import in_chunks
 from support.fake import PROGRAMS, build_driver, build_program, run_under_shim
 from support.running import TESTS, TRACES
 
@@ -127,19 +128,15 @@ def journals_in(folder):
 
 
 @cache
-def in_chunks(source, folder):
-    """As a large trace is stored."""
-    trace, path = read_trace(source), folder / f"{source.parent.name}-{source.name}"
-    with patch.object(writer, "CHUNK_ROWS", len(trace.calls) // 3 + 1):
-        writer.write_trace(trace, path)
-    return path
+def parted_copy(source, folder):
+    return in_chunks(read_trace(source), folder / f"{source.parent.name}-{source.name}", 3).path
 
 
 def try_seed(seed, traces, journals, path):
     rng = random.Random(seed)
     source, way = rng.choice(traces), rng.random()
     if seed % 3 == 0:
-        source = in_chunks(source, path.parent)
+        source = parted_copy(source, path.parent)
     if way < 0.25:
         path.write_bytes(damage(rng, (rng.choice(journals) if way < 0.15 else source).read_bytes()))
     else:

@@ -8,22 +8,16 @@ from hypothesis import strategies as st
 from graphreel.analysis.report import check_run
 from graphreel.analysis.updates.report import json_chunks
 from graphreel.errors import TraceError
-from graphreel.format import chunks, writer
+from graphreel.format import chunks
 from graphreel.format.calls import DTYPES, LISTS
 from graphreel.format.reader import read_trace
 from graphreel.model import arrays
 from graphreel.model.run import Run
+from support.chunks import in_chunks
 from support.running import TESTS, TRACES
 
 MIX = TESTS / "recorded" / "update_mix.reel"
 SMALL = [path for path in (TESTS / "recorded").rglob("*.reel") if path.stat().st_size < 30_000]
-
-
-def in_chunks(trace, path, count=7):
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(writer, "CHUNK_ROWS", len(trace.calls) // count + 1)
-        writer.write_trace(trace, path, force=True)
-    return read_trace(path)
 
 
 @pytest.fixture(scope="module")
@@ -43,6 +37,8 @@ def test_rows_of_chunks_equal_those_of_whole_columns(both, data, name, repeats):
         found, wanted = found.items, wanted.items
     else:
         found, wanted = parted.at(name, rows - 1), whole[name][rows - 1]
+        singly = [parted.at(name, row) for row in rows[:20] - 1]
+        assert [(type(each), each) for each in singly] == [(type(n), n) for n in wanted[:20]]
     assert (found.dtype, found.tolist()) == (wanted.dtype, wanted.tolist())
 
 

@@ -10,17 +10,10 @@ import numpy as np
 from graphreel.format.calls import IN_FLIGHT
 from graphreel.format.journal.layout import is_being_written
 from graphreel.format.reader import read_trace
-from support.running import GRAPHREEL
+from support.running import GRAPHREEL, wait_for
 
 THREADS, SET_UP_CALLS = 4, 4
 VICTIMS = ["the program", "the program and record", "record while it finishes"]
-
-
-def _wait_until(condition):
-    deadline = time.monotonic() + 60
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.001)
 
 
 def _check(path, returned):
@@ -54,20 +47,20 @@ def kill_and_check(program, folder, victim, choose, keep=0):
     ]
     with subprocess.Popen(command, stderr=subprocess.DEVNULL, start_new_session=True) as recorder:
         try:
-            _wait_until(lambda: counts[THREADS])
+            wait_for(lambda: counts[THREADS])
             time.sleep(choose.uniform(0, 0.6 if keep else 0.03))
             if victim != "the program and record":
                 os.kill(counts[THREADS], signal.SIGKILL)
             if victim == "the program":
                 assert recorder.wait() == -signal.SIGKILL
             if victim == "record while it finishes":
-                _wait_until(lambda: [*folder.glob("*.reel")] or recorder.poll())
+                wait_for(lambda: [*folder.glob("*.reel")] or recorder.poll())
                 time.sleep(choose.uniform(0, 0.05))
         finally:
             if recorder.poll() is None:
                 os.killpg(recorder.pid, signal.SIGKILL)
     journals = [*folder.glob("*.journal")]
-    _wait_until(lambda: not any(map(is_being_written, journals)))
+    wait_for(lambda: not any(map(is_being_written, journals)))
     # The trace's name is held by an empty file until the trace is whole.
     traces = [path for path in folder.glob("*.reel") if path.stat().st_size]
     assert traces if victim == "the program" else traces or journals

@@ -4,6 +4,7 @@ import csv
 import json
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 TESTS = Path(__file__).parent.parent
@@ -32,3 +33,12 @@ def table(name):
     if name.endswith(".jsonl"):
         return [json.loads(line) for line in lines]
     return list(csv.DictReader(lines, delimiter="\t", quoting=csv.QUOTE_NONE))
+
+
+def wait_for(condition):
+    """Its first true answer."""
+    deadline = time.monotonic() + 60
+    while not (found := condition()):
+        assert time.monotonic() < deadline
+        time.sleep(0.001)
+    return found

@@ -4,7 +4,6 @@ import copy
 import os
 import random
 import signal
-import time
 from collections import Counter
 from dataclasses import replace
 
@@ -23,17 +22,9 @@ from graphreel.tracer.keeping import Keeper, without_leftovers
 from support.fake import run_under_shim
 from support.flying import check_stale_pointer, disk_used, fly, start
 from support.replaying import kinds, on_soft
-from support.running import graphreel, graphreel_json
+from support.running import graphreel, graphreel_json, wait_for
 
 MIB = 1 << 20
-
-
-def wait_for(condition):
-    deadline = time.monotonic() + 60
-    while not (found := condition()):
-        assert time.monotonic() < deadline
-        time.sleep(0.02)
-    return found
 
 
 def test_the_disk_is_bounded_and_a_fault_in_the_first_graph_is_found(tmp_path, server):

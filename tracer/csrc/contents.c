@@ -123,6 +123,12 @@ void copy_contents(Handle original, Handle copy, Handle inner_copy) {
 
 Executable *find_executable(Handle handle) { return AT(table_get(&executables, handle)); }
 
+const Table *sources_of(const Call *call) {
+  static const Table none;
+  const Executable *executable = find_executable(get(call, F_executable));
+  return executable ? &executable->sources : &none;
+}
+
 static void add_graph(const Runtime *runtime, Executable *executable, Handle graph);
 
 // Takes the contents over.

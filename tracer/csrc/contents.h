@@ -25,6 +25,8 @@ typedef struct {
 void copy_contents(Handle original, Handle copy, Handle inner_copy);
 // Needs CONTENTS_LOCK. NULL for a handle that is no executable graph.
 Executable *find_executable(Handle handle);
+// Needs CONTENTS_LOCK. The `sources` of the executable that a call names, which may be none.
+const Table *sources_of(const Call *call);
 // Whether any node has had contents, so that most programs never take the lock.
 extern atomic_bool any_contents;
 // The bytes that a copy moves, if they are one row of at most `limit`; else 0.

@@ -53,7 +53,7 @@ void journal_forget(void) {
   parts_forget();
 }
 
-int journal_reserve(int file, uint64_t offset, uint64_t size) {
+static int reserve(int file, uint64_t offset, uint64_t size) {
   struct rlimit limit;
   struct statvfs disk;
   // Passing this limit would send the program a SIGXFSZ.
@@ -84,20 +84,25 @@ static uint64_t claim(int file, uint64_t size) {
   while (!atomic_compare_exchange_weak(&file_size, &end, offset + size));
   // An empty chunk covers the gap, as on a full tmpfs even reading a hole raises SIGBUS.
   Chunk gap = {"GRCHUNK1", DATA_CHUNK, 0, offset - end};
-  if (gap.size && !journal_reserve(file, end, sizeof gap))
+  if (gap.size && !reserve(file, end, sizeof gap))
     journal_write(file, (char *)&gap, sizeof gap, end);
   return offset;
+}
+
+int journal_reserve(int file, uint64_t offset, uint64_t size) {
+  int error = file < 0 ? errno : reserve(file, offset, size);
+  if (!error) return file;
+  if (file >= 0) close(file);
+  journal_stop("the journal cannot grow", error);
+  return -1;
 }
 
 // The file is opened for each use, since the program may close descriptors that it did not open.
 static int grow(uint64_t size, uint64_t *offset) {
   if (!journal_is_ours()) return -1;
   int file = open(path, O_RDWR | O_CLOEXEC | O_NOFOLLOW);
-  int error = file < 0 ? errno : journal_reserve(file, *offset = claim(file, size), size);
-  if (!error) return file;
-  if (file >= 0) close(file);
-  journal_stop("the journal cannot grow", error);
-  return -1;
+  *offset = file < 0 ? 0 : claim(file, size);
+  return journal_reserve(file, *offset, size);
 }
 
 void *journal_map(int file, uint64_t offset, uint64_t size) {

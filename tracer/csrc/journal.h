@@ -72,7 +72,7 @@ uint64_t journal_store(const void *data, size_t size);
 // For parts.c.
 bool journal_is_ours(void);
 const char *journal_path(void);
-// Returns an error number.
+// Takes what `open` has just returned. Returns the file, or -1 after stopping the recording.
 int journal_reserve(int file, uint64_t offset, uint64_t size);
 bool journal_write(int file, const char *data, size_t size, uint64_t offset);
 // Closes the file.

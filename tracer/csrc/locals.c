@@ -69,13 +69,12 @@ void local_before(Call *call) {
   uint64_t dead[MOST_SOURCES], count = 0;
   if (get(call, F_capture)) return;
   lock_to_read(CONTENTS_LOCK);
-  const Executable *executable = find_executable(get(call, F_executable));
-  if (executable)
-    EACH_ENTRY (entry, &executable->sources) {
-      const Local *local = &((const Contents *)AT(entry->value))->local;
-      if (local->address && count < MOST_SOURCES && has_returned(local, WORD(call->thread->busy)))
-        dead[count++] = local->address;
-    }
+  const Table *held = sources_of(call);
+  EACH_ENTRY (entry, held) {
+    const Local *local = &((const Contents *)AT(entry->value))->local;
+    if (local->address && count < MOST_SOURCES && has_returned(local, WORD(call->thread->busy)))
+      dead[count++] = local->address;
+  }
   unlock_after_reading(CONTENTS_LOCK);
   set_list(call, F_dead_locals, dead, count, sizeof *dead);
 }

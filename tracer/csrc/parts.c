@@ -79,11 +79,7 @@ static int open_part(const Cursor *cursor, int flags, uint64_t offset, uint64_t 
   if (!journal_is_ours() || !parts_charge(size)) return -1;
   int file = open(name_of(name, cursor->lane, cursor->first),
                   flags | O_RDWR | O_CLOEXEC | O_NOFOLLOW, 0600);
-  int error = file < 0 ? errno : journal_reserve(file, offset, size);
-  if (!error) return file;
-  if (file >= 0) close(file);
-  journal_stop("the journal cannot grow", error);
-  return -1;
+  return journal_reserve(file, offset, size);
 }
 
 bool parts_advance(Cursor *cursor) {

@@ -53,10 +53,9 @@ static void await(Call *call, uint64_t address, uint64_t host, uint64_t size) {
 static size_t list_nodes_copies(const Call *call, Contents copies[static MOST_SOURCES]) {
   size_t count = 0;
   lock_to_read(CONTENTS_LOCK);
-  const Executable *executable = find_executable(get(call, F_executable));
-  if (executable)
-    EACH_ENTRY (entry, &executable->sources)
-      if (count < MOST_SOURCES) copies[count++] = *(Contents *)AT(entry->value);
+  const Table *held = sources_of(call);
+  EACH_ENTRY (entry, held)
+    if (count < MOST_SOURCES) copies[count++] = *(Contents *)AT(entry->value);
   unlock_after_reading(CONTENTS_LOCK);
   return count;
 }

@@ -51,13 +51,12 @@ static size_t list_sources(const Call *call, Source *sources) {
   }
   if (!atomic_load_explicit(&any_contents, memory_order_relaxed)) return 0;
   lock_to_read(CONTENTS_LOCK);
-  const Executable *executable = find_executable(get(call, F_executable));
-  if (executable)
-    EACH_ENTRY (entry, &executable->sources) {
-      const Contents *contents = AT(entry->value);
-      if (count < MOST_SOURCES && contents->source_size && contents->source_size <= SMALL_SOURCE)
-        sources[count++] = (Source){contents->source, contents->source_size};
-    }
+  const Table *held = sources_of(call);
+  EACH_ENTRY (entry, held) {
+    const Contents *contents = AT(entry->value);
+    if (count < MOST_SOURCES && contents->source_size && contents->source_size <= SMALL_SOURCE)
+      sources[count++] = (Source){contents->source, contents->source_size};
+  }
   unlock_after_reading(CONTENTS_LOCK);
   return count;
 }
