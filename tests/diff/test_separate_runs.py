@@ -102,6 +102,19 @@ def test_a_launch_that_is_gone_from_a_row_of_launches_is_the_one_named(skipped, 
     assert (found.kind, found.other_call) == ("calls", gone)
 
 
+@pytest.mark.parametrize("steps", [0, 1, 3])
+@pytest.mark.parametrize("name", ["two_workers", "triton_softmax", "jax_mlp", "resnet_train"])
+def test_a_launch_or_steps_gone_from_a_real_loop_are_the_only_divergence(name, steps):
+    """Each step copies from another place, which tells the steps apart."""
+    trace, other = sample(name), sample(name)
+    launches = trace.calls.rows("launch_graph")
+    gone = np.arange(launches[4], launches[4 + steps] + (not steps))
+    other.calls = other.calls.take(np.delete(np.arange(len(other.calls)), gone))
+    found = diff_of(trace, other).divergences
+    assert {each.kind for each in found} == {"calls"}
+    assert launches[3] < trace.calls.row_of(found[0].call) < launches[5 + steps]
+
+
 def test_each_of_many_divergences_has_its_own_call_and_values():
     first = server(40)
     found = diff_of(first, server(40, scalar=0)).divergences
@@ -127,13 +140,12 @@ _TOKENS = st.lists(st.tuples(st.integers(1, 3), st.integers(0, 2)), max_size=80)
 
 
 @given(_TOKENS, _TOKENS)
-def test_alignment_pairs_equal_tokens_in_order_and_hints_lose_no_pair(left, right):
+def test_alignment_pairs_equal_tokens_in_order(left, right):
     (left, hints), (right, other_hints) = (
         np.array(each, np.uint64).reshape(-1, 2).T for each in (left, right)
     )
     here, there = align(left, right, hints=(hints, other_hints))
     assert (left[here] == right[there]).all()
     assert (np.diff(here) > 0).all() and (np.diff(there) > 0).all()
-    plain, other_plain = align(left, right)
-    assert len(here) == len(plain)
-    assert sum(hints[here] == other_hints[there]) >= sum(hints[plain] == other_hints[other_plain])
+    saying_nothing = align(left, right, hints=(0 * hints, 0 * other_hints))
+    assert np.array_equal(saying_nothing, align(left, right))

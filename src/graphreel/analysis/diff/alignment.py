@@ -1,10 +1,11 @@
 """Lines up the calls of two separate runs, whose handles, addresses and threads differ."""
 
-from collections.abc import Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass
 
 import numpy as np
 
+from graphreel.analysis.diff.hints import Hints
 from graphreel.analysis.diff.sequences import align
 from graphreel.format.ragged import Array
 from graphreel.format.records import Frame
@@ -17,6 +18,7 @@ _STRUCTURAL = ("begin_capture", "begin_capture_to_graph", "end_capture", "instan
 _CHANGING = ("update_graph", "enable_node", "clone_graph", "add_edges", "remove_edges")
 _MOST_THREADS = 64
 _SHARED_LINES = 0.8
+_Paired = tuple[Array, Array]
 
 
 @dataclass(frozen=True)
@@ -99,8 +101,8 @@ def _tokens(runs: tuple[Run, Run], rows: list[Array]) -> list[Array]:
 
 
 def _by_thread(
-    tokens: list[Array], hints: list[Array], threads: list[Array]
-) -> tuple[Array, Array]:
+    tokens: list[Array], threads: list[Array], align_places: Callable[[Array, Array], _Paired]
+) -> _Paired:
     """Pairs threads by how many kinds of call they share, then aligns each pair."""
     groups = [grouped(each, 1) for each in threads]
     places = [[group[n] for n in np.flatnonzero(group.lengths).tolist()] for group in groups]
@@ -124,32 +126,32 @@ def _by_thread(
         if share and one in free[0] and other in free[1]:
             free[0].remove(one)
             free[1].remove(other)
-            ours, theirs = places[0][one], places[1][other]
-            here, there = align(
-                tokens[0][ours], tokens[1][theirs], hints=(hints[0][ours], hints[1][theirs])
-            )
-            left.append(ours[here])
-            right.append(theirs[there])
+            here, there = align_places(places[0][one], places[1][other])
+            left.append(here)
+            right.append(there)
     order = np.argsort(np.concatenate(left))
     return np.concatenate(left)[order], np.concatenate(right)[order]
 
 
-def align_runs(runs: tuple[Run, Run], sides: tuple[Side, Side]) -> tuple[Array, Array]:
+def align_runs(runs: tuple[Run, Run], sides: tuple[Side, Side]) -> _Paired:
     """The rows that are paired. Those of the first run rise."""
     rows = [np.flatnonzero(side.aligned) for side in sides]
-    tokens = left, right = _tokens(runs, rows)
+    tokens = _tokens(runs, rows)
     threads = [run.calls.at("thread", own) for run, own in zip(runs, rows, strict=True)]
-    # A server launches all its graphs from one line, so only their names tell which launch is gone.
-    count_alike = len({len(run.trace.handles["executable"]) for run in runs}) == 1
-    hints = [
-        run.calls.at("executable", own) * count_alike for run, own in zip(runs, rows, strict=True)
-    ]
+
+    def align_places(ours: Array, theirs: Array) -> _Paired:
+        hints = Hints(*runs, rows[0][ours]), Hints(runs[1], runs[0], rows[1][theirs])
+        here, there = align(tokens[0][ours], tokens[1][theirs], hints=hints)
+        return ours[here], theirs[there]
+
+    everything = map(np.arange, map(len, tokens))
     if not any(each.any() for each in threads):
-        here, there = align(left, right, hints=hints)
+        here, there = align_places(*everything)
     else:
-        here, there = _by_thread(tokens, hints, threads)
+        here, there = _by_thread(tokens, threads, align_places)
         # A pool hands the same work to other threads in each run.
         if len(here) < min(map(len, tokens)):
-            whole = align(left, right, hints=hints)
-            here, there = max((here, there), whole, key=lambda each: len(each[0]))
+            here, there = max(
+                (here, there), align_places(*everything), key=lambda each: len(each[0])
+            )
     return rows[0][here], rows[1][there]

@@ -2,19 +2,32 @@
 
 from collections.abc import Sequence
 from difflib import SequenceMatcher
+from typing import Protocol
 
 import numpy as np
 
-from graphreel.format.ragged import Array, spans
+from graphreel.format.ragged import Array, offsets_of, spans
 from graphreel.model.arrays import mixed
 
 _ANCHOR = 4
 """So many equal tokens in a row show that the sequences are in step again."""
 _SMALL_GAP = 64
 _MOST_GAPS = 20_000
+_HINTS_AHEAD, _RIVALS, _VOTERS = 64, 3, 2048
 
+_Starts = tuple[int, int]
 _Block = tuple[int, int, int]
-"""Where equal tokens start on each side, and how many there are."""
+"""Where tokens start on each side, and how many there are."""
+
+
+class Sliced(Protocol):
+    def __getitem__(self, places: slice, /) -> Array: ...
+
+
+def _agreement(sides: Sequence[Sliced], block: _Block) -> Array:
+    here, there, size = block
+    mask: Array = sides[0][here : here + size] == sides[1][there : there + size]
+    return mask
 
 
 def _equal_run(left: Array, right: Array) -> int:
@@ -33,78 +46,107 @@ def _anchors(tokens: Array) -> Array:
     return mixed(*(padded[shift : shift + len(tokens) + 1] for shift in range(_ANCHOR)))
 
 
-def _nearest_anchor(left: Array, right: Array) -> tuple[int, int]:
-    """The fewest tokens to pass over on each side."""
+def _nearest_anchors(left: Array, right: Array) -> list[_Starts]:
+    """A few ways to get in step, as the tokens to pass over on each side, the fewest first."""
     window = 32
     while True:
         _, here, there = np.intersect1d(left[:window], right[:window], return_indices=True)
         whole = window >= max(len(left), len(right))
         if len(here) and ((here + there).min() <= window or whole):
-            best = (here + there).argmin()
-            return int(here[best]), int(there[best])
+            order = np.argsort(here + there, kind="stable")
+            _, firsts = np.unique((here - there)[order], return_index=True)
+            best = order[np.sort(firsts)[:_RIVALS]]
+            return list(zip(here[best].tolist(), there[best].tolist(), strict=True))
         window *= 4
 
 
-def _blocks(left: Array, right: Array) -> list[_Block]:
+def _voted(tokens: Sequence[Array], hints: Sequence[Sliced], starts: _Starts) -> list[_Starts]:
+    """The shift under which most of the coming tokens meet an equal one with an equal hint."""
+    keys = []
+    for own, own_hints, start in zip(tokens, hints, starts, strict=True):
+        coming = slice(start, min(start + _VOTERS, len(own)))
+        keys.append(mixed(own[coming], own_hints[coming]))
+    _, here, there = np.intersect1d(keys[0], keys[1], return_indices=True)
+    if not len(here):
+        return []
+    shift = int(np.bincount(here - there + _VOTERS).argmax()) - _VOTERS
+    return [(starts[0] + max(shift, 0), starts[1] + max(-shift, 0))]
+
+
+def _likeliest(
+    tokens: Sequence[Array], hints: Sequence[Sliced], gap: _Starts, nearest: list[_Starts]
+) -> _Starts:
+    """In a loop, a missing call looks like the rest of a round too many on the other side, and a
+    missing round shows only at the next round that is unlike the others."""
+
+    def size_at(here: int, there: int) -> int:
+        return _equal_run(tokens[0][here:][:_HINTS_AHEAD], tokens[1][there:])
+
+    if not hints or not (size := size_at(*nearest[0])):
+        return nearest[0]
+    if _agreement(hints, (*nearest[0], size)).all() and size == _HINTS_AHEAD:
+        return nearest[0]
+    rivals = [each for each in nearest + _voted(tokens, hints, gap) if size_at(*each) >= size]
+    return max(rivals, key=lambda each: int(_agreement(hints, (each[0], each[1], size)).sum()))
+
+
+def _blocks(left: Array, right: Array, hints: Sequence[Sliced]) -> list[_Block]:
     start = _equal_run(left, right)
     blocks = [(0, 0, start)]
     if start < min(len(left), len(right)):
         left_anchors, right_anchors = _anchors(left), _anchors(right)
         here = there = start
         for _ in range(_MOST_GAPS):
-            ahead, other_ahead = _nearest_anchor(left_anchors[here:], right_anchors[there:])
-            if min(ahead, other_ahead) > 0 and max(ahead, other_ahead) <= _SMALL_GAP:
-                gaps = (
-                    left[here : here + ahead].tolist(),
-                    right[there : there + other_ahead].tolist(),
-                )
-                inside = SequenceMatcher(None, *gaps, autojunk=False).get_matching_blocks()
-                blocks += [(here + a, there + b, size) for a, b, size in inside]
-            here, there = here + ahead, there + other_ahead
-            size = _equal_run(left[here:], right[there:])
-            blocks.append((here, there, size))
-            here, there = here + size, there + size
+            nearest = _nearest_anchors(left_anchors[here:], right_anchors[there:])
+            starts = [(here + one, there + other) for one, other in nearest]
+            ahead, other_ahead = _likeliest((left, right), hints, (here, there), starts)
+            gaps = left[here:ahead], right[there:other_ahead]
+            if all(0 < len(each) <= _SMALL_GAP for each in gaps):
+                matcher = SequenceMatcher(None, gaps[0].tolist(), gaps[1].tolist(), autojunk=False)
+                blocks += [(here + a, there + b, n) for a, b, n in matcher.get_matching_blocks()]
+            size = _equal_run(left[ahead:], right[other_ahead:])
+            blocks.append((ahead, other_ahead, size))
+            here, there = ahead + size, other_ahead + size
             if here == len(left) or there == len(right):
                 break
     return blocks
 
 
-def _better_later(tokens: Sequence[Array], hints: Sequence[Array], old: _Block, new: _Block) -> int:
-    """How many of the old block's last pairs should give way to those of the new one."""
-
-    def agreement(arrays: Sequence[Array], block: _Block) -> Array:
-        here, there, size = block
-        return np.equal(arrays[0][here : here + size], arrays[1][there : there + size])[::-1]
-
-    if (before := agreement(hints, old)).all():
+def _better_later(
+    tokens: Sequence[Array], hints: Sequence[Sliced], old: _Block, here: int, there: int
+) -> int:
+    """How many of the block's last pairs should give way to pairs that end at here and there."""
+    start, other_start, size = old
+    movable = _equal_run(tokens[0][here - size : here][::-1], tokens[1][there - size : there][::-1])
+    if not movable:
         return 0
-    can_move = np.logical_and.accumulate(agreement(tokens, new))
-    gains = np.cumsum(agreement(hints, new)[can_move].astype(np.int64) - before[can_move])
-    return int(np.append(0, gains).argmax())
+    before = _agreement(hints, (start + size - movable, other_start + size - movable, movable))
+    after = _agreement(hints, (here - movable, there - movable, movable))
+    return int(offsets_of((after.astype(np.int8) - before)[::-1]).argmax())
 
 
 def _with_gaps_moved(
-    blocks: list[_Block], tokens: Sequence[Array], hints: Sequence[Array]
+    blocks: list[_Block], tokens: Sequence[Array], hints: Sequence[Sliced]
 ) -> list[_Block]:
-    """Among tokens that repeat, a gap comes last, though it could be anywhere. The hints tell."""
+    """Among tokens that repeat, a gap comes last, though it could be anywhere."""
     moved: list[_Block] = []
     here, there, size = len(tokens[0]), len(tokens[1]), 0
     for earlier in reversed(blocks):
         start, other_start, length = earlier
         count = 0
         if (start + length == here) != (other_start + length == there):
-            count = _better_later(tokens, hints, earlier, (here - length, there - length, length))
+            count = _better_later(tokens, hints, earlier, here, there)
         moved.append((here - count, there - count, size + count))
         here, there, size = start, other_start, length - count
     return [(here, there, size), *reversed(moved)]
 
 
-def align(left: Array, right: Array, *, hints: Sequence[Array] = ()) -> tuple[Array, Array]:
+def align(left: Array, right: Array, *, hints: Sequence[Sliced] = ()) -> tuple[Array, Array]:
     """The places of the tokens that are paired, rising on both sides.
 
-    Of two ways to pair as many, it takes the one in which more of the two sides' hints agree.
+    Where the tokens allow several ways, it takes the one in which more of the hints agree.
     """
-    blocks = _blocks(left, right)
+    blocks = _blocks(left, right, hints)
     if hints:
         blocks = _with_gaps_moved(blocks, (left, right), hints)
     starts, other_starts, sizes = np.array(blocks, np.int64).T

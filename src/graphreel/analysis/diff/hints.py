@@ -1,0 +1,59 @@
+"""Tells apart the rounds of a loop, whose calls have the same functions and lines."""
+
+import numpy as np
+
+from graphreel.format.ragged import Array, offsets_of
+from graphreel.model.arrays import mixed, ranks, slices, sums
+from graphreel.model.run import Run
+from graphreel.spec import OPERATIONS
+
+_PAGE = 256
+# Drivers map memory in pieces of 2 MiB, so these bits of a pointer mostly stay from run to run.
+_STEADY_BITS = (1 << 21) - 1
+_NAMES_OLD = {
+    kind: np.array([kind in each.inputs.split() for each in OPERATIONS])
+    for kind in ("executable", "node")
+}
+
+
+def _arguments_hash(run: Run, rows: Array) -> Array:
+    arguments = run.calls.lists_at("arguments", rows)
+    counts = (arguments.lengths + 4) // 8
+    places = ranks(counts)
+    starts = np.repeat(arguments.offsets[:-1], counts) + 8 * places
+    low_halves = np.ndarray(max(len(arguments.items) - 3, 0), "<u4", arguments.items, strides=(1,))
+    return sums(mixed(low_halves[starts] & _STEADY_BITS, places), offsets_of(counts))
+
+
+class Hints:
+    """A hash of each call's values that tend to be the same in another run, made when asked for."""
+
+    def __init__(self, run: Run, other: Run, rows: Array) -> None:
+        self._run, self._rows = run, rows
+        # Names count up in order of creation, so they agree if both runs made as many.
+        self._kinds = [
+            kind
+            for kind in _NAMES_OLD
+            if len(run.trace.handles[kind]) == len(other.trace.handles[kind])
+        ]
+        self._hashes = np.zeros(len(rows), np.uint64)
+        self._is_known = np.zeros(len(rows) // _PAGE + 1, bool)
+
+    def _hash(self, rows: Array) -> Array:
+        calls = self._run.calls
+        operations = calls["operation"][rows]
+        return mixed(
+            _arguments_hash(self._run, rows),
+            *(calls.at(name, rows) for name in ("grid_x", "width", "size", "value")),
+            *(calls.at(name, rows) & _STEADY_BITS for name in ("source", "destination")),
+            *(calls.at(kind, rows) * _NAMES_OLD[kind][operations] for kind in self._kinds),
+        )
+
+    def __getitem__(self, places: slice) -> Array:
+        first, last = places.start // _PAGE, (places.stop - 1) // _PAGE
+        if not self._is_known[first : last + 1].all():
+            start, stop = first * _PAGE, min((last + 1) * _PAGE, len(self._rows))
+            for batch in slices(stop - start):
+                self._hashes[start:stop][batch] = self._hash(self._rows[start:stop][batch])
+            self._is_known[first : last + 1] = True
+        return self._hashes[places]
