@@ -27,7 +27,16 @@ from graphreel.format.records import Kernel
 from graphreel.format.writer import write_trace
 
 ROUNDS = 3
-COMMANDS = ["check", "info", "calls", "calls --failed", "updates", "updates --json", "diff"]
+COMMANDS = [
+    "check",
+    "info",
+    "calls",
+    "calls --all",
+    "calls --failed",
+    "updates",
+    "updates --json",
+    "diff",
+]
 START_ROWS = [Row("`info` on a million calls", "150 ms"), Row("`--help`", "150 ms")]
 MILLION_COMMANDS = ["check", "updates", "diff"]
 MILLION_ROWS = [Row(f"`{each}` on a million calls", "5× msgpack") for each in MILLION_COMMANDS]
