@@ -34,8 +34,8 @@ class Remark(Struct):
         return np.frombuffer(self.calls, "<i8", len(self.calls) // 8)
 
 
-class Dispatch(Struct, omit_defaults=True):
-    """One piece of work that reached the device."""
+class Dispatch(Struct, omit_defaults=True, gc=False):
+    """One piece of work that reached the device. A replay can hold millions."""
 
     kind: Literal["kernel", "memcpy", "memset"]
     kernel: Natural = 0

@@ -2,17 +2,25 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from functools import partial
+from itertools import repeat
 from typing import NamedTuple
 
 import numpy as np
 
+from graphreel.analysis.call_values import column
+from graphreel.format.ragged import Array
 from graphreel.format.replayed import Dispatch
 from graphreel.model.graph import Graph
 from graphreel.model.run import Run
+from graphreel.spec import OPERATIONS
 from graphreel.spec.enums import NODE_KIND
 
 _DISPATCHED = {NODE_KIND[kind]: kind for kind in ("kernel", "memcpy", "memset")}
 _SHAPE = ("grid_x", "grid_y", "grid_z", "block_x", "block_y", "block_z", "shared_bytes")
+_ADDRESS_PARTS = "", "_x", "_y", "_z", "_pitch", "_height"
+_KIND_OF = np.array([each.kind or "" for each in OPERATIONS])
+_NEIGHBOURS = 4096
 
 
 class Work(NamedTuple):
@@ -93,36 +101,49 @@ class Expected:
         return pairs
 
 
+def _address(base: int, x: int, y: int, z: int, pitch: int, height: int) -> int:
+    return base + x + (y + z * height) * pitch
+
+
+def _fill(width: int, height: int, size: int, value: int, destination: int) -> Dispatch:
+    pattern = value.to_bytes(8, "little")[:size]
+    return Dispatch("memset", 0, (width * len(pattern), height, 1), pattern, destination)
+
+
 class Dispatcher:
-    """The dispatch that each call describes."""
+    """The dispatch that each call describes. Those of its neighbours are made with it."""
 
     def __init__(self, run: Run) -> None:
-        self._calls = run.calls
+        self._run = run
         self._known: dict[int, Dispatch] = {}
 
-    def _address(self, side: str, row: int) -> int:
-        x, y, z, pitch, height = (
-            self._calls.value(f"{side}_{name}", row) for name in ("x", "y", "z", "pitch", "height")
-        )
-        return int(self._calls.value(side, row) + x + (y + z * height) * pitch)
+    def _describe(self, kind: str, rows: Array) -> Iterator[Dispatch]:
+        read = partial(column, self._run, rows=rows)
 
-    def _describe(self, row: int) -> Dispatch:
-        calls, kind = self._calls, self._calls.operation(row).kind
+        def tuples(*names: str) -> Iterator[tuple[int, ...]]:
+            return zip(*map(read, names), strict=True)
+
+        def addresses(side: str) -> Iterator[int]:
+            return map(_address, *(read(side + part) for part in _ADDRESS_PARTS))
+
         if kind == "kernel":
-            shape = tuple([calls[name].item(row) for name in _SHAPE])
-            return Dispatch(
-                "kernel", calls["kernel"].item(row), shape, calls.value("arguments", row)
+            return map(
+                partial(Dispatch, "kernel"), read("kernel"), tuples(*_SHAPE), read("arguments")
             )
-        width, height, depth = (calls[name].item(row) for name in ("width", "height", "depth"))
-        destination = self._address("destination", row)
-        if kind == "memcpy":
-            source = self._address("source", row)
-            return Dispatch("memcpy", 0, (width, height, depth), b"", destination, source)
-        size = min(calls["element_size"].item(row), 8)
-        pattern = calls["value"].item(row).to_bytes(8, "little")[:size]
-        return Dispatch("memset", 0, (width * size, height, 1), pattern, destination)
+        if kind != "memcpy":
+            fields = map(read, ("width", "height", "element_size", "value"))
+            return map(_fill, *fields, addresses("destination"))
+        shapes, sides = (
+            tuples("width", "height", "depth"),
+            map(addresses, ("destination", "source")),
+        )
+        return map(partial(Dispatch, "memcpy", 0), shapes, repeat(b""), *sides)
 
     def __call__(self, row: int) -> Dispatch:
         if row not in self._known:
-            self._known[row] = self._describe(row)
+            first = row - row % _NEIGHBOURS
+            kinds = _KIND_OF[self._run.calls["operation"][first : first + _NEIGHBOURS]]
+            kind = kinds[row - first]
+            rows = first + np.flatnonzero(kinds == kind)
+            self._known |= zip(rows.tolist(), self._describe(kind, rows), strict=True)
         return self._known[row]
