@@ -18,6 +18,7 @@ def _two_traces(path: Path, other: Path, as_json: bool) -> bool:
 
     # There can be a divergence for every call, and collecting would find none of them dead.
     gc.disable()
+    click.get_current_context().call_on_close(gc.enable)
     with progress("comparing"):
         first = api.open(path)
         diff = api.diff(first, other)
