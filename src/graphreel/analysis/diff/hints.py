@@ -10,7 +10,7 @@ from graphreel.spec import OPERATIONS
 _PAGE = 256
 # Drivers map memory in pieces of 2 MiB, so these bits of a pointer mostly stay from run to run.
 _STEADY_BITS = (1 << 21) - 1
-_NAMES_OLD = {
+_TAKES_HANDLE = {
     kind: np.array([kind in each.inputs.split() for each in OPERATIONS])
     for kind in ("executable", "node")
 }
@@ -33,7 +33,7 @@ class Hints:
         # Names count up in order of creation, so they agree if both runs made as many.
         self._kinds = [
             kind
-            for kind in _NAMES_OLD
+            for kind in _TAKES_HANDLE
             if len(run.trace.handles[kind]) == len(other.trace.handles[kind])
         ]
         self._hashes = np.zeros(len(rows), np.uint64)
@@ -46,7 +46,7 @@ class Hints:
             _arguments_hash(self._run, rows),
             *(calls.at(name, rows) for name in ("grid_x", "width", "size", "value")),
             *(calls.at(name, rows) & _STEADY_BITS for name in ("source", "destination")),
-            *(calls.at(kind, rows) * _NAMES_OLD[kind][operations] for kind in self._kinds),
+            *(calls.at(kind, rows) * _TAKES_HANDLE[kind][operations] for kind in self._kinds),
         )
 
     def __getitem__(self, places: slice) -> Array:
