@@ -22,7 +22,7 @@ import numpy as np
 from mixed_trace import HEAP, LAYOUT, MIB, POOL, TRACES, Server
 from targets import Row
 
-from graphreel.format.ragged import Ragged, spans
+from graphreel.format.ragged import Ragged, spans, windows
 from graphreel.format.records import Kernel
 from graphreel.format.writer import write_trace
 
@@ -156,7 +156,7 @@ def elsewhere(calls):
     starts = spans(np.zeros(len(calls), np.int64), arguments.lengths // 8) * 8
     starts += np.repeat(arguments.offsets[:-1], arguments.lengths // 8)
     items = arguments.items.copy()
-    words = np.ndarray(len(items) - 7, "<u8", items, strides=(1,))
+    words = windows(items, "<u8")
     words[starts] = _moved(words[starts])
     addresses = {name: _moved(calls[name]) for name in ("address", "source", "destination")}
     return calls.replace(arguments=Ragged(arguments.offsets, items), **addresses)

@@ -8,10 +8,9 @@ from typing import Any
 import msgspec
 
 from graphreel.analysis.call_text import result_text
-from graphreel.analysis.call_values import by_operation, column, in_batches
+from graphreel.analysis.call_values import by_operation, in_batches
 from graphreel.format.calls import DTYPES, LISTS
 from graphreel.format.ragged import Array
-from graphreel.format.trace import shown_frame
 from graphreel.model.run import Run
 from graphreel.spec import FIELDS, Operation
 
@@ -28,8 +27,7 @@ class _Records:
 
     def __init__(self, run: Run, stacks: bool) -> None:
         self._run, self._stacks, definitions = run, stacks, run.trace.definitions
-        frames, kernels = run.trace.frames_of, definitions.kernels
-        self._frames = _encoded(frames)
+        kernels, self._frames = definitions.kernels, _encoded(run.trace.frames_of)
         self._wordings: dict[str, _Wording] = {
             **{name: _encoded(each.enum.name_of) for name, each in FIELDS.items() if each.enum},
             **{
@@ -38,13 +36,13 @@ class _Records:
             },
             "symbol": _encoded(definitions.symbols.__getitem__),
             "result": _encoded(result_text),
-            "stack": _encoded(lambda stack: shown_frame(frames(stack))),
+            "stack": _encoded(run.trace.source_of),
             "kernel": _encoded(lambda index: kernels[index].demangled or kernels[index].name),
             "text": lambda data: json.dumps(data.decode(errors="replace")),
         }
 
     def _texts(self, name: str, rows: Array) -> Iterator[object]:
-        values = column(self._run, name, rows)
+        values = self._run.calls.values(name, rows)
         return map(self._wordings[name], values) if name in self._wordings else iter(values)
 
     def of(self, operation: Operation, rows: Array) -> Iterator[str]:
@@ -57,7 +55,7 @@ class _Records:
         columns = [self._texts(name, rows) for name in (*base, *operation.fields)]
         if self._stacks:
             template += ', "stack": %s'
-            columns.append(map(self._frames, column(self._run, "stack", rows)))
+            columns.append(map(self._frames, self._run.calls.values("stack", rows)))
         return map(f"{template}}}".__mod__, zip(*columns, strict=True))
 
 

@@ -7,11 +7,10 @@ from itertools import islice, tee
 import numpy as np
 
 from graphreel.analysis.call_filter import Stretch
-from graphreel.analysis.call_values import CallValues, column, in_batches
+from graphreel.analysis.call_values import CallValues, in_batches
 from graphreel.format.calls import IN_FLIGHT, NOT_REPLAYED
 from graphreel.format.ragged import Array, spans
 from graphreel.format.records import Frame
-from graphreel.format.trace import shown_frame
 from graphreel.model.arrays import distinct
 from graphreel.model.run import Run
 from graphreel.spec import OPERATIONS
@@ -41,7 +40,7 @@ class CallText:
         self._place, self._function = cache(self._place_of), cache(self._function_of)
 
     def _place_of(self, stack: int) -> str:
-        source = shown_frame(self._run.trace.frames_of(stack))
+        source = self._run.trace.source_of(stack)
         return source.place if source else ""
 
     def _function_of(self, symbol: int, operation: int) -> str:
@@ -52,7 +51,7 @@ class CallText:
         """For each call: its number, thread, place, function, and its values with its outcome."""
         names = "number", "thread", "stack", "symbol", "operation"
         for batch in in_batches(rows):
-            numbers, threads, stacks, *functions = (column(self._run, n, batch) for n in names)
+            numbers, threads, stacks, *functions = (self._run.calls.values(n, batch) for n in names)
             details, results = self._values.texts(batch), self._run.calls.at("result", batch)
             for place in np.flatnonzero(results).tolist():
                 details[place] = f"{details[place]}  = {result_text(int(results[place]))}".strip()
@@ -74,7 +73,9 @@ class CallText:
         while some := list(islice(stretches, _STRETCHES_AT_ONCE)):
             starts, stops, periods = np.array(some).T
             for batch in in_batches(rows[spans(starts, (stops - starts) * (periods == 0))]):
-                yield from zip(column(self._run, "stack", batch), self.cells(batch), strict=True)
+                yield from zip(
+                    self._run.calls.values("stack", batch), self.cells(batch), strict=True
+                )
 
     def lines(
         self, rows: Array, stretches: Iterator[Stretch], stacks: bool = False

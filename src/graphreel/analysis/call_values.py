@@ -2,26 +2,25 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from functools import cache, lru_cache, partial
-from itertools import pairwise, repeat
+from itertools import repeat
 from typing import Any
 
 import numpy as np
 
-from graphreel.format.calls import DTYPES, LISTS
 from graphreel.format.ragged import Array
 from graphreel.model.arrays import grouped
 from graphreel.model.kernels import short_name, split_arguments
 from graphreel.model.run import Run
 from graphreel.spec import FIELDS, OPERATIONS, Operation
 from graphreel.spec.enums import INSTANTIATE_FLAGS, LAUNCH_ATTRIBUTE
+from graphreel.spec.fields import LAUNCH_SHAPE
 from graphreel.text import size_text
 
 _BATCH = 1 << 14
 _LONGEST_ARGUMENTS = 100
 _ITEMS_SHOWN = 6
-_SHAPE = [f"{what}_{axis}" for what in ("grid", "block") for axis in "xyz"]
 UNLISTED = {
-    *(*_SHAPE, "kernel", "arguments", "source_hashes", "small_copies"),
+    *(*LAUNCH_SHAPE, "kernel", "arguments", "source_hashes", "small_copies"),
     *("original_graphs", "copied_graphs", "original_nodes", "copied_nodes"),
 }
 """Fields that are part of a kernel's launch, or that only the analyses have a use for."""
@@ -33,15 +32,6 @@ _UNSHOWN_AT_ONE = {"height", "depth", "element_size"}
 def is_usual(name: str, value: Any) -> bool:
     """Whether a field's value goes without saying."""
     return name in _UNSHOWN_AT_ONE if value == 1 else not value and name not in _SHOWN_AT_ZERO
-
-
-def column(run: Run, name: str, rows: Array) -> list[Any]:
-    if name not in LISTS:
-        values: list[Any] = run.calls.at(name, rows).tolist()
-        return values
-    lists = run.calls.lists_at(name, rows)
-    items = lists.items.tobytes() if DTYPES[name] == "u1" else tuple(lists.items.tolist())
-    return [items[start:stop] for start, stop in pairwise(lists.offsets.tolist())]
 
 
 def by_operation(
@@ -131,11 +121,11 @@ class CallValues:
         return f", {short_name(kernel)}{shape}({arguments})"
 
     def _of_operation(self, operation: Operation, rows: Array) -> Iterator[str]:
-        read = partial(column, self._run, rows=rows)
+        read = partial(self._run.calls.values, rows=rows)
         inputs: list[Iterable[str]] = [repeat("", len(rows))]
         outputs: list[Iterable[str]] = [repeat("", len(rows))]
         if "arguments" in operation.fields:
-            shapes = map(_shape_text, *map(read, _SHAPE))
+            shapes = map(_shape_text, *map(read, LAUNCH_SHAPE))
             inputs.append(map(self._kernel, read("kernel"), shapes, read("arguments")))
         elif "kernel" in operation.fields:
             inputs.append(map(self._kernel, read("kernel")))

@@ -2,11 +2,12 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from graphreel.format.ragged import Array, Ragged, offsets_of, spans
+from graphreel.format.ragged import Array, Ragged, offsets_of, spans, windows
 from graphreel.spec import CODES, FIELDS, OPERATIONS, Operation
 
 # Values of `result` beside the codes of spec.enums.RESULT.
@@ -169,9 +170,8 @@ class Calls:
         dtype = np.dtype(DTYPES[name])
         found = np.empty(len(rows), f"V{length * dtype.itemsize}")
         for places, lists, own in self.list_parts(name, rows):
-            items = np.ascontiguousarray(lists.items, dtype)
-            windows = np.ndarray(len(items) - length + 1, found.dtype, items, strides=items.strides)
-            found[places] = windows[lists.offsets[own]]
+            items = lists.items.astype(dtype, copy=False)
+            found[places] = windows(items, found.dtype)[lists.offsets[own]]
         return found.view(dtype).reshape(len(rows), length)
 
     def padded_arguments(self, rows: Array, length: int) -> Array:
@@ -221,6 +221,15 @@ class Calls:
             return int(self.at(name, row))
         ((_, lists, (own,)),) = self.list_parts(name, np.array([row]))
         return lists[own].tobytes() if DTYPES[name] == "u1" else lists[own].tolist()
+
+    def values(self, name: str, rows: Array) -> list[Any]:
+        """For each row an int, bytes, or a tuple of ints."""
+        if name not in LISTS:
+            values: list[Any] = self.at(name, rows).tolist()
+            return values
+        lists = self.lists_at(name, rows)
+        items = lists.items.tobytes() if DTYPES[name] == "u1" else tuple(lists.items.tolist())
+        return [items[start:stop] for start, stop in pairwise(lists.offsets.tolist())]
 
     def call(self, row: int) -> Call:
         operation = self.operation(row)

@@ -26,6 +26,13 @@ def spans(starts: Array, lengths: Array) -> Array:
     return indices
 
 
+def windows(items: Array, dtype: DTypeLike) -> Array:
+    """The value of a wider type that starts at each item. It copies nothing."""
+    items, wide = np.ascontiguousarray(items), np.dtype(dtype)
+    count = len(items) - wide.itemsize // items.itemsize + 1
+    return np.ndarray(max(count, 0), wide, items, strides=(items.itemsize,))
+
+
 @dataclass(frozen=True, eq=False)
 class Ragged:
     """List `i` is `items[offsets[i]:offsets[i + 1]]`."""

@@ -13,11 +13,6 @@ from graphreel.format.ragged import Array
 from graphreel.format.records import PAGE_SIZE, PAGES_PER_BLOB, Definitions, Frame, Header
 
 
-def shown_frame(frames: list[Frame]) -> Frame | None:
-    """The frame to show for a call: the user's innermost, else the best that there is."""
-    return min(frames, key=lambda frame: (not frame.own, not frame.line), default=None)
-
-
 @dataclass(eq=False)
 class Trace:
     header: Header
@@ -37,7 +32,12 @@ class Trace:
         return [self.definitions.frames[index] for index in self.definitions.stacks[stack]]
 
     def source(self, row: int) -> Frame | None:
-        return shown_frame(self.stack(row))
+        return self.source_of(self.calls.at("stack", row))
+
+    def source_of(self, stack: int) -> Frame | None:
+        """The frame to show for a call: the user's innermost, else the best that there is."""
+        frames = self.frames_of(stack)
+        return min(frames, key=lambda frame: (not frame.own, not frame.line), default=None)
 
     def image(self, number: int) -> bytes | None:
         return self.blobs.get(f"image/{number}")

@@ -6,7 +6,7 @@ from dataclasses import dataclass, fields
 import numpy as np
 
 from graphreel.format.calls import Calls
-from graphreel.format.ragged import Array, Ragged, spans
+from graphreel.format.ragged import Array, Ragged, spans, windows
 from graphreel.format.trace import Trace
 from graphreel.model.allocations import Allocations
 from graphreel.model.arrays import batches, by_time, distinct, find, grouped, paired, pick, ranks
@@ -67,15 +67,9 @@ class Pointers:
 _Found = tuple[Array, Array | int, Array, Array | int]
 
 
-def _words(arguments: Ragged) -> Array:
-    """The 64-bit word that starts at each byte. It copies nothing."""
-    items = np.ascontiguousarray(arguments.items)
-    return np.ndarray((max(len(items) - 7, 0),), "<i8", items, strides=(1,))
-
-
 def _of_kernels(calls: Calls, rows: Array, within: Coverage) -> Iterator[_Found]:
     for every, arguments, own in calls.list_parts("arguments", rows):
-        words, starts = _words(arguments), arguments.offsets[own]
+        words, starts = windows(arguments.items, "<i8"), arguments.offsets[own]
         counts = (arguments.offsets[own + 1] - starts) >> 3
         for part in batches(counts, scale=2):
             before = np.cumsum(counts[part]) - counts[part]
@@ -91,7 +85,7 @@ def _of_kernels(calls: Calls, rows: Array, within: Coverage) -> Iterator[_Found]
 def _argument_words(calls: Calls, rows: Array, places: Array) -> Array:
     values = np.empty(len(rows), np.int64)
     for some, arguments, own in calls.list_parts("arguments", rows):
-        values[some] = _words(arguments)[arguments.offsets[own] + places[some]]
+        values[some] = windows(arguments.items, "<i8")[arguments.offsets[own] + places[some]]
     return values
 
 

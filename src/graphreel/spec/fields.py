@@ -19,6 +19,8 @@ HANDLE_KINDS = (
     "physical",
 )
 
+LAUNCH_SHAPE = ("grid_x", "grid_y", "grid_z", "block_x", "block_y", "block_z")
+
 # Raw stream values that both vendors reserve. The recorder writes a null stream as one of them.
 DEFAULT_STREAM = 1
 PER_THREAD_STREAM = 2

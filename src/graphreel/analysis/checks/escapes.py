@@ -15,6 +15,7 @@ from graphreel.model.ordering import eager_work
 from graphreel.model.pointers import FREED, Pointers, are_doubtful, pointers
 from graphreel.model.ranges import Overlaps, capped
 from graphreel.model.run import Run
+from graphreel.spec.fields import LAUNCH_SHAPE
 
 _MOST_PAIRS = 4_000_000
 
@@ -23,7 +24,7 @@ def _likely_ends(run: Run, found: Pointers) -> Array:
     """A kernel is taken to reach the end of a block, and elsewhere a word for each thread."""
     calls, allocations = run.calls, run.derived(Allocations)
     threads = np.full(len(found), 4.0)
-    for name in ("grid_x", "grid_y", "grid_z", "block_x", "block_y", "block_z"):
+    for name in LAUNCH_SHAPE:
         threads *= np.maximum(calls.at(name, found.row), 1)
     limits = allocations.end[found.allocation]
     reach = found.address + np.minimum(threads, limits - found.address).astype(np.int64)

@@ -17,13 +17,13 @@ from graphreel.model.labels import node_label
 from graphreel.model.ordering import eager_work
 from graphreel.model.pointers import are_doubtful, pointers
 from graphreel.model.run import Run
+from graphreel.spec.fields import LAUNCH_SHAPE
 from graphreel.text import counted
 
 _FEWEST_LAUNCHES = 3
 _HISTORY = 6
 _MOST_EAGER = 4096
 _MOST_NODES = 4096
-_SHAPE = ("grid_x", "grid_y", "grid_z", "block_x", "block_y", "block_z")
 
 
 def _buffers(run: Run, nodes: Array, eager: Array, words: Array) -> Array:
@@ -41,7 +41,7 @@ def _histories(run: Run, nodes: Array, eager: Array, size: int) -> Iterator[tupl
     """Each node's place, with the last eager launches before it that had its buffers and shape."""
     rows = np.append(eager, nodes)
     words = run.calls.padded_arguments(rows, size).view("<u8")
-    shapes = mixed(*(run.calls.at(name, rows) for name in _SHAPE))
+    shapes = mixed(*(run.calls.at(name, rows) for name in LAUNCH_SHAPE))
     masks = _buffers(run, nodes, eager, words)
     patterns, pattern_of = np.unique(np.packbits(masks, axis=1), axis=0, return_inverse=True)
     for pattern in range(min(len(patterns), 16)):

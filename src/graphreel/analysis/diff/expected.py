@@ -8,18 +8,17 @@ from typing import NamedTuple
 
 import numpy as np
 
-from graphreel.analysis.call_values import column
 from graphreel.format.ragged import Array
 from graphreel.format.replayed import Dispatch
 from graphreel.model.graph import Graph
+from graphreel.model.nodes import KIND_OF_OPERATION
 from graphreel.model.run import Run
-from graphreel.spec import OPERATIONS
 from graphreel.spec.enums import NODE_KIND
+from graphreel.spec.fields import LAUNCH_SHAPE
 
 _DISPATCHED = {NODE_KIND[kind]: kind for kind in ("kernel", "memcpy", "memset")}
-_SHAPE = ("grid_x", "grid_y", "grid_z", "block_x", "block_y", "block_z", "shared_bytes")
+_SHAPE = (*LAUNCH_SHAPE, "shared_bytes")
 _ADDRESS_PARTS = "", "_x", "_y", "_z", "_pitch", "_height"
-_KIND_OF = np.array([each.kind or "" for each in OPERATIONS])
 _NEIGHBOURS = 4096
 
 
@@ -117,8 +116,8 @@ class Dispatcher:
         self._run = run
         self._known: dict[int, Dispatch] = {}
 
-    def _describe(self, kind: str, rows: Array) -> Iterator[Dispatch]:
-        read = partial(column, self._run, rows=rows)
+    def _describe(self, kind: int, rows: Array) -> Iterator[Dispatch]:
+        read = partial(self._run.calls.values, rows=rows)
 
         def tuples(*names: str) -> Iterator[tuple[int, ...]]:
             return zip(*map(read, names), strict=True)
@@ -126,11 +125,11 @@ class Dispatcher:
         def addresses(side: str) -> Iterator[int]:
             return map(_address, *(read(side + part) for part in _ADDRESS_PARTS))
 
-        if kind == "kernel":
+        if kind == NODE_KIND["kernel"]:
             return map(
                 partial(Dispatch, "kernel"), read("kernel"), tuples(*_SHAPE), read("arguments")
             )
-        if kind != "memcpy":
+        if kind != NODE_KIND["memcpy"]:
             fields = map(read, ("width", "height", "element_size", "value"))
             return map(_fill, *fields, addresses("destination"))
         shapes, sides = (
@@ -142,8 +141,8 @@ class Dispatcher:
     def __call__(self, row: int) -> Dispatch:
         if row not in self._known:
             first = row - row % _NEIGHBOURS
-            kinds = _KIND_OF[self._run.calls["operation"][first : first + _NEIGHBOURS]]
-            kind = kinds[row - first]
+            kinds = KIND_OF_OPERATION[self._run.calls["operation"][first : first + _NEIGHBOURS]]
+            kind = int(kinds[row - first])
             rows = first + np.flatnonzero(kinds == kind)
             self._known |= zip(rows.tolist(), self._describe(kind, rows), strict=True)
         return self._known[row]

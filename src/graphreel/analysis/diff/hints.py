@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from graphreel.format.ragged import Array, offsets_of
+from graphreel.format.ragged import Array, offsets_of, windows
 from graphreel.model.arrays import mixed, ranks, slices, sums
 from graphreel.model.run import Run
 from graphreel.spec import OPERATIONS
@@ -21,7 +21,7 @@ def _arguments_hash(run: Run, rows: Array) -> Array:
     counts = (arguments.lengths + 4) // 8
     places = ranks(counts)
     starts = np.repeat(arguments.offsets[:-1], counts) + 8 * places
-    low_halves = np.ndarray(max(len(arguments.items) - 3, 0), "<u4", arguments.items, strides=(1,))
+    low_halves = windows(arguments.items, "<u4")
     return sums(mixed(low_halves[starts] & _STEADY_BITS, places), offsets_of(counts))
 
 

@@ -10,7 +10,6 @@ from graphreel.analysis.diff.divergence import Diff, Divergence, Kind
 from graphreel.format.ragged import Array
 from graphreel.format.records import Frame
 from graphreel.format.replayed import Replayed, read_replayed
-from graphreel.format.trace import shown_frame
 from graphreel.model.arrays import NONE
 from graphreel.model.run import Run
 from graphreel.spec import Operation
@@ -64,6 +63,8 @@ class Pair:
         self, kind: Kind, rows: Array, messages: Iterable[str], topics: Iterable[str], node: int = 0
     ) -> None:
         """Adds a divergence at each of these rows of the first. There can be one for every call."""
+        if not len(rows):
+            return
         run, calls, others = self.first, self.first.calls, self.partner[rows]
         nodes = np.full(len(rows), node) if node else calls.at("node", rows)
         graphs = calls.at("graph", rows)
@@ -85,7 +86,7 @@ class Pair:
 
     @cached_property
     def _source(self) -> Callable[[int], Frame | None]:
-        return cache(lambda stack: shown_frame(self.first.trace.frames_of(stack)))
+        return cache(self.first.trace.source_of)
 
     def report(
         self,

@@ -15,8 +15,8 @@ from graphreel.format.records import Kernel
 from graphreel.model.arrays import NONE, distinct, grouped, paired, slices
 from graphreel.model.kernels import argument_label, parameter_types, short_name
 from graphreel.model.labels import node_text, place_label, work_labels
+from graphreel.model.nodes import KIND_OF_OPERATION
 from graphreel.model.run import Run
-from graphreel.spec import OPERATIONS
 from graphreel.text import counted
 
 _PLAIN_FIELDS = """
@@ -24,14 +24,13 @@ _PLAIN_FIELDS = """
     source_x source_y source_z destination_x destination_y destination_z
     enabled instantiate_flags capture_mode condition_type
 """.split()
-_HAS_KIND = np.array([bool(each.kind) for each in OPERATIONS])
 _BYTES_AT_ONCE = 1 << 20
 _BUILT_IN = ("char", "short", "int", "long", "float", "double", "bool", "*", "half", "float16")
 
 
 def subjects(run: Run, rows: Array, labels: list[str]) -> Iterator[str]:
     """`node 3 (scale) of graph 2` for a call that describes a node, else its label."""
-    nodes = run.calls.at("node", rows) * _HAS_KIND[run.calls["operation"][rows]]
+    nodes = run.calls.at("node", rows) * (KIND_OF_OPERATION[run.calls["operation"][rows]] != NONE)
     places = (each[nodes].tolist() for each in (run.nodes.index, run.nodes.graph))
     for label, index, graph in zip(labels, *places, strict=True):
         yield node_text(index, label, graph) if graph else label

@@ -6,8 +6,9 @@ import pandas as pd
 from graphreel.analysis.tables import columns as make
 from graphreel.model.run import Run
 from graphreel.spec.enums import NODE_KIND
+from graphreel.spec.fields import LAUNCH_SHAPE
 
-_SHAPE = "grid_x", "grid_y", "grid_z", "block_x", "block_y", "block_z", "shared_bytes"
+_SHAPE = *LAUNCH_SHAPE, "shared_bytes"
 
 
 def nodes_table(run: Run) -> pd.DataFrame:
