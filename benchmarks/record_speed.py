@@ -23,14 +23,17 @@ from support.jobs import fake_gpu_environment
 from support.running import GRAPHREEL
 from support.workloads import command_of
 
+START_ROUNDS, MEMORY_MIB, BUFFERS = 3, 2048, 256
 START = Row("Start and finish of `record` on a short program", "0.3 s")
 SIZE = Row("A million launches of one graph, finished", "under 10 MB")
 MEMORY = [
     Row("`--memory`, new pages: the launch's wait", "half the speed of the disk"),
     Row("`--memory`, new pages: until the finished trace is on disk", "half the speed of the disk"),
-    Row("`--memory`, unchanged pages", "the speed of GPU memory (-10% is noise)"),
+    *(
+        Row(f"`--memory`, unchanged pages of {what}", "the speed of GPU memory (-10% is noise)")
+        for what in ("one buffer", f"{BUFFERS} buffers")
+    ),
 ]
-START_ROUNDS, MEMORY_MIB = 3, 2048
 _WHERE = "" if HAS_GPU else ", on the fake driver"
 _built = tempfile.TemporaryDirectory()
 
@@ -68,9 +71,9 @@ def size_rows():
     yield SIZE.measured(f"{size / 1e6:.1f} MB{_WHERE}", "", size < 10e6)
 
 
-def _disk_seconds(folder, size):
+def _disk_seconds(size):
     block, start = os.urandom(16 << 20), time.perf_counter()
-    with tempfile.TemporaryFile(dir=folder, buffering=0) as file:
+    with tempfile.TemporaryFile(buffering=0) as file:
         for _ in range(size // len(block)):
             file.write(block)
         os.fsync(file.fileno())
@@ -90,27 +93,36 @@ def _timed(command, folder):
     return time.perf_counter() - start, *map(float, found.groups())
 
 
-def memory_rows():
-    """Random words, which neither compress nor repeat. Each launch is scanned before and after."""
-    launches, size = 8, MEMORY_MIB << 20
-    command = [*_program()[0], str(launches), str(MEMORY_MIB)]
+def _with_memory(buffers):
+    """Seconds that it adds in all, of the first launch, of a later scan, and of a plain read."""
+    launches = 8
+    command = [*_program()[0], *map(str, (launches, MEMORY_MIB, buffers))]
     with tempfile.TemporaryDirectory() as folder:
-        disk = _disk_seconds(folder, size)
         bare, _, _, reading = _timed(command, folder)
         record = [*GRAPHREEL, "record", "-o", TRACE, "--memory", "--every", "1", "--", *command]
         whole, first, later, _ = _timed(record, folder)
-        trace = Path(folder, TRACE)
-        if read_header(trace).totals.snapshots != launches or trace.stat().st_size < size:
-            raise RunError(f"the trace lacks memory: {read_header(trace).notes}")
+        header = read_header(trace := Path(folder, TRACE))
+        if header.totals.snapshots != launches or trace.stat().st_size < MEMORY_MIB << 20:
+            raise RunError(f"the trace lacks memory: {header.notes}")
+    # Each launch is scanned before and after.
+    return whole - bare, first, later / 2, reading
+
+
+def memory_rows():
+    """Random words, which neither compress nor repeat."""
+    size = MEMORY_MIB << 20
+    disk = _disk_seconds(size)
+    one, many = _with_memory(1), _with_memory(BUFFERS)
 
     def speed(seconds):
         return f"{size / seconds / 1e9:,.2f} GB/s"
 
     peer = f"`write` and `fsync` of {MEMORY_MIB >> 10} GiB: {speed(disk)}"
-    for row, seconds in zip(MEMORY, (first, whole - bare), strict=False):
+    for row, seconds in zip(MEMORY, (one[1], one[0]), strict=False):
         yield row.measured(speed(seconds), peer, seconds <= 2 * disk)
-    peer = f"a kernel that only reads: {speed(reading)}"
-    yield MEMORY[2].measured(speed(later / 2), peer, 0.9 * later / 2 <= reading)
+    for row, (*_, scan, reading) in zip(MEMORY[2:], (one, many), strict=True):
+        peer = f"a kernel that only reads: {speed(reading)}"
+        yield row.measured(speed(scan), peer, 0.9 * scan <= reading)
 
 
 if __name__ == "__main__":

@@ -51,6 +51,7 @@ def test_a_workload_prints_the_same_checksum_recorded_as_bare(tmp_path, built, p
         *APPLICATIONS,
         *(f"fault_cases.cu {case}" for case in HEALTHY),
         "aligned_buffer.cu",
+        "many_buffers.cu --every=1",
         "decode_update.cu --launch=500",
         "jax_mlp.py --launch=500",
     ],

@@ -25,8 +25,12 @@ def hash_page(tmp_path_factory):
     return lambda words: function(words.tobytes(), ctypes.c_size_t(words.nbytes))
 
 
-@pytest.mark.parametrize("count", [1, 255, 1024, 1793, PAGE_WORDS + 300])
-def test_the_kernel_hashes_as_the_host_does_and_marks_what_words_point_into(hash_page, count):
+@pytest.mark.parametrize(
+    ("count", "pieces"), [(1, 1), (255, 1), (1024, 1), (1793, 7), (2 * PAGE_WORDS + 601, 2)]
+)
+def test_the_kernel_hashes_as_the_host_does_and_marks_what_words_point_into(
+    hash_page, count, pieces
+):
     random = np.random.default_rng(count)
     starts = 0x7F00_F000_0000 + (np.arange(64, dtype="<u8") << 27)
     bounds = np.stack([starts, starts + 4096], 1)
@@ -35,12 +39,17 @@ def test_the_kernel_hashes_as_the_host_does_and_marks_what_words_point_into(hash
     words[random.integers(0, count, 80)] = random.choice(near, 80)
     words[-1] = bounds[-1, 1] - 1
 
-    kernel, pages = Kernel((SOURCES / "scan.ptx").read_text()), -(-count // PAGE_WORDS)
-    kernel.memory[ADDRESS] = bytearray(words)
+    # The words are cut into stretches, which lie apart.
+    kernel, stretches, expected = Kernel((SOURCES / "scan.ptx").read_text()), [], []
+    for number, piece in enumerate(np.array_split(words, pieces)):
+        kernel.memory[address := ADDRESS + (number << 20)] = bytearray(piece)
+        stretches += len(expected), address, len(piece)
+        expected += [hash_page(piece[at:][:PAGE_WORDS]) for at in range(0, len(piece), PAGE_WORDS)]
+    kernel.variable("stretches")[: 8 * len(stretches)] = np.array(stretches, "<u8").tobytes()
     kernel.variable("bounds")[: bounds.nbytes] = bounds.tobytes()
-    kernel.launch(pages, 256, address=ADDRESS, word_count=count, region_count=len(bounds))
-    hashes = np.frombuffer(kernel.variable("hashes"), "<u8")[: pages + 1].tolist()
-    assert hashes == [hash_page(words[PAGE_WORDS * n :][:PAGE_WORDS]) for n in range(pages + 1)]
+    kernel.launch(len(expected), 256, stretch_count=pieces, region_count=len(bounds))
+    hashes = np.frombuffer(kernel.variable("hashes"), "<u8")[: len(expected) + 1]
+    assert hashes.tolist() == [*expected, 0]
     pointed = ((bounds[:, :1] <= words) & (words < bounds[:, 1:])).any(axis=1)
     assert np.array_equal(np.flatnonzero(kernel.variable("marks")), np.flatnonzero(pointed))
 

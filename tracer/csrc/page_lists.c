@@ -13,8 +13,6 @@ static uint64_t key_of(const Region *region) {
   return region->address ^ (uint64_t)fork_generation << 57;
 }
 
-uint64_t page_count(const Region *region) { return (region->size + PAGE_BYTES - 1) / PAGE_BYTES; }
-
 const PageList *last_pages(const Region *region) {
   const PageList *list = AT(table_get(&lists, key_of(region)));
   return list && list->size == region->size ? list : NULL;
@@ -22,7 +20,7 @@ const PageList *last_pages(const Region *region) {
 
 bool is_unchanged(const Region *region, const uint64_t *hashes) {
   const PageList *last = last_pages(region);
-  return last && !memcmp(last->hashes, hashes, page_count(region) * sizeof *hashes);
+  return last && !memcmp(last->hashes, hashes, pages_in(region->size) * sizeof *hashes);
 }
 
 static void discard(PageList *list) {

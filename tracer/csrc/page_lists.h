@@ -9,7 +9,6 @@ typedef struct {
   uint32_t *numbers;
 } PageList;
 
-uint64_t page_count(const Region *region);
 // NULL if the journal has no list for the region.
 const PageList *last_pages(const Region *region);
 bool is_unchanged(const Region *region, const uint64_t *hashes);

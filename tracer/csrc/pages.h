@@ -6,6 +6,8 @@
 
 enum { PAGE_BYTES = 64 << 10, PAGES_PER_GROUP = 64 };
 
+static inline uint64_t pages_in(uint64_t size) { return (size + PAGE_BYTES - 1) / PAGE_BYTES; }
+
 // The same as scan.ptx computes. Zero words add nothing, so a page of zeros hashes to 0.
 uint64_t hash_page(const void *data, size_t size);
 // Whether a page with this hash is stored, and its number if so.

@@ -1,5 +1,5 @@
-// Reads memory for a snapshot. Large buffers are hashed on the GPU, so that unchanged pages never
-// move to the host. That takes one stream and a module with 1.2 MiB of globals.
+// Reads memory for a snapshot. Device memory is hashed on the GPU, so that unchanged pages never
+// move to the host. That takes one stream and a module with 1.6 MiB of globals.
 #include <stdlib.h>
 
 #include "pack.h"
@@ -8,9 +8,10 @@
 
 enum {
   MAX_REGIONS = 1 << 16,
-  PAGES_PER_SCAN = 1 << 14,
+  STRETCHES_PER_SCAN = 1 << 10,
+  PAGES_PER_SCAN = 1 << 16,
   THREADS = 256,
-  WORTH_A_KERNEL = 4 * PAGE_BYTES
+  SMALL = 4 * PAGE_BYTES
 };
 
 __asm__(".section .rodata\nscan_ptx: .incbin \"" SOURCE_FOLDER "/scan.ptx\"\n.byte 0\n.previous");
@@ -18,8 +19,20 @@ __attribute__((visibility("hidden"))) extern const char scan_ptx[];
 
 typedef struct {
   Handle stream, kernel;  // there is no kernel on HIP, or if it would not load
-  uint64_t bounds, marks, hashes;
+  uint64_t bounds, marks, stretches, hashes;
 } Scanner;
+
+typedef struct {
+  uint64_t first_page, address, words;
+} Stretch;
+
+// Memory that waits to be hashed. A round trip to the GPU takes as long as reading 100 MiB, so
+// one launch takes many regions.
+typedef struct {
+  uint32_t count, pages;
+  Stretch stretches[STRETCHES_PER_SCAN];
+  uint64_t *outputs[STRETCHES_PER_SCAN];
+} Batch;
 
 static Table scanners;
 static char *staging;
@@ -35,6 +48,7 @@ static void load_kernel(const Runtime *runtime, Scanner *scanner) {
   if (!(ASK(runtime, load_module, &module, scan_ptx) &&
         ASK(runtime, module_global, &scanner->bounds, &size, module, "bounds") &&
         ASK(runtime, module_global, &scanner->marks, &size, module, "marks") &&
+        ASK(runtime, module_global, &scanner->stretches, &size, module, "stretches") &&
         ASK(runtime, module_global, &scanner->hashes, &size, module, "hashes") &&
         ASK(runtime, module_function, &scanner->kernel, module, "scan")))
     scanner->kernel = 0;
@@ -58,7 +72,6 @@ static bool download(const Runtime *runtime, const Scanner *scanner, void *out, 
 }
 
 const char *read_region(const Reach *reach, const Region *region, uint64_t offset, size_t size) {
-  if (!staging && !(staging = allocate(PAGES_PER_GROUP * PAGE_BYTES))) return NULL;
   if (region->kind == MEMORY_PINNED)
     return read_pinned(region, region->address + offset, size, staging);
   const Scanner *scanner = current_scanner(reach->runtime);
@@ -84,63 +97,82 @@ static void mark_words(Reach *reach, const char *data, size_t size) {
   }
 }
 
-static bool scan_on_host(Reach *reach, const Region *region, uint64_t *hashes) {
-  for (uint64_t start = 0; start < region->size; start += PAGES_PER_GROUP * PAGE_BYTES) {
+static bool scan_on_host(Reach *reach, const Region *region, uint64_t start, uint64_t *hashes) {
+  for (; start < region->size; start += PAGES_PER_GROUP * PAGE_BYTES) {
     size_t size = smaller(region->size - start, PAGES_PER_GROUP * PAGE_BYTES);
     const char *data = read_region(reach, region, start, size);
     if (!data) return false;
     for (size_t at = 0; at < size; at += PAGE_BYTES)
-      *hashes++ = hash_page(data + at, smaller(size - at, PAGE_BYTES));
+      hashes[(start + at) / PAGE_BYTES] = hash_page(data + at, smaller(size - at, PAGE_BYTES));
     mark_words(reach, data, size);
   }
   return true;
 }
 
-static bool scan_on_device(const Reach *reach, const Scanner *scanner, const Region *region,
-                           uint64_t *hashes) {
-  const uint64_t step = (uint64_t)PAGES_PER_SCAN * PAGE_BYTES;
+static bool run_batch(const Reach *reach, const Scanner *scanner, Batch *batch) {
   const Runtime *runtime = reach->runtime;
-  for (uint64_t start = 0; start < region->size; start += step, hashes += PAGES_PER_SCAN) {
-    uint64_t address = region->address + start, size = smaller(region->size - start, step),
-             words = size / 8;
-    uint32_t pages = (size + PAGE_BYTES - 1) / PAGE_BYTES, count = reach->count;
-    void *arguments[] = {&address, &words, &count};
-    if (!(ASK(runtime, fill, scanner->hashes, 0, pages * sizeof *hashes, scanner->stream) &&
-          ASK(runtime, launch, scanner->kernel, pages, 1, 1, THREADS, 1, 1, 0, scanner->stream,
-              arguments, NULL) &&
-          download(runtime, scanner, hashes, scanner->hashes, pages * sizeof *hashes)))
-      return false;
+  uint32_t regions = reach->count;
+  void *arguments[] = {&batch->count, &regions};
+  size_t size = batch->pages * sizeof(uint64_t);
+  if (batch->count && !(ASK(runtime, upload, scanner->stretches, batch->stretches,
+                            batch->count * sizeof *batch->stretches, scanner->stream) &&
+                        ASK(runtime, fill, scanner->hashes, 0, size, scanner->stream) &&
+                        ASK(runtime, launch, scanner->kernel, batch->pages, 1, 1, THREADS, 1, 1, 0,
+                            scanner->stream, arguments, NULL) &&
+                        download(runtime, scanner, staging, scanner->hashes, size)))
+    return false;
+  for (uint32_t index = 0; index < batch->count; index++)
+    memcpy(batch->outputs[index], (uint64_t *)staging + batch->stretches[index].first_page,
+           pages_in(8 * batch->stretches[index].words) * sizeof(uint64_t));
+  batch->count = batch->pages = 0;
+  return true;
+}
+
+static bool add_to_batch(const Reach *reach, const Scanner *scanner, Batch *batch, uint64_t address,
+                         uint64_t size, uint64_t *hashes) {
+  for (uint64_t taken; size; size -= taken, address += taken, hashes += pages_in(taken)) {
+    bool is_full = batch->count == STRETCHES_PER_SCAN || batch->pages == PAGES_PER_SCAN;
+    if (is_full && !run_batch(reach, scanner, batch)) return false;
+    taken = smaller(size, (uint64_t)(PAGES_PER_SCAN - batch->pages) * PAGE_BYTES);
+    batch->stretches[batch->count] = (Stretch){batch->pages, address, taken / 8};
+    batch->outputs[batch->count++] = hashes;
+    batch->pages += pages_in(taken);
   }
   return true;
 }
 
+// The kernel reads whole words. A small global may be constant memory, which is not for it to
+// read, and reading would make managed memory move.
+static uint64_t size_for_kernel(const Region *region) {
+  if (region->kind == MEMORY_PINNED || region->address % 8) return 0;
+  if (region->kind != MEMORY_DEVICE && region->size < SMALL) return 0;
+  return region->size % 8 ? region->size / PAGE_BYTES * PAGE_BYTES : region->size;
+}
+
 static bool send_bounds(const Reach *reach, const Scanner *scanner) {
+  // It outlives the call, so the copy needs no wait.
+  static uint64_t bounds[MAX_REGIONS][2];
   const Runtime *runtime = reach->runtime;
-  uint64_t (*bounds)[2] = allocate(reach->count * sizeof *bounds);
-  if (!bounds) return false;
   for (size_t index = 0; index < reach->count; index++) {
     bounds[index][0] = reach->regions[index].address;
     bounds[index][1] = bounds[index][0] + reach->regions[index].size;
   }
-  bool sent = ASK(runtime, upload, scanner->bounds, bounds, reach->count * sizeof *bounds,
-                  scanner->stream) &&
-              ASK(runtime, fill, scanner->marks, 0, reach->count, scanner->stream) &&
-              ASK(runtime, synchronize_stream, scanner->stream);
-  free(bounds);
-  return sent;
+  return ASK(runtime, upload, scanner->bounds, bounds, reach->count * sizeof *bounds,
+             scanner->stream) &&
+         ASK(runtime, fill, scanner->marks, 0, reach->count, scanner->stream);
 }
 
 static bool fetch_marks(Reach *reach, const Scanner *scanner) {
-  uint8_t *marks = allocate(reach->count);
-  bool fetched = marks && download(reach->runtime, scanner, marks, scanner->marks, reach->count);
-  for (size_t index = 0; fetched && index < reach->count; index++)
-    reach->marks[index] |= marks[index];
-  free(marks);
-  return fetched;
+  if (!download(reach->runtime, scanner, staging, scanner->marks, reach->count)) return false;
+  for (size_t index = 0; index < reach->count; index++) reach->marks[index] |= staging[index];
+  return true;
 }
 
 bool scan_reach(Reach *reach) {
+  static Batch batch;
+  batch.count = batch.pages = 0;
   if (!reach->count) return true;
+  if (!staging && !(staging = allocate(PAGES_PER_GROUP * PAGE_BYTES))) return false;
   const Scanner *scanner = current_scanner(reach->runtime);
   bool has_kernel =
       scanner && scanner->kernel && reach->count <= MAX_REGIONS && send_bounds(reach, scanner);
@@ -149,16 +181,17 @@ bool scan_reach(Reach *reach) {
     for (size_t index = 0; index < reach->count; index++) {
       const Region *region = &reach->regions[index];
       if (!reach->marks[index] || reach->hashes[index]) continue;
-      uint64_t *hashes = reach->hashes[index] =
-          allocate((region->size / PAGE_BYTES + 1) * sizeof *hashes);
-      bool on_device = has_kernel && region->kind != MEMORY_PINNED &&
-                       region->size >= WORTH_A_KERNEL && (region->address | region->size) % 8 == 0;
-      if (!hashes || !(on_device ? scan_on_device(reach, scanner, region, hashes)
-                                 : scan_on_host(reach, region, hashes)))
+      uint64_t *hashes = reach->hashes[index] = allocate(pages_in(region->size) * sizeof *hashes);
+      uint64_t size = has_kernel ? size_for_kernel(region) : 0;
+      if (!hashes || !add_to_batch(reach, scanner, &batch, region->address, size, hashes) ||
+          !scan_on_host(reach, region, size, hashes))
         return false;
       found_more = true;
     }
-    if (found_more && has_kernel && !fetch_marks(reach, scanner)) return false;
+    if (!run_batch(reach, scanner, &batch)) return false;
+    if (found_more && has_kernel && memchr(reach->marks, false, reach->count) &&
+        !fetch_marks(reach, scanner))
+      return false;
   }
   return true;
 }

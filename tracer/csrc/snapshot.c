@@ -153,7 +153,7 @@ static uint64_t new_bytes(const Reach *reach) {
     const uint64_t *hashes = reach->hashes[index];
     if (!hashes || is_unchanged(region, hashes)) continue;
     const PageList *last = last_pages(region);
-    for (uint64_t page = 0, count = page_count(region); page < count; page++)
+    for (uint64_t page = 0, count = pages_in(region->size); page < count; page++)
       if (!find_stored(last, hashes, page, &number)) table_put(&fresh, hashes[page], true);
   }
   uint64_t size = fresh.used * PAGE_BYTES;
@@ -165,7 +165,7 @@ static uint64_t new_bytes(const Reach *reach) {
 static bool store_region(const Reach *reach, const Region *region, uint64_t *hashes,
                          uint32_t *numbers) {
   const PageList *last = last_pages(region);
-  uint64_t count = page_count(region);
+  uint64_t count = pages_in(region->size);
   for (uint64_t page = 0, run; page < count && !journal_stopped; page += run ? run : 1) {
     for (run = 0; run < PAGES_PER_GROUP && page + run < count; run++)
       if (find_stored(last, hashes, page + run, &numbers[page + run])) break;
@@ -184,10 +184,10 @@ static bool store_region(const Reach *reach, const Region *region, uint64_t *has
 static bool pack_pages(Pack *pack, const Reach *reach, size_t index) {
   const Region *region = &reach->regions[index];
   if (is_unchanged(region, reach->hashes[index])) return pack_bytes(pack, NULL, 0), true;
-  uint32_t *numbers = allocate(page_count(region) * sizeof *numbers);
+  uint32_t *numbers = allocate(pages_in(region->size) * sizeof *numbers);
   if (!numbers || !store_region(reach, region, reach->hashes[index], numbers))
     return free(numbers), false;
-  pack_bytes(pack, numbers, page_count(region) * sizeof *numbers);
+  pack_bytes(pack, numbers, pages_in(region->size) * sizeof *numbers);
   remember_pages(region, reach->hashes[index], numbers);
   reach->hashes[index] = NULL;
   return true;

@@ -14,7 +14,7 @@ typedef struct {
 void mark_word(Reach *reach, uint64_t word);
 // Hashes every marked region, marking those that its words point into, until no more are found.
 bool scan_reach(Reach *reach);
-// Copies part of a region to the host, if it is not there. The result lasts until the next call.
+// Copies part of a scanned region to the host, if it is not there. It lasts until the next call.
 const char *read_region(const Reach *reach, const Region *region, uint64_t offset, size_t size);
 // Their contexts may be gone.
 void forget_scanners(void);
