@@ -5,13 +5,15 @@ usage: python benchmarks/recorder_cost.py
 The time includes the kernel's, for the journal's pages. Sides alternate, and each keeps its best.
 One thread makes as many calls as the eight together, so that the journals are as large.
 A real driver makes threads queue for its locks, which would hide whether the recorder does.
+Eight processes share nothing but the machine, so they show how much of a rise is its doing.
 """
 
 import os
 import subprocess
 import sys
 import tempfile
-from functools import cache
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache, partial
 from pathlib import Path
 
 import numpy as np
@@ -30,17 +32,24 @@ DEPTHS = 2, 32
 _LOOP = HERE / "programs" / "call_loop.c"
 
 
-def _measure(command, environment, is_recorded):
+def _measure(command, copies, environment, is_recorded):
     with tempfile.TemporaryDirectory() as folder:
         if is_recorded:
             environment = recording_environment(environment, find_shim(), Path(folder, "run"), None)
-        return [*map(float, subprocess.check_output(command, env=environment).split())]
+        with ThreadPoolExecutor(copies) as pool:
+            outputs = pool.map(
+                partial(subprocess.check_output, env=environment), [command] * copies
+            )
+        return np.mean([[*map(float, output.split())] for output in outputs], axis=0)
 
 
 def _added(commands, environment):
-    """For each command, the nanoseconds that recording adds to each figure that it prints."""
+    """For each command and its copies, the nanoseconds that recording adds to each figure."""
     runs = [
-        [[_measure(each, environment, recorded) for recorded in (False, True)] for each in commands]
+        [
+            [_measure(*each, environment, recorded) for recorded in (False, True)]
+            for each in commands
+        ]
         for _ in range(ROUNDS)
     ]
     return np.diff(np.min(runs, axis=0), axis=1)[:, 0]
@@ -56,21 +65,25 @@ def added_in_python():
         # The first round pays for starting the journal.
         depths = DEPTHS[0], *DEPTHS
         command = [sys.executable, script, library, *map(str, (PYTHON_CALLS, *depths))]
-        return _added([command], os.environ).reshape(len(depths), len(KINDS))[1:]
+        return _added([(command, 1)], os.environ).reshape(len(depths), len(KINDS))[1:]
 
 
 def rows():
     with tempfile.TemporaryDirectory() as folder:
         program = build_program(_LOOP, build_driver(Path(folder)), "-O2")
         commands = [
-            [program, *map(str, (threads, 8 * CALLS_PER_THREAD // threads, kind))]
-            for threads in (1, 8)
+            (
+                [program, *map(str, (threads, 8 * CALLS_PER_THREAD // threads // copies, kind))],
+                copies,
+            )
             for kind in range(len(KINDS))
+            for threads, copies in ((8, 1), (1, 1), (1, 8))
         ]
-        alone, together = _added(commands, os.environ).reshape(2, len(KINDS), 2)
-    for row, one, eight in zip(ROWS, alone, together, strict=True):
-        ours, peer = ("{:+.0f} ns, {:.0f} in the kernel".format(*each) for each in (eight, one))
-        yield row.measured(ours, f"one thread: {peer}", eight[0] <= 1.1 * one[0])
+        added = _added(commands, os.environ).reshape(len(KINDS), 3, 2)
+    for row, costs in zip(ROWS, added, strict=True):
+        ours, one, apart = ("{:+.0f} ns, {:.0f} in the kernel".format(*each) for each in costs)
+        peer = f"one thread: {one}; eight processes: {apart}"
+        yield row.measured(ours, peer, costs[0, 0] <= 1.1 * costs[1, 0])
 
 
 if __name__ == "__main__":

@@ -145,7 +145,8 @@ def wave_rows(steps):
 
 def recapturing_rows():
     with tempfile.TemporaryDirectory() as folder:
-        runs = alternate(command_of(RECAPTURING, Path(folder)), _RATE, rounds=5, seconds=7)
+        command = [*command_of(RECAPTURING, Path(folder)), "3000"]
+        runs = alternate(command, _RATE, rounds=9, seconds=30)
     best = {side: 1e9 / np.max(rates) for side, rates in runs.items()}
     yield against_nsys(ROWS[RECAPTURING], 1 / 2, best, len(runs["bare"]))
 
