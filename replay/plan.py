@@ -7,21 +7,24 @@ from dataclasses import replace
 import numpy as np
 
 from graphreel.format.ragged import Array
-from graphreel.format.records import Kernel
 from graphreel.model.arrays import distinct, pick
 from graphreel.model.kernels import short_name
 from graphreel.model.pointers import are_doubtful, pointers
 from graphreel.model.run import Run
 from graphreel.replay.job import Job, Rerun, Restore
+from graphreel.replay.obstacles import (
+    LAUNCHES_A_GRAPH,
+    USES_GRAPH_MEMORY,
+    Extents,
+    graph_launchers,
+    graph_memory_readers,
+    has_textures,
+    node_memory,
+    waits_for_processes,
+)
 from graphreel.spec.enums import NODE_KIND
 
-# Kernels of these libraries wait for other processes.
-_COLLECTIVES = ("nccl", "rccl", "mscclpp", "nvshmem", "cross_device_reduce")
 _WAITING_KINDS = ("wait_semaphore", "signal_semaphore", "memcpy_batch")
-
-
-def waits_for_processes(kernel: Kernel) -> bool:
-    return any(word in kernel.name.lower() for word in _COLLECTIVES)
 
 
 def _needed_until(run: Run) -> Array:
@@ -41,24 +44,22 @@ def _watched(run: Run) -> Array:
     return np.asarray(launches.row[np.unique(following[following >= 0])])
 
 
-def has_textures(run: Run, row: int) -> bool:
-    """A handle is a small number among the arguments, so any later kernel may be using one."""
-    return bool(np.any(run.calls.rows("create_texture") < row))
-
-
 def _is_any_outside(addresses: Array, ranges: list[tuple[int, int]]) -> bool:
     asked = set(addresses.tolist())
     return any(all(not start <= each < start + size for start, size in ranges) for each in asked)
 
 
-def _restore(run: Run, index: int, row: int) -> Restore:
+def _restore(run: Run, index: int, row: int, filled: Extents) -> Restore:
     graphs = list(run.executable(int(run.calls["executable"][row]), row).walk())
     kinds = np.concatenate([graph.kinds for graph in graphs])
     holders = np.concatenate([graph.holders for graph in graphs])
-    return _for_nodes(run, index, row, kinds, holders)
+    return _for_nodes(run, index, row, kinds, holders, filled)
 
 
-def _for_nodes(run: Run, index: int, row: int, kinds: Array, holders: Array) -> Restore:
+def _for_nodes(
+    run: Run, index: int, row: int, kinds: Array, holders: Array, filled: Extents = ()
+) -> Restore:
+    """`filled` is the graph memory of the launches that are restored before this one."""
     calls, definitions = run.calls, run.trace.definitions
     snapshot = definitions.snapshots[index]
 
@@ -66,10 +67,8 @@ def _for_nodes(run: Run, index: int, row: int, kinds: Array, holders: Array) -> 
         return holders[np.isin(kinds, [NODE_KIND[name] for name in names])]
 
     kernels = frozenset(calls["kernel"][of_kind("kernel")].tolist())
-    allocations = of_kind("alloc")
-    addresses, sizes = (calls[name][allocations].tolist() for name in ("address", "size"))
-    node_memory = tuple(zip(addresses, sizes, strict=True))
-    ranges = [*node_memory, *((region.address, region.size) for region in snapshot.regions)]
+    own = node_memory(run, of_kind("alloc"))
+    ranges = [*own, *((region.address, region.size) for region in snapshot.regions)]
 
     obstacles = []
     if calls["result"][row] or any(each.size and not each.after for each in snapshot.regions):
@@ -83,7 +82,13 @@ def _for_nodes(run: Run, index: int, row: int, kinds: Array, holders: Array) -> 
         obstacles.append("it has a node that no replay can make")
     if _is_any_outside(calls["source"][of_kind("memcpy")], ranges):
         obstacles.append("it copies from memory that was not recorded")
+    if len(graph_launchers(run, holders)):
+        obstacles.append(LAUNCHES_A_GRAPH)
+    readers = graph_memory_readers(run, holders, own)
+    if len(readers) and len(graph_memory_readers(run, readers, [*own, *filled])):
+        obstacles.append(USES_GRAPH_MEMORY)
     caveats = {
+        USES_GRAPH_MEMORY: len(readers),
         "its host nodes ran as stand-ins that write nothing": len(of_kind("host")),
         "the program's textures are not restored": has_textures(run, row),
     }
@@ -91,18 +96,19 @@ def _for_nodes(run: Run, index: int, row: int, kinds: Array, holders: Array) -> 
         index,
         kernels,
         frozenset(calls["condition"][of_kind("conditional")].tolist()),
-        node_memory,
+        own,
         obstacles[0] if obstacles else "",
         "; ".join(text for text, holds in caveats.items() if holds),
     )
 
 
 def _restores(run: Run) -> dict[int, Restore]:
-    restores = {}
+    restores, filled = {}, set[tuple[int, int]]()
     for index, snapshot in enumerate(run.trace.definitions.snapshots):
         row = run.calls.row_of(snapshot.call)
         if row is not None and run.calls.operation(row).name == "launch_graph":
-            restores[row] = _restore(run, index, row)
+            restores[row] = restore = _restore(run, index, row, filled)
+            filled.update(() if restore.obstacle else restore.node_memory)
     return restores
 
 

@@ -17,10 +17,6 @@ def full_report(run: Run) -> Report:
         found += findings.race_findings(stepped)
         unchecked += findings.gaps(stepped)
         if (stop := stepped.values.stop) and stop.stage != "rewrites":
-            from graphreel.replay.stepping.choosing import faulted_launch
-
-            found.append(
-                findings.stop_finding(stepped, stop, stepped.launch_row == faulted_launch(run))
-            )
+            found.append(findings.stop_finding(stepped, stop))
     found.sort(key=lambda each: SEVERITIES.index(each.severity))
     return replace(report, findings=found, unchecked=unchecked)

@@ -92,10 +92,9 @@ class _Bisector:
         stepped, stop = passes.first, passes.first.values.stop
         self.result.launches[side].append(stepped)
         self.result.unchecked += [f"{name}{line}" for line in findings.gaps(stepped)]
-        has_faulted = start.row == faulted_launch(run)
         if stop and stop.stage != "rewrites":
-            self.result.findings.append(findings.stop_finding(stepped, stop, has_faulted))
-        elif has_faulted:
+            self.result.findings.append(findings.stop_finding(stepped, stop, bool(wishes.kernels)))
+        elif start.row == faulted_launch(run):
             self.result.findings += findings.freed_findings(stepped)
         elif not any(map(stepped.has_values, range(len(stepped)))) and any(
             each.why for each in stepped.values.steps
@@ -157,7 +156,8 @@ class _Bisector:
             raise GraphreelError(
                 f"launch {one.number:,} of {sides[0]} and launch {other.number:,} of {sides[1]} "
                 "have no node with values in common",
-                "`graphreel diff` says where the two traces part.",
+                "\n".join(each.message for each in self.result.findings)
+                or "`graphreel diff` says where the two traces part.",
             )
         self.result.compared_bytes += diff.compared_bytes
         self.result.unchecked += diff.notes

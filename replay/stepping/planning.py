@@ -26,8 +26,16 @@ from graphreel.model.pointers import (
 )
 from graphreel.model.ranges import Coverage
 from graphreel.model.run import Run
-from graphreel.replay.plan import has_textures, waits_for_processes
-from graphreel.replay.stepping.choosing import Start
+from graphreel.replay.obstacles import (
+    LAUNCHES_A_GRAPH,
+    USES_GRAPH_MEMORY,
+    graph_launchers,
+    graph_memory_readers,
+    has_textures,
+    node_memory,
+    waits_for_processes,
+)
+from graphreel.replay.stepping.choosing import Start, faulted_launch
 from graphreel.replay.stepping.flattening import Piece, groups_of
 from graphreel.text import size_text
 
@@ -150,9 +158,25 @@ def _obstacle(run: Run, piece: Piece, places: set[int]) -> str:
     return _FOREIGN_KINDS.get(piece.kind, "")
 
 
-def _step(run: Run, group: list[Piece], places: dict[int, set[int]]) -> Step:
+def _lacking(run: Run, row: int, pieces: list[Piece]) -> dict[int, str]:
+    """What nodes need that the launch's memory lacks, by the call that holds their parameters."""
+    holders = np.array([each.holder for each in pieces], np.int64)
+    lacking = dict.fromkeys(graph_launchers(run, holders).tolist(), LAUNCHES_A_GRAPH)
+    # To find a fault, running on zeros is better than not running.
+    if row != faulted_launch(run):
+        own = node_memory(run, holders[[each.kind == "alloc" for each in pieces]])
+        lacking |= dict.fromkeys(
+            graph_memory_readers(run, holders, own).tolist(), USES_GRAPH_MEMORY
+        )
+    return lacking
+
+
+def _step(
+    run: Run, group: list[Piece], places: dict[int, set[int]], lacking: dict[int, str]
+) -> Step:
     members = [each for piece in group for each in piece.walk()]
-    obstacles = [why for each in members if (why := _obstacle(run, each, places[id(each)]))]
+    obstacles = [lacking[each.holder] for each in members if each.holder in lacking]
+    obstacles += [why for each in members if (why := _obstacle(run, each, places[id(each)]))]
     for each in members:
         writes_nothing = each.kind in ("memcpy", "memset") and DESTINATION not in places[id(each)]
         if writes_nothing or run.calls.operation(each.holder).name == "wait_value":
@@ -179,7 +203,11 @@ def plan_launch(run: Run, start: Start, wishes: Wishes) -> Plan:
     places: dict[int, set[int]] = {id(e): set() for g in groups for p in g for e in p.walk()}
     for owner, place, *_ in listed:
         places[id(members[owner][1])].add(place)
-    steps, buffers = [_step(run, g, places) for g in groups], _Buffers(run, layout, start.row)
+    lacking = _lacking(run, start.row, [each for _, each in members])
+    steps, buffers = (
+        [_step(run, g, places, lacking) for g in groups],
+        _Buffers(run, layout, start.row),
+    )
     for owner, place, address, size, allocation, sure in listed:
         step, piece = steps[members[owner][0]], members[owner][1]
         role = pointer_label(run.trace, piece.holder, place)

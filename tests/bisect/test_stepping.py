@@ -235,6 +235,41 @@ def test_the_faulting_launch_starts_from_an_earlier_snapshot_less_the_frees(bise
     assert found(bisect(run, launch=1, nan=True)) == []
 
 
+@pytest.mark.parametrize(("results", "severity"), [({}, "warning"), (None, "error")])
+def test_a_fault_is_a_warning_if_the_recording_saw_the_launch_end_well(bisect, results, severity):
+    program = Computation()
+    program.node("asserts", program.buffer(64), program.buffer(64))
+    assert found(bisect(program.launched(results))) == [("device-fault", severity, [100])]
+
+
+def test_a_reader_of_another_graphs_memory_is_not_run_on_zeros(bisect):
+    program, kept = Computation(), BASE + (1 << 30)
+    program.add(maker := program.graph(), "alloc", address=kept, size=256)
+    program.launch(program.instantiate(maker))
+    program.node("scale", kept, out := program.buffer(64), 2)
+    result = bisect(program.launched({out: ramp()}))
+    assert found(result) == [] and "another graph allocated" in result.text
+
+
+def test_a_reader_of_its_own_graphs_memory_runs(bisect):
+    program, own = Computation(), BASE + (1 << 30)
+    program.add(program.main, "alloc", address=own, size=256)
+    program.node("fill", out=own, value=3)
+    program.node("scale", own, out := program.buffer(64), 2)
+    result = bisect(program)
+    assert result.unchecked == [] and floats_at(result, out)[0] == 6
+
+
+def test_a_kernel_that_is_given_a_graph_to_launch_is_not_run(bisect):
+    program = Computation()
+    inner = program.instantiate(program.graph(), instantiate_flags="DEVICE_LAUNCH")
+    program.node(
+        "fill", out=(out := program.buffer(64)), other=program.handles["executable"][inner]
+    )
+    result = bisect(program.launched({out: ramp()}))
+    assert found(result) == [] and "launches a graph from the device" in result.text
+
+
 def test_a_node_that_hangs_is_named_and_the_values_before_it_are_kept(bisect):
     program = Computation()
     program.node("fill", out=(out := program.buffer(64)), value=3)

@@ -7,6 +7,8 @@ import pytest
 
 from graphreel.errors import GraphreelError
 from graphreel.format.records import PAGE_SIZE, Region
+from graphreel.model.run import Run
+from graphreel.replay.plan import plan_job
 from graphreel.replay.replaying import replay_trace
 from support.replaying import ProgramWithMemory, floats, kinds, on_soft
 
@@ -148,3 +150,26 @@ def test_other_bytes_come_with_the_caveat_of_textures(driver, has_texture):
     program.launch_with(program.instantiate(graph), program.region(DATA, floats(1), floats(4)))
     (divergence,) = replay_trace(program.build(), driver=driver).diff.divergences
     assert ("textures are not restored" in divergence.message) == has_texture
+
+
+@pytest.mark.parametrize("is_restored", [False, True])
+def test_another_graphs_memory_is_used_only_after_that_graph_has_run(is_restored):
+    program, kept = ProgramWithMemory(), DATA + (1 << 30)
+    maker, user = program.graph(), program.graph()
+    program.add(maker, "alloc", address=kept, size=256)
+    (program.launch_with if is_restored else program.launch)(program.instantiate(maker))
+    program.kernel_node(user, "add", kept, 2)
+    row = program.launch_with(program.instantiate(user)) - 1
+    restore = plan_job(Run(program.build()), True, False, frozenset()).restores[row]
+    assert "another graph allocated" in restore.caveat
+    assert restore.obstacle == ("" if is_restored else restore.caveat)
+
+
+@pytest.mark.parametrize("flags", [0, "DEVICE_LAUNCH"])
+def test_a_launch_that_launches_from_the_device_is_not_restored(flags):
+    program = ProgramWithMemory()
+    inner = program.instantiate(program.graph(), instantiate_flags=flags)
+    program.kernel_node(outer := program.graph(), "add", program.handles["executable"][inner], 2)
+    row = program.launch_with(program.instantiate(outer)) - 1
+    restore = plan_job(Run(program.build()), True, False, frozenset()).restores[row]
+    assert ("from the device" in restore.obstacle) == bool(flags)

@@ -11,7 +11,8 @@ from graphreel.text import counted, size_text
 def _text(difference: Difference) -> str:
     what = difference.symbol or f"the {size_text(difference.size)} at {difference.address:#x}"
     return (
-        f"{counted(difference.count, 'byte')} of {what} differ from the recording: "
+        f"{counted(difference.count, 'byte')} of {what} "
+        f"{'differs' if difference.count == 1 else 'differ'} from the recording: "
         f"at byte {difference.offset:,} it had {difference.recorded.hex(' ', -4)}, "
         f"and the replay has {difference.replayed.hex(' ', -4)}"
     )

@@ -211,8 +211,8 @@ def _freed_lines(stepped: Stepped, step: int) -> Iterator[Evidence]:
         yield cite_allocation(run, int(found.allocation[index]))
 
 
-def stop_finding(stepped: Stepped, stop: Stop, was_recorded: bool) -> Finding:
-    """`was_recorded` says that the recorded GPU faulted too."""
+def stop_finding(stepped: Stepped, stop: Stop, is_other_code: bool = False) -> Finding:
+    """`is_other_code` says that the kernels are not those that were recorded."""
     label, when = stepped.label(stop.step), _STAGES.get(stop.stage, "")
     graph = launched_text(stepped.run, stepped.launch_row)
     causes = list(_freed_lines(stepped, stop.step))
@@ -224,20 +224,23 @@ def stop_finding(stepped: Stepped, stop: Stop, was_recorded: bool) -> Finding:
         return finding("hang", f"{label} of {graph} hangs{when}: {stop.detail}", evidence, advice)
     if stop.kind == "crash":
         return finding("crash", f"the runtime crashed in {label}{when} ({stop.detail})", evidence)
+    severity: Severity = "error"
     if causes:
         advice = (
             "keep the buffer alive for as long as the graph, or update the node before launching"
         )
     elif stop.stage == "races":
         advice = "it needs the work of a node that it has no edge from"
-    elif was_recorded:
+    elif is_other_code or not any(each.after for each in stepped.values.regions):
         advice = "run compute-sanitizer on this kernel to find the instruction"
     else:
+        severity = "warning"
         advice = (
-            "the recording did not fault here, so the node may use memory that was not recorded"
+            "the launch ended well in the recording, so the node reads out of bounds, or uses "
+            "what is not recorded, such as memory from `malloc` in an earlier kernel"
         )
     message = f"{label} of {graph} faults{when}: {stop.detail}"
-    return finding("device-fault", message, evidence, advice)
+    return finding("device-fault", message, evidence, advice, severity)
 
 
 def freed_findings(stepped: Stepped) -> Iterator[Finding]:
