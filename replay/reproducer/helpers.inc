@@ -3,7 +3,8 @@
 struct Value {
   Value() = default;
   template <class T> Value(T value) : bits((uintptr_t)value) {}
-  template <class T> operator T() const { return (T)bits; }
+  template <class T, class = std::enable_if_t<std::is_scalar_v<T>>>
+  operator T() const { return (T)bits; }
   template <class T> Value operator+(T offset) const { return bits + offset; }
   uintptr_t bits = 0;
 };

@@ -20,7 +20,7 @@ from graphreel.text import counted
 MAX_CALLS = 100_000
 # A compiler's time grows faster than a function's length.
 _CALLS_IN_A_FUNCTION = 200
-_HEADERS = "csignal cstdint cstdio cstdlib cstring initializer_list unistd.h".split()
+_HEADERS = "csignal cstdint cstdio cstdlib cstring initializer_list type_traits unistd.h".split()
 _BUILD_LINES: dict[Vendor, str] = {
     "cuda": "nvcc -std=c++17 {} -o repro -lcuda",
     "hip": "hipcc -std=c++17 {} -o repro -lhiprtc",

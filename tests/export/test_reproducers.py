@@ -1,3 +1,4 @@
+import shutil
 import struct
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
@@ -53,6 +54,16 @@ def test_every_update_case_compiles_for_cuda_with_nothing_left_out():
     assert not [line for each in reproducers.values() for line in each.caveats if "call" in line]
     found = in_parallel(lambda each: complaints(each.source, "cuda13"), reproducers)
     assert not any(found.values()), found
+
+
+@pytest.mark.skipif(not shutil.which("nvcc"), reason="needs nvcc")
+@pytest.mark.parametrize("name", ["decode-update", "stale-pointer"])
+def test_a_reproducer_compiles_as_a_cu_file(tmp_path, name):
+    """nvcc reads those with a front end of its own, and hands other files to the host's."""
+    (source := tmp_path / "repro.cu").write_text(write_reproducer(sample(name), "cuda").source)
+    command = ["nvcc", "-std=c++17", "-ptx", source]
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+    assert (done.returncode, done.stderr[:3000]) == (0, "")
 
 
 def test_every_update_case_gives_hips_verdict_on_the_soft_gpu():
