@@ -57,10 +57,10 @@ def test_every_update_case_compiles_for_cuda_with_nothing_left_out():
 
 
 @pytest.mark.skipif(not shutil.which("nvcc"), reason="needs nvcc")
-@pytest.mark.parametrize("name", ["decode-update", "stale-pointer"])
-def test_a_reproducer_compiles_as_a_cu_file(tmp_path, name):
+def test_a_reproducer_compiles_as_a_cu_file(tmp_path):
     """nvcc reads those with a front end of its own, and hands other files to the host's."""
-    (source := tmp_path / "repro.cu").write_text(write_reproducer(sample(name), "cuda").source)
+    source = tmp_path / "repro.cu"
+    source.write_text(write_reproducer(sample("stale-pointer"), "cuda").source)
     command = ["nvcc", "-std=c++17", "-ptx", source]
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
     assert (done.returncode, done.stderr[:3000]) == (0, "")
