@@ -40,6 +40,14 @@ def test_partial_sums_of_a_half_precision_kernel_are_not_halves_full_of_nans():
     assert guess(sums, kernel="nvjet_sm90_hsh_64x8_splitK")[0] == "f32"
 
 
+@pytest.mark.parametrize("count", [64, 512, 4096])
+@pytest.mark.parametrize("half", ["bfloat16_t", "half_t"])
+def test_the_statistics_of_an_attention_kernel_are_f32(half, count):
+    for seed in range(10):
+        sums = np.log(1 + np.arange(count) % 256) + np.random.default_rng(seed).normal(size=count)
+        assert guess(encoded(sums, "f32"), kernel=f"flash_fwd_kernel<{half}>")[0] == "f32"
+
+
 def test_halves_of_every_size_up_to_an_overflow_are_halves():
     numbers = np.exp(np.arange(256) * 0.37 - 49) * (np.arange(256) % 32 < 8)
     assert guess(encoded(numbers, "f16"), kernel="narrow(float const*, void*)")[0] == "f16"

@@ -62,6 +62,7 @@ _HINTS = {
     "f64": r"double|f64|dgemm",
     "i64": r"\blong\b",
 }
+_HINTED = 0.87
 _SAMPLE_WORDS = 2048
 _FIRST_NON_FINITE = 6
 
@@ -112,7 +113,7 @@ def _float_costs(dtype: Dtype, bits: Array) -> Array:
     return np.where(is_zero, 1, costs)
 
 
-def _cost(dtype: Dtype, sample: Array, written: Array) -> float:
+def _cost(dtype: Dtype, sample: Array, written: Array, is_hinted: bool) -> float:
     """The bits needed to describe the sample, if it holds everyday numbers of this type."""
     bits = dtype.bits(sample)
     if dtype.is_float:
@@ -126,6 +127,8 @@ def _cost(dtype: Dtype, sample: Array, written: Array) -> float:
         usual = np.median(lengths[bits != 0]) if bits.any() else 0
         spread = 0.3 * np.abs(lengths - usual) + 0.4 * np.maximum(lengths - 24, 0)
         costs = np.where(bits == 0, 1, 1.5 + lengths + spread)
+    # A name vouches only for numbers that fit: a kernel of halves often writes f32 statistics too.
+    costs = np.where(is_hinted & (costs < 8 * dtype.size), _HINTED * costs, costs)
     is_written = dtype.bits(written.view("u1")) != 0
     return float(np.where(is_written, costs, np.minimum(costs, 8 * dtype.size)).sum())
 
@@ -142,7 +145,7 @@ def choose_dtype(
     sample, counted = words[places].view("u1"), marks[places].view(bool)
     hints = _hints(kernel)
     costs = {
-        name: (_cost(dtype, sample, counted) + 1) * (0.87 if name in hints else 1)
+        name: _cost(dtype, sample, counted, name in hints) + (_HINTED if name in hints else 1)
         for name, dtype in DTYPES.items()
     }
     best = min(costs, key=costs.__getitem__)
