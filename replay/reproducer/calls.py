@@ -18,7 +18,7 @@ from graphreel.replay.reproducer.kernels import Kernels
 from graphreel.replay.reproducer.names import Handles, LeftOutError, Memory
 from graphreel.replay.reproducer.spelling import comment
 from graphreel.replay.reproducer.statement import Scope, Statement
-from graphreel.replay.worker.choice import choose_bindings, obstacle_texts, symbols_of
+from graphreel.replay.worker.choice import choose_bindings, obstacle_texts
 from graphreel.replay.worker.exclusions import exclusions
 from graphreel.replay.worker.lowering import Lowering
 from graphreel.spec import OPERATIONS, Vendor
@@ -46,8 +46,9 @@ class _Device:
 @cache
 def declared_symbols(vendor: Vendor) -> frozenset[str]:
     """Where one function does for old and new headers alike, only that one."""
-    symbols = set(symbols_of(vendor)) - _TOO_NEW
-    twins = {each.symbol for op in OPERATIONS for each in op.bindings[vendor] if each.per_thread}
+    bindings = [each for op in OPERATIONS for each in op.bindings[vendor] if each.replays]
+    symbols = {each.symbol for each in bindings} - _TOO_NEW
+    twins = {each.symbol for each in bindings if each.per_thread}
     return frozenset(each for each in symbols - twins - _RETIRED if f"{each}_v2" not in symbols)
 
 

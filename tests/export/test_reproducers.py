@@ -207,6 +207,13 @@ def test_a_reproducer_that_hangs_names_its_call():
     assert result.outcome == "hangs" and "did not return" in result.detail
 
 
+def test_a_host_function_stays_one_that_can_be_captured():
+    program = Program()
+    program.call("launch_host", stream=program.stream, callback=1)
+    (trace := program.build()).definitions.symbols[-1] = "cuLaunchHostFunc_v2"
+    assert "cuLaunchHostFunc(" in write_reproducer(trace, "cuda").source
+
+
 def test_too_many_calls_are_refused(monkeypatch):
     monkeypatch.setattr(assembly, "MAX_CALLS", 100)
     with pytest.raises(GraphreelError, match="graphreel trim"):
