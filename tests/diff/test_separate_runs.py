@@ -1,5 +1,6 @@
 """Two runs of a program, whose handles, addresses and interleaving differ."""
 
+import re
 import struct
 
 import numpy as np
@@ -20,14 +21,14 @@ def diff_of(first, second):
     return diff_runs(Run(first), Run(second))
 
 
-def run_of(base, scalar=1, padding=0, offset=0, buffer=0, order=(0, 1)):
+def run_of(base, scalar=1, padding=0, offset=0, buffer=0, order=(0, 1), lines=(1, 2)):
     """Two threads each allocate and launch. The kernel takes {int, pointer} and an int."""
-    program = Program()
+    program, base = Program(), base + (2 << 20)
     for _ in range(base >> 40 & 3):
         program.new("graph"), program.new("node")
     for thread in order:
         program.call(
-            "allocate", address=base + (thread << 20), size=4096, thread=thread, line=thread + 1
+            "allocate", address=base + (thread << 20), size=4096, thread=thread, line=lines[thread]
         )
     for thread in order * 3:
         pointer = base + (buffer << 20) + offset
@@ -64,6 +65,29 @@ def test_other_bytes_inside_a_struct_are_only_a_note():
 def test_another_scalar_or_another_place_diverges(change, words):
     diff = diff_of(run_of(0x7F << 40), run_of(0x7E << 40, **change))
     assert kinds(diff) == ["arguments"] * 6 and words in diff.divergences[0].message
+
+
+def test_two_allocations_of_one_line_are_told_apart_by_their_calls():
+    first, second = run_of(0x7F << 40, lines=(1, 1)), run_of(0x7E << 40, buffer=1, lines=(1, 1))
+    one, other = re.findall(
+        r"program.cu:1 \(call (\d)\)", diff_of(first, second).divergences[0].message
+    )
+    assert int(other) == int(one) + 1
+
+
+def test_an_old_pointer_in_an_unused_slot_of_a_struct_is_only_a_note():
+    def run(leftover):
+        program, base = Program(), (0x7F << 40) + (2 << 20)
+        program.call("allocate", address=base, size=4096)
+        for slot in 12345, base + leftover:
+            arguments = struct.pack("<QQi", base, slot, 1)
+            program.call(
+                "launch_kernel", kernel=program.kernel("step", STRUCT), arguments=arguments
+            )
+        return program.build()
+
+    diff = diff_of(run(0), run(512))
+    assert kinds(diff) == [] and "may be padding" in diff.notes[0]
 
 
 def test_a_launch_that_only_one_run_made_is_one_divergence():

@@ -1,6 +1,6 @@
 """What paired calls of two separate runs were given."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cache, partial
 from itertools import compress
 
@@ -53,13 +53,13 @@ class Parameters:
         self._in_structs = 0
         self._first_in_struct = ""
 
-    def _report(self, rows: Array, what: str, left: Iterable[str], right: Iterable[str]) -> None:
+    def _report(self, rows: Array, what: str, values: Iterable[Sequence[str]]) -> None:
         """One difference is enough for a call."""
         if not (fresh := ~self._is_reported[rows]).any():
             return
         run, (one, other), rows = self._pair.first, self._pair.diff.sides, rows[fresh]
         self._is_reported[rows] = True
-        labels, values = work_labels(run.trace, rows), zip(left, right, strict=True)
+        labels = work_labels(run.trace, rows)
         messages = (
             f"{subject} has {what} = {own} in {one}, and {others} in {other}"
             for subject, (own, others) in zip(
@@ -70,9 +70,7 @@ class Parameters:
         self._pair.report_each("arguments", rows, messages, topics)
 
     def _report_pointers(self, rows: Array, what: str, left: Array, right: Array) -> None:
-        self._report(
-            rows, what, self._roles.texts(0, left, rows), self._roles.texts(1, right, rows)
-        )
+        self._report(rows, what, self._roles.texts(left, right, rows))
 
     def compare_fields(self) -> None:
         pair = self._pair
@@ -87,7 +85,7 @@ class Parameters:
             places = np.flatnonzero(np.not_equal(*columns))
             places = places[only[name][pair.rows[places]]] if name in only else places
             texts = (map(partial(scalar_text, name), each[places].tolist()) for each in columns)
-            self._report(pair.rows[places], name.replace("_", " "), *texts)
+            self._report(pair.rows[places], name.replace("_", " "), zip(*texts, strict=True))
 
     def compare_addresses(self) -> None:
         pair = self._pair
@@ -138,6 +136,11 @@ class Parameters:
         )
         if np.count_nonzero(same) == len(places):
             return
+        inner = np.flatnonzero(apart & in_struct[8 * words])
+        at = calls[inner], words[inner]
+        apart[inner] = ~self._roles.are_leftovers(
+            left_words[at], right_words[at], rows[at[0]], 8 * at[1]
+        )
         unequal = left != right
         unequal.view("<u8")[calls[same], words[same]] = 0
         certain, is_apart = unequal & ~in_struct, np.zeros(left_words.shape, bool)
@@ -151,7 +154,7 @@ class Parameters:
             self._report_pointers(
                 rows[pointing], what, left_words[pointing, word], right_words[pointing, word]
             )
-            self._report(rows[own], what, *texts)
+            self._report(rows[own], what, zip(*texts, strict=True))
         doubtful = np.flatnonzero(unequal.any(axis=1) & ~certain.any(axis=1))
         if len(doubtful) and not self._in_structs:
             label = argument_label(kernel, int(unequal[doubtful[0]].argmax()))

@@ -1,6 +1,6 @@
 """Pointers of two separate runs, by the allocations that they point into."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import cache, cached_property, partial
 
 import numpy as np
@@ -10,6 +10,7 @@ from graphreel.format.ragged import Array
 from graphreel.model.allocations import Allocations
 from graphreel.model.arrays import find, pick
 from graphreel.model.labels import place_label
+from graphreel.model.pointers import Pointers, are_doubtful
 from graphreel.model.ranges import as_addresses
 
 _LOWEST_POINTER, _HIGHEST_POINTER = 1 << 32, 1 << 47
@@ -36,12 +37,30 @@ class Roles:
         found = table.at(addresses, self._pair.partner[rows] if side else rows)
         return found, addresses - pick(table.address, found, 0)
 
-    def texts(self, side: int, words: Array, rows: Array) -> Iterator[str]:
-        found, offsets = self._locate(side, words, rows)
+    def _texts(self, side: int, words: Array, rows: Array) -> Iterator[tuple[str, int]]:
+        """Each with the number of the call that allocated."""
+        run, (found, offsets) = self._runs[side], self._locate(side, words, rows)
         made = pick(self._tables[side].made, found)
-        place = cache(partial(place_label, self._runs[side].trace))
-        for word, row, offset in zip(words.tolist(), made.tolist(), offsets.tolist(), strict=True):
-            yield f"byte {offset:,} of the allocation at {place(row)}" if row >= 0 else hex(word)
+        place = cache(partial(place_label, run.trace))
+        columns = words, made, offsets, pick(run.calls["number"], made, 0)
+        for word, row, offset, call in zip(*(each.tolist() for each in columns), strict=True):
+            text = f"byte {offset:,} of the allocation at {place(row)}" if row >= 0 else hex(word)
+            yield text, call
+
+    def texts(self, left: Array, right: Array, rows: Array) -> Iterator[Sequence[str]]:
+        for both in zip(self._texts(0, left, rows), self._texts(1, right, rows), strict=True):
+            is_one_line = both[0][0] == both[1][0]
+            yield [f"{text} (call {call:,})" if is_one_line else text for text, call in both]
+
+    def are_leftovers(self, left: Array, right: Array, rows: Array, places: Array) -> Array:
+        """Which pointers among arguments may lie in an unused slot of a struct, in either run."""
+        doubtful = np.zeros(len(rows), bool)
+        for side, words in enumerate((left, right) if len(rows) else ()):
+            own, ones = self._pair.partner[rows] if side else rows, np.ones(len(rows), int)
+            targets, _ = self._locate(side, words, rows)
+            found = Pointers(np.arange(len(rows)), own, places, as_addresses(words), ones, targets)
+            doubtful |= are_doubtful(self._runs[side], found)
+        return doubtful
 
     def judge(self, left: Array, right: Array, rows: Array) -> tuple[Array, Array]:
         """Which pairs of words are the same pointer, and which are two places in allocations."""
