@@ -186,8 +186,8 @@ def bisect_runs(
         raise GraphreelError("--nan looks into one trace", "Leave out the second.")
     bisector, starts = _Bisector(question, progress), _starts(run, question, not other)
     others = _starts(other, question, False) if other else starts
-    numbers = [launch_number(run, each.row) for each in starts]
-    pairs = pair_launches(numbers, [launch_number(other or run, each.row) for each in others])
+    rows, other_rows = ([each.row for each in side] for side in (starts, others))
+    pairs = pair_launches(run, rows, other, other_rows) if other else [*enumerate(range(len(rows)))]
     done = 0
     for left, right in pairs[:MOST_LAUNCHES]:
         if other:

@@ -246,7 +246,7 @@ def test_a_reader_of_another_graphs_memory_is_not_run_on_zeros(bisect):
     program, kept = Computation(), BASE + (1 << 30)
     program.add(maker := program.graph(), "alloc", address=kept, size=256)
     program.launch(program.instantiate(maker))
-    program.node("scale", kept, out := program.buffer(64), 2)
+    program.node("times", kept, out := program.buffer(64), 2)
     result = bisect(program.launched({out: ramp()}))
     assert found(result) == [] and "another graph allocated" in result.text
 
@@ -255,7 +255,7 @@ def test_a_reader_of_its_own_graphs_memory_runs(bisect):
     program, own = Computation(), BASE + (1 << 30)
     program.add(program.main, "alloc", address=own, size=256)
     program.node("fill", out=own, value=3)
-    program.node("scale", own, out := program.buffer(64), 2)
+    program.node("times", own, out := program.buffer(64), 2)
     result = bisect(program)
     assert result.unchecked == [] and floats_at(result, out)[0] == 6
 
@@ -268,6 +268,27 @@ def test_a_kernel_that_is_given_a_graph_to_launch_is_not_run(bisect):
     )
     result = bisect(program.launched({out: ramp()}))
     assert found(result) == [] and "launches a graph from the device" in result.text
+
+
+@pytest.mark.parametrize(
+    "order", [("times", "exponent"), ("exponent", "times"), ("", "times", "exponent")]
+)
+def test_launches_pair_by_their_kernels_when_their_numbers_shift(bisect, order):
+    def run(names):
+        program = Computation()
+        source, out = program.buffer(ramp()), program.buffer(64)
+        for name in names:
+            program.main = program.graph()
+            if name:
+                program.node(name, source, out, 2)
+                made = program.launched()
+            else:
+                program.launch(program.instantiate(program.main))
+        return made
+
+    result = bisect(run(("times", "exponent")), run(order))
+    assert found(result) == []
+    assert [each.kernel_name(0) for each in result.launches[1]] == ["times", "exponent"]
 
 
 def test_a_node_that_hangs_is_named_and_the_values_before_it_are_kept(bisect):

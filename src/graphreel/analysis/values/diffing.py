@@ -10,5 +10,6 @@ from graphreel.model.run import Run
 def diff_values(run: Run, other: Run, tolerance: Tolerance = EXACT) -> list[ValueDiff]:
     """One for each launch that both were replayed through node by node."""
     own, others = run.derived(stepped_launches), other.derived(stepped_launches)
-    pairs = pair_launches([each.number for each in own], [each.number for each in others])
+    rows, other_rows = ([each.launch_row for each in side] for side in (own, others))
+    pairs = pair_launches(run, rows, other, other_rows)
     return [compare_steps(own[left], others[right], tolerance) for left, right in pairs]
