@@ -68,12 +68,13 @@ class StoredColumns:
         edges = offsets[starts]
         if np.diff(edges).max() * np.dtype(DTYPES[name]).itemsize > MAX_SECTION_BYTES:
             raise TraceError(f"the trace's column '{name}' is past the limit on a section's size")
-        if DTYPES[name] == "u1" and len(edges) == 2:
+        stored = f"{name}.items"
+        if DTYPES[name] == "u1" and len(edges) == 2 and stored in self._chunks[first].columns:
             # Bytes are stored as they are, and can be most of a trace.
-            content = self._content(f"{name}.items", first, edges[1])
-            if len(content) == edges[1]:
-                return Ragged(offsets, np.frombuffer(content, "u1"))
-        items = self._joined(f"{name}.items", DTYPES[name], edges, first)
+            items = np.empty(edges[1], "u1")
+            if self._sections.read_into(column_label(first, stored), items.data) == len(items):
+                return Ragged(offsets, items)
+        items = self._joined(stored, DTYPES[name], edges, first)
         check_column(name, items, self._bounds)
         return Ragged(offsets, items)
 

@@ -8,6 +8,8 @@ import os
 import stat
 import struct
 import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -138,7 +140,8 @@ class Sections:
         name, checksum, stored = self._stored[label]
         return _checksum(name, stored) == checksum
 
-    def read(self, label: str, limit: int = MAX_SECTION_BYTES) -> bytes:
+    @contextmanager
+    def _decompressing(self, label: str, limit: int) -> Iterator[memoryview]:
         if not self.is_sound(label):
             if label not in self._stored and not self.is_whole:
                 raise TraceError(
@@ -151,9 +154,18 @@ class Sections:
         try:
             if not 0 <= zstandard.frame_content_size(stored) <= limit:
                 raise TraceError(f"{self.path}: '{label}' is past the limit of {limit:,} bytes")
-            return _codecs.decompressor.decompress(stored)
+            yield stored
         except zstandard.ZstdError as error:
             raise TraceError(f"{self.path}: cannot decompress '{label}': {error}") from error
+
+    def read(self, label: str, limit: int = MAX_SECTION_BYTES) -> bytes:
+        with self._decompressing(label, limit) as stored:
+            return _codecs.decompressor.decompress(stored)
+
+    def read_into(self, label: str, room: memoryview) -> int:
+        """How many bytes there were. NumPy's huge pages fill far faster than a new `bytes`."""
+        with self._decompressing(label, len(room)) as stored:
+            return _codecs.decompressor.stream_reader(stored).readinto(room)
 
     @property
     def labels(self) -> list[str]:
