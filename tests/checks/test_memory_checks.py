@@ -226,6 +226,18 @@ def test_two_allocation_nodes_may_take_turns_at_one_address(program):
     assert not verdicts(program.report())
 
 
+@pytest.mark.parametrize(("size", "found"), [(16, [("error", "graph-memory")]), (4096, [])])
+def test_a_freed_pointer_among_a_large_structs_slots_is_a_leftover(program, size, found):
+    arguments = bytes(8) + HEAP.to_bytes(size - 8, "little")
+    kernel = program.kernel("each", ((0, size),))
+    with program.capturing() as graph:
+        program.submit("allocate_async", address=HEAP, size=4096)
+        program.submit("free_async", address=HEAP)
+        program.submit("launch_kernel", kernel=kernel, arguments=arguments)
+    program.launch(program.instantiate(graph))
+    assert verdicts(program.report()) == found
+
+
 def test_a_free_node_cannot_run_twice_for_one_allocation(program):
     with program.capturing() as maker:
         program.submit("allocate_async", address=HEAP, size=4096)

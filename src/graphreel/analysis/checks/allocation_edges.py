@@ -11,10 +11,17 @@ from graphreel.analysis.failure import consequences
 from graphreel.analysis.findings import Finding, Unchecked, cite, finding
 from graphreel.format.ragged import Array
 from graphreel.model.allocations import Allocations
-from graphreel.model.arrays import distinct, find
+from graphreel.model.arrays import NEVER, distinct, find
 from graphreel.model.graph import Graph
 from graphreel.model.labels import node_label
-from graphreel.model.pointers import FREED, Pointers, are_doubtful, pointers
+from graphreel.model.pointers import (
+    FREED,
+    LARGE_STRUCT,
+    Pointers,
+    are_doubtful,
+    pointers,
+    stand_alone,
+)
 from graphreel.model.ranges import Overlaps
 from graphreel.model.run import Run
 from graphreel.spec.enums import NODE_KIND
@@ -44,6 +51,16 @@ def _pointers_by_position(run: Run, graph: Graph, owned: Array) -> tuple[Pointer
     return found, np.concatenate(positions)[found.owner]
 
 
+def _are_leftovers(run: Run, found: Pointers, frees: Array) -> Array:
+    """A large struct keeps old pointers in its unused slots, also after their memory's free."""
+    freed_at = np.full(len(run.derived(Allocations)), NEVER)
+    freed_at[found.allocation[frees]] = found.row[frees]
+    is_large = run.calls.lengths_at("arguments", found.row) > LARGE_STRUCT
+    return np.asarray(
+        is_large & ~stand_alone(run, found) & (freed_at[found.allocation] < found.row)
+    )
+
+
 def _candidates(run: Run, found: Pointers, owned: Array) -> list[int]:
     """A bit for each allocation that a pointer may mean. Several can take turns at an address."""
     allocations, bits = run.derived(Allocations), [0] * len(found)
@@ -61,7 +78,8 @@ def _misplaced_users(run: Run, graph: Graph, executable: int) -> Iterator[Findin
     found, positions = _pointers_by_position(run, graph, owned)
     frees = found.place == FREED
     freers = dict(zip(found.allocation[frees].tolist(), positions[frees].tolist(), strict=True))
-    found, positions = found[~frees], positions[~frees]
+    used = ~frees & ~_are_leftovers(run, found, frees)
+    found, positions = found[used], positions[used]
 
     making = {position: 1 << place for place, position in enumerate(makers.tolist())}
     freeing = {freers[a]: 1 << place for place, a in enumerate(owned.tolist()) if a in freers}
