@@ -141,6 +141,11 @@ def _lines(scope: Scope, call: Call, binding: Binding) -> list[str]:
     if "capture" in call.operation.observed and call["graph"]:
         # Work that was captured must not run instead.
         scope.handles.use("graph", call["graph"])
+    if call.operation.name == "end_capture" and not call.result and not call["graph"]:
+        # The end of a capture into an existing graph does not name it.
+        captures = scope.run.captures
+        for graph in captures.graph[captures.end == call.row].tolist():
+            scope.handles.use("graph", graph)
     statement = Statement(scope, call, binding)
     text = "\n".join([*statement.lines, *(() if call.result else _observed(scope, call))])
     lines = text.split("\n")
@@ -154,7 +159,8 @@ def _only_on_newer_hip(lines: list[str], call: Call, symbol: str) -> list[str]:
 
 def write_body(trace: Trace, vendor: Vendor) -> Body:
     limit = _SHARED_LIMITS[vendor] if vendor != trace.header.vendor else 1 << 31
-    lowering = Lowering(trace, _Device(vendor, limit), has_real_code=False)
+    # A HIP reproducer may come to run on the soft GPU.
+    lowering = Lowering(trace, _Device(vendor, limit), has_real_code=False, is_soft=vendor == "hip")
     trace, run = lowering.trace, Run(lowering.trace)
     body = Body(Scope(run, vendor, Handles(run, vendor), Memory(), Kernels(trace, vendor)))
     changes: dict[int, list[str]] = {}

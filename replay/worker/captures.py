@@ -7,6 +7,7 @@ from graphreel.spec.enums import RESULT
 
 # After these answers the capture goes on, if there is one.
 _NOT_ENDING = (RESULT["STREAM_CAPTURE_UNMATCHED"], RESULT["ILLEGAL_STATE"])
+_NOT_CAPTURING = "its stream is not capturing in the replay"
 
 
 class Captures:
@@ -25,6 +26,9 @@ class Captures:
             caller.calls[name][caller.rows].any() for name in ("graph", "node")
         ):
             self._wire_work(caller)
+
+    def _is_capturing(self, stream: int) -> bool:
+        return bool(self._backend.capture_state(self._handles.tables["stream"][stream] or 0)[0])
 
     def _wire_begin(self, caller: Caller) -> None:
         (slot,) = caller.slots("stream")
@@ -46,10 +50,13 @@ class Captures:
         def needs_capture(values: Values, row: int) -> None:
             if table[graphs[row]] is None and streams[row] not in self.open:
                 raise self._handles.missing("graph", graphs[row])
+            # The end of a capture into an existing graph names none.
+            is_unbegun = not graphs[row] and streams[row] not in self.open
+            if is_unbegun and not recorded[row] and not self._is_capturing(streams[row]):
+                raise Skip("dependent", _NOT_CAPTURING)
 
         def failed(row: int, result: int) -> None:
-            stream = self._handles.tables["stream"][streams[row]] or 0
-            if result not in _NOT_ENDING and not self._backend.capture_state(stream)[0]:
+            if result not in _NOT_ENDING and not self._is_capturing(streams[row]):
                 self._handles.forget("graph", self.open.pop(streams[row], 0), bool(recorded[row]))
 
         def ended(values: Values, row: int) -> None:
@@ -70,8 +77,8 @@ class Captures:
                 raise handles.missing("graph", graphs[row])
 
         def needs_own_capture(values: Values, row: int) -> None:
-            if nodes[row] and not state(stream_table[streams[row]] or 0)[0]:
-                raise Skip("dependent", "its stream is not capturing in the replay")
+            if nodes[row] and not self._is_capturing(streams[row]):
+                raise Skip("dependent", _NOT_CAPTURING)
 
         def name_node(values: Values, row: int) -> None:
             if nodes[row]:

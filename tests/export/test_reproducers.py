@@ -11,6 +11,7 @@ from graphreel.analysis.trimming.trim import trim_to_rows
 from graphreel.errors import GraphreelError
 from graphreel.format.writer import write_trace
 from graphreel.model.run import Run
+from graphreel.replay.replaying import replay_trace
 from graphreel.replay.reproducer import program as assembly
 from graphreel.replay.reproducer.calls import declared_symbols
 from graphreel.replay.reproducer.program import write_reproducer
@@ -22,7 +23,7 @@ from support.fake import record
 from support.graphs import BUFFER, Program
 from support.headers import headers
 from support.hostile import hostile_trace
-from support.replaying import sample
+from support.replaying import kinds, sample
 from support.running import graphreel, table
 from support.update_cases import case_reproducers, printed_verdict
 
@@ -212,6 +213,24 @@ def test_a_host_function_stays_one_that_can_be_captured():
     program.call("launch_host", stream=program.stream, callback=1)
     (trace := program.build()).definitions.symbols[-1] = "cuLaunchHostFunc_v2"
     assert "cuLaunchHostFunc(" in write_reproducer(trace, "cuda").source
+
+
+def test_a_capture_into_a_body_that_hip_lacks_is_left_out_with_its_end():
+    program = Program()
+    graph, body, condition = program.graph(), program.new("graph"), program.new("condition")
+    program.call("create_condition", graph=graph, condition=condition)
+    program.add(graph, "conditional", condition=condition, count=1, bodies=[body])
+    program.call("begin_capture_to_graph", stream=program.stream, graph=body)
+    program.call("end_capture", stream=program.stream, capture="ACTIVE")
+    assert set(kinds(replay_trace(trace := program.build(), on="hip").diff)) == {"unsupported"}
+    assert verify(write_reproducer(trace, "hip")).outcome == "passes"
+
+
+def test_a_pitched_allocation_is_no_failure_on_the_soft_gpu():
+    program = Program()
+    shape = {"width": 200, "height": 30, "pitch": 512, "element_size": 4}
+    program.call("allocate_pitched", address=BUFFER + (1 << 30), **shape)
+    assert verify(write_reproducer(program.build(), "hip")).outcome == "passes"
 
 
 def test_too_many_calls_are_refused(monkeypatch):

@@ -63,10 +63,10 @@ def _of_graph(run: Run, name: int) -> Array:
 def _of_launch(run: Run, number: int) -> Array:
     rows = run.launches.row
     if not 0 < abs(number) <= len(rows):
-        known = f"It has {counted(len(rows), 'graph launch')}" + ", counted from 1" * bool(
-            len(rows)
-        )
-        raise GraphreelError(f"the trace has no launch {number:,}", f"{known}.")
+        if not len(rows):
+            raise GraphreelError("the trace has no graph launch", "Select with --graph or --calls.")
+        known = f"It has {counted(len(rows), 'graph launch')}, counted from 1."
+        raise GraphreelError(f"the trace has no launch {number:,}", known)
     return np.array([rows[number - (number > 0)]])
 
 
