@@ -158,9 +158,10 @@ def _only_on_newer_hip(lines: list[str], call: Call, symbol: str) -> list[str]:
 
 
 def write_body(trace: Trace, vendor: Vendor) -> Body:
-    limit = _SHARED_LIMITS[vendor] if vendor != trace.header.vendor else 1 << 31
-    # A HIP reproducer may come to run on the soft GPU.
-    lowering = Lowering(trace, _Device(vendor, limit), has_real_code=False, is_soft=vendor == "hip")
+    is_ported = vendor != trace.header.vendor
+    device = _Device(vendor, _SHARED_LIMITS[vendor] if is_ported else 1 << 31)
+    # A port to HIP is most often run on the soft GPU.
+    lowering = Lowering(trace, device, has_real_code=False, is_soft=is_ported and vendor == "hip")
     trace, run = lowering.trace, Run(lowering.trace)
     body = Body(Scope(run, vendor, Handles(run, vendor), Memory(), Kernels(trace, vendor)))
     changes: dict[int, list[str]] = {}
@@ -179,7 +180,7 @@ def write_body(trace: Trace, vendor: Vendor) -> Body:
             if isinstance(binding, str):
                 raise LeftOutError(binding)
             lines = _lines(body.scope, call, binding)
-            if vendor != trace.header.vendor and _OF_NEWER_HIP.fullmatch(binding.symbol):
+            if is_ported and _OF_NEWER_HIP.fullmatch(binding.symbol):
                 lines = _only_on_newer_hip(lines, call, binding.symbol)
                 body.left_out[f"{binding.symbol}, unless it is built with HIP 7"] += 1
         except LeftOutError as error:
