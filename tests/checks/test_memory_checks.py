@@ -274,3 +274,16 @@ def test_order_is_followed_down_a_long_chain_of_streams(program, missing):
             program.order(earlier, stream)
     program.call("launch_graph", executable=executable, stream=stream)
     assert verdicts(program.report()) == [("error", "unordered-launch")] * bool(missing)
+
+
+def test_a_node_from_a_worker_thread_is_placed_after_the_users_last_line(program):
+    address, kernel = program.allocate(), program.kernel("f(float*)", ((0, 8),))
+    with program.capturing() as graph:
+        for line, thread, word in (44, 0, 0), (45, 0, 0), (0, 1, 0), (0, 1, address), (46, 0, 0):
+            work = {"kernel": kernel, "arguments": word.to_bytes(8, "little")}
+            program.submit("launch_kernel", line=line, thread=thread, **work)
+    program.call("free", address=address)
+    program.launch(program.instantiate(graph))
+    (found,) = program.report().findings
+    (captured,) = (line for line in found.evidence if line.role == "captured")
+    assert captured.detail.endswith("(after program.cu:45)")

@@ -5,6 +5,8 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
+import numpy as np
+
 from graphreel.format.records import Frame
 from graphreel.format.trace import Trace
 
@@ -12,6 +14,7 @@ Severity = Literal["error", "warning", "note"]
 SEVERITIES: tuple[Severity, ...] = ("error", "warning", "note")
 
 _CALLERS_SHOWN = 3
+_CALLS_SEARCHED = 100_000
 
 
 @dataclass(frozen=True)
@@ -56,9 +59,22 @@ class Unchecked:
     message: str
 
 
+def _line_before(trace: Trace, row: int) -> Frame | None:
+    """The user's last line in the same capture. PyTorch runs `backward` on a thread with none."""
+    calls = trace.calls
+    if not calls.at("capture", row) or not (graph := calls.at("graph", row)):
+        return None
+    rows = np.arange(max(row - _CALLS_SEARCHED, 0), row)
+    stacks = calls.at("stack", rows[calls.at("graph", rows) == graph])
+    frames = map(trace.source_of, dict.fromkeys(stacks[::-1].tolist()))
+    return next((frame for frame in frames if frame and frame.own and frame.line), None)
+
+
 def cite(trace: Trace, role: str, row: int, detail: str = "", node: int = 0) -> Evidence:
     own = [frame for frame in trace.stack(row) if frame.own and frame.line]
     number = int(trace.calls.at("number", row))
+    if not own and (before := _line_before(trace, row)):
+        detail = f"{detail} (after {before.place})".lstrip()
     return Evidence(role, number, trace.source(row), detail, tuple(own[1:]), int(node))
 
 
