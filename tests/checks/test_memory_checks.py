@@ -226,16 +226,38 @@ def test_two_allocation_nodes_may_take_turns_at_one_address(program):
     assert not verdicts(program.report())
 
 
-@pytest.mark.parametrize(("size", "found"), [(16, [("error", "graph-memory")]), (4096, [])])
-def test_a_freed_pointer_among_a_large_structs_slots_is_a_leftover(program, size, found):
-    arguments = bytes(8) + HEAP.to_bytes(size - 8, "little")
-    kernel = program.kernel("each", ((0, size),))
+@pytest.mark.parametrize("packed", [False, True])
+@pytest.mark.parametrize("where", ["its graph", "another graph", "no graph"])
+def test_a_freed_pointer_inside_a_struct_is_a_leftover(program, where, packed):
+    def use():
+        program.work(0, HEAP, packed=packed)
+
     with program.capturing() as graph:
         program.submit("allocate_async", address=HEAP, size=4096)
         program.submit("free_async", address=HEAP)
-        program.submit("launch_kernel", kernel=kernel, arguments=arguments)
+        if where == "its graph":
+            use()
     program.launch(program.instantiate(graph))
-    assert verdicts(program.report()) == found
+    if where == "another graph":
+        with program.capturing() as other:
+            use()
+        program.launch(program.instantiate(other))
+    if where == "no graph":
+        use()
+    assert verdicts(program.report()) == [("error", "graph-memory")] * (not packed)
+
+
+def test_a_pointer_inside_a_struct_counts_if_its_memory_outlives_its_graph(program):
+    with program.capturing() as maker:
+        program.submit("allocate_async", address=HEAP, size=4096)
+    with program.capturing() as user:
+        program.work(0, HEAP, packed=True)
+    program.launch(program.instantiate(maker))
+    program.launch(executable := program.instantiate(user))
+    assert not verdicts(program.report())
+    program.submit("free_async", address=HEAP)
+    program.launch(executable)
+    assert verdicts(program.report()) == [("error", "graph-memory")]
 
 
 def test_a_free_node_cannot_run_twice_for_one_allocation(program):

@@ -14,14 +14,7 @@ from graphreel.model.allocations import Allocations
 from graphreel.model.arrays import NEVER, distinct, find
 from graphreel.model.graph import Graph
 from graphreel.model.labels import node_label
-from graphreel.model.pointers import (
-    FREED,
-    LARGE_STRUCT,
-    Pointers,
-    are_doubtful,
-    pointers,
-    stand_alone,
-)
+from graphreel.model.pointers import FREED, Pointers, are_doubtful, pointers, stand_alone
 from graphreel.model.ranges import Overlaps
 from graphreel.model.run import Run
 from graphreel.spec.enums import NODE_KIND
@@ -52,13 +45,10 @@ def _pointers_by_position(run: Run, graph: Graph, owned: Array) -> tuple[Pointer
 
 
 def _are_leftovers(run: Run, found: Pointers, frees: Array) -> Array:
-    """A large struct keeps old pointers in its unused slots, also after their memory's free."""
+    """A struct's padding and unused slots keep old pointers, also after their free."""
     freed_at = np.full(len(run.derived(Allocations)), NEVER)
     freed_at[found.allocation[frees]] = found.row[frees]
-    is_large = run.calls.lengths_at("arguments", found.row) > LARGE_STRUCT
-    return np.asarray(
-        is_large & ~stand_alone(run, found) & (freed_at[found.allocation] < found.row)
-    )
+    return np.asarray(~stand_alone(run, found) & (freed_at[found.allocation] < found.row))
 
 
 def _candidates(run: Run, found: Pointers, owned: Array) -> list[int]:

@@ -14,7 +14,7 @@ from graphreel.model.arrays import NONE, Timeline, distinct, find, mixed, pick
 from graphreel.model.gaps import are_recent
 from graphreel.model.labels import work_label
 from graphreel.model.ordering import eager_work
-from graphreel.model.pointers import FREED, are_doubtful, pointers
+from graphreel.model.pointers import FREED, are_doubtful, pointers, stand_alone
 from graphreel.model.ranges import capped
 from graphreel.model.run import Run
 from graphreel.model.uses import uses
@@ -101,7 +101,12 @@ def _relaunches(run: Run, lives: _Lives) -> Iterator[Finding]:
 def _dead_touches(run: Run, lives: _Lives) -> Iterator[Finding]:
     is_live, earlier = lives.before(lives.touch.allocation, lives.touched)
     dead = np.flatnonzero(~is_live & are_recent(run, lives.touched))
-    dead = dead[~are_doubtful(run, lives.touch[dead])]
+    found = lives.touch[dead]
+    # A word in a struct that was dead when it was passed is a leftover, as with other memory.
+    may_have_lived = (lives.touched[dead] != found.row) & np.isin(
+        found.allocation, lives.made[lives.stays]
+    )
+    dead = dead[~are_doubtful(run, found) & (may_have_lived | stand_alone(run, found))]
     rows = lives.touched[dead]
     for group in citing.repeats(rows, citing.sites(run, rows)):
         index, row = dead[group[:1]], int(rows[group[0]])
