@@ -23,7 +23,7 @@ def diff_of(first, second):
 
 def run_of(base, scalar=1, padding=0, offset=0, buffer=0, order=(0, 1), lines=(1, 2)):
     """Two threads each allocate and launch. The kernel takes {int, pointer} and an int."""
-    program, base = Program(), base + (2 << 20)
+    program = Program()
     for _ in range(base >> 40 & 3):
         program.new("graph"), program.new("node")
     for thread in order:

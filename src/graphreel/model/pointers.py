@@ -228,17 +228,14 @@ def _calls_of_kernels(run: Run) -> Ragged:
     return Ragged(lists.offsets, rows[lists.items])
 
 
-def are_doubtful(run: Run, found: Pointers) -> Array:
-    """Which words may be leftovers in a struct's padding or unused slots.
+def in_mixed_slots(run: Run, of_rows: Array, at_places: Array) -> Array:
+    """Which words of kernels' arguments lie where other calls of the kernel hold junk.
 
     A real member holds a live pointer or null in every call of its kernel, and padding holds
-    whatever was there. A small field written over the low end of an old pointer shows, too.
+    whatever was there.
     """
     calls, allocations = run.calls, run.derived(Allocations)
-    doubtful = np.zeros(len(found), bool)
-    if not len(inner := np.flatnonzero(~stand_alone(run, found))):
-        return doubtful
-    keys = paired(calls.at("kernel", found.row[inner]), found.place[inner])
+    keys = paired(calls.at("kernel", of_rows), at_places)
     slots = distinct(keys)
     of_kernel = run.derived(_calls_of_kernels)
     first, totals = of_kernel.offsets[slots >> 32], of_kernel.lengths[slots >> 32]
@@ -258,7 +255,21 @@ def are_doubtful(run: Run, found: Pointers) -> Array:
         for each in (values == 0, values != 0)
     )
     is_mixed |= (nulls > 1) & (others == 0)
+    mask: Array = is_mixed[find(slots, keys)]
+    return mask
+
+
+def are_doubtful(run: Run, found: Pointers) -> Array:
+    """Which words may be leftovers in a struct's padding or unused slots.
+
+    Their slot shows it, or a small field written over the low end of an old pointer.
+    """
+    allocations = run.derived(Allocations)
+    doubtful = np.zeros(len(found), bool)
+    if not len(inner := np.flatnonzero(~stand_alone(run, found))):
+        return doubtful
+    is_mixed = in_mixed_slots(run, found.row[inner], found.place[inner])
     addresses, targets = found.address[inner], found.allocation[inner]
     is_patched = (addresses != allocations.address[targets]) & (addresses & 0xFFFF_0000 == 0)
-    doubtful[inner] = is_mixed[find(slots, keys)] | is_patched | allocations.is_cache[targets]
+    doubtful[inner] = is_mixed | is_patched | allocations.is_cache[targets]
     return doubtful

@@ -16,6 +16,7 @@ from graphreel.model.arrays import NONE, distinct, grouped, paired, slices
 from graphreel.model.kernels import argument_label, parameter_types, short_name
 from graphreel.model.labels import node_text, place_label, work_labels
 from graphreel.model.nodes import KIND_OF_OPERATION
+from graphreel.model.pointers import in_mixed_slots
 from graphreel.model.run import Run
 from graphreel.text import counted
 
@@ -124,6 +125,14 @@ class Parameters:
                 right = second.calls.padded_arguments(partner[some], length)
                 self._compare_block(kernel, some, left, right)
 
+    def _may_be_leftovers(self, rows: Array, places: Array) -> Array:
+        """Which words lie in a slot that holds junk at times, in either run."""
+        (first, second), partner = self._runs, self._pair.partner
+        mask: Array = in_mixed_slots(first, rows, places) | in_mixed_slots(
+            second, partner[rows], places
+        )
+        return mask
+
     def _compare_block(self, kernel: Kernel, rows: Array, left: Array, right: Array) -> None:
         left_words, right_words = left.view("<u8"), right.view("<u8")
         if not len(places := np.flatnonzero(left_words != right_words)):
@@ -136,11 +145,9 @@ class Parameters:
         )
         if np.count_nonzero(same) == len(places):
             return
-        inner = np.flatnonzero(apart & in_struct[8 * words])
-        at = calls[inner], words[inner]
-        apart[inner] = ~self._roles.are_leftovers(
-            left_words[at], right_words[at], rows[at[0]], 8 * at[1]
-        )
+        whole = [offset for offset, size in kernel.parameters or () if size == 8]
+        if len(inner := np.flatnonzero(apart & in_struct[8 * words] & ~np.isin(8 * words, whole))):
+            apart[inner] = ~self._may_be_leftovers(rows[calls[inner]], 8 * words[inner])
         unequal = left != right
         unequal.view("<u8")[calls[same], words[same]] = 0
         certain, is_apart = unequal & ~in_struct, np.zeros(left_words.shape, bool)

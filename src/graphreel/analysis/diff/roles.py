@@ -10,7 +10,6 @@ from graphreel.format.ragged import Array
 from graphreel.model.allocations import Allocations
 from graphreel.model.arrays import find, pick
 from graphreel.model.labels import place_label
-from graphreel.model.pointers import Pointers, are_doubtful
 from graphreel.model.ranges import as_addresses
 
 _LOWEST_POINTER, _HIGHEST_POINTER = 1 << 32, 1 << 47
@@ -51,16 +50,6 @@ class Roles:
         for both in zip(self._texts(0, left, rows), self._texts(1, right, rows), strict=True):
             is_one_line = both[0][0] == both[1][0]
             yield [f"{text} (call {call:,})" if is_one_line else text for text, call in both]
-
-    def are_leftovers(self, left: Array, right: Array, rows: Array, places: Array) -> Array:
-        """Which pointers among arguments may lie in an unused slot of a struct, in either run."""
-        doubtful = np.zeros(len(rows), bool)
-        for side, words in enumerate((left, right) if len(rows) else ()):
-            own, ones = self._pair.partner[rows] if side else rows, np.ones(len(rows), int)
-            targets, _ = self._locate(side, words, rows)
-            found = Pointers(np.arange(len(rows)), own, places, as_addresses(words), ones, targets)
-            doubtful |= are_doubtful(self._runs[side], found)
-        return doubtful
 
     def judge(self, left: Array, right: Array, rows: Array) -> tuple[Array, Array]:
         """Which pairs of words are the same pointer, and which are two places in allocations."""
