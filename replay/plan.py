@@ -50,10 +50,9 @@ def _is_any_outside(addresses: Array, ranges: list[tuple[int, int]]) -> bool:
 
 
 def _restore(run: Run, index: int, row: int, filled: Extents) -> Restore:
-    graphs = list(run.executable(int(run.calls["executable"][row]), row).walk())
-    kinds = np.concatenate([graph.kinds for graph in graphs])
-    holders = np.concatenate([graph.holders for graph in graphs])
-    return _for_nodes(run, index, row, kinds, holders, filled)
+    graph = run.executable(int(run.calls["executable"][row]), row)
+    kinds = np.concatenate([each.kinds for each in graph.walk()])
+    return _for_nodes(run, index, row, kinds, graph.all_holders(), filled)
 
 
 def _for_nodes(

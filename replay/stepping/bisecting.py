@@ -186,8 +186,11 @@ def bisect_runs(
         raise GraphreelError("--nan looks into one trace", "Leave out the second.")
     bisector, starts = _Bisector(question, progress), _starts(run, question, not other)
     others = _starts(other, question, False) if other else starts
-    rows, other_rows = ([each.row for each in side] for side in (starts, others))
-    pairs = pair_launches(run, rows, other, other_rows) if other else [*enumerate(range(len(rows)))]
+    if other:
+        rows, other_rows = ([each.row for each in side] for side in (starts, others))
+        pairs = pair_launches(run, rows, other, other_rows)
+    else:
+        pairs = [(place, place) for place in range(len(starts))]
     done = 0
     for left, right in pairs[:MOST_LAUNCHES]:
         if other:

@@ -204,10 +204,8 @@ def plan_launch(run: Run, start: Start, wishes: Wishes) -> Plan:
     for owner, place, *_ in listed:
         places[id(members[owner][1])].add(place)
     lacking = _lacking(run, start.row, [each for _, each in members])
-    steps, buffers = (
-        [_step(run, g, places, lacking) for g in groups],
-        _Buffers(run, layout, start.row),
-    )
+    steps = [_step(run, group, places, lacking) for group in groups]
+    buffers = _Buffers(run, layout, start.row)
     for owner, place, address, size, allocation, sure in listed:
         step, piece = steps[members[owner][0]], members[owner][1]
         role = pointer_label(run.trace, piece.holder, place)

@@ -7,7 +7,7 @@ import pytest
 
 from support.fake import record
 from support.running import WORKLOADS, graphreel, graphreel_json
-from support.workloads import command_of, nvcc
+from support.workloads import command_of, nvcc, replays_bit_for_bit
 
 pytestmark = pytest.mark.gpu
 
@@ -34,9 +34,8 @@ def recorded_as_bare(folder, command):
     return trace.path
 
 
-def replays_bit_for_bit(path, *bisect_options):
-    result = graphreel_json("replay", path, cwd=path.parent)
-    assert result["divergences"] == [] and result["compared_bytes"] > 0, result
+def replays_and_bisects(path, case, *bisect_options):
+    replays_bit_for_bit(path, case)
     assert graphreel_json("bisect", path, *bisect_options)["findings"] == []
 
 
@@ -48,7 +47,7 @@ def test_a_rare_feature_replays_or_its_limit_is_named(tmp_path, built, case):
         assert LIMITS[case] in graphreel("replay", path, cwd=tmp_path).stdout
         assert "error[" not in graphreel("bisect", path).stdout
     else:
-        replays_bit_for_bit(path)
+        replays_and_bisects(path, case)
     verified = graphreel("export", path, "-o", tmp_path / "repro.cu", "--verify")
     assert verified.returncode == 0, verified.stdout + verified.stderr
 
@@ -63,4 +62,4 @@ def test_a_rare_feature_replays_or_its_limit_is_named(tmp_path, built, case):
 )
 def test_a_librarys_graph_replays_and_holds_no_nan(tmp_path, built, case):
     command = [*command_of("library_graphs.py", built), *case.split()]
-    replays_bit_for_bit(recorded_as_bare(tmp_path, command), "--nan")
+    replays_and_bisects(recorded_as_bare(tmp_path, command), case, "--nan")

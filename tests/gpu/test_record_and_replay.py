@@ -10,7 +10,7 @@ from graphreel.format.reader import read_trace
 from graphreel.spec.enums import UPDATE_RESULT
 from support.fake import calls_of, record
 from support.running import graphreel_json, table
-from support.workloads import APPLICATIONS, command_of
+from support.workloads import APPLICATIONS, command_of, replays_bit_for_bit
 
 pytestmark = pytest.mark.gpu
 
@@ -22,15 +22,6 @@ HEALTHY = [row["case"] for row in FAULTS if row["case"].startswith("healthy_")]
 def checksum(done):
     assert done.returncode == 0, done.stderr
     return re.search(r"checksum=\S+", done.stdout)[0]
-
-
-def replays_bit_for_bit(path, label):
-    result = graphreel_json("replay", path, "--on", "cuda", "-o", path.with_suffix(".replayed"))
-    print(
-        f"{label}: {result['compared_bytes']:,} bytes compared, {result['differing_bytes']} differ"
-    )
-    assert result["divergences"] == [], result
-    assert result["compared_bytes"] > 0 and result["differing_bytes"] == 0, result
 
 
 @pytest.mark.parametrize("program", APPLICATIONS)

@@ -1,9 +1,9 @@
-"""Builds and starts the programs of tests/workloads, on a machine with an NVIDIA GPU."""
+"""Builds, starts and replays the programs of tests/workloads, on a machine with an NVIDIA GPU."""
 
 import fcntl
 import subprocess
 
-from support.running import WORKLOADS
+from support.running import WORKLOADS, graphreel_json
 
 APPLICATIONS = [
     "gpt2_decode.py",
@@ -36,3 +36,12 @@ def command_of(program, folder):
     kernels = source.with_name(f"{source.stem}_kernels.cu")
     cubin = nvcc(kernels, folder / f"{kernels.stem}.cubin", "-cubin")
     return [nvcc(source, folder / source.stem, "-g", "-lcuda"), cubin]
+
+
+def replays_bit_for_bit(path, label):
+    result = graphreel_json("replay", path, "--on", "cuda", "-o", path.with_suffix(".replayed"))
+    print(
+        f"{label}: {result['compared_bytes']:,} bytes compared, {result['differing_bytes']} differ"
+    )
+    assert result["divergences"] == [], result
+    assert result["compared_bytes"] > 0 and result["differing_bytes"] == 0, result

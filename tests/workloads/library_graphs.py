@@ -9,6 +9,7 @@ import sys
 os.environ["PYTORCH_CUDA_ALLOC_CONF"] = "".join(sys.argv[2:])
 
 import torch
+from more_torch_faults import captured
 from torch.nn import functional
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
@@ -23,15 +24,7 @@ def network():
 
 
 def replayed(step):
-    side = torch.cuda.Stream()
-    side.wait_stream(torch.cuda.current_stream())
-    with torch.cuda.stream(side):
-        for _ in range(3):
-            step()
-    torch.cuda.current_stream().wait_stream(side)
-    graph = torch.cuda.CUDAGraph()
-    with torch.cuda.graph(graph):
-        out = step()
+    graph, out = captured(step)
     for _ in range(5):
         graph.replay()
     return out.double().sum()

@@ -58,7 +58,7 @@ def _names(run: Run, kind: str) -> Array:
 
 
 def _matching_slots(run: Run, tree: Tree, text: str) -> tuple[int, ...]:
-    holders = np.concatenate([part.holders for part in tree.graph.walk()])
+    holders = tree.graph.all_holders()
     return tuple(
         np.flatnonzero(np.isin(holders, select_calls(run, CallFilter(text=text)))).tolist()
     )

@@ -23,7 +23,7 @@ def sites(run: Run, rows: Array) -> Array:
     site_of, seen = np.arange(len(definitions.stacks)), dict[object, int]()
     for stack in distinct(stacks).tolist():
         frames = (definitions.frames[index] for index in definitions.stacks[stack])
-        if own := tuple((frame.file, frame.line) for frame in frames if frame.own and frame.line):
+        if own := tuple((frame.file, frame.line) for frame in frames if frame.is_own_line):
             site_of[stack] = seen.setdefault(own, stack)
     return mixed(site_of[stacks], run.calls["operation"][rows])
 

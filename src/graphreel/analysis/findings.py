@@ -67,11 +67,11 @@ def _line_before(trace: Trace, row: int) -> Frame | None:
     rows = np.arange(max(row - _CALLS_SEARCHED, 0), row)
     stacks = calls.at("stack", rows[calls.at("graph", rows) == graph])
     frames = map(trace.source_of, dict.fromkeys(stacks[::-1].tolist()))
-    return next((frame for frame in frames if frame and frame.own and frame.line), None)
+    return next((frame for frame in frames if frame and frame.is_own_line), None)
 
 
 def cite(trace: Trace, role: str, row: int, detail: str = "", node: int = 0) -> Evidence:
-    own = [frame for frame in trace.stack(row) if frame.own and frame.line]
+    own = [frame for frame in trace.stack(row) if frame.is_own_line]
     number = int(trace.calls.at("number", row))
     if not own and (before := _line_before(trace, row)):
         detail = f"{detail} (after {before.place})".lstrip()

@@ -122,6 +122,10 @@ class Frame(Struct, frozen=True):
     """In the user's code, and not in a library or a generated stub."""
 
     @property
+    def is_own_line(self) -> bool:
+        return self.own and self.line > 0
+
+    @property
     def place(self) -> str:
         """`serve.py:88`, or `libfoo.so+0x1a2b` where there is no line."""
         if self.line:

@@ -81,6 +81,10 @@ class Graph:
             yield graph
             graphs.extend(body for bodies in graph.bodies.values() for body in bodies)
 
+    def all_holders(self) -> Array:
+        """Those of this graph and of all inside it, in the order of `walk`."""
+        return np.concatenate([graph.holders for graph in self.walk()])
+
     def body_at(self, slot: int) -> "Graph | None":
         """The first graph inside the node that `walk` lists at a position."""
         found = (body for each in self.walk() for body in each.bodies.get(slot - each.first, ()))

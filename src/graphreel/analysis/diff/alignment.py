@@ -66,7 +66,7 @@ def own_frames(run: Run) -> list[Frame | None]:
     """For each stack, the user's innermost frame."""
     frames = run.trace.definitions.frames
     return [
-        next((frames[each] for each in stack if frames[each].own and frames[each].line), None)
+        next((frames[each] for each in stack if frames[each].is_own_line), None)
         for stack in run.trace.definitions.stacks
     ]
 

@@ -16,7 +16,7 @@ def launch_number(run: Run, row: int) -> int:
 def _keys(run: Run, row: int) -> tuple[Hashable, ...]:
     """Ways to know a launch again, the surest first."""
     executable, number = run.calls.value("executable", row), launch_number(run, row)
-    holders = np.concatenate([graph.holders for graph in run.executable(executable, row).walk()])
+    holders = run.executable(executable, row).all_holders()
     kernels = run.trace.definitions.kernels
     work = tuple(sorted(kernels[each].name for each in run.calls.at("kernel", holders).tolist()))
     turn = np.count_nonzero(run.launches.executable[:number] == executable)
