@@ -35,6 +35,24 @@ def test_indices_are_no_floats_though_some_look_like_infinities(dtype):
     assert guess(indices.astype(dtype))[0] == f"i{8 * int(dtype[1])}"
 
 
+@pytest.mark.parametrize("dtype", ["i4", "i8"])
+@pytest.mark.parametrize("count", [33, 64, 1000])
+def test_offsets_are_no_floats(dtype, count):
+    for stride in 1 << np.arange(14):
+        assert guess((np.arange(count) * stride).astype(dtype))[0] == f"i{8 * int(dtype[1])}"
+
+
+@pytest.mark.parametrize("name", FLOATS)
+@pytest.mark.parametrize("value", [np.inf, -np.inf, np.nan, -np.nan])
+def test_a_buffer_full_of_one_non_finite_value_holds_floats(name, value):
+    assert guess(encoded([value] * 64, name))[0] in FLOATS
+
+
+@pytest.mark.parametrize("true", [1, 255])
+def test_flags_are_bytes(true):
+    assert guess(np.random.default_rng(7).choice([0, true], 500).astype("u1"))[0] == "u8"
+
+
 def test_partial_sums_of_a_half_precision_kernel_are_not_halves_full_of_nans():
     sums = encoded(np.random.default_rng(5).normal(size=9000) * 0.1, "f32")
     assert guess(sums, kernel="nvjet_sm90_hsh_64x8_splitK")[0] == "f32"

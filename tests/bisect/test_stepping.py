@@ -213,6 +213,16 @@ def test_nan_names_the_node_that_makes_it(bisect, start, steps, line):
     assert found(bisect(chain(start, *steps), nan=True)) == expected
 
 
+@pytest.mark.parametrize(
+    "base", [0x7F10_7C00_0000, 0x7F10_7F80_0000, 0x7F80_3F80_0000, 0x7C00_3C00_0000]
+)
+@pytest.mark.parametrize("count", [1, 8, 64])
+def test_a_table_of_pointers_holds_no_infinity(bisect, base, count):
+    program = Computation(base)
+    program.node("address", program.buffer(ramp()), program.buffer(128), count=count)
+    assert found(bisect(program, nan=True)) == []
+
+
 def test_a_nan_from_before_the_launch_is_blamed_on_the_input(bisect):
     result = bisect(chain(np.append(ramp(63), np.nan), ("times", 2), ("times", 2)), nan=True)
     assert found(result) == [("non-finite", "error", [100])]

@@ -65,6 +65,8 @@ _HINTS = {
 _HINTED = 0.87
 _SAMPLE_WORDS = 2048
 _FIRST_NON_FINITE = 6
+_MANY = 8
+_FLAGS = 0, 1, 255
 
 
 @dataclass(frozen=True)
@@ -113,6 +115,18 @@ def _float_costs(dtype: Dtype, bits: Array) -> Array:
     return np.where(is_zero, 1, costs)
 
 
+def _integer_costs(dtype: Dtype, bits: Array) -> Array:
+    sizes = np.abs(dtype.numbers(bits).astype(float))
+    # Offsets are multiples of a power of two, which makes their low halves look like round floats.
+    if np.count_nonzero(bits) >= _MANY and int(bits.max()) < 1 << 8 * dtype.size - 8:
+        every = int(np.bitwise_or.reduce(bits))
+        sizes /= every & -every
+    lengths = _lengths(sizes)
+    usual = np.median(lengths[bits != 0]) if bits.any() else 0
+    spread = 0.3 * np.abs(lengths - usual) + 0.4 * np.maximum(lengths - 24, 0)
+    return np.where(bits == 0, 1, 1.5 + lengths + spread)
+
+
 def _cost(dtype: Dtype, sample: Array, written: Array, is_hinted: bool) -> float:
     """The bits needed to describe the sample, if it holds everyday numbers of this type."""
     bits = dtype.bits(sample)
@@ -121,12 +135,9 @@ def _cost(dtype: Dtype, sample: Array, written: Array, is_hinted: bool) -> float
         # Round numbers of twice the width look like this.
         costs += 2 * (dtype.size < 8 and not bits[::2].any())
     elif dtype.size == 1:
-        costs = np.where(bits < 2, 2.5, 8.3)
+        costs = np.where(np.isin(bits, _FLAGS), 2.5, 8.3)
     else:
-        lengths = _lengths(np.abs(dtype.numbers(bits).astype(float)))
-        usual = np.median(lengths[bits != 0]) if bits.any() else 0
-        spread = 0.3 * np.abs(lengths - usual) + 0.4 * np.maximum(lengths - 24, 0)
-        costs = np.where(bits == 0, 1, 1.5 + lengths + spread)
+        costs = _integer_costs(dtype, bits)
     # A name vouches only for numbers that fit: a kernel of halves often writes f32 statistics too.
     costs = np.where(is_hinted & (costs < 8 * dtype.size), _HINTED * costs, costs)
     is_written = dtype.bits(written.view("u1")) != 0

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from graphreel.analysis.values.elements import FLOATS, Dtype, Typed, choose_dtype
+from graphreel.analysis.values.elements import DTYPES, FLOATS, Dtype, Typed, choose_dtype
 from graphreel.analysis.values.memory import Span
 from graphreel.analysis.values.stepped import Cursor, Stepped
 from graphreel.analysis.values.views import View, all_views, windows, written_windows
@@ -58,6 +58,12 @@ def _kinds(dtype: Dtype, bits: Array) -> dict[str, Array]:
     return dict(zip((NAN, POSITIVE, NEGATIVE), kinds, strict=True))
 
 
+def _are_pointers(stepped: Stepped, content: Array) -> Array:
+    """For each byte. A lone infinity among zeros can equal an address, but has no low half."""
+    words = DTYPES["i64"].bits(content).view("<i8")
+    return np.repeat(stepped.layout.holds(words) & (words << 32 != 0), 8)[: len(content)]
+
+
 def _scan(cursor: Cursor, view: View, own: Iterator[Span], given: str) -> NonFinite | None:
     """Looks at what the step wrote in these windows, or at all of a window that it left alone."""
     found = None
@@ -67,6 +73,8 @@ def _scan(cursor: Cursor, view: View, own: Iterator[Span], given: str) -> NonFin
             continue
         mask = cursor.written(view.absolute(window))
         mask |= not mask.any()
+        if not view.dtype:
+            mask &= ~_are_pointers(cursor.stepped, content)
         kernel = cursor.stepped.kernel_name(cursor.step)
         typed = found.typed if found else choose_dtype(content, mask, kernel, view.dtype, given)
         if not (dtype := typed.dtype).is_float:
