@@ -285,6 +285,17 @@ def test_allocation_nodes_may_take_turns_at_overlapping_addresses(program, sizes
     assert not verdicts(program.report())
 
 
+def test_a_free_on_the_allocating_stream_must_wait_for_a_launch_on_another(program):
+    side, address = program.new_stream(), 0x3_0200_0000
+    program.call("allocate_async", address=address, size=256, stream=side)
+    program.order(side, program.stream)
+    program.launch(program.executable_of(address))
+    program.call("free_async", address=address, stream=side)
+    [found] = program.report().findings
+    assert (found.severity, found.code) == ("error", "unordered-launch")
+    assert found.message.endswith("one frees memory that the other uses")
+
+
 @pytest.mark.parametrize("missing", [None, 70])
 def test_order_is_followed_down_a_long_chain_of_streams(program, missing):
     address, stream = program.allocate(), program.stream

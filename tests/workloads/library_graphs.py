@@ -27,7 +27,8 @@ def replayed(step):
     graph, out = captured(step)
     for _ in range(5):
         graph.replay()
-    return out.double().sum()
+    # Waits, since cudaMallocAsync frees each tensor on the stream that allocated it.
+    return out.double().sum().item()
 
 
 def attention(backend):
@@ -83,4 +84,4 @@ def training():
 
 
 torch.manual_seed(0)
-print(f"checksum={globals()[sys.argv[1]]().item()}")
+print(f"checksum={globals()[sys.argv[1]]()}")

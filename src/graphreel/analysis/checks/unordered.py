@@ -13,7 +13,7 @@ from graphreel.model.arrays import distinct
 from graphreel.model.concurrency import concurrent_work
 from graphreel.model.labels import work_label
 from graphreel.model.ordering import Ordering
-from graphreel.model.pointers import pointer_label
+from graphreel.model.pointers import FREED, pointer_label
 from graphreel.model.run import Run
 
 
@@ -24,11 +24,11 @@ def _finding(run: Run, races: Races, group: Array) -> Finding:
     what = citing.launched_text(run, other) if is_graph else work_label(trace, other)
     use, side = int(races.use[index]), races.side[index]
     holder, place = int(races.sides.row[side]), int(races.sides.place[side])
-    part = pointer_label(trace, holder, place)
+    part, is_free = pointer_label(trace, holder, place), place == FREED and not is_graph
     part = f"{work_label(trace, holder)}, {part}" if is_graph else part
     sides = [
         cite(trace, "launched", launch, citing.work_text(run, launch)),
-        cite(trace, "unordered", other, f"{citing.work_text(run, other)}, {part}"),
+        cite(trace, "unordered", other, citing.work_text(run, other) + f", {part}" * (not is_free)),
     ]
     evidence = [
         *sides,
@@ -39,7 +39,7 @@ def _finding(run: Run, races: Races, group: Array) -> Finding:
     advice = f"record an event on {earlier} after its work and make {later} wait for it"
     severity: Severity = "error" if races.is_write[index] else "note"
     if severity == "error":
-        sharing = "and one writes memory that the other uses"
+        sharing = f"and one {'frees' if place == FREED else 'writes'} memory that the other uses"
     else:
         sharing, advice = "and they may share memory", f"if either one writes there, {advice}"
     message = (
