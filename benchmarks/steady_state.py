@@ -4,16 +4,20 @@ usage: python benchmarks/steady_state.py
 
 The estimate adds up the cost of a step's recorded calls. That is what `recorder_cost.py` measures
 for such a call under as many Python frames, raised to what `call_cost.py` has measured on the GPU.
-Paired runs show the same within their noise, which is how far the bare runs differ. Starting takes
-most of the time, so many runs start at once, and `programs/gate.py` lets them be timed in turn.
+Paired runs show what that leaves out, such as cold caches. Several bare and recorded copies start
+at once, and `programs/gate.py` lets them repeat their timed loop in short turns on the same cores.
+The noise is how far the bare copies differ.
 """
 
 import os
+import re
 import shutil
 import tempfile
 from contextlib import ExitStack
-from itertools import chain
+from functools import partial
+from itertools import chain, product
 from pathlib import Path
+from textwrap import indent
 
 import numpy as np
 from call_cost import best_times
@@ -26,16 +30,11 @@ from graphreel.format.reader import read_trace
 from support.running import WORKLOADS
 from support.workloads import APPLICATIONS, command_of
 
-PAIRS = 3
-# The workloads that start together, with steps for about a third of a second.
+PAIRS, TURNS = 4, 20
+# The workloads that start together, with steps for about 25 ms.
 WAVES = [
-    {
-        "cupy_stencil.py": 10_000,
-        "jax_mlp.py": 1500,
-        "triton_softmax.py": 3000,
-        "two_workers.py": 3000,
-    },
-    {"gpt2_decode.py": 300, "resnet_train.py": 100, "llama_compile.py": 1500},
+    {"cupy_stencil.py": 1000, "jax_mlp.py": 200, "triton_softmax.py": 300, "two_workers.py": 500},
+    {"gpt2_decode.py": 32, "resnet_train.py": 12, "llama_compile.py": 120},
 ]
 RECAPTURING = "decode_update.cu"
 ROWS = {name: Row(f"Steady state of `{name}`", "under 1% of a step") for name in APPLICATIONS}
@@ -49,9 +48,14 @@ _RATE = r"steps_per_s=([\d.]+)\n"
 
 
 def _gated(name, folder):
+    """The workload, with all between its two looks at the clock as the body of a loop."""
     shutil.copy(HERE / "programs" / "gate.py", folder)
-    source = (WORKLOADS / name).read_text()
-    (copy := folder / name).write_text(source.replace("\nimport time\n", "\nimport gate as time\n"))
+    source = re.sub(
+        r"(?s)(?<=start = time.perf_counter\(\)\n)(.*?)(?=[^\n]*perf_counter)",
+        lambda timed: f"    for _ in gate.turns({TURNS}):\n{indent(timed[0], '    ')}",
+        (WORKLOADS / name).read_text().replace("\nimport time\n", "\nimport gate, time\n"),
+    )
+    (copy := folder / name).write_text(source)
     return command_of(copy, folder)
 
 
@@ -59,9 +63,34 @@ def _marks(process, kind):
     return list(process.folder.glob(f"{kind}.*"))
 
 
-def _take_turn(process):
-    (process.folder / "go").touch()
-    process.wait_for(lambda: len(_marks(process, "done")) == len(_marks(process, "ready")))
+def _wait_until_ready(processes):
+    for process in processes:
+        process.wait_for(partial(_marks, process, "ready"))
+
+
+def _has_taken(process, turn):
+    return len(_marks(process, f"done{turn}")) == len(_marks(process, "ready"))
+
+
+def _take_turns(processes):
+    for turn, process in product(range(TURNS), processes):
+        (process.folder / f"go{turn}").touch()
+        process.wait_for(partial(_has_taken, process, turn))
+
+
+def _dismiss(processes):
+    for process in processes:
+        (process.folder / "leave").touch()
+
+
+def _span(mark):
+    return [*map(int, mark.read_text().split())]
+
+
+def _loop_time(process):
+    """Nanoseconds of the median turn. Where there are several workers, the slowest counts."""
+    turns = ([*map(_span, _marks(process, f"done{turn}"))] for turn in range(TURNS))
+    return np.median([np.diff(spans).max() for spans in turns])
 
 
 def _costs():
@@ -86,11 +115,11 @@ def _added_to(trace, rows, costs):
 
 
 def _timed_calls(process, costs):
-    """The cost of each call that the busiest process made between its two looks at the clock."""
+    """The cost of each call that the busiest process made in its last turn."""
     added = []
     for trace in map(read_trace, process.folder.glob("*.reel")):
-        if (mark := process.folder / f"done.{trace.header.pid}").exists():
-            start, stop = map(int, mark.read_text().split())
+        if (mark := process.folder / f"done{TURNS - 1}.{trace.header.pid}").exists():
+            start, stop = _span(mark)
             times = trace.calls["start"] + trace.header.started
             added.append(_added_to(trace, (start <= times) & (times <= stop), costs))
     if not len(busiest := max(added, key=len, default=())):
@@ -102,10 +131,10 @@ def _row(name, steps, processes, costs):
     times = {"bare": [], "recorded": []}
     for process in processes:
         process.finish()
-        times[process.side].append(1e9 / process.figures(_RATE)[0])
-    bare, added = min(times["bare"]), _timed_calls(processes[-1], costs)
+        times[process.side].append(_loop_time(process) / steps)
+    bare, added = np.median(times["bare"]), _timed_calls(processes[-1], costs)
     calls, estimate = len(added) / steps, added.sum() / steps
-    seen, noise = min(times["recorded"]) / bare - 1, max(times["bare"]) / bare - 1
+    seen, noise = np.median(times["recorded"]) / bare - 1, np.ptp(times["bare"]) / bare
     return ROWS[name].measured(
         f"{estimate / bare:.2%} ({calls:.1f} calls, {estimate:,.0f} ns); paired {seen:+.1%}",
         f"a bare step takes {bare / 1e3:,.1f} µs; {PAIRS} bare runs differ by {noise:.1%}",
@@ -124,15 +153,10 @@ def wave_rows(steps):
             runs[name] = [
                 stack.enter_context(started(side, command, environment)) for side in sides
             ]
-        for stage in (
-            lambda process: process.wait_for(lambda: _marks(process, "ready")),
-            _take_turn,
-            lambda process: (process.folder / "leave").touch(),
-        ):
+        for stage in (_wait_until_ready, _take_turns, _dismiss):
             for name in list(runs):
                 try:
-                    for process in runs[name]:
-                        stage(process)
+                    stage(runs[name])
                 except RunError as error:
                     del runs[name]
                     yield ROWS[name].failed(error)

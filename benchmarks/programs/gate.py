@@ -1,26 +1,34 @@
-"""Stands in for `time` in a workload, so that many can start at once and be timed one by one.
+"""Lets many copies of a workload start at once, and be timed in turns.
 
-A workload reads the clock twice. Each time this leaves a mark in the current folder, and waits.
+Each copy leaves marks in the current folder, and waits there for permission.
 """
 
 import os
 import time
 from pathlib import Path
 
-_started = []
-
 
 def _wait(mark, text, permission):
     Path(f"{mark}.{os.getpid()}").write_text(text)
     while not os.path.exists(permission):
-        time.sleep(0.02)
+        time.sleep(0.01)
 
 
-def perf_counter():
-    if not _started:
-        _wait("ready", "", "go")
-        _started.append(time.time_ns())
-        return time.perf_counter()
-    now = time.perf_counter()
-    _wait("done", f"{_started[0]} {time.time_ns()}", "leave")
-    return now
+def _core():
+    """Cores differ in speed, so each copy gets the same. Each worker of a copy needs its own."""
+    workers = sorted(int(mark.suffix[1:]) for mark in Path().glob("ready.*"))
+    cores = sorted(os.sched_getaffinity(0))
+    return cores[(-1 - 2 * workers.index(os.getpid())) % len(cores)]
+
+
+def turns(count):
+    _wait("ready", "", "go0")
+    core, all_cores = _core(), os.sched_getaffinity(0)
+    for turn in range(count):
+        os.sched_setaffinity(0, [core])
+        start = time.time_ns()
+        yield
+        stop = time.time_ns()
+        os.sched_setaffinity(0, all_cores)
+        permission = f"go{turn + 1}" if turn + 1 < count else "leave"
+        _wait(f"done{turn}", f"{start} {stop}", permission)
