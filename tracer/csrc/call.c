@@ -54,8 +54,10 @@ bool call_open(Call *call, enum Vendor vendor, void *real) {
 
 void call_enter(Call *call, const uintptr_t *return_slot) {
   Chunk *chunk = call->thread->cursor.chunk;
+  // A fence after the stack's walk would wait for its cache misses, which the call can overlap.
+  clock_fence();
   call->slot->stack = current_stack(call->thread, return_slot);
-  call->slot->start = clock_now();
+  call->slot->start = clock_early();
   atomic_store_explicit(&chunk->used, call->slot + 1 - (Slot *)(chunk + 1), memory_order_release);
   *call->thread->error_number = call->error_number;
 }

@@ -26,8 +26,10 @@ static inline uint64_t time_at(uint64_t ticks) {
 // It may be read before the instructions ahead of it have finished.
 static inline uint64_t clock_early(void) { return time_at(__builtin_ia32_rdtsc()); }
 
-// Later than whatever the thread has learnt from another.
+// A reading after this is later than whatever the thread has learnt from another.
+static inline void clock_fence(void) { __builtin_ia32_lfence(); }
+
 static inline uint64_t clock_now(void) {
-  __builtin_ia32_lfence();
+  clock_fence();
   return clock_early();
 }
