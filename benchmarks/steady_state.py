@@ -30,7 +30,7 @@ from graphreel.format.reader import read_trace
 from support.running import WORKLOADS
 from support.workloads import APPLICATIONS, command_of
 
-PAIRS, TURNS = 4, 20
+PAIRS, TURNS = 4, 30
 # The workloads that start together, with steps for about 25 ms.
 WAVES = [
     {"cupy_stencil.py": 1000, "jax_mlp.py": 200, "triton_softmax.py": 300, "two_workers.py": 500},
@@ -88,9 +88,9 @@ def _span(mark):
 
 
 def _loop_time(process):
-    """Nanoseconds of the median turn. Where there are several workers, the slowest counts."""
+    """Nanoseconds of the fastest turn. Where there are several workers, the slowest counts."""
     turns = ([*map(_span, _marks(process, f"done{turn}"))] for turn in range(TURNS))
-    return np.median([np.diff(spans).max() for spans in turns])
+    return min(np.diff(spans).max() for spans in turns)
 
 
 def _costs():

@@ -54,7 +54,7 @@ bool call_open(Call *call, enum Vendor vendor, void *real) {
 
 void call_enter(Call *call, const uintptr_t *return_slot) {
   Chunk *chunk = call->thread->cursor.chunk;
-  // A fence after the stack's walk would wait for its cache misses, which the call can overlap.
+  // The fence comes first, so that the stack's walk can overlap the real call.
   clock_fence();
   call->slot->stack = current_stack(call->thread, return_slot);
   call->slot->start = clock_early();
