@@ -48,6 +48,16 @@ def test_a_buffer_full_of_one_non_finite_value_holds_floats(name, value):
     assert guess(encoded([value] * 64, name))[0] in FLOATS
 
 
+@pytest.mark.parametrize("name", ["f16", "bf16", "f32"])
+@pytest.mark.parametrize("values", [[np.inf], [-np.inf], [1, 2, 4, np.inf]])
+def test_a_column_of_round_floats_among_zeros_holds_no_offsets(name, values):
+    rows = np.zeros((64, 8))
+    rows[:, 0] = np.resize(values, 64)
+    content = encoded(rows.ravel(), name)
+    written = np.repeat(rows.ravel() != 0, FLOATS[name].size)
+    assert choose_dtype(content, written).dtype.is_float
+
+
 @pytest.mark.parametrize("true", [1, 255])
 def test_flags_are_bytes(true):
     assert guess(np.random.default_rng(7).choice([0, true], 500).astype("u1"))[0] == "u8"

@@ -7,6 +7,7 @@ from functools import lru_cache
 import numpy as np
 
 from graphreel.format.ragged import Array
+from graphreel.model.arrays import distinct
 
 
 @dataclass(frozen=True)
@@ -118,7 +119,7 @@ def _float_costs(dtype: Dtype, bits: Array) -> Array:
 def _integer_costs(dtype: Dtype, bits: Array) -> Array:
     sizes = np.abs(dtype.numbers(bits).astype(float))
     # Offsets are multiples of a power of two, which makes their low halves look like round floats.
-    if np.count_nonzero(bits) >= _MANY and int(bits.max()) < 1 << 8 * dtype.size - 8:
+    if len(distinct(bits)) >= _MANY and int(bits.max()) < 1 << 8 * dtype.size - 8:
         every = int(np.bitwise_or.reduce(bits))
         sizes /= every & -every
     lengths = _lengths(sizes)
