@@ -22,9 +22,10 @@ import numpy as np
 from mixed_trace import HEAP, LAYOUT, MIB, POOL, TRACES, Server
 from targets import Row
 
-from graphreel.format.ragged import Ragged, spans, windows
+from graphreel.format.ragged import Ragged, windows
 from graphreel.format.records import Kernel
 from graphreel.format.writer import write_trace
+from graphreel.model.arrays import ranks
 
 ROUNDS = 3
 COMMANDS = [
@@ -153,7 +154,7 @@ def _moved(words):
 def elsewhere(calls):
     """The calls of another process, whose memory lies at other addresses."""
     arguments = calls.lists("arguments")
-    starts = spans(np.zeros(len(calls), np.int64), arguments.lengths // 8) * 8
+    starts = ranks(arguments.lengths // 8) * 8
     starts += np.repeat(arguments.offsets[:-1], arguments.lengths // 8)
     items = arguments.items.copy()
     words = windows(items, "<u8")

@@ -6,7 +6,7 @@ each buffer that it points to is cleared in turn, and the kernel runs again.
 
 import numpy as np
 
-from graphreel.analysis.values.elements import DTYPES
+from graphreel.analysis.values.elements import words_of
 from graphreel.analysis.values.memory import Span
 from graphreel.analysis.values.views import distinct_pointers, views_of
 from graphreel.format.values import Values
@@ -17,7 +17,7 @@ _LARGEST = 64 << 20
 
 def _written_part(machine: Machine, step: int, span: Span) -> Span | None:
     content = machine.now.read(span)
-    words = DTYPES["i64"].bits(content[-span[0] % 8 :]).view("<i8")
+    words = words_of(content[-span[0] % 8 :])
     # A cleared pointer would only make the kernel fault.
     if not content.any() or machine.layout.holds(words[words >> 32 != 0]).any():
         return None

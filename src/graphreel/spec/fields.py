@@ -20,6 +20,7 @@ HANDLE_KINDS = (
 )
 
 LAUNCH_SHAPE = ("grid_x", "grid_y", "grid_z", "block_x", "block_y", "block_z")
+SIZE_FIELDS = (*LAUNCH_SHAPE, "shared_bytes", "width", "height", "depth", "element_size")
 
 # Raw stream values that both vendors reserve. The recorder writes a null stream as one of them.
 DEFAULT_STREAM = 1

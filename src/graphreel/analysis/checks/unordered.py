@@ -24,14 +24,14 @@ def _finding(run: Run, races: Races, group: Array) -> Finding:
     what = citing.launched_text(run, other) if is_graph else work_label(trace, other)
     use, side = int(races.use[index]), races.side[index]
     holder, place = int(races.sides.row[side]), int(races.sides.place[side])
-    part, is_free = pointer_label(trace, holder, place), place == FREED and not is_graph
-    part = f"{work_label(trace, holder)}, {part}" if is_graph else part
-    sides = [
-        cite(trace, "launched", launch, citing.work_text(run, launch)),
-        cite(trace, "unordered", other, citing.work_text(run, other) + f", {part}" * (not is_free)),
-    ]
+    part, detail = pointer_label(trace, holder, place), citing.work_text(run, other)
+    if is_graph:
+        detail += f", {work_label(trace, holder)}, {part}"
+    elif place != FREED:
+        detail += f", {part}"
     evidence = [
-        *sides,
+        cite(trace, "launched", launch, citing.work_text(run, launch)),
+        cite(trace, "unordered", other, detail),
         citing.cite_use(run, races.used, use),
         citing.cite_allocation(run, int(races.used.pointers.allocation[use])),
     ]

@@ -18,10 +18,10 @@ from graphreel.model.labels import node_text, place_label, work_labels
 from graphreel.model.nodes import KIND_OF_OPERATION
 from graphreel.model.pointers import in_mixed_slots
 from graphreel.model.run import Run
+from graphreel.spec.fields import SIZE_FIELDS
 from graphreel.text import counted
 
 _PLAIN_FIELDS = """
-    grid_x grid_y grid_z block_x block_y block_z shared_bytes width height depth element_size
     source_x source_y source_z destination_x destination_y destination_z
     enabled instantiate_flags capture_mode condition_type
 """.split()
@@ -79,7 +79,7 @@ class Parameters:
         only = {"value": calls.where(lambda op: op.kind == "memset")}
         if pair.first.vendor == pair.second.vendor:
             only["size"] = calls.where(lambda op: op.replay == "call")
-        for name in *_PLAIN_FIELDS, *only:
+        for name in *SIZE_FIELDS, *_PLAIN_FIELDS, *only:
             if not calls.has(name) and not pair.second.calls.has(name):
                 continue
             columns = pair.columns(name)

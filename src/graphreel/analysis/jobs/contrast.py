@@ -7,13 +7,14 @@ import numpy as np
 
 from graphreel.analysis import citing
 from graphreel.analysis.diff.divergence import Kind
-from graphreel.analysis.jobs.outline import SIZE_FIELDS, outline_of
+from graphreel.analysis.jobs.outline import outline_of
 from graphreel.analysis.updates.explanation import recorded_result
 from graphreel.analysis.updates.matching import Matching, match_graphs
 from graphreel.analysis.updates.wording import node_text, what
 from graphreel.model.graph import Graph
 from graphreel.model.labels import work_label
 from graphreel.model.run import Run
+from graphreel.spec.fields import SIZE_FIELDS
 from graphreel.text import counted
 
 

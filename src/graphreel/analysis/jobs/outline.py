@@ -15,10 +15,8 @@ from graphreel.model.graph import Graph
 from graphreel.model.run import Run
 from graphreel.model.versions import Versions
 from graphreel.spec import Operation
+from graphreel.spec.fields import SIZE_FIELDS
 
-SIZE_FIELDS = """
-    grid_x grid_y grid_z block_x block_y block_z shared_bytes width height depth element_size
-""".split()
 _FINISHING = "end_capture", "instantiate", "update_graph"
 
 

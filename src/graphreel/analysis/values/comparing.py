@@ -5,12 +5,12 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from graphreel.analysis.values.elements import (
-    DTYPES,
     EXACT,
     Tolerance,
     Typed,
     choose_dtype,
     is_rounding,
+    words_of,
 )
 from graphreel.analysis.values.matching import Matcher, Views, pair_steps
 from graphreel.analysis.values.memory import Span
@@ -83,7 +83,7 @@ class ValueDiff:
 
 def _are_pointers(cursors: Cursors, contents: list[Array]) -> Array:
     """For each byte, whether both sides have an address there. Addresses differ between runs."""
-    words = [DTYPES["i64"].bits(each).view("<i8") for each in contents]
+    words = [words_of(each) for each in contents]
     both = words[0] != words[1]
     for cursor, own in zip(cursors, words, strict=True):
         both[both] = cursor.stepped.layout.holds(own[both])

@@ -79,6 +79,11 @@ class Typed:
         return f"{self.dtype.name} (a guess)" if self.is_guess else self.dtype.name
 
 
+def words_of(content: Array) -> Array:
+    """Signed, as addresses are compared."""
+    return DTYPES["i64"].bits(content).view("<i8")
+
+
 def declared_dtype(parameter: str) -> str:
     """`f16` for `c10::Half const*`, and "" for what is no plain pointer to numbers."""
     bare = re.sub(r"\b(const|volatile|(__)?restrict(__)?)\b|\w+::", "", parameter)

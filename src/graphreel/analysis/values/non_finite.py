@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from graphreel.analysis.values.elements import DTYPES, FLOATS, Dtype, Typed, choose_dtype
+from graphreel.analysis.values.elements import FLOATS, Dtype, Typed, choose_dtype, words_of
 from graphreel.analysis.values.memory import Span
 from graphreel.analysis.values.stepped import Cursor, Stepped
 from graphreel.analysis.values.views import View, all_views, windows, written_windows
@@ -60,7 +60,7 @@ def _kinds(dtype: Dtype, bits: Array) -> dict[str, Array]:
 
 def _are_pointers(stepped: Stepped, content: Array) -> Array:
     """For each byte. A lone infinity among zeros can equal an address, but has no low half."""
-    words = DTYPES["i64"].bits(content).view("<i8")
+    words = words_of(content)
     return np.repeat(stepped.layout.holds(words) & (words << 32 != 0), 8)[: len(content)]
 
 
