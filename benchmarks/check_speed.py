@@ -25,7 +25,7 @@ from targets import Row
 from graphreel.format.ragged import Ragged, windows
 from graphreel.format.records import Kernel
 from graphreel.format.writer import write_trace
-from graphreel.model.arrays import ranks
+from graphreel.model.arrays import index_within
 
 ROUNDS = 3
 COMMANDS = [
@@ -154,7 +154,7 @@ def _moved(words):
 def elsewhere(calls):
     """The calls of another process, whose memory lies at other addresses."""
     arguments = calls.lists("arguments")
-    starts = ranks(arguments.lengths // 8) * 8
+    starts = index_within(arguments.lengths // 8) * 8
     starts += np.repeat(arguments.offsets[:-1], arguments.lengths // 8)
     items = arguments.items.copy()
     words = windows(items, "<u8")

@@ -18,7 +18,7 @@ import targets  # noqa: F401
 
 from graphreel.format.header import read_header
 from support.fake import build_driver, build_program
-from support.flying import SERVER, check_stale_pointer, fly
+from support.flight_recorder import SERVER, check_stale_pointer, fly
 
 KEEP, MIB = 64 << 20, 1 << 20
 # The calls of a step, and the steps in a second or 0.

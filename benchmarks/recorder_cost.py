@@ -19,7 +19,7 @@ from pathlib import Path
 import numpy as np
 from targets import HERE, Row, show
 
-from graphreel.tracer.environment import find_shim, recording_environment
+from graphreel.tracer.environment import find_recorder, recording_environment
 from support.fake import build_driver, build_program
 
 KINDS = ["graph launch", "setting a node", "plain launch", "captured launch", "pinned upload"]
@@ -35,7 +35,9 @@ _LOOP = HERE / "programs" / "call_loop.c"
 def _measure(command, copies, environment, is_recorded):
     with tempfile.TemporaryDirectory() as folder:
         if is_recorded:
-            environment = recording_environment(environment, find_shim(), Path(folder, "run"), None)
+            environment = recording_environment(
+                environment, find_recorder(), Path(folder, "run"), None
+            )
         with ThreadPoolExecutor(copies) as pool:
             outputs = pool.map(
                 partial(subprocess.check_output, env=environment), [command] * copies

@@ -92,7 +92,7 @@ def bare(vendor, *libraries):
     from graphreel.replay.backends.cuda import CudaBackend
     from graphreel.replay.backends.hip import HipBackend
     from graphreel.replay.backends.stand_ins import StandIn
-    from graphreel.replay.worker.watching import LogWatcher
+    from graphreel.replay.worker.dispatch_watchers import LogWatcher
 
     backend = CudaBackend(0, "") if vendor == "cuda" else HipBackend(0, libraries[-1], True)
     log = LogWatcher(backend, {}).log if vendor == "cuda" else 0

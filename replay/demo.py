@@ -8,20 +8,20 @@ from dataclasses import dataclass
 from importlib.metadata import distribution
 from pathlib import Path
 
-from graphreel.analysis.diff.report import fold, group_lines, summary
-from graphreel.analysis.report import check_run
-from graphreel.analysis.report_text import finding_lines
+from graphreel.analysis.checks.runner import check_run
 from graphreel.format.reader import read_trace
 from graphreel.model.run import Run
 from graphreel.replay.replaying import Replay, replay_trace
 from graphreel.replay.report import device_text
 from graphreel.replay.targets import SOFT
+from graphreel.report.diff import diff_summary, group_divergences, group_lines
+from graphreel.report.findings import finding_lines
 
 _WIDTH = 100
 
 
 @dataclass(frozen=True)
-class Stop:
+class DemoStep:
     sample: str
     title: str
     kinds: tuple[str, ...]
@@ -30,8 +30,10 @@ class Stop:
 
 
 TOUR = (
-    Stop("update-effects", "four updates, each followed by a launch", ("arguments", "order"), 3),
-    Stop("update-cases", "65 kinds of update", ("crash", "verdict"), 2),
+    DemoStep(
+        "update-effects", "four updates, each followed by a launch", ("arguments", "order"), 3
+    ),
+    DemoStep("update-cases", "65 kinds of update", ("crash", "verdict"), 2),
 )
 FAULTY_SAMPLE = "stale-pointer"
 
@@ -40,9 +42,9 @@ def sample_path(name: str) -> Path:
     return Path(str(distribution("graphreel").locate_file(f"graphreel/traces/{name}.reel")))
 
 
-def _stop_lines(stop: Stop, replay: Replay) -> Iterator[str]:
+def _stop_lines(stop: DemoStep, replay: Replay) -> Iterator[str]:
     yield f"{stop.sample}.reel: {stop.title}"
-    groups = [group for group in fold(replay.diff) if group.first.kind in stop.kinds]
+    groups = [group for group in group_divergences(replay.diff) if group.first.kind in stop.kinds]
     # A verdict matters most where only one of the runtimes accepts.
     groups.sort(
         key=lambda each: (stop.kinds.index(each.first.kind), "SUCCESS" not in each.first.topic)
@@ -51,7 +53,7 @@ def _stop_lines(stop: Stop, replay: Replay) -> Iterator[str]:
         first, *place = group_lines(group, replay.original.trace)
         yield from textwrap.wrap(first, _WIDTH, initial_indent="  ", subsequent_indent="    ")
         yield from (f"  {line}" for line in place)
-    yield f"  {summary(replay.diff)}"
+    yield f"  {diff_summary(replay.diff)}"
 
 
 def _fault_lines() -> Iterator[str]:

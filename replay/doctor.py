@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from graphreel.errors import GraphreelError
 from graphreel.replay.process import probe
 from graphreel.replay.report import device_text
-from graphreel.replay.targets import SOFT, Target, candidates
+from graphreel.replay.targets import SOFT, Target, candidate_targets
 
 
 @dataclass(frozen=True)
@@ -35,14 +35,14 @@ def _source_lines() -> Ability:
     return Ability(name, False, "there is no addr2line", "Install binutils.")
 
 
-def examine() -> list[Ability]:
-    hardware = next(candidates("hip", "hip", None, None))
+def examine_machine() -> list[Ability]:
+    hardware = next(candidate_targets("hip", "hip", None, None))
     if isinstance(hardware, GraphreelError) or hardware.soft_gpu:
         hardware = GraphreelError("this machine has no AMD GPU with ROCm")
     targets = {
-        "replay on CUDA": next(candidates("cuda", "cuda", None, None)),
+        "replay on CUDA": next(candidate_targets("cuda", "cuda", None, None)),
         "replay on an AMD GPU": hardware,
-        "replay on the soft GPU": next(candidates("hip", "hip", SOFT, None)),
+        "replay on the soft GPU": next(candidate_targets("hip", "hip", SOFT, None)),
     }
     with ThreadPoolExecutor() as pool:
         return [_source_lines(), *pool.map(_replaying, targets, targets.values())]

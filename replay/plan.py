@@ -6,13 +6,13 @@ from dataclasses import replace
 
 import numpy as np
 
-from graphreel.format.ragged import Array
-from graphreel.model.arrays import distinct, pick
+from graphreel.format.array_types import Array
+from graphreel.model.arrays import distinct, take_or
 from graphreel.model.kernels import short_name
-from graphreel.model.pointers import are_doubtful, pointers
+from graphreel.model.pointers import find_pointers, may_be_padding
 from graphreel.model.run import Run
-from graphreel.replay.job import Job, Rerun, Restore
-from graphreel.replay.obstacles import (
+from graphreel.replay.protocol import LaunchToRestore, RecentLaunches, ReplayJob
+from graphreel.replay.unreplayable import (
     LAUNCHES_A_GRAPH,
     USES_GRAPH_MEMORY,
     Extents,
@@ -28,11 +28,11 @@ _WAITING_KINDS = ("wait_semaphore", "signal_semaphore", "memcpy_batch")
 
 
 def _needed_until(run: Run) -> Array:
-    contents, launches = run.contents, run.launches
-    last = pick(launches.row, launches.timeline.latest(contents.executable, contents.stop - 1))
-    launched = (last >= contents.start) & (contents.holder >= 0)
+    contents, launches = run.exec_nodes, run.launches
+    last = take_or(launches.row, launches.timeline.latest(contents.executable, contents.stop - 1))
+    launched = (last >= contents.start) & (contents.param_row >= 0)
     needed = np.zeros(len(run.calls), np.int32)
-    np.maximum.at(needed, contents.holder[launched], last[launched])
+    np.maximum.at(needed, contents.param_row[launched], last[launched])
     return needed
 
 
@@ -49,15 +49,15 @@ def _is_any_outside(addresses: Array, ranges: list[tuple[int, int]]) -> bool:
     return any(all(not start <= each < start + size for start, size in ranges) for each in asked)
 
 
-def _restore(run: Run, index: int, row: int, filled: Extents) -> Restore:
+def _restore(run: Run, index: int, row: int, filled: Extents) -> LaunchToRestore:
     graph = run.executable(int(run.calls["executable"][row]), row)
     kinds = np.concatenate([each.kinds for each in graph.walk()])
-    return _for_nodes(run, index, row, kinds, graph.all_holders(), filled)
+    return _for_nodes(run, index, row, kinds, graph.all_param_rows(), filled)
 
 
 def _for_nodes(
     run: Run, index: int, row: int, kinds: Array, holders: Array, filled: Extents = ()
-) -> Restore:
+) -> LaunchToRestore:
     """`filled` is the graph memory of the launches that are restored before this one."""
     calls, definitions = run.calls, run.trace.definitions
     snapshot = definitions.snapshots[index]
@@ -91,7 +91,7 @@ def _for_nodes(
         "its host nodes ran as stand-ins that write nothing": len(of_kind("host")),
         "the program's textures are not restored": has_textures(run, row),
     }
-    return Restore(
+    return LaunchToRestore(
         index,
         kernels,
         frozenset(calls["condition"][of_kind("conditional")].tolist()),
@@ -101,38 +101,38 @@ def _for_nodes(
     )
 
 
-def _restores(run: Run) -> dict[int, Restore]:
+def _restores(run: Run) -> dict[int, LaunchToRestore]:
     restores, filled = {}, set[tuple[int, int]]()
     for index, snapshot in enumerate(run.trace.definitions.snapshots):
         row = run.calls.row_of(snapshot.call)
         if row is not None and run.calls.operation(row).name == "launch_graph":
             restores[row] = restore = _restore(run, index, row, filled)
-            filled.update(() if restore.obstacle else restore.node_memory)
+            filled.update(() if restore.why_unreplayable else restore.node_memory)
     return restores
 
 
-def _rerun(run: Run, rows: Array, baselines: dict[int, Restore]) -> Rerun:
+def _rerun(run: Run, rows: Array, baselines: dict[int, LaunchToRestore]) -> RecentLaunches:
     """The nodes may have been updated since, and real code must still find all its memory."""
-    contents, baseline = run.contents, min(baselines)
-    own = (contents.executable == run.calls["executable"][baseline]) & (contents.holder >= 0)
+    contents, baseline = run.exec_nodes, min(baselines)
+    own = (contents.executable == run.calls["executable"][baseline]) & (contents.param_row >= 0)
     own &= (contents.stop > rows[0]) & (contents.start <= rows[-1])
-    kinds, holders = run.nodes.kind[contents.node[own]], contents.holder[own]
+    kinds, holders = run.nodes.kind[contents.node[own]], contents.param_row[own]
     restore = _for_nodes(run, baselines[baseline].snapshot, baseline, kinds, holders)
     regions = run.trace.definitions.snapshots[restore.snapshot].regions
     ranges = [*restore.node_memory, *((each.address, each.size) for each in regions)]
     updated = distinct(holders[contents.start[own] > baseline])
-    if len(updated) and not restore.obstacle:
-        found = pointers(run, updated)
-        if _is_any_outside(found.address[~are_doubtful(run, found)], ranges):
+    if len(updated) and not restore.why_unreplayable:
+        found = find_pointers(run, updated)
+        if _is_any_outside(found.address[~may_be_padding(run, found)], ranges):
             restore = replace(
-                restore, obstacle="an update led it to memory that its baseline lacks"
+                restore, why_unreplayable="an update led it to memory that its baseline lacks"
             )
-    return Rerun(rows, baseline, restore)
+    return RecentLaunches(rows, baseline, restore)
 
 
-def _reruns(run: Run, restores: dict[int, Restore]) -> Iterator[Rerun]:
+def _reruns(run: Run, restores: dict[int, LaunchToRestore]) -> Iterator[RecentLaunches]:
     calls, launches = run.calls, run.launches
-    by_executable: dict[int, dict[int, Restore]] = defaultdict(dict)
+    by_executable: dict[int, dict[int, LaunchToRestore]] = defaultdict(dict)
     for row, restore in restores.items():
         by_executable[int(calls["executable"][row])][row] = restore
     first = calls.after_last_gap()
@@ -143,9 +143,9 @@ def _reruns(run: Run, restores: dict[int, Restore]) -> Iterator[Rerun]:
             yield _rerun(run, rows, baselines)
 
 
-def plan_job(run: Run, memory: bool, relocate: bool, left_out: frozenset[int]) -> Job:
+def plan_job(run: Run, memory: bool, relocate: bool, left_out: frozenset[int]) -> ReplayJob:
     rows = frozenset(row for number in left_out if (row := run.calls.row_of(number)) is not None)
     watched = frozenset(_watched(run).tolist())
     restores = _restores(run) if memory else {}
     reruns = tuple(_reruns(run, restores)) if run.trace.header.keep else ()
-    return Job(_needed_until(run), watched, restores, relocate, rows, reruns=reruns)
+    return ReplayJob(_needed_until(run), watched, restores, relocate, rows, recent_launches=reruns)

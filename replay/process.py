@@ -12,7 +12,14 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from graphreel.errors import GraphreelError
-from graphreel.replay.job import PULSE, ROW, Board, Folder, Started, UnavailableError
+from graphreel.replay.protocol import (
+    HEARTBEAT,
+    ROW,
+    SharedResults,
+    Started,
+    UnavailableError,
+    WorkerFolder,
+)
 from graphreel.replay.targets import Target
 
 # Starting a driver and compiling thousands of stand-ins is no call, and may be slow.
@@ -21,16 +28,16 @@ _POLL_SECONDS = 0.1
 
 
 @dataclass(frozen=True)
-class Exit:
+class WorkerExit:
     hung: bool
     detail: str
 
 
 @contextmanager
-def private_folder() -> Iterator[Folder]:
+def private_folder() -> Iterator[WorkerFolder]:
     try:
         with tempfile.TemporaryDirectory(prefix="graphreel-replay-") as path:
-            yield Folder(Path(path))
+            yield WorkerFolder(Path(path))
     except OSError as error:
         raise GraphreelError(
             f"replay cannot keep its temporary files: {error.strerror}",
@@ -38,7 +45,7 @@ def private_folder() -> Iterator[Folder]:
         ) from error
 
 
-def _environment(folder: Folder, target: Target) -> dict[str, str]:
+def _environment(folder: WorkerFolder, target: Target) -> dict[str, str]:
     environment = {**os.environ, "OPENBLAS_NUM_THREADS": "1"}
     if target.soft_gpu:
         # Streams that share a queue gain an order that HIP never asked for.
@@ -54,7 +61,7 @@ def _environment(folder: Folder, target: Target) -> dict[str, str]:
     return environment
 
 
-def _describe(code: int, folder: Folder) -> str:
+def _describe(code: int, folder: WorkerFolder) -> str:
     names = {each.value: each.name for each in signal.Signals}
     how = names.get(-code, f"signal {-code}") if code < 0 else f"exit code {code}"
     with folder.log.open("rb") as log:
@@ -64,13 +71,13 @@ def _describe(code: int, folder: Folder) -> str:
 
 
 def run_worker(
-    folder: Folder,
+    folder: WorkerFolder,
     target: Target,
     task: str,
-    board: Board,
+    board: SharedResults,
     timeout: float,
     progress: Callable[[int], None] = lambda row: None,
-) -> Exit:
+) -> WorkerExit:
     """Runs `task`, a module of `graphreel.replay.worker`. It hangs if the board stands still."""
     folder.put("target", target)
     board.state[ROW] = -1
@@ -90,20 +97,20 @@ def run_worker(
             seen, since = None, time.monotonic()
             while True:
                 try:
-                    return Exit(False, _describe(worker.wait(_POLL_SECONDS), folder))
+                    return WorkerExit(False, _describe(worker.wait(_POLL_SECONDS), folder))
                 except subprocess.TimeoutExpired:
                     row = int(board.state[ROW])
-                if seen != (now := (row, int(board.state[PULSE]))):
+                if seen != (now := (row, int(board.state[HEARTBEAT]))):
                     seen, since = now, time.monotonic()
                 limit = timeout if row >= 0 else max(timeout, SET_UP_SECONDS)
                 if time.monotonic() - since > limit:
-                    return Exit(True, f"no return within {limit:g} s")
+                    return WorkerExit(True, f"no return within {limit:g} s")
                 progress(row)
         finally:
             worker.kill()
 
 
-def failure_to_start(target: Target, ended: Exit) -> UnavailableError:
+def failure_to_start(target: Target, ended: WorkerExit) -> UnavailableError:
     advice = "`graphreel doctor` says what this machine can run."
     if target.soft_gpu and "SIGILL" in ended.detail:
         advice = "AMD's runtime does not support this processor. Replay on another machine."
@@ -117,7 +124,7 @@ def failure_to_start(target: Target, ended: Exit) -> UnavailableError:
 def probe(target: Target) -> Started:
     """Starts the runtime and no more."""
     with private_folder() as folder:
-        ended = run_worker(folder, target, "probe", folder.board(0), SET_UP_SECONDS)
+        ended = run_worker(folder, target, "probe", folder.shared_results(0), SET_UP_SECONDS)
         for message in folder.take_messages():
             if isinstance(message, GraphreelError):
                 raise message

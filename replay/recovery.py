@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from graphreel.format.ragged import Array
+from graphreel.format.array_types import Array
 from graphreel.model.run import Run
 
 _LEAVE_NOTHING = ("kernel", "memcpy", "memset", "host", "memory_ops")

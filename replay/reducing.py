@@ -5,16 +5,16 @@ from collections.abc import Callable
 import numpy as np
 
 from graphreel.analysis.diff.divergence import Divergence
-from graphreel.analysis.trimming.faults import Fault
+from graphreel.analysis.trimming.reduce_targets import ReduceTarget
 from graphreel.analysis.trimming.selection import Selection, select_rows
 from graphreel.analysis.trimming.trim import trim_to_rows
 from graphreel.analysis.updates.explanation import recorded_result
-from graphreel.analysis.updates.forecast import forecast
+from graphreel.analysis.updates.predict_batch import predict_batch
 from graphreel.analysis.updates.verdict import RESULTS
 from graphreel.analysis.updates.wording import listed
 from graphreel.errors import GraphreelError
 from graphreel.format.trace import Trace
-from graphreel.model.arrays import find
+from graphreel.model.arrays import find_sorted
 from graphreel.model.run import Run
 from graphreel.replay.replaying import Replay
 from graphreel.spec import Vendor
@@ -59,8 +59,8 @@ def _choose(replay: Replay, kind: str, call: int | None) -> Divergence:
 def _prediction(run: Run, call: int, vendor: Vendor) -> str:
     """What the rules expect of the call, if it is an update."""
     numbers = run.calls["number"][run.executables.updates]
-    update = int(find(numbers, np.array(call)))
-    return RESULTS[forecast(run, vendor).result[update]] if update >= 0 else ""
+    update = int(find_sorted(numbers, np.array(call)))
+    return RESULTS[predict_batch(run, vendor).result[update]] if update >= 0 else ""
 
 
 def _screened(replay: Replay, call: int, holds: Callable[[Run], bool]) -> Callable[[Run], bool]:
@@ -72,7 +72,9 @@ def _screened(replay: Replay, call: int, holds: Callable[[Run], bool]) -> Callab
     return lambda smaller: _prediction(smaller, call, vendor) == expected and holds(smaller)
 
 
-def divergence_fault(run: Run, replayer: Replayer, kind: str, call: int | None = None) -> Fault:
+def divergence_fault(
+    run: Run, replayer: Replayer, kind: str, call: int | None = None
+) -> ReduceTarget:
     """The first crash, hang or wrong effect, or else the first divergence, that fits."""
     replay = replayer(_around(run, call))
     wanted = _choose(replay, kind, call)
@@ -84,10 +86,10 @@ def divergence_fault(run: Run, replayer: Replayer, kind: str, call: int | None =
 
     description = f"{wanted.kind} at call {wanted.call:,}: {wanted.message}"
     number = wanted.call or 0
-    return Fault(description, (number,), _screened(replay, number, holds), _judge(replay))
+    return ReduceTarget(description, (number,), _screened(replay, number, holds), _judge(replay))
 
 
-def replayed_verdict_fault(run: Run, replayer: Replayer, row: int) -> Fault:
+def replayed_verdict_fault(run: Run, replayer: Replayer, row: int) -> ReduceTarget:
     """A refusal that a runtime must give again."""
     number, result = run.calls.value("number", row), recorded_result(run, row)
 
@@ -100,7 +102,7 @@ def replayed_verdict_fault(run: Run, replayer: Replayer, row: int) -> Fault:
             f"call {number:,} was recorded with {result}, and {_judge(replay)} give {replayed}",
             f"To keep that difference, pass --divergence {ANY_DIVERGENCE} --call {number}.",
         )
-    return Fault(
+    return ReduceTarget(
         f"{result} at call {number:,}",
         (number,),
         lambda smaller: answer(replayer(smaller.trace)) == result,

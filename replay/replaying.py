@@ -7,20 +7,20 @@ from pathlib import Path
 
 import numpy as np
 
-from graphreel.analysis.diff.comparing import diff_runs
 from graphreel.analysis.diff.divergence import Diff
+from graphreel.analysis.diff.runs import diff_runs
 from graphreel.errors import GraphreelError
 from graphreel.format.calls import NOT_REPLAYED
 from graphreel.format.records import Device, Runtime
 from graphreel.format.replayed import Replayed, read_replayed
 from graphreel.format.trace import Trace
 from graphreel.model.run import Run
-from graphreel.replay.job import UnavailableError
-from graphreel.replay.outcome import replay_as_trace
 from graphreel.replay.plan import plan_job
 from graphreel.replay.process import private_folder
+from graphreel.replay.protocol import UnavailableError
+from graphreel.replay.result_trace import replay_as_trace
 from graphreel.replay.supervisor import supervise
-from graphreel.replay.targets import candidates
+from graphreel.replay.targets import candidate_targets
 from graphreel.spec.enumeration import Vendor
 
 DEFAULT_TIMEOUT = 30.0
@@ -97,7 +97,7 @@ def replay_trace(
     """
     run = Run(trace)
     errors: list[GraphreelError] = []
-    targets = candidates(trace.header.vendor, on, device, driver)
+    targets = candidate_targets(trace.header.vendor, on, device, driver)
     with private_folder() as folder:
         folder.put("job", replace(plan_job(run, memory, relocate, left_out), kernels=kernels))
         folder.put_trace(trace)

@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 from typing import Any
 
-from graphreel.analysis.diff.report import diff_json, diff_lines
 from graphreel.format.records import Device, Runtime
-from graphreel.format.replayed import Remark
+from graphreel.format.replayed import SkipRemark
 from graphreel.replay.replaying import Replay
+from graphreel.report.diff import diff_json, diff_lines
 from graphreel.text import counted
 
 
@@ -16,7 +16,7 @@ def device_text(runtime: Runtime, device: Device) -> str:
     return f"{runtime.release} on {device.name}"
 
 
-def _skips(replay: Replay) -> list[Remark]:
+def _skips(replay: Replay) -> list[SkipRemark]:
     return [each for each in replay.account.remarks if each.kind != "dropped"]
 
 

@@ -6,12 +6,20 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from graphreel.errors import GraphreelError
+from graphreel.format.array_types import Array
 from graphreel.format.calls import IN_FLIGHT, NOT_REPLAYED
-from graphreel.format.ragged import Array
-from graphreel.format.replayed import Comparison, Fault, Observation, Replayed
+from graphreel.format.replayed import MemoryComparison, Observation, Replayed, RuntimeFailure
 from graphreel.model.run import Run
-from graphreel.replay.job import ROW, Attempt, Finished, Folder, Label, Reason, Started
 from graphreel.replay.process import failure_to_start, run_worker
+from graphreel.replay.protocol import (
+    ROW,
+    Attempt,
+    Finished,
+    Label,
+    SkipReason,
+    Started,
+    WorkerFolder,
+)
 from graphreel.replay.recovery import rows_after_crash
 from graphreel.replay.targets import Target
 
@@ -19,16 +27,16 @@ MAX_WORKERS = 20
 
 
 @dataclass
-class Outcome:
+class WorkerReports:
     """All that the workers reported."""
 
     columns: dict[str, Array]
     started: Started | None = None
     labels: dict[str, None] = field(default_factory=dict)
-    reasons: list[Reason] = field(default_factory=list)
+    reasons: list[SkipReason] = field(default_factory=list)
     replayed: Replayed = field(default_factory=Replayed)
 
-    def gather(self, folder: Folder, resume: int) -> Finished | None:
+    def gather(self, folder: WorkerFolder, resume: int) -> Finished | None:
         finished, codes = None, self.columns["reason"]
         for message in folder.take_messages():
             match message:
@@ -38,15 +46,15 @@ class Outcome:
                     self.started = message
                 case Label():
                     self.labels[message.text] = None
-                case Reason(code=0):
+                case SkipReason(code=0):
                     if not resume:
                         self.reasons.append(message)
-                case Reason():
+                case SkipReason():
                     rows = np.flatnonzero(codes == message.code)
-                    self.reasons.append(Reason(message.kind, message.text, rows))
+                    self.reasons.append(SkipReason(message.kind, message.text, rows))
                 case Observation():
                     self.replayed.observations.append(message)
-                case Comparison():
+                case MemoryComparison():
                     self.replayed.comparisons.append(message)
                 case Finished():
                     finished = message
@@ -55,11 +63,11 @@ class Outcome:
 
 
 def supervise(
-    run: Run, folder: Folder, target: Target, timeout: float, progress: Callable[[int], None]
-) -> Outcome:
+    run: Run, folder: WorkerFolder, target: Target, timeout: float, progress: Callable[[int], None]
+) -> WorkerReports:
     count = len(run.calls)
-    board = folder.board(count)
-    outcome, results = Outcome(board.columns), board.columns["result"]
+    board = folder.shared_results(count)
+    outcome, results = WorkerReports(board.columns), board.columns["result"]
     results[:] = NOT_REPLAYED
     attempt = Attempt(np.arange(count))
     for _ in range(MAX_WORKERS):
@@ -80,11 +88,11 @@ def supervise(
             resume, crashed = max(row + 1, attempt.resume), (*crashed, row)
             results[row] = IN_FLIGHT
             number = int(run.calls["number"][row])
-            fault = Fault(number, "hang" if ended.hung else "crash", ended.detail)
+            fault = RuntimeFailure(number, "hang" if ended.hung else "crash", ended.detail)
             outcome.replayed.faults.append(fault)
         if resume >= count:
             return outcome
         attempt = Attempt(rows_after_crash(run, results, resume), resume, crashed)
     why = f"the runtime had already failed {MAX_WORKERS} times"
-    outcome.reasons.append(Reason("dependent", why, np.arange(attempt.resume, count)))
+    outcome.reasons.append(SkipReason("dependent", why, np.arange(attempt.resume, count)))
     return outcome

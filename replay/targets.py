@@ -54,7 +54,7 @@ def _hip_targets(device: int | str | None, library: str) -> Iterator[Target | Gr
             yield error
 
 
-def candidates(
+def candidate_targets(
     recorded: Vendor, on: Vendor | None, device: int | str | None, driver: Path | None
 ) -> Iterator[Target | GraphreelError]:
     """The targets to try, best first. An error says why one is not worth trying."""

@@ -70,7 +70,7 @@ def _is_free_now(path: Path) -> bool:
 
 
 @contextmanager
-def claimed(stem: Path, first_choice: Path | None = None) -> Iterator[Path]:
+def claim_unused_path(stem: Path, first_choice: Path | None = None) -> Iterator[Path]:
     """A name that no other process has or will get, held by an empty file to write over."""
     path = first_choice or unused_name(stem, SUFFIX)
     while not _is_free_now(path):
@@ -106,7 +106,7 @@ class Destination:
         """Refuses an output that could not be written, before the program has run."""
         program, rank = _program_name(command), rank_in(os.environ)
         owns_file = not (rank and rank.number)
-        if not output and rank and (rank.number or rank.of > 1):
+        if not output and rank and (rank.number or rank.world_size > 1):
             output = f"{program}-{_job_name(os.environ)}/"
         if output and (output.endswith("/") or os.path.isdir(output)):
             folder, file = Path(output), None
@@ -151,15 +151,15 @@ class Destination:
         if self.force and (file or self._is_left_over(path)):
             yield path
             return
-        with claimed(stem, path) as path:
+        with claim_unused_path(stem, path) as path:
             yield path
 
-    def claim_snapshot(
+    def claim_dump(
         self, trace: "Trace", moment: str, is_alone: bool
     ) -> AbstractContextManager[Path]:
         """In a folder of its own where one gathers a job, which would else have a rank twice."""
         if self.file:
             own = "" if is_alone and self.owns_file else f".{_process_name(trace)}"
-            return claimed(self.folder / f"{self.file.stem}{own}.snapshot-{moment}")
+            return claim_unused_path(self.folder / f"{self.file.stem}{own}.snapshot-{moment}")
         make_folder(self.folder / f"snapshot-{moment}")
-        return claimed(self.folder / f"snapshot-{moment}" / _process_name(trace))
+        return claim_unused_path(self.folder / f"snapshot-{moment}" / _process_name(trace))

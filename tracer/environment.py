@@ -11,12 +11,12 @@ from pathlib import Path
 from graphreel import tracer
 from graphreel.errors import GraphreelError
 
-SHIM_NAME = "libgraphreel.so"
+RECORDER_LIBRARY = "libgraphreel.so"
 DEFAULT_MEMORY_LIMIT = 16 << 30
 
 
 @dataclass(frozen=True)
-class MemoryChoice:
+class MemoryOptions:
     """Which launches get their memory recorded. With no selector, each graph's first."""
 
     limit: int = DEFAULT_MEMORY_LIMIT
@@ -30,9 +30,9 @@ def small_copy_limit(keep: int) -> int:
     return min(keep // 256, 4 << 20)
 
 
-def find_shim() -> Path:
+def find_recorder() -> Path:
     # In an editable install the package has two folders, and it does not lie beside this file.
-    paths = [Path(folder, "lib", SHIM_NAME) for folder in tracer.__path__]
+    paths = [Path(folder, "lib", RECORDER_LIBRARY) for folder in tracer.__path__]
     if not (path := next(filter(Path.is_file, paths), None)):
         raise GraphreelError(
             f"the recorder's library {paths[0]} is missing", "Reinstall graphreel."
@@ -41,14 +41,14 @@ def find_shim() -> Path:
 
 
 @contextmanager
-def preloadable_shim() -> Iterator[Path]:
-    shim = find_shim()
+def preloadable_recorder() -> Iterator[Path]:
+    shim = find_recorder()
     # The dynamic linker splits LD_PRELOAD at these, and knows no quoting.
     if not re.search("[ :]", str(shim)):
         yield shim
         return
     with tempfile.TemporaryDirectory(prefix="graphreel-") as folder:
-        (link := Path(folder, SHIM_NAME)).symlink_to(shim)
+        (link := Path(folder, RECORDER_LIBRARY)).symlink_to(shim)
         yield link
 
 
@@ -68,19 +68,19 @@ def recording_environment(
     base: Mapping[str, str],
     shim: Path,
     journal_prefix: Path,
-    memory: MemoryChoice | None,
+    memory: MemoryOptions | None,
     keep: int = 0,
 ) -> dict[str, str]:
     # An outer recording gives way to this one.
     preloaded = re.findall("[^ :]+", base.get("LD_PRELOAD", ""))
-    others = [each for each in preloaded if not each.endswith(SHIM_NAME)]
+    others = [each for each in preloaded if not each.endswith(RECORDER_LIBRARY)]
     sanitizer_options = ["verify_asan_link_order=0", *filter(None, [base.get("ASAN_OPTIONS")])]
     # NVTX has room for one tool, and the user's own comes first.
     nvtx_tool = base.get("NVTX_INJECTION64_PATH", "")
     return {
         **base,
         "NVTX_INJECTION64_PATH": nvtx_tool
-        if nvtx_tool and not nvtx_tool.endswith(SHIM_NAME)
+        if nvtx_tool and not nvtx_tool.endswith(RECORDER_LIBRARY)
         else str(shim),
         "LD_PRELOAD": ":".join([str(shim), *others]),
         # A program built with AddressSanitizer would refuse to start with any library preloaded.

@@ -14,9 +14,9 @@ from pathlib import Path
 from graphreel.spec import FIELDS, OPERATIONS, UNKNOWN, VENDORS, Operation, enums
 from graphreel.spec.environment import RECORDED_VARIABLES
 from graphreel.spec.fields import DIAGNOSTICS
+from graphreel.spec.hooks import HOOKED_FUNCTIONS, UNWRAPPED
 from graphreel.spec.notation import Binding, Term
 from graphreel.spec.operation import OBSERVERS
-from graphreel.spec.watched import UNWRAPPED, WATCHED
 
 HEADER = """\
 // Generated from the spec.
@@ -217,7 +217,7 @@ def arms_by_symbol() -> dict[str, list[Arm]]:
 def operation_row(operation: Operation) -> str:
     places = ", ".join(f"[F_{name}] = {at + 1}" for at, name in enumerate(operation.fields))
     memory = f"MEMORY_{(operation.allocates or 'none').upper()}"
-    return f"  {{{len(operation.fields)}, {memory}, {{{places}}}, {operation.is_fleeting:d}}},"
+    return f"  {{{len(operation.fields)}, {memory}, {{{places}}}, {operation.is_droppable:d}}},"
 
 
 def constants() -> Iterator[str]:
@@ -234,13 +234,17 @@ def listed(prefix: str, names: Iterable[str]) -> str:
 def generate(folder: Path) -> None:
     arms = arms_by_symbol()
     vendors = {symbol: each[0][1].vendor for symbol, each in arms.items()}
-    vendors_and_others = vendors | {symbol: each.vendor for symbol, each in WATCHED.items()}
+    vendors_and_others = vendors | {
+        symbol: each.vendor for symbol, each in HOOKED_FUNCTIONS.items()
+    }
     # Sorted, so that dlsym can search them.
     symbols = sorted(vendors_and_others)
     schema = {
         "operations": [[operation.name, operation.fields] for operation in OPERATIONS],
         "symbols": [
-            [symbol, vendors[symbol]] if symbol in arms else [WATCHED[symbol].shown or symbol, ""]
+            [symbol, vendors[symbol]]
+            if symbol in arms
+            else [HOOKED_FUNCTIONS[symbol].trace_name or symbol, ""]
             for symbol in symbols
         ]
         + [[shown, ""] for shown in UNWRAPPED.values()],
@@ -261,7 +265,7 @@ def generate(folder: Path) -> None:
     )
     wrappers = [recording_code(symbol, each) for symbol, each in arms.items()] + [
         function_code(WATCHING, symbol, ["uint64_t"] * each.parameters, "uint64_t", hook=each.hook)
-        for symbol, each in WATCHED.items()
+        for symbol, each in HOOKED_FUNCTIONS.items()
     ]
     attributes = sorted(enums.LAUNCH_ATTRIBUTE.cuda.items(), key=lambda item: item[1])
     source = SOURCE.format(

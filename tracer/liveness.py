@@ -14,7 +14,7 @@ from graphreel.format.journal.layout import is_being_written
 _SECOND = 10**9
 
 
-class Liveness:
+class LivenessMonitor:
     def __init__(self, journals: Callable[[], Iterable[Path]]) -> None:
         self._journals = journals
         self._start = self._next_listing = self._next_look = time.time_ns()

@@ -11,9 +11,9 @@ from pathlib import Path
 from graphreel.text import size_text
 from graphreel.tracer import environment
 from graphreel.tracer.destination import Destination
-from graphreel.tracer.flight import SNAPSHOT_SIGNAL, Flight
-from graphreel.tracer.liveness import Liveness
-from graphreel.tracer.supervisor import Outcome, supervise
+from graphreel.tracer.flight_recorder import DUMP_SIGNAL, FlightRecorder
+from graphreel.tracer.liveness import LivenessMonitor
+from graphreel.tracer.supervisor import ProgramExit, supervise
 
 Report = Callable[[str], None]
 
@@ -22,7 +22,7 @@ _PROGRESS_EVERY = 2.0
 
 @dataclass(frozen=True)
 class Recording:
-    outcome: Outcome
+    program_exit: ProgramExit
     traces: list[Path]
 
 
@@ -32,7 +32,7 @@ class _Meanwhile:
     def __init__(self, destination: Destination, shows_memory: bool, report: Report) -> None:
         self._destination, self._shows_memory, self._report = destination, shows_memory, report
         self._last_report = 0.0
-        self.liveness = Liveness(destination.journals)
+        self.liveness = LivenessMonitor(destination.journals)
 
     def __call__(self) -> None:
         self.liveness()
@@ -51,7 +51,7 @@ def _import_early() -> None:
     # OpenBLAS would start a thread for each core, and each would spin beside the program.
     # This leaves `os.environ`, which a recorded program gets, as it is.
     os.putenv("OPENBLAS_NUM_THREADS", "1")
-    for module in "graphreel.tracer.collecting", "numpy.ma":
+    for module in "graphreel.tracer.finish_run", "numpy.ma":
         importlib.import_module(module)
 
 
@@ -59,24 +59,24 @@ def record(
     command: Sequence[str],
     output: str | None = None,
     force: bool = False,
-    memory: environment.MemoryChoice | None = None,
+    memory: environment.MemoryOptions | None = None,
     report: Report = lambda line: None,
     keep: int = 0,
 ) -> Recording:
     destination = Destination.choose(output, command, force)
-    with environment.preloadable_shim() as shim:
+    with environment.preloadable_recorder() as shim:
         variables = environment.recording_environment(
             environment.inherited_environment(), shim, destination.journal_prefix, memory, keep
         )
         meanwhile = _Meanwhile(destination, bool(memory), report)
         if keep:
-            with closing(Flight(destination, keep, report)) as flight:
-                own_signals = {int(SNAPSHOT_SIGNAL): flight.ask_for_snapshot}
+            with closing(FlightRecorder(destination, keep, report)) as flight:
+                own_signals = {int(DUMP_SIGNAL): flight.request_dump}
                 outcome = supervise(command, variables, meanwhile, flight.start, own_signals)
         else:
             outcome = supervise(command, variables, meanwhile, _import_early)
     from graphreel.format.header import read_header
-    from graphreel.tracer.collecting import finish_all
+    from graphreel.tracer.finish_run import finish_all
 
     traces = finish_all(destination, outcome, meanwhile.liveness.gone, report)
     if memory and traces and not any(read_header(path).totals.snapshots for path in traces):

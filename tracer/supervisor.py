@@ -23,7 +23,7 @@ _GROUP_DELAY = 0.05
 
 
 @dataclass(frozen=True)
-class Outcome:
+class ProgramExit:
     pid: int
     exit_code: int
     """Negative if a signal ended the program."""
@@ -101,7 +101,7 @@ def supervise(
     meanwhile: Callable[[], None],
     started: Callable[[], None] = lambda: None,
     own_signals: Mapping[int, Callable[[], None]] = {},
-) -> Outcome:
+) -> ProgramExit:
     """Runs the command to its end. The forwarded signals stay blocked, so that finishing the
     traces is not cut short."""
     watched = {*_FORWARDED, *own_signals, signal.SIGCHLD}
@@ -128,12 +128,12 @@ def supervise(
         stopped = -code in STOP_REQUESTS
         requested = bool(stopped or asked or signal.sigpending() & STOP_REQUESTS)
         # Giving back a GPU takes a while, which is no time spent in the call that was in flight.
-        return Outcome(pid, code, requested, asked if asked and stopped else time.time_ns())
+        return ProgramExit(pid, code, requested, asked if asked and stopped else time.time_ns())
     finally:
         witness.dismiss()
 
 
-def exit_as(outcome: Outcome) -> NoReturn:
+def exit_as(outcome: ProgramExit) -> NoReturn:
     """Ends this process as the program ended, by the same signal too."""
     if outcome.exit_code >= 0:
         gc.freeze()  # spares the interpreter's last collection

@@ -12,30 +12,30 @@ from textual.app import App, SystemCommand
 from textual.binding import BindingType
 from textual.screen import Screen
 
-from graphreel.analysis.diff.comparing import compare_runs
-from graphreel.analysis.diff.pair import Pair
-from graphreel.analysis.diff.report import summary
-from graphreel.analysis.jobs.folder import Job, Member
+from graphreel.analysis.diff.aligned_runs import AlignedRuns
+from graphreel.analysis.diff.runs import compare_runs
+from graphreel.analysis.jobs.folder import Job, JobProcess
 from graphreel.errors import GraphreelError
 from graphreel.format.reader import read_trace
 from graphreel.format.trace import Trace
 from graphreel.model.run import Run
+from graphreel.report.diff import diff_summary
 from graphreel.tui.analysing import full_report
 from graphreel.tui.background import MOMENT, Background
-from graphreel.tui.following import Following
 from graphreel.tui.keys import key
 from graphreel.tui.lines import Span, line
+from graphreel.tui.links import AtDivergence, ReplayOn, ShowElements
+from graphreel.tui.live_trace import LiveTrace
 from graphreel.tui.node_values import NodeValues
-from graphreel.tui.places import AtDivergence, ReplayOn, ShowElements
 from graphreel.tui.ranks import rank_choices
-from graphreel.tui.replaying import BACKENDS, Replaying
+from graphreel.tui.replay_task import BACKENDS, ReplayTask
 from graphreel.tui.screens.dialog import TypingDialog
 from graphreel.tui.screens.divergence import DivergenceView
 from graphreel.tui.screens.elements import ElementsDialog
-from graphreel.tui.screens.frame import Frame
+from graphreel.tui.screens.main_screen import MainScreen
 from graphreel.tui.screens.picker import Choice, Picker
 from graphreel.tui.screens.prompt import Prompt
-from graphreel.tui.study import Study
+from graphreel.tui.state import ViewState
 from graphreel.tui.themes import DARK, LIGHT, UNCOLOURED
 
 T = TypeVar("T")
@@ -57,10 +57,10 @@ class Viewer(App[GraphreelError], inherit_bindings=False):
         """`job` is the folder that the trace is of."""
         super().__init__(ansi_color=True if "NO_COLOR" in os.environ else None)
         self.background = Background(self.call_later)
-        self.study, self.frame = Study(Run(trace)), Frame()
+        self.study, self.frame = ViewState(Run(trace)), MainScreen()
         self._other, self._job = other, job
-        self._replaying: Replaying | None = None
-        self._following = Following(self)
+        self._replaying: ReplayTask | None = None
+        self._following = LiveTrace(self)
         for theme in DARK, LIGHT:
             self.register_theme(theme)
         self.theme = UNCOLOURED if self.no_color else (LIGHT if light else DARK).name
@@ -180,12 +180,12 @@ class Viewer(App[GraphreelError], inherit_bindings=False):
         elif not self.study.pair and not self.study.comparing:
             self._following.poll()
 
-    def _compare(self, work: Callable[[], Pair]) -> None:
-        def arrived(pair: Pair) -> None:
+    def _compare(self, work: Callable[[], AlignedRuns]) -> None:
+        def arrived(pair: AlignedRuns) -> None:
             self._replaying = None
             self.revise(pair=pair, comparing="")
             if not isinstance(self.frame.view, DivergenceView):
-                self.tell(f"{summary(pair.diff).partition(';')[0]}; 4 shows the comparison")
+                self.tell(f"{diff_summary(pair.diff).partition(';')[0]}; 4 shows the comparison")
 
         def failed(error: GraphreelError) -> None:
             self._replaying = None
@@ -206,18 +206,18 @@ class Viewer(App[GraphreelError], inherit_bindings=False):
     def replay(self, target: ReplayOn) -> None:
         self.action_cancel_replay()
         self.background.drop(self._following)
-        self._replaying = Replaying(self.study.run, target)
+        self._replaying = ReplayTask(self.study.run, target)
         self.revise(pair=None, comparing=self._replaying.report, comparison_error=())
         if not isinstance(self.frame.view, DivergenceView):
             self.frame.go(AtDivergence())
         self._compare(self._replaying.work)
 
-    def _open(self, member: Member) -> None:
+    def _open(self, member: JobProcess) -> None:
         async def begin(trace: Trace) -> None:
             self.action_cancel_replay()
             self.background.drop_all()
-            self.study = Study(Run(trace))
-            self._following = Following(self)
+            self.study = ViewState(Run(trace))
+            self._following = LiveTrace(self)
             await self.frame.clear()
             self._begin()
             gc.collect()  # a run's parts refer to each other

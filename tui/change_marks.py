@@ -2,19 +2,23 @@
 
 from collections.abc import Iterator
 
-from graphreel.analysis.partners import alike_partners, changed_attributes, levels_of
-from graphreel.analysis.updates.changes import aspect_name, differences
+from graphreel.analysis.updates.matched_nodes import (
+    changed_attributes,
+    nested_matchings,
+    same_kind_pairs,
+)
 from graphreel.analysis.updates.matching import Matching
+from graphreel.analysis.updates.param_diff import aspect_name, param_differences
 from graphreel.tui.marks import Mark, Marks
 
 
 def _changed(matching: Matching) -> dict[int, str]:
     """What differs in each new node that has a partner of its own kind."""
-    old, new, (before, after) = matching.old, matching.new, alike_partners(matching)
+    old, new, (before, after) = matching.old, matching.new, same_kind_pairs(matching)
     changed: dict[int, list[str]] = {}
     if new.run:
-        found = differences(new.run.trace, old.holders[before], new.holders[after])
-        rows, names = new.holders[after[found.pair]], dict[tuple[int, int, int], str]()
+        found = param_differences(new.run.trace, old.param_rows[before], new.param_rows[after])
+        rows, names = new.param_rows[after[found.pair]], dict[tuple[int, int, int], str]()
         columns = found.aspect, new.calls["stack"][rows], new.calls["kernel"][rows]
         keys = zip(*(each.tolist() for each in columns), strict=True)
         for position, row, key in zip(after[found.pair].tolist(), rows, keys, strict=True):
@@ -52,7 +56,7 @@ def _marks_of(matching: Matching) -> Iterator[tuple[bool, int, Mark]]:
 def matching_marks(matching: Matching) -> tuple[Marks, Marks]:
     """For the old graph and the new."""
     marks: tuple[Marks, Marks] = {}, {}
-    for level in levels_of(matching):
+    for level in nested_matchings(matching):
         for is_new, position, mark in _marks_of(level):
-            marks[is_new][(level.new if is_new else level.old).first + position] = mark
+            marks[is_new][(level.new if is_new else level.old).first_slot + position] = mark
     return marks

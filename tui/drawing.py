@@ -5,12 +5,12 @@ from functools import cached_property
 
 import numpy as np
 
-from graphreel.analysis.updates.applied import call_sites
-from graphreel.format.ragged import Array
-from graphreel.model.arrays import mixed, sums
+from graphreel.analysis.updates.applied_changes import call_sites
+from graphreel.format.array_types import Array
+from graphreel.model.arrays import hash_rows, list_sums
 from graphreel.model.graph import Graph
 from graphreel.model.run import Run
-from graphreel.tui.layout.outline import Fold, Outline, Spot, Tree
+from graphreel.tui.layout.outline import Fold, GraphOutline, GraphTree, OutlineRow
 from graphreel.tui.marks import Mark, Marks
 
 _MOST_TO_OPEN = 40
@@ -19,17 +19,17 @@ _MOST_TO_OPEN = 40
 @dataclass(frozen=True)
 class Drawing:
     run: Run
-    outline: Outline
+    outline: GraphOutline
     marks: Marks
 
     @property
-    def tree(self) -> Tree:
+    def tree(self) -> GraphTree:
         return self.outline.tree
 
     def with_open(self, opened: frozenset[Fold]) -> "Drawing":
         if opened == self.outline.opened:
             return self
-        return Drawing(self.run, Outline(self.tree, opened), self.marks)
+        return Drawing(self.run, GraphOutline(self.tree, opened), self.marks)
 
     def showing(self, slot: int | None) -> "Drawing":
         folds = () if slot is None else self.tree.folds_over(slot)
@@ -43,27 +43,27 @@ class Drawing:
     @cached_property
     def landmarks(self) -> list[int]:
         """Where the keys for next and previous stop."""
-        nodes = self.tree.sequenced(self.tree.graph)
+        nodes = self.tree.ordered(self.tree.graph)
         starts = (int(nodes.order[repeat.start]) for repeat in nodes.repeats)
         return self.weighty or sorted({*self.marks, *starts})
 
     @cached_property
     def _weights(self) -> Array:
-        weights = np.zeros(len(self.tree.names), np.int8)
+        weights = np.zeros(len(self.tree.node_ids), np.int8)
         weights[list(self.marks)], weights[self.weighty] = 1, 2
         return weights
 
-    def hidden(self, spot: Spot) -> Array:
+    def hidden(self, spot: OutlineRow) -> Array:
         """The positions that a folded row stands for."""
         repeat = spot.repeat
         assert repeat
         return spot.level.nodes.order[repeat.start + repeat.period : repeat.stop]
 
-    def mark_at(self, spot: Spot) -> Mark | None:
+    def mark_at(self, spot: OutlineRow) -> Mark | None:
         """A node's, or for a folded row the weightiest that it hides."""
         if not spot.repeat:
             return self.marks.get(spot.slot)
-        slots = spot.level.graph.first + self.hidden(spot)
+        slots = spot.level.graph.first_slot + self.hidden(spot)
         return self.marks.get(int(slots[self._weights[slots].argmax()]))
 
 
@@ -80,18 +80,18 @@ def draw(
         signs[list(marks)] = [hash(mark) for mark in marks.values()]
 
     def keys(part: Graph) -> Array:
-        own = signs[part.first : part.first + len(part)]
-        edges = sums(mixed(part.edge_data), part.dependencies.offsets)
-        sites = run.derived(call_sites)[part.holders]
-        found = mixed(part.kinds, part.values("kernel"), sites, part.enabled, edges, own)
+        own = signs[part.first_slot : part.first_slot + len(part)]
+        edges = list_sums(hash_rows(part.edge_data), part.dependencies.offsets)
+        sites = run.derived(call_sites)[part.param_rows]
+        found = hash_rows(part.kinds, part.values("kernel"), sites, part.enabled, edges, own)
         for position, bodies in part.bodies.items():
             inner = [(keys(body).tobytes(), body.dependencies.items.tobytes()) for body in bodies]
             found[position] ^= np.uint64(abs(hash(tuple(inner))))
         return found
 
-    tree = Tree(graph, keys)
+    tree = GraphTree(graph, keys)
     if opened is None:
         opened = tree.inner_folds() if len(signs) <= _MOST_TO_OPEN else frozenset()
         inner = [slot for slot, mark in marks.items() if slot >= len(graph) and not mark.is_minor]
         opened = opened.union(*map(tree.folds_over, inner[:_MOST_TO_OPEN]))
-    return Drawing(run, Outline(tree, opened), marks)
+    return Drawing(run, GraphOutline(tree, opened), marks)

@@ -6,11 +6,11 @@ import numpy as np
 
 from graphreel.analysis.findings import Finding
 from graphreel.model.graph import Graph
-from graphreel.tui.layout.outline import Tree
+from graphreel.tui.layout.outline import GraphTree
 from graphreel.tui.lines import Span
+from graphreel.tui.links import END
 from graphreel.tui.node_values import NodeValues
-from graphreel.tui.places import END
-from graphreel.tui.study import Study
+from graphreel.tui.state import ViewState
 
 KIND_SIGNS: dict[str, Span] = {
     "kernel": ("●", "kernel"),
@@ -69,7 +69,7 @@ def _value_marks(values: NodeValues) -> dict[int, Mark]:
     if values.first_wrong is not None:
         by_step[values.first_wrong] = Mark(DIVERGES, "error", "first wrong values")
     marks = {node: by_step[step] for node, step in values.steps.items() if step in by_step}
-    numbers = values.stepped.run.nodes.index
+    numbers = values.stepped.run.nodes.number
     for race in reversed(values.races):
         first, second = values.node(race.first), values.node(race.second)
         marks.setdefault(first, Mark("✗", "error", f"races with {numbers[second]}"))
@@ -77,7 +77,7 @@ def _value_marks(values: NodeValues) -> dict[int, Mark]:
     return marks
 
 
-def study_marks(study: Study, graph: Graph, row: int = END) -> Marks:
+def study_marks(study: ViewState, graph: Graph, row: int = END) -> Marks:
     """The nodes that findings and divergences speak of. `row` can pick a launch's values."""
     by_name = {
         node: Mark(DIVERGES, "warning", study.divergences[indices[0]].kind)
@@ -86,7 +86,7 @@ def study_marks(study: Study, graph: Graph, row: int = END) -> Marks:
     for node, findings in study.findings_by_node.items():
         if node not in by_name or findings[0].severity == "error":
             by_name[node] = finding_mark(findings[0])
-    names = Tree(graph).names
+    names = GraphTree(graph).node_ids
     if len(names) and (values := study.values_at(row, int(names[0]))):
         for node, mark in _value_marks(values).items():
             if not mark.is_minor or node not in by_name or by_name[node].is_minor:

@@ -3,16 +3,16 @@
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 
-from graphreel.analysis.diff.pair import Pair
-from graphreel.analysis.values.comparing import Elements, ValueDiff, node_difference
-from graphreel.analysis.values.diffing import diff_values
+from graphreel.analysis.diff.aligned_runs import AlignedRuns
 from graphreel.analysis.values.elements import Tolerance
-from graphreel.analysis.values.races import race_elements
-from graphreel.analysis.values.stepped import Stepped, stepped_launches
-from graphreel.format.values import Race
+from graphreel.analysis.values.node_diff import DifferingElements, ValueDiff, node_difference
+from graphreel.analysis.values.race_elements import race_elements
+from graphreel.analysis.values.stepped import SteppedLaunch, stepped_launches
+from graphreel.analysis.values.trace_diff import diff_values
+from graphreel.format.values import NodeRace
 from graphreel.model.run import Run
 
-Table = tuple[str, Elements, tuple[str, str]]
+Table = tuple[str, DifferingElements, tuple[str, str]]
 """A title, the elements, and what to call their two values."""
 _ORDERS = "this order", "the other"
 
@@ -21,7 +21,7 @@ _ORDERS = "this order", "the other"
 class NodeValues:
     """Of one launch."""
 
-    stepped: Stepped
+    stepped: SteppedLaunch
     diff: ValueDiff | None = None
     sides: tuple[str, str] = ("", "")
 
@@ -34,10 +34,10 @@ class NodeValues:
         return self.stepped.values.steps[step].node
 
     @cached_property
-    def races(self) -> list[Race]:
+    def races(self) -> list[NodeRace]:
         return [race for race in self.stepped.values.races if not race.is_rounding]
 
-    def races_of(self, node: int) -> list[Race]:
+    def races_of(self, node: int) -> list[NodeRace]:
         step = self.steps.get(node)
         return [race for race in self.stepped.values.races if step in (race.first, race.second)]
 
@@ -79,7 +79,7 @@ class NodeValues:
 
 
 @lru_cache(1)
-def node_values(run: Run, pair: Pair | None) -> list[NodeValues]:
+def node_values(run: Run, pair: AlignedRuns | None) -> list[NodeValues]:
     """Launches with something to show come first."""
     diffs = {each.sides[0]: each for each in diff_values(run, pair.second)} if pair else {}
     sides = pair.diff.sides if pair else ("", "")

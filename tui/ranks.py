@@ -4,7 +4,7 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
-from graphreel.analysis.jobs.folder import Job, Member
+from graphreel.analysis.jobs.folder import Job, JobProcess
 from graphreel.format.endings import ending_text
 from graphreel.format.records import Header
 from graphreel.text import counted
@@ -25,7 +25,7 @@ def _facts(header: Header) -> Line:
 
 
 def rank_choices(
-    job: Job, shown: Path | None, take: Callable[[Member], object]
+    job: Job, shown: Path | None, take: Callable[[JobProcess], object]
 ) -> tuple[list[Choice], int]:
     choices = [
         Choice(_facts(member.header), partial(take, member), (member.label, "strong"))

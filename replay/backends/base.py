@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import ClassVar
 
 from graphreel.errors import GraphreelError
-from graphreel.format.ragged import Array
+from graphreel.format.array_types import Array
 from graphreel.format.records import Device, Runtime
 from graphreel.replay.backends.stand_ins import StandIn
 from graphreel.spec.enumeration import Vendor
@@ -153,7 +153,7 @@ class Backend(ABC):
         """Reserves device addresses. The runtime gives others if it cannot give those wanted."""
 
     @abstractmethod
-    def back(self, address: int, size: int) -> None:
+    def map_new_memory(self, address: int, size: int) -> None:
         """Puts device memory behind reserved addresses."""
 
     @abstractmethod

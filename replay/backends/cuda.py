@@ -8,11 +8,11 @@ from typing import Any
 from cuda.bindings import driver
 
 from graphreel.errors import GraphreelError
-from graphreel.format.ragged import Array
+from graphreel.format.array_types import Array
 from graphreel.format.records import Device, Runtime
 from graphreel.replay.backends.base import Backend, RuntimeCallError, address_of
 from graphreel.replay.backends.stand_ins import StandIn, ptx_source
-from graphreel.replay.job import UnavailableError
+from graphreel.replay.protocol import UnavailableError
 from graphreel.spec.enums import RESULT
 from graphreel.text import counted
 
@@ -112,7 +112,7 @@ class CudaBackend(Backend):
             return 0
         return len(ends) if address == start else 0
 
-    def back(self, address: int, size: int) -> None:
+    def map_new_memory(self, address: int, size: int) -> None:
         properties, access = driver.CUmemAllocationProp(), driver.CUmemAccessDesc()
         properties.type = driver.CUmemAllocationType.CU_MEM_ALLOCATION_TYPE_PINNED
         access.flags = driver.CUmemAccess_flags.CU_MEM_ACCESS_FLAGS_PROT_READWRITE

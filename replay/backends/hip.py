@@ -7,12 +7,12 @@ from ctypes import byref, c_int, c_uint64
 from pathlib import Path
 
 from graphreel.errors import GraphreelError
-from graphreel.format.ragged import Array
+from graphreel.format.array_types import Array
 from graphreel.format.records import Device, Runtime
 from graphreel.replay.backends.base import Backend, RuntimeCallError, address_of
 from graphreel.replay.backends.hiprtc import compile_hip
 from graphreel.replay.backends.stand_ins import StandIn, hip_source
-from graphreel.replay.job import UnavailableError
+from graphreel.replay.protocol import UnavailableError
 from graphreel.spec.enums import RESULT
 from graphreel.text import counted
 
@@ -98,7 +98,7 @@ class HipBackend(Backend):
     def reserve(self, wanted: int, size: int) -> int:
         return self.new("MemAddressReserve", size, 0, wanted, 0)
 
-    def back(self, address: int, size: int) -> None:
+    def map_new_memory(self, address: int, size: int) -> None:
         properties = struct.pack("<4i16x", _PINNED, 0, _ON_DEVICE, self.ordinal)
         access = struct.pack("<3i", _ON_DEVICE, self.ordinal, _READ_WRITE)
         self.call("MemMap", address, size, 0, self.new("MemCreate", size, properties, 0), 0)

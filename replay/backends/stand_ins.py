@@ -22,10 +22,10 @@ _USABLE_NAME = re.compile(r"(?!__amd|__hip|__oc|WARP_SZ$)([A-Za-z]|_\w)\w{0,8000
 
 @dataclass(frozen=True)
 class StandIn:
-    number: int
+    kernel_id: int
     """The recorded kernel's index."""
     name: str
-    edges: tuple[int, ...]
+    arg_offsets: tuple[int, ...]
     """Where each argument starts, and where the last ends. Each has the gap that follows it."""
 
     @classmethod
@@ -39,11 +39,11 @@ class StandIn:
 
     @property
     def sizes(self) -> list[int]:
-        return [stop - start for start, stop in pairwise(self.edges)]
+        return [stop - start for start, stop in pairwise(self.arg_offsets)]
 
     @property
     def size(self) -> int:
-        return self.edges[-1]
+        return self.arg_offsets[-1]
 
     @property
     def entry_size(self) -> int:
@@ -106,7 +106,7 @@ def ptx_source(kernels: Sequence[StandIn], log: int, capability: int) -> str:
             log=log,
             entry_size=kernel.entry_size,
             last_start=LOG_BYTES - kernel.entry_size,
-            number=kernel.number,
+            number=kernel.kernel_id,
             copy=_PTX_COPY.format(size=kernel.size) if kernel.size else "",
         )
         for kernel in kernels
@@ -142,10 +142,10 @@ extern "C" __global__ void kernel_{number}({parameters}) {{ {body} }}
 def hip_source(kernels: Sequence[StandIn], log: int) -> str:
     entries = (
         _HIP_KERNEL.format(
-            number=kernel.number,
+            number=kernel.kernel_id,
             name=kernel.name,
             parameters=", ".join(f"Bytes<{size}>" for size in kernel.sizes),
-            body=f"write_back({kernel.number}, {kernel.size});" if log else "",
+            body=f"write_back({kernel.kernel_id}, {kernel.size});" if log else "",
         )
         for kernel in kernels
     )

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 import msgpack
 import zstandard
 
-from graphreel.format.records import Parameters
+from graphreel.format.records import ArgumentLayout
 
 ELF, FATBIN = b"\x7fELF", b"\x50\xed\x55\xba"
 BUNDLE, COMPRESSED_BUNDLE = b"__CLANG_OFFLOAD_BUNDLE__", b"CCOB"
@@ -70,7 +70,7 @@ def code_objects(content: bytes, architecture: str) -> Iterator[bytes]:
                 yield content[start + offset : start + offset + size]
 
 
-def amd_layouts(code_object: bytes) -> dict[str, Parameters]:
+def amd_layouts(code_object: bytes) -> dict[str, ArgumentLayout]:
     """HIP has no call for these. The compiler's own hidden arguments are left out."""
     layouts = {}
     for notes in (content for _, kind, content in sections(code_object) if kind == _NOTES):

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from graphreel.errors import GraphreelError
-from graphreel.format.records import Kernel, Parameters
+from graphreel.format.records import ArgumentLayout, Kernel
 from graphreel.model.kernels import short_name
 from graphreel.replay.backends.base import Backend, RuntimeCallError
 from graphreel.replay.own_kernels.containers import amd_layouts
@@ -17,7 +17,7 @@ from graphreel.text import counted
 
 
 @dataclass(frozen=True)
-class Match:
+class KernelMatch:
     image: int
     """An index into `images`."""
     function: int
@@ -37,7 +37,7 @@ def _cuda_layout(backend: Backend, function: int) -> Iterator[tuple[int, int]]:
             index += 1
 
 
-def _layout_difference(own: Parameters, recorded: Parameters) -> str:
+def _layout_difference(own: ArgumentLayout, recorded: ArgumentLayout) -> str:
     for number, (one, other) in enumerate(zip(own, recorded, strict=False), 1):
         if one != other:
             return (
@@ -55,7 +55,7 @@ class OwnKernels:
     ) -> None:
         self._backend = backend
         self.images: list[bytes] = []
-        self.matches: dict[int, Match] = {}
+        self.matches: dict[int, KernelMatch] = {}
         self.problems: dict[int, str] = {}
         self._modules: list[int] = []
         for path in paths:
@@ -103,7 +103,7 @@ class OwnKernels:
                 difference = _layout_difference(own, kernel.parameters)
                 self.problems[number] = f"{name} has another argument layout: {difference}"
             else:
-                self.matches[number] = Match(len(self.images) - 1, function)
+                self.matches[number] = KernelMatch(len(self.images) - 1, function)
 
     def global_size(self, image: int, name: str) -> int:
         """0 if the image has no such global."""

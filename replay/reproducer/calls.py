@@ -11,15 +11,15 @@ import numpy as np
 
 from graphreel.format.calls import IN_FLIGHT, NOT_REPLAYED, Call
 from graphreel.format.trace import Trace
-from graphreel.model.labels import place_label
+from graphreel.model.labels import location_label
 from graphreel.model.run import Run
-from graphreel.replay.job import Reason
-from graphreel.replay.reproducer.kernels import Kernels
-from graphreel.replay.reproducer.names import Handles, LeftOutError, Memory
+from graphreel.replay.protocol import SkipReason
+from graphreel.replay.reproducer.kernels import KernelDeclarations
 from graphreel.replay.reproducer.spelling import comment
 from graphreel.replay.reproducer.statement import Scope, Statement
-from graphreel.replay.worker.choice import choose_bindings, obstacle_texts
+from graphreel.replay.reproducer.variables import HandleVariables, LeftOutError, MemoryVariables
 from graphreel.replay.worker.exclusions import exclusions
+from graphreel.replay.worker.function_choice import choose_bindings, unsupported_texts
 from graphreel.replay.worker.lowering import Lowering
 from graphreel.spec import OPERATIONS, Vendor
 from graphreel.spec.notation import Binding
@@ -82,7 +82,7 @@ def _plan(trace: Trace, vendor: Vendor) -> dict[int, Binding | str]:
             for binding, own in chosen.items():
                 plan |= dict.fromkeys(own.tolist(), binding)
             for name, own in blocked.items():
-                for text, some in obstacle_texts(calls, operation, name, own):
+                for text, some in unsupported_texts(calls, operation, name, own):
                     plan |= dict.fromkeys(some.tolist(), f"{vendor.upper()} has no {text}")
     unmade = "the replay that this trace holds did not make it", calls["result"] == NOT_REPLAYED
     for why, mask in [*exclusions(calls), unmade]:
@@ -96,14 +96,14 @@ def _copies(scope: Scope, call: Call) -> Iterator[str]:
     run, handles = scope.run, scope.handles
 
     def name_graph(graph: int) -> Iterator[str]:
-        if not handles.has("graph", graph) and (parent := int(run.graphs.parent[graph])):
+        if not handles.has("graph", graph) and (parent := int(run.graphs.parent_node[graph])):
             yield from name_node(parent)
             if handles.has("node", parent):
                 holder = handles.use("node", parent)
                 yield f"{handles.make('graph', graph)} = child_graph({holder});"
 
     def name_node(node: int) -> Iterator[str]:
-        origin, graph = int(run.nodes.origin[node]), int(run.nodes.graph[node])
+        origin, graph = int(run.nodes.cloned_from[node]), int(run.nodes.graph[node])
         if handles.has("node", node) or not handles.has("node", origin):
             return
         yield from name_graph(graph)
@@ -163,10 +163,18 @@ def write_body(trace: Trace, vendor: Vendor) -> Body:
     # A port to HIP is most often run on the soft GPU.
     lowering = Lowering(trace, device, has_real_code=False, is_soft=is_ported and vendor == "hip")
     trace, run = lowering.trace, Run(lowering.trace)
-    body = Body(Scope(run, vendor, Handles(run, vendor), Memory(), Kernels(trace, vendor)))
+    body = Body(
+        Scope(
+            run,
+            vendor,
+            HandleVariables(run, vendor),
+            MemoryVariables(),
+            KernelDeclarations(trace, vendor),
+        )
+    )
     changes: dict[int, list[str]] = {}
     for note in lowering.notes:
-        if isinstance(note, Reason):
+        if isinstance(note, SkipReason):
             for row in note.rows.tolist():
                 changes.setdefault(row, []).append(note.text)
         else:
@@ -192,7 +200,7 @@ def write_body(trace: Trace, vendor: Vendor) -> Body:
             body.made += 1
             body.changed.update(changes.get(row, []))
         frame = trace.source(row)
-        place = frame and f"{place_label(trace, row)}  {frame.text.strip()[:100]}"
+        place = frame and f"{location_label(trace, row)}  {frame.text.strip()[:100]}"
         if place and place != last_place:
             remarks, last_place = [place, *remarks], place
         body.blocks.append(Block(call.thread, [*map(comment, remarks), *lines]))

@@ -13,8 +13,8 @@ from graphreel.format.records import MAX_ARGUMENT_BYTES
 from graphreel.format.trace import Trace
 from graphreel.model.kernels import Argument, short_name, split_arguments
 from graphreel.replay.backends.stand_ins import StandIn
-from graphreel.replay.reproducer.names import LeftOutError, Memory, declaration
 from graphreel.replay.reproducer.spelling import comment, constant_name
+from graphreel.replay.reproducer.variables import LeftOutError, MemoryVariables, declaration
 from graphreel.spec import Vendor
 from graphreel.spec.enums import KERNEL_ATTRIBUTE
 
@@ -23,7 +23,7 @@ _PADDED_VALUE = 256
 _INTEGERS = {1: "uint8_t({})", 2: "uint16_t({})", 4: "{}u", 8: "{}ull"}
 
 
-def _value(argument: Argument, memory: Memory) -> str | None:
+def _value(argument: Argument, memory: MemoryVariables) -> str | None:
     """A literal with exactly the argument's bytes, if one reads better than they do."""
     content, number = argument.content, int.from_bytes(argument.content, "little")
     if len(content) == 8 and (pointer := memory.find(number)):
@@ -37,7 +37,7 @@ def _value(argument: Argument, memory: Memory) -> str | None:
     return form and form.format(hex(number) if number >> 24 else number)
 
 
-class Kernels:
+class KernelDeclarations:
     def __init__(self, trace: Trace, vendor: Vendor) -> None:
         self._trace, self._vendor, calls = trace, vendor, trace.calls
         self._used: dict[int, StandIn] = {}
@@ -53,14 +53,14 @@ class Kernels:
             if like.size > MAX_ARGUMENT_BYTES:
                 raise LeftOutError("its kernel has more arguments than any runtime takes")
             name = "_".join([f"kernel{number}", *re.findall("[A-Za-z0-9]+", short_name(kernel))])
-            self._used[number] = StandIn(number, name[:48].rstrip("_"), like.edges)
+            self._used[number] = StandIn(number, name[:48].rstrip("_"), like.arg_offsets)
         return self._used[number]
 
     def function(self, number: int) -> str:
         return self._stand_in(number).name
 
-    def arguments(self, number: int, content: bytes, memory: Memory) -> str:
-        edges = self._stand_in(number).edges
+    def arguments(self, number: int, content: bytes, memory: MemoryVariables) -> str:
+        edges = self._stand_in(number).arg_offsets
         content = content.ljust(edges[-1], b"\0")
         typed = split_arguments(self._trace.definitions.kernels[number], content)
         by_offset, texts = {argument.offset: argument for argument in typed}, []

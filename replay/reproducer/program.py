@@ -8,12 +8,12 @@ from pathlib import Path
 
 from graphreel.analysis.updates.explanation import recorded_release
 from graphreel.errors import GraphreelError
-from graphreel.format.scrubbing import pathless
+from graphreel.format.scrubbing import without_paths
 from graphreel.format.trace import Trace
 from graphreel.model.run import Run
 from graphreel.replay.reproducer.calls import Body, by_thread, write_body
-from graphreel.replay.reproducer.names import declaration
 from graphreel.replay.reproducer.spelling import comment
+from graphreel.replay.reproducer.variables import declaration
 from graphreel.spec import Vendor
 from graphreel.text import counted
 
@@ -66,7 +66,7 @@ def _heading(trace: Trace, build_line: str, caveats: list[str]) -> Iterator[str]
     yield "It prints each update's verdict, and each call that fails or is not as recorded."
     yield "It exits with 1 if there is such a call, and with 2 if it cannot start."
     yield from (f"- {caveat}" for caveat in caveats)
-    yield from (f"- note: {pathless(note)}" for note in header.notes)
+    yield from (f"- note: {without_paths(note)}" for note in header.notes)
 
 
 def _helpers(vendor: Vendor, code: str) -> Iterator[str]:

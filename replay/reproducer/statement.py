@@ -9,9 +9,9 @@ import numpy as np
 from graphreel.analysis.updates.explanation import recorded_result
 from graphreel.format.calls import Call
 from graphreel.model.run import Run
-from graphreel.replay.reproducer.kernels import Kernels
-from graphreel.replay.reproducer.names import Handles, LeftOutError, Memory
+from graphreel.replay.reproducer.kernels import KernelDeclarations
 from graphreel.replay.reproducer.spelling import HANDLE_TYPES, constant, integer
+from graphreel.replay.reproducer.variables import HandleVariables, LeftOutError, MemoryVariables
 from graphreel.replay.worker.transfers import copy_directions, transfer_extents
 from graphreel.spec import FIELDS, Vendor
 from graphreel.spec.enums import (
@@ -41,9 +41,9 @@ class Scope:
 
     run: Run
     vendor: Vendor
-    handles: Handles
-    memory: Memory
-    kernels: Kernels
+    handles: HandleVariables
+    memory: MemoryVariables
+    kernels: KernelDeclarations
 
 
 def _braced(items: Iterator[str] | list[str]) -> str:
@@ -269,7 +269,7 @@ class Statement:
         roles = {"error_node": "at", "error_from_node": "from" * both_tell}
         for name, role in roles.items():
             if role and call["update_result"] and (node := call[name]):
-                place = f"graph {run.nodes.graph[node]} node {run.nodes.index[node]}"
+                place = f"graph {run.nodes.graph[node]} node {run.nodes.number[node]}"
                 named = self._scope.handles.has("node", node)
                 recorded += f" {role} {place if named else 'a node without a name'}"
         recorded = recorded_result(run, call.row) if call.result < 0 else recorded

@@ -16,7 +16,7 @@ from graphreel.format.endings import signal_name
 from graphreel.replay.reproducer.headers import include_folder
 from graphreel.replay.reproducer.program import Reproducer
 from graphreel.replay.softgpu.install import host_compiler
-from graphreel.replay.targets import Target, candidates
+from graphreel.replay.targets import Target, candidate_targets
 from graphreel.spec import Vendor
 
 _CANNOT_START = 2
@@ -42,7 +42,7 @@ def target_for(vendor: Vendor) -> Target:
             ctypes.CDLL("libcuda.so.1")
         except OSError as error:
             raise GraphreelError("this machine has no NVIDIA driver", _BUILD_ELSEWHERE) from error
-    target = next(candidates(vendor, vendor, None, None))
+    target = next(candidate_targets(vendor, vendor, None, None))
     if isinstance(target, GraphreelError):
         raise target
     return target

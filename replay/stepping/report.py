@@ -4,10 +4,10 @@ from collections.abc import Iterator
 from typing import Any
 
 from graphreel.analysis.findings import SEVERITIES
-from graphreel.analysis.report_text import finding_json, finding_lines
 from graphreel.analysis.values.findings import coverage_text
-from graphreel.analysis.values.stepped import Stepped
-from graphreel.replay.stepping.bisecting import Bisection
+from graphreel.analysis.values.stepped import SteppedLaunch
+from graphreel.replay.stepping.bisection import Bisection
+from graphreel.report.findings import finding_json, finding_lines
 from graphreel.text import counted
 
 
@@ -28,7 +28,7 @@ def bisection_lines(bisection: Bisection) -> Iterator[str]:
         yield from (f"  - {line}" for line in bisection.unchecked)
 
 
-def launch_json(stepped: Stepped) -> dict[str, Any]:
+def launch_json(stepped: SteppedLaunch) -> dict[str, Any]:
     values = stepped.values
     return {
         "launch": stepped.number,

@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from graphreel.format.ragged import Array
+from graphreel.format.array_types import Array
 from graphreel.format.trace import Trace
 from graphreel.replay.backends.base import address_of
-from graphreel.replay.worker.caller import Caller, Values
-from graphreel.replay.worker.handles import Handles
+from graphreel.replay.worker.caller import CallArguments, Caller
+from graphreel.replay.worker.handles import HandleTables
 from graphreel.spec import FIELDS
 from graphreel.spec.enums import LAUNCH_ATTRIBUTE
 
@@ -14,7 +14,7 @@ _RECORD = FIELDS["attributes"].width
 _WITH_EVENTS = [LAUNCH_ATTRIBUTE["PROGRAMMATIC_EVENT"], LAUNCH_ATTRIBUTE["LAUNCH_COMPLETION_EVENT"]]
 
 
-def wire_attributes(caller: Caller, trace: Trace, handles: Handles) -> None:
+def add_attribute_hooks(caller: Caller, trace: Trace, handles: HandleTables) -> None:
     """A trace lays attributes out as CUDA does, and HIP numbers those that it has alike."""
     lists = caller.calls.lists("attributes")
     records = lists.items.view("<u8").reshape(-1, _RECORD // 8)
@@ -23,7 +23,7 @@ def wire_attributes(caller: Caller, trace: Trace, handles: Handles) -> None:
     def addresses(rows: Array) -> Array:
         return np.asarray(address_of(lists.items) + lists.offsets[rows])
 
-    def look_up_events(values: Values, row: int) -> None:
+    def look_up_events(values: CallArguments, row: int) -> None:
         for record in records[firsts[row] : firsts[row + 1]]:
             if record[0] in _WITH_EVENTS and record[1]:
                 names = np.flatnonzero(trace.handles["event"] == record[1]).tolist()

@@ -10,11 +10,11 @@ from itertools import chain
 
 import numpy as np
 
+from graphreel.format.array_types import Array
 from graphreel.format.calls import Calls
-from graphreel.format.ragged import Array
 from graphreel.format.replayed import RemarkKind
 from graphreel.replay.backends.base import Backend, address_of
-from graphreel.replay.worker.choice import vendor_numbers
+from graphreel.replay.worker.function_choice import vendor_numbers
 from graphreel.spec import FIELDS, Operation
 from graphreel.spec.enums import NODE_KIND, RESULT
 from graphreel.spec.notation import Binding, Term
@@ -22,8 +22,8 @@ from graphreel.spec.notation import Binding, Term
 _BLOCK_ROWS = 4096
 _CODES = {1: "B", 2: "H", 4: "I", 8: "Q"}
 
-Values = list[int]
-Step = Callable[[int], int]
+CallArguments = list[int]
+CallStep = Callable[[int], int]
 """Makes the call of a row, and returns its code of RESULT."""
 
 
@@ -64,8 +64,8 @@ class Caller:
         """By a term's name: its values for some rows, where they are not simply the field's."""
         self.handles: list[tuple[int, list[int | None], Callable[[int], Skip]]] = []
         """For each name to look up: its slot, its table, and what to raise if it has no handle."""
-        self.before: list[Callable[[Values, int], None]] = []
-        self.after: list[Callable[[Values, int], None]] = []
+        self.before: list[Callable[[CallArguments, int], None]] = []
+        self.after: list[Callable[[CallArguments, int], None]] = []
         """These run only if the call succeeded."""
         self.after_failure: list[Callable[[int, int], None]] = []
         """These get the row and the result."""
@@ -107,7 +107,7 @@ class Caller:
             return vendor_numbers(field.enum, values, self.binding.vendor)
         return values.view(f"<u{values.itemsize}")
 
-    def _blocks(self) -> Iterator[list[Values]]:
+    def _blocks(self) -> Iterator[list[CallArguments]]:
         for start in range(0, len(self.rows), _BLOCK_ROWS):
             rows = self.rows[start : start + _BLOCK_ROWS]
             block = np.empty((len(rows), len(self.terms)), np.uint64)
@@ -115,7 +115,7 @@ class Caller:
                 block[:, slot] = self._column(term, rows)
             yield block.tolist()
 
-    def _pair_step(self, function: Callable[..., int]) -> Step:
+    def _pair_step(self, function: Callable[..., int]) -> CallStep:
         """For a function of two handles and nothing else, as a graph launch is."""
         (_, firsts, first_missing), (_, seconds, second_missing) = self.handles
         first_names, second_names = (self.calls[term.name].data for term in self.terms)
@@ -132,7 +132,7 @@ class Caller:
 
         return call
 
-    def step(self) -> Step:
+    def step(self) -> CallStep:
         """It must be called for each of `rows` in turn."""
         count, vendor = len(self.binding.parameters), self.binding.vendor
         function = self._backend.entry(self.binding.symbol, count)

@@ -1,8 +1,8 @@
 """Names the graphs and nodes that captures make."""
 
 from graphreel.replay.backends.base import Backend
-from graphreel.replay.worker.caller import Caller, Skip, Values
-from graphreel.replay.worker.handles import Handles
+from graphreel.replay.worker.caller import CallArguments, Caller, Skip
+from graphreel.replay.worker.handles import HandleTables
 from graphreel.spec.enums import RESULT
 
 # After these answers the capture goes on, if there is one.
@@ -10,13 +10,13 @@ _NOT_ENDING = (RESULT["STREAM_CAPTURE_UNMATCHED"], RESULT["ILLEGAL_STATE"])
 _NOT_CAPTURING = "its stream is not capturing in the replay"
 
 
-class Captures:
-    def __init__(self, backend: Backend, handles: Handles, has_real_code: bool) -> None:
+class CaptureTracker:
+    def __init__(self, backend: Backend, handles: HandleTables, has_real_code: bool) -> None:
         self._backend, self._handles, self._has_real_code = backend, handles, has_real_code
         self.open: dict[int, int] = {}
         """The name of the graph that each stream has begun and not ended, by the stream's name."""
 
-    def wire(self, caller: Caller) -> None:
+    def add_hooks(self, caller: Caller) -> None:
         observers = caller.operation.observers.split()
         if "capture_begin" in observers:
             self._wire_begin(caller)
@@ -35,7 +35,7 @@ class Captures:
         streams, graphs = caller.calls["stream"].data, caller.calls["graph"].data
         is_new = "graph" in caller.operation.created
 
-        def begun(values: Values, row: int) -> None:
+        def begun(values: CallArguments, row: int) -> None:
             self.open[streams[row]] = graphs[row] if is_new else 0
             if is_new:
                 graph, _ = self._backend.capture_state(values[slot])
@@ -47,7 +47,7 @@ class Captures:
         streams, graphs = caller.calls["stream"].data, caller.calls["graph"].data
         recorded, table = caller.calls["result"].data, self._handles.tables["graph"]
 
-        def needs_capture(values: Values, row: int) -> None:
+        def needs_capture(values: CallArguments, row: int) -> None:
             if table[graphs[row]] is None and streams[row] not in self.open:
                 raise self._handles.missing("graph", graphs[row])
             # The end of a capture into an existing graph names none.
@@ -59,7 +59,7 @@ class Captures:
             if result not in _NOT_ENDING and not self._is_capturing(streams[row]):
                 self._handles.forget("graph", self.open.pop(streams[row], 0), bool(recorded[row]))
 
-        def ended(values: Values, row: int) -> None:
+        def ended(values: CallArguments, row: int) -> None:
             self.open.pop(streams[row], None)
 
         caller.before.append(needs_capture)
@@ -71,16 +71,16 @@ class Captures:
         handles, state, captures = self._handles, self._backend.capture_state, self.open
         stream_table, graph_table = handles.tables["stream"], handles.tables["graph"]
 
-        def needs_capture(values: Values, row: int) -> None:
+        def needs_capture(values: CallArguments, row: int) -> None:
             """Work that was captured must not run instead."""
             if graphs[row] and (graph_table[graphs[row]] is None or not captures):
                 raise handles.missing("graph", graphs[row])
 
-        def needs_own_capture(values: Values, row: int) -> None:
+        def needs_own_capture(values: CallArguments, row: int) -> None:
             if nodes[row] and not self._is_capturing(streams[row]):
                 raise Skip("dependent", _NOT_CAPTURING)
 
-        def name_node(values: Values, row: int) -> None:
+        def name_node(values: CallArguments, row: int) -> None:
             if nodes[row]:
                 _, node = state(stream_table[streams[row]] or 0)
                 handles.bind_node(nodes[row], node, graphs[row])

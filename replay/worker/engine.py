@@ -3,37 +3,45 @@
 import gc
 from time import perf_counter_ns
 
+from graphreel.format.array_types import Array
 from graphreel.format.calls import NOT_REPLAYED
-from graphreel.format.ragged import Array
 from graphreel.replay.backends.base import Backend
-from graphreel.replay.job import ROW, Attempt, Board, Finished, Folder, Job, Reason
+from graphreel.replay.protocol import (
+    ROW,
+    Attempt,
+    Finished,
+    ReplayJob,
+    SharedResults,
+    SkipReason,
+    WorkerFolder,
+)
 from graphreel.replay.targets import Target
 from graphreel.replay.worker.caller import Skip
+from graphreel.replay.worker.context import ReplayContext
 from graphreel.replay.worker.exclusions import DEVICE_FAULTS
-from graphreel.replay.worker.session import Session
-from graphreel.replay.worker.threads import in_turn
-from graphreel.replay.worker.wiring import Wiring
+from graphreel.replay.worker.step_table import StepTable
+from graphreel.replay.worker.threads import run_on_recorded_threads
 
 _BLOCK_ROWS = 1 << 16
 
 
 class _Engine:
-    def __init__(self, session: Session, folder: Folder, board: Board) -> None:
+    def __init__(self, session: StepTable, folder: WorkerFolder, board: SharedResults) -> None:
         self._session, self._folder, self._board = session, folder, board
         self._reasons: dict[tuple[str, str], int] = {}
         rows = session.attempt.rows
         self.rows = rows[session.steps[rows].astype(bool)]
         self.next_row = len(session.steps)
         # The results of calls that only rebuild are already known, and go here.
-        self._spare = Board(len(session.steps))
+        self._spare = SharedResults(len(session.steps))
 
     def _code(self, skip: Skip) -> int:
         if (key := (skip.kind, skip.text)) not in self._reasons:
             self._reasons[key] = len(self._reasons) + 1
-            self._folder.send(Reason(skip.kind, skip.text, code=self._reasons[key]))
+            self._folder.send(SkipReason(skip.kind, skip.text, code=self._reasons[key]))
         return self._reasons[key]
 
-    def _make(self, rows: Array, board: Board) -> bool:
+    def _make(self, rows: Array, board: SharedResults) -> bool:
         """Returns False once the device has faulted, after which every call would fail."""
         state, clock = self._board.state.data, perf_counter_ns
         results, ended, reasons = (
@@ -63,13 +71,13 @@ class _Engine:
         return True
 
 
-def run(backend: Backend, target: Target, folder: Folder) -> None:
+def run(backend: Backend, target: Target, folder: WorkerFolder) -> None:
     gc.disable()
     trace = folder.get_trace()
-    board = folder.board(len(trace.calls))
+    board = folder.shared_results(len(trace.calls))
     job, attempt = folder.get("job"), folder.get("attempt")
-    assert isinstance(job, Job) and isinstance(attempt, Attempt)
-    wiring = Wiring(trace, backend, target, job, folder.send, board.pulse, folder.path)
-    engine = _Engine(Session(wiring, job, attempt, board, folder.send), folder, board)
-    in_turn(trace.calls["thread"][engine.rows], backend.enter_thread, engine.work)
+    assert isinstance(job, ReplayJob) and isinstance(attempt, Attempt)
+    wiring = ReplayContext(trace, backend, target, job, folder.send, board.heartbeat, folder.path)
+    engine = _Engine(StepTable(wiring, job, attempt, board, folder.send), folder, board)
+    run_on_recorded_threads(trace.calls["thread"][engine.rows], backend.enter_thread, engine.work)
     folder.send(Finished(engine.next_row))

@@ -4,8 +4,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from graphreel.format.array_types import Array
 from graphreel.format.calls import Calls
-from graphreel.format.ragged import Array
 from graphreel.spec import OPERATIONS
 from graphreel.spec.enums import MEMORY_TYPE, RESULT
 

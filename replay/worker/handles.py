@@ -9,8 +9,8 @@ import numpy as np
 
 from graphreel.format.trace import Trace
 from graphreel.replay.backends.base import Backend, RuntimeCallError, address_of
-from graphreel.replay.job import UNNAMED
-from graphreel.replay.worker.caller import Caller, Skip, Values
+from graphreel.replay.protocol import UNKNOWN_NODE
+from graphreel.replay.worker.caller import CallArguments, Caller, Skip
 from graphreel.spec import FIELDS
 from graphreel.spec.fields import DEFAULT_STREAM, PER_THREAD_STREAM
 
@@ -24,14 +24,14 @@ _DESTROYS = {
 }
 
 
-class Handles:
+class HandleTables:
     """A name is looked up in its own kind's table. It holds None until made, and once destroyed."""
 
     def __init__(self, trace: Trace, backend: Backend) -> None:
         self.tables: dict[str, list[int | None]] = {
             kind: [0, *[None] * (len(raw) - 1)] for kind, raw in trace.handles.items()
         }
-        self.node_names: dict[int, int] = {}
+        self.node_ids: dict[int, int] = {}
         self._destroyed = {kind: bytearray(len(raw)) for kind, raw in trace.handles.items()}
         self._nodes_in: defaultdict[int, list[int]] = defaultdict(list)
         self._graphs_in: defaultdict[int, list[int]] = defaultdict(list)
@@ -63,7 +63,7 @@ class Handles:
 
     def bind_node(self, name: int, handle: int, graph: int) -> None:
         if name and handle:
-            self.tables["node"][name], self.node_names[handle] = handle, name
+            self.tables["node"][name], self.node_ids[handle] = handle, name
             self._nodes_in[graph].append(name)
 
     def bind_inner(self, name: int, handle: int, node: int) -> None:
@@ -71,9 +71,9 @@ class Handles:
         self.bind("graph", name, handle)
         self._graphs_in[node].append(name)
 
-    def name_of_node(self, handle: int) -> int:
-        name = self.node_names.get(handle, 0)
-        return name if self.tables["node"][name] == handle else UNNAMED
+    def id_of_node(self, handle: int) -> int:
+        name = self.node_ids.get(handle, 0)
+        return name if self.tables["node"][name] == handle else UNKNOWN_NODE
 
     def forget(self, kind: str, name: int, destroyed: bool = True) -> None:
         """A graph takes its nodes with it, and they the graphs inside them."""
@@ -90,7 +90,7 @@ class Handles:
         nodes[0] = 0
 
 
-def _look_up_values(caller: Caller, handles: Handles) -> None:
+def _look_up_values(caller: Caller, handles: HandleTables) -> None:
     names = {name for name in caller.operation.inputs.split() if not FIELDS[name].is_list}
     caller.handles += [
         (slot, handles.tables[kind], partial(handles.missing, kind))
@@ -99,7 +99,7 @@ def _look_up_values(caller: Caller, handles: Handles) -> None:
     ]
 
 
-def _look_up_list(caller: Caller, handles: Handles, name: str) -> None:
+def _look_up_list(caller: Caller, handles: HandleTables, name: str) -> None:
     lists, table = caller.calls.lists(name), handles.tables["node"]
     offsets, items = lists.offsets.data, lists.items.data
     lengths = lists.offsets[caller.rows + 1] - lists.offsets[caller.rows]
@@ -109,7 +109,7 @@ def _look_up_list(caller: Caller, handles: Handles, name: str) -> None:
         lists.offsets[rows + 1] > lists.offsets[rows], address_of(buffer), 0
     )
 
-    def look_up(values: Values, row: int) -> None:
+    def look_up(values: CallArguments, row: int) -> None:
         start = offsets[row]
         for place in range(start, offsets[row + 1]):
             handle = table[items[place]]
@@ -120,7 +120,7 @@ def _look_up_list(caller: Caller, handles: Handles, name: str) -> None:
     caller.before.append(look_up)
 
 
-def _keep(caller: Caller, handles: Handles, name: str, word: int) -> None:
+def _keep(caller: Caller, handles: HandleTables, name: str, word: int) -> None:
     kind, names, words = FIELDS[name].handle, caller.calls[name].data, caller.words
     graphs, bind_node = caller.calls["graph"].data, handles.bind_node
     assert kind
@@ -144,7 +144,7 @@ def _pair_copies(backend: Backend, original: int, copy: int) -> tuple[dict[int, 
     return nodes, graphs, holders
 
 
-def _name_copies(caller: Caller, handles: Handles, backend: Backend) -> None:
+def _name_copies(caller: Caller, handles: HandleTables, backend: Backend) -> None:
     calls, tables = caller.calls, handles.tables
 
     def partners(row: int, kind: str, copies: dict[int, int]) -> dict[int, int]:
@@ -153,7 +153,7 @@ def _name_copies(caller: Caller, handles: Handles, backend: Backend) -> None:
         pairs = ((tables[kind][old], new) for old, new in zip(*listed, strict=False))
         return {copies[old]: new for old, new in pairs if old in copies}
 
-    def name_copies(values: Values, row: int) -> None:
+    def name_copies(values: CallArguments, row: int) -> None:
         node, source = calls.value("node", row), calls.value("source_graph", row)
         original, outer = tables["graph"][source], tables["graph"][calls.value("graph", row)]
         if calls.value("ownership", row):
@@ -171,8 +171,8 @@ def _name_copies(caller: Caller, handles: Handles, backend: Backend) -> None:
     caller.after.append(name_copies)
 
 
-def _name_bodies(caller: Caller, handles: Handles, word: int) -> None:
-    def name_bodies(values: Values, row: int) -> None:
+def _name_bodies(caller: Caller, handles: HandleTables, word: int) -> None:
+    def name_bodies(values: CallArguments, row: int) -> None:
         node, count = caller.calls.value("node", row), caller.calls.value("count", row)
         if address := caller.words[word]:
             bodies = (ctypes.c_uint64 * count).from_address(address)
@@ -182,7 +182,7 @@ def _name_bodies(caller: Caller, handles: Handles, word: int) -> None:
     caller.after.append(name_bodies)
 
 
-def _hold_place(caller: Caller, handles: Handles, backend: Backend) -> None:
+def _hold_place(caller: Caller, handles: HandleTables, backend: Backend) -> None:
     """An empty node stands where the runtime refuses one, so that its dependents can be made."""
     calls, tables = caller.calls, handles.tables
 
@@ -199,7 +199,7 @@ def _hold_place(caller: Caller, handles: Handles, backend: Backend) -> None:
     caller.after_failure.append(add_empty)
 
 
-def wire_handles(caller: Caller, handles: Handles, backend: Backend) -> None:
+def add_handle_hooks(caller: Caller, handles: HandleTables, backend: Backend) -> None:
     operation = caller.operation
     _look_up_values(caller, handles)
     for name in "dependencies", "dependents":

@@ -7,13 +7,14 @@ from pathlib import Path
 import numpy as np
 
 from graphreel.errors import TraceError
+from graphreel.format.array_types import Array
 from graphreel.format.calls import Calls
-from graphreel.format.ragged import Array, Ragged
+from graphreel.format.ragged import Ragged
 from graphreel.format.records import MAX_ARGUMENT_BYTES
 from graphreel.format.trace import Trace
 from graphreel.replay.backends.base import Backend, RuntimeCallError, address_of
 from graphreel.replay.backends.stand_ins import StandIn
-from graphreel.replay.worker.caller import Caller, Values
+from graphreel.replay.worker.caller import CallArguments, Caller
 from graphreel.spec.enums import KERNEL_ATTRIBUTE
 
 _SHARED_WITHOUT_ASKING = 48 << 10
@@ -36,7 +37,7 @@ def _with_distinct_names(kernels: list[StandIn]) -> list[list[StandIn]]:
     return [list(module.values()) for module in modules]
 
 
-class Kernels:
+class KernelLoader:
     """By the kernel's index in the trace. A function of 0 is none."""
 
     def __init__(self, trace: Trace, backend: Backend) -> None:
@@ -61,7 +62,8 @@ class Kernels:
         self._modules: dict[int, int] = {}
         # A recorded kernel's first argument need not start at 0, where a stand-in's does.
         own = (
-            self.stand_ins[n].edges[:-1] if n in self.stand_ins else () for n in range(len(kernels))
+            self.stand_ins[n].arg_offsets[:-1] if n in self.stand_ins else ()
+            for n in range(len(kernels))
         )
         real = ([offset for offset, _ in kernel.parameters or ()] for kernel in kernels)
         self._starts = Ragged.from_lists([*own, *real], np.int64)
@@ -92,8 +94,8 @@ class Kernels:
                 path.write_bytes(self._backend.stand_in_image(kernels, log))
             module = self._backend.load_module(path.read_bytes())
             for each in kernels:
-                self.stand_in_functions[each.number] = self._function(
-                    module, each.number, each.name
+                self.stand_in_functions[each.kernel_id] = self._function(
+                    module, each.kernel_id, each.name
                 )
 
     def module(self, image: int) -> int:
@@ -113,7 +115,7 @@ class Kernels:
         in_graph = (calls["node"][rows] != 0) | (calls["executable"][rows] != 0)
         return np.asarray(in_graph & (self.real_functions[calls["kernel"][rows]] != 0))
 
-    def wire(self, caller: Caller) -> None:
+    def add_hooks(self, caller: Caller) -> None:
         calls = caller.calls
         held: list[Array] = []
 
@@ -130,7 +132,7 @@ class Kernels:
             held[:] = [np.append(firsts[starts.owners] + starts.items, 0)]
             return np.asarray(address_of(held[0]) + 8 * starts.offsets[:-1])
 
-        def set_real_attribute(values: Values, row: int) -> None:
+        def set_real_attribute(values: CallArguments, row: int) -> None:
             if function := int(self.real_functions[calls.value("kernel", row)]):
                 attribute, value = (
                     calls.value(name, row) for name in ("kernel_attribute", "value")

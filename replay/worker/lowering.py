@@ -7,10 +7,11 @@ from typing import Protocol
 
 import numpy as np
 
+from graphreel.format.array_types import Array
 from graphreel.format.calls import Column
-from graphreel.format.ragged import Array, Ragged, spans
+from graphreel.format.ragged import Ragged, spans
 from graphreel.format.trace import Trace
-from graphreel.replay.job import Label, Reason
+from graphreel.replay.protocol import Label, SkipReason
 from graphreel.spec import CODES, FIELDS, Vendor
 from graphreel.spec.enums import (
     CONDITION,
@@ -30,7 +31,7 @@ _REGISTER_IO_MEMORY = 4
 _REFUSED_FLAGS = {("hip", "instantiate_flags"): {"DEVICE_LAUNCH"}}
 
 
-class Limits(Protocol):
+class DeviceLimits(Protocol):
     """What lowering asks of a backend."""
 
     @property
@@ -45,13 +46,13 @@ class Limits(Protocol):
 
 class Lowering:
     def __init__(
-        self, trace: Trace, backend: Limits, has_real_code: bool, is_soft: bool = False
+        self, trace: Trace, backend: DeviceLimits, has_real_code: bool, is_soft: bool = False
     ) -> None:
         self._calls, self._backend = trace.calls, backend
         self._columns: dict[str, Column] = {}
         self._vendor = backend.vendor.upper()
         self._crosses = trace.header.vendor != backend.vendor
-        self.notes: list[Reason | Label] = []
+        self.notes: list[SkipReason | Label] = []
         self._onto_one_device()
         self._replace_host_pointers()
         self._shorten_eager_transfers()
@@ -74,7 +75,7 @@ class Lowering:
             self._columns[name] = np.where(where, values, column).astype(column.dtype)
 
     def _dropped(self, text: str, rows: Array) -> None:
-        self.notes.append(Reason("dropped", text, rows))
+        self.notes.append(SkipReason("dropped", text, rows))
 
     def _onto_one_device(self) -> None:
         calls, ordinal = self._calls, self._backend.ordinal

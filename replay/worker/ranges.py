@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 
 @dataclass(eq=False)
-class Range:
+class MappedRange:
     address: int
     size: int
     actual: int = 0
@@ -20,30 +20,30 @@ class Range:
     def end(self) -> int:
         return self.address + self.size
 
-    def moved(self, address: int) -> int:
+    def translate(self, address: int) -> int:
         return self.actual + address - self.address
 
 
-class Ranges:
+class RangeMap:
     """None overlaps another."""
 
     def __init__(self) -> None:
         self._starts: list[int] = []
-        self._ranges: list[Range] = []
+        self._ranges: list[MappedRange] = []
 
-    def __iter__(self) -> Iterator[Range]:
+    def __iter__(self) -> Iterator[MappedRange]:
         return iter(self._ranges)
 
     def __bool__(self) -> bool:
         return bool(self._ranges)
 
-    def find(self, address: int) -> Range | None:
+    def find(self, address: int) -> MappedRange | None:
         place = bisect_right(self._starts, address) - 1
         if place >= 0 and address < (found := self._ranges[place]).address + found.size:
             return found
         return None
 
-    def remove(self, address: int, size: int) -> list[Range]:
+    def remove(self, address: int, size: int) -> list[MappedRange]:
         """Takes out all that overlap these bytes."""
         first = self.find(address)
         start = bisect_left(self._starts, first.address if first else address)
@@ -52,7 +52,7 @@ class Ranges:
         del self._starts[places], self._ranges[places]
         return removed
 
-    def add(self, new: Range) -> list[Range]:
+    def add(self, new: MappedRange) -> list[MappedRange]:
         """Returns those that it displaces."""
         displaced = self.remove(new.address, new.size)
         place = bisect_left(self._starts, new.address)

@@ -8,7 +8,7 @@ from typing import NoReturn
 
 from graphreel.errors import GraphreelError
 from graphreel.replay.backends.base import Backend, RuntimeCallError
-from graphreel.replay.job import Folder, Started, UnavailableError
+from graphreel.replay.protocol import Started, UnavailableError, WorkerFolder
 from graphreel.replay.targets import Target
 from graphreel.spec.enums import RESULT
 
@@ -40,8 +40,10 @@ def _for_users(error: Exception) -> GraphreelError:
     )
 
 
-def serve(path: Path, task: Callable[[Backend, Target, Folder], None], unloadable: str) -> NoReturn:
-    folder = Folder(path)
+def serve(
+    path: Path, task: Callable[[Backend, Target, WorkerFolder], None], unloadable: str
+) -> NoReturn:
+    folder = WorkerFolder(path)
     try:
         target = folder.get("target")
         assert isinstance(target, Target)

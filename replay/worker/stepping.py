@@ -1,5 +1,5 @@
 """The task that replays one launch node by node."""
 
-from graphreel.replay.stepping.task import run
+from graphreel.replay.stepping.worker_task import run
 
 __all__ = ["run"]

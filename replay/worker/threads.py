@@ -9,10 +9,12 @@ from itertools import pairwise
 
 import numpy as np
 
-from graphreel.format.ragged import Array
+from graphreel.format.array_types import Array
 
 
-def in_turn(threads: Array, enter: Callable[[], None], work: Callable[[int, int], bool]) -> None:
+def run_on_recorded_threads(
+    threads: Array, enter: Callable[[], None], work: Callable[[int, int], bool]
+) -> None:
     """Calls `work(start, stop)` for each run of one thread's calls, until it returns False."""
     edges = [0, *(np.flatnonzero(np.diff(threads)) + 1).tolist(), len(threads)]
     if not len(threads):

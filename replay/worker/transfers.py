@@ -5,11 +5,11 @@ import struct
 
 import numpy as np
 
+from graphreel.format.array_types import Array
 from graphreel.format.calls import Calls
-from graphreel.format.ragged import Array
 from graphreel.replay.backends.base import address_of
-from graphreel.replay.worker.caller import Caller, Skip, Values
-from graphreel.replay.worker.space import AddressSpace
+from graphreel.replay.worker.address_space import AddressSpace
+from graphreel.replay.worker.caller import CallArguments, Caller, Skip
 from graphreel.spec import FIELDS
 from graphreel.spec.enums import MEMORY_TYPE
 
@@ -47,7 +47,7 @@ def _wire_side(caller: Caller, space: AddressSpace, side: str) -> None:
     reach, addresses, types = extents.data, calls[side].data, calls[f"{side}_type"].data
     is_fill = caller.operation.kind == "memset"
 
-    def resolve(values: Values, row: int) -> None:
+    def resolve(values: CallArguments, row: int) -> None:
         declared = _DEVICE if is_fill else types[row]
         address = space.resolve(addresses[row], reach[row], declared, row, is_source)
         values[host_slot if declared == _HOST else slot] = address
@@ -66,7 +66,7 @@ def copy_directions(calls: Calls, rows: Array) -> Array:
 def _wire_value(caller: Caller, space: AddressSpace) -> None:
     (slot,) = caller.slots("address")
 
-    def resolve(values: Values, row: int) -> None:
+    def resolve(values: CallArguments, row: int) -> None:
         values[slot] = space.resolve(values[slot], 8, _DEVICE, row, False)
 
     caller.before.append(resolve)
@@ -77,7 +77,7 @@ def _wire_batch(caller: Caller, space: AddressSpace) -> None:
     (slot,) = caller.slots("operations")
     width, held = FIELDS["operations"].width, [np.zeros(0, "u1")]
 
-    def resolve(values: Values, row: int) -> None:
+    def resolve(values: CallArguments, row: int) -> None:
         given = caller.calls.lists("operations")[row].copy()
         held[0] = safe = np.zeros_like(given)
         for start in range(0, len(given), width):
@@ -104,7 +104,7 @@ def _zero_word(space: AddressSpace) -> int:
     return address
 
 
-def wire_transfers(caller: Caller, space: AddressSpace) -> None:
+def add_transfer_hooks(caller: Caller, space: AddressSpace) -> None:
     kind = caller.operation.kind
     if kind == "memcpy":
         caller.known["direction"] = lambda rows: copy_directions(caller.calls, rows)

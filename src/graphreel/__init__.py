@@ -5,32 +5,39 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from graphreel.analysis.diff.divergence import Diff, Divergence
     from graphreel.analysis.findings import Evidence, Finding
-    from graphreel.analysis.jobs.comparing import JobDiff
+    from graphreel.analysis.gate.rules import Checked
+    from graphreel.analysis.jobs.rank_diff import JobDiff
     from graphreel.analysis.updates.matching import Matching, match_graphs
-    from graphreel.analysis.updates.prediction import predict_update
+    from graphreel.analysis.updates.predict import predict_update
     from graphreel.analysis.updates.verdict import UpdateResult, Verdict
-    from graphreel.api import check, diff, diff_ranks, open, open_job, replay_trace
+    from graphreel.api import (
+        OpenJob,
+        OpenTrace,
+        check,
+        diff,
+        diff_ranks,
+        open,
+        open_job,
+        replay_trace,
+    )
     from graphreel.errors import GraphreelError
-    from graphreel.gate.judging import Checked
     from graphreel.model.graph import Graph
-    from graphreel.opened import OpenJob, OpenTrace
     from graphreel.replay.replaying import Replay
 
 _NAMES = {
     "analysis.diff.divergence": "Diff Divergence",
     "analysis.findings": "Evidence Finding",
-    "analysis.jobs.comparing": "JobDiff",
+    "analysis.jobs.rank_diff": "JobDiff",
     "analysis.updates.matching": "Matching match_graphs",
-    "analysis.updates.prediction": "predict_update",
+    "analysis.updates.predict": "predict_update",
     "analysis.updates.verdict": "UpdateResult Verdict",
-    "api": "check diff diff_ranks open open_job replay_trace",
+    "api": "OpenJob OpenTrace check diff diff_ranks open open_job replay_trace",
     "errors": "GraphreelError",
-    "gate.judging": "Checked",
+    "analysis.gate.rules": "Checked",
     "model.graph": "Graph",
-    "opened": "OpenJob OpenTrace",
     "replay.replaying": "Replay",
 }
-_HOMES = {name: home for home, names in _NAMES.items() for name in names.split()}
+_MODULES = {name: module for module, names in _NAMES.items() for name in names.split()}
 __all__ = [
     "Checked",
     "Diff",
@@ -58,11 +65,11 @@ __all__ = [
 
 
 def __getattr__(name: str) -> object:
-    if name not in _HOMES:
+    if name not in _MODULES:
         raise AttributeError(f"module 'graphreel' has no attribute {name!r}")
     from importlib import import_module
 
-    return getattr(import_module(f"graphreel.{_HOMES[name]}"), name)
+    return getattr(import_module(f"graphreel.{_MODULES[name]}"), name)
 
 
 def __dir__() -> list[str]:

@@ -4,22 +4,133 @@ Each imports what it needs when it is called, so that checking never waits for p
 """
 
 import os
+from abc import ABC, abstractmethod
 from collections.abc import Iterable
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeAlias
 
-from graphreel.analysis.jobs.folder import Progress, read_job
+from graphreel.analysis.jobs.folder import (
+    Job,
+    JobProblem,
+    JobProcess,
+    Progress,
+    each_process,
+    read_job,
+)
+from graphreel.errors import GraphreelError
 from graphreel.format.reader import read_trace
+from graphreel.format.records import Frame, Header
 from graphreel.format.trace import Trace
 from graphreel.model.run import Run
-from graphreel.opened import OpenJob, OpenTrace
-from graphreel.spec import Vendor
+from graphreel.spec import VENDORS, Vendor
+from graphreel.text import counted, plain
 
 if TYPE_CHECKING:
+    from pandas import DataFrame
+
     from graphreel.analysis.diff.divergence import Diff
-    from graphreel.analysis.jobs.comparing import JobDiff
-    from graphreel.gate.judging import Checked, FailOn
+    from graphreel.analysis.gate.rules import Checked, FailOn
+    from graphreel.analysis.jobs.rank_diff import JobDiff
     from graphreel.replay.replaying import Replay
+
+
+def _build(name: str, run: Run) -> "DataFrame":
+    from graphreel.analysis.tables import TABLES
+
+    return TABLES[name](run)
+
+
+class _Tables(ABC):
+    """Each table is built on first use, and kept."""
+
+    @abstractmethod
+    def _table(self, name: str) -> "DataFrame": ...
+
+    @cached_property
+    def calls(self) -> "DataFrame":
+        """Every call, in order of entry. Its key is `call`."""
+        return self._table("calls")
+
+    @cached_property
+    def nodes(self) -> "DataFrame":
+        """Every node of every graph, as it was made. Its key is `node`."""
+        return self._table("nodes")
+
+    @cached_property
+    def edges(self) -> "DataFrame":
+        """The node `target` waits for the node `source`."""
+        return self._table("edges")
+
+    @cached_property
+    def allocations(self) -> "DataFrame":
+        """The driver's allocations, and PyTorch's blocks inside them. Its key is `call`."""
+        return self._table("allocations")
+
+    @cached_property
+    def launches(self) -> "DataFrame":
+        """Launches of executable graphs. Its key is `call`."""
+        return self._table("launches")
+
+    @cached_property
+    def updates(self) -> "DataFrame":
+        """The calls that tried to change an executable graph. Its key is `call`."""
+        return self._table("updates")
+
+    @cached_property
+    def ranges(self) -> "DataFrame":
+        """NVTX and ROCTX ranges, and tests. Its key is `call`, the one that began it."""
+        return self._table("ranges")
+
+
+class OpenTrace(_Tables):
+    def __init__(self, run: Run) -> None:
+        self.run = run
+        """The model, which has any graph or executable at any call."""
+        self.header: Header = run.trace.header
+        self.path: Path | None = run.trace.path
+
+    def __repr__(self) -> str:
+        totals = self.header.totals
+        counts = (totals.calls, "call"), (totals.graphs, "graph"), (totals.launches, "launch")
+        return plain(f"<{self.path or 'trace'}: {', '.join(counted(*each) for each in counts)}>")
+
+    def _table(self, name: str) -> "DataFrame":
+        return _build(name, self.run)
+
+    def stack(self, call: int) -> list[Frame]:
+        """The frames of the call with this number, innermost first."""
+        if (row := self.run.calls.row_of(call)) is None:
+            raise GraphreelError(f"the trace has no call {call}")
+        return self.run.trace.stack(row)
+
+
+class OpenJob(_Tables):
+    """Its tables are those of all the processes, with `rank` and `trace` in front."""
+
+    def __init__(self, job: Job) -> None:
+        self.job = job
+        self.members: list[JobProcess] = job.members
+        self.problems: list[JobProblem] = list(job.problems)
+        """Ranks that are damaged or missing. Building a table can find more."""
+
+    def __repr__(self) -> str:
+        counts = counted(len(self.members), "process"), counted(len(self.problems), "problem")
+        return plain(f"<{self.job.folder}: {', '.join(counts)}>")
+
+    def _table(self, name: str) -> "DataFrame":
+        from graphreel.analysis.tables.job_tables import job_table
+
+        def build(member: JobProcess) -> "DataFrame":
+            return _build(name, Run(read_trace(member.path)))
+
+        damaged: list[JobProblem] = []
+        parts = list(each_process(self.members, build, damaged))
+        self.problems += [each for each in damaged if each not in self.problems]
+        if not parts:
+            raise GraphreelError(damaged[0].message)
+        return job_table(parts)
+
 
 PathLike: TypeAlias = str | os.PathLike[str]
 TraceLike: TypeAlias = PathLike | OpenTrace | Trace
@@ -53,26 +164,26 @@ def check(
     progress: Progress | None = None,
 ) -> "Checked":
     """The findings of a trace or of a job's folder, and whether they pass the gate."""
-    from graphreel.gate.judging import judge_job, judge_run, make_gate
+    from graphreel.analysis.gate.rules import apply_gate, apply_gate_to_job, make_gate
 
     gate = make_gate(fail_on, ignore, baseline, max_instantiations, no_refused_updates, portable_to)
     if isinstance(trace, OpenJob):
-        return judge_job(trace.job, gate, progress)
+        return apply_gate_to_job(trace.job, gate, progress)
     if not isinstance(trace, OpenTrace | Trace) and os.path.isdir(_path(trace)):
-        return judge_job(open_job(trace).job, gate, progress)
-    return judge_run(open(trace).run, gate)
+        return apply_gate_to_job(open_job(trace).job, gate, progress)
+    return apply_gate(open(trace).run, gate)
 
 
 def diff(trace: TraceLike, other: TraceLike) -> "Diff":
     """Where two traces part: a recording and its replay, two replays, or two runs."""
-    from graphreel.analysis.diff.comparing import diff_runs
+    from graphreel.analysis.diff.runs import diff_runs
 
     return diff_runs(open(trace).run, open(other).run)
 
 
 def diff_ranks(folder: PathLike | OpenJob, progress: Progress | None = None) -> "JobDiff":
     """The processes of a job that differ from the rest."""
-    from graphreel.analysis.jobs.comparing import diff_job
+    from graphreel.analysis.jobs.rank_diff import diff_job
 
     return diff_job(open_job(folder).job, progress)
 
@@ -91,9 +202,7 @@ def replay_trace(
     progress: Progress | None = None,
 ) -> "Replay":
     """Makes the calls again in a worker process. `device` is a GPU's number, or "soft"."""
-    from graphreel.errors import GraphreelError
     from graphreel.replay import replaying
-    from graphreel.spec import VENDORS
 
     if on is not None and on not in VENDORS:
         raise GraphreelError(f"cannot replay on {on!r}", "Choose 'cuda' or 'hip'.")
@@ -110,7 +219,9 @@ def replay_trace(
         )
     if not memory:
         raise GraphreelError("values and kernels need the trace's memory, which was left out")
-    from graphreel.replay.stepping.attaching import replay_with_values
-    from graphreel.replay.stepping.running import Where
+    from graphreel.replay.stepping.replay_values import replay_with_values
+    from graphreel.replay.stepping.run_steps import TargetOptions
 
-    return replay_with_values(recorded, own, Where(on, device, library, timeout), relocate, at_row)
+    return replay_with_values(
+        recorded, own, TargetOptions(on, device, library, timeout), relocate, at_row
+    )

@@ -5,9 +5,9 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from graphreel.analysis.diff.comparing import diff_runs
-from graphreel.analysis.values.diffing import diff_values
+from graphreel.analysis.diff.runs import diff_runs
 from graphreel.analysis.values.stepped import stepped_launches
+from graphreel.analysis.values.trace_diff import diff_values
 from graphreel.errors import TraceError
 from graphreel.format.container import encode
 from graphreel.format.scrubbing import for_sharing

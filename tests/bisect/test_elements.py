@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from graphreel.analysis.values.elements import FLOATS, Tolerance, choose_dtype, declared_dtype
-from graphreel.replay.stepping.orders import Orders
+from graphreel.replay.stepping.node_orders import NodeOrders
 
 
 def encoded(numbers, name):
@@ -140,7 +140,7 @@ def test_the_orders_obey_the_edges_and_swap_every_unordered_pair(seed):
         paths[step] = paths[sources].any(axis=0)
         paths[step, sources] = True
     swapped = set()
-    for order in Orders(after, [True] * count):
+    for order in NodeOrders(after, [True] * count):
         assert sorted(order) == list(range(count))
         swapped |= {(a, b) for b, a in itertools.combinations(order, 2) if a < b}
     assert swapped == {
@@ -149,5 +149,5 @@ def test_the_orders_obey_the_edges_and_swap_every_unordered_pair(seed):
 
 
 def test_a_wide_fan_needs_one_more_order_and_a_chain_none():
-    assert len(list(Orders([[], *[[0]] * 2000], [True] * 2001))) == 1
-    assert list(Orders([[], *([n] for n in range(2000))], [True] * 2001)) == []
+    assert len(list(NodeOrders([[], *[[0]] * 2000], [True] * 2001))) == 1
+    assert list(NodeOrders([[], *([n] for n in range(2000))], [True] * 2001)) == []

@@ -12,8 +12,8 @@ from graphreel.errors import GraphreelError
 from graphreel.format.writer import write_trace
 from graphreel.model.run import Run
 from graphreel.replay.own_kernels import containers
-from graphreel.replay.stepping.attaching import replay_with_values
-from graphreel.replay.stepping.running import Where
+from graphreel.replay.stepping.replay_values import replay_with_values
+from graphreel.replay.stepping.run_steps import TargetOptions
 from support import pipeline
 from support.hip import code_object
 from support.replaying import sample
@@ -29,12 +29,12 @@ def built():
 
 def on_fake(driver, folder, *words, trace="pipeline_hip"):
     (path := folder / "kernels.ptx").write_text(f".version 8.0\n{' '.join(words)}")
-    replay = replay_with_values(sample(trace), (path,), Where("cuda", driver=driver))
+    replay = replay_with_values(sample(trace), (path,), TargetOptions("cuda", driver=driver))
     return replay, "\n".join(replay.labels)
 
 
 def on_soft(path):
-    replay = replay_with_values(sample("pipeline_hip"), (path,), Where(device="soft"))
+    replay = replay_with_values(sample("pipeline_hip"), (path,), TargetOptions(device="soft"))
     assert replay.diff.divergences == [] and replay.diff.differing_bytes is None
     return "\n".join(replay.labels)
 

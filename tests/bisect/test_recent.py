@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from graphreel.analysis.values.ending import final_memory
+from graphreel.analysis.values.final_state import final_memory
 from graphreel.format.records import PAGE_SIZE
 from graphreel.model.run import Run
-from graphreel.replay.stepping.bisecting import Question, bisect_runs
-from graphreel.replay.stepping.running import Where
+from graphreel.replay.stepping.bisection import BisectRequest, bisect_runs
+from graphreel.replay.stepping.run_steps import TargetOptions
 from support.valued import Computation, ramp
 
 
@@ -23,7 +23,7 @@ def test_the_bad_request_is_stepped_through_with_its_own_upload(driver):
         program.launch(program.executable)
     run = Run(program.build())
     bad, good = (
-        bisect_runs(run, None, Question(launch, nan=True, where=Where(driver=driver)))
+        bisect_runs(run, None, BisectRequest(launch, nan=True, target=TargetOptions(driver=driver)))
         for launch in (3, 4)
     )
     assert bad.has_errors and not good.findings

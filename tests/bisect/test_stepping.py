@@ -4,12 +4,12 @@ import numpy as np
 import pytest
 
 from graphreel.analysis.values.elements import Tolerance
-from graphreel.analysis.values.ending import final_memory
+from graphreel.analysis.values.final_state import final_memory
 from graphreel.errors import GraphreelError
 from graphreel.model.run import Run
-from graphreel.replay.stepping.bisecting import Question, bisect_runs
+from graphreel.replay.stepping.bisection import BisectRequest, bisect_runs
 from graphreel.replay.stepping.report import bisection_lines
-from graphreel.replay.stepping.running import Where
+from graphreel.replay.stepping.run_steps import TargetOptions
 from support.valued import BASE, Computation, ramp
 
 
@@ -18,7 +18,7 @@ def bisect(driver):
     def run(one, other=None, timeout=30, **question):
         runs = (each.launched() if isinstance(each, Computation) else each for each in (one, other))
         result = bisect_runs(
-            *runs, Question(where=Where(driver=driver, timeout=timeout), **question)
+            *runs, BisectRequest(target=TargetOptions(driver=driver, timeout=timeout), **question)
         )
         result.text = "\n".join(bisection_lines(result))
         print(result.text)

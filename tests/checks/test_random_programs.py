@@ -10,16 +10,16 @@ import numpy as np
 import pytest
 
 from graphreel.analysis.call_filter import CallFilter, fold_repeats, select_calls
-from graphreel.analysis.call_json import json_chunks
-from graphreel.analysis.call_text import CallText
-from graphreel.analysis.races import find_races
-from graphreel.analysis.report import check_run
-from graphreel.analysis.report_text import report_json, report_lines
+from graphreel.analysis.checks.runner import check_run
+from graphreel.analysis.faults.stream_races import find_races
 from graphreel.format.calls import IN_FLIGHT
 from graphreel.format.reader import read_trace
 from graphreel.format.records import Ending
-from graphreel.model.concurrency import concurrent_work
+from graphreel.model.concurrent_work import concurrent_work
 from graphreel.model.run import Run
+from graphreel.report.calls_json import json_chunks
+from graphreel.report.calls_text import CallText
+from graphreel.report.findings import report_json, report_lines
 from graphreel.spec import FIELDS, HANDLE_KINDS, OPERATIONS
 from support.graphs import Program
 from support.memory import HEAP, MemoryProgram

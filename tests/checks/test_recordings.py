@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from graphreel.analysis.report import codes
+from graphreel.analysis.checks.runner import codes
 from support.checking import (
     assert_as_marked,
     cases_in,

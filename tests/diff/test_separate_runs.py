@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from graphreel.analysis.diff.comparing import diff_runs
+from graphreel.analysis.diff.runs import diff_runs
 from graphreel.analysis.diff.sequences import align
 from graphreel.model.run import Run
 from support.graphs import Program

@@ -2,9 +2,9 @@
 
 import pytest
 
-from graphreel.analysis.diff.comparing import diff_runs
-from graphreel.analysis.diff.report import fold
+from graphreel.analysis.diff.runs import diff_runs
 from graphreel.model.run import Run
+from graphreel.report.diff import group_divergences
 from support.fake import record
 from support.hip import build_hip_program, code_object, soft_environment
 from support.replaying import kinds, on_soft, sample
@@ -43,6 +43,6 @@ def test_the_same_program_does_not_diverge_between_vendors_or_from_its_replay(on
     ],
 )
 def test_diff_leads_with_the_planted_difference(on_hip, planted, kind, words):
-    groups = fold(diff_runs(Run(sample("two-vendors")), Run(on_hip(planted))))
+    groups = group_divergences(diff_runs(Run(sample("two-vendors")), Run(on_hip(planted))))
     assert (groups[0].first.kind, len(groups)) == (kind, 1), groups
     assert words in groups[0].first.message

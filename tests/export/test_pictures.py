@@ -6,12 +6,12 @@ import mermaidx
 import pygraphviz
 import pytest
 
-from graphreel.analysis.trimming.faults import find_refusal
+from graphreel.analysis.trimming.reduce_targets import find_refusal
 from graphreel.errors import GraphreelError
-from graphreel.export import dot
-from graphreel.export.drawing import graph_diagram, update_diagram
-from graphreel.export.mermaid import mermaid_text
 from graphreel.model.run import Run
+from graphreel.report.export import dot
+from graphreel.report.export.drawing import graph_diagram, update_diagram
+from graphreel.report.export.mermaid import mermaid_text
 from graphreel.text import plain
 from support.graphs import Program
 from support.hostile import NAMES, hostile_trace

@@ -172,7 +172,7 @@ def test_recording_a_reproducer_gives_the_same_graph_and_arguments(tmp_path, mon
     for name in "grid_x", "block_x", "width":
         assert np.array_equal(old.values(name), new.values(name))
     assert np.array_equal(np.minimum(old.values("shared_bytes"), 65536), new.values("shared_bytes"))
-    before, after = (each.calls.lists("arguments").take(each.holders) for each in (old, new))
+    before, after = (each.calls.lists("arguments").take(each.param_rows) for each in (old, new))
     assert np.array_equal(before.offsets, after.offsets)
     # Only pointers that stand alone are moved to the new allocations.
     assert np.mean(before.items == after.items) > 0.9

@@ -7,9 +7,9 @@ import pytest
 
 from graphreel.analysis.tables import TABLES
 from graphreel.errors import GraphreelError
-from graphreel.export import tables
 from graphreel.format.writer import write_trace
 from graphreel.model.run import Run
+from graphreel.report.export import tables
 from support.jobs import rank_program, write_job
 from support.replaying import sample
 from support.running import TRACES, graphreel

@@ -5,14 +5,14 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from graphreel.analysis.report import check_run
-from graphreel.analysis.updates.report import json_chunks
+from graphreel.analysis.checks.runner import check_run
 from graphreel.errors import TraceError
 from graphreel.format import chunks
 from graphreel.format.calls import DTYPES, LISTS
 from graphreel.format.reader import read_trace
 from graphreel.model import arrays
 from graphreel.model.run import Run
+from graphreel.report.updates import json_chunks
 from support.chunks import in_chunks
 from support.running import TESTS, TRACES
 

@@ -3,9 +3,9 @@
 import numpy as np
 import pytest
 
-from graphreel.analysis.report import check_run
+from graphreel.analysis.checks.runner import check_run
 from graphreel.analysis.updates.explanation import explain_update
-from graphreel.analysis.values.memory import Layout, Memory
+from graphreel.analysis.values.memory import MemoryImage, MemoryLayout
 from graphreel.format.calls import DTYPES
 from graphreel.format.container import FORMAT_VERSION, MAGIC
 from graphreel.format.reader import read_trace
@@ -55,8 +55,8 @@ def test_version_1_memory_code_and_values():
     (snapshot,), (values,) = trace.definitions.snapshots, read_values(trace)
     assert trace.image(1).startswith(b"\x7fELF")
 
-    recorded = Memory(Layout(snapshot.regions), Pages(trace), after=True)
-    stepped = Memory(Layout(values.regions), Pages(trace))
+    recorded = MemoryImage(MemoryLayout(snapshot.regions), Pages(trace), after=True)
+    stepped = MemoryImage(MemoryLayout(values.regions), Pages(trace))
     for number, step in enumerate(values.steps):
         for part in range(step.parts):
             stepped.put(unpack_changes(trace.blobs[changes_label(values.call, number, part)]))

@@ -11,7 +11,7 @@ import pytest
 
 from graphreel.analysis.values.stepped import stepped_launches
 from graphreel.format.reader import read_trace
-from graphreel.model.pointers import pointers
+from graphreel.model.pointers import find_pointers
 from graphreel.model.run import Run
 from support import pipeline
 from support.fake import record
@@ -115,8 +115,8 @@ def test_gpt2(tmp_path, built):
         )
     run = Run(read_trace(same))
     graph = run.executable(int(run.launches.executable[0]))
-    found = pointers(run, graph.holders)
-    reader = found.owner[found.address == int(re.search(r"weight=(\d+)", printed)[1])].min()
+    found = find_pointers(run, graph.param_rows)
+    reader = found.call_index[found.address == int(re.search(r"weight=(\d+)", printed)[1])].min()
     print(f"node {reader} is the first to read the weight")
     healthy, masks = reported("bisect", same), reported("bisect", same, "--nan")
     changed, infinite = reported("bisect", same, weight), reported("bisect", overflow, "--nan")

@@ -3,7 +3,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from graphreel.analysis.trimming.faults import find_refusal, verdict_fault
+from graphreel.analysis.trimming.reduce_targets import find_refusal, verdict_target
 from graphreel.analysis.trimming.reduction import reduce_trace
 from graphreel.model.run import Run
 from graphreel.replay.reproducer.program import write_reproducer
@@ -54,7 +54,7 @@ def test_each_update_case_gives_its_recorded_verdict():
 def test_whole_programs_and_a_reduced_one_answer_as_recorded():
     run = Run(sample("decode-update"))
     traces = {name: sample(name) for name in RECORDINGS}
-    traces["reduced"] = reduce_trace(run, verdict_fault(run, find_refusal(run))).trace
+    traces["reduced"] = reduce_trace(run, verdict_target(run, find_refusal(run))).trace
     outputs = outputs_of({name: write_reproducer(each, "cuda") for name, each in traces.items()})
     assert not unfaithful(outputs), repr(unfaithful(outputs))
     assert "verdict TOPOLOGY_CHANGED" in outputs["reduced"][1], outputs["reduced"]

@@ -6,7 +6,7 @@ import subprocess
 
 import pytest
 
-from graphreel.analysis.updates.explanation import agrees, explain_update
+from graphreel.analysis.updates.explanation import explain_update, prediction_agrees
 from graphreel.format.reader import read_trace
 from graphreel.model.run import Run
 from support.pairs import mispredicted
@@ -35,6 +35,8 @@ def test_fresh_updates_of_every_kind(built, seed, tmp_path):
     run = Run(read_trace(path))
     explained = [explain_update(run, row) for row in run.executables.updates.tolist()]
     assert len(explained) > 1500
-    wrong = [each for each in explained if not agrees(run, each.row, each.predicted["cuda"])]
+    wrong = [
+        each for each in explained if not prediction_agrees(run, each.row, each.predicted["cuda"])
+    ]
     told = [(each.row, each.result, *map(str, each.reasons)) for each in wrong[:5]]
     assert not wrong, f"seed {seed}: {len(wrong)} of {len(explained)}: {told}"

@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import graphreel as api
-from graphreel.tracer.destination import Destination, claimed, safe_name
+from graphreel.tracer.destination import Destination, claim_unused_path, safe_name
 from support.graphs import BUFFER, Program
 from support.jobs import fake_gpu_environment
 from support.running import GRAPHREEL
@@ -98,7 +98,7 @@ def test_a_process_without_a_rank_is_named_by_its_gpu(tmp_path):
 
 def test_no_two_writers_get_one_name(tmp_path):
     def write(number):
-        with claimed(tmp_path / "rank0") as path:
+        with claim_unused_path(tmp_path / "rank0") as path:
             path.write_text(str(number))
 
     with ThreadPoolExecutor(16) as pool:

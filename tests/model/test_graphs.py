@@ -12,7 +12,7 @@ def outline(graph):
 
 def scalars(graph):
     lists = graph.calls.lists("arguments")
-    return [int(lists[row][8]) for row in graph.holders if len(lists[row])]
+    return [int(lists[row][8]) for row in graph.param_rows if len(lists[row])]
 
 
 def test_a_graph_at_each_call():
@@ -65,7 +65,7 @@ def test_inner_graphs():
     p.add(p.conditional(outer), "memcpy")
     run = p.run()
     assert [len(graph) for graph in run.graph(outer).walk()] == [2, 2, 1, 2]
-    assert [graph.first for graph in run.graph(outer).walk()] == [0, 2, 4, 5]
+    assert [graph.first_slot for graph in run.graph(outer).walk()] == [0, 2, 4, 5]
     assert outline(run.graph(clone).bodies[0][0].bodies[1][0]) == [("kernel", []), ("memset", [0])]
 
 
@@ -102,8 +102,8 @@ def test_an_executable_at_each_call():
     run = p.run()
     assert {row: scalars(run.executable(executable, row)) for row in states} == states
     assert run.executable(executable).enabled.tolist() == [False, True]
-    assert run.launches.state.tolist() == [last]
-    contents = run.contents
+    assert run.launches.last_change.tolist() == [last]
+    contents = run.exec_nodes
     first, counts = run.launches.between(contents.executable, contents.start, contents.stop)
     assert first[counts > 0].tolist() == [launch, launch]
     assert contents.stop.max() == destroyed
@@ -127,7 +127,7 @@ def test_equal_structures_share_a_shape():
     plans = ["kernel,kernel 0", "kernel,kernel", "kernel,memset 0", "kernel,kernel 0"]
     for plan in plans:
         p.instantiate(p.graph(*plan.split(",")))
-    assert p.run().loads.versions.shape.tolist() == [0, 1, 2, 0]
+    assert p.run().exec_versions.graph_versions.topology.tolist() == [0, 1, 2, 0]
 
 
 def test_captures():
@@ -149,7 +149,7 @@ def test_captures():
 
 def test_a_trace_without_graphs():
     run = Program().run()
-    assert len(run.contents) == len(run.edges) == len(run.captures) == len(run.launches) == 0
+    assert len(run.exec_nodes) == len(run.edges) == len(run.captures) == len(run.launches) == 0
     assert len(run.graph(0)) == len(run.executable(0)) == 0
 
 

@@ -30,4 +30,4 @@ def test_what_is_no_graph(nodes, words):
 
 def test_a_node_can_depend_on_a_later_one():
     graph = Graph.from_nodes([("memset", [1]), ("kernel", ())])
-    assert (graph.order, graph.cycle, len(Graph.from_nodes([]))) == ([1, 0], [], 0)
+    assert (graph.topological_order, graph.cycle, len(Graph.from_nodes([]))) == ([1, 0], [], 0)

@@ -2,8 +2,8 @@ import numpy as np
 
 from graphreel.model.allocations import Allocations
 from graphreel.model.arrays import NEVER
-from graphreel.model.pointers import DESTINATION, SOURCE, pointers
-from graphreel.model.uses import nodes_pointing_into
+from graphreel.model.node_pointers import nodes_pointing_into
+from graphreel.model.pointers import DESTINATION, SOURCE, find_pointers
 from support.memory import HEAP, MemoryProgram
 
 
@@ -28,16 +28,16 @@ def test_a_pointer_belongs_to_the_block_or_else_to_the_segment():
     segment = program.allocate()
     block = program.block(segment + 512)
     row = program.work(7, block + 8, segment, HEAP - 8)
-    found = pointers(program.run(), np.array([row]))
-    assert (found.place.tolist(), found.allocation.tolist()) == ([8, 16], [1, 0])
+    found = find_pointers(program.run(), np.array([row]))
+    assert (found.arg_offset.tolist(), found.allocation.tolist()) == ([8, 16], [1, 0])
 
 
 def test_a_strided_copy_is_sure_only_of_its_first_row():
     program = MemoryProgram()
     x, y = program.allocate(), program.allocate()
     row = program.copy(y, x, 16, height=4, source_pitch=16, destination_pitch=64, destination_y=2)
-    found = pointers(program.run(), np.array([row]))
-    listed = list(zip(found.place, found.address, found.size, strict=True))
+    found = find_pointers(program.run(), np.array([row]))
+    listed = list(zip(found.arg_offset, found.address, found.size, strict=True))
     assert listed == [(SOURCE, x, 64), (DESTINATION, y + 128, 16)]
 
 

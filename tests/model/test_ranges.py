@@ -5,9 +5,9 @@ import random
 import numpy as np
 import pytest
 
+from graphreel.model.address_ranges import AddressSet, LiveRanges, RangeOverlaps, count_overlaps
 from graphreel.model.arrays import NEVER, NONE
-from graphreel.model.precedence import Links, Precedence
-from graphreel.model.ranges import Coverage, Occupancy, Overlaps, count_overlaps
+from graphreel.model.happens_before import HappensBefore, OrderLinks
 
 SEEDS = pytest.mark.parametrize("seed", range(25))
 
@@ -34,7 +34,7 @@ def test_occupancy_finds_the_range_that_lives_at_an_address(seed):
         next((n for n, (b, e, s, t) in enumerate(boxes) if b <= address < e and s <= row < t), NONE)
         for address, row in asked
     ]
-    assert Occupancy(*columns(boxes, 4)).at(*columns(asked, 2)).tolist() == expected
+    assert LiveRanges(*columns(boxes, 4)).at(*columns(asked, 2)).tolist() == expected
 
 
 @SEEDS
@@ -49,11 +49,11 @@ def test_overlaps_are_each_found_once(seed):
     ]
     expected = [(i, j) for i, j, same in meeting if same]
     sides = columns(left, 3), columns(right, 3)
-    assert sorted(zip(*Overlaps(*sides).pairs(10_000), strict=True)) == expected
+    assert sorted(zip(*RangeOverlaps(*sides).pairs(10_000), strict=True)) == expected
     assert count_overlaps(*sides).tolist() == [
         sum(i == n for i, _ in expected) for n in range(len(left))
     ]
-    met = Coverage(*sides[1][1:]).meets(*sides[0][1:])
+    met = AddressSet(*sides[1][1:]).overlaps(*sides[0][1:])
     assert set(np.flatnonzero(met)) == {i for i, _, _ in meeting}
 
 
@@ -75,7 +75,10 @@ def test_precedence_follows_every_chain_of_links(seed):
         return first
 
     after = {(lane, row): reached(lane, row) for lane in lanes for row in rows}
-    precedence, asked = Precedence(Links(*columns(links, 4))), [each for each in after if each[0]]
+    precedence, asked = (
+        HappensBefore(OrderLinks(*columns(links, 4))),
+        [each for each in after if each[0]],
+    )
     assert precedence.first_after(0, *columns(asked, 2)).tolist() == [
         after[each].get(0, NEVER) for each in asked
     ]

@@ -5,8 +5,8 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from graphreel.analysis.report import check_run
-from graphreel.analysis.trimming.retention import rows_to_keep
+from graphreel.analysis.checks.runner import check_run
+from graphreel.analysis.trimming.live_calls import rows_to_keep
 from graphreel.format.reader import read_trace
 from graphreel.model.run import Run
 from support.replaying import kinds, on_soft

@@ -5,9 +5,9 @@ from collections import Counter
 import pytest
 
 from graphreel.analysis.diff import dispatches
-from graphreel.analysis.diff.answers import verdict_name
-from graphreel.analysis.diff.report import fold
+from graphreel.analysis.diff.call_results import verdict_name
 from graphreel.model.run import Run
+from graphreel.report.diff import group_divergences
 from support.replaying import kinds, on_soft, sample
 from support.running import table
 
@@ -15,7 +15,7 @@ from support.running import table
 def answers(run, rows):
     """The verdict and the error node's number, as the tables have them."""
     nodes = run.calls["error_node"][rows]
-    numbers = [int(run.nodes.index[node]) if node else -1 for node in nodes]
+    numbers = [int(run.nodes.number[node]) if node else -1 for node in nodes]
     return [(verdict_name(run, row), number) for row, number in zip(rows, numbers, strict=True)]
 
 
@@ -49,7 +49,7 @@ def test_launches_show_what_an_update_really_did():
     assert kinds(replay.diff) == ["arguments", "arguments", "order"]
     assert "= 11 instead of 12" in child.message and "kept the old value" in child.message
     assert "= 23 instead of 21" in refusal.message and "refused" in refusal.message
-    index = replay.original.nodes.index
+    index = replay.original.nodes.number
     assert (index[edge.node], index[edge.other_node]) == (2, 0)
     assert replay.diff.compared_launches == 8
 
@@ -64,7 +64,7 @@ def test_every_kernel_node_of_gpt2_is_dispatched():
     replay = on_soft(sample("gpt2-decode"))
     run, (observation,) = replay.original, replay.account.observations
     graph = run.executable(1, run.launches.row[0])
-    calls = [run.calls.call(row) for row in graph.holders if run.calls["kernel"][row]]
+    calls = [run.calls.call(row) for row in graph.param_rows if run.calls["kernel"][row]]
     shape = [f"{what}_{axis}" for what in ("grid", "block") for axis in "xyz"]
     wanted = [(each["kernel"], [each[name] for name in shape], each["arguments"]) for each in calls]
     kernels = [each for each in observation.dispatches if each.kind == "kernel"]
@@ -90,7 +90,7 @@ def test_a_long_replay_counts_the_launches_that_agree_and_keeps_those_that_do_no
 
 
 def test_what_follows_from_a_capture_error_is_folded_under_it():
-    (group,) = fold(on_soft(sample("wait_on_uncaptured_event")).diff)
+    (group,) = group_divergences(on_soft(sample("wait_on_uncaptured_event")).diff)
     assert "STREAM_CAPTURE_ISOLATION" in group.first.message
     assert group.consequences == {"result": 1}
 

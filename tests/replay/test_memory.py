@@ -162,7 +162,7 @@ def test_another_graphs_memory_is_used_only_after_that_graph_has_run(is_restored
     row = program.launch_with(program.instantiate(user)) - 1
     restore = plan_job(Run(program.build()), True, False, frozenset()).restores[row]
     assert "another graph allocated" in restore.caveat
-    assert restore.obstacle == ("" if is_restored else restore.caveat)
+    assert restore.why_unreplayable == ("" if is_restored else restore.caveat)
 
 
 @pytest.mark.parametrize("flags", [0, "DEVICE_LAUNCH"])
@@ -172,4 +172,4 @@ def test_a_launch_that_launches_from_the_device_is_not_restored(flags):
     program.kernel_node(outer := program.graph(), "add", program.handles["executable"][inner], 2)
     row = program.launch_with(program.instantiate(outer)) - 1
     restore = plan_job(Run(program.build()), True, False, frozenset()).restores[row]
-    assert ("from the device" in restore.obstacle) == bool(flags)
+    assert ("from the device" in restore.why_unreplayable) == bool(flags)

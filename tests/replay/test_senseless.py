@@ -4,12 +4,12 @@ import random
 
 import pytest
 
-from graphreel.analysis.diff.comparing import diff_runs
-from graphreel.analysis.diff.report import diff_lines
+from graphreel.analysis.diff.runs import diff_runs
 from graphreel.model.run import Run
 from graphreel.replay import supervisor
 from graphreel.replay.replaying import replay_trace
 from graphreel.replay.report import replay_lines
+from graphreel.report.diff import diff_lines
 from graphreel.spec import FIELDS, HANDLE_KINDS, OPERATIONS
 from support.graphs import BUFFER, Program
 

@@ -7,8 +7,8 @@ import pytest
 
 from graphreel.spec import FIELDS, OPERATIONS, VENDORS, enums
 from graphreel.spec.gaps import GAPS, gap_of
+from graphreel.spec.hooks import HOOKED_FUNCTIONS
 from graphreel.spec.notation import parse_bindings
-from graphreel.spec.watched import WATCHED
 from support.declarations import Header
 
 RELEASES = ["cuda12", "cuda13", "hip6", "hip7"]
@@ -110,13 +110,13 @@ def test_some_release_declares_every_symbol_and_member(headers):
 @pytest.mark.parametrize("release", RELEASES)
 def test_watched_functions_pass_on_every_parameter(headers, release):
     functions = headers[release].functions
-    counts = {name: len(functions[name]) for name in WATCHED if name in functions}
-    assert counts and counts == {name: WATCHED[name].parameters for name in counts}
+    counts = {name: len(functions[name]) for name in HOOKED_FUNCTIONS if name in functions}
+    assert counts and counts == {name: HOOKED_FUNCTIONS[name].parameters for name in counts}
 
 
 def test_every_function_is_recorded_or_a_known_gap(headers):
     declared = set().union(*(header.functions for header in headers.values()))
-    unbound = declared - {each.symbol for each in BINDINGS} - set(WATCHED)
+    unbound = declared - {each.symbol for each in BINDINGS} - set(HOOKED_FUNCTIONS)
     assert sorted(name for name in unbound if not gap_of(name)) == []
     assert {gap_of(name) for name in unbound} == set(GAPS)
 

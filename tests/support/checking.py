@@ -3,7 +3,7 @@
 import re
 from typing import NamedTuple
 
-from graphreel.analysis.report import check_run
+from graphreel.analysis.checks.runner import check_run
 from graphreel.format.reader import read_trace
 from graphreel.model.run import Run
 

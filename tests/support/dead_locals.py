@@ -2,7 +2,7 @@
 
 import re
 
-from graphreel.analysis.report import check_run
+from graphreel.analysis.checks.runner import check_run
 from graphreel.model.run import Run
 from support.fake import line_with, record
 from support.running import TESTS

@@ -4,8 +4,8 @@ import os
 import subprocess
 
 from graphreel.format.reader import read_trace
-from graphreel.tracer.environment import find_shim, recording_environment
-from graphreel.tracer.finishing import open_journal
+from graphreel.tracer.environment import find_recorder, recording_environment
+from graphreel.tracer.finish_journal import open_journal
 from support.headers import headers
 from support.running import TESTS, graphreel
 
@@ -41,7 +41,7 @@ def record(folder, *command, options=(), **more):
 
 def run_under_shim(folder, *command, memory=None, keep=0, shim=None, env=os.environ, **more):
     """Quicker than `record`, but without source lines. The process, and its journals by age."""
-    variables = recording_environment(env, shim or find_shim(), folder / "run", memory, keep)
+    variables = recording_environment(env, shim or find_recorder(), folder / "run", memory, keep)
     options = {"capture_output": True, "text": True, "timeout": 120, **more}
     done = subprocess.run([*map(str, command)], env=variables, **options)
     journals = [open_journal(path) for path in folder.glob("run.*.journal")]

@@ -3,7 +3,7 @@
 import struct
 from contextlib import contextmanager
 
-from graphreel.analysis.report import check_run
+from graphreel.analysis.checks.runner import check_run
 from graphreel.spec.fields import DEFAULT_STREAM
 from support.graphs import Program
 

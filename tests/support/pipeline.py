@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from graphreel.analysis.values.stepped import Cursor
+from graphreel.analysis.values.stepped import StepCursor
 from support.fake import line_with
 from support.running import WORKLOADS
 
@@ -27,7 +27,7 @@ def reference():
 
 def outputs(stepped):
     """What each kernel that ran left behind its last pointer."""
-    cursor, steps = Cursor(stepped), enumerate(stepped.values.steps)
+    cursor, steps = StepCursor(stepped), enumerate(stepped.values.steps)
     kernels = [(n, s.pointers[-1].address) for n, s in steps if n > 1 and s.outcome == "ran"]
     return [
         cursor.move_to(n).after.read((at, at + 4 * COUNT)).view("f4").copy() for n, at in kernels

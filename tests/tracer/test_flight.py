@@ -10,17 +10,17 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from graphreel.analysis.report import check_run
+from graphreel.analysis.checks.runner import check_run
 from graphreel.errors import TraceError
-from graphreel.format.journal.gathering import Kept, read_kept
 from graphreel.format.journal.layout import is_being_written
-from graphreel.format.journal.parts import KEPT, folder_of
+from graphreel.format.journal.part_reader import RetainedCalls, read_retained
+from graphreel.format.journal.parts import RETAINED_FILE, parts_folder
 from graphreel.format.reader import read_trace
 from graphreel.model.run import Run
-from graphreel.tracer.environment import MemoryChoice
-from graphreel.tracer.keeping import Keeper, without_leftovers
+from graphreel.tracer.environment import MemoryOptions
+from graphreel.tracer.retention import Retention, without_partial_history
 from support.fake import run_under_shim
-from support.flying import check_stale_pointer, disk_used, fly, start
+from support.flight_recorder import check_stale_pointer, disk_used, fly, start
 from support.replaying import kinds, on_soft
 from support.running import graphreel, graphreel_json, wait_for
 
@@ -52,7 +52,7 @@ def test_what_is_made_and_replaced_for_ever_does_not_pile_up(tmp_path, server):
 def test_a_signal_or_a_command_takes_a_snapshot_and_the_program_goes_on(tmp_path, server):
     with start(tmp_path, "4M", server, "launches", 0, 20_000) as recorder:
         assert f"kill -USR2 {recorder.pid}" in recorder.stderr.readline()
-        wait_for(lambda: [*tmp_path.glob(f"*.parts/{KEPT}")])
+        wait_for(lambda: [*tmp_path.glob(f"*.parts/{RETAINED_FILE}")])
         recorder.send_signal(signal.SIGUSR2)
         assert "wrote" in recorder.stderr.readline()
         (by_signal,), (journal,) = tmp_path.glob("run.snapshot-*"), tmp_path.glob("*.journal")
@@ -98,9 +98,9 @@ def test_if_no_room_can_be_made_only_the_recording_stops(tmp_path, server):
 
 def test_dropping_loses_nothing_of_a_call_nor_does_a_kill_in_the_middle(tmp_path, server):
     _, (whole,) = run_under_shim(tmp_path, server, "churn", 800, 0, 2, keep=6 * MIB)
-    folder = folder_of(whole.path)
+    folder = parts_folder(whole.path)
     parts = {path: path.read_bytes() for path in folder.iterdir()}
-    assert not whole.calls.after_last_gap() and Keeper(whole.path).make_room()
+    assert not whole.calls.after_last_gap() and Retention(whole.path).make_room()
     assert not all(path.exists() for path in parts)
     after = read_trace(whole.path).calls
     rows = after["number"] - 1
@@ -116,21 +116,25 @@ def test_dropping_loses_nothing_of_a_call_nor_does_a_kill_in_the_middle(tmp_path
 
 def test_a_damaged_or_missing_folder_is_refused(tmp_path, server):
     _, (trace,) = run_under_shim(tmp_path, server, "launches", 10, keep=MIB)
-    kept = folder_of(trace.path) / KEPT
-    for content in b"junk", Kept().to_bytes()[:-30], Kept(slots=bytes(32)).to_bytes():
+    kept = parts_folder(trace.path) / RETAINED_FILE
+    for content in (
+        b"junk",
+        RetainedCalls().to_bytes()[:-30],
+        RetainedCalls(slots=bytes(32)).to_bytes(),
+    ):
         kept.write_bytes(content)
-        with pytest.raises(TraceError, match=KEPT):
+        with pytest.raises(TraceError, match=RETAINED_FILE):
             read_trace(trace.path)
-    os.rename(folder_of(trace.path), tmp_path / "elsewhere")
+    os.rename(parts_folder(trace.path), tmp_path / "elsewhere")
     done = graphreel("check", trace.path)
     assert done.returncode == 2 and "holds the journal's calls" in done.stderr
 
 
 def test_mutated_parts_and_older_calls_are_read_or_refused(tmp_path, server, rounds=60):
     _, (trace,) = run_under_shim(tmp_path, server, "churn", 150, keep=MIB)
-    assert Keeper(trace.path).make_room()
-    folder, choose, outcomes = folder_of(trace.path), random.Random(0), Counter()
-    sound, kept = {path: path.read_bytes() for path in folder.iterdir()}, read_kept(trace.path)
+    assert Retention(trace.path).make_room()
+    folder, choose, outcomes = parts_folder(trace.path), random.Random(0), Counter()
+    sound, kept = {path: path.read_bytes() for path in folder.iterdir()}, read_retained(trace.path)
 
     def mutated(content):
         changed = bytearray(content)
@@ -141,11 +145,11 @@ def test_mutated_parts_and_older_calls_are_read_or_refused(tmp_path, server, rou
     for _ in range(rounds):
         path, column = choose.choice(sorted(sound)), choose.choice(["slots", "labels", "words", ""])
         if column:
-            path, older = folder / KEPT, copy.copy(kept)
+            path, older = folder / RETAINED_FILE, copy.copy(kept)
             setattr(older, column, mutated(getattr(kept, column)))
         path.write_bytes(older.to_bytes() if column else mutated(sound[path]))
         try:
-            check_run(Run(without_leftovers(read_trace(trace.path))))
+            check_run(Run(without_partial_history(read_trace(trace.path))))
             outcomes["read"] += 1
         except TraceError:
             outcomes["refused"] += 1
@@ -154,10 +158,10 @@ def test_mutated_parts_and_older_calls_are_read_or_refused(tmp_path, server, rou
 
 
 def test_a_baseline_outlasts_the_dropping_and_takes_none_of_the_room(tmp_path, server):
-    memory = MemoryChoice(every=1)
+    memory = MemoryOptions(every=1)
     _, (trace,) = run_under_shim(tmp_path, server, "launches", 6000, memory=memory, keep=3 * MIB)
     assert not trace.header.stopped and disk_used(tmp_path) > 3 * MIB
-    assert Keeper(trace.path).make_room()
+    assert Retention(trace.path).make_room()
     after = read_trace(trace.path)
     first = after.calls["number"][after.calls.after_last_gap()]
     earlier = [each.call for each in trace.definitions.snapshots if each.call < first]

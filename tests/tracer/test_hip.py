@@ -8,7 +8,7 @@ import pytest
 
 from graphreel.format.trace import Pages
 from graphreel.replay.softgpu.install import set_up_soft_gpu
-from graphreel.tracer.environment import MemoryChoice
+from graphreel.tracer.environment import MemoryOptions
 from support.fake import PROGRAMS, calls_of, compile_c, record, run_under_shim
 from support.hip import build_hip_program, soft_environment
 
@@ -122,14 +122,14 @@ def test_copies_are_paired_though_hip_lists_nodes_in_its_own_order(case):
     assert len(copy_of) == 5
 
 
-@pytest.mark.parametrize("memory", [None, MemoryChoice()])
+@pytest.mark.parametrize("memory", [None, MemoryOptions()])
 def test_results_and_last_errors_are_as_they_are_bare(case, memory):
     trace = case("mistakes", memory=memory)
     assert {901, 904} <= set(trace.calls["result"].tolist())
 
 
 def test_memory_has_what_a_launch_reaches_with_its_globals_and_code(case, hip_built):
-    trace = case("memory", "zstd2", memory=MemoryChoice())
+    trace = case("memory", "zstd2", memory=MemoryOptions())
 
     def content(region, pages):
         return Pages(trace).read(np.frombuffer(pages, "<u4"))[: region.size].tobytes()

@@ -5,8 +5,8 @@ import subprocess
 
 import pytest
 
-from graphreel.tracer.environment import find_shim
-from graphreel.tracer.sources import resolve_sources
+from graphreel.tracer.environment import find_recorder
+from graphreel.tracer.source_lines import resolve_sources
 from support.fake import PROGRAMS, build_program, calls_of, compile_c, line_with, run_under_shim
 
 ANNOTATIONS = "push_range", "pop_range", "start_range", "end_range", "mark"
@@ -16,7 +16,7 @@ def test_ranges_and_marks_of_every_library_are_recorded(tmp_path):
     source = PROGRAMS / "annotated.c"
     roctx = compile_c(PROGRAMS / "fake_roctx.c", tmp_path / "libroctx64.so", "-shared", "-fPIC")
     program = compile_c(source, tmp_path / "annotated", roctx, "-ldl")
-    injected = {**os.environ, "NVTX_INJECTION64_PATH": str(find_shim())}
+    injected = {**os.environ, "NVTX_INJECTION64_PATH": str(find_recorder())}
     done, (trace,) = run_under_shim(tmp_path, program, env=injected)
     assert done.stdout == subprocess.check_output([program], text=True) == "-2 -2 1 11 12\n"
     calls = calls_of(trace, *ANNOTATIONS)

@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 from graphreel.format.container import map_file
-from graphreel.format.journal.definitions import Defined, Memory
+from graphreel.format.journal.definitions import JournalDefinitions, MemoryDefinition
 from graphreel.format.trace import Pages
-from graphreel.tracer.environment import MemoryChoice
+from graphreel.tracer.environment import MemoryOptions
 from support.fake import calls_of, record, run_under_shim
 
 TARGET_SIZE = (3 << 16) + 5
@@ -77,8 +77,12 @@ def test_the_cap_leaves_out_a_launch_and_says_so(tmp_path, cases):
 
 
 def test_a_region_that_has_not_changed_is_listed_once_and_read_each_time(tmp_path, server):
-    _, (trace,) = run_under_shim(tmp_path, server, "churn", 20, memory=MemoryChoice(every=1))
-    stored = [region for each in Defined(map_file(trace.path))[Memory] for region in each.regions]
+    _, (trace,) = run_under_shim(tmp_path, server, "churn", 20, memory=MemoryOptions(every=1))
+    stored = [
+        region
+        for each in JournalDefinitions(map_file(trace.path))[MemoryDefinition]
+        for region in each.regions
+    ]
     lists = [pages for _, size, *_, pages in stored if size == 4096]
     assert len(lists) == 40 and [*filter(None, lists)] == lists[:1]
     regions = [r for each in trace.definitions.snapshots for r in each.regions if r.size == 4096]

@@ -6,7 +6,7 @@ import subprocess
 import pytest
 
 from graphreel.format.records import Frame
-from graphreel.tracer.sources import resolve_sources
+from graphreel.tracer.source_lines import resolve_sources
 from support.building import TraceBuilder
 
 SOURCE = """\

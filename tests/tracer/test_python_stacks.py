@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from graphreel.format.journal.ownership import python_frames
+from graphreel.format.user_code import python_frames
 from support.fake import PROGRAMS, calls_of, record
 
 # More interpreters to try can be named, as a PATH is.

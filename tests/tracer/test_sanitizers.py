@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from graphreel.replay.softgpu.install import set_up_soft_gpu
-from graphreel.tracer.environment import MemoryChoice
+from graphreel.tracer.environment import MemoryOptions
 from graphreel.tracer.generate import generate
 from support import dead_locals
 from support.fake import PROGRAMS, build_program, compile_c, run_under_shim
@@ -25,7 +25,7 @@ HIP_CASES = """
     from_file:bare from_memory:zstd2 registered:zlib1 registered:zstd1 registered:zstd3
     launch_forms:bundle nested:bundle mistakes:bundle memory:zstd2 rare_calls:bare
 """
-EVERY_LAUNCH = MemoryChoice(every=1)
+EVERY_LAUNCH = MemoryOptions(every=1)
 
 
 class Sanitized:
@@ -82,11 +82,11 @@ def check_cuda(sanitized, programs):
             for memory in None, EVERY_LAUNCH:
                 sanitized.check(programs[program], name, memory=memory)
     sanitized.check(programs["cases"], "threads", 50)
-    sanitized.check(programs["stress"], "busy_threads", memory=MemoryChoice(), keep=8 << 20)
+    sanitized.check(programs["stress"], "busy_threads", memory=MemoryOptions(), keep=8 << 20)
     for case in "returned", "healthy_main_and_another_thread":
         sanitized.check(programs["locals"], case)
     sanitized.check(programs["server"], "launches", 5000, 0, 3, keep=1 << 20)
-    sanitized.check(programs["requests"], 3000, "pinned", memory=MemoryChoice(), keep=1 << 20)
+    sanitized.check(programs["requests"], 3000, "pinned", memory=MemoryOptions(), keep=1 << 20)
 
 
 def test_no_bad_access_and_no_undefined_behaviour(tmp_path, driver, programs, stress, hip_built):

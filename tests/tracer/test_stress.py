@@ -11,9 +11,9 @@ import pytest
 
 from graphreel.format.calls import IN_FLIGHT
 from graphreel.format.container import map_file
-from graphreel.format.journal.definitions import Defined, NativeStack
+from graphreel.format.journal.definitions import JournalDefinitions, NativeStackDefinition
 from graphreel.format.reader import read_trace
-from graphreel.tracer.environment import MemoryChoice
+from graphreel.tracer.environment import MemoryOptions
 from support.fake import PROGRAMS, build_program, calls_of, compile_c, record, run_under_shim
 from support.killing import VICTIMS, kill_and_check
 from support.running import GRAPHREEL, graphreel
@@ -72,10 +72,12 @@ def test_calls_from_signal_handlers_do_not_damage_those_they_interrupt(tmp_path,
 def test_a_thread_that_ends_gives_back_its_room_on_the_disk(tmp_path, stress):
     (trace,) = run_alike(tmp_path, stress, "short_threads")
     assert trace.path.stat().st_blocks * 512 < trace.path.stat().st_size / 4
-    assert len(Defined(map_file(trace.path))[NativeStack]) < 10, "each thread defines its stacks"
+    assert len(JournalDefinitions(map_file(trace.path))[NativeStackDefinition]) < 10, (
+        "each thread defines its stacks"
+    )
 
 
-@pytest.mark.parametrize("memory", [None, MemoryChoice(every=1)])
+@pytest.mark.parametrize("memory", [None, MemoryOptions(every=1)])
 def test_registered_memory_that_is_gone_is_not_read(tmp_path, stress, memory):
     (trace,) = run_alike(tmp_path, stress, "unmaps_registered", memory=memory)
     assert [len(call["source_hashes"]) for call in calls_of(trace, "launch_graph")] == [3, 0]

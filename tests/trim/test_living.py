@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 from msgspec import structs
 
-from graphreel.analysis.report import check_run
-from graphreel.analysis.trimming.retention import rows_of_the_living
+from graphreel.analysis.checks.runner import check_run
+from graphreel.analysis.trimming.live_calls import rows_of_live_objects
 from graphreel.format.reader import read_trace
 from graphreel.format.records import Snapshot
 from graphreel.model.run import Run
@@ -38,7 +38,7 @@ def with_baselines(trace):
 
 def living(trace, cut=None):
     run = Run(part(trace, np.arange(cut or len(trace.calls))))
-    return rows_of_the_living(run, np.ones(len(trace.definitions.threads), bool))
+    return rows_of_live_objects(run, np.ones(len(trace.definitions.threads), bool))
 
 
 def dropped_before(trace, cut):
@@ -68,9 +68,9 @@ def test_the_latest_launches_run_the_same_nodes_and_replay_alike(name):
     row = whole.launches.row[-2]
     rest = Run(dropped_before(trace, row - 1))
     executable, numbers = trace.calls["executable"][row], trace.calls["number"]
-    holders = rest.executable(executable, rest.calls.row_of(numbers[row])).holders
+    holders = rest.executable(executable, rest.calls.row_of(numbers[row])).param_rows
     assert np.array_equal(
-        rest.calls["number"][holders], numbers[whole.executable(executable, row).holders]
+        rest.calls["number"][holders], numbers[whole.executable(executable, row).param_rows]
     )
     assert len(rest.calls) < len(trace.calls)
     assert set(kinds(on_soft(rest.trace).diff)) <= set(kinds(on_soft(trace).diff))

@@ -7,12 +7,17 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from graphreel.analysis.trimming.editing import Cut, Editor
-from graphreel.analysis.trimming.faults import Fault, find_refusal, finding_fault, verdict_fault
+from graphreel.analysis.trimming.editor import Removal, TraceEditor
+from graphreel.analysis.trimming.reduce_targets import (
+    ReduceTarget,
+    find_refusal,
+    finding_target,
+    verdict_target,
+)
 from graphreel.analysis.trimming.reduction import reduce_trace
 from graphreel.analysis.trimming.subset import with_calls
 from graphreel.analysis.trimming.trim import trim_to_rows
-from graphreel.analysis.updates.explanation import agrees, explain_update
+from graphreel.analysis.updates.explanation import explain_update, prediction_agrees
 from graphreel.errors import GraphreelError
 from graphreel.format.reader import read_trace
 from graphreel.model.run import Run
@@ -22,7 +27,7 @@ from support.running import GRAPHREEL, TESTS, TRACES, graphreel, graphreel_json
 
 
 def edited(run, *rows):
-    done = Editor(run).apply(Cut(frozenset(rows)))
+    done = TraceEditor(run).apply(Removal(frozenset(rows)))
     return done and Run(with_calls(run.trace, done[1]))
 
 
@@ -50,17 +55,17 @@ def test_random_refusals_shrink_and_their_verdicts_stay_true():
     rows = rows[(run.calls["result"][rows] > 0) & (run.calls["error_node"][rows] != 0)][::150]
     run = Run(trim_to_rows(run, rows))
     for row in run.executables.updates.tolist():
-        reduction = reduce_trace(run, verdict_fault(run, row))
+        reduction = reduce_trace(run, verdict_target(run, row))
         smaller = Run(reduction.trace)
         (own,) = smaller.executables.updates.tolist()
-        assert agrees(smaller, own, explain_update(smaller, own).predicted["cuda"])
+        assert prediction_agrees(smaller, own, explain_update(smaller, own).predicted["cuda"])
         assert smaller.calls["update_result"][own] == run.calls["update_result"][row]
         assert reduction.size.nodes <= 5
 
 
 def test_a_finding_keeps_only_what_it_rests_on():
     run = Run(sample("stale-pointer"))
-    fault = finding_fault(run, "stale-pointer")
+    fault = finding_target(run, "stale-pointer")
     smaller = Run(reduce_trace(run, fault).trace)
     assert len(smaller.calls) <= 12 and fault.holds(smaller)
 
@@ -69,7 +74,7 @@ def test_edges_go_too():
     program = Program()
     old, new = (program.graph("a", "b 0", "c 0 1", f"{last} 0 1 2") for last in ("d", "memset"))
     row = program.update(program.instantiate(old), new, "NODE_TYPE_CHANGED")
-    keeps_all = Fault("", (row + 1,), lambda run: np.count_nonzero(run.nodes.graph) == 8, "")
+    keeps_all = ReduceTarget("", (row + 1,), lambda run: np.count_nonzero(run.nodes.graph) == 8, "")
     size = reduce_trace(program.run(), keeps_all).size
     assert (size.nodes, size.edges) == (4, 0)
 
@@ -81,7 +86,7 @@ def test_a_removed_nodes_dependents_inherit_its_dependencies_and_its_copies_go()
     program.child(outer, inner)
     clone = program.clone(outer)
     run = program.run()
-    smaller = edited(run, int(run.nodes.made[program.nodes[inner][2]]))
+    smaller = edited(run, int(run.nodes.created[program.nodes[inner][2]]))
     assert smaller.graph(inner).dependency_lists == [[], [], [0, 1]]
     assert smaller.graph(clone).bodies[0][0].dependency_lists == [[], [], [0, 1]]
 
@@ -94,7 +99,7 @@ def test_whatever_is_taken_out_of_a_capture_the_rest_is_joined_and_whole(chosen)
     inside = np.flatnonzero((run.calls["capture"] != 0) & ~run.calls.mask("end_capture"))
     if smaller := edited(run, *{int(inside[each % len(inside)]) for each in chosen}):
         graph = smaller.graph(1)
-        assert len(graph.order) == len(graph) == np.count_nonzero(smaller.calls["node"])
+        assert len(graph.topological_order) == len(graph) == np.count_nonzero(smaller.calls["node"])
         assert len(graph.edge_data) == len(smaller.calls.lists("dependencies").items)
 
 
@@ -110,7 +115,7 @@ def test_a_capture_cannot_lose_its_join_but_can_lose_its_whole_branch():
 def test_a_graph_that_fails_for_no_known_reason_stays_whole():
     program = Program()
     row = program.call("instantiate", graph=program.graph("a", "b 0"), result="UNKNOWN", line=1)
-    size = reduce_trace(program.run(), Fault("", (row + 1,), lambda run: True, "")).size
+    size = reduce_trace(program.run(), ReduceTarget("", (row + 1,), lambda run: True, "")).size
     assert (size.nodes, size.edges) == (2, 1)
 
 
@@ -118,12 +123,12 @@ def test_a_refusal_that_the_rules_do_not_predict_needs_a_runtime():
     program = Program()
     row = program.update(program.instantiate(program.graph("a")), program.graph("a"), "ERROR")
     with pytest.raises(GraphreelError, match="--on cuda"):
-        verdict_fault(program.run(), row)
+        verdict_target(program.run(), row)
 
 
 def test_an_interrupt_keeps_the_best_so_far():
     run = Run(sample("decode-update"))
-    fault, passed = verdict_fault(run, find_refusal(run)), []
+    fault, passed = verdict_target(run, find_refusal(run)), []
 
     def holds(smaller):
         if len(passed) == 2:

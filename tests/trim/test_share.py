@@ -5,11 +5,11 @@ import socket
 import msgpack
 import pytest
 
-from graphreel.analysis.report import check_run
+from graphreel.analysis.checks.runner import check_run
 from graphreel.format.container import Sections, map_file
 from graphreel.format.reader import read_trace
-from graphreel.format.records import Frame, Origin
-from graphreel.format.replayed import Comparison, Difference, Fault, Replayed
+from graphreel.format.records import Frame, ReplayOrigin
+from graphreel.format.replayed import MemoryComparison, MemoryDifference, Replayed, RuntimeFailure
 from graphreel.format.scrubbing import for_sharing
 from graphreel.format.writer import write_trace
 from graphreel.model.run import Run
@@ -60,7 +60,7 @@ def test_no_planted_secret_is_left_in_a_real_recording(tmp_path):
 def test_no_secret_is_left_in_notes_marks_hashes_or_a_replays_account(tmp_path):
     program = Program()
     header = program.header
-    header.host, header.origin = "SECRET", Origin("SECRET-rank0.reel")
+    header.host, header.origin = "SECRET", ReplayOrigin("SECRET-rank0.reel")
     header.environment = {"TOKEN": "SECRET", "PYTORCH_ALLOC_CONF": "a:/SECRET/x"}
     header.notes, header.stopped = ["cannot read /home/A SECRET/b SECRET"], "SECRET/run is full"
     program.call("push_range", text=b"request of SECRET")
@@ -68,9 +68,9 @@ def test_no_secret_is_left_in_notes_marks_hashes_or_a_replays_account(tmp_path):
     program.call("memcpy", source_hashes=[4096, 4, 0x1122334455667788])
     program.definitions.frames.append(Frame("run<(lambda at /SECRET x/a.cu:3:4)>", "/SECRET/a.cu"))
     program.definitions.stacks.append((len(program.definitions.frames) - 1,))
-    memory = Comparison(1, 8, [Difference(0, 8, "SECRET", 6, 0, b"SECRET", b"SECRET")])
+    memory = MemoryComparison(1, 8, [MemoryDifference(0, 8, "SECRET", 6, 0, b"SECRET", b"SECRET")])
     program.blobs |= Replayed(
-        comparisons=[memory], faults=[Fault(1, "crash", "in /SECRET/a.so")]
+        comparisons=[memory], faults=[RuntimeFailure(1, "crash", "in /SECRET/a.so")]
     ).as_blobs()
     program.blobs["from a later release"] = b"SECRET"
     write_trace(for_sharing(program.build()), tmp_path / "out.reel")

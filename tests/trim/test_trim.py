@@ -4,13 +4,13 @@ from datetime import datetime
 import numpy as np
 import pytest
 
-from graphreel.analysis.report import check_run
+from graphreel.analysis.checks.runner import check_run
 from graphreel.analysis.trimming.selection import Selection, numbers_text, select_rows
 from graphreel.analysis.trimming.trim import is_same_finding, trim_to_finding, trim_to_rows
 from graphreel.errors import GraphreelError
 from graphreel.format.reader import read_trace
 from graphreel.format.records import PAGE_SIZE
-from graphreel.format.replayed import Fault, Replayed, read_replayed
+from graphreel.format.replayed import Replayed, RuntimeFailure, read_replayed
 from graphreel.format.trace import Pages
 from graphreel.format.writer import write_trace
 from graphreel.model.run import Run
@@ -50,7 +50,7 @@ def test_trimming_keeps_a_finding_and_makes_no_new_error(path):
         smaller = Run(trim_to_finding(run, finding))
         assert any(is_same_finding(finding, each) for each in check_run(smaller).findings)
         assert len(smaller.calls) < len(run.calls) or finding.severity != "error"
-    assert errors(trimmed(run, graph=int(np.argmax(run.graphs.made >= 0)))) <= errors(run)
+    assert errors(trimmed(run, graph=int(np.argmax(run.graphs.created >= 0)))) <= errors(run)
     if len(run.launches):
         assert launched(trimmed(run, launch=-1), -1) == launched(run, -1)
 
@@ -155,9 +155,11 @@ def test_a_replays_trace_keeps_what_it_says_of_the_kept_calls():
     program = Program()
     for _ in range(2):
         program.call("synchronize_device", result=-1)
-    program.blobs |= Replayed(faults=[Fault(1, "crash", ""), Fault(2, "hang", "")]).as_blobs()
+    program.blobs |= Replayed(
+        faults=[RuntimeFailure(1, "crash", ""), RuntimeFailure(2, "hang", "")]
+    ).as_blobs()
     assert read_replayed(trimmed(program.run(), calls=(2, 2)).trace).faults == [
-        Fault(2, "hang", "")
+        RuntimeFailure(2, "hang", "")
     ]
 
 

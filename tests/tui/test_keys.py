@@ -4,7 +4,7 @@ import pytest
 from textual import events
 from textual.keys import _character_to_key
 
-from graphreel.tui.screens.frame import Frame
+from graphreel.tui.screens.main_screen import MainScreen
 from graphreel.tui.widgets.pane import Pane
 from support.graphs import Program
 from support.showcase import showcase
@@ -163,7 +163,7 @@ def test_no_key_is_left_untested():
     pressed = {
         _character_to_key(key) if len(key) == 1 else key for key in [*pressed, *"12", *TESTED_APART]
     }
-    for kind in [Frame, *family(Pane), *map(type, Frame().views)]:
+    for kind in [MainScreen, *family(Pane), *map(type, MainScreen().views)]:
         for binding in vars(kind).get("BINDINGS", ()):
             assert pressed & set(binding.key.split(",")), binding
 

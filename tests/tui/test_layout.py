@@ -10,9 +10,9 @@ from graphreel.format.ragged import Ragged
 from graphreel.tui.drawing import draw
 from graphreel.tui.layout.alignment import interleaved
 from graphreel.tui.layout.lanes import Lanes, cells, drawing_order
-from graphreel.tui.layout.outline import Outline, Tree
+from graphreel.tui.layout.outline import GraphOutline, GraphTree
 from graphreel.tui.layout.repeats import find_repeats
-from graphreel.tui.layout.seeking import typed_row
+from graphreel.tui.layout.search import typed_row
 from graphreel.tui.lines import line, text_of, width_of, wrapped
 from graphreel.tui.rows.graph import GraphRows
 from support.graphs import Program
@@ -165,12 +165,12 @@ def test_each_node_of_an_open_outline_has_one_row(lists, copies):
     outer = program.graph()
     for _ in range(copies):
         program.child(outer, inner, program.nodes[outer][-1:])
-    tree = Tree(program.run().graph(outer))
-    outline, slots = Outline(tree, tree.all_folds()), range(copies * (len(lists) + 1))
+    tree = GraphTree(program.run().graph(outer))
+    outline, slots = GraphOutline(tree, tree.all_folds()), range(copies * (len(lists) + 1))
     assert [outline[outline.index_of(slot)].slot for slot in slots] == list(slots)
     assert len(outline) == len(slots) + copies
     for slot in slots[::7]:
-        least = Outline(tree, frozenset(tree.folds_over(slot)))
+        least = GraphOutline(tree, frozenset(tree.folds_over(slot)))
         spot = least[least.index_of(slot)]
         assert spot.slot == slot and not spot.repeat
 

@@ -7,7 +7,7 @@ from pathlib import Path
 from graphreel.analysis.jobs.folder import read_job
 from graphreel.format.reader import read_trace
 from graphreel.format.writer import write_trace
-from graphreel.tui.following import trace_or_journal
+from graphreel.tui.live_trace import trace_or_journal
 from support.fake import build_driver, build_program
 from support.graphs import Program
 from support.running import GRAPHREEL
@@ -29,7 +29,7 @@ async def test_a_folder_offers_its_ranks(tmp_path):
 
 
 async def test_a_running_program_is_followed_to_its_end(tmp_path, monkeypatch):
-    monkeypatch.setattr("graphreel.tui.following.SHORTEST_PAUSE", 0.05)
+    monkeypatch.setattr("graphreel.tui.live_trace.SHORTEST_PAUSE", 0.05)
     program = build_program(Path(__file__).with_name("stepping.c"), build_driver(tmp_path))
     command = [*GRAPHREEL, "record", "-o", tmp_path / "run.reel", "--", program]
     with subprocess.Popen(

@@ -2,7 +2,7 @@
 
 import pytest
 
-from graphreel.analysis.report import check_run
+from graphreel.analysis.checks.runner import check_run
 from graphreel.format.records import Ending
 from support.checking import lines_shown, report_of, verdicts
 from support.graphs import Program

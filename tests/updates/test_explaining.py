@@ -9,8 +9,8 @@ import pytest
 from graphreel import Graph, GraphreelError, UpdateResult, match_graphs, predict_update
 from graphreel.analysis.updates.evidence import cite_predicted_crash
 from graphreel.analysis.updates.explanation import explain_update
-from graphreel.analysis.updates.reasons import structural_reasons
-from graphreel.analysis.updates.report import json_chunks, text_lines
+from graphreel.analysis.updates.topology_diff import topology_differences
+from graphreel.report.updates import json_chunks, text_lines
 from graphreel.spec.enums import LAUNCH_ATTRIBUTE
 from support.graphs import Program, attribute
 from support.running import table
@@ -169,4 +169,4 @@ def test_matching_a_long_chain_of_repeated_layers():
     layer = ["kernel", "kernel", "memcpy"]
     matching = match_graphs(chain(layer * 3000), chain([*layer, "memset"] * 3000))
     assert matching.added == list(range(3, 12000, 4))
-    assert [each.kind for each in structural_reasons(matching)] == ["nodes-added"]
+    assert [each.kind for each in topology_differences(matching)] == ["nodes-added"]

@@ -7,8 +7,8 @@ from pathlib import Path
 import msgspec
 import pytest
 
-from graphreel.analysis.report import check_run
-from graphreel.analysis.updates.explanation import agrees, explain_update
+from graphreel.analysis.checks.runner import check_run
+from graphreel.analysis.updates.explanation import explain_update, prediction_agrees
 from graphreel.format.reader import read_trace
 from graphreel.model.run import Run
 from support.checking import assert_as_marked, cases_in, problems
@@ -51,7 +51,7 @@ def test_a_marked_case(recorded, case):
     run = recorded(case.name, with_lines=bool(case.lines))
     assert_as_marked(check_run(run), case)
     for row in run.executables.updates.tolist():
-        assert agrees(run, row, explain_update(run, row).predicted["hip"])
+        assert prediction_agrees(run, row, explain_update(run, row).predicted["hip"])
 
 
 def test_on_another_release_a_prediction_is_a_warning(recorded):

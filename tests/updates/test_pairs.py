@@ -3,7 +3,7 @@
 import random
 
 from graphreel import Graph, match_graphs, predict_update
-from graphreel.analysis.updates.reasons import structural_reasons
+from graphreel.analysis.updates.topology_diff import topology_differences
 from support.pairs import graphs, mispredicted
 from support.running import table
 
@@ -33,7 +33,7 @@ def test_hip_loses_a_dependency_in_72_pairs():
 
 def test_every_refusal_has_a_reason_and_equal_graphs_have_none():
     for pair in PAIRS:
-        reasons = list(structural_reasons(match_graphs(*graphs(pair))))
+        reasons = list(topology_differences(match_graphs(*graphs(pair))))
         assert bool(reasons) == (pair["old"] != pair["new"]), pair
 
 

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 from graphreel.analysis.updates.explanation import explain_update, node_number, recorded_result
-from graphreel.analysis.updates.forecast import forecast
-from graphreel.analysis.updates.history import History
+from graphreel.analysis.updates.history import UpdateHistory
+from graphreel.analysis.updates.predict_batch import predict_batch
 from graphreel.analysis.updates.verdict import RESULTS
 from graphreel.format.reader import read_trace
 from graphreel.model.run import Run
@@ -91,7 +91,7 @@ def test_both_changed_kinds_are_named():
 @pytest.mark.parametrize("name", ["update_mix", "update_pairs", "jax_mlp"])
 def test_the_forecast_is_what_the_driver_answered(name):
     run = run_of(TESTS / "recorded" / f"{name}.reel")
-    predicted, rows = forecast(run, "cuda"), run.executables.updates
+    predicted, rows = predict_batch(run, "cuda"), run.executables.updates
     assert len(rows) > 1000
     assert [RESULTS[each] for each in predicted.result] == [
         recorded_result(run, row) for row in rows
@@ -102,7 +102,7 @@ def test_the_forecast_is_what_the_driver_answered(name):
 
 def test_each_update_gets_what_its_case_says_of_it():
     run = run_of(MIX)
-    history = run.derived(History)
+    history = run.derived(UpdateHistory)
     assert len(history.examples) < len(history)
     for update, row in enumerate(history.rows.tolist()):
         own, shared = (
@@ -112,7 +112,7 @@ def test_each_update_gets_what_its_case_says_of_it():
         assert list(map(str, own.reasons)) == list(map(str, shared.reasons)), row
         assert own.result == "SUCCESS" or own.reasons
         for vendor, verdict in own.predicted.items():
-            bulk = forecast(run, vendor)
+            bulk = predict_batch(run, vendor)
             assert verdict.result == RESULTS[bulk.result[update]] == shared.predicted[vendor].result
             assert verdict.error_node == node_number(run, bulk.error_node[update])
             assert (verdict.result == "SUCCESS" and bool(verdict.hazards)) == bulk.has_hazards[

@@ -7,21 +7,21 @@ import random
 import pytest
 
 from graphreel.analysis.checks import (
-    ignored_refusals,
-    lost_edits,
     portability,
+    stale_exec_edits,
+    stale_exec_refusals,
     unapplied_update,
     update_churn,
 )
 from graphreel.analysis.checks.registry import CHECKS
 from graphreel.analysis.updates.explanation import explain_update
-from graphreel.analysis.updates.report import json_chunks, text_lines
+from graphreel.report.updates import json_chunks, text_lines
 from graphreel.spec import FAMILIES, FIELDS, HANDLE_KINDS, OPERATIONS
 from support.graphs import Program
 
 MODULES = {
     each.__name__
-    for each in (ignored_refusals, lost_edits, portability, unapplied_update, update_churn)
+    for each in (stale_exec_refusals, stale_exec_edits, portability, unapplied_update, update_churn)
 }
 CHOICES = [*FAMILIES["Graphs and captures"], *FAMILIES["Nodes"], *FAMILIES["Work on a stream"]]
 
@@ -81,7 +81,7 @@ def test_nothing_raises(seed):
     for name in range(len(run.graphs)):
         for graph in run.graph(name).walk():
             assert all(0 <= each < len(graph) for each in graph.dependencies.items)
-            assert bool(graph.cycle) == (len(graph.order) < len(graph))
+            assert bool(graph.cycle) == (len(graph.topological_order) < len(graph))
     for name in range(len(run.executables)):
         run.executable(name)
     assert len(run.captures.joins) == len(run.captures)

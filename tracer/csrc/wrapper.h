@@ -37,7 +37,7 @@ void convert_volume(Call *call, uint64_t row_size, uint64_t rows, uint64_t plane
 void convert_image(Call *call, uint64_t image, uint64_t path);
 static inline void convert_context(Call *call, uint64_t context) { (void)call, (void)context; }
 
-// The hooks of `spec/watched.py`.
+// The hooks of `spec/hooks.py`.
 typedef struct {
   enum Symbol symbol;
   void *real;

@@ -4,18 +4,18 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from graphreel.model.allocations import KINDS, Allocations
+from graphreel.model.allocations import MEMORY_KINDS, Allocations
 from graphreel.model.arrays import NEVER
 from graphreel.model.labels import node_label
-from graphreel.model.uses import nodes_pointing_into
+from graphreel.model.node_pointers import nodes_pointing_into
 from graphreel.text import counted, duration_text, size_text
 from graphreel.tui.details.finding import findings_items
 from graphreel.tui.details.sources import cited, stack_items
+from graphreel.tui.labels import source_location
 from graphreel.tui.lines import joined, line
-from graphreel.tui.places import AtAllocation, node_place
+from graphreel.tui.links import AtAllocation, node_link
 from graphreel.tui.rows.document import Item, aside, heading
-from graphreel.tui.study import Study
-from graphreel.tui.words import source_place
+from graphreel.tui.state import ViewState
 
 _NODES_SHOWN = 40
 _KINDS = {
@@ -24,16 +24,18 @@ _KINDS = {
 }
 
 
-def allocation_items(study: Study, index: int) -> Iterator[Item]:
+def allocation_items(study: ViewState, index: int) -> Iterator[Item]:
     run, table = study.run, study.run.derived(Allocations)
-    made, freed, segment = (int(each[index]) for each in (table.made, table.freed, table.segment))
+    made, freed, segment = (
+        int(each[index]) for each in (table.allocated, table.freed, table.segment)
+    )
     yield cited(run, "made", made)
     if freed != NEVER:
         lived = duration_text(int(run.calls["start"][freed] - run.calls["start"][made]))
         yield cited(run, "freed", freed, (f"after {lived}", "dim"))
-    elif not table.is_graph[index]:
+    elif not table.is_from_alloc_node[index]:
         yield Item("not before the trace ends", ("freed", "dim"))
-    kind = KINDS[table.kind[index]]
+    kind = MEMORY_KINDS[table.kind[index]]
     pool = ", in a graph's pool" * bool(table.in_graph_pool[index])
     host = ", pinned" * bool(table.on_host[index] and table.is_block[index])
     yield Item(_KINDS.get(kind, f"{kind} memory") + host + pool, ("kind", "dim"))
@@ -45,9 +47,9 @@ def allocation_items(study: Study, index: int) -> Iterator[Item]:
     subject = {0: "No node points", 1: "1 node points"}.get(len(nodes))
     yield heading(f"{subject or f'{len(nodes):,} nodes point'} into it")
     for node in nodes[:_NODES_SHOWN].tolist():
-        where = source_place(run, run.nodes.written[node]), "place"
+        where = source_location(run, run.nodes.first_param_row[node]), "place"
         text = joined([line((node_label(run, node, with_graph=True), "link")), where], "  ")
-        yield Item(text, place=node_place(run, node))
+        yield Item(text, link=node_link(run, node))
     if len(rest := nodes[_NODES_SHOWN:]):
         yield aside(
             f"and {len(rest):,} more, in {counted(len(np.unique(run.nodes.graph[rest])), 'graph')}"

@@ -4,8 +4,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from graphreel.analysis.call_text import result_text
-from graphreel.model.marks import Ranges
+from graphreel.model.nvtx_ranges import NvtxRanges
+from graphreel.report.calls_text import result_text
 from graphreel.text import duration_text
 from graphreel.tui.details.fields import (
     argument_items,
@@ -15,15 +15,15 @@ from graphreel.tui.details.fields import (
 )
 from graphreel.tui.details.finding import findings_items
 from graphreel.tui.details.sources import frame_text, source_text, stack_items
+from graphreel.tui.labels import clock_text, function_text, work_text
 from graphreel.tui.lines import line
-from graphreel.tui.places import AtUpdate
+from graphreel.tui.links import AtUpdate
 from graphreel.tui.rows.calls import result_ink
 from graphreel.tui.rows.document import Item
-from graphreel.tui.study import Study
-from graphreel.tui.words import clock_text, function_text, work_text
+from graphreel.tui.state import ViewState
 
 
-def call_items(study: Study, row: int) -> Iterator[Item]:
+def call_items(study: ViewState, row: int) -> Iterator[Item]:
     run, call = study.run, study.run.calls.call(row)
     definitions, frame = run.trace.definitions, run.trace.source(row)
     if frame:
@@ -38,9 +38,9 @@ def call_items(study: Study, row: int) -> Iterator[Item]:
     yield Item(
         f"{clock_text(run, row)}, for {duration_text(call.duration)}, on {thread}", ("time", "dim")
     )
-    ranges = run.derived(Ranges)
+    ranges = run.derived(NvtxRanges)
     if (inside := int(ranges.at(np.array([row]))[0])) >= 0:
-        yield Item(ranges.names[ranges.name[inside]], ("in range", "dim"))
+        yield Item(ranges.names[ranges.name_index[inside]], ("in range", "dim"))
     if is_kernel := call.operation.kind == "kernel":
         yield Item(work_text(run, row), ("kernel", "dim"))
         yield launch_item(run, row)

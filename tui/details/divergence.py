@@ -3,15 +3,15 @@
 from collections.abc import Iterator
 
 from graphreel.analysis.diff.divergence import Divergence
-from graphreel.analysis.diff.report import Group, summary
 from graphreel.analysis.findings import cite
-from graphreel.analysis.report_text import place_text
 from graphreel.model.labels import node_label
+from graphreel.report.diff import DivergenceGroup, diff_summary
+from graphreel.report.findings import location_text
 from graphreel.tui.details.sources import source_text
 from graphreel.tui.lines import Line, joined, line
-from graphreel.tui.places import AtCall, AtDivergence, AtGraph, AtUpdate, node_place
+from graphreel.tui.links import AtCall, AtDivergence, AtGraph, AtUpdate, node_link
 from graphreel.tui.rows.document import Item, aside, heading
-from graphreel.tui.study import Study
+from graphreel.tui.state import ViewState
 
 _CAUSES_SHOWN = 40
 
@@ -20,19 +20,19 @@ def divergence_title(divergence: Divergence) -> Line:
     return line((f"{divergence.kind}:", "error"), " ", (divergence.message, "strong"))
 
 
-def divergence_graph(study: Study, divergence: Divergence) -> AtGraph | None:
+def divergence_graph(study: ViewState, divergence: Divergence) -> AtGraph | None:
     run, row = study.run, study.run.calls.row_of(divergence.call or 0)
     if row is None:
         return None
-    if divergence.graph and not divergence.node and run.graphs.made[divergence.graph] >= 0:
+    if divergence.graph and not divergence.node and run.graphs.created[divergence.graph] >= 0:
         return AtGraph("graph", divergence.graph, row, study.node_of(divergence))
-    if place := node_place(run, divergence.node, row):
+    if place := node_link(run, divergence.node, row):
         return place
-    is_made = run.executables.made[divergence.executable] >= 0
+    is_made = run.executables.instantiated[divergence.executable] >= 0
     return AtGraph("executable", divergence.executable, row) if is_made else None
 
 
-def divergence_items(study: Study, index: int, linked: bool = False) -> Iterator[Item]:
+def divergence_items(study: ViewState, index: int, linked: bool = False) -> Iterator[Item]:
     run, divergence = study.run, study.divergences[index]
     yield heading(divergence_title(divergence))
     if linked:
@@ -40,13 +40,15 @@ def divergence_items(study: Study, index: int, linked: bool = False) -> Iterator
     if (row := run.calls.row_of(divergence.call or 0)) is None:
         return
     where = line(
-        (place_text(cite(run.trace, "", row)), "place"), "  ", (f"call {divergence.call:,}", "link")
+        (location_text(cite(run.trace, "", row)), "place"),
+        "  ",
+        (f"call {divergence.call:,}", "link"),
     )
     yield Item(where, ("at", "dim"), AtCall(row), source_text(run.trace.source(row)))
     if row in run.executables.updates:
         yield Item(("the old and the new graph", "link"), ("update", "dim"), AtUpdate(row, True))
     for label, node in ("node", study.node_of(divergence)), ("must follow", divergence.other_node):
-        if not linked and (place := node_place(run, node, row)):
+        if not linked and (place := node_link(run, node, row)):
             yield Item((node_label(run, node, with_graph=True), "link"), (label, "dim"), place)
     if divergence.cause is not None:
         cause = study.divergences[divergence.cause]
@@ -54,23 +56,23 @@ def divergence_items(study: Study, index: int, linked: bool = False) -> Iterator
         yield Item(text, ("caused by", "dim"), AtDivergence(divergence.cause))
 
 
-def cause_text(group: Group) -> Line:
+def cause_text(group: DivergenceGroup) -> Line:
     first, later = group.first, group.consequences.total()
     more = [f"× {group.count:,}" * (group.count > 1), f"{later:,} follow from it" * bool(later)]
     call = (f"call {first.call:,}", "link") if first.call else ""
     return joined([call, first.message, *((each, "dim") for each in more)], "  ")
 
 
-def cause_places(study: Study, causes: list[Group]) -> list[AtDivergence]:
+def cause_places(study: ViewState, causes: list[DivergenceGroup]) -> list[AtDivergence]:
     indices = {id(each): index for index, each in enumerate(study.divergences)}
     return [AtDivergence(indices[id(group.first)]) for group in causes]
 
 
-def comparison_items(study: Study, causes: list[Group]) -> Iterator[Item]:
+def comparison_items(study: ViewState, causes: list[DivergenceGroup]) -> Iterator[Item]:
     """The whole comparison in brief."""
     assert study.pair
     yield heading("The whole comparison")
-    yield Item(summary(study.pair.diff))
+    yield Item(diff_summary(study.pair.diff))
     for group, place in zip(causes[:_CAUSES_SHOWN], cause_places(study, causes), strict=False):
         yield Item(cause_text(group), (group.first.kind, "error"), place)
     if len(causes) > _CAUSES_SHOWN:

@@ -4,8 +4,8 @@ from collections.abc import Iterator
 
 from graphreel.text import counted
 from graphreel.tui.lines import Line, cell, joined
+from graphreel.tui.links import ShowElements
 from graphreel.tui.node_values import NodeValues, Table
-from graphreel.tui.places import ShowElements
 from graphreel.tui.rows.document import Item, aside, heading
 
 _IN_BRIEF = 4

@@ -6,35 +6,35 @@ from itertools import islice
 
 import numpy as np
 
-from graphreel.analysis.call_values import UNLISTED, is_usual
-from graphreel.analysis.measures import launch_text
-from graphreel.analysis.updates.changes import field_text
+from graphreel.analysis.updates.param_diff import field_text
 from graphreel.analysis.updates.wording import listed
 from graphreel.model.allocations import Allocations
 from graphreel.model.arrays import NEVER
 from graphreel.model.kernels import split_arguments
-from graphreel.model.labels import place_label
-from graphreel.model.pointers import Pointers, pointers
+from graphreel.model.labels import location_label
+from graphreel.model.pointers import Pointers, find_pointers
 from graphreel.model.run import Run
+from graphreel.report.call_values import HIDDEN_FIELDS, is_default_value
+from graphreel.report.measures import launch_text
 from graphreel.spec import FIELDS
 from graphreel.spec.enums import LAUNCH_ATTRIBUTE, LAUNCH_ATTRIBUTE_SIZES
 from graphreel.text import counted, size_text
 from graphreel.tui.lines import Line, clipped, joined, line
-from graphreel.tui.places import END, AtAllocation, AtGraph, Place, node_place
+from graphreel.tui.links import END, AtAllocation, AtGraph, Link, node_link
 from graphreel.tui.rows.document import Item, aside, heading
 
 _POINTERS_SHOWN = 16
 _PLACES_SHOWN = 6
 _NODES_SHOWN = 8
 _LONGEST_TYPE = 40
-_UNSHOWN = UNLISTED | {"shared_bytes", "attributes", "edge_data"}
+_UNSHOWN = HIDDEN_FIELDS | {"shared_bytes", "attributes", "edge_data"}
 
 
 def _pointee(run: Run, address: int, allocation: int) -> Line:
     """`→ 4 KiB from serve.py:41, freed at :88`."""
     table = run.derived(Allocations)
     offset, freed = address - int(table.address[allocation]), int(table.freed[allocation])
-    made = place_label(run.trace, table.made[allocation])
+    made = location_label(run.trace, table.allocated[allocation])
     text = line(
         (f"→ byte {offset:,} of " if offset else "→ ", "dim"),
         (size_text(int(table.size[allocation])), "link"),
@@ -43,7 +43,7 @@ def _pointee(run: Run, address: int, allocation: int) -> Line:
     )
     if freed == NEVER:
         return text
-    where = place_label(run.trace, freed)
+    where = location_label(run.trace, freed)
     file, _, number = where.rpartition(":")
     is_same_file = file and made.startswith(f"{file}:")
     return line(text, (", freed at ", "dim"), (f":{number}" if is_same_file else where, "place"))
@@ -64,7 +64,7 @@ def launch_item(run: Run, row: int) -> Item:
 def _member_items(run: Run, found: Pointers, start: int) -> Iterator[Item]:
     """The pointers inside a struct. Libraries repeat one many times, so each is listed once."""
     places: dict[tuple[int, int], list[int]] = {}
-    for place, *target in zip(found.place, found.address, found.allocation, strict=True):
+    for place, *target in zip(found.arg_offset, found.address, found.allocation, strict=True):
         places.setdefault((int(target[0]), int(target[1])), []).append(int(place) - start)
     for (address, allocation), (first, *others) in islice(places.items(), _POINTERS_SHOWN):
         text = line((f"+{first} ", "dim"), f"{address:#x} ", _pointee(run, address, allocation))
@@ -76,14 +76,16 @@ def _member_items(run: Run, found: Pointers, start: int) -> Iterator[Item]:
 
 def argument_items(run: Run, row: int) -> Iterator[Item]:
     kernel = run.trace.definitions.kernels[run.calls["kernel"][row]]
-    found = pointers(run, np.array([row]))
+    found = find_pointers(run, np.array([row]))
     if arguments := split_arguments(kernel, run.calls.value("arguments", row)):
         yield heading(
             "Arguments" if kernel.parameters is not None else "Arguments (layout unknown)"
         )
     for argument in arguments:
         label, size = (f"{argument.number:>2}", "dim"), len(argument.content)
-        own = found[(found.place >= argument.offset) & (found.place < argument.offset + size)]
+        own = found[
+            (found.arg_offset >= argument.offset) & (found.arg_offset < argument.offset + size)
+        ]
         kind = clipped((argument.type, "dim"), _LONGEST_TYPE)
         if size == 8 and len(own):
             target = _pointee(run, int(own.address[0]), int(own.allocation[0]))
@@ -99,14 +101,14 @@ def argument_items(run: Run, row: int) -> Iterator[Item]:
     yield aside(kernel.demangled or kernel.name or "The runtime did not name it.")
 
 
-def _handle_place(run: Run, kind: str, name: int, row: int) -> Place | None:
+def _handle_place(run: Run, kind: str, name: int, row: int) -> Link | None:
     if kind == "node":
-        return node_place(run, name, row)
-    if kind == "graph" and run.graphs.made[name] >= 0:
+        return node_link(run, name, row)
+    if kind == "graph" and run.graphs.created[name] >= 0:
         operation = run.calls.operation(row)
-        is_unfinished = operation.verb in ("add", "run") or run.graphs.made[name] == row
+        is_unfinished = operation.verb in ("add", "run") or run.graphs.created[name] == row
         return AtGraph("graph", name, END if is_unfinished else row)
-    if kind == "executable" and run.executables.made[name] >= 0:
+    if kind == "executable" and run.executables.instantiated[name] >= 0:
         return AtGraph("executable", name, row)
     return None
 
@@ -139,7 +141,9 @@ def _field_items(run: Run, row: int, name: str) -> Iterator[Item]:
 
 def field_items(run: Run, row: int, without: tuple[str, ...] = ()) -> Iterator[Item]:
     for name in run.calls.operation(row).fields:
-        if name not in (*_UNSHOWN, *without) and not is_usual(name, run.calls.value(name, row)):
+        if name not in (*_UNSHOWN, *without) and not is_default_value(
+            name, run.calls.value(name, row)
+        ):
             yield from _field_items(run, row, name)
 
 

@@ -3,28 +3,28 @@
 from collections.abc import Iterable, Iterator
 
 from graphreel.analysis.findings import Evidence, Finding
-from graphreel.analysis.report_text import headline, place_text
 from graphreel.model.run import Run
+from graphreel.report.findings import headline, location_text
 from graphreel.tui.details.sources import source_text
 from graphreel.tui.lines import Line, joined, line
-from graphreel.tui.places import AtCall, AtUpdate, Place, node_place
+from graphreel.tui.links import AtCall, AtUpdate, Link, node_link
 from graphreel.tui.rows.document import Item, heading
 
 _MOST_SHOWN = 4
 
 
-def evidence_place(run: Run, evidence: Evidence) -> Place | None:
+def evidence_place(run: Run, evidence: Evidence) -> Link | None:
     if (row := run.calls.row_of(evidence.call)) is None:
         return None
     if row in run.executables.updates:
         return AtUpdate(row)
-    return node_place(run, evidence.node, row) or AtCall(row)
+    return node_link(run, evidence.node, row) or AtCall(row)
 
 
-def finding_place(run: Run, finding: Finding) -> Place | None:
+def finding_place(run: Run, finding: Finding) -> Link | None:
     """A node shows the most: its details have the whole finding."""
     for evidence in finding.evidence:
-        if place := node_place(run, evidence.node, run.calls.row_of(evidence.call)):
+        if place := node_link(run, evidence.node, run.calls.row_of(evidence.call)):
             return place
     return evidence_place(run, finding.evidence[0]) if finding.evidence else None
 
@@ -37,7 +37,7 @@ def finding_title(finding: Finding) -> Line:
 def finding_items(run: Run, finding: Finding) -> Iterator[Item]:
     for each in finding.evidence:
         text = joined(
-            [(place_text(each), "place"), (f"call {each.call:,}", "link"), each.detail], "  "
+            [(location_text(each), "place"), (f"call {each.call:,}", "link"), each.detail], "  "
         )
         yield Item(text, (each.role, "dim"), evidence_place(run, each), source_text(each.source))
     if finding.help:

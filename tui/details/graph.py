@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from graphreel.format.ragged import Array
+from graphreel.format.array_types import Array
 from graphreel.model.arrays import NEVER
 from graphreel.model.graph import Graph
 from graphreel.model.run import Run
@@ -12,13 +12,13 @@ from graphreel.text import counted
 from graphreel.tui.details.node import tally_items
 from graphreel.tui.details.sources import cited
 from graphreel.tui.drawing import draw
+from graphreel.tui.labels import call_label
 from graphreel.tui.lines import joined
+from graphreel.tui.links import AtGraph, AtUpdate
 from graphreel.tui.marks import Marks, study_marks
-from graphreel.tui.places import AtGraph, AtUpdate
 from graphreel.tui.rows.document import Item, aside, heading
 from graphreel.tui.rows.graph import GraphRows
-from graphreel.tui.study import Study
-from graphreel.tui.words import call_label
+from graphreel.tui.state import ViewState
 
 _MEMBERS_SHOWN = 12
 _ROWS_SHOWN = 48
@@ -26,7 +26,7 @@ _PREVIEW_WIDTH = 72
 
 
 def graph_of(run: Run, at: AtGraph) -> Graph:
-    return (run.graph if at.kind == "graph" else run.executable)(at.name, at.row)
+    return (run.graph if at.kind == "graph" else run.executable)(at.id, at.row)
 
 
 def size_phrase(graph: Graph) -> str:
@@ -51,14 +51,14 @@ def preview_items(run: Run, graph: Graph, marks: Marks, node: int = 0) -> Iterat
 
 
 def life_items(run: Run, name: int) -> Iterator[Item]:
-    graphs, loads = run.graphs, run.loads
-    if graphs.made[name] >= 0:
-        yield cited(run, "made", int(graphs.made[name]))
+    graphs, loads = run.graphs, run.exec_versions
+    if graphs.created[name] >= 0:
+        yield cited(run, "made", int(graphs.created[name]))
     for load in np.flatnonzero(loads.graph == name)[:_MEMBERS_SHOWN].tolist():
         row, executable = int(loads.row[load]), int(loads.executable[load])
         verb = (
             "instantiated"
-            if loads.is_first[load]
+            if loads.is_instantiation[load]
             else "accepted"
             if loads.accepted[load]
             else "refused"
@@ -69,7 +69,7 @@ def life_items(run: Run, name: int) -> Iterator[Item]:
         yield cited(run, "destroyed", int(graphs.destroyed[name]))
 
 
-def group_items(study: Study, names: Array) -> Iterator[Item]:
+def group_items(study: ViewState, names: Array) -> Iterator[Item]:
     run, first = study.run, int(names[0])
     graph = run.graph(first)
     yield from life_items(run, first)
@@ -81,7 +81,7 @@ def group_items(study: Study, names: Array) -> Iterator[Item]:
     if len(others := names[1:]):
         yield heading(f"{counted(len(others), 'more graph')} of this shape, from this line")
     for name in others[:_MEMBERS_SHOWN].tolist():
-        made = call_label(run, int(run.graphs.made[name])), "dim"
-        yield Item(joined([(f"graph {name}", "link"), made], "  "), place=AtGraph("graph", name))
+        made = call_label(run, int(run.graphs.created[name])), "dim"
+        yield Item(joined([(f"graph {name}", "link"), made], "  "), link=AtGraph("graph", name))
     if len(others) > _MEMBERS_SHOWN:
         yield aside(f"and {len(others) - _MEMBERS_SHOWN:,} more; in Graph, p picks any of them")

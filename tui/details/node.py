@@ -4,22 +4,22 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
 
-from graphreel.analysis.measures import edge_text
-from graphreel.analysis.updates.wording import node_text, what
-from graphreel.format.ragged import Array
+from graphreel.analysis.updates.wording import node_text, work_name
+from graphreel.format.array_types import Array
 from graphreel.model.graph import Graph
+from graphreel.report.measures import edge_text
 from graphreel.text import counted
 from graphreel.tui.details.divergence import divergence_items
 from graphreel.tui.details.elements import value_items
 from graphreel.tui.details.fields import argument_items, attribute_item, field_items, launch_item
 from graphreel.tui.details.finding import findings_items
 from graphreel.tui.details.sources import cited, stack_items
-from graphreel.tui.layout.outline import Spot
+from graphreel.tui.labels import work_text
+from graphreel.tui.layout.outline import OutlineRow
 from graphreel.tui.lines import joined
-from graphreel.tui.places import AtGraph
+from graphreel.tui.links import AtGraph
 from graphreel.tui.rows.document import Item, aside, heading
-from graphreel.tui.study import Study
-from graphreel.tui.words import work_text
+from graphreel.tui.state import ViewState
 
 _NEIGHBOURS_SHOWN = 8
 _DIVERGENCES_SHOWN = 3
@@ -37,14 +37,14 @@ def _neighbours(
             "  ",
         )
         yield Item(
-            text, (" " if place else label, "dim"), replace(at, node=int(graph.nodes[position]))
+            text, (" " if place else label, "dim"), replace(at, node=int(graph.node_ids[position]))
         )
     if len(positions) > _NEIGHBOURS_SHOWN:
         yield Item((f"and {len(positions) - _NEIGHBOURS_SHOWN:,} more", "dim"), " ")
 
 
-def node_items(study: Study, at: AtGraph, graph: Graph, position: int) -> Iterator[Item]:
-    run, node, row = study.run, int(graph.nodes[position]), int(graph.holders[position])
+def node_items(study: ViewState, at: AtGraph, graph: Graph, position: int) -> Iterator[Item]:
+    run, node, row = study.run, int(graph.node_ids[position]), int(graph.param_rows[position])
     every, diverging = study.findings_by_node.get(node, []), study.divergences_by_node.get(node, [])
     findings = [each for each in every if each.severity != "note"]
     yield from findings_items(run, findings)
@@ -55,7 +55,7 @@ def node_items(study: Study, at: AtGraph, graph: Graph, position: int) -> Iterat
     yield from told
     if findings or diverging or told[1:]:
         yield heading("Node")
-    for each in dict.fromkeys([int(run.nodes.written[node]), row]):
+    for each in dict.fromkeys([int(run.nodes.first_param_row[node]), row]):
         yield cited(run, _VERBS.get(run.calls.operation(each).verb or "", "made"), each)
     if not graph.enabled[position]:
         yield Item(("disabled: launches skip it", "warning"), ("state", "dim"))
@@ -81,20 +81,20 @@ def tally_items(graph: Graph, positions: list[int]) -> Iterator[Item]:
     examples = {keys[position]: position for position in positions}
     counts = Counter[str]()
     for key, count in Counter(keys[position] for position in positions).items():
-        counts[what(graph, examples[key])] += count
+        counts[work_name(graph, examples[key])] += count
     for name, count in counts.most_common(_KINDS_SHOWN):
         yield Item(name, (f"{count:>5,}", "dim"))
     if len(counts) > _KINDS_SHOWN:
         yield Item((f"and {len(counts) - _KINDS_SHOWN:,} more", "dim"), " ")
 
 
-def repeat_items(study: Study, spot: Spot) -> Iterator[Item]:
+def repeat_items(study: ViewState, spot: OutlineRow) -> Iterator[Item]:
     repeat = spot.repeat
     assert repeat
     graph, order = spot.level.graph, spot.level.nodes.order
     positions = order[repeat.start : repeat.start + repeat.period].tolist()
     block = (
-        work_text(study.run, graph.holders[positions[0]])
+        work_text(study.run, graph.param_rows[positions[0]])
         if repeat.period == 1
         else f"A block of {counted(repeat.period, 'node')}"
     )

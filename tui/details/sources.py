@@ -4,10 +4,10 @@ from collections.abc import Iterator, Sequence
 
 from graphreel.format.records import Frame
 from graphreel.model.run import Run
+from graphreel.tui.labels import call_label
 from graphreel.tui.lines import Line, Text, clipped, joined, line
-from graphreel.tui.places import AtCall
+from graphreel.tui.links import AtCall
 from graphreel.tui.rows.document import Item, aside, heading
-from graphreel.tui.words import call_label
 
 _DEEPEST_STACK = 64
 _LONGEST_FUNCTION = 44

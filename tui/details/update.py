@@ -4,21 +4,21 @@ from collections.abc import Iterable, Iterator
 
 import numpy as np
 
-from graphreel.analysis.updates.explanation import Explanation, recorded_release, verdict_text
-from graphreel.analysis.updates.history import History
-from graphreel.analysis.updates.report import change_text
-from graphreel.analysis.updates.verdict import Remark, UpdateResult
-from graphreel.format.ragged import Array
+from graphreel.analysis.updates.explanation import UpdateExplanation, recorded_release, verdict_text
+from graphreel.analysis.updates.history import UpdateHistory
+from graphreel.analysis.updates.verdict import UpdateRemark, UpdateResult
+from graphreel.format.array_types import Array
 from graphreel.model.arrays import NEVER
 from graphreel.model.run import Run
+from graphreel.report.updates import change_text
 from graphreel.text import counted
 from graphreel.tui.details.fields import field_items
 from graphreel.tui.details.finding import findings_items
 from graphreel.tui.details.sources import cited, stack_items
 from graphreel.tui.lines import line
-from graphreel.tui.places import AtCall, AtGraph, node_place
+from graphreel.tui.links import AtCall, AtGraph, node_link
 from graphreel.tui.rows.document import Item, heading
-from graphreel.tui.study import Study
+from graphreel.tui.state import ViewState
 
 _MOST_LINES = 30
 
@@ -30,12 +30,12 @@ def _limited(items: Iterable[Item]) -> Iterator[Item]:
         yield Item((f"and {rest:,} more, which `graphreel updates --all` lists", "dim"), " ")
 
 
-def _remark_item(run: Run, remark: Remark, label: str, ink: str) -> Item:
-    place = node_place(run, remark.nodes[0]) if remark.nodes else None
+def _remark_item(run: Run, remark: UpdateRemark, label: str, ink: str) -> Item:
+    place = node_link(run, remark.nodes[0]) if remark.nodes else None
     return Item((remark.message, ink), (label, "link" if place and label.strip() else "dim"), place)
 
 
-def _driver_items(run: Run, explanation: Explanation) -> Iterator[Item]:
+def _driver_items(run: Run, explanation: UpdateExplanation) -> Iterator[Item]:
     ink = "good" if explanation.result == UpdateResult.SUCCESS else "error"
     how = "replayed" if run.trace.header.origin else "recorded"
     unnamed = ", with no error node" * (ink == "error" and not explanation.error_node)
@@ -46,13 +46,13 @@ def _driver_items(run: Run, explanation: Explanation) -> Iterator[Item]:
         ("from node", explanation.error_from_node),
     ):
         if node:
-            place = node_place(run, node)
+            place = node_link(run, node)
             yield Item(
                 (run.label("node", node), "link" if place else "text"), (label, "dim"), place
             )
 
 
-def _predicted_items(run: Run, explanation: Explanation) -> Iterator[Item]:
+def _predicted_items(run: Run, explanation: UpdateExplanation) -> Iterator[Item]:
     told = set(map(str, explanation.reasons))
     for verdict in explanation.predicted.values():
         ink = "good" if verdict.result == UpdateResult.SUCCESS else "error"
@@ -63,13 +63,13 @@ def _predicted_items(run: Run, explanation: Explanation) -> Iterator[Item]:
 
 
 def _change_items(run: Run, rows: Array) -> Iterator[Item]:
-    history = run.derived(History)
-    for fold in history.folds(np.isin(history.rows, rows), _MOST_LINES):
+    history = run.derived(UpdateHistory)
+    for fold in history.groups(np.isin(history.rows, rows), _MOST_LINES):
         for change in fold.changes:
             yield Item(change_text(change, fold), ("changed", "link"), AtCall(change.row))
 
 
-def update_items(study: Study, explanation: Explanation, rows: Array) -> Iterator[Item]:
+def update_items(study: ViewState, explanation: UpdateExplanation, rows: Array) -> Iterator[Item]:
     """`rows` are the updates that one entry stands for, and the explanation is of the first."""
     run, row = study.run, explanation.row
     is_accepted = run.calls["result"][row] == 0
@@ -85,9 +85,9 @@ def update_items(study: Study, explanation: Explanation, rows: Array) -> Iterato
     yield from stack_items(run, row)
 
 
-def executable_items(study: Study, name: int) -> Iterator[Item]:
+def executable_items(study: ViewState, name: int) -> Iterator[Item]:
     run, table = study.run, study.run.executables
-    made, destroyed = int(table.made[name]), int(table.destroyed[name])
+    made, destroyed = int(table.instantiated[name]), int(table.destroyed[name])
     yield cited(run, "made", made)
     yield from field_items(run, made, ("executable",))
     first, count = run.launches.between(np.array([name]), 0, NEVER)

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from graphreel.format.ragged import Array
+from graphreel.format.array_types import Array
 from graphreel.model.arrays import NONE
 
 

@@ -5,7 +5,8 @@ from functools import cached_property
 
 import numpy as np
 
-from graphreel.format.ragged import Array, offsets_of
+from graphreel.format.array_types import Array
+from graphreel.format.ragged import offsets_of
 
 
 @dataclass(frozen=True, eq=False)

@@ -16,8 +16,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from graphreel.format.ragged import Array, Ragged
-from graphreel.model.arrays import NONE, distinct, grouped, mixed, paired, sums
+from graphreel.format.array_types import Array
+from graphreel.format.ragged import Ragged
+from graphreel.model.arrays import NONE, distinct, hash_rows, indices_by_key, list_sums, pack_pair
 
 FEWEST_TO_SHARE = 4
 # By whether a line leaves the cell upwards, downwards, to the left and to the right.
@@ -26,7 +27,7 @@ _JUNCTIONS = dict(
 )
 
 
-class Row(NamedTuple):
+class LaneRow(NamedTuple):
     """`above`, `below` and `inputs` have a bit for each lane."""
 
     column: int
@@ -44,7 +45,7 @@ def drawing_order(dependencies: Ragged) -> Array:
     follows[targets[sources == targets - 1]] = True
     if follows[1:].all() and np.all(sources < targets):
         return np.arange(count)
-    by_source = grouped(sources, count)
+    by_source = indices_by_key(sources, count)
     dependents, offsets = targets[by_source.items].tolist(), by_source.offsets.tolist()
     waiting = dependencies.lengths.tolist()
     ready = np.flatnonzero(dependencies.lengths == 0)[::-1].tolist()
@@ -90,7 +91,7 @@ def _new_shared_lane(inputs: int, ending: int, taken: int) -> int:
 
 def _sharers(dependents: Ragged) -> Array:
     """A number that nodes have in common if they are to feed one lane, or NONE."""
-    hashes = sums(mixed(dependents.items), dependents.offsets)
+    hashes = list_sums(hash_rows(dependents.items), dependents.offsets)
     _, groups, sizes = np.unique(hashes, return_inverse=True, return_counts=True)
     return np.where((sizes[groups] >= FEWEST_TO_SHARE) & (dependents.lengths > 0), groups, NONE)
 
@@ -99,10 +100,10 @@ class Lanes:
     """The edges go from rows to later rows. Any other is left out."""
 
     def __init__(self, count: int, sources: Array, targets: Array) -> None:
-        edges = distinct(paired(sources, targets)[sources < targets])
+        edges = distinct(pack_pair(sources, targets)[sources < targets])
         sources, targets = edges >> 32, edges & 0xFFFF_FFFF
         dependents = Ragged.from_lengths(np.bincount(sources, minlength=count), targets)
-        by_target = grouped(targets, count)
+        by_target = indices_by_key(targets, count)
         last = np.full(count, NONE)
         last[sources] = targets
         # The inside of a chain looks like its start, and is not worked out.
@@ -116,7 +117,9 @@ class Lanes:
             ((row.below | 1 << row.column).bit_length() for row in self._rows), default=0
         )
 
-    def _lay_out(self, dependencies: Ragged, last: list[int], sharers: list[int]) -> Iterator[Row]:
+    def _lay_out(
+        self, dependencies: Ragged, last: list[int], sharers: list[int]
+    ) -> Iterator[LaneRow]:
         sources, offsets = dependencies.items.tolist(), dependencies.offsets.tolist()
         lane_of: dict[int, int] = {}
         shared: dict[int, int] = {}
@@ -147,17 +150,17 @@ class Lanes:
             lane_of[node], is_leaf = lane, last[node] < 0
             above, active = active, active & ~ending | (not is_leaf) << lane
             under_leaf = is_leaf << column
-            yield Row(column, above, active, inputs, feeds)
+            yield LaneRow(column, above, active, inputs, feeds)
 
-    def __getitem__(self, row: int) -> Row:
+    def __getitem__(self, row: int) -> LaneRow:
         place = bisect_right(self._known, row) - 1
         known = self._rows[place]
         if self._known[place] == row:
             return known
-        return Row(known.column, known.below, known.below, 1 << known.column)
+        return LaneRow(known.column, known.below, known.below, 1 << known.column)
 
 
-def cells(row: Row, lanes: range) -> Iterator[tuple[str, str]]:
+def cells(row: LaneRow, lanes: range) -> Iterator[tuple[str, str]]:
     """Each lane's character and the one after it. The node's own, if there is a node, is empty."""
     joined = row.inputs | sum(1 << lane for lane in (row.column, row.feeds) if lane >= 0)
     left, right = _lowest(joined), joined.bit_length() - 1

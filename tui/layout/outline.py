@@ -12,7 +12,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from graphreel.format.ragged import Array, Ragged
+from graphreel.format.array_types import Array
+from graphreel.format.ragged import Ragged
 from graphreel.model.graph import Graph
 from graphreel.tui.layout.lanes import Lanes, drawing_order
 from graphreel.tui.layout.repeats import Repeat, find_repeats
@@ -23,7 +24,7 @@ Fold = tuple[int, ...]
 """Names what can be opened: a node by its slot, or a repeat by its graph, start and period."""
 
 
-class Sequenced:
+class OrderedNodes:
     """One graph's nodes in drawing order. A *rank* is a place in that order."""
 
     def __init__(self, graph: Graph, keys: Array) -> None:
@@ -35,7 +36,7 @@ class Sequenced:
         self.repeats = find_repeats(keys[self.order], self.dependencies) if is_large else []
 
     def fold(self, repeat: Repeat) -> Fold:
-        return self.graph.first, repeat.start, repeat.period
+        return self.graph.first_slot, repeat.start, repeat.period
 
     def around(self, rank: int) -> list[Repeat]:
         """The repeats that hold a rank, outermost first."""
@@ -49,10 +50,10 @@ class Sequenced:
         return found
 
 
-class Level:
+class OutlineLevel:
     """One graph's rows. A closed repeat has its first round, and one row for all the others."""
 
-    def __init__(self, nodes: Sequenced, opened: frozenset[Fold]) -> None:
+    def __init__(self, nodes: OrderedNodes, opened: frozenset[Fold]) -> None:
         self.nodes, self.graph = nodes, nodes.graph
         begins, closed = np.ones(len(nodes.graph), bool), {}
         repeats = list(nodes.repeats)
@@ -72,13 +73,13 @@ class Level:
         return int(self.nodes.order[self.starts[row]])
 
 
-class Spot(NamedTuple):
+class OutlineRow(NamedTuple):
     """One row of an outline: a node, a repeat's further rounds, or the title of an inner graph."""
 
-    level: Level
+    level: OutlineLevel
     row: int
     """In its level; -1 for a title."""
-    outer: tuple["Spot", ...] = ()
+    outer: tuple["OutlineRow", ...] = ()
     """The nodes around it, outermost first."""
 
     @property
@@ -91,11 +92,11 @@ class Spot(NamedTuple):
 
     @property
     def slot(self) -> int:
-        return self.outer[-1].slot if self.row < 0 else self.level.graph.first + self.position
+        return self.outer[-1].slot if self.row < 0 else self.level.graph.first_slot + self.position
 
 
 @dataclass(frozen=True, eq=False)
-class Tree:
+class GraphTree:
     """A graph and those inside it. Nodes with equal keys may fold into each other."""
 
     graph: Graph
@@ -108,41 +109,41 @@ class Tree:
     @cached_property
     def _holders(self) -> dict[int, int]:
         parts = ((graph, *held) for graph in self._parts for held in graph.bodies.items())
-        return {id(body): graph.first + at for graph, at, bodies in parts for body in bodies}
+        return {id(body): graph.first_slot + at for graph, at, bodies in parts for body in bodies}
 
     @cached_property
-    def _sequenced(self) -> dict[int, Sequenced]:
+    def _sequenced(self) -> dict[int, OrderedNodes]:
         return {}
 
     @cached_property
-    def names(self) -> Array:
+    def node_ids(self) -> Array:
         """Each slot's node."""
-        return np.concatenate([np.zeros(0, np.int64), *(graph.nodes for graph in self._parts)])
+        return np.concatenate([np.zeros(0, np.int64), *(graph.node_ids for graph in self._parts)])
 
-    def sequenced(self, graph: Graph) -> Sequenced:
+    def ordered(self, graph: Graph) -> OrderedNodes:
         if id(graph) not in self._sequenced:
-            self._sequenced[id(graph)] = Sequenced(graph, self.keys(graph))
+            self._sequenced[id(graph)] = OrderedNodes(graph, self.keys(graph))
         return self._sequenced[id(graph)]
 
     def slot_of(self, node: int) -> int | None:
-        return next(iter(np.flatnonzero(self.names == node).tolist()), None)
+        return next(iter(np.flatnonzero(self.node_ids == node).tolist()), None)
 
     def locate(self, slot: int) -> tuple[Graph, int]:
-        graph = self._parts[bisect_right(self._parts, slot, key=lambda each: each.first) - 1]
-        return graph, slot - graph.first
+        graph = self._parts[bisect_right(self._parts, slot, key=lambda each: each.first_slot) - 1]
+        return graph, slot - graph.first_slot
 
-    def holder(self, slot: int) -> int | None:
+    def parent_slot(self, slot: int) -> int | None:
         """The child or conditional node around a node."""
         return self._holders.get(id(self.locate(slot)[0]))
 
     def folds_over(self, slot: int) -> Iterator[Fold]:
         """What must be open for a node to have a row of its own."""
         graph, position = self.locate(slot)
-        nodes = self.sequenced(graph)
+        nodes = self.ordered(graph)
         for repeat in nodes.around(rank := int(nodes.rank[position])):
             if rank >= repeat.start + repeat.period:
                 yield nodes.fold(repeat)
-        if (holder := self.holder(slot)) is not None:
+        if (holder := self.parent_slot(slot)) is not None:
             yield (holder,)
             yield from self.folds_over(holder)
 
@@ -151,7 +152,7 @@ class Tree:
 
     def all_folds(self) -> frozenset[Fold]:
         folds = set(self.inner_folds())
-        for nodes in map(self.sequenced, self._parts):
+        for nodes in map(self.ordered, self._parts):
             repeats = list(nodes.repeats)
             for repeat in repeats:
                 repeats += repeat.inner
@@ -159,39 +160,41 @@ class Tree:
         return frozenset(folds)
 
 
-class Outline:
-    def __init__(self, tree: Tree, opened: frozenset[Fold] = frozenset()) -> None:
+class GraphOutline:
+    def __init__(self, tree: GraphTree, opened: frozenset[Fold] = frozenset()) -> None:
         self.tree, self.opened = tree, opened
-        self._firsts: list[Spot] = []
+        self._firsts: list[OutlineRow] = []
         self._starts = [0]
         self._pieces: dict[int, list[int]] = {}
         self.width = 0
         """The most lanes on any row."""
         self._add(tree.graph, (), 0)
 
-    def _add(self, graph: Graph, outer: tuple[Spot, ...], indent: int) -> None:
-        level, done = Level(self.tree.sequenced(graph), self.opened), -1 if outer else 0
+    def _add(self, graph: Graph, outer: tuple[OutlineRow, ...], indent: int) -> None:
+        level, done = OutlineLevel(self.tree.ordered(graph), self.opened), -1 if outer else 0
         self.width = max(self.width, indent + level.lanes.width)
 
         def add_rows(stop: int) -> int:
             self._pieces.setdefault(id(graph), []).append(len(self._firsts))
-            self._firsts.append(Spot(level, done, outer))
+            self._firsts.append(OutlineRow(level, done, outer))
             self._starts.append(self._starts[-1] + stop - done)
             return stop
 
-        holders = (at for at in graph.bodies if (graph.first + at,) in self.opened)
+        holders = (at for at in graph.bodies if (graph.first_slot + at,) in self.opened)
         for row in sorted({int(level.row_of[level.nodes.rank[at]]) for at in holders}):
             if row not in level.closed:
                 done = add_rows(row + 1)
                 for body in graph.bodies[level.position(row)]:
-                    self._add(body, (*outer, Spot(level, row, outer)), indent + level.lanes.width)
+                    self._add(
+                        body, (*outer, OutlineRow(level, row, outer)), indent + level.lanes.width
+                    )
         if done < len(level.starts):
             add_rows(len(level.starts))
 
     def __len__(self) -> int:
         return self._starts[-1]
 
-    def __getitem__(self, index: int) -> Spot:
+    def __getitem__(self, index: int) -> OutlineRow:
         piece = bisect_right(self._starts, index) - 1
         first = self._firsts[piece]
         return first._replace(row=first.row + index - self._starts[piece])
@@ -200,7 +203,7 @@ class Outline:
         """The row that shows a node, or else the one that hides it."""
         graph, position = self.tree.locate(slot)
         if not (pieces := self._pieces.get(id(graph))):
-            return self.index_of(self.tree.holder(slot) or 0)
+            return self.index_of(self.tree.parent_slot(slot) or 0)
         level = self._firsts[pieces[0]].level
         row = int(level.row_of[level.nodes.rank[position]])
         piece = pieces[bisect_right(pieces, row, key=lambda each: self._firsts[each].row) - 1]

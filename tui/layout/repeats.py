@@ -6,8 +6,9 @@ from typing import NamedTuple
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from graphreel.format.ragged import Array, Ragged, spans
-from graphreel.model.arrays import mixed
+from graphreel.format.array_types import Array
+from graphreel.format.ragged import Ragged, spans
+from graphreel.model.arrays import hash_rows
 
 _PERIODS_TRIED = 6
 _PHRASE = 6
@@ -38,7 +39,7 @@ def _common_distances(keys: Array) -> list[int]:
 
 def _periods(keys: Array) -> list[int]:
     """A block may hold each of its kernels many times, but seldom a whole phrase of them."""
-    phrases = mixed(*sliding_window_view(keys, min(_PHRASE, len(keys))).T)
+    phrases = hash_rows(*sliding_window_view(keys, min(_PHRASE, len(keys))).T)
     return sorted({*_common_distances(keys), *_common_distances(phrases)})
 
 

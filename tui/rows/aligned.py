@@ -4,22 +4,22 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from graphreel.analysis.diff.pair import Pair
-from graphreel.analysis.diff.report import fold
+from graphreel.analysis.diff.aligned_runs import AlignedRuns
 from graphreel.analysis.updates.explanation import recorded_result
 from graphreel.format.calls import NOT_REPLAYED
-from graphreel.model.arrays import distinct, find, pick
+from graphreel.model.arrays import distinct, find_sorted, take_or
 from graphreel.model.run import Run
+from graphreel.report.diff import group_divergences
+from graphreel.tui.labels import function_text, side_text, work_text
 from graphreel.tui.layout.alignment import interleaved
 from graphreel.tui.lines import Line, cell, clipped, inked, joined, line, spread
 from graphreel.tui.marks import DIVERGES
 from graphreel.tui.rows.base import Rows
 from graphreel.tui.rows.calls import result_ink
-from graphreel.tui.words import function_text, side_text, work_text
 
 
 class AlignedRows(Rows):
-    def __init__(self, pair: Pair) -> None:
+    def __init__(self, pair: AlignedRuns) -> None:
         self.pair, self.runs = pair, (pair.first, pair.second)
         counts = len(pair.first.calls), len(pair.second.calls)
         self.sides = interleaved(counts, pair.rows, pair.other_rows)
@@ -32,19 +32,19 @@ class AlignedRows(Rows):
         for run, rows, wanted in zip(self.runs, self.sides, numbers, strict=True):
             own = np.flatnonzero(rows >= 0)
             lines.append(
-                pick(
+                take_or(
                     own[np.argsort(rows[own])],
-                    find(run.calls["number"], np.array(wanted, np.int64)),
+                    find_sorted(run.calls["number"], np.array(wanted, np.int64)),
                 )
             )
         self.is_paired = (self.sides[1] >= 0) & (pair.partner[self.sides[0]] == self.sides[1])
-        is_extra = ~pick(self.is_paired, lines[1], True)
+        is_extra = ~take_or(self.is_paired, lines[1], True)
         self.line_of = np.where(is_extra, lines[1], lines[0]).clip(0)
         """For each divergence."""
         self._order = np.argsort(self.line_of, kind="stable")
         self._sorted = self.line_of[self._order]
         self.diverging = distinct(self.line_of)
-        self.causes = fold(pair.diff)
+        self.causes = group_divergences(pair.diff)
         self._digits = max(len(f"{run.calls['number'].max(initial=0):,}") for run in self.runs)
 
     def __len__(self) -> int:

@@ -5,17 +5,17 @@ from collections.abc import Sequence
 import numpy as np
 
 from graphreel.analysis.call_filter import fold_repeats
-from graphreel.analysis.call_text import result_text
-from graphreel.format.ragged import Array
-from graphreel.model.arrays import find
+from graphreel.format.array_types import Array
+from graphreel.model.arrays import find_sorted
+from graphreel.report.calls_text import result_text
 from graphreel.spec.enums import RESULT
 from graphreel.text import counted, duration_text
+from graphreel.tui.labels import clock_text
 from graphreel.tui.layout.folded import Folded
 from graphreel.tui.lines import Line, cell, joined, line, spread, tail
 from graphreel.tui.marks import finding_mark
 from graphreel.tui.rows.base import FoldedRows
-from graphreel.tui.study import Study
-from graphreel.tui.words import clock_text
+from graphreel.tui.state import ViewState
 
 _WIDE = 110
 _HARMLESS = RESULT["NOT_READY"], RESULT["DEINITIALIZED"]
@@ -25,7 +25,7 @@ def result_ink(result: int) -> str:
     return "dim" if result in _HARMLESS or result < -1 else "error"
 
 
-def folded_calls(study: Study, rows: Array) -> tuple[Folded, Array]:
+def folded_calls(study: ViewState, rows: Array) -> tuple[Folded, Array]:
     """With each stretch's period."""
     stretches = np.array(list(fold_repeats(study.run, rows)), np.int64).reshape(-1, 3)
     if not len(stretches):
@@ -34,8 +34,8 @@ def folded_calls(study: Study, rows: Array) -> tuple[Folded, Array]:
     return Folded(np.append(starts, len(rows)), periods > 0, periods > 0), periods
 
 
-class CallRows(FoldedRows):
-    def __init__(self, study: Study, rows: Array) -> None:
+class CallListRows(FoldedRows):
+    def __init__(self, study: ViewState, rows: Array) -> None:
         self.study, self.rows = study, rows
         self.folded, self.periods = Folded.flat(len(rows)), np.zeros(1, np.int64)
         self.matches: Array = np.zeros(0, np.int64)
@@ -96,7 +96,7 @@ class CallRows(FoldedRows):
         run, row = self.study.run, self.row_at(y)
         number, thread, place, function, details = self._cells[row]
         findings, result = self.study.findings_by_row.get(row), int(run.calls["result"][row])
-        is_match = find(self.matches, np.array(row)) >= 0
+        is_match = find_sorted(self.matches, np.array(row)) >= 0
         sign = finding_mark(findings[0]).span if findings else ("»" if is_match else " ", "heading")
         outcome = result_text(result) if result else ""
         text = line(

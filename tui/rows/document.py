@@ -7,7 +7,7 @@ from itertools import groupby, islice
 
 from graphreel.text import plain
 from graphreel.tui.lines import Line, Text, cell, clipped, line, text_of, width_of, wrapped
-from graphreel.tui.places import Place
+from graphreel.tui.links import Link
 from graphreel.tui.rows.base import Rows
 
 _MOST_LINES = 24
@@ -18,7 +18,7 @@ class Item:
     text: Text
     label: Text = ""
     """The labels of one section line up in a column."""
-    place: Place | None = None
+    link: Link | None = None
     below: Sequence[Text] = ()
     """More lines, such as source text."""
     explain: Callable[[], Iterable["Item"]] | None = None

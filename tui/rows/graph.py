@@ -1,8 +1,8 @@
 """A graph's nodes, one to a row, with their edges in lanes at the left."""
 
 from graphreel.tui.drawing import Drawing
-from graphreel.tui.layout.lanes import Row, cells
-from graphreel.tui.layout.outline import Spot
+from graphreel.tui.layout.lanes import LaneRow, cells
+from graphreel.tui.layout.outline import OutlineRow
 from graphreel.tui.lines import Line, Span, cell, line, width_of
 from graphreel.tui.marks import kind_sign
 from graphreel.tui.rows.base import Rows
@@ -12,8 +12,8 @@ _LANE_INKS = 4
 _FOLDED: Span = "┋", "strong"
 
 
-def _passing(row: Row) -> Row:
-    return Row(-1, row.below, row.below, 0)
+def _passing(row: LaneRow) -> LaneRow:
+    return LaneRow(-1, row.below, row.below, 0)
 
 
 class GraphRows(Rows):
@@ -32,7 +32,7 @@ class GraphRows(Rows):
             (index_of(one), index_of(other)) for one, other in lacking if one is not None
         ]
         """The rows at both ends of each missing edge. The first of them is drawn."""
-        parts = map(drawing.tree.sequenced, drawing.tree.graph.walk())
+        parts = map(drawing.tree.ordered, drawing.tree.graph.walk())
         self._has_brackets = any(repeat.period > 1 for part in parts for repeat in part.repeats)
 
     def __len__(self) -> int:
@@ -66,7 +66,7 @@ class GraphRows(Rows):
             self._first_lane = min(column, max(self._first_lane, column + 1 - self._lane_count))
         return (self._first_lane, self._missing[:1]) != before
 
-    def _lanes(self, spot: Spot, is_gap: bool) -> Line:
+    def _lanes(self, spot: OutlineRow, is_gap: bool) -> Line:
         rows = [
             (each.level.lanes.width, _passing(each.level.lanes[each.row])) for each in spot.outer
         ]
@@ -94,7 +94,7 @@ class GraphRows(Rows):
         )
 
     @staticmethod
-    def _crossing(row: Row, lane: int) -> int:
+    def _crossing(row: LaneRow, lane: int) -> int:
         """The lane that the level line after this one belongs to."""
         joined = row.inputs | (1 << row.feeds if row.feeds >= 0 else 0)
         if lane < row.column:
@@ -114,13 +114,13 @@ class GraphRows(Rows):
         dashes = ("◂" if y == target else "").ljust(width - width_of(lanes) + 1, "╌")
         return line(lanes, (dashes + ("╮ " if y == top else "╯ "), "error"))
 
-    def _sign(self, spot: Spot) -> Span:
+    def _sign(self, spot: OutlineRow) -> Span:
         if spot.repeat:
             return _FOLDED
         sign, ink = kind_sign(spot.level.graph.kind(spot.position))
         return sign, ink if spot.level.graph.enabled[spot.position] else "dim"
 
-    def _bracket(self, spot: Spot, is_gap: bool) -> Span:
+    def _bracket(self, spot: OutlineRow, is_gap: bool) -> Span:
         """Spans a round of the outermost repeat."""
         sign = " "
         rank = spot.level.starts[spot.row] if spot.row >= 0 else -1

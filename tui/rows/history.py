@@ -3,15 +3,15 @@
 import numpy as np
 
 from graphreel.analysis.updates.explanation import recorded_result
-from graphreel.analysis.updates.history import History
-from graphreel.model.arrays import NEVER, mixed, paired, run_starts
+from graphreel.analysis.updates.history import UpdateHistory
+from graphreel.model.arrays import NEVER, differs_from_previous, hash_rows, pack_pair
 from graphreel.text import counted
+from graphreel.tui.labels import call_label, source_location
 from graphreel.tui.layout.folded import Folded
 from graphreel.tui.lines import Line, cell, line, spread
 from graphreel.tui.marks import finding_mark
 from graphreel.tui.rows.base import FoldedRows
-from graphreel.tui.study import Study
-from graphreel.tui.words import call_label, source_place
+from graphreel.tui.state import ViewState
 
 _FEWEST_TO_FOLD = 3
 _CASES_EXPLAINED = 100
@@ -20,21 +20,21 @@ _CASES_EXPLAINED = 100
 class HistoryRows(FoldedRows):
     """Updates in a row with one outcome fold into one entry."""
 
-    def __init__(self, study: Study) -> None:
+    def __init__(self, study: ViewState) -> None:
         self._study, self._run = study, (run := study.run)
-        calls, made, updates = run.calls, run.executables.made, run.executables.updates
+        calls, made, updates = run.calls, run.executables.instantiated, run.executables.updates
         rows = np.concatenate([made[made >= 0], updates])
-        order = np.argsort(paired(calls["executable"][rows], rows))
+        order = np.argsort(pack_pair(calls["executable"][rows], rows))
         self.rows, self.is_update = rows[order], order >= len(rows) - len(updates)
         results = calls["result"][self.rows]
         self.refusals = np.flatnonzero(results != 0)
-        keys = mixed(
+        keys = hash_rows(
             calls["executable"][self.rows],
             self.is_update,
             results,
             calls["update_result"][self.rows],
         )
-        starts = run_starts(keys)
+        starts = differs_from_previous(keys)
         cited = np.flatnonzero(np.isin(self.rows, list(study.findings_by_row)))
         starts[cited], starts[np.minimum(cited + 1, len(starts) - 1)] = True, True
         bounds = np.append(np.flatnonzero(starts), len(rows))
@@ -43,8 +43,8 @@ class HistoryRows(FoldedRows):
         self._digits = len(f"{calls['number'].max(initial=0):,}")
         self._reasons: dict[int, str] = {}
         if len(self.refusals):
-            history = run.derived(History)
-            for fold in history.folds(history.refused, _CASES_EXPLAINED, changes=False):
+            history = run.derived(UpdateHistory)
+            for fold in history.groups(history.refused, _CASES_EXPLAINED, changes=False):
                 reasons = "; ".join(map(str, fold.explanation.reasons[:3]))
                 self._reasons |= dict.fromkeys(fold.rows.tolist(), reasons)
 
@@ -58,12 +58,12 @@ class HistoryRows(FoldedRows):
     def _executable_line(self, row: int) -> Line:
         run = self._run
         name = int(run.calls["executable"][row])
-        _, launches = run.launches.timeline.ranges(name, 0, NEVER)
+        _, launches = run.launches.timeline.index_ranges(name, 0, NEVER)
         made = f"of graph {run.calls['graph'][row]}, {call_label(run, row)}"
         facts = f"  {made}, {counted(int(launches), 'launch')}"
         return spread(
             line((f"executable {name}", "strong"), (facts, "dim")),
-            (source_place(run, row), "place"),
+            (source_location(run, row), "place"),
             self.width,
         )
 

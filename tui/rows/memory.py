@@ -2,21 +2,21 @@
 
 from collections.abc import Sequence
 
-from graphreel.format.ragged import Array
-from graphreel.model.allocations import KINDS, Allocations
+from graphreel.format.array_types import Array
+from graphreel.model.allocations import MEMORY_KINDS, Allocations
 from graphreel.model.arrays import NEVER
 from graphreel.text import size_text
+from graphreel.tui.labels import source_location
 from graphreel.tui.lines import Line, Span, cell, joined, line, tail, width_of
 from graphreel.tui.marks import finding_mark
 from graphreel.tui.rows.base import Rows
-from graphreel.tui.study import Study
-from graphreel.tui.words import source_place
+from graphreel.tui.state import ViewState
 
 _WIDE = 100
 
 
 class MemoryRows(Rows):
-    def __init__(self, study: Study, shown: Array) -> None:
+    def __init__(self, study: ViewState, shown: Array) -> None:
         self._study, self.shown = study, shown
         self._table = study.run.derived(Allocations)
         own = [len(frame.place) for frame in study.trace.definitions.frames if frame.own]
@@ -56,18 +56,18 @@ class MemoryRows(Rows):
 
     def line(self, y: int) -> Line:
         table, run, index = self._table, self._study.run, int(self.shown[y])
-        made, freed = int(table.made[index]), int(table.freed[index])
+        made, freed = int(table.allocated[index]), int(table.freed[index])
         cited = self._study.findings_by_row
         mark = next((finding_mark(cited[row][0]) for row in (made, freed) if row in cited), None)
-        unfreed = "by node" if table.is_graph[index] else "never"
+        unfreed = "by node" if table.is_from_alloc_node[index] else "never"
         start = line(
             *(mark.span if mark else " ", " "),
             self._columns(
                 (f"{table.address[index]:#x}", mark.ink if mark else "text"),
                 (size_text(int(table.size[index])), "text"),
-                (KINDS[table.kind[index]], "dim"),
-                (source_place(run, made), "place"),
-                (unfreed, "dim") if freed == NEVER else (source_place(run, freed), "place"),
+                (MEMORY_KINDS[table.kind[index]], "dim"),
+                (source_location(run, made), "place"),
+                (unfreed, "dim") if freed == NEVER else (source_location(run, freed), "place"),
             ),
         )
         return start + self._bar(

@@ -5,14 +5,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from graphreel.analysis.measures import edge_text, shape_text
-from graphreel.model.arrays import classify, mixed
+from graphreel.model.arrays import factorize, hash_rows
+from graphreel.report.measures import edge_text, shape_text
 from graphreel.spec.enums import CONDITION
 from graphreel.text import counted
 from graphreel.tui.drawing import Drawing
-from graphreel.tui.layout.outline import Spot
+from graphreel.tui.labels import source_location, work_text
+from graphreel.tui.layout.outline import OutlineRow
 from graphreel.tui.lines import Line, Span, cell, clipped, joined, line, tail, width_of
-from graphreel.tui.words import source_place, work_text
 
 _WIDEST_COLUMN = 25
 _EXAMPLES = 512
@@ -32,9 +32,9 @@ class NodeLabels:
         self._drawing, self._run = drawing, (run := drawing.run)
         parts = list(drawing.tree.graph.walk())
         self._digits = len(str(max(part.numbers.max(initial=0) for part in parts)))
-        rows = np.concatenate([part.holders for part in parts])
-        looks = mixed(*(run.calls[name][rows] for name in ("stack", "kernel", "grid_x")))
-        examples = rows[classify(looks)[0][:_EXAMPLES]].tolist()
+        rows = np.concatenate([part.param_rows for part in parts])
+        looks = hash_rows(*(run.calls[name][rows] for name in ("stack", "kernel", "grid_x")))
+        examples = rows[factorize(looks)[0][:_EXAMPLES]].tolist()
         self._name_width = max((width_of(work_text(run, row)) for row in examples), default=0)
         # A compiler such as XLA makes every node from one function, which then tells nothing.
         inner = [(self._inner, "dim")] * (len({*map(self._inner, examples)}) > 1)
@@ -53,7 +53,7 @@ class NodeLabels:
         return frame.function if frame and frame.file.endswith(".py") and not frame.own else ""
 
     def _place(self, row: int) -> str:
-        return tail(source_place(self._run, row), _WIDEST_COLUMN)
+        return tail(source_location(self._run, row), _WIDEST_COLUMN)
 
     def _shape(self, row: int) -> str:
         if self._run.calls.operation(row).kind != "kernel":
@@ -61,7 +61,7 @@ class NodeLabels:
         grid, block = (shape_text(self._run.calls, row, what) for what in ("grid", "block"))
         return f"<<<{grid}, {block}>>>"
 
-    def _tags(self, spot: Spot) -> Iterator[Span]:
+    def _tags(self, spot: OutlineRow) -> Iterator[Span]:
         graph, nodes, position = spot.level.graph, spot.level.nodes, spot.position
         rank, opened = nodes.rank[position], self._drawing.outline.opened
         for repeat in nodes.around(rank):
@@ -83,8 +83,8 @@ class NodeLabels:
         for source in sources[nodes.rank[sources] >= rank][:_EDGES_TOLD]:
             yield f"↺ cycle: waits for {graph.numbers[source]}", "error"
 
-    def _node(self, spot: Spot, room: int) -> Line:
-        row, mark = int(spot.level.graph.holders[spot.position]), self._drawing.mark_at(spot)
+    def _node(self, spot: OutlineRow, room: int) -> Line:
+        row, mark = int(spot.level.graph.param_rows[spot.position]), self._drawing.mark_at(spot)
         name, tags = work_text(self._run, row), joined(self._tags(spot), "  ")
         if mark and not mark.is_minor:
             name[0] = name[0][0], mark.ink
@@ -99,7 +99,7 @@ class NodeLabels:
         # Tags matter more than the columns, and than the end of a long name.
         return joined([clipped(name, max(room - width_of(tags) - 2, room // 2)), tags], "  ")
 
-    def _title(self, spot: Spot) -> Line:
+    def _title(self, spot: OutlineRow) -> Line:
         holder, body = spot.outer[-1], spot.level.graph
         graph, role = holder.level.graph, "child"
         if graph.kind(holder.position) == "conditional":
@@ -108,10 +108,10 @@ class NodeLabels:
             roles = {"IF": "else" if place else "if true", "WHILE": "while true"}
             role = roles.get(condition, f"case {place}")
         return line(
-            (f"{role}: graph {body.name}", "inner"), (", with no nodes" * (not len(body)), "dim")
+            (f"{role}: graph {body.id}", "inner"), (", with no nodes" * (not len(body)), "dim")
         )
 
-    def label(self, spot: Spot, room: int) -> Line:
+    def label(self, spot: OutlineRow, room: int) -> Line:
         if spot.row < 0:
             return line(" " * (self._digits + 3), self._title(spot))
         graph, mark, repeat = spot.level.graph, self._drawing.mark_at(spot), spot.repeat

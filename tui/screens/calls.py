@@ -10,24 +10,24 @@ from textual.app import ComposeResult
 from textual.binding import BindingType
 
 from graphreel.analysis.call_filter import CallFilter, select_calls
-from graphreel.format.ragged import Array
+from graphreel.format.array_types import Array
 from graphreel.model.allocations import Allocations
-from graphreel.model.arrays import find
+from graphreel.model.arrays import find_sorted
 from graphreel.model.run import Run
 from graphreel.spec import OPERATIONS
 from graphreel.text import counted
 from graphreel.tui.details.call import call_items
 from graphreel.tui.host import host
 from graphreel.tui.keys import key
+from graphreel.tui.labels import call_label
 from graphreel.tui.layout.folded import Folded
-from graphreel.tui.layout.seeking import following, typed_row
-from graphreel.tui.places import AtAllocation, AtCall, Place, call_place
-from graphreel.tui.rows.calls import CallRows, folded_calls
+from graphreel.tui.layout.search import next_marked, typed_row
+from graphreel.tui.links import AtAllocation, AtCall, Link, call_link
+from graphreel.tui.rows.calls import CallListRows, folded_calls
 from graphreel.tui.screens.picker import Choice
-from graphreel.tui.screens.view import View
-from graphreel.tui.study import Study
+from graphreel.tui.screens.view import BaseView
+from graphreel.tui.state import ViewState
 from graphreel.tui.widgets.folding_pane import FoldingPane
-from graphreel.tui.words import call_label
 
 _EVERYTHING = CallFilter()
 
@@ -45,7 +45,7 @@ def _criteria(run: Run) -> Iterator[tuple[str, Any, str, int]]:
     yield from (("streams", each, run.label("stream", each), count) for each, count in streams)
     for code, count in sorted(counts("operation"), key=lambda each: OPERATIONS[each[0]].name):
         yield "operations", OPERATIONS[code].name, f"operation {OPERATIONS[code].name}", count
-    for name in np.flatnonzero((run.graphs.made >= 0) & (run.graphs.parent == 0)).tolist():
+    for name in np.flatnonzero((run.graphs.created >= 0) & (run.graphs.parent_node == 0)).tolist():
         yield "graphs", name, f"graph {name}", 0
 
 
@@ -60,16 +60,16 @@ def _filter_text(run: Run, wanted: CallFilter) -> str:
     return ", ".join(parts)
 
 
-def _target(run: Run, row: int) -> Place | None:
+def _target(run: Run, row: int) -> Link | None:
     operation = run.calls.operation(row)
     if operation.allocates or operation.frees:
         table = run.derived(Allocations)
-        if len(found := np.flatnonzero((table.made == row) | (table.freed == row))):
+        if len(found := np.flatnonzero((table.allocated == row) | (table.freed == row))):
             return AtAllocation(int(found[0]))
-    return call_place(run, row)
+    return call_link(run, row)
 
 
-class CallsView(View[AtCall]):
+class CallsView(BaseView[AtCall]):
     NAME = "Calls"
     start = AtCall()
     main: FoldingPane
@@ -99,13 +99,13 @@ class CallsView(View[AtCall]):
         yield self.details
 
     @property
-    def _rows(self) -> CallRows | None:
-        return self.main.rows if isinstance(self.main.rows, CallRows) else None
+    def _rows(self) -> CallListRows | None:
+        return self.main.rows if isinstance(self.main.rows, CallListRows) else None
 
     def current_place(self) -> AtCall:
         return AtCall(self._last_row)
 
-    def fill(self, place: AtCall, before: Study | None) -> None:
+    def fill(self, place: AtCall, before: ViewState | None) -> None:
         rows, row = self._rows, self._last_row if place.row is None else place.row
         stays = row == self._last_row
         if rows and before and before.run is self.study.run:
@@ -114,7 +114,7 @@ class CallsView(View[AtCall]):
                 self.main.repaint(anew=True)
                 self._moved()
                 return
-            if row is not None and (found := int(find(rows.rows, np.array(row)))) >= 0:
+            if row is not None and (found := int(find_sorted(rows.rows, np.array(row)))) >= 0:
                 self.main.go_to(found)
                 return
         elif rows and stays and self.main.cursor == len(rows) - 1:
@@ -126,8 +126,8 @@ class CallsView(View[AtCall]):
     def _list(self, row: int, keep: bool = False) -> None:
         study, wanted, search = self.study, self._filter, self._search
 
-        def work() -> tuple[CallRows, int]:
-            rows = CallRows(study, select_calls(study.run, wanted))
+        def work() -> tuple[CallListRows, int]:
+            rows = CallListRows(study, select_calls(study.run, wanted))
             if search:
                 rows.matches = select_calls(study.run, replace(wanted, text=search))
             place = max(min(int(np.searchsorted(rows.rows, row)), len(rows) - 1), 0)
@@ -138,7 +138,7 @@ class CallsView(View[AtCall]):
 
         self.load(work, lambda result: self._arrived(*result, keep), keep)
 
-    def _arrived(self, rows: CallRows, place: int, keep: bool) -> None:
+    def _arrived(self, rows: CallListRows, place: int, keep: bool) -> None:
         run, text = self.study.run, _filter_text(self.study.run, self._filter)
         total = counted(len(run.calls), "call")
         self.main.entitle(
@@ -167,7 +167,7 @@ class CallsView(View[AtCall]):
             )
 
     def _chosen(self) -> None:
-        def arrived(place: Place | None) -> None:
+        def arrived(place: Link | None) -> None:
             if place:
                 host(self).frame.go(place)
             elif self.display:
@@ -243,9 +243,9 @@ class CallsView(View[AtCall]):
                 np.union1d(cited, select_calls(self.study.run, CallFilter(failed=True))),
                 "finding or failure",
             )
-        places = find(rows.rows, wanted)
+        places = find_sorted(rows.rows, wanted)
         places = places[places >= 0]
-        if (place := following(places, self.main.places.start, step)) is None:
+        if (place := next_marked(places, self.main.places.start, step)) is None:
             host(self).tell(
                 f"no call matches '{self._search}'"
                 if self._search

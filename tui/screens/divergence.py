@@ -23,25 +23,25 @@ from graphreel.tui.details.graph import graph_of, size_phrase
 from graphreel.tui.drawing import draw
 from graphreel.tui.host import host
 from graphreel.tui.keys import key
-from graphreel.tui.layout.seeking import following
+from graphreel.tui.labels import call_label
+from graphreel.tui.layout.search import next_marked
 from graphreel.tui.lines import inked, line
+from graphreel.tui.links import AtCall, AtDivergence, AtGraph, AtUpdate, ShowElements
 from graphreel.tui.marks import study_marks
-from graphreel.tui.places import AtCall, AtDivergence, AtGraph, AtUpdate, ShowElements
-from graphreel.tui.replaying import BACKENDS
+from graphreel.tui.replay_task import BACKENDS
 from graphreel.tui.rows.aligned import AlignedRows
 from graphreel.tui.rows.document import Document, Item, aside, heading
 from graphreel.tui.rows.graph import GraphRows
 from graphreel.tui.screens.picker import Choice
-from graphreel.tui.screens.view import View
-from graphreel.tui.study import Study
+from graphreel.tui.screens.view import BaseView
+from graphreel.tui.state import ViewState
 from graphreel.tui.widgets.graph_pane import GraphPane
 from graphreel.tui.widgets.pane import Pane
-from graphreel.tui.words import call_label
 
 _SHOWN_OF_A_CALL = 12
 
 
-def _offer_items(study: Study) -> Iterator[Item]:
+def _offer_items(study: ViewState) -> Iterator[Item]:
     if study.comparing:
         yield Item((study.comparing, "strong"))
         return
@@ -50,10 +50,10 @@ def _offer_items(study: Study) -> Iterator[Item]:
         yield from map(Item, study.comparison_error[1:])
     yield heading("There is no second trace yet. Replay this one:")
     for text, place in BACKENDS.items():
-        yield Item((text, "link"), place=place)
+        yield Item((text, "link"), link=place)
 
 
-def _line_items(study: Study, rows: AlignedRows, y: int) -> Iterator[Item]:
+def _line_items(study: ViewState, rows: AlignedRows, y: int) -> Iterator[Item]:
     if not rows.causes:
         yield from comparison_items(study, rows.causes)
     for index in (here := rows.divergences_at(y))[:_SHOWN_OF_A_CALL]:
@@ -75,10 +75,10 @@ def _line_items(study: Study, rows: AlignedRows, y: int) -> Iterator[Item]:
     yield heading(
         f"{call_label(rows.runs[side], row).capitalize()} on the {'right' if side else 'left'}"
     )
-    for item in call_items(Study(rows.runs[1]) if side else study, row):
+    for item in call_items(ViewState(rows.runs[1]) if side else study, row):
         yield (
             Item(inked(item.text, "text"), item.label, below=item.below)
-            if side and item.place
+            if side and item.link
             else item
         )
 
@@ -94,13 +94,13 @@ class _AlignedPane(Pane):
 
     def action_seek(self, step: int) -> None:
         assert isinstance(self.rows, AlignedRows)
-        if (y := following(self.rows.diverging, self.cursor, step)) is None:
+        if (y := next_marked(self.rows.diverging, self.cursor, step)) is None:
             host(self).tell("the traces do not diverge")
         else:
             self.select(y)
 
 
-class DivergenceView(View[AtDivergence]):
+class DivergenceView(BaseView[AtDivergence]):
     NAME = "Divergence"
     start = AtDivergence()
     BINDINGS: ClassVar[list[BindingType]] = [
@@ -127,7 +127,7 @@ class DivergenceView(View[AtDivergence]):
     def current_place(self) -> AtDivergence:
         return AtDivergence(line=self.main.cursor if self._rows else None)
 
-    def fill(self, place: AtDivergence, before: Study | None) -> None:
+    def fill(self, place: AtDivergence, before: ViewState | None) -> None:
         study, rows = self.study, self._rows
         if not study.pair:
             host(self).background.drop(self)
@@ -197,7 +197,7 @@ class DivergenceView(View[AtDivergence]):
             return GraphRows(drawing.showing(slot)), slot
 
         def arrived(result: tuple[GraphRows, int | None]) -> None:
-            self._graph.entitle(f"{at.kind} {at.name}", size_phrase(result[0].drawing.tree.graph))
+            self._graph.entitle(f"{at.kind} {at.id}", size_phrase(result[0].drawing.tree.graph))
             self._graph.draw(*result)
 
         host(self).work("diverging", work, arrived, patience=0)
@@ -211,12 +211,12 @@ class DivergenceView(View[AtDivergence]):
             elif row >= 0:
                 go(self._graph_at or AtCall(row))
         elif isinstance(self.main.rows, Document):
-            go(self.main.rows.items[self.main.cursor].place)
+            go(self.main.rows.items[self.main.cursor].link)
 
     def _node_chosen(self) -> None:
         if (at := self._graph_at) and self._graph.drawing and (spot := self._graph.spot):
             host(self).frame.go(
-                AtGraph(at.kind, at.name, at.row, int(self._graph.drawing.tree.names[spot.slot]))
+                AtGraph(at.kind, at.id, at.row, int(self._graph.drawing.tree.node_ids[spot.slot]))
             )
 
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
@@ -228,7 +228,7 @@ class DivergenceView(View[AtDivergence]):
         at, drawing, spot = self._graph_at, self._graph.drawing, self._graph.spot
         assert at
         node = (
-            int(drawing.tree.names[spot.slot])
+            int(drawing.tree.node_ids[spot.slot])
             if self._graph.has_focus and drawing and spot
             else at.node
         )

@@ -11,7 +11,7 @@ from textual.binding import BindingType
 from graphreel.analysis.call_filter import CallFilter, select_calls
 from graphreel.analysis.updates.wording import node_text
 from graphreel.errors import GraphreelError
-from graphreel.format.ragged import Array
+from graphreel.format.array_types import Array
 from graphreel.format.values import has_values
 from graphreel.model.run import Run
 from graphreel.text import counted
@@ -20,17 +20,17 @@ from graphreel.tui.details.node import node_items, repeat_items
 from graphreel.tui.drawing import draw
 from graphreel.tui.host import host
 from graphreel.tui.keys import key
+from graphreel.tui.labels import call_label, source_location
 from graphreel.tui.layout.groups import main_graph
-from graphreel.tui.layout.outline import Tree
-from graphreel.tui.layout.seeking import following, typed_number, typed_row
+from graphreel.tui.layout.outline import GraphTree
+from graphreel.tui.layout.search import next_marked, typed_number, typed_row
+from graphreel.tui.links import END, AtCall, AtGraph, ShowElements
 from graphreel.tui.marks import study_marks
-from graphreel.tui.places import END, AtCall, AtGraph, ShowElements
 from graphreel.tui.rows.graph import GraphRows
 from graphreel.tui.screens.picker import Choice
-from graphreel.tui.screens.view import View
-from graphreel.tui.study import Study
+from graphreel.tui.screens.view import BaseView
+from graphreel.tui.state import ViewState
 from graphreel.tui.widgets.graph_pane import GraphPane
-from graphreel.tui.words import call_label, source_place
 
 _EDITS = "add_edges", "remove_edges", "destroy_node", "set_node_attribute", "copy_node_attributes"
 
@@ -39,32 +39,32 @@ def _changes(run: Run, at: AtGraph) -> Array:
     """The rows of the calls that made or changed it."""
     calls, table = run.calls, run.executables
     if at.kind == "executable":
-        own = table.accepted[calls["executable"][table.accepted] == at.name]
-        return np.append(table.made[at.name], own)
+        own = table.accepted[calls["executable"][table.accepted] == at.id]
+        return np.append(table.instantiated[at.id], own)
     edits = calls.mask(*_EDITS) | (
         calls.where(lambda op: op.verb in ("run", "add", "set")) & (calls["node"] != 0)
     )
     graphs = np.where(calls["node"], run.nodes.graph[calls["node"]], calls["graph"])
-    is_own = (graphs == at.name) | (run.graphs.root[graphs] == at.name)
+    is_own = (graphs == at.id) | (run.graphs.root[graphs] == at.id)
     return np.union1d(
-        np.flatnonzero(edits & is_own & (calls["result"] == 0)), [max(run.graphs.made[at.name], 0)]
+        np.flatnonzero(edits & is_own & (calls["result"] == 0)), [max(run.graphs.created[at.id], 0)]
     )
 
 
 def _names(run: Run, kind: str) -> Array:
     if kind == "executable":
-        return np.flatnonzero(run.executables.made >= 0)
-    return np.flatnonzero((run.graphs.made >= 0) & (run.graphs.parent == 0))
+        return np.flatnonzero(run.executables.instantiated >= 0)
+    return np.flatnonzero((run.graphs.created >= 0) & (run.graphs.parent_node == 0))
 
 
-def _matching_slots(run: Run, tree: Tree, text: str) -> tuple[int, ...]:
-    holders = tree.graph.all_holders()
+def _matching_slots(run: Run, tree: GraphTree, text: str) -> tuple[int, ...]:
+    holders = tree.graph.all_param_rows()
     return tuple(
         np.flatnonzero(np.isin(holders, select_calls(run, CallFilter(text=text)))).tolist()
     )
 
 
-class GraphView(View[AtGraph]):
+class GraphView(BaseView[AtGraph]):
     NAME = "Graph"
     start = AtGraph()
     main: GraphPane
@@ -93,13 +93,13 @@ class GraphView(View[AtGraph]):
         spot = self.main.spot
         if not spot or not self.main.drawing:
             return self._at
-        return replace(self._at, node=int(self.main.drawing.tree.names[spot.slot]))
+        return replace(self._at, node=int(self.main.drawing.tree.node_ids[spot.slot]))
 
-    def fill(self, place: AtGraph, before: Study | None) -> None:
+    def fill(self, place: AtGraph, before: ViewState | None) -> None:
         study, drawing = self.study, self.main.drawing
-        if not place.name and self._at.name:
+        if not place.id and self._at.id:
             place = self.current_place()
-        is_same = (place.kind, place.name) == (self._at.kind, self._at.name)
+        is_same = (place.kind, place.id) == (self._at.kind, self._at.id)
         # A folded row stands for a hidden node, which must not open as it is drawn again.
         stays = is_same and place.node == self.current_place().node
         if drawing and before is study and is_same and place.row == self._at.row:
@@ -109,7 +109,7 @@ class GraphView(View[AtGraph]):
             return
 
         def work() -> tuple[AtGraph, GraphRows, int | None]:
-            at = replace(place, name=place.name or main_graph(study.run))
+            at = replace(place, id=place.id or main_graph(study.run))
             graph = graph_of(study.run, at)
             opened = drawing.outline.opened if drawing and is_same else None
             new = draw(study.run, graph, study_marks(study, graph, at.row), opened)
@@ -125,7 +125,7 @@ class GraphView(View[AtGraph]):
 
     def _arrived(self, at: AtGraph, rows: GraphRows, slot: int | None) -> None:
         run, self._at = self.study.run, at
-        if not at.name:
+        if not at.id:
             self.main.entitle("Graph")
             self.say("This trace has no graphs. Calls (5) lists what the program did.")
             return
@@ -133,11 +133,11 @@ class GraphView(View[AtGraph]):
             rows.drawing.tree.graph,
             "" if at.row >= len(run.calls) else f" after {call_label(run, at.row)}",
         )
-        holds = f" (graph {graph.name})" * (at.kind == "executable" and bool(graph.name))
-        repeats = rows.drawing.tree.sequenced(graph).repeats
+        holds = f" (graph {graph.id})" * (at.kind == "executable" and bool(graph.id))
+        repeats = rows.drawing.tree.ordered(graph).repeats
         largest = max(repeats, key=lambda each: each.stop - each.start, default=None)
         block = f", a block of {largest.period:,} × {largest.rounds:,}" if largest else ""
-        self.main.entitle(f"{at.kind} {at.name}{holds}{when}", size_phrase(graph) + block)
+        self.main.entitle(f"{at.kind} {at.id}{holds}{when}", size_phrase(graph) + block)
         self.main.draw(rows, slot)
         self._moved()
 
@@ -145,11 +145,11 @@ class GraphView(View[AtGraph]):
         study, at, spot = self.study, self._at, self.main.spot
         if not spot or spot.row < 0:
             name = (
-                spot.level.graph.name
+                spot.level.graph.id
                 if spot
-                else at.name
+                else at.id
                 if at.kind == "graph"
-                else int(study.run.executables.graph[at.name])
+                else int(study.run.executables.graph[at.id])
             )
             self.details.describe(
                 f"graph {name}" * bool(name), partial(life_items, study.run, name)
@@ -158,7 +158,7 @@ class GraphView(View[AtGraph]):
             self.details.describe(f"× {spot.repeat.rounds:,}", partial(repeat_items, study, spot))
         else:
             graph, position = spot.level.graph, spot.position
-            title = node_text(graph, position) + f" of graph {graph.name}" * bool(spot.outer)
+            title = node_text(graph, position) + f" of graph {graph.id}" * bool(spot.outer)
             self.details.describe(title, partial(node_items, study, at, graph, position))
 
     def _chosen(self) -> None:
@@ -167,10 +167,10 @@ class GraphView(View[AtGraph]):
         if spot.row < 0 or spot.repeat or spot.position in spot.level.graph.bodies:
             self.main.action_toggle_fold()
         else:
-            host(self).frame.go(AtCall(int(spot.level.graph.holders[spot.position])))
+            host(self).frame.go(AtCall(int(spot.level.graph.param_rows[spot.position])))
 
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
-        return bool(self.place.name) and (action != "values" or has_values(self.study.trace))
+        return bool(self.place.id) and (action != "values" or has_values(self.study.trace))
 
     def action_values(self) -> None:
         host(self).show_elements(ShowElements(self.place.node, self.place.row))
@@ -181,14 +181,14 @@ class GraphView(View[AtGraph]):
         def choices() -> tuple[list[Choice], int]:
             found, cursor, places = list[Choice](), 0, dict[int, str]()
             sizes, stacks = run.nodes.of_graph.lengths.tolist(), run.calls["stack"]
-            for at, table in (
-                (AtGraph("graph"), run.graphs),
-                (AtGraph("executable"), run.executables),
+            for at, created in (
+                (AtGraph("graph"), run.graphs.created),
+                (AtGraph("executable"), run.executables.instantiated),
             ):
                 for name in _names(run, at.kind).tolist():
-                    row = int(table.made[name])
+                    row = int(created[name])
                     if (stack := int(stacks[row])) not in places:
-                        places[stack] = source_place(run, row)
+                        places[stack] = source_location(run, row)
                     what = (
                         counted(sizes[name], "node")
                         if at.kind == "graph"
@@ -199,7 +199,7 @@ class GraphView(View[AtGraph]):
                         (f"{call_label(run, row):16}", "dim"),
                         (places[stack], "place"),
                     ]
-                    cursor = len(found) if (at.kind, name) == (here.kind, here.name) else cursor
+                    cursor = len(found) if (at.kind, name) == (here.kind, here.id) else cursor
                     found.append(Choice(text, partial(go, AtGraph(at.kind, name))))
             return found, cursor
 
@@ -207,7 +207,7 @@ class GraphView(View[AtGraph]):
 
     def action_neighbour(self, step: int) -> None:
         at = self.place
-        if name := following(_names(self.study.run, at.kind), at.name, step):
+        if name := next_marked(_names(self.study.run, at.kind), at.id, step):
             self.enter(self.study, AtGraph(at.kind, name))
 
     def action_travel(self, step: int) -> None:
@@ -221,7 +221,7 @@ class GraphView(View[AtGraph]):
                 host(self).tell(f"change {index + 1:,} of {len(rows):,}")
             else:
                 host(self).tell(
-                    f"{at.kind} {at.name} has no {'later' if step > 0 else 'earlier'} change"
+                    f"{at.kind} {at.id} has no {'later' if step > 0 else 'earlier'} change"
                 )
 
         host(self).work("changes", partial(_changes, study.run, at), arrived)
@@ -241,8 +241,8 @@ class GraphView(View[AtGraph]):
             if spot and text:
                 graph = spot.level.graph
                 if not len(found := np.flatnonzero(graph.numbers == typed_number(text))):
-                    raise GraphreelError(f"graph {graph.name} has no node {text}")
-                host(self).frame.go(replace(self.place, node=int(graph.nodes[found[0]])))
+                    raise GraphreelError(f"graph {graph.id} has no node {text}")
+                host(self).frame.go(replace(self.place, node=int(graph.node_ids[found[0]])))
 
         await host(self).ask("Go to node", "its number", answered)
 

@@ -8,21 +8,21 @@ from textual.app import ComposeResult
 from textual.binding import BindingType
 
 from graphreel.analysis.call_filter import CallFilter, select_calls
-from graphreel.format.ragged import Array
+from graphreel.format.array_types import Array
 from graphreel.model.allocations import Allocations
 from graphreel.model.arrays import NEVER
-from graphreel.model.pointers import pointers
+from graphreel.model.pointers import find_pointers
 from graphreel.model.run import Run
 from graphreel.text import counted, size_text
 from graphreel.tui.details.allocation import allocation_items
 from graphreel.tui.host import host
 from graphreel.tui.keys import key
-from graphreel.tui.layout.seeking import following
-from graphreel.tui.places import AtAllocation, AtCall
+from graphreel.tui.layout.search import next_marked
+from graphreel.tui.links import AtAllocation, AtCall
 from graphreel.tui.rows.memory import MemoryRows
 from graphreel.tui.screens.picker import Choice
-from graphreel.tui.screens.view import View
-from graphreel.tui.study import Study
+from graphreel.tui.screens.view import BaseView
+from graphreel.tui.state import ViewState
 from graphreel.tui.widgets.pane import Pane
 
 _ALL, _IN_GRAPHS, _FREED, _KEPT, _DRIVERS = _FILTERS = (
@@ -39,20 +39,20 @@ def _selected(run: Run, which: str, text: str) -> Array:
     kept = {_FREED: table.freed != NEVER, _KEPT: table.freed == NEVER, _DRIVERS: ~table.is_block}
     mask = kept.get(which, np.full(len(table), which == _ALL))
     if which == _IN_GRAPHS:
-        mask[pointers(run, np.flatnonzero(run.calls["node"])).allocation] = True
+        mask[find_pointers(run, np.flatnonzero(run.calls["node"])).allocation] = True
     if text:
         rows = select_calls(run, CallFilter(text=text))
-        mask &= np.isin(table.made, rows) | np.isin(table.freed, rows)
+        mask &= np.isin(table.allocated, rows) | np.isin(table.freed, rows)
     return np.flatnonzero(mask)
 
 
-def _cited(study: Study, shown: Array) -> Array:
+def _cited(study: ViewState, shown: Array) -> Array:
     """The places in the list of those that a finding speaks of."""
     table, rows = study.run.derived(Allocations), list(study.findings_by_row)
-    return np.flatnonzero(np.isin(table.made[shown], rows) | np.isin(table.freed[shown], rows))
+    return np.flatnonzero(np.isin(table.allocated[shown], rows) | np.isin(table.freed[shown], rows))
 
 
-class MemoryView(View[AtAllocation]):
+class MemoryView(BaseView[AtAllocation]):
     NAME = "Memory"
     start = AtAllocation()
     BINDINGS: ClassVar[list[BindingType]] = [
@@ -81,7 +81,7 @@ class MemoryView(View[AtAllocation]):
     def current_place(self) -> AtAllocation:
         return AtAllocation(self._index)
 
-    def fill(self, place: AtAllocation, before: Study | None) -> None:
+    def fill(self, place: AtAllocation, before: ViewState | None) -> None:
         index = self._index if place.index is None else place.index
         if index != self._index:
             self._filter, self._search = _ALL, ""
@@ -126,7 +126,9 @@ class MemoryView(View[AtAllocation]):
 
     def _chosen(self) -> None:
         if isinstance(self.main.rows, MemoryRows) and self._index is not None:
-            host(self).frame.go(AtCall(int(self.study.run.derived(Allocations).made[self._index])))
+            host(self).frame.go(
+                AtCall(int(self.study.run.derived(Allocations).allocated[self._index]))
+            )
 
     def _narrow(self, which: str, text: str) -> None:
         self._filter, self._search = which, text
@@ -145,7 +147,9 @@ class MemoryView(View[AtAllocation]):
 
     def action_seek(self, step: int) -> None:
         if isinstance(rows := self.main.rows, MemoryRows):
-            if (entry := following(_cited(self.study, rows.shown), self.main.cursor, step)) is None:
+            if (
+                entry := next_marked(_cited(self.study, rows.shown), self.main.cursor, step)
+            ) is None:
                 host(self).tell("no finding speaks of these")
             else:
                 self.main.select(entry)

@@ -7,23 +7,23 @@ import numpy as np
 from textual.app import ComposeResult
 
 from graphreel.analysis.findings import Finding
-from graphreel.analysis.report_text import finding_lines, summary
-from graphreel.analysis.summary import Summary, summary_rows
 from graphreel.format.calls import IN_FLIGHT
+from graphreel.report.findings import finding_lines, summary
+from graphreel.report.summary import TraceSummary, summary_rows
 from graphreel.text import counted
 from graphreel.tui.details.finding import finding_items, finding_place, finding_title
 from graphreel.tui.details.graph import graph_of, group_items, preview_items
 from graphreel.tui.details.sources import cited, stack_items
 from graphreel.tui.host import host
+from graphreel.tui.labels import source_location
 from graphreel.tui.layout.groups import GraphGroup, graph_groups
 from graphreel.tui.lines import joined, line, text_of
+from graphreel.tui.links import AtCall, AtGraph, AtOverview, AtUpdate, Link
 from graphreel.tui.marks import finding_mark, study_marks
-from graphreel.tui.places import AtCall, AtGraph, AtOverview, AtUpdate, Place
 from graphreel.tui.rows.document import Document, Item, aside, heading
-from graphreel.tui.screens.view import View
-from graphreel.tui.study import Study
+from graphreel.tui.screens.view import BaseView
+from graphreel.tui.state import ViewState
 from graphreel.tui.widgets.pane import Pane
-from graphreel.tui.words import source_place
 
 _GROUPS_SHOWN = 500
 _IN_FLIGHT_SHOWN = 8
@@ -31,25 +31,25 @@ _TALL = 48
 _LEADING = "program", "replay of", "device", "calls", "launches", "updates", "ended"
 
 
-def _evidence_items(study: Study, finding: Finding) -> Iterator[Item]:
+def _evidence_items(study: ViewState, finding: Finding) -> Iterator[Item]:
     run = study.run
     yield from finding_items(run, finding)
     if isinstance(at := finding_place(run, finding), AtGraph):
         graph = graph_of(run, at)
-        yield heading(f"In {at.kind} {at.name}")
+        yield heading(f"In {at.kind} {at.id}")
         yield from preview_items(run, graph, study_marks(study, graph), at.node)
     if (row := run.calls.row_of(finding.call or 0)) is not None:
         yield from stack_items(run, row, f"Stack of call {finding.call:,}")
 
 
-def _unchecked_items(study: Study) -> Iterator[Item]:
+def _unchecked_items(study: ViewState) -> Iterator[Item]:
     assert study.report
     yield Item(summary(study.report))
     yield heading("Not checked")
     yield from (Item(text, ("-", "dim")) for text in study.report.unchecked)
 
 
-def _finding_items(study: Study, in_full: bool) -> Iterator[Item]:
+def _finding_items(study: ViewState, in_full: bool) -> Iterator[Item]:
     if not study.report:
         yield Item((study.check_error, "error")) if study.check_error else aside("Checking…")
         return
@@ -63,13 +63,13 @@ def _finding_items(study: Study, in_full: bool) -> Iterator[Item]:
     yield Item(text, below=listed, explain=partial(_unchecked_items, study))
 
 
-def _fact_rows(study: Study) -> list[tuple[str, str]]:
+def _fact_rows(study: ViewState) -> list[tuple[str, str]]:
     path = study.trace.path
-    rows = list(summary_rows(Summary(study.trace.header, 0, [])))
+    rows = list(summary_rows(TraceSummary(study.trace.header, 0, [])))
     return [("file", str(path))] * bool(path) + [row for row in rows if row[0] != "size"]
 
 
-def _all_facts(study: Study) -> Iterator[Item]:
+def _all_facts(study: ViewState) -> Iterator[Item]:
     run = study.run
     yield from (Item(value, (label or " ", "dim")) for label, value in _fact_rows(study))
     if not study.trace.header.complete:
@@ -79,9 +79,9 @@ def _all_facts(study: Study) -> Iterator[Item]:
             )
 
 
-def _run_items(study: Study, in_full: bool) -> Iterator[Item]:
+def _run_items(study: ViewState, in_full: bool) -> Iterator[Item]:
     header = study.trace.header
-    places: dict[str, Place] = {"calls": AtCall(), "updates": AtUpdate()}
+    places: dict[str, Link] = {"calls": AtCall(), "updates": AtUpdate()}
     places["ended"] = AtCall(len(study.run.calls) - 1)
     if not header.complete and header.ending.how != "running":
         why = header.stopped or "the program did not exit by itself"
@@ -100,12 +100,12 @@ def _run_items(study: Study, in_full: bool) -> Iterator[Item]:
             )
 
 
-def _group_item(study: Study, group: GraphGroup) -> Item:
-    run, first = study.run, int(group.names[0])
-    more = f" and {len(group.names) - 1:,} alike" * (len(group.names) > 1)
-    where = source_place(run, int(run.graphs.made[first])), "place"
+def _group_item(study: ViewState, group: GraphGroup) -> Item:
+    run, first = study.run, int(group.ids[0])
+    more = f" and {len(group.ids) - 1:,} alike" * (len(group.ids) > 1)
+    where = source_location(run, int(run.graphs.created[first])), "place"
     text = joined([counted(group.nodes, "node"), counted(group.launches, "launch"), where])
-    explain = partial(group_items, study, group.names)
+    explain = partial(group_items, study, group.ids)
     return Item(
         text,
         line(f"graph {first}", (more, "dim")),
@@ -115,9 +115,9 @@ def _group_item(study: Study, group: GraphGroup) -> Item:
     )
 
 
-def _group_items(study: Study) -> list[Item]:
+def _group_items(study: ViewState) -> list[Item]:
     if not (groups := study.run.derived(graph_groups)):
-        return [Item("This trace has no graphs. Calls lists what the program did.", place=AtCall())]
+        return [Item("This trace has no graphs. Calls lists what the program did.", link=AtCall())]
     shown = sorted(groups, key=lambda each: -each.launches)
     rest = f"and {counted(len(groups) - _GROUPS_SHOWN, 'more shape')}; in Graph, p picks any graph"
     return [_group_item(study, each) for each in shown[:_GROUPS_SHOWN]] + [aside(rest)] * bool(
@@ -125,7 +125,7 @@ def _group_items(study: Study) -> list[Item]:
     )
 
 
-class OverviewView(View[AtOverview]):
+class OverviewView(BaseView[AtOverview]):
     NAME = "Overview"
     start = AtOverview()
 
@@ -146,7 +146,7 @@ class OverviewView(View[AtOverview]):
     def current_place(self) -> AtOverview:
         return AtOverview(self.main.cursor)
 
-    def fill(self, place: AtOverview, before: Study | None) -> None:
+    def fill(self, place: AtOverview, before: ViewState | None) -> None:
         study = self.study
 
         def arrived(groups: list[Item]) -> None:
@@ -193,7 +193,7 @@ class OverviewView(View[AtOverview]):
         item, finding = self._item, self._finding
         title = (
             text_of(line(item.label))
-            if isinstance(item.place, AtGraph) and item.place.name
+            if isinstance(item.link, AtGraph) and item.link.id
             else "The run"
         )
         if self.main.cursor < self._head:
@@ -202,7 +202,7 @@ class OverviewView(View[AtOverview]):
 
     def _chosen(self) -> None:
         finding = self._finding
-        if place := finding_place(self.study.run, finding) if finding else self._item.place:
+        if place := finding_place(self.study.run, finding) if finding else self._item.link:
             host(self).frame.go(place)
         else:
             self.screen.set_focus(self.details)

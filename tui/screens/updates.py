@@ -12,16 +12,16 @@ from graphreel.text import counted
 from graphreel.tui.details.update import executable_items, update_items
 from graphreel.tui.host import host
 from graphreel.tui.keys import key
-from graphreel.tui.layout.seeking import following
-from graphreel.tui.places import AtGraph, AtUpdate
+from graphreel.tui.labels import call_label
+from graphreel.tui.layout.search import next_marked
+from graphreel.tui.links import AtGraph, AtUpdate
 from graphreel.tui.rows.document import Item
 from graphreel.tui.rows.history import HistoryRows
-from graphreel.tui.screens.view import View
-from graphreel.tui.study import Study
-from graphreel.tui.widgets.comparison import Compared, Comparison, compare
+from graphreel.tui.screens.view import BaseView
+from graphreel.tui.state import ViewState
 from graphreel.tui.widgets.folding_pane import FoldingPane
 from graphreel.tui.widgets.pane import Pane
-from graphreel.tui.words import call_label
+from graphreel.tui.widgets.side_by_side import GraphSides, SideBySide, graph_sides
 
 
 class _HistoryPane(FoldingPane):
@@ -34,14 +34,14 @@ class _HistoryPane(FoldingPane):
     def action_seek(self, step: int) -> None:
         if isinstance(self.rows, HistoryRows) and (places := self.places):
             if (
-                place := following(self.rows.refusals, places[-1 if step > 0 else 0], step)
+                place := next_marked(self.rows.refusals, places[-1 if step > 0 else 0], step)
             ) is None:
                 host(self).tell("no update was refused")
             else:
                 self.select(self.rows.folded.index_of(place))
 
 
-class UpdatesView(View[AtUpdate]):
+class UpdatesView(BaseView[AtUpdate]):
     NAME = "Updates"
     start = AtUpdate()
     main: _HistoryPane
@@ -49,7 +49,7 @@ class UpdatesView(View[AtUpdate]):
     def __init__(self) -> None:
         super().__init__()
         self.main = _HistoryPane(self._moved, self._chosen, classes="main")
-        self._comparison = Comparison()
+        self._comparison = SideBySide()
         self._explain = lru_cache(1)(explain_update)
         self._row: int | None = None
 
@@ -65,7 +65,7 @@ class UpdatesView(View[AtUpdate]):
     def current_place(self) -> AtUpdate:
         return AtUpdate(self._row, self.has_class("comparing"))
 
-    def fill(self, place: AtUpdate, before: Study | None) -> None:
+    def fill(self, place: AtUpdate, before: ViewState | None) -> None:
         row = self._row if place.row is None else place.row
         self.set_class(place.comparing, "comparing")
         if before is self.study and isinstance(self.main.rows, HistoryRows):
@@ -124,12 +124,12 @@ class UpdatesView(View[AtUpdate]):
             self._comparison.say("Working…")
         host(self).work(
             self._comparison,
-            lambda: compare(run, self._explain(run, row)),
+            lambda: graph_sides(run, self._explain(run, row)),
             self._compared,
             patience=0,
         )
 
-    def _compared(self, compared: Compared) -> None:
+    def _compared(self, compared: GraphSides) -> None:
         self._comparison.show(compared)
         if self._comparison.has_focus_within:
             self.screen.set_focus(self._comparison.leading_pane)

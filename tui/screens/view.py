@@ -7,17 +7,17 @@ from textual.containers import Container
 
 from graphreel.errors import GraphreelError
 from graphreel.tui.host import host
-from graphreel.tui.places import Place
+from graphreel.tui.links import Link
 from graphreel.tui.rows.document import Item
-from graphreel.tui.study import Study
+from graphreel.tui.state import ViewState
 from graphreel.tui.widgets.details import Details
 from graphreel.tui.widgets.pane import Pane
 
-P = TypeVar("P", bound=Place)
+P = TypeVar("P", bound=Link)
 T = TypeVar("T")
 
 
-class View(Container, Generic[P], inherit_bindings=False):
+class BaseView(Container, Generic[P], inherit_bindings=False):
     """A list, and the details of its cursor. It is filled when it is first shown."""
 
     NAME: ClassVar[str]
@@ -28,11 +28,11 @@ class View(Container, Generic[P], inherit_bindings=False):
     def __init__(self) -> None:
         super().__init__()
         self.details = Details()
-        self._study: Study | None = None
+        self._study: ViewState | None = None
         self._pending: P | None = self.start
 
     @property
-    def study(self) -> Study:
+    def study(self) -> ViewState:
         assert self._study
         return self._study
 
@@ -47,11 +47,11 @@ class View(Container, Generic[P], inherit_bindings=False):
     def current_place(self) -> P:
         raise NotImplementedError
 
-    def fill(self, place: P, before: Study | None) -> None:
+    def fill(self, place: P, before: ViewState | None) -> None:
         """Shows a place. `before` is the study that was last shown."""
         raise NotImplementedError
 
-    def enter(self, study: Study, place: P | None = None) -> None:
+    def enter(self, study: ViewState, place: P | None = None) -> None:
         if place is None and study is self._study:
             return
         before = None if self._pending else self._study

@@ -9,7 +9,7 @@ from textual.strip import Strip
 from textual.widget import Widget
 
 from graphreel.tui.lines import Line, line, width_of
-from graphreel.tui.widgets.inks import to_strip
+from graphreel.tui.widgets.text_styles import to_strip
 
 
 class Button(NamedTuple):

@@ -39,13 +39,13 @@ class Details(Pane):
             return document
 
         def arrived(document: Document) -> None:
-            first_link = next((n for n, item in enumerate(document.items) if item.place), 0)
+            first_link = next((n for n, item in enumerate(document.items) if item.link), 0)
             self.show(
                 document, self.cursor if self.has_focus and title == self._title else first_link
             )
             self._title = title
             self.entitle(
-                title, "tab, then enter follows a link" * any(i.place for i in document.items)
+                title, "tab, then enter follows a link" * any(i.link for i in document.items)
             )
 
         def overdue() -> None:
@@ -76,7 +76,7 @@ class Details(Pane):
         self.reveal()
 
     def _follow(self) -> None:
-        host(self).frame.go(self.document.items[self.cursor].place)
+        host(self).frame.go(self.document.items[self.cursor].link)
 
     def as_text(self) -> str:
         return f"{plain(self._title)}\n{self.document.as_text()}".strip()

@@ -9,8 +9,8 @@ from textual.binding import BindingType
 from graphreel.tui.drawing import Drawing
 from graphreel.tui.host import host
 from graphreel.tui.keys import key
-from graphreel.tui.layout.outline import Fold, Spot
-from graphreel.tui.layout.seeking import following
+from graphreel.tui.layout.outline import Fold, OutlineRow
+from graphreel.tui.layout.search import next_marked
 from graphreel.tui.rows.base import Rows
 from graphreel.tui.rows.graph import GraphRows
 from graphreel.tui.widgets.pane import Pane
@@ -53,7 +53,7 @@ class GraphPane(Pane):
         return self.app.size.height // 2 - 3 if self.follows_rows else self.size.height
 
     @property
-    def spot(self) -> Spot | None:
+    def spot(self) -> OutlineRow | None:
         return self.drawing.outline[self.cursor] if self.drawing else None
 
     def show(self, rows: Rows, cursor: int = 0, keep_place: bool = False) -> None:
@@ -106,7 +106,9 @@ class GraphPane(Pane):
         )
         others = edges.take(level.nodes.order[ranks]).items
         rows, first = np.unique(level.row_of[level.nodes.rank[others]], return_index=True)
-        self._branches = tuple((graph.first + others[first[rows != spot.row]])[::step].tolist())
+        self._branches = tuple(
+            (graph.first_slot + others[first[rows != spot.row]])[::step].tolist()
+        )
         if not self._branches:
             host(self).tell(
                 "nothing waits for this node" if step > 0 else "this node waits for nothing"
@@ -130,7 +132,7 @@ class GraphPane(Pane):
             )
             self._take((next(here, -step) + step) % len(self._branches))
 
-    def _closed_fold(self, spot: Spot) -> Fold | None:
+    def _closed_fold(self, spot: OutlineRow) -> Fold | None:
         assert self.drawing
         nodes, opened = spot.level.nodes, self.drawing.outline.opened
         if spot.row < 0:
@@ -178,7 +180,7 @@ class GraphPane(Pane):
         if not self.drawing or not (spot := self.spot):
             return
         slots = list(self.matches) or self.drawing.landmarks
-        if (slot := following(np.array(slots), spot.slot, step)) is None:
+        if (slot := next_marked(np.array(slots), spot.slot, step)) is None:
             host(self).tell("no node is marked; / searches")
         else:
             self.go_to(slot)

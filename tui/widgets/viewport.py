@@ -8,7 +8,7 @@ from textual.widget import Widget
 from graphreel.tui.lines import Line, cell
 from graphreel.tui.rows.base import Rows
 from graphreel.tui.rows.document import Document
-from graphreel.tui.widgets.inks import cursor_style, to_strip
+from graphreel.tui.widgets.text_styles import cursor_style, to_strip
 
 _WHEEL_LINES = 3
 _THUMB = "▐", "faint"

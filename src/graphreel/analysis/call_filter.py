@@ -9,12 +9,12 @@ from typing import NamedTuple
 import numpy as np
 
 from graphreel.errors import GraphreelError
+from graphreel.format.array_types import Array
 from graphreel.format.calls import IN_FLIGHT
-from graphreel.format.ragged import Array
 from graphreel.format.totals import has_failed
-from graphreel.model.arrays import distinct, mixed, pick
-from graphreel.model.pointers import pointers
-from graphreel.model.ranges import Coverage
+from graphreel.model.address_ranges import AddressSet
+from graphreel.model.arrays import distinct, hash_rows, take_or
+from graphreel.model.pointers import find_pointers
 from graphreel.model.run import Run
 from graphreel.spec import OPERATIONS
 from graphreel.spec.enums import RESULT
@@ -53,12 +53,12 @@ def _check_names(noun: str, wanted: tuple[int, ...], first: int, stop: int) -> N
 
 def _of_graphs(run: Run, names: tuple[int, ...]) -> Array:
     """Calls on the graphs, on their nodes and inner graphs, and on executables that hold them."""
-    calls, loads = run.calls, run.loads
+    calls, loads = run.calls, run.exec_versions
     wanted = np.isin(run.graphs.root, names) | np.isin(np.arange(len(run.graphs)), names)
     mask: Array = wanted[calls["graph"]] | wanted[calls["source_graph"]]
     mask |= wanted[run.nodes.graph][calls["node"]]
     rows = np.flatnonzero(calls["executable"])
-    mask[rows] |= wanted[pick(loads.graph, loads.held(calls["executable"][rows], rows), 0)]
+    mask[rows] |= wanted[take_or(loads.graph, loads.current(calls["executable"][rows], rows), 0)]
     return mask
 
 
@@ -90,8 +90,8 @@ def _with_address(run: Run, address: int) -> Array:
     calls = run.calls
     begins = calls["address"]
     mask: Array = (begins <= address) & (address < begins + np.maximum(calls["size"], 1))
-    spot = Coverage(np.array([address]), np.array([address + 1]))
-    mask[pointers(run, np.arange(len(calls)), spot, dead=True).row] = True
+    spot = AddressSet(np.array([address]), np.array([address + 1]))
+    mask[find_pointers(run, np.arange(len(calls)), spot, dead=True).row] = True
     return mask
 
 
@@ -147,7 +147,7 @@ def select_calls(run: Run, wanted: CallFilter) -> Array:
     return np.flatnonzero(mask)
 
 
-class Stretch(NamedTuple):
+class CallSpan(NamedTuple):
     """Places in the list of rows. With a `period`, they repeat that many places before."""
 
     start: int
@@ -167,9 +167,9 @@ def _agreement(keys: Array, start: int, period: int, stop: int) -> int:
     return done
 
 
-def fold_repeats(run: Run, rows: Array) -> Iterator[Stretch]:
+def fold_repeats(run: Run, rows: Array) -> Iterator[CallSpan]:
     """Rounds of a loop are alike if their functions, kernels, stacks, threads and results are."""
-    keys = mixed(
+    keys = hash_rows(
         *(run.calls[name][rows] for name in ("symbol", "kernel", "stack", "thread", "result"))
     )
     order = np.argsort(keys, kind="stable")
@@ -193,7 +193,7 @@ def fold_repeats(run: Run, rows: Array) -> Iterator[Stretch]:
                 best = period, rounds
         return best
 
-    def fold(start: int, stop: int, depth: int) -> Iterator[Stretch]:
+    def fold(start: int, stop: int, depth: int) -> Iterator[CallSpan]:
         place = start
         while place < stop and depth < _DEEPEST_LOOP:
             period, rounds = best_loop(place, stop)
@@ -202,12 +202,12 @@ def fold_repeats(run: Run, rows: Array) -> Iterator[Stretch]:
                 if place - start < 4096:
                     continue
             if place > start:
-                yield Stretch(start, place)
+                yield CallSpan(start, place)
             if period:
                 yield from fold(place, place + period, depth + 1)
-                yield Stretch(place + period, place + rounds * period, period)
+                yield CallSpan(place + period, place + rounds * period, period)
             start = place = place + rounds * period
         if stop > start:
-            yield Stretch(start, stop)
+            yield CallSpan(start, stop)
 
     return fold(0, len(keys), 0)

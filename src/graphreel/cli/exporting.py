@@ -21,7 +21,7 @@ Show = Callable[[int, int], None]
 
 
 @dataclass(frozen=True)
-class Request:
+class ExportRequest:
     path: Path
     to: str
     output: Path | None = None
@@ -38,7 +38,7 @@ class Request:
 
 
 @dataclass(frozen=True)
-class Exported:
+class ExportResult:
     output: str
     format: str
     summary: str
@@ -48,31 +48,31 @@ class Exported:
     verification: "Verification | None" = None
 
 
-def _target(request: Request, suffix: str | None = None, end: str = "") -> Path:
+def _target(request: ExportRequest, suffix: str | None = None, end: str = "") -> Path:
     suffix = FORMATS[request.to].suffixes[0] if suffix is None else suffix
     stem = request.path.resolve().name if request.path.is_dir() else request.path.stem
     return request.output or unused_name(Path(f"{stem}{end}"), suffix)
 
 
-def _file_target(request: Request, end: str = "") -> Path:
+def _file_target(request: ExportRequest, end: str = "") -> Path:
     output = _target(request, end=end)
     if not request.to_stdout:
         check_output(output, request.force)
     return output
 
 
-def _opened(request: Request, output: Path) -> AbstractContextManager[BinaryIO]:
+def _opened(request: ExportRequest, output: Path) -> AbstractContextManager[BinaryIO]:
     return (
         nullcontext(sys.stdout.buffer) if request.to_stdout else output_file(output, request.force)
     )
 
 
-def _write(request: Request, output: Path, text: str) -> None:
+def _write(request: ExportRequest, output: Path, text: str) -> None:
     with _opened(request, output) as file:
         file.write(text.encode())
 
 
-def _run(request: Request) -> "Run":
+def _run(request: ExportRequest) -> "Run":
     from graphreel.format.reader import read_trace
     from graphreel.model.run import Run
 
@@ -84,7 +84,7 @@ def _run(request: Request) -> "Run":
     return Run(read_trace(request.path))
 
 
-def _reproducer(request: Request, show: Show) -> Exported:
+def _reproducer(request: ExportRequest, show: Show) -> ExportResult:
     from graphreel.replay.reproducer.program import write_reproducer
     from graphreel.replay.reproducer.verifying import verify
     from graphreel.spec import VENDORS
@@ -95,7 +95,7 @@ def _reproducer(request: Request, show: Show) -> Exported:
     made = write_reproducer(run.trace, vendor, "repro.cpp" if request.to_stdout else output.name)
     _write(request, output, made.source)
     summary = f"{counted(made.calls, 'call')}; build it with `{made.build_line}`"
-    done = Exported(str(output), vendor, summary, made.caveats)
+    done = ExportResult(str(output), vendor, summary, made.caveats)
     try:
         verified = verify(made, request.timeout, print_status) if request.verify else None
     except GraphreelError as error:
@@ -105,10 +105,10 @@ def _reproducer(request: Request, show: Show) -> Exported:
     return replace(done, verification=verified)
 
 
-def _picture(request: Request, show: Show) -> Exported:
-    from graphreel.analysis.trimming.faults import find_refusal
+def _picture(request: ExportRequest, show: Show) -> ExportResult:
+    from graphreel.analysis.trimming.reduce_targets import find_refusal
     from graphreel.analysis.updates.selection import select_updates
-    from graphreel.export import dot, drawing, mermaid
+    from graphreel.report.export import dot, drawing, mermaid
 
     run, output = _run(request), _file_target(request)
     if request.update is None:
@@ -124,14 +124,14 @@ def _picture(request: Request, show: Show) -> Exported:
     _write(request, output, text)
     is_large = len(drawn.arrows) > mermaid.MOST_EDGES or len(text) > mermaid.MOST_CHARACTERS
     caveats = ["most sites refuse a Mermaid diagram this large: try --to svg"]
-    return Exported(
+    return ExportResult(
         str(output), request.to, drawn.title[0], caveats * (request.to == "mermaid" and is_large)
     )
 
 
-def _timeline(request: Request, show: Show) -> Exported:
-    from graphreel.analysis.jobs.folder import each_member, read_job
-    from graphreel.export.timeline import TimelineWriter
+def _timeline(request: ExportRequest, show: Show) -> ExportResult:
+    from graphreel.analysis.jobs.folder import each_process, read_job
+    from graphreel.report.export.timeline import TimelineWriter
 
     output, problems, calls = _file_target(request), [], 0
     job = read_job(request.path) if request.path.is_dir() else None
@@ -139,7 +139,7 @@ def _timeline(request: Request, show: Show) -> Exported:
         if job:
             writer = TimelineWriter(file, min(each.header.started for each in job.members))
             problems += job.problems
-            for member, _ in each_member(
+            for member, _ in each_process(
                 job.members,
                 lambda each: writer.add(_run(replace(request, path=each.path)), each.label),
                 problems,
@@ -152,12 +152,14 @@ def _timeline(request: Request, show: Show) -> Exported:
             writer.add(run)
         writer.close()
     summary = f"{counted(calls, 'call')}; open it at ui.perfetto.dev"
-    return Exported(str(output), request.to, summary, problems=[each.message for each in problems])
+    return ExportResult(
+        str(output), request.to, summary, problems=[each.message for each in problems]
+    )
 
 
-def _tables(request: Request, show: Show) -> Exported:
+def _tables(request: ExportRequest, show: Show) -> ExportResult:
     from graphreel.analysis.jobs.folder import read_job
-    from graphreel.export import tables
+    from graphreel.report.export import tables
 
     kind: tables.TableFormat = "csv" if request.to == "csv" else "parquet"
     names, output, problems = tables.table_names(request.tables), request.output, []
@@ -180,21 +182,21 @@ def _tables(request: Request, show: Show) -> Exported:
     else:
         output = _target(request, "", f"-{kind}")
         tables.write_tables(_run(request), names, output, kind, request.force)
-    return Exported(
+    return ExportResult(
         str(output), kind, ", ".join(names), problems=[each.message for each in problems]
     )
 
 
-def _findings(request: Request, show: Show) -> Exported:
-    from graphreel.analysis.jobs.checking import check_job
+def _findings(request: ExportRequest, show: Show) -> ExportResult:
+    from graphreel.analysis.checks.runner import CheckReport, check_run
     from graphreel.analysis.jobs.folder import read_job
-    from graphreel.analysis.report import Report, check_run
-    from graphreel.analysis.report_text import summary
-    from graphreel.export.markdown import markdown_text
-    from graphreel.export.sarif import sarif_text
+    from graphreel.analysis.jobs.job_check import check_job
+    from graphreel.report.export.markdown import markdown_text
+    from graphreel.report.export.sarif import sarif_text
+    from graphreel.report.findings import summary
 
     output, problems = _file_target(request), []
-    report: Report
+    report: CheckReport
     if request.path.is_dir():
         report = whole = check_job(read_job(request.path), progress=show)
         headers = [member.header for member in whole.members]
@@ -206,11 +208,11 @@ def _findings(request: Request, show: Show) -> Exported:
         _write(request, output, sarif_text(report, headers, request.path, problems))
     else:
         _write(request, output, markdown_text(report, headers, problems))
-    return Exported(str(output), request.to, summary(report), problems=problems)
+    return ExportResult(str(output), request.to, summary(report), problems=problems)
 
 
-class Format(NamedTuple):
-    exporter: Callable[[Request, Show], Exported]
+class ExportFormat(NamedTuple):
+    exporter: Callable[[ExportRequest, Show], ExportResult]
     suffixes: tuple[str, ...]
     """The first is that of a default name."""
     options: tuple[str, ...] = ()
@@ -218,17 +220,17 @@ class Format(NamedTuple):
 
 _DRAWN = "graph", "update"
 FORMATS = {
-    "cpp": Format(_reproducer, (".cpp", ".cc", ".cxx"), ("verify",)),
-    "cuda": Format(_reproducer, (".cpp", ".cu"), ("verify",)),
-    "hip": Format(_reproducer, (".cpp", ".hip"), ("verify",)),
-    "dot": Format(_picture, (".dot", ".gv"), _DRAWN),
-    "svg": Format(_picture, (".svg",), _DRAWN),
-    "mermaid": Format(_picture, (".mmd", ".mermaid"), _DRAWN),
-    "perfetto": Format(_timeline, (".json",)),
-    "parquet": Format(_tables, (".parquet",), ("tables",)),
-    "csv": Format(_tables, (".csv",), ("tables",)),
-    "markdown": Format(_findings, (".md", ".markdown")),
-    "sarif": Format(_findings, (".sarif",)),
+    "cpp": ExportFormat(_reproducer, (".cpp", ".cc", ".cxx"), ("verify",)),
+    "cuda": ExportFormat(_reproducer, (".cpp", ".cu"), ("verify",)),
+    "hip": ExportFormat(_reproducer, (".cpp", ".hip"), ("verify",)),
+    "dot": ExportFormat(_picture, (".dot", ".gv"), _DRAWN),
+    "svg": ExportFormat(_picture, (".svg",), _DRAWN),
+    "mermaid": ExportFormat(_picture, (".mmd", ".mermaid"), _DRAWN),
+    "perfetto": ExportFormat(_timeline, (".json",)),
+    "parquet": ExportFormat(_tables, (".parquet",), ("tables",)),
+    "csv": ExportFormat(_tables, (".csv",), ("tables",)),
+    "markdown": ExportFormat(_findings, (".md", ".markdown")),
+    "sarif": ExportFormat(_findings, (".sarif",)),
 }
 
 
@@ -240,9 +242,9 @@ def format_of(named: str | None, output: Path | None) -> str:
     raise GraphreelError(cause, f"Pass --to with one of: {', '.join(FORMATS)}.")
 
 
-def export(request: Request) -> Exported:
+def export(request: ExportRequest) -> ExportResult:
     for option in "graph", "update", "tables", "verify":
-        is_given = getattr(request, option) != getattr(Request, option)
+        is_given = getattr(request, option) != getattr(ExportRequest, option)
         if is_given and option not in FORMATS[request.to].options:
             takers = ", ".join(to for to, each in FORMATS.items() if option in each.options)
             raise GraphreelError(

@@ -7,7 +7,8 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from graphreel.format.ragged import Array, Ragged, offsets_of, spans, windows
+from graphreel.format.array_types import Array
+from graphreel.format.ragged import Ragged, offsets_of, spans, windows
 from graphreel.spec import CODES, FIELDS, OPERATIONS, Operation
 
 # Values of `result` beside the codes of spec.enums.RESULT.
@@ -54,9 +55,9 @@ class Call:
 class ListPart(NamedTuple):
     """Some of the rows that were asked for: list `own[i]` is that of the row at `places[i]`."""
 
-    places: Array
+    indices: Array
     lists: Ragged
-    own: Array
+    list_rows: Array
 
 
 class Chunked(Protocol):

@@ -7,15 +7,16 @@ from collections.abc import Iterator
 import numpy as np
 
 from graphreel.errors import TraceError
+from graphreel.format.array_types import Array
 from graphreel.format.calls import DTYPES, LISTS, Column, ListPart
 from graphreel.format.columns import RISING, decode_array
 from graphreel.format.container import MAX_SECTION_BYTES, Sections
-from graphreel.format.layout import Chunk, Layout, column_label
-from graphreel.format.ragged import Array, Ragged, offsets_of
+from graphreel.format.layout import Chunk, FileLayout, column_label
+from graphreel.format.ragged import Ragged, offsets_of
 from graphreel.format.validation import check_column
 from graphreel.spec import CODES
 
-KEPT_BYTES = 192 << 20
+CACHE_BYTES = 192 << 20
 """How much of the latest chunks stays decoded."""
 # Past one row in so many, joining the chunks is cheaper than sorting the rows.
 _SPARSE = 24
@@ -31,7 +32,7 @@ def _size(column: Column) -> int:
 
 class StoredColumns:
     def __init__(
-        self, sections: Sections, layout: Layout, chunks: list[Chunk], bounds: dict[str, int]
+        self, sections: Sections, layout: FileLayout, chunks: list[Chunk], bounds: dict[str, int]
     ) -> None:
         self._sections, self._chunks = sections, chunks
         self._codes = np.array([CODES.get(name, 0) for name in layout.operations], "<u2")
@@ -108,7 +109,7 @@ class StoredColumns:
                     self._lists(name, index, index + 1) if as_lists else self._narrow(name, index)
                 )
                 self._kept_bytes += _size(part)
-            while self._kept and self._kept_bytes > KEPT_BYTES:
+            while self._kept and self._kept_bytes > CACHE_BYTES:
                 self._kept_bytes -= _size(self._kept.pop(next(iter(self._kept))))
             self._kept[key] = part
         return part

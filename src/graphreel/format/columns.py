@@ -3,7 +3,7 @@
 import numpy as np
 
 from graphreel.errors import TraceError
-from graphreel.format.ragged import Array
+from graphreel.format.array_types import Array
 
 # These columns rise, so each value is stored as its distance from the one before.
 RISING = frozenset({"number", "start"})

@@ -134,7 +134,7 @@ class Sections:
             if at <= len(data):
                 self._stored[label.decode(errors="replace")] = label, checksum, data[start:at]
 
-    def is_sound(self, label: str) -> bool:
+    def is_intact(self, label: str) -> bool:
         if label not in self._stored:
             return False
         name, checksum, stored = self._stored[label]
@@ -142,7 +142,7 @@ class Sections:
 
     @contextmanager
     def _decompressing(self, label: str, limit: int) -> Iterator[memoryview]:
-        if not self.is_sound(label):
+        if not self.is_intact(label):
             if label not in self._stored and not self.is_whole:
                 raise TraceError(
                     f"{self.path} is cut off before the end of its section '{label}'",

@@ -15,7 +15,7 @@ class Chunk(Struct):
     """Those that are not all zero. A list is two: its lengths, and `NAME.items`."""
 
 
-class Layout(Struct):
+class FileLayout(Struct):
     operations: list[str]
     """The name of each code in the `operation` column."""
     chunks: list[Chunk]

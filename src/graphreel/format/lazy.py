@@ -25,10 +25,10 @@ class LazyBlobs(Mapping[str, bytes]):
         return len(self._labels)
 
 
-def viewer(blobs: Mapping[str, bytes]) -> Callable[[str], bytes | memoryview]:
+def zero_copy_reader(blobs: Mapping[str, bytes]) -> Callable[[str], bytes | memoryview]:
     """Reads blobs without copying those that lie in a mapped file."""
     return blobs.view if isinstance(blobs, LazyBlobs) else blobs.__getitem__
 
 
-def selection(blobs: Mapping[str, bytes], labels: Iterable[str]) -> LazyBlobs:
-    return LazyBlobs(labels, viewer(blobs))
+def select_blobs(blobs: Mapping[str, bytes], labels: Iterable[str]) -> LazyBlobs:
+    return LazyBlobs(labels, zero_copy_reader(blobs))

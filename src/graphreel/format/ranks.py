@@ -19,7 +19,7 @@ _COUNT_VARIABLES = {
 
 class Rank(NamedTuple):
     number: int
-    of: int
+    world_size: int
     """How many ranks the job has, or 0 if the launcher did not say."""
 
 

@@ -6,14 +6,14 @@ from pathlib import Path
 import numpy as np
 
 from graphreel.errors import TraceError
+from graphreel.format.array_types import Array
 from graphreel.format.calls import Calls
 from graphreel.format.chunks import StoredColumns
 from graphreel.format.columns import decode_array
 from graphreel.format.container import Sections, decode, is_journal, map_file
 from graphreel.format.header import decode_header
-from graphreel.format.layout import MAX_CALLS, MAX_RECORD_BYTES, Chunk, Layout, column_label
+from graphreel.format.layout import MAX_CALLS, MAX_RECORD_BYTES, Chunk, FileLayout, column_label
 from graphreel.format.lazy import LazyBlobs
-from graphreel.format.ragged import Array
 from graphreel.format.records import Definitions
 from graphreel.format.totals import count_totals
 from graphreel.format.trace import Trace
@@ -28,15 +28,15 @@ def _blobs(sections: Sections, aliases: dict[str, str]) -> LazyBlobs:
     )
 
 
-def _sound_chunks(sections: Sections, layout: Layout) -> list[Chunk]:
+def _intact_chunks(sections: Sections, layout: FileLayout) -> list[Chunk]:
     def is_sound(numbered: tuple[int, Chunk]) -> bool:
         index, chunk = numbered
-        return all(sections.is_sound(column_label(index, name)) for name in chunk.columns)
+        return all(sections.is_intact(column_label(index, name)) for name in chunk.columns)
 
     return [chunk for _, chunk in itertools.takewhile(is_sound, enumerate(layout.chunks))]
 
 
-def _read_handles(sections: Sections, layout: Layout) -> dict[str, Array]:
+def _read_handles(sections: Sections, layout: FileLayout) -> dict[str, Array]:
     handles = {kind: np.zeros(layout.handles.get(kind, 1), "<u8") for kind in HANDLE_KINDS}
     for kind in filter(handles.__contains__, layout.handles):
         decode_array(sections.read(f"handles/{kind}", handles[kind].nbytes), handles[kind])
@@ -46,13 +46,13 @@ def _read_handles(sections: Sections, layout: Layout) -> dict[str, Array]:
 def _read_finished(path: Path, data: memoryview) -> Trace:
     sections = Sections(path, data)
     header = decode_header(sections)
-    layout = decode(sections.read("layout", MAX_RECORD_BYTES), Layout, "layout")
+    layout = decode(sections.read("layout", MAX_RECORD_BYTES), FileLayout, "layout")
     if sum(chunk.rows for chunk in layout.chunks) > MAX_CALLS:
         raise TraceError(f"{path} is past the limit of {MAX_CALLS:,} calls")
     definitions = decode(sections.read("definitions", MAX_RECORD_BYTES), Definitions, "definitions")
     check_definitions(definitions)
     handles = _read_handles(sections, layout)
-    chunks = _sound_chunks(sections, layout)
+    chunks = _intact_chunks(sections, layout)
     columns = StoredColumns(sections, layout, chunks, column_bounds(definitions, handles))
     calls = Calls(columns.count, columns.load, columns if len(chunks) > 1 else None)
     trace = Trace(header, calls, definitions, handles, _blobs(sections, layout.aliases), path)

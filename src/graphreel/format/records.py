@@ -11,8 +11,8 @@ PAGES_PER_BLOB = 64
 MAX_ARGUMENT_BYTES = 32 << 10
 
 Natural = Annotated[int, Meta(ge=0, le=(1 << 63) - 1)]
-_ArgumentPlace = Annotated[int, Meta(ge=0, le=MAX_ARGUMENT_BYTES)]
-Parameters = tuple[tuple[_ArgumentPlace, _ArgumentPlace], ...]
+_ArgumentBytes = Annotated[int, Meta(ge=0, le=MAX_ARGUMENT_BYTES)]
+ArgumentLayout = tuple[tuple[_ArgumentBytes, _ArgumentBytes], ...]
 
 
 class Runtime(Struct):
@@ -61,7 +61,7 @@ class Totals(Struct):
     duration: Natural = 0
 
 
-class Origin(Struct):
+class ReplayOrigin(Struct):
     """Marks a trace as the replay of another."""
 
     trace: str = ""
@@ -92,7 +92,7 @@ class Header(Struct):
     """The bytes that --keep allowed, or 0. The calls after the last gap are then all there."""
     notes: list[str] = []
     """What could not be recorded."""
-    origin: Origin | None = None
+    origin: ReplayOrigin | None = None
     totals: Totals = field(default_factory=Totals)
 
     @property
@@ -104,7 +104,7 @@ class Kernel(Struct, frozen=True):
     name: str = ""
     """As the driver knows it, so mangled."""
     demangled: str = ""
-    parameters: Parameters | None = None
+    parameters: ArgumentLayout | None = None
     """Each argument's offset and size, or None if the runtime would not say."""
     image: Natural = 0
     """Which load of a module it came from. The code is the blob `image/N`, if it was recorded."""

@@ -6,8 +6,8 @@ import numpy as np
 from msgspec import Meta, Struct, field
 
 from graphreel.errors import TraceError
+from graphreel.format.array_types import Array
 from graphreel.format.container import decode, encode
-from graphreel.format.ragged import Array
 from graphreel.format.records import Natural
 from graphreel.format.trace import Trace
 
@@ -17,7 +17,7 @@ Word = Annotated[int, Meta(ge=0)]
 RemarkKind = Literal["skipped", "dependent", "unsupported", "dropped"]
 
 
-class Remark(Struct):
+class SkipRemark(Struct):
     """Why some calls were not made as recorded.
 
     skipped: no replay could make them. dependent: they need something that was not made.
@@ -67,7 +67,7 @@ class Agreement(Struct):
     unordered: Natural = 0
 
 
-class Difference(Struct):
+class MemoryDifference(Struct):
     """The bytes of one region that a launch left other than recorded."""
 
     address: Natural
@@ -80,17 +80,17 @@ class Difference(Struct):
     replayed: bytes
 
 
-class Comparison(Struct):
+class MemoryComparison(Struct):
     """The memory after a launch, held against its snapshot."""
 
     call: Natural
     compared_bytes: Natural = 0
-    differences: list[Difference] = []
+    differences: list[MemoryDifference] = []
     caveat: str = ""
     """Why nothing was compared, or why a difference may be the replay's own."""
 
 
-class Fault(Struct):
+class RuntimeFailure(Struct):
     """A call that the runtime did not survive."""
 
     call: Natural
@@ -99,11 +99,11 @@ class Fault(Struct):
 
 
 class Replayed(Struct):
-    remarks: list[Remark] = []
+    remarks: list[SkipRemark] = []
     observations: list[Observation] = []
     agreed: Agreement = field(default_factory=Agreement)
-    comparisons: list[Comparison] = []
-    faults: list[Fault] = []
+    comparisons: list[MemoryComparison] = []
+    faults: list[RuntimeFailure] = []
 
     def as_blobs(self) -> dict[str, bytes]:
         return {_BLOB: encode(self)}

@@ -47,7 +47,7 @@ def without_machine(trace: Trace) -> Trace:
     )
 
 
-def pathless(message: str) -> str:
+def without_paths(message: str) -> str:
     return _FROM_FIRST_PATH.sub("…", message)
 
 
@@ -59,17 +59,17 @@ def _shared_header(header: Header) -> Header:
         recorder=header.recorder,
         started=header.started,
         environment={
-            name: pathless(text) for name, text in variables if name in RECORDED_VARIABLES
+            name: without_paths(text) for name, text in variables if name in RECORDED_VARIABLES
         },
         python=header.python,
         runtimes=[changed(runtime, path=_name(runtime.path)) for runtime in header.runtimes],
         devices=header.devices,
         ending=header.ending,
-        stopped=pathless(header.stopped),
+        stopped=without_paths(header.stopped),
         keep=header.keep,
-        notes=[*map(pathless, header.notes)],
+        notes=[*map(without_paths, header.notes)],
         origin=header.origin
-        and changed(header.origin, trace="", labels=[*map(pathless, header.origin.labels)]),
+        and changed(header.origin, trace="", labels=[*map(without_paths, header.origin.labels)]),
         totals=changed(header.totals, snapshots=0),
     )
 
@@ -123,7 +123,7 @@ def _shared_account(trace: Trace) -> dict[str, bytes]:
             changed(each, symbol="", recorded=b"", replayed=b"") for each in comparison.differences
         ]
     for fault in account.faults:
-        fault.detail = pathless(fault.detail)
+        fault.detail = without_paths(fault.detail)
     return account.as_blobs()
 
 
@@ -135,7 +135,7 @@ def for_sharing(trace: Trace) -> Trace:
 
 
 @dataclass(frozen=True)
-class Remains:
+class SharedContents:
     """What a reader of a shared trace can still learn, beside its calls and their times."""
 
     kernels: list[str]
@@ -154,7 +154,7 @@ def _versions(header: Header) -> Iterator[str]:
     yield from (f"{name} {version}" for name, version in programs.items() if version)
 
 
-def remains(trace: Trace) -> Remains:
+def shared_contents(trace: Trace) -> SharedContents:
     header, frames, calls = trace.header, trace.definitions.frames, trace.calls
     kernels = {kernel.name: kernel.demangled for kernel in trace.definitions.kernels}
     for row in calls.rows("get_kernel").tolist():
@@ -162,7 +162,7 @@ def remains(trace: Trace) -> Remains:
     # The user's own come first, as those are what they will want to look over.
     frames = sorted(frames, key=lambda frame: not frame.own)
     files = [frame.file for frame in frames] + [frame.module for frame in frames]
-    return Remains(
+    return SharedContents(
         [*dict.fromkeys(shown or name for name, shown in kernels.items() if name)],
         [*dict.fromkeys(filter(None, files))],
         [*dict.fromkeys(frame.function for frame in frames if frame.function)],

@@ -11,8 +11,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from graphreel.errors import TraceError
+from graphreel.format.array_types import Array
 from graphreel.format.calls import Calls
-from graphreel.format.ragged import Array, Ragged
+from graphreel.format.ragged import Ragged
 
 _HEAD = 4
 

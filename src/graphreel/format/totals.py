@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from graphreel.format.array_types import Array
 from graphreel.format.calls import IN_FLIGHT
-from graphreel.format.ragged import Array
 from graphreel.format.records import Totals
 from graphreel.format.trace import Trace
 from graphreel.spec import Operation

@@ -8,8 +8,8 @@ from pathlib import Path
 import numpy as np
 
 from graphreel.errors import TraceError
+from graphreel.format.array_types import Array
 from graphreel.format.calls import Calls
-from graphreel.format.ragged import Array
 from graphreel.format.records import PAGE_SIZE, PAGES_PER_BLOB, Definitions, Frame, Header
 
 

@@ -3,7 +3,7 @@
 import numpy as np
 
 from graphreel.errors import TraceError
-from graphreel.format.ragged import Array
+from graphreel.format.array_types import Array
 from graphreel.format.records import PAGE_SIZE, Definitions
 from graphreel.spec import FIELDS
 

@@ -15,21 +15,21 @@ import numpy as np
 from msgspec import Meta, Struct
 
 from graphreel.errors import TraceError
+from graphreel.format.array_types import Array
 from graphreel.format.container import decode, encode
-from graphreel.format.lazy import selection
-from graphreel.format.ragged import Array
+from graphreel.format.lazy import select_blobs
 from graphreel.format.records import PAGE_SIZE, Device, Natural, Region
 from graphreel.format.trace import Trace
 
 CHUNK = 1024
 """Changes are kept in pieces of this size, counted from the start of their region."""
-MOST_BYTES = 1 << 40
+MAX_MEMORY_BYTES = 1 << 40
 _INDEX = "values"
 
 Address = Annotated[int, Meta(ge=0, le=1 << 57)]
 Changes = tuple[Array, Array]
 """Chunks' numbers, and a row of bytes for each. Regions follow each other, in whole pages."""
-Outcome = Literal["ran", "idle", "recorded", "not run"]
+StepOutcome = Literal["ran", "idle", "recorded", "not run"]
 Stage = Literal["values", "repeat", "races", "rewrites"]
 
 
@@ -45,7 +45,7 @@ class Buffer(Struct, array_like=True):
     """A capture allocated it, so what it holds before its first node is left over."""
 
 
-class Pointer(Struct, array_like=True):
+class NodePointer(Struct, array_like=True):
     role: str
     """`argument 2`, `argument 1 at byte 8`, `source` or `destination`."""
     address: Address
@@ -56,7 +56,7 @@ class Pointer(Struct, array_like=True):
     """A word inside a struct can be a leftover."""
 
 
-class Step(Struct, omit_defaults=True):
+class NodeStep(Struct, omit_defaults=True):
     """A node that ran alone. A conditional runs with its bodies and the nodes that steer it."""
 
     node: Natural
@@ -64,8 +64,8 @@ class Step(Struct, omit_defaults=True):
     """The call that gave the node its parameters."""
     after: list[Natural] = []
     """The earlier steps that it waits for."""
-    pointers: list[Pointer] = []
-    outcome: Outcome = "ran"
+    pointers: list[NodePointer] = []
+    outcome: StepOutcome = "ran"
     """idle: it touches no memory. recorded: its output was taken from the recording."""
     why: str = ""
     """Why it could not run."""
@@ -77,7 +77,7 @@ class Step(Struct, omit_defaults=True):
     """The address and size of what it wrote with the bytes that were there already."""
 
 
-class Race(Struct):
+class NodeRace(Struct):
     """Two steps without a path between them, which leave other bytes in the other order."""
 
     first: Natural
@@ -94,7 +94,7 @@ class Race(Struct):
     """Both add to the bytes, and the sums differ only as rounding does."""
 
 
-class Stop(Struct):
+class StepFailure(Struct):
     """The step that the device or the runtime did not survive."""
 
     step: Natural
@@ -103,17 +103,17 @@ class Stop(Struct):
     stage: Stage = "values"
 
 
-class Values(Struct):
+class LaunchValues(Struct):
     call: Natural
     """The launch."""
     device: Device
     regions: list[Region]
     """By address. `after` is empty where the recording has no result to compare with."""
     buffers: list[Buffer]
-    steps: list[Step]
+    steps: list[NodeStep]
     """In the order in which they ran."""
-    races: list[Race] = []
-    stop: Stop | None = None
+    races: list[NodeRace] = []
+    stop: StepFailure | None = None
     notes: list[str] = []
     """What was not as recorded, and what was not looked into."""
     seconds: float = 0.0
@@ -136,7 +136,7 @@ def unpack_changes(content: bytes | memoryview) -> Changes:
 
 
 def _are_valid(regions: list[Region]) -> bool:
-    if sum(each.size + PAGE_SIZE for each in regions) > MOST_BYTES:
+    if sum(each.size + PAGE_SIZE for each in regions) > MAX_MEMORY_BYTES:
         return False
     for region in regions:
         listed = 4 * -(-region.size // PAGE_SIZE)
@@ -147,7 +147,7 @@ def _are_valid(regions: list[Region]) -> bool:
     return all(one.address + one.size <= other.address for one, other in pairwise(regions))
 
 
-def _stays_in_regions(step: Step, values: Values, starts: list[int]) -> bool:
+def _stays_in_regions(step: NodeStep, values: LaunchValues, starts: list[int]) -> bool:
     spans = list(step.rewritten)
     for pointer in step.pointers:
         if pointer.buffer >= len(values.buffers):
@@ -163,7 +163,7 @@ def _stays_in_regions(step: Step, values: Values, starts: list[int]) -> bool:
     return True
 
 
-def _is_valid(values: Values, trace: Trace) -> bool:
+def _is_valid(values: LaunchValues, trace: Trace) -> bool:
     steps, starts = values.steps, [each.address for each in values.regions]
     if not _are_valid(values.regions) or sum(each.parts for each in steps) > len(trace.blobs):
         return False
@@ -186,11 +186,11 @@ def has_values(trace: Trace) -> bool:
     return _INDEX in trace.blobs
 
 
-def read_values(trace: Trace) -> list[Values]:
+def read_values(trace: Trace) -> list[LaunchValues]:
     """One for each launch that was replayed node by node."""
     if not has_values(trace):
         return []
-    launches = decode(trace.blobs[_INDEX], list[Values], "record of values")
+    launches = decode(trace.blobs[_INDEX], list[LaunchValues], "record of values")
     if not all(_is_valid(each, trace) for each in launches):
         raise TraceError("the trace's record of values is not valid")
     return launches
@@ -198,7 +198,7 @@ def read_values(trace: Trace) -> list[Values]:
 
 def with_values(
     trace: Trace,
-    launches: Sequence[Values],
+    launches: Sequence[LaunchValues],
     changes: Sequence[Mapping[str, bytes]],
     recording: Trace,
 ) -> Trace:
@@ -206,5 +206,5 @@ def with_values(
     own = [label for label in trace.blobs if not label.startswith((_INDEX, "pages/"))]
     pages = [label for label in recording.blobs if label.startswith("pages/")]
     index = {_INDEX: encode(list(launches))}
-    parts = selection(trace.blobs, own), selection(recording.blobs, pages), index, *changes
+    parts = select_blobs(trace.blobs, own), select_blobs(recording.blobs, pages), index, *changes
     return replace(trace, blobs=ChainMap(*parts), path=None)  # type: ignore[arg-type]

@@ -16,8 +16,8 @@ from graphreel.files import output_file
 from graphreel.format.calls import DTYPES, Calls, Column
 from graphreel.format.columns import RISING, encode_array
 from graphreel.format.container import FILE_END, FILE_START, encode, pack_section, section_parts
-from graphreel.format.layout import CHUNK_ROWS, Chunk, Layout, column_label
-from graphreel.format.lazy import viewer
+from graphreel.format.layout import CHUNK_ROWS, Chunk, FileLayout, column_label
+from graphreel.format.lazy import zero_copy_reader
 from graphreel.format.ragged import Ragged
 from graphreel.format.totals import count_totals
 from graphreel.format.trace import Trace
@@ -67,7 +67,7 @@ def _equal_images(trace: Trace) -> dict[str, str]:
 
 def _write_blobs(file: BinaryIO, trace: Trace, labels: Iterator[str]) -> None:
     """They can add up to many GiB, so few wait in memory, and the disk starts on them at once."""
-    read = viewer(trace.blobs)
+    read = zero_copy_reader(trace.blobs)
 
     def pack(label: str) -> tuple[bytes, bytes]:
         return section_parts(f"blob/{label}", read(label))
@@ -90,7 +90,7 @@ def _write_blobs(file: BinaryIO, trace: Trace, labels: Iterator[str]) -> None:
 def write_trace(trace: Trace, path: Path, force: bool = False) -> None:
     header = msgspec.structs.replace(trace.header, totals=count_totals(trace))
     chunks = _pack_calls(trace.calls)
-    layout = Layout(
+    layout = FileLayout(
         operations=[operation.name for operation in OPERATIONS],
         chunks=[chunk for chunk, _ in chunks],
         handles={kind: len(values) for kind, values in trace.handles.items()},

@@ -5,26 +5,35 @@ from typing import get_args
 
 import numpy as np
 
-from graphreel.format.ragged import Array, spans
+from graphreel.format.array_types import Array
+from graphreel.format.ragged import spans
+from graphreel.model.address_ranges import (
+    AddressSet,
+    LiveRanges,
+    RangeOverlaps,
+    as_addresses,
+    capped,
+)
 from graphreel.model.arrays import (
     NEVER,
     NONE,
     Timeline,
-    classify,
     distinct,
-    find,
-    mixed,
+    factorize,
+    find_sorted,
+    hash_rows,
     next_rows,
-    pick,
+    take_or,
 )
-from graphreel.model.ranges import Coverage, Occupancy, Overlaps, as_addresses, capped
 from graphreel.model.run import Run
 from graphreel.spec import OPERATIONS
 from graphreel.spec.operation import MemoryKind
 
-KINDS: tuple[MemoryKind, ...] = get_args(MemoryKind)
-_KIND_OF = np.array([KINDS.index(op.allocates) if op.allocates else NONE for op in OPERATIONS])
-_BLOCK, _GRAPH = KINDS.index("block"), KINDS.index("graph")
+MEMORY_KINDS: tuple[MemoryKind, ...] = get_args(MemoryKind)
+_KIND_OF = np.array(
+    [MEMORY_KINDS.index(op.allocates) if op.allocates else NONE for op in OPERATIONS]
+)
+_BLOCK, _GRAPH = MEMORY_KINDS.index("block"), MEMORY_KINDS.index("graph")
 _MOST_PAIRS = 20_000_000
 # torch.compile fills its graphs' pool from here, outside any capture.
 _POOL_MANAGER = "cudagraph_trees.py"
@@ -51,37 +60,37 @@ class Allocations:
                 pitched
             ]
         real = (address > 0) & (size > 0)
-        self.made: Array = rows[real]
+        self.allocated: Array = rows[real]
         self.address, self.size = address[real], size[real]
         self.end = self.address + self.size
-        self.kind = _KIND_OF[calls["operation"][self.made]]
+        self.kind = _KIND_OF[calls["operation"][self.allocated]]
         """An index into KINDS."""
-        self.kind[calls.at("node", self.made) != 0] = _GRAPH
+        self.kind[calls.at("node", self.allocated) != 0] = _GRAPH
         self.is_block = self.kind == _BLOCK
-        self.is_graph = self.kind == _GRAPH
+        self.is_from_alloc_node = self.kind == _GRAPH
         self.on_host = self.is_kind("pinned") | (
-            self.is_block & (calls.at("device", self.made) < 0)
+            self.is_block & (calls.at("device", self.allocated) < 0)
         )
         self._start = self._returns()
         self.freed, self._stop = self._ends()
         """The call that freed it, or NEVER."""
 
     def __len__(self) -> int:
-        return len(self.made)
+        return len(self.allocated)
 
     def is_kind(self, kind: MemoryKind) -> Array:
-        mask: Array = self.kind == KINDS.index(kind)
+        mask: Array = self.kind == MEMORY_KINDS.index(kind)
         return mask
 
     def _returns(self) -> Array:
         """While one thread waits for memory, another can free the very address that it will get."""
         calls = self._run.calls
         if len(self._run.trace.definitions.threads) < 2:
-            return self.made
-        returned = calls.at("start", self.made) + calls.at("duration", self.made)
+            return self.allocated
+        returned = calls.at("start", self.allocated) + calls.at("duration", self.allocated)
         starts = calls.at("start", np.arange(len(calls)))
         last_entered = np.searchsorted(np.maximum.accumulate(starts, out=starts), returned) - 1
-        rows: Array = np.maximum(self.made, last_entered)
+        rows: Array = np.maximum(self.allocated, last_entered)
         return rows
 
     def _frees(self, addresses: Array) -> tuple[Array, Array]:
@@ -97,55 +106,55 @@ class Allocations:
 
     def _ends(self) -> tuple[Array, Array]:
         calls, addresses = self._run.calls, distinct(self.address)
-        keys = 2 * find(addresses, self.address) + self.is_block
+        keys = 2 * find_sorted(addresses, self.address) + self.is_block
         timeline = Timeline(keys, self._start)
         rows, places = self._frees(addresses)
         owners = timeline.latest(2 * places + calls.mask("free_block")[rows], rows - 1)
         freed = np.full(len(self), NEVER)
         freed[owners[owners >= 0][::-1]] = rows[owners >= 0][::-1]
-        freed[self.is_graph] = NEVER
+        freed[self.is_from_alloc_node] = NEVER
         # Memory can also go unseen, with its context. Then its address is given out again.
-        replaced = pick(self._start, timeline.next(keys, self._start), NEVER)
+        replaced = take_or(self._start, timeline.next(keys, self._start), NEVER)
         stop = np.minimum(freed, replaced)
-        if len(nodes := np.flatnonzero(self.is_graph)):
+        if len(nodes := np.flatnonzero(self.is_from_alloc_node)):
             stop[nodes] = self._overlaid(nodes)
         return freed, stop
 
     def _overlaid(self, which: Array) -> Array:
         """The row at which a later allocation first takes any part of each one, or NEVER."""
         driver = np.flatnonzero(~self.is_block)
-        examples, shapes = classify(mixed(self.address[driver], self.size[driver]))
+        examples, shapes = factorize(hash_rows(self.address[driver], self.size[driver]))
         examples = driver[examples]
         ranges = [(0 * each, self.address[each], self.end[each]) for each in (which, examples)]
-        places, met = Overlaps(*ranges).pairs(_MOST_PAIRS)
+        places, met = RangeOverlaps(*ranges).pairs(_MOST_PAIRS)
         rows = np.full(len(which), NEVER)
         later = next_rows(shapes, self._start[driver], met, self._start[which][places])
         np.minimum.at(rows, places, later)
         return rows
 
-    def _layer(self, members: Array) -> tuple[Array, Occupancy]:
+    def _layer(self, members: Array) -> tuple[Array, LiveRanges]:
         own = np.flatnonzero(members)
-        return own, Occupancy(self.address[own], self.end[own], self._start[own], self._stop[own])
+        return own, LiveRanges(self.address[own], self.end[own], self._start[own], self._stop[own])
 
     @cached_property
-    def _segments(self) -> tuple[Array, Occupancy]:
+    def _segments(self) -> tuple[Array, LiveRanges]:
         return self._layer(~self.is_block)
 
     @cached_property
-    def _blocks(self) -> tuple[Array, Occupancy]:
+    def _blocks(self) -> tuple[Array, LiveRanges]:
         return self._layer(self.is_block)
 
     def segment_at(self, addresses: Array, rows: Array) -> Array:
         """The driver's allocation that holds each address at each row, or NONE."""
         members, occupancy = self._segments
-        return pick(members, occupancy.at(addresses, rows))
+        return take_or(members, occupancy.at(addresses, rows))
 
     def at(self, addresses: Array, rows: Array) -> Array:
         """The block that holds each address at each row, else the driver's allocation, or NONE."""
         members, occupancy = self._blocks
         if not len(members):
             return self.segment_at(addresses, rows)
-        found = pick(members, occupancy.at(addresses, rows))
+        found = take_or(members, occupancy.at(addresses, rows))
         rest = np.flatnonzero(found < 0)
         found[rest] = self.segment_at(addresses[rest], rows[rest])
         return found
@@ -156,31 +165,31 @@ class Allocations:
         mask: Array = inside & (self._start[which] <= rows) & (rows < self._stop[which])
         return mask
 
-    def coverage(self, which: Array) -> Coverage:
-        return Coverage(self.address[which], self.end[which])
+    def addresses_of(self, which: Array) -> AddressSet:
+        return AddressSet(self.address[which], self.end[which])
 
     @cached_property
-    def everything(self) -> Coverage:
-        return Coverage(self.address, self.end)
+    def all_addresses(self) -> AddressSet:
+        return AddressSet(self.address, self.end)
 
     @cached_property
     def segment(self) -> Array:
         """The driver's allocation around a block. Any other allocation is its own segment."""
         segments, blocks = np.arange(len(self)), np.flatnonzero(self.is_block)
-        found = self.segment_at(self.address[blocks], self.made[blocks])
+        found = self.segment_at(self.address[blocks], self.allocated[blocks])
         segments[blocks] = np.where(found >= 0, found, blocks)
         return segments
 
     @cached_property
     def capture(self) -> Array:
         """The capture during which it was made, or NONE."""
-        captures, rows = self._run.captures, self.made
+        captures, rows = self._run.captures, self.allocated
         threads = self._run.calls.at("thread", rows)
         own = Timeline(captures.thread, captures.begin).latest(threads, rows)
         # PyTorch runs a captured backward pass on a thread of its own.
         latest = np.searchsorted(captures.begin, rows) - 1
-        found = np.where(rows < pick(captures.end, own), own, latest)
-        return np.where(rows < pick(captures.end, found), found, NONE)
+        found = np.where(rows < take_or(captures.end, own), own, latest)
+        return np.where(rows < take_or(captures.end, found), found, NONE)
 
     @cached_property
     def is_captured(self) -> Array:
@@ -191,7 +200,9 @@ class Allocations:
     @cached_property
     def is_temporary(self) -> Array:
         """Whether its capture freed it, too."""
-        mask: Array = self.is_captured & (self.freed < pick(self._run.captures.end, self.capture))
+        mask: Array = self.is_captured & (
+            self.freed < take_or(self._run.captures.end, self.capture)
+        )
         return mask
 
     @cached_property
@@ -201,7 +212,7 @@ class Allocations:
         if not frames:
             return np.zeros(len(self), bool)
         stacks = np.array([not frames.isdisjoint(stack) for stack in definitions.stacks])
-        mask: Array = stacks[self._run.calls.at("stack", self.made)]
+        mask: Array = stacks[self._run.calls.at("stack", self.allocated)]
         return mask
 
     @cached_property
@@ -219,7 +230,7 @@ class Allocations:
         return mask
 
     @cached_property
-    def is_cache(self) -> Array:
+    def is_cached_segment(self) -> Array:
         """Whether it is any other segment, in which nothing may use the space between blocks."""
         hosts = np.bincount(self.segment[self.is_block & ~self.in_graph_pool], minlength=len(self))
         mask: Array = (hosts > 0) & ~self.is_block & ~self.is_graph_pool

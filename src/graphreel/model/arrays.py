@@ -7,7 +7,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from graphreel.errors import TraceError
-from graphreel.format.ragged import Array, Ragged, offsets_of, spans
+from graphreel.format.array_types import Array
+from graphreel.format.ragged import Ragged, offsets_of, spans
 
 NONE = -1
 """No row, or no entry of a table."""
@@ -20,7 +21,7 @@ _CACHED = 1 << 15
 """So many words stay in the processor's cache from one pass to the next."""
 
 
-def batches(sizes: Array, scale: int = 1) -> list[slice]:
+def batches_by_size(sizes: Array, scale: int = 1) -> list[slice]:
     """Runs of things whose sizes add up to about `scale` batches. There is always one."""
     totals, step = np.cumsum(sizes, dtype=np.int64), BATCH * scale
     if not len(totals) or totals[-1] <= step:
@@ -29,40 +30,40 @@ def batches(sizes: Array, scale: int = 1) -> list[slice]:
     return [slice(*ends) for ends in pairwise(sorted({0, *cuts.tolist(), len(sizes)}))]
 
 
-def slices(count: int) -> list[slice]:
+def batch_slices(count: int) -> list[slice]:
     """`range(count)` in batches. There is always one."""
     return [slice(start, min(start + BATCH, count)) for start in range(0, count or 1, BATCH)]
 
 
-def by_time(rows: Array) -> Iterator[Array]:
+def batches_by_row(rows: Array) -> Iterator[Array]:
     """The places of the rows, in batches that each lie in few of a file's chunks."""
     if len(rows) <= BATCH:
         yield np.arange(len(rows))
         return
     # NumPy sorts numbers of up to 16 bits in linear time.
     order = np.argsort((rows >> 16).astype(np.int16), kind="stable")
-    yield from (order[batch] for batch in slices(len(rows)))
+    yield from (order[batch] for batch in batch_slices(len(rows)))
 
 
-def repeated(value: int, count: int) -> Array:
+def constant_column(value: int, count: int) -> Array:
     """A column of one value, which takes no memory and cannot be written to."""
     return np.broadcast_to(np.int32(value), count)
 
 
-def paired(high: ArrayLike, low: ArrayLike) -> Array:
+def pack_pair(high: ArrayLike, low: ArrayLike) -> Array:
     """One number that sorts as the pair does. Both parts fit in 32 bits."""
     keys: Array = (np.asarray(high, np.int64) << 32) + np.asarray(low, np.int64)
     return keys
 
 
-def pick(values: Array, entries: Array, missing: int = NONE) -> Array:
+def take_or(values: Array, entries: Array, missing: int = NONE) -> Array:
     """`values[entries]`, with `missing` where an entry is NONE."""
     if not len(values):
         return np.full(np.shape(entries), missing, values.dtype)
     return np.where(entries >= 0, values[entries], missing)
 
 
-def find(ordered: Array, wanted: Array) -> Array:
+def find_sorted(ordered: Array, wanted: Array) -> Array:
     """Where each wanted value is in a sorted array, or NONE."""
     if not len(ordered):
         return np.full(np.shape(wanted), NONE)
@@ -70,7 +71,7 @@ def find(ordered: Array, wanted: Array) -> Array:
     return np.where(ordered[places] == wanted, places, NONE)
 
 
-def run_starts(ordered: Array) -> Array:
+def differs_from_previous(ordered: Array) -> Array:
     """A mask of the values that differ from the one before."""
     starts = np.ones(len(ordered), bool)
     starts[1:] = ordered[1:] != ordered[:-1]
@@ -80,16 +81,16 @@ def run_starts(ordered: Array) -> Array:
 def distinct(values: Array) -> Array:
     """The values, sorted, each once. NumPy's own hashes them, which is many times slower."""
     ordered = np.sort(values)
-    return ordered[run_starts(ordered)]
+    return ordered[differs_from_previous(ordered)]
 
 
-def classify(values: Array) -> tuple[Array, Array]:
+def factorize(values: Array) -> tuple[Array, Array]:
     """The first place of each distinct value, in order, and for each value which of them it is."""
     known = distinct(values)
     if 4 * len(known) > len(values):
         classes = np.empty(len(values), np.int64)
         order = np.argsort(values)
-        classes[order] = np.cumsum(run_starts(values[order])) - 1
+        classes[order] = np.cumsum(differs_from_previous(values[order])) - 1
     else:
         classes = np.searchsorted(known, values)
     first = np.empty(len(known), np.int64)
@@ -100,7 +101,7 @@ def classify(values: Array) -> tuple[Array, Array]:
     return first[order], renamed[classes]
 
 
-def grouped(keys: Array, count: int) -> Ragged:
+def indices_by_key(keys: Array, count: int) -> Ragged:
     """For each key below `count`, the places that hold it, in order."""
     lengths = np.bincount(keys, minlength=count)
     # NumPy sorts numbers of up to 16 bits in linear time.
@@ -108,12 +109,12 @@ def grouped(keys: Array, count: int) -> Ragged:
     return Ragged.from_lengths(lengths, np.argsort(narrow, kind="stable"))
 
 
-def ranks(lengths: Array) -> Array:
+def index_within(lengths: Array) -> Array:
     """`range(length)` for each length, end to end."""
     return spans(np.zeros(len(lengths), np.int64), lengths)
 
 
-def check_expansion(lengths: Array) -> None:
+def check_node_limit(lengths: Array) -> None:
     """A small trace can instantiate a large graph very often. Refuses what memory cannot hold."""
     if lengths.sum(dtype=np.int64) > MAX_EXPANSION:
         raise TraceError(
@@ -122,7 +123,7 @@ def check_expansion(lengths: Array) -> None:
         )
 
 
-def mixed(*columns: ArrayLike) -> Array:
+def hash_rows(*columns: ArrayLike) -> Array:
     """A 64-bit hash of each row of the columns."""
     shape = np.broadcast(*columns).shape
     state = np.zeros(shape, np.uint64)
@@ -145,7 +146,7 @@ def _mix(state: Array, columns: Sequence[ArrayLike]) -> Array:
     return state
 
 
-def sums(values: Array, offsets: Array) -> Array:
+def list_sums(values: Array, offsets: Array) -> Array:
     """The sum of each list, modulo 2**64."""
     totals = np.zeros(len(values) + 1, np.uint64)
     np.cumsum(values, out=totals[1:], dtype=np.uint64)
@@ -168,7 +169,7 @@ class Timeline:
     """Events, each of one key at one row. Answers are places in the arrays that it was given."""
 
     def __init__(self, keys: Array, rows: Array) -> None:
-        stamps = paired(keys, rows)
+        stamps = pack_pair(keys, rows)
         self.order = np.argsort(stamps, kind="stable").astype(np.int32)
         """The events by key, then by row."""
         self._stamps = stamps[self.order]
@@ -181,7 +182,7 @@ class Timeline:
         return np.where(found, self.order[inside], np.int64(NONE))
 
     def _place(self, keys: ArrayLike, rows: ArrayLike) -> Array:
-        return np.asarray(np.searchsorted(self._stamps, paired(keys, rows)))
+        return np.asarray(np.searchsorted(self._stamps, pack_pair(keys, rows)))
 
     def latest(self, keys: ArrayLike, rows: ArrayLike) -> Array:
         """Each key's last event at or before the row, or NONE."""
@@ -191,30 +192,34 @@ class Timeline:
         """Each key's first event after the row, or NONE."""
         return self._event(self._place(keys, np.asarray(rows, np.int64) + 1), keys)
 
-    def ranges(self, keys: ArrayLike, starts: ArrayLike, stops: ArrayLike) -> tuple[Array, Array]:
+    def index_ranges(
+        self, keys: ArrayLike, starts: ArrayLike, stops: ArrayLike
+    ) -> tuple[Array, Array]:
         """Where in `order` each key's events from start up to stop begin, and their count."""
         first = self._place(keys, starts)
         return first, np.maximum(self._place(keys, stops) - first, 0)
 
     def between(self, keys: ArrayLike, starts: ArrayLike, stops: ArrayLike) -> Ragged:
         """Each key's events from start up to stop."""
-        first, counts = self.ranges(keys, starts, stops)
-        check_expansion(counts)
+        first, counts = self.index_ranges(keys, starts, stops)
+        check_node_limit(counts)
         return Ragged.from_lengths(counts, self.order[spans(first, counts)])
 
 
 def next_rows(keys: Array, rows: Array, wanted: Array, after: Array) -> Array:
     """The first of `rows` that has each wanted key and comes after each row, or NEVER."""
-    return pick(rows, Timeline(keys, rows).next(wanted, after), NEVER)
+    return take_or(rows, Timeline(keys, rows).next(wanted, after), NEVER)
 
 
-def alive(members: Ragged, starts: Array, stops: Array, keys: Array, rows: Array) -> Ragged:
+def members_alive_at(
+    members: Ragged, starts: Array, stops: Array, keys: Array, rows: Array
+) -> Ragged:
     """For each key and row, the key's members that are alive at that row, in their order."""
     firsts = members.offsets[keys]
     sizes = members.offsets[keys + 1] - firsts
     if sizes.sum() <= 2 * len(members.items) + BATCH:
         counts, kept = [], []
-        for batch in batches(sizes):
+        for batch in batches_by_size(sizes):
             items = members.items[spans(firsts[batch], sizes[batch])]
             when = np.repeat(rows[batch], sizes[batch])
             lives = (starts[items] <= when) & (when < stops[items])
@@ -227,5 +232,5 @@ def alive(members: Ragged, starts: Array, stops: Array, keys: Array, rows: Array
     items = candidates.items
     owners = np.repeat(wanted, candidates.lengths)
     asked = Timeline(keys, rows).between(owners, starts[items], stops[items])
-    answers = grouped(asked.items, len(keys))
+    answers = indices_by_key(asked.items, len(keys))
     return Ragged(answers.offsets, np.repeat(items, asked.lengths)[answers.items])

@@ -4,10 +4,11 @@ from functools import cached_property
 
 import numpy as np
 
+from graphreel.format.array_types import Array
 from graphreel.format.calls import IN_FLIGHT, Calls
-from graphreel.format.ragged import Array, Ragged
-from graphreel.model.arrays import NEVER, NONE, Timeline, classify, paired, pick
-from graphreel.model.nodes import succeeded
+from graphreel.format.ragged import Ragged
+from graphreel.model.arrays import NEVER, NONE, Timeline, factorize, pack_pair, take_or
+from graphreel.model.nodes import successful_rows
 from graphreel.spec.enums import RESULT
 
 # These answers mean that the stream had no capture of its own to end.
@@ -19,7 +20,9 @@ class Captures:
 
     def __init__(self, calls: Calls) -> None:
         self._calls = calls
-        self.begin = succeeded(calls, "begin_capture", "begin_capture_to_graph", "begin_recapture")
+        self.begin = successful_rows(
+            calls, "begin_capture", "begin_capture_to_graph", "begin_recapture"
+        )
         self.graph, self.stream = calls.at("graph", self.begin), calls.at("stream", self.begin)
         self.thread, self.mode = (
             calls.at("thread", self.begin),
@@ -35,7 +38,7 @@ class Captures:
         self.end = np.full(len(self), NEVER)
         self.end[owners[order[::-1]]] = rows[order[::-1]]
         ended = np.where(self.end == NEVER, NONE, self.end)
-        self.result = pick(calls["result"], ended, IN_FLIGHT)
+        self.result = take_or(calls["result"], ended, IN_FLIGHT)
         """What its end returned, or IN_FLIGHT."""
 
     def __len__(self) -> int:
@@ -45,16 +48,16 @@ class Captures:
         """The capture into whose graph each call went, or NONE."""
         graphs = self._calls.at("graph", rows)
         found = self._by_graph.latest(graphs, rows)
-        return np.where((graphs != 0) & (rows <= pick(self.end, found)), found, NONE)
+        return np.where((graphs != 0) & (rows <= take_or(self.end, found)), found, NONE)
 
     @cached_property
     def joins(self) -> Ragged:
         """For each capture, the row at which each other stream first took part in it."""
-        rows = succeeded(self._calls, "wait_event")
+        rows = successful_rows(self._calls, "wait_event")
         owners, streams = self.of_rows(rows), self._calls.at("stream", rows)
-        other = (owners >= 0) & (streams != pick(self.stream, owners))
+        other = (owners >= 0) & (streams != take_or(self.stream, owners))
         rows, owners = rows[other], owners[other]
-        first, _ = classify(paired(owners, streams[other]))
+        first, _ = factorize(pack_pair(owners, streams[other]))
         first = first[np.lexsort((first, owners[first]))]
         return Ragged.from_lengths(np.bincount(owners[first], minlength=len(self)), rows[first])
 

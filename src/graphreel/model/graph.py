@@ -8,8 +8,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from graphreel.format.array_types import Array
 from graphreel.format.calls import Calls
-from graphreel.format.ragged import Array, Ragged
+from graphreel.format.ragged import Ragged
 from graphreel.spec.enums import NODE_KIND
 
 if TYPE_CHECKING:
@@ -33,19 +34,19 @@ class Graph:
     edge_serials: Array
     """Beside `dependencies.items`: rises in the order in which the edges were made."""
     calls: Calls
-    holders: Array
+    param_rows: Array
     """The row of `calls` that holds each node's parameters."""
     numbers: Array
     """What users see. They are the positions, unless a node was removed."""
-    nodes: Array
+    node_ids: Array
     """The nodes' names in their trace."""
     enabled: Array
     attributes: Mapping[str, Array] = field(default_factory=dict)
     """By name, a row of 64-bit words for each node. All zeros stands for not set."""
     bodies: Mapping[int, tuple["Graph", ...]] = field(default_factory=dict)
     """The graphs inside child and conditional nodes, by the node's position."""
-    name: int = 0
-    first: int = 0
+    id: int = 0
+    first_slot: int = 0
     """How many nodes come before its own in the outermost graph's `walk`."""
     run: "Run | None" = None
 
@@ -56,7 +57,7 @@ class Graph:
         A dependency is an index, or `(index, edge_data)`. Parameters are a dict of the kind's
         fields, with `attributes` for a kernel and `bodies` for a child or conditional node.
         """
-        from graphreel.model.literal import graph_from_nodes
+        from graphreel.model.from_nodes import graph_from_nodes
 
         return graph_from_nodes(nodes)
 
@@ -71,7 +72,7 @@ class Graph:
 
     def values(self, name: str) -> Array:
         """One parameter of every node, zero where its kind has none."""
-        values: Array = self.calls.at(name, self.holders)
+        values: Array = self.calls.at(name, self.param_rows)
         return values
 
     def walk(self) -> Iterator["Graph"]:
@@ -81,13 +82,15 @@ class Graph:
             yield graph
             graphs.extend(body for bodies in graph.bodies.values() for body in bodies)
 
-    def all_holders(self) -> Array:
+    def all_param_rows(self) -> Array:
         """Those of this graph and of all inside it, in the order of `walk`."""
-        return np.concatenate([graph.holders for graph in self.walk()])
+        return np.concatenate([graph.param_rows for graph in self.walk()])
 
     def body_at(self, slot: int) -> "Graph | None":
         """The first graph inside the node that `walk` lists at a position."""
-        found = (body for each in self.walk() for body in each.bodies.get(slot - each.first, ()))
+        found = (
+            body for each in self.walk() for body in each.bodies.get(slot - each.first_slot, ())
+        )
         return next(found, None)
 
     @cached_property
@@ -103,7 +106,7 @@ class Graph:
         return Ragged.from_lengths(counts, self.dependencies.owners[order])
 
     @cached_property
-    def order(self) -> list[int]:
+    def topological_order(self) -> list[int]:
         """The roots, then breadth first, each node after its last dependency.
 
         Nodes on or behind a cycle are left out.
@@ -120,7 +123,7 @@ class Graph:
     @cached_property
     def cycle(self) -> list[int]:
         """The nodes of one cycle, each depending on the next, or none."""
-        stuck = set(range(len(self))).difference(self.order)
+        stuck = set(range(len(self))).difference(self.topological_order)
         path: dict[int, int] = {}
         position = min(stuck, default=None)
         while position is not None and position not in path:

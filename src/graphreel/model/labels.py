@@ -3,7 +3,7 @@
 from functools import cache, partial
 from typing import TYPE_CHECKING
 
-from graphreel.format.ragged import Array
+from graphreel.format.array_types import Array
 from graphreel.format.trace import Trace
 from graphreel.model.kernels import short_name
 from graphreel.spec import OPERATIONS
@@ -56,13 +56,13 @@ def node_label(run: "Run", node: int, holder: int | None = None, with_graph: boo
     nodes = run.nodes
     if not (graph := int(nodes.graph[node])):
         return "a node of the runtime's own" if node else "no node"
-    what = work_label(run.trace, int(nodes.written[node]) if holder is None else holder)
+    what = work_label(run.trace, int(nodes.first_param_row[node]) if holder is None else holder)
     return node_text(
-        nodes.index[node], what, graph if with_graph or run.graphs.parent[graph] else 0
+        nodes.number[node], what, graph if with_graph or run.graphs.parent_node[graph] else 0
     )
 
 
-def place_label(trace: Trace, row: int) -> str:
+def location_label(trace: Trace, row: int) -> str:
     """`serve.py:88`, or `call 4,211` for a call without a stack."""
     frame = trace.source(row)
     return frame.place if frame else f"call {trace.calls.at('number', row):,}"

@@ -5,9 +5,9 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import ArrayLike
 
+from graphreel.format.array_types import Array
 from graphreel.format.calls import Calls
-from graphreel.format.ragged import Array
-from graphreel.model.arrays import NONE, Timeline, pick
+from graphreel.model.arrays import NONE, Timeline, take_or
 from graphreel.model.executables import Executables
 
 
@@ -26,7 +26,7 @@ class Launches:
         return len(self.row)
 
     @cached_property
-    def state(self) -> Array:
+    def last_change(self) -> Array:
         """The row that last changed the executable. Launches that share it ran the same thing."""
         return self._executables.last_changes(self.executable, self.row)
 
@@ -39,5 +39,5 @@ class Launches:
         self, executables: ArrayLike, starts: ArrayLike, stops: ArrayLike
     ) -> tuple[Array, Array]:
         """Each executable's first launch from start up to stop (a row, or NONE), and how many."""
-        first, counts = self.timeline.ranges(executables, starts, stops)
-        return pick(self.row[self.timeline.order], np.where(counts > 0, first, NONE)), counts
+        first, counts = self.timeline.index_ranges(executables, starts, stops)
+        return take_or(self.row[self.timeline.order], np.where(counts > 0, first, NONE)), counts

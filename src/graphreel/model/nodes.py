@@ -2,19 +2,20 @@
 
 import numpy as np
 
+from graphreel.format.array_types import Array
 from graphreel.format.calls import DTYPES, Calls
-from graphreel.format.ragged import Array, Ragged
+from graphreel.format.ragged import Ragged
 from graphreel.format.trace import Trace
 from graphreel.model.arrays import (
     NEVER,
     NONE,
     chain_ends,
-    find,
-    grouped,
-    paired,
-    pick,
-    ranks,
-    repeated,
+    constant_column,
+    find_sorted,
+    index_within,
+    indices_by_key,
+    pack_pair,
+    take_or,
 )
 from graphreel.spec import OPERATIONS
 from graphreel.spec.enums import NODE_KIND
@@ -22,7 +23,7 @@ from graphreel.spec.enums import NODE_KIND
 KIND_OF_OPERATION = np.array([NODE_KIND[op.kind] if op.kind else NONE for op in OPERATIONS], "i1")
 
 
-def succeeded(calls: Calls, *operations: str) -> Array:
+def successful_rows(calls: Calls, *operations: str) -> Array:
     """The rows at which one of the operations succeeded."""
     rows = calls.rows(*operations)
     return np.compress(calls["result"][rows] == 0, rows)
@@ -43,34 +44,38 @@ def first_rows(names: Array, rows: Array, count: int, missing: int) -> Array:
     return first
 
 
-def side_by_side(calls: Calls, rows: Array, name: str, beside: Ragged) -> Array:
+def aligned_items(calls: Calls, rows: Array, name: str, beside: Ragged) -> Array:
     """The items of a list field, cut or filled with zeros to the lengths of other lists."""
     values = np.zeros(len(beside.items), DTYPES[name])
     if calls.has(name):
-        lists, owners, places = calls.lists_at(name, rows), beside.owners, ranks(beside.lengths)
+        lists, owners, places = (
+            calls.lists_at(name, rows),
+            beside.owners,
+            index_within(beside.lengths),
+        )
         given = places < lists.lengths[owners]
         values[given] = lists.items[(lists.offsets[owners] + places)[given]]
     return values
 
 
-class Copies:
+class Clones:
     """What clones and child nodes copied, of `nodes` or of `graphs`, in the order of the calls."""
 
     def __init__(self, calls: Calls, what: str) -> None:
         rows = np.flatnonzero(calls.where(lambda op: f"copied_{what}" in op.fields))
         rows = rows[calls["result"][rows] == 0]
-        self.row = self.copy = self.original = np.zeros(0, np.int64)
+        self.row = self.clone = self.original = np.zeros(0, np.int64)
         if len(rows):
             copied = calls.lists_at(f"copied_{what}", rows)
-            self.row, self.copy = rows[copied.owners], copied.items
-            self.original = side_by_side(calls, rows, f"original_{what}", copied)
-        keys = paired(self.row, self.original)
+            self.row, self.clone = rows[copied.owners], copied.items
+            self.original = aligned_items(calls, rows, f"original_{what}", copied)
+        keys = pack_pair(self.row, self.original)
         order = np.argsort(keys)
-        self._keys, self._copies = keys[order], self.copy[order]
+        self._keys, self._copies = keys[order], self.clone[order]
 
     def of(self, rows: Array, originals: Array) -> Array:
         """The copy that each call made of each original, or 0."""
-        return pick(self._copies, find(self._keys, paired(rows, originals)), 0)
+        return take_or(self._copies, find_sorted(self._keys, pack_pair(rows, originals)), 0)
 
 
 class Nodes:
@@ -80,57 +85,61 @@ class Nodes:
         calls, count = trace.calls, len(trace.handles["node"])
         rows = np.flatnonzero(calls.where(lambda op: op.verb in ("run", "add")))
         rows = rows[(calls.at("node", rows) != 0) & (calls["result"][rows] == 0)]
-        self.node_copies, self.graph_copies = Copies(calls, "nodes"), Copies(calls, "graphs")
-        self.made = first_rows(calls.at("node", rows), rows, count, NONE)
+        self.node_clones, self.graph_clones = Clones(calls, "nodes"), Clones(calls, "graphs")
+        self.created = first_rows(calls.at("node", rows), rows, count, NONE)
         """The call that added, captured or copied it."""
-        self.graph = field_at(calls, "graph", self.made)
-        self.origin = np.zeros(count, np.int32)
+        self.graph = field_at(calls, "graph", self.created)
+        self.cloned_from = np.zeros(count, np.int32)
         """The node that it is a copy of, or 0."""
-        self.written = self.made
+        self.first_param_row = self.created
         """The call that describes it: `made`, or for a copy that of its first original."""
-        self.generation = repeated(0, count)
+        self.clone_depth = constant_column(0, count)
         """How many copies lie between it and its first original."""
-        if len(self.node_copies.row):
+        if len(self.node_clones.row):
             self._add_copies()
-        self.kind = KIND_OF_OPERATION[field_at(calls, "operation", self.written)]
+        self.kind = KIND_OF_OPERATION[field_at(calls, "operation", self.first_param_row)]
         """A code of NODE_KIND."""
         self._place_copies()
-        destroyed = succeeded(calls, "destroy_node")
-        self.removed = repeated(NEVER, count)
+        destroyed = successful_rows(calls, "destroy_node")
+        self.removed = constant_column(NEVER, count)
         if len(destroyed):
             self.removed = first_rows(calls.at("node", destroyed), destroyed, count, NEVER)
 
         known = np.flatnonzero(self.graph).astype(np.int32)
-        known = known[np.argsort(paired(self.graph[known], self.written[known]), kind="stable")]
+        known = known[
+            np.argsort(pack_pair(self.graph[known], self.first_param_row[known]), kind="stable")
+        ]
         sizes = np.bincount(self.graph[known], minlength=len(trace.handles["graph"]))
         self.of_graph = Ragged.from_lengths(sizes, known)
         """For each graph's name, all the nodes that it ever had, in creation order."""
-        self.index = np.full(count, NONE, np.int32)
+        self.number = np.full(count, NONE, np.int32)
         """The number that users see. It stays when an earlier node is removed."""
-        self.index[known] = ranks(sizes)
+        self.number[known] = index_within(sizes)
 
     def __len__(self) -> int:
-        return len(self.made)
+        return len(self.created)
 
     def _add_copies(self) -> None:
-        copies = self.node_copies
-        first = first_rows(copies.copy, np.arange(len(copies.copy)), len(self), NONE)
-        names = np.flatnonzero((first >= 0) & (self.made < 0))
-        self.made[names] = copies.row[first[names]]
+        copies = self.node_clones
+        first = first_rows(copies.clone, np.arange(len(copies.clone)), len(self), NONE)
+        names = np.flatnonzero((first >= 0) & (self.created < 0))
+        self.created[names] = copies.row[first[names]]
         originals = copies.original[first[names]]
         # An original is older than its copy, so no chain of them is a circle.
-        older = self.made[originals] < self.made[names]
-        self.origin[names] = np.where(older, originals, 0)
-        first, steps = chain_ends(np.where(self.origin, self.origin, np.arange(len(self))))
-        self.written, self.generation = self.made[first], steps.astype(np.int32)
+        older = self.created[originals] < self.created[names]
+        self.cloned_from[names] = np.where(older, originals, 0)
+        first, steps = chain_ends(
+            np.where(self.cloned_from, self.cloned_from, np.arange(len(self)))
+        )
+        self.first_param_row, self.clone_depth = self.created[first], steps.astype(np.int32)
 
-    def copies_by_generation(self) -> list[Array]:
+    def clones_by_depth(self) -> list[Array]:
         """The copies of originals, then the copies of those, and so on."""
-        names = np.flatnonzero(self.generation)
-        groups = grouped(self.generation[names], 1)
+        names = np.flatnonzero(self.clone_depth)
+        groups = indices_by_key(self.clone_depth[names], 1)
         return [names[groups[generation]] for generation in range(1, len(groups))]
 
     def _place_copies(self) -> None:
-        for names in self.copies_by_generation():
-            graphs = self.graph_copies.of(self.made[names], self.graph[self.origin[names]])
+        for names in self.clones_by_depth():
+            graphs = self.graph_clones.of(self.created[names], self.graph[self.cloned_from[names]])
             self.graph[names] = np.where(self.kind[names] >= 0, graphs, 0)

@@ -5,10 +5,11 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import ArrayLike
 
+from graphreel.format.array_types import Array
 from graphreel.format.calls import Calls
-from graphreel.format.ragged import Array, spans
-from graphreel.model.arrays import Timeline, chain_ends, classify, distinct, mixed
-from graphreel.model.nodes import KIND_OF_OPERATION, Nodes, succeeded
+from graphreel.format.ragged import spans
+from graphreel.model.arrays import Timeline, chain_ends, distinct, factorize, hash_rows
+from graphreel.model.nodes import KIND_OF_OPERATION, Nodes, successful_rows
 from graphreel.spec import FIELDS
 from graphreel.spec.enums import LAUNCH_ATTRIBUTE
 
@@ -48,40 +49,40 @@ class _Setting:
 
 
 def _copy_links(nodes: Nodes) -> _Events:
-    copies = np.flatnonzero(nodes.origin)
-    return copies, nodes.made[copies], nodes.origin[copies]
+    copies = np.flatnonzero(nodes.cloned_from)
+    return copies, nodes.created[copies], nodes.cloned_from[copies]
 
 
-class Parameters:
+class NodeParameters:
     """Which call holds each node's parameters: the one that made it, or the latest that set it."""
 
     def __init__(self, calls: Calls, nodes: Nodes) -> None:
         describes = calls.where(lambda op: op.verb in ("run", "add", "set"))
-        describes[nodes.made[(nodes.graph != 0) & (nodes.origin == 0)]] = False
+        describes[nodes.created[(nodes.graph != 0) & (nodes.cloned_from == 0)]] = False
         rows = np.flatnonzero(describes)
         names = calls.at("node", rows)
         # A capture into an existing node sets it too.
-        again = (names != 0) & (rows > nodes.made[names]) & (nodes.graph[names] != 0)
+        again = (names != 0) & (rows > nodes.created[names]) & (nodes.graph[names] != 0)
         rows, names = rows[again], names[again]
         fits = KIND_OF_OPERATION[calls["operation"][rows]] == nodes.kind[names]
         fits &= calls["result"][rows] == 0
         self.set_rows, self.set_nodes = rows[fits], names[fits]
         sets = self.set_nodes, self.set_rows, self.set_rows
-        self._holders = _Setting(nodes.written, sets, _copy_links(nodes))
+        self._holders = _Setting(nodes.first_param_row, sets, _copy_links(nodes))
 
-    def holders(self, nodes: ArrayLike, rows: ArrayLike) -> Array:
+    def param_rows(self, nodes: ArrayLike, rows: ArrayLike) -> Array:
         """The row of the call that holds each node's parameters at each row."""
         return self._holders.at(nodes, rows)
 
 
-class Attributes:
+class KernelAttributes:
     """Kernel nodes' launch attributes. One that was never set counts as all zeros."""
 
     def __init__(self, calls: Calls, nodes: Nodes) -> None:
         self._calls, self._nodes = calls, nodes
         rows = np.zeros(0, np.int64)
         if calls.has("attributes") or calls.has("cooperative"):
-            rows = succeeded(calls, "launch_kernel", "set_node_attribute")
+            rows = successful_rows(calls, "launch_kernel", "set_node_attribute")
             rows = rows[calls.at("node", rows) != 0]
         cooperative = rows[calls.at("cooperative", rows) != 0]
         rows = rows[calls.lengths_at("attributes", rows) >= _RECORD]
@@ -95,7 +96,7 @@ class Attributes:
         self._rows = np.concatenate([np.repeat(rows, counts), cooperative])
         self._codes = records[:, 0]
         words = np.concatenate([np.zeros((1, ATTRIBUTE_WORDS), "<u8"), records[:, 1:]])
-        first, ids = classify(mixed(*words.T))
+        first, ids = factorize(hash_rows(*words.T))
         self.values = words[first]
         """Each distinct value, in 64-bit words. Value 0 is all zeros."""
         self._ids = ids[1:]
@@ -126,7 +127,7 @@ class Attributes:
 
     def _setting(self, records: Array) -> _Setting:
         calls, rows = self._calls, self._rows[records]
-        copied = succeeded(calls, "copy_node_attributes")
+        copied = successful_rows(calls, "copy_node_attributes")
         taken = calls.at("node", copied), copied, calls.at("source_node", copied)
         names, when, sources = map(
             np.concatenate, zip(_copy_links(self._nodes), taken, strict=True)

@@ -6,20 +6,20 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from graphreel.format.ragged import Array
+from graphreel.format.array_types import Array
 from graphreel.format.trace import Trace
-from graphreel.model.arrays import NEVER, ranks
+from graphreel.model.arrays import NEVER, index_within
 from graphreel.model.captures import Captures
-from graphreel.model.contents import Contents
 from graphreel.model.edges import Edges
-from graphreel.model.executables import Executables, Loads
+from graphreel.model.exec_nodes import ExecNodeHistory
+from graphreel.model.executables import Executables, ExecVersions
 from graphreel.model.graph import Graph
+from graphreel.model.graph_versions import GraphVersions
 from graphreel.model.graphs import Graphs
 from graphreel.model.labels import handle_label, node_label
 from graphreel.model.launches import Launches
 from graphreel.model.nodes import Nodes
-from graphreel.model.parameters import Attributes, Parameters
-from graphreel.model.versions import Versions
+from graphreel.model.parameters import KernelAttributes, NodeParameters
 
 _Part = TypeVar("_Part")
 _END = NEVER - 1
@@ -54,12 +54,12 @@ class Run:
         return Graphs(self.trace, self.nodes)
 
     @cached_property
-    def parameters(self) -> Parameters:
-        return Parameters(self.calls, self.nodes)
+    def parameters(self) -> NodeParameters:
+        return NodeParameters(self.calls, self.nodes)
 
     @cached_property
-    def attributes(self) -> Attributes:
-        return Attributes(self.calls, self.nodes)
+    def attributes(self) -> KernelAttributes:
+        return KernelAttributes(self.calls, self.nodes)
 
     @cached_property
     def captures(self) -> Captures:
@@ -70,12 +70,12 @@ class Run:
         return Executables(self)
 
     @cached_property
-    def loads(self) -> Loads:
-        return Loads(self)
+    def exec_versions(self) -> ExecVersions:
+        return ExecVersions(self)
 
     @cached_property
-    def contents(self) -> Contents:
-        return Contents(self)
+    def exec_nodes(self) -> ExecNodeHistory:
+        return ExecNodeHistory(self)
 
     @cached_property
     def launches(self) -> Launches:
@@ -84,7 +84,7 @@ class Run:
     def graph(self, name: int, row: int = _END) -> Graph:
         """A graph after the call at `row`. One that was destroyed stays as it last was."""
         rows = np.array([min(row, _END)])
-        return Versions(self, np.array([name]), rows).at(np.array([0]), rows)[0]
+        return GraphVersions(self, np.array([name]), rows).at(np.array([0]), rows)[0]
 
     def executable(self, name: int, row: int = _END) -> Graph:
         """What an executable would run after the call at `row`.
@@ -92,20 +92,25 @@ class Run:
         The edges and the order are those that it was instantiated with. The name, the nodes and
         their numbers are those of the latest graph that it accepted.
         """
-        if self.loads.held(name, row := min(row, _END)) < 0:
+        if self.exec_versions.current(name, row := min(row, _END)) < 0:
             return self.graph(0)
-        return self.held_by(np.array([name]), np.array([row]))[0]
+        return self.executables_at(np.array([name]), np.array([row]))[0]
 
-    def held_by(self, names: Array, rows: Array) -> list[Graph]:
+    def executables_at(self, names: Array, rows: Array) -> list[Graph]:
         """`executable` for each name and row. Each must have been made by then."""
-        loads, contents = self.loads, self.contents
-        versions = loads.base[loads.first[names]]
-        sizes = loads.versions.nodes.offsets[versions + 1] - loads.versions.nodes.offsets[versions]
+        loads, contents = self.exec_versions, self.exec_nodes
+        versions = loads.instantiated_version[loads.instantiation[names]]
+        sizes = (
+            loads.graph_versions.nodes.offsets[versions + 1]
+            - loads.graph_versions.nodes.offsets[versions]
+        )
         names, rows = np.repeat(names, sizes), np.repeat(rows, sizes)
-        entries = contents.entries(names, ranks(sizes), rows)
-        nodes, holders = contents.node[entries], contents.holder[entries]
+        entries = contents.entries(names, index_within(sizes), rows)
+        nodes, holders = contents.node[entries], contents.param_row[entries]
         rows = loads.attribute_rows(names, nodes, rows)
-        return loads.versions.filled(versions, nodes, holders, contents.enabled[entries], rows)
+        return loads.graph_versions.with_parameters(
+            versions, nodes, holders, contents.enabled[entries], rows
+        )
 
     def label(self, kind: str, name: int) -> str:
         """What users see for a handle: `graph 2`, `default stream`, `node 17 (softmax)`."""

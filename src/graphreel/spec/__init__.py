@@ -9,11 +9,11 @@ from graphreel.spec.fields import FIELDS, HANDLE_KINDS
 from graphreel.spec.graphs import GRAPH_OPERATIONS
 from graphreel.spec.marks import MARK_OPERATIONS
 from graphreel.spec.memory import MEMORY_OPERATIONS
+from graphreel.spec.name_only import NAME_ONLY_OPERATIONS
 from graphreel.spec.nodes import NODE_OPERATIONS
 from graphreel.spec.operation import Operation
 from graphreel.spec.setup import SETUP_OPERATIONS
 from graphreel.spec.streams import STREAM_OPERATIONS
-from graphreel.spec.undetailed import UNDETAILED_OPERATIONS
 from graphreel.spec.work import WORK_OPERATIONS
 
 __all__ = [
@@ -35,7 +35,7 @@ FAMILIES = {
     "Streams and events": STREAM_OPERATIONS,
     "Memory": MEMORY_OPERATIONS,
     "Contexts and modules": SETUP_OPERATIONS,
-    "Recorded only by name": UNDETAILED_OPERATIONS,
+    "Recorded only by name": NAME_ONLY_OPERATIONS,
     "Other libraries": MARK_OPERATIONS,
 }
 

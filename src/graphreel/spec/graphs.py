@@ -3,7 +3,7 @@
 from graphreel.spec.operation import Operation
 
 
-def alike(name: str, inputs: str, call: str, observers: str = "") -> Operation:
+def simple_operation(name: str, inputs: str, call: str, observers: str = "") -> Operation:
     """An operation without outputs, whose functions differ only in the vendor's prefix."""
     return Operation(name, inputs, cuda=f"cu{call}", hip=f"hip{call}", observers=observers)
 
@@ -41,11 +41,11 @@ GRAPH_OPERATIONS = [
         hip="hipGraphClone(&graph, source_graph)",
         observers="copies",
     ),
-    alike("destroy_graph", "graph", "GraphDestroy(graph)"),
-    alike("destroy_node", "node", "GraphDestroyNode(node)"),
+    simple_operation("destroy_graph", "graph", "GraphDestroy(graph)"),
+    simple_operation("destroy_node", "node", "GraphDestroyNode(node)"),
     _edges("Add"),
     _edges("Remove"),
-    alike(
+    simple_operation(
         "set_node_attribute",
         "node attributes",
         "GraphKernelNodeSetAttribute(node, $attribute_id:4, $attribute_value)",
@@ -105,7 +105,9 @@ GRAPH_OPERATIONS = [
         hip=f"hipStreamUpdateCaptureDependencies{_CAPTURE_DEPENDENCIES}",
         observers="capture",
     ),
-    alike("set_capture_mode", "capture_mode", "ThreadExchangeStreamCaptureMode($exchanged_mode)"),
+    simple_operation(
+        "set_capture_mode", "capture_mode", "ThreadExchangeStreamCaptureMode($exchanged_mode)"
+    ),
     Operation(
         "instantiate",
         "graph instantiate_flags stream",
@@ -136,7 +138,7 @@ GRAPH_OPERATIONS = [
         hip=f"hip{_OLD_UPDATE}",
         observers="executable",
     ),
-    alike(
+    simple_operation(
         "enable_node", "executable node enabled", "GraphNodeSetEnabled(executable, node, enabled)"
     ),
     Operation(
@@ -154,8 +156,10 @@ GRAPH_OPERATIONS = [
         kind="child",
         verb="run",
     ),
-    alike("destroy_executable", "executable", "GraphExecDestroy(executable)", "executable"),
-    alike("trim_graph_memory", "device", "DeviceGraphMemTrim(device)"),
+    simple_operation(
+        "destroy_executable", "executable", "GraphExecDestroy(executable)", "executable"
+    ),
+    simple_operation("trim_graph_memory", "device", "DeviceGraphMemTrim(device)"),
     Operation(
         "create_user_object",
         "user_data callback count flags",
@@ -163,14 +167,18 @@ GRAPH_OPERATIONS = [
         cuda=f"cu{_USER_OBJECT}",
         hip=f"hip{_USER_OBJECT}",
     ),
-    alike("retain_user_object", "user_object count", "UserObjectRetain(user_object, count)"),
-    alike("release_user_object", "user_object count", "UserObjectRelease(user_object, count)"),
-    alike(
+    simple_operation(
+        "retain_user_object", "user_object count", "UserObjectRetain(user_object, count)"
+    ),
+    simple_operation(
+        "release_user_object", "user_object count", "UserObjectRelease(user_object, count)"
+    ),
+    simple_operation(
         "attach_user_object",
         "graph user_object count flags",
         "GraphRetainUserObject(graph, user_object, count, flags:4)",
     ),
-    alike(
+    simple_operation(
         "detach_user_object",
         "graph user_object count",
         "GraphReleaseUserObject(graph, user_object, count)",

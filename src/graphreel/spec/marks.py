@@ -1,7 +1,7 @@
 """What libraries above the driver tell the recorder."""
 
+from graphreel.spec.hooks import NVTX, OWN_RANGES, ROCTX, TORCH_PINNED, TORCH_REPORT
 from graphreel.spec.operation import Operation
-from graphreel.spec.watched import NVTX, OWN_RANGES, ROCTX, TORCH_PINNED, TORCH_REPORT
 
 _TORCH = [TORCH_REPORT, TORCH_PINNED]
 

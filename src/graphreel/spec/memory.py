@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from graphreel.spec.graphs import alike
+from graphreel.spec.graphs import simple_operation
 from graphreel.spec.operation import MemoryKind, Operation
 
 _ELSEWHERE = "it shares memory with another process or device"
@@ -126,9 +126,9 @@ MEMORY_OPERATIONS = [
         ],
         hip=[f"hipDeviceGet{which}MemPool(&pool, device)" for which in ("Default", "")],
     ),
-    alike("set_pool", "device pool", "DeviceSetMemPool(device, pool)"),
-    alike("trim_pool", "pool size", "MemPoolTrimTo(pool, size)"),
-    alike("destroy_pool", "pool", "MemPoolDestroy(pool)"),
+    simple_operation("set_pool", "device pool", "DeviceSetMemPool(device, pool)"),
+    simple_operation("trim_pool", "pool size", "MemPoolTrimTo(pool, size)"),
+    simple_operation("destroy_pool", "pool", "MemPoolDestroy(pool)"),
     Operation(
         "reserve_addresses",
         "size alignment wanted_address flags",
@@ -136,7 +136,7 @@ MEMORY_OPERATIONS = [
         cuda=f"cu{_RESERVE}",
         hip=f"hip{_RESERVE}",
     ),
-    alike("free_addresses", "address size", "MemAddressFree(address, size)"),
+    simple_operation("free_addresses", "address size", "MemAddressFree(address, size)"),
     Operation(
         "create_physical",
         f"size flags {_PROPERTIES}",
@@ -152,7 +152,7 @@ MEMORY_OPERATIONS = [
         cuda="cuMemRetainAllocationHandle(&physical, address)",
         hip="hipMemRetainAllocationHandle(&physical, address)",
     ),
-    alike("release_physical", "physical", "MemRelease(physical)"),
+    simple_operation("release_physical", "physical", "MemRelease(physical)"),
     _allocate(
         "map_memory",
         "mapped",
@@ -167,7 +167,7 @@ MEMORY_OPERATIONS = [
         ["hipMemUnmap(address, size)"],
         "address size",
     ),
-    alike(
+    simple_operation(
         "set_access",
         "address size access",
         "MemSetAccess(address, size, access[], #access)",

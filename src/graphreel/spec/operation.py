@@ -81,7 +81,7 @@ class Operation:
         return f"<operation {self.name}>"
 
     @cached_property
-    def is_fleeting(self) -> bool:
+    def is_droppable(self) -> bool:
         """Whether no later call needs it, as long as it succeeds outside a capture."""
         is_work = self.verb == "run" and not (self.allocates or self.frees)
         words = self.name.split("_")

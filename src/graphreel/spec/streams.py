@@ -1,6 +1,6 @@
 """Streams, events and waiting for them."""
 
-from graphreel.spec.graphs import alike
+from graphreel.spec.graphs import simple_operation
 from graphreel.spec.operation import Operation
 
 _WITH_PRIORITY = "StreamCreateWithPriority(&stream, stream_flags, priority)"
@@ -70,8 +70,8 @@ STREAM_OPERATIONS = [
         cuda=["cuEventDestroy_v2(event)", "cuEventDestroy(event)"],
         hip="hipEventDestroy(event)",
     ),
-    alike("synchronize_event", "event", "EventSynchronize(event)", "small_copy"),
-    alike("query_event", "event", "EventQuery(event)", "small_copy"),
+    simple_operation("synchronize_event", "event", "EventSynchronize(event)", "small_copy"),
+    simple_operation("query_event", "event", "EventQuery(event)", "small_copy"),
     Operation(
         "record_device_event",
         "event",

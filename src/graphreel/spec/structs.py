@@ -22,7 +22,7 @@ def _plane(prefix: str, side: str, at: int) -> str:
     """One side of a driver-style 2D copy."""
     return f"""
         {prefix}XInBytes@{at}={side}_x {prefix}Y@{at + 8}={side}_y
-        {_place(prefix, side, at + 16)} {prefix}Pitch@{at + 48}={side}_pitch
+        {_memory_of(prefix, side, at + 16)} {prefix}Pitch@{at + 48}={side}_pitch
     """
 
 
@@ -30,12 +30,12 @@ def _volume(prefix: str, side: str, at: int, pitch_at: int) -> str:
     """One side of a driver-style 3D copy."""
     return f"""
         {prefix}XInBytes@{at}={side}_x {prefix}Y@{at + 8}={side}_y {prefix}Z@{at + 16}={side}_z
-        {_place(prefix, side, at + 32)}
+        {_memory_of(prefix, side, at + 32)}
         {prefix}Pitch@{pitch_at}={side}_pitch {prefix}Height@{pitch_at + 8}={side}_height
     """
 
 
-def _place(prefix: str, side: str, at: int) -> str:
+def _memory_of(prefix: str, side: str, at: int) -> str:
     return f"""
         {prefix}MemoryType@{at}={side}_type {prefix}Host@{at + 8}=${side}_host
         {prefix}Device@{at + 16}=${side}_device {prefix}Array@{at + 24}=${side}_array

@@ -81,7 +81,7 @@ def _hip_copies(name: str, parameters: str, implied: str = "", twin: str = "") -
     return _copies(f"{name}{twin}", f"{name}Async{twin}", parameters, implied)
 
 
-def _barred(bindings: list[str]) -> list[str]:
+def _never_replayed(bindings: list[str]) -> list[str]:
     return [f"!{binding}" for binding in bindings]
 
 
@@ -147,7 +147,7 @@ _COPIES = _work(
         *_cuda_copies("2D", "*CUDA_MEMCPY2D", _PLANE),
         *_cuda_copies("3D", "*CUDA_MEMCPY3D"),
         f"cuMemcpy2DUnaligned_v2[_ptds](*CUDA_MEMCPY2D); blocking=1 ~stream {_PLANE}",
-        *_barred(
+        *_never_replayed(
             [
                 *_cuda_copies("Peer", _PEERS, _DIRECTIONS["DtoD"], version=""),
                 *_cuda_copies("3DPeer", "*CUDA_MEMCPY3D_PEER", version=""),
@@ -185,7 +185,7 @@ _COPIES = _work(
         *_hip_copies("!hipMemcpyToSymbol", TO_SYMBOL, ONE_ROW, "[_spt]"),
         *_hip_copies("!hipMemcpyFromSymbol", FROM_SYMBOL, ONE_ROW, "[_spt]"),
         f"!hipDrvMemcpy2DUnaligned(*hip_Memcpy2D); blocking=1 ~stream {_PLANE}",
-        *_barred(_HIP_ARRAY_COPIES),
+        *_never_replayed(_HIP_ARRAY_COPIES),
     ],
     observers="source_hash small_copy",
 )

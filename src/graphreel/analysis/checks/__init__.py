@@ -1,1 +1,1 @@
-"""The checks, a file for each family. `graphreel.analysis.report` runs them all."""
+"""The checks, a file for each family. `graphreel.analysis.checks.runner` runs them all."""

@@ -8,14 +8,14 @@ from graphreel.analysis.checks.registry import check
 from graphreel.analysis.findings import Evidence, Finding, cite, finding
 from graphreel.analysis.updates.evidence import by_case, cite_remarks
 from graphreel.analysis.updates.explanation import verdict_text
-from graphreel.analysis.updates.forecast import forecast
-from graphreel.analysis.updates.history import History
+from graphreel.analysis.updates.history import UpdateHistory
+from graphreel.analysis.updates.predict_batch import predict_batch
 from graphreel.analysis.updates.rules import HIP_NODE_ATTRIBUTES
 from graphreel.analysis.updates.verdict import RESULTS, RULES_OF, UpdateResult
-from graphreel.format.ragged import Array
-from graphreel.model.arrays import Timeline, classify, distinct, paired, pick
+from graphreel.format.array_types import Array
+from graphreel.model.arrays import Timeline, distinct, factorize, pack_pair, take_or
 from graphreel.model.kernels import is_library_kernel
-from graphreel.model.nodes import field_at, succeeded
+from graphreel.model.nodes import field_at, successful_rows
 from graphreel.model.run import Run
 from graphreel.spec import Vendor
 from graphreel.spec.enums import INSTANTIATE_FLAGS
@@ -33,7 +33,7 @@ def _other(run: Run) -> Vendor:
 def _own(run: Run, rows: Array) -> Array:
     """Without the calls of libraries and frameworks, which do otherwise on the other vendor."""
     trace = run.trace
-    first, alike = classify(paired(run.calls.at("stack", rows), run.calls.at("kernel", rows)))
+    first, alike = factorize(pack_pair(run.calls.at("stack", rows), run.calls.at("kernel", rows)))
 
     def is_own(row: int) -> bool:
         in_framework = any(f.file.endswith(".py") and not f.own for f in trace.stack(row)[:1])
@@ -46,8 +46,8 @@ def _own(run: Run, rows: Array) -> Array:
 
 def _lacking_in_hip(run: Run) -> Iterator[tuple[str, Array]]:
     calls = run.calls
-    yield "a conditional node", succeeded(calls, "add_conditional_node")
-    yield "a capture into a graph's existing nodes", succeeded(calls, "begin_recapture")
+    yield "a conditional node", successful_rows(calls, "add_conditional_node")
+    yield "a capture into a graph's existing nodes", successful_rows(calls, "begin_recapture")
     if calls.has("edge_data") and (data := calls.lists("edge_data")).items.any():
         yield (
             "an edge with edge data, such as a programmatic one",
@@ -56,7 +56,7 @@ def _lacking_in_hip(run: Run) -> Iterator[tuple[str, Array]]:
     for name in run.attributes.names:
         if name not in (*HIP_NODE_ATTRIBUTES, *_HARMLESS_ATTRIBUTES):
             yield f"a kernel node with the attribute {name}", run.attributes.setters(name)
-    made = succeeded(calls, "instantiate")
+    made = successful_rows(calls, "instantiate")
     for flag in "DEVICE_LAUNCH", "UPLOAD":
         flagged = calls.at("instantiate_flags", made) & INSTANTIATE_FLAGS[flag] != 0
         yield f"an instantiation with the flag {flag}", made[flagged]
@@ -64,9 +64,9 @@ def _lacking_in_hip(run: Run) -> Iterator[tuple[str, Array]]:
 
 def _lacking_in_cuda(run: Run) -> Iterator[tuple[str, Array]]:
     calls = run.calls
-    waits, records = succeeded(calls, "wait_event"), succeeded(calls, "record_event")
+    waits, records = successful_rows(calls, "wait_event"), successful_rows(calls, "record_event")
     waits = waits[(calls.at("capture", waits) != 0) & (calls.at("external", waits) == 0)]
-    recorded = pick(
+    recorded = take_or(
         records,
         Timeline(calls.at("event", records), records).latest(calls.at("event", waits), waits),
     )
@@ -105,7 +105,7 @@ def inexpressible(run: Run) -> Iterator[Finding]:
 def _examples(run: Run, updates: Array) -> Iterator[Evidence]:
     cases = sorted(by_case(run, updates), key=len, reverse=True)
     for places in sorted(cases[:_CASES_SHOWN], key=lambda each: int(each[0])):
-        explanation = run.derived(History).explanation(int(updates[places[0]]))
+        explanation = run.derived(UpdateHistory).explanation(int(updates[places[0]]))
         verdict, row = explanation.predicted[_other(run)], explanation.row
         text = (
             f"{explanation.result} here, {verdict_text(verdict.result, verdict.error_node)} there"
@@ -126,7 +126,7 @@ def _examples(run: Run, updates: Array) -> Iterator[Evidence]:
 def other_verdicts(run: Run) -> Iterator[Finding]:
     if not len(rows := run.executables.updates):
         return
-    predicted, other = forecast(run, _other(run)), RULES_OF[_other(run)]
+    predicted, other = predict_batch(run, _other(run)), RULES_OF[_other(run)]
     crashes, inexpressible = (
         predicted.result == RESULTS.index(each)
         for each in (UpdateResult.CRASH, UpdateResult.UNSUPPORTED)

@@ -7,19 +7,19 @@ import numpy as np
 from graphreel.analysis.checks.registry import check
 from graphreel.analysis.findings import Finding, Severity, Unchecked, cite, finding
 from graphreel.analysis.updates.evidence import (
-    MOST_CASES,
+    MAX_CASES,
     by_case,
     cite_launches_after,
     cite_remarks,
     next_graph_rows,
 )
-from graphreel.analysis.updates.explanation import agrees, recorded_release
-from graphreel.analysis.updates.forecast import forecast
-from graphreel.analysis.updates.history import History
+from graphreel.analysis.updates.explanation import prediction_agrees, recorded_release
+from graphreel.analysis.updates.history import UpdateHistory
+from graphreel.analysis.updates.predict_batch import predict_batch
 from graphreel.analysis.updates.verdict import RULES_OF, UpdateResult
-from graphreel.format.ragged import Array
+from graphreel.format.array_types import Array
 from graphreel.model.arrays import NEVER, next_rows
-from graphreel.model.nodes import succeeded
+from graphreel.model.nodes import successful_rows
 from graphreel.model.run import Run
 
 _ADVICE = {
@@ -30,7 +30,7 @@ _ADVICE = {
 
 def _next_child_updates(run: Run, rows: Array) -> Array:
     """Those do rebuild a child's kernels, so they are the way around that fault."""
-    updates, names = succeeded(run.calls, "update_child_node"), run.calls["executable"]
+    updates, names = successful_rows(run.calls, "update_child_node"), run.calls["executable"]
     return next_rows(names[updates], updates, names[rows], rows)
 
 
@@ -38,7 +38,7 @@ def _next_child_updates(run: Run, rows: Array) -> Array:
 def unapplied_updates(run: Run) -> Iterator[Finding | Unchecked]:
     if run.vendor != "hip" or not len(run.executables.updates):
         return
-    calls, predicted, rows = run.calls, forecast(run, "hip"), run.executables.updates
+    calls, predicted, rows = run.calls, predict_batch(run, "hip"), run.executables.updates
     results, names = calls["result"][rows], calls.at("executable", rows)
     suspect = np.flatnonzero(np.where(results == 0, predicted.has_hazards, results > 0))
     rows, names, refused = rows[suspect], names[suspect], results[suspect] > 0
@@ -48,11 +48,11 @@ def unapplied_updates(run: Run) -> Iterator[Finding | Unchecked]:
     repairs = _next_child_updates(run, rows)
     release = recorded_release(run)
     for number, alike in enumerate(by_case(run, suspect[kept])):
-        if number == MOST_CASES:
-            yield Unchecked(f"unapplied updates past the first {MOST_CASES} kinds")
+        if number == MAX_CASES:
+            yield Unchecked(f"unapplied updates past the first {MAX_CASES} kinds")
             return
         places = kept[alike]
-        explanation = run.derived(History).explanation(int(suspect[places[0]]))
+        explanation = run.derived(UpdateHistory).explanation(int(suspect[places[0]]))
         verdict = explanation.predicted["hip"]
         kinds = {each.kind for each in verdict.hazards}
         if kinds == {"child-kept"}:
@@ -60,7 +60,7 @@ def unapplied_updates(run: Run) -> Iterator[Finding | Unchecked]:
                 (repairs[places] == NEVER)
                 | ((counts[places] > 0) & (launches[places] < repairs[places]))
             ]
-        if not kinds or not len(places) or not agrees(run, explanation.row, verdict):
+        if not kinds or not len(places) or not prediction_agrees(run, explanation.row, verdict):
             continue
         launched = places[counts[places] > 0]
         severity: Severity = "error" if release == RULES_OF["hip"] else "warning"

@@ -6,12 +6,21 @@ import numpy as np
 
 from graphreel.analysis.checks.registry import check
 from graphreel.analysis.findings import Evidence, Finding, cite, finding
-from graphreel.analysis.updates.applied import Applied, call_sites
-from graphreel.analysis.updates.evidence import causes, cite_remarks
-from graphreel.analysis.updates.history import History
+from graphreel.analysis.updates.applied_changes import AppliedChanges, call_sites
+from graphreel.analysis.updates.evidence import cite_remarks, refusal_causes
+from graphreel.analysis.updates.history import UpdateHistory
 from graphreel.analysis.updates.wording import listed
-from graphreel.format.ragged import Array
-from graphreel.model.arrays import NEVER, NONE, Timeline, classify, distinct, find, grouped, pick
+from graphreel.format.array_types import Array
+from graphreel.model.arrays import (
+    NEVER,
+    NONE,
+    Timeline,
+    distinct,
+    factorize,
+    find_sorted,
+    indices_by_key,
+    take_or,
+)
 from graphreel.model.run import Run
 from graphreel.text import counted, duration_text
 
@@ -29,7 +38,7 @@ _MOST_SITES = 20
 def _by_site(run: Run, rows: Array, fewest: int) -> Iterator[Array]:
     """The rows of each source line that has enough of them, the most frequent first."""
     if len(rows) >= fewest:
-        members = grouped(classify(run.derived(call_sites)[rows])[1], 0)
+        members = indices_by_key(factorize(run.derived(call_sites)[rows])[1], 0)
         for site in np.argsort(-members.lengths, kind="stable")[:_MOST_SITES].tolist():
             if len(members[site]) >= fewest:
                 yield rows[members[site]]
@@ -46,19 +55,22 @@ def _time(run: Run, rows: Array) -> str:
 
 def _replacements(run: Run, refusals: Array) -> Array:
     """The instantiation of each refused graph, as a row, or NONE."""
-    loads = run.loads
-    made = loads.row[loads.is_first]
-    return pick(
+    loads = run.exec_versions
+    made = loads.row[loads.is_instantiation]
+    return take_or(
         made,
-        Timeline(loads.graph[loads.is_first], made).next(run.calls.at("graph", refusals), refusals),
+        Timeline(loads.graph[loads.is_instantiation], made).next(
+            run.calls.at("graph", refusals), refusals
+        ),
     )
 
 
 def _shapes(run: Run, refusals: Array) -> str:
-    loads = find(run.loads.row, refusals)
-    versions = run.loads.versions
+    loads = find_sorted(run.exec_versions.row, refusals)
+    versions = run.exec_versions.graph_versions
     old, new = (
-        versions.shape[each[loads[loads >= 0]]] for each in (run.loads.base, run.loads.version)
+        versions.topology[each[loads[loads >= 0]]]
+        for each in (run.exec_versions.instantiated_version, run.exec_versions.graph_version)
     )
     shapes = distinct(np.concatenate([old, new]))
     if len(shapes) < 2:
@@ -73,7 +85,7 @@ def _changing(run: Run, chosen: Array) -> list[Evidence]:
     sample = np.flatnonzero(chosen)[:_SAMPLE]
     groups = np.full(len(chosen), NONE)
     groups[sample] = 0
-    changes = Applied(run, run.executables.updates[sample]).changes(groups, 1)[0]
+    changes = AppliedChanges(run, run.executables.updates[sample]).changes(groups, 1)[0]
     frequent = sorted(changes, key=lambda change: -change.updates)[:_CHANGES_SHOWN]
     among = f" of the first {_SAMPLE:,}" if len(sample) < chosen.sum() else ""
     lines = []
@@ -88,13 +100,17 @@ def _changing(run: Run, chosen: Array) -> list[Evidence]:
 def repeated_refusals(run: Run) -> Iterator[Finding]:
     calls, rows = run.calls, run.executables.updates
     for refusals in _by_site(run, rows[calls["result"][rows] > 0], FEWEST_REFUSALS):
-        history, sites, first = run.derived(History), run.derived(call_sites), int(refusals[0])
+        history, sites, first = (
+            run.derived(UpdateHistory),
+            run.derived(call_sites),
+            int(refusals[0]),
+        )
         at_site = sites[rows] == sites[first]
         total = int(at_site.sum())
         evidence = [cite(run.trace, "refused", first, _shapes(run, refusals))]
-        for fold in history.folds(at_site & history.refused, _CASES_SHOWN, changes=False):
+        for fold in history.groups(at_site & history.refused, _CASES_SHOWN, changes=False):
             role = "once" if len(fold.rows) == 1 else f"{len(fold.rows):,} times"
-            evidence += cite_remarks(run, role, causes(fold.explanation), int(fold.rows[0]))
+            evidence += cite_remarks(run, role, refusal_causes(fold.explanation), int(fold.rows[0]))
         made = _replacements(run, refusals)
         if len(made_anew := distinct(made[made >= 0])):
             text = counted(len(made_anew), "instantiation")
@@ -114,12 +130,12 @@ def repeated_refusals(run: Run) -> Iterator[Finding]:
 def repeated_instantiations(run: Run) -> Iterator[Finding]:
     """Executables that are launched once or twice and destroyed, where no update was tried."""
     calls, executables = run.calls, run.executables
-    names = np.flatnonzero((executables.made >= 0) & (executables.destroyed != NEVER))
+    names = np.flatnonzero((executables.instantiated >= 0) & (executables.destroyed != NEVER))
     if len(names) < FEWEST_INSTANTIATIONS:
         return
     launches = np.bincount(run.launches.executable, minlength=len(executables))[names]
     rows = np.sort(
-        executables.made[names[(launches > 0) & (launches <= MOST_LAUNCHES_OF_A_THROWAWAY)]]
+        executables.instantiated[names[(launches > 0) & (launches <= MOST_LAUNCHES_OF_A_THROWAWAY)]]
     )
     refusals = executables.updates[calls["result"][executables.updates] > 0]
     for made in _by_site(
@@ -129,8 +145,12 @@ def repeated_instantiations(run: Run) -> Iterator[Finding]:
         # Those that a program keeps until it ends are a cache, however little this run used it.
         if 2 * np.count_nonzero(destroyed < made[-1]) < len(made):
             continue
-        loads = run.loads
-        shapes = len(distinct(loads.versions.shape[loads.version[find(loads.row, made)]]))
+        loads = run.exec_versions
+        shapes = len(
+            distinct(
+                loads.graph_versions.topology[loads.graph_version[find_sorted(loads.row, made)]]
+            )
+        )
         lost = _time(run, np.concatenate([made, destroyed]))
         detail = "always with the same shape" if shapes == 1 else f"with {shapes:,} shapes"
         yield finding(

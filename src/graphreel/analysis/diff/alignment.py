@@ -5,11 +5,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from graphreel.analysis.diff.hints import Hints
+from graphreel.analysis.diff.alignment_hints import AlignmentHints
 from graphreel.analysis.diff.sequences import align
-from graphreel.format.ragged import Array
+from graphreel.format.array_types import Array
 from graphreel.format.records import Frame
-from graphreel.model.arrays import grouped, mixed
+from graphreel.model.arrays import hash_rows, indices_by_key
 from graphreel.model.kernels import is_library_kernel
 from graphreel.model.run import Run
 from graphreel.spec import OPERATIONS, Operation
@@ -22,7 +22,7 @@ _Paired = tuple[Array, Array]
 
 
 @dataclass(frozen=True)
-class Side:
+class CallMasks:
     """Masks of one run's calls."""
 
     aligned: Array
@@ -38,13 +38,13 @@ def _is_own_work(operation: Operation) -> bool:
     return operation.name in _STRUCTURAL + _CHANGING or (bool(operation.verb) and not moves_events)
 
 
-def side_of(run: Run, other: Run) -> Side:
+def call_masks(run: Run, other: Run) -> CallMasks:
     calls, kernels = run.calls, run.trace.definitions.kernels
     timing = calls.mask("query_stream", "query_event")
     set_up = calls.where(lambda op: op.replay == "setup") | calls.mask("set_kernel_attribute")
     if run.vendor == other.vendor:
         aligned = ~timing & (~set_up | calls.mask("allocate_block"))
-        return Side(aligned, aligned & ~set_up, np.zeros(len(calls), bool))
+        return CallMasks(aligned, aligned & ~set_up, np.zeros(len(calls), bool))
     shared = {kernel.name for kernel in other.trace.definitions.kernels}
     is_framework = bool(run.trace.header.python)
     foreign = [
@@ -55,7 +55,7 @@ def side_of(run: Run, other: Run) -> Side:
     # Libraries also copy, fill and allocate on their own account.
     incidental = calls.where(lambda op: op.verb == "run" and op.kind not in ("kernel", "child"))
     counted = own & ~(incidental & (calls["node"] == 0))
-    return Side(counted | calls.where(lambda op: op.allocates), counted, library)
+    return CallMasks(counted | calls.where(lambda op: op.allocates), counted, library)
 
 
 def _numbered(keys: Iterable[Hashable], numbers: dict[Hashable, int]) -> Array:
@@ -91,7 +91,7 @@ def _tokens(runs: tuple[Run, Run], rows: list[Array]) -> list[Array]:
         calls = run.calls
         captured = (calls.at("node", own) != 0) * len(OPERATIONS)
         tokens.append(
-            mixed(
+            hash_rows(
                 calls["operation"][own] + captured,
                 names[calls.at("kernel", own)],
                 lines * use_lines,
@@ -104,7 +104,7 @@ def _by_thread(
     tokens: list[Array], threads: list[Array], align_places: Callable[[Array, Array], _Paired]
 ) -> _Paired:
     """Pairs threads by how many kinds of call they share, then aligns each pair."""
-    groups = [grouped(each, 1) for each in threads]
+    groups = [indices_by_key(each, 1) for each in threads]
     places = [[group[n] for n in np.flatnonzero(group.lengths).tolist()] for group in groups]
     scored = []
     if max(map(len, places)) <= _MOST_THREADS:
@@ -133,14 +133,17 @@ def _by_thread(
     return np.concatenate(left)[order], np.concatenate(right)[order]
 
 
-def align_runs(runs: tuple[Run, Run], sides: tuple[Side, Side]) -> _Paired:
+def align_runs(runs: tuple[Run, Run], sides: tuple[CallMasks, CallMasks]) -> _Paired:
     """The rows that are paired. Those of the first run rise."""
     rows = [np.flatnonzero(side.aligned) for side in sides]
     tokens = _tokens(runs, rows)
     threads = [run.calls.at("thread", own) for run, own in zip(runs, rows, strict=True)]
 
     def align_places(ours: Array, theirs: Array) -> _Paired:
-        hints = Hints(*runs, rows[0][ours]), Hints(runs[1], runs[0], rows[1][theirs])
+        hints = (
+            AlignmentHints(*runs, rows[0][ours]),
+            AlignmentHints(runs[1], runs[0], rows[1][theirs]),
+        )
         here, there = align(tokens[0][ours], tokens[1][theirs], hints=hints)
         return ours[here], theirs[there]
 

@@ -2,15 +2,15 @@
 
 from msgspec.structs import replace
 
-from graphreel.analysis.diff.expected import Expected
-from graphreel.analysis.diff.matching import Match, Matcher
-from graphreel.analysis.diff.pair import Pair
-from graphreel.analysis.diff.wording import contrast
+from graphreel.analysis.diff.aligned_runs import AlignedRuns
+from graphreel.analysis.diff.contrast_text import contrast
+from graphreel.analysis.diff.dispatch_matching import DispatchMatch, DispatchMatcher
+from graphreel.analysis.diff.expected_dispatches import ExpectedLaunch
 from graphreel.format.calls import NOT_REPLAYED, Calls
 from graphreel.format.replayed import Agreement, Dispatch, Observation, Replayed
-from graphreel.model.arrays import Timeline, pick
+from graphreel.model.arrays import Timeline, take_or
 from graphreel.model.kernels import short_name
-from graphreel.model.labels import node_label, place_label
+from graphreel.model.labels import location_label, node_label
 from graphreel.model.run import Run
 from graphreel.text import counted
 
@@ -19,7 +19,7 @@ KEPT_DISPATCHES = 20_000
 
 def count_agreements(run: Run, replayed: Calls, account: Replayed) -> Replayed:
     """Past the first dispatches, keeps only the launches that diverge, and counts the others."""
-    matcher, agreed = Matcher(run, replayed, account.remarks), Agreement()
+    matcher, agreed = DispatchMatcher(run, replayed, account.remarks), Agreement()
     kept, room = [], KEPT_DISPATCHES
     for observation in account.observations:
         row = run.calls.row_of(observation.call)
@@ -37,11 +37,13 @@ def count_agreements(run: Run, replayed: Calls, account: Replayed) -> Replayed:
 class _Reporter:
     """`side` is the trace that observed the launches. The other says what they should be."""
 
-    def __init__(self, pair: Pair, side: int) -> None:
+    def __init__(self, pair: AlignedRuns, side: int) -> None:
         self._pair, self._name = pair, pair.diff.sides[side]
         self._replay, self._asked = (pair.second, pair.first) if side else (pair.first, pair.second)
         self._kernels = self._asked.trace.definitions.kernels
-        self._matcher = Matcher(self._asked, self._replay.calls, pair.accounts[side].remarks)
+        self._matcher = DispatchMatcher(
+            self._asked, self._replay.calls, pair.replay_records[side].remarks
+        )
         updates = self._asked.executables.updates
         self._updates = Timeline(self._asked.calls["executable"][updates], updates)
 
@@ -61,7 +63,7 @@ class _Reporter:
     def _last_update(self, row: int) -> tuple[int, int]:
         """The latest update before a launch or -1, and the replay's result of it."""
         calls, updates = self._asked.calls, self._asked.executables.updates
-        update = int(pick(updates, self._updates.latest(calls["executable"][row], row)))
+        update = int(take_or(updates, self._updates.latest(calls["executable"][row], row)))
         own = self._replay.calls.row_of(calls.value("number", update)) if update >= 0 else None
         return update, NOT_REPLAYED if own is None else self._replay.calls.value("result", own)
 
@@ -71,30 +73,30 @@ class _Reporter:
         if update < 0:
             return "a launch runs other work", ""
 
-        def is_in(expected: Expected) -> bool:
-            wanted = (matcher.describe(work.holder) for work in expected.work())
+        def is_in(expected: ExpectedLaunch) -> bool:
+            wanted = (matcher.describe(work.param_row) for work in expected.work())
             return matcher.key(found) in map(matcher.key, wanted)
 
         verb = "refused" if result else "accepted"
-        why = f": it {verb} the update at {place_label(run.trace, update)}"
+        why = f": it {verb} the update at {location_label(run.trace, update)}"
         if bool(result) != bool(calls["result"][update]):
             return f"a launch after an update that only one side {verb}", why
         executable, offered = (calls.value(name, update) for name in ("executable", "graph"))
-        if not result and is_in(Expected(run.executable(executable, update - 1))):
+        if not result and is_in(ExpectedLaunch(run.executable(executable, update - 1))):
             return "an accepted update leaves old arguments", f"{why}, and kept the old value"
-        if result and is_in(Expected(run.graph(offered, update))):
+        if result and is_in(ExpectedLaunch(run.graph(offered, update))):
             return "a refused update changes some nodes", f"{why}, and still changed this node"
         return "a launch runs other work", ""
 
-    def _report_work(self, match: Match, row: int, update: int, result: int) -> None:
+    def _report_work(self, match: DispatchMatch, row: int, update: int, result: int) -> None:
         first = next((found for _, found in match.wrong if found), None)
         topic, why = (
             self._explanation(first, update, result) if first else ("a node is not run", "")
         )
         for work, found in match.wrong:
-            label = node_label(self._asked, work.node, work.holder) if work else ""
+            label = node_label(self._asked, work.node, work.param_row) if work else ""
             if work and found:
-                wanted = self._matcher.describe(work.holder)
+                wanted = self._matcher.describe(work.param_row)
                 what = f"ran {label} with {contrast(self._kernels, found, wanted)}"
             elif found:
                 what = f"ran {short_name(self._kernels[found.kernel])}, which the graph lacks"
@@ -103,20 +105,22 @@ class _Reporter:
             node = work.node if work else 0
             self._pair.report("arguments", row, f"{self._name} {what}{why}", topic, node)
 
-    def _report_order(self, match: Match, row: int, seen: Observation, accepted: int) -> None:
+    def _report_order(
+        self, match: DispatchMatch, row: int, seen: Observation, accepted: int
+    ) -> None:
         for before, after in match.lost:
             first, second = (node_label(self._asked, node) for node in (before, after))
             message = f"{self._name} ran {second} before {first}"
             if seen.order == "enforced":
                 message = f"{self._name} did not make {second} wait for {first}"
             if accepted >= 0:
-                where = place_label(self._asked.trace, accepted)
+                where = location_label(self._asked.trace, accepted)
                 message += f": it accepted the update at {where}, and kept the old edges"
             self._pair.report("order", row, message, "a dependency is lost", after, before)
 
 
-def compare_dispatches(pair: Pair) -> None:
-    diff, accounts = pair.diff, pair.accounts
+def compare_dispatches(pair: AlignedRuns) -> None:
+    diff, accounts = pair.diff, pair.replay_records
     seen = [{each.call: each for each in account.observations} for account in accounts]
     for side in 0, 1:
         own = [each for call, each in seen[side].items() if seen[1 - side].get(call) != each]

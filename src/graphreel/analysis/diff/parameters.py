@@ -6,17 +6,17 @@ from itertools import compress
 
 import numpy as np
 
-from graphreel.analysis.diff.pair import Pair
-from graphreel.analysis.diff.roles import Roles
-from graphreel.analysis.diff.wording import argument_contrast
-from graphreel.analysis.updates.changes import scalar_text
-from graphreel.format.ragged import Array
+from graphreel.analysis.diff.aligned_runs import AlignedRuns
+from graphreel.analysis.diff.contrast_text import argument_contrast
+from graphreel.analysis.diff.pointer_matching import PointerMatcher
+from graphreel.analysis.updates.param_diff import scalar_text
+from graphreel.format.array_types import Array
 from graphreel.format.records import Kernel
-from graphreel.model.arrays import NONE, distinct, grouped, paired, slices
+from graphreel.model.arrays import NONE, batch_slices, distinct, indices_by_key, pack_pair
 from graphreel.model.kernels import argument_label, parameter_types, short_name
-from graphreel.model.labels import node_text, place_label, work_labels
+from graphreel.model.labels import location_label, node_text, work_labels
 from graphreel.model.nodes import KIND_OF_OPERATION
-from graphreel.model.pointers import in_mixed_slots
+from graphreel.model.pointers import at_padding_offsets
 from graphreel.model.run import Run
 from graphreel.spec.fields import SIZE_FIELDS
 from graphreel.text import counted
@@ -32,7 +32,7 @@ _BUILT_IN = ("char", "short", "int", "long", "float", "double", "bool", "*", "ha
 def subjects(run: Run, rows: Array, labels: list[str]) -> Iterator[str]:
     """`node 3 (scale) of graph 2` for a call that describes a node, else its label."""
     nodes = run.calls.at("node", rows) * (KIND_OF_OPERATION[run.calls["operation"][rows]] != NONE)
-    places = (each[nodes].tolist() for each in (run.nodes.index, run.nodes.graph))
+    places = (each[nodes].tolist() for each in (run.nodes.number, run.nodes.graph))
     for label, index, graph in zip(labels, *places, strict=True):
         yield node_text(index, label, graph) if graph else label
 
@@ -47,9 +47,9 @@ def _layout(kernel: Kernel, length: int) -> tuple[Array, Array]:
     return in_struct, (owners[::8] == owners[7::8]) & (owners[::8] >= 0)
 
 
-class Parameters:
-    def __init__(self, pair: Pair) -> None:
-        self._pair, self._runs, self._roles = pair, (pair.first, pair.second), Roles(pair)
+class ParameterComparer:
+    def __init__(self, pair: AlignedRuns) -> None:
+        self._pair, self._runs, self._roles = pair, (pair.first, pair.second), PointerMatcher(pair)
         self._is_reported = np.zeros(len(pair.first.calls), bool)
         self._in_structs = 0
         self._first_in_struct = ""
@@ -90,7 +90,7 @@ class Parameters:
 
     def compare_addresses(self) -> None:
         pair = self._pair
-        transfers = pair.places(lambda op: op.kind in ("memcpy", "memset"))
+        transfers = pair.indices_where(lambda op: op.kind in ("memcpy", "memset"))
         for name in "destination", "source":
             left, right = pair.columns(name, transfers)
             places, rows = np.flatnonzero(left != right), pair.rows[transfers]
@@ -100,7 +100,7 @@ class Parameters:
 
     def compare_arguments(self) -> None:
         pair = self._pair
-        for batch in slices(len(pair.rows)):
+        for batch in batch_slices(len(pair.rows)):
             self._compare_batch(pair.rows[batch], pair.other_rows[batch])
         if self._in_structs:
             pair.diff.notes.append(
@@ -113,9 +113,9 @@ class Parameters:
         lengths = first.calls.lengths_at("arguments", rows)
         alike = (lengths > 0) & (lengths == second.calls.lengths_at("arguments", other_rows))
         rows = rows[alike]
-        keys = paired(first.calls.at("kernel", rows), lengths[alike])
+        keys = pack_pair(first.calls.at("kernel", rows), lengths[alike])
         kinds = distinct(keys)
-        members = grouped(np.searchsorted(kinds, keys), len(kinds))
+        members = indices_by_key(np.searchsorted(kinds, keys), len(kinds))
         for group, key in enumerate(kinds.tolist()):
             kernel, length = first.trace.definitions.kernels[key >> 32], key & 0xFFFFFFFF
             own, step = rows[members[group]], max(1, _BYTES_AT_ONCE // length)
@@ -128,7 +128,7 @@ class Parameters:
     def _may_be_leftovers(self, rows: Array, places: Array) -> Array:
         """Which words lie in a slot that holds junk at times, in either run."""
         (first, second), partner = self._runs, self._pair.partner
-        mask: Array = in_mixed_slots(first, rows, places) | in_mixed_slots(
+        mask: Array = at_padding_offsets(first, rows, places) | at_padding_offsets(
             second, partner[rows], places
         )
         return mask
@@ -165,6 +165,6 @@ class Parameters:
         doubtful = np.flatnonzero(unequal.any(axis=1) & ~certain.any(axis=1))
         if len(doubtful) and not self._in_structs:
             label = argument_label(kernel, int(unequal[doubtful[0]].argmax()))
-            place = place_label(self._pair.first.trace, int(rows[doubtful[0]]))
+            place = location_label(self._pair.first.trace, int(rows[doubtful[0]]))
             self._first_in_struct = f"{label} of {short_name(kernel)}, at {place}"
         self._in_structs += len(doubtful)

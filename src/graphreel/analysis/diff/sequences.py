@@ -6,8 +6,9 @@ from typing import Protocol
 
 import numpy as np
 
-from graphreel.format.ragged import Array, offsets_of, spans
-from graphreel.model.arrays import mixed
+from graphreel.format.array_types import Array
+from graphreel.format.ragged import offsets_of, spans
+from graphreel.model.arrays import hash_rows
 
 _ANCHOR = 4
 """So many equal tokens in a row show that the sequences are in step again."""
@@ -43,7 +44,7 @@ def _equal_run(left: Array, right: Array) -> int:
 def _anchors(tokens: Array) -> Array:
     """A hash of each token and the next few. The end is an anchor too."""
     padded = np.concatenate([tokens, np.zeros(_ANCHOR, tokens.dtype)])
-    return mixed(*(padded[shift : shift + len(tokens) + 1] for shift in range(_ANCHOR)))
+    return hash_rows(*(padded[shift : shift + len(tokens) + 1] for shift in range(_ANCHOR)))
 
 
 def _nearest_anchors(left: Array, right: Array) -> list[_Starts]:
@@ -65,7 +66,7 @@ def _voted(tokens: Sequence[Array], hints: Sequence[Sliced], starts: _Starts) ->
     keys = []
     for own, own_hints, start in zip(tokens, hints, starts, strict=True):
         coming = slice(start, min(start + _VOTERS, len(own)))
-        keys.append(mixed(own[coming], own_hints[coming]))
+        keys.append(hash_rows(own[coming], own_hints[coming]))
     _, here, there = np.intersect1d(keys[0], keys[1], return_indices=True)
     if not len(here):
         return []

@@ -2,13 +2,13 @@
 
 from collections import Counter
 
-from graphreel.analysis.diff.pair import Pair
-from graphreel.format.replayed import Difference
+from graphreel.analysis.diff.aligned_runs import AlignedRuns
+from graphreel.format.replayed import MemoryDifference
 from graphreel.format.values import has_values
 from graphreel.text import counted, size_text
 
 
-def _text(difference: Difference) -> str:
+def _text(difference: MemoryDifference) -> str:
     what = difference.symbol or f"the {size_text(difference.size)} at {difference.address:#x}"
     return (
         f"{counted(difference.count, 'byte')} of {what} "
@@ -18,9 +18,9 @@ def _text(difference: Difference) -> str:
     )
 
 
-def compare_values(pair: Pair) -> None:
+def compare_values(pair: AlignedRuns) -> None:
     diff, left_out = pair.diff, Counter[str]()
-    one, other = (account.comparisons for account in pair.accounts)
+    one, other = (account.comparisons for account in pair.replay_records)
     for comparison in other + [each for each in one if each not in other]:
         if (row := pair.first.calls.row_of(comparison.call)) is None:
             continue
@@ -37,12 +37,12 @@ def compare_values(pair: Pair) -> None:
         diff.notes.append(f"the memory of {counted(count, 'launch')} was not compared: {why}")
 
 
-def compare_node_values(pair: Pair) -> None:
+def compare_node_values(pair: AlignedRuns) -> None:
     """Where both traces hold the values after each node, the first node that differs."""
     if not (has_values(pair.first.trace) and has_values(pair.second.trace)):
         return
-    from graphreel.analysis.values.diffing import diff_values
-    from graphreel.analysis.values.findings import difference_text, gaps
+    from graphreel.analysis.values.findings import difference_text, unchecked_lines
+    from graphreel.analysis.values.trace_diff import diff_values
 
     diff = pair.diff
     for found in diff_values(pair.first, pair.second):
@@ -50,7 +50,9 @@ def compare_node_values(pair: Pair) -> None:
         diff.compared_bytes += found.compared_bytes
         if found.compared_bytes:
             diff.differing_bytes = (diff.differing_bytes or 0) + found.differing_bytes
-        notes = dict.fromkeys([*found.notes, *gaps(stepped), *gaps(found.sides[1])])
+        notes = dict.fromkeys(
+            [*found.notes, *unchecked_lines(stepped), *unchecked_lines(found.sides[1])]
+        )
         diff.notes += [f"values not compared: {note}" for note in notes]
         if found.first:
             step = found.first.steps[0]

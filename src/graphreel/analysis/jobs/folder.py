@@ -25,7 +25,7 @@ _CALLS_BETWEEN_COLLECTIONS = 100_000
 
 
 @dataclass(frozen=True)
-class Member:
+class JobProcess:
     """One process."""
 
     path: Path
@@ -36,7 +36,7 @@ class Member:
 
 
 @dataclass(frozen=True)
-class Problem:
+class JobProblem:
     kind: Literal["damaged", "incomplete", "missing"]
     message: str
     ranks: tuple[int, ...] = ()
@@ -46,12 +46,12 @@ class Problem:
 @dataclass(frozen=True)
 class Job:
     folder: Path
-    members: list[Member]
+    members: list[JobProcess]
     """By rank, then those without one by name."""
-    problems: list[Problem]
+    problems: list[JobProblem]
 
 
-def ranks_of(members: Iterable[Member]) -> list[int]:
+def ranks_of(members: Iterable[JobProcess]) -> list[int]:
     return sorted({each.rank for each in members if each.rank is not None})
 
 
@@ -65,7 +65,7 @@ def ranks_text(ranks: Iterable[int]) -> str:
     return f"rank{'s' * (len(ordered) > 1)} {', '.join(texts)}" + f" and {rest:,} more" * bool(rest)
 
 
-def members_text(members: Sequence[Member]) -> str:
+def processes_text(members: Sequence[JobProcess]) -> str:
     """`ranks 0-2`, and then the labels of those that a rank does not name."""
     ranks = ranks_of(each for each in members if each.label == f"rank {each.rank}")
     others = [each.label for each in members if each.label != f"rank {each.rank}"]
@@ -74,15 +74,15 @@ def members_text(members: Sequence[Member]) -> str:
     return ", ".join([*numbered, *others[:3], *rest])
 
 
-def _damage(path: Path, rank: int | None, error: GraphreelError) -> Problem:
+def _damage(path: Path, rank: int | None, error: GraphreelError) -> JobProblem:
     who = path.name if rank is None else f"rank {rank}"
     ranks = () if rank is None else (rank,)
-    return Problem("damaged", f"{who} cannot be read: {error.message}", ranks, path)
+    return JobProblem("damaged", f"{who} cannot be read: {error.message}", ranks, path)
 
 
-def stop_of(member: Member) -> Problem:
+def early_stop_problem(member: JobProcess) -> JobProblem:
     message = f"the recording of {member.label} stopped early: {member.header.stopped}"
-    return Problem("incomplete", message, (*ranks_of([member]),), member.path)
+    return JobProblem("incomplete", message, (*ranks_of([member]),), member.path)
 
 
 def _trace_paths(folder: Path) -> list[Path]:
@@ -100,10 +100,10 @@ def _trace_paths(folder: Path) -> list[Path]:
     return paths
 
 
-def _labelled(members: list[Member]) -> list[Member]:
+def _labelled(members: list[JobProcess]) -> list[JobProcess]:
     shared = Counter(each.rank for each in members)
 
-    def label(member: Member) -> str:
+    def label(member: JobProcess) -> str:
         if member.rank is None:
             return member.path.stem
         return f"rank {member.rank}" + f" ({member.path.stem})" * (shared[member.rank] > 1)
@@ -112,12 +112,12 @@ def _labelled(members: list[Member]) -> list[Member]:
     return [replace(each, label=label(each)) for each in members]
 
 
-def _missing(members: list[Member], damaged: list[Problem]) -> Iterator[Problem]:
+def _missing(members: list[JobProcess], damaged: list[JobProblem]) -> Iterator[JobProblem]:
     places = [place for each in members if (place := rank_in(each.header.environment))]
     present = {place.number for place in places}.union(*(each.ranks for each in damaged))
-    expected = max((place.of or place.number for place in places), default=0)
+    expected = max((place.world_size or place.number for place in places), default=0)
     if ranks := tuple(rank for rank in range(expected) if rank not in present):
-        yield Problem("missing", f"there is no trace of {ranks_text(ranks)}", ranks)
+        yield JobProblem("missing", f"there is no trace of {ranks_text(ranks)}", ranks)
 
 
 def read_job(folder: Path) -> Job:
@@ -130,20 +130,20 @@ def read_job(folder: Path) -> Job:
             problems.append(_damage(path, int(named[-1]) if named else None, error))
         else:
             place = rank_in(header.environment)
-            members.append(Member(path, header, place.number if place else None, ""))
+            members.append(JobProcess(path, header, place.number if place else None, ""))
     if not members:
         raise GraphreelError(f"no trace in {folder} is readable", problems[0].message)
     members = _labelled(members)
-    stops = (stop_of(each) for each in members if each.header.stopped)
+    stops = (early_stop_problem(each) for each in members if each.header.stopped)
     return Job(folder, members, [*problems, *stops, *_missing(members, problems)])
 
 
-def each_member(
-    members: Sequence[Member],
-    work: Callable[[Member], T],
-    problems: list[Problem],
+def each_process(
+    members: Sequence[JobProcess],
+    work: Callable[[JobProcess], T],
+    problems: list[JobProblem],
     progress: Progress | None = None,
-) -> Iterator[tuple[Member, T]]:
+) -> Iterator[tuple[JobProcess, T]]:
     """`work` for one member after another. Those that turn out damaged are added to `problems`."""
     uncollected = 0
     for done, member in enumerate(members):

@@ -5,8 +5,8 @@ import pandas as pd
 
 from graphreel.analysis.tables import columns as make
 from graphreel.format.totals import has_failed
-from graphreel.model.arrays import NEVER, NONE, pick
-from graphreel.model.marks import Ranges
+from graphreel.model.arrays import NEVER, NONE, take_or
+from graphreel.model.nvtx_ranges import NvtxRanges
 from graphreel.model.run import Run
 from graphreel.spec import OPERATIONS
 
@@ -30,23 +30,23 @@ def calls_table(run: Run) -> pd.DataFrame:
                 name: make.optional(calls[name], calls[name] != 0, "uint64")
                 for name in ("address", "size")
             },
-            **make.origin(run, rows),
+            **make.location_columns(run, rows),
         }
     )
 
 
 def ranges_table(run: Run) -> pd.DataFrame:
-    calls, ranges = run.calls, run.derived(Ranges)
+    calls, ranges = run.calls, run.derived(NvtxRanges)
     ends = np.where(ranges.end == NEVER, NONE, ranges.end)
     starts = calls["start"][ranges.begin]
-    durations = make.nanoseconds(pick(calls["start"], ends) - starts)
+    durations = make.nanoseconds(take_or(calls["start"], ends) - starts)
     durations[ends < 0] = np.timedelta64("NaT", "ns")
     return make.table(
         {
             "call": calls["number"][ranges.begin],
-            "name": make.categories(ranges.names, ranges.name),
+            "name": make.categories(ranges.names, ranges.name_index),
             "end_call": make.call_numbers(run, ends),
-            "parent_call": make.call_numbers(run, pick(ranges.begin, ranges.parent)),
+            "parent_call": make.call_numbers(run, take_or(ranges.begin, ranges.parent)),
             "thread": make.optional(ranges.thread, ranges.is_pushed, "int32"),
             "start": make.nanoseconds(starts),
             "duration": durations,

@@ -7,12 +7,12 @@ import numpy as np
 import pandas as pd
 from pandas.arrays import IntegerArray
 
+from graphreel.format.array_types import Array
 from graphreel.format.calls import IN_FLIGHT, NOT_REPLAYED
-from graphreel.format.ragged import Array
 from graphreel.format.records import Frame
-from graphreel.model.arrays import NEVER, NONE, distinct, pick
+from graphreel.model.arrays import NEVER, NONE, distinct, take_or
 from graphreel.model.kernels import short_name
-from graphreel.model.marks import Ranges
+from graphreel.model.nvtx_ranges import NvtxRanges
 from graphreel.model.run import Run
 from graphreel.spec.enumeration import Enumeration
 from graphreel.spec.enums import RESULT
@@ -37,7 +37,7 @@ def handles(names: Array) -> IntegerArray:
 
 def call_numbers(run: Run, rows: Array) -> IntegerArray:
     rows = np.where(rows == NEVER, NONE, rows)
-    return optional(pick(run.calls["number"], rows), rows >= 0)
+    return optional(take_or(run.calls["number"], rows), rows >= 0)
 
 
 def categories(labels: Sequence[str], indices: Array) -> pd.Categorical:
@@ -79,16 +79,16 @@ def _sources(run: Run) -> list[Frame]:
     return [(row >= 0 and run.trace.source(row)) or Frame() for row in examples.tolist()]
 
 
-def origin(run: Run, rows: Array) -> Columns:
+def location_columns(run: Run, rows: Array) -> Columns:
     """Where in the program each call was made."""
     frames, stacks = run.derived(_sources), run.calls["stack"][rows]
     lines = np.array([frame.line for frame in frames], np.int64)[stacks]
-    ranges = run.derived(Ranges)
+    ranges = run.derived(NvtxRanges)
     inside = ranges.at(rows)
     return {
         "file": categories([frame.file or frame.module for frame in frames], stacks),
         "line": optional(lines, lines > 0),
         "function": categories([frame.function for frame in frames], stacks),
-        "range": categories(ranges.names, pick(ranges.name, inside)),
-        "range_call": call_numbers(run, pick(ranges.begin, inside)),
+        "range": categories(ranges.names, take_or(ranges.name_index, inside)),
+        "range_call": call_numbers(run, take_or(ranges.begin, inside)),
     }

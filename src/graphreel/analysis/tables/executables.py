@@ -4,9 +4,9 @@ import numpy as np
 import pandas as pd
 
 from graphreel.analysis.tables import columns as make
-from graphreel.analysis.updates.forecast import forecast
+from graphreel.analysis.updates.predict_batch import predict_batch
 from graphreel.analysis.updates.verdict import RESULTS
-from graphreel.model.arrays import pick
+from graphreel.model.arrays import take_or
 from graphreel.model.run import Run
 from graphreel.spec import OPERATIONS, VENDORS
 from graphreel.spec.enums import UPDATE_RESULT
@@ -14,19 +14,21 @@ from graphreel.spec.enums import UPDATE_RESULT
 
 def launches_table(run: Run) -> pd.DataFrame:
     calls, launches, rows = run.calls, run.launches, run.launches.row
-    graphs = pick(run.loads.graph, run.loads.held(launches.executable, rows), 0)
+    graphs = take_or(
+        run.exec_versions.graph, run.exec_versions.current(launches.executable, rows), 0
+    )
     return make.table(
         {
             "call": calls["number"][rows],
             "executable": make.handles(launches.executable),
             "graph": make.handles(graphs),
-            "changed_call": make.call_numbers(run, launches.state),
+            "changed_call": make.call_numbers(run, launches.last_change),
             "stream": make.handles(launches.stream),
             "result": make.results(run, rows),
             "thread": calls["thread"][rows].astype(np.int32),
             "start": make.nanoseconds(calls["start"][rows]),
             "duration": make.nanoseconds(calls["duration"][rows]),
-            **make.origin(run, rows),
+            **make.location_columns(run, rows),
         }
     )
 
@@ -47,10 +49,10 @@ def updates_table(run: Run) -> pd.DataFrame:
             **{name: make.handles(calls[name][rows]) for name in ("error_node", "error_from_node")},
             **{
                 f"predicted_{vendor}": make.categories(
-                    [each.value for each in RESULTS], forecast(run, vendor).result
+                    [each.value for each in RESULTS], predict_batch(run, vendor).result
                 )
                 for vendor in VENDORS
             },
-            **make.origin(run, rows),
+            **make.location_columns(run, rows),
         }
     )

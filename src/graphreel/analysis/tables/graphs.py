@@ -15,8 +15,8 @@ def nodes_table(run: Run) -> pd.DataFrame:
     """Parameters are those that a node was made with."""
     calls, nodes = run.calls, run.nodes
     names = nodes.of_graph.items
-    kinds, graphs, made = nodes.kind[names], nodes.graph[names], nodes.made[names]
-    holders = run.parameters.holders(names, made) if nodes.origin.any() else made
+    kinds, graphs, made = nodes.kind[names], nodes.graph[names], nodes.created[names]
+    holders = run.parameters.param_rows(names, made) if nodes.cloned_from.any() else made
     is_kernel, is_copy, is_fill = (kinds == NODE_KIND[k] for k in ("kernel", "memcpy", "memset"))
     sizes, moving = calls["size"][holders], is_copy | is_fill
     if len(rows := holders[moving]):
@@ -26,16 +26,16 @@ def nodes_table(run: Run) -> pd.DataFrame:
         {
             "node": names.astype(np.int32),
             "graph": graphs.astype(np.int32),
-            "number": nodes.index[names],
+            "number": nodes.number[names],
             "kind": make.constants(NODE_KIND, kinds),
             "kernel": make.kernel_names(run, holders),
             **{name: make.optional(calls[name][holders], is_kernel) for name in _SHAPE},
             "size": make.optional(sizes, moving | (sizes != 0), "uint64"),
             "call": calls["number"][made],
             "removed_call": make.call_numbers(run, nodes.removed[names]),
-            "copy_of": make.handles(nodes.origin[names]),
-            "parent": make.handles(run.graphs.parent[graphs]),
-            **make.origin(run, nodes.written[names]),
+            "copy_of": make.handles(nodes.cloned_from[names]),
+            "parent": make.handles(run.graphs.parent_node[graphs]),
+            **make.location_columns(run, nodes.first_param_row[names]),
         }
     )
 

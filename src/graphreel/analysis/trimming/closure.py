@@ -5,15 +5,15 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from graphreel.analysis.trimming.needs import Needs
-from graphreel.format.ragged import Array
+from graphreel.analysis.trimming.prerequisites import Prerequisites
+from graphreel.format.array_types import Array
+from graphreel.model.address_ranges import as_addresses
 from graphreel.model.allocations import Allocations
-from graphreel.model.arrays import NEVER, NONE, Timeline, classify, mixed, pick
-from graphreel.model.marks import Ranges
-from graphreel.model.nodes import succeeded
-from graphreel.model.ordering import eager_mask, eager_work
-from graphreel.model.ranges import as_addresses
+from graphreel.model.arrays import NEVER, NONE, Timeline, factorize, hash_rows, take_or
+from graphreel.model.nodes import successful_rows
+from graphreel.model.nvtx_ranges import NvtxRanges
 from graphreel.model.run import Run
+from graphreel.model.stream_order import eager_mask, eager_work
 from graphreel.spec.enums import MEMORY_TYPE, NODE_KIND, RESULT
 
 _CAPTURE_ERRORS = [code for name, code in RESULT.codes.items() if "CAPTURE" in name]
@@ -45,37 +45,40 @@ class _State:
         """Each holds until the key's next call, or its next among those that are `replacing`."""
         later = np.arange(len(rows)) if replacing is None else np.flatnonzero(replacing)
         following = Timeline(keys[later], rows[later]).next(keys, rows)
-        return cls(rows, keys, pick(rows[later], following, NEVER))
+        return cls(rows, keys, take_or(rows[later], following, NEVER))
 
     def seen_by(self, readers: Array, keys: Array) -> Array:
         if not len(self.rows):
             return self.rows
         stops = np.minimum(self.until.astype(np.int64) + 1, NEVER)
-        _, counts = Timeline(keys, readers).ranges(self.keys, self.rows + 1, stops)
+        _, counts = Timeline(keys, readers).index_ranges(self.keys, self.rows + 1, stops)
         return np.compress(counts > 0, self.rows)
 
 
 class _Closure:
     def __init__(self, run: Run, chosen: Array) -> None:
         self._run, self._calls, self._chosen = run, run.calls, chosen
-        self._allocations, self._needs = run.derived(Allocations), run.derived(Needs)
+        self._allocations, self._prerequisites = (
+            run.derived(Allocations),
+            run.derived(Prerequisites),
+        )
         self._accepted = run.calls["result"] == 0
         self._capture = self._open_captures()
-        self._subject = self._subjects()
+        self._graph_of_call = self._graphs_of_calls()
         calls = run.calls
         rows = np.flatnonzero(calls.where(lambda op: op.verb == "set"))
         self._node_sets = _State.until_next(rows, calls["node"][rows], self._accepted[rows])
-        self._builds = self._subject != 0
+        self._builds = self._graph_of_call != 0
         self._builds[rows] = False
         self._builds &= ~calls.mask("instantiate", "update_graph", "destroy_graph")
         self._updates = self._executable_state()
         self._settings = {
             name: _State.until_next(rows, calls["thread"][rows])
             for name in ("set_context", "set_device", "set_capture_mode")
-            for rows in [succeeded(calls, name)]
+            for rows in [successful_rows(calls, name)]
         }
-        rows = succeeded(calls, "set_kernel_attribute")
-        _, keys = classify(mixed(calls["kernel"][rows], calls["kernel_attribute"][rows]))
+        rows = successful_rows(calls, "set_kernel_attribute")
+        _, keys = factorize(hash_rows(calls["kernel"][rows], calls["kernel_attribute"][rows]))
         self._kernel_settings = _State(
             rows, calls["kernel"][rows], _State.until_next(rows, keys).until
         )
@@ -86,9 +89,9 @@ class _Closure:
         longest = np.flatnonzero(captures.end >= np.maximum.accumulate(captures.end))
         begun[captures.begin[longest]] = longest
         begun = np.maximum.accumulate(begun)
-        return np.where(np.arange(len(begun)) <= pick(captures.end, begun), begun, NONE)
+        return np.where(np.arange(len(begun)) <= take_or(captures.end, begun), begun, NONE)
 
-    def _subjects(self) -> Array:
+    def _graphs_of_calls(self) -> Array:
         """The outermost graph that each call builds, reads, or spoils the capture of."""
         run, calls, captures = self._run, self._calls, self._run.captures
         of_nodes = run.nodes.graph[calls["node"]] * (calls["executable"] == 0)
@@ -96,8 +99,8 @@ class _Closure:
         spoilt = np.isin(calls["result"], _CAPTURE_ERRORS) | (calls["capture"] != 0)
         rows = np.flatnonzero(spoilt & (graphs == 0))
         own = Timeline(captures.stream, captures.begin).latest(calls["stream"][rows], rows)
-        own = np.where(rows <= pick(captures.end, own), own, self._capture[rows])
-        graphs[rows] = pick(captures.graph, own, 0)
+        own = np.where(rows <= take_or(captures.end, own), own, self._capture[rows])
+        graphs[rows] = take_or(captures.graph, own, 0)
         subjects: Array = run.graphs.root[graphs]
         return subjects
 
@@ -105,25 +108,25 @@ class _Closure:
         """An accepted whole graph replaces all before it, except which nodes are enabled."""
         run, calls, rows = self._run, self._calls, self._run.executables.updates
         names, enables = calls["executable"][rows], calls.mask("enable_node")[rows]
-        _, keys = classify(mixed(names, calls["node"][rows], enables))
+        _, keys = factorize(hash_rows(names, calls["node"][rows], enables))
         same = _State.until_next(rows, keys, self._accepted[rows]).until
-        whole = pick(run.loads.row, run.loads.following(names, rows), NEVER)
+        whole = take_or(run.exec_versions.row, run.exec_versions.next_accepted(names, rows), NEVER)
         return _State(rows, names, np.where(enables, same, np.minimum(same, whole)))
 
     def _graphs(self, keep: Array) -> Iterator[Array]:
         run, calls = self._run, self._calls
-        readers = np.flatnonzero(keep & (self._subject != 0) & ~calls.mask("destroy_graph"))
+        readers = np.flatnonzero(keep & (self._graph_of_call != 0) & ~calls.mask("destroy_graph"))
         sources = np.flatnonzero(keep & ((calls["source_graph"] | calls["source_node"]) != 0))
         copied = calls["source_graph"][sources] | run.nodes.graph[calls["source_node"][sources]]
         rows = np.append(readers, sources)
-        graphs = np.append(self._subject[readers], run.graphs.root[copied])
+        graphs = np.append(self._graph_of_call[readers], run.graphs.root[copied])
         last = np.full(len(run.graphs), NONE)
         np.maximum.at(last, graphs, rows)
         builders = np.flatnonzero(self._builds)
-        yield builders[builders <= last[self._subject[builders]]]
+        yield builders[builders <= last[self._graph_of_call[builders]]]
         sets, looks = self._node_sets, ~calls.where(lambda op: op.verb == "set")[rows]
         looks[len(readers) :] = True
-        state = _State(sets.rows, self._subject[sets.rows], sets.until)
+        state = _State(sets.rows, self._graph_of_call[sets.rows], sets.until)
         yield state.seen_by(rows[looks], graphs[looks])
 
     def _executables(self, keep: Array) -> Iterator[Array]:
@@ -135,19 +138,19 @@ class _Closure:
 
     def _memory(self, keep: Array) -> Iterator[Array]:
         run, calls, allocations = self._run, self._calls, self._allocations
-        kept = keep[allocations.made]
+        kept = keep[allocations.allocated]
         yield allocations.freed[kept & (allocations.freed != NEVER)]
         # Which blocks belong to a graph's pool shows only from all that its capture allocated.
         blocks = np.flatnonzero(allocations.is_block & (allocations.capture >= 0))
-        yield allocations.made[blocks[keep[run.captures.begin[allocations.capture[blocks]]]]]
+        yield allocations.allocated[blocks[keep[run.captures.begin[allocations.capture[blocks]]]]]
         if (virtual := calls.mask(*_VIRTUAL_MEMORY))[keep].any():
             yield np.flatnonzero(virtual)
         for snapshot in run.trace.definitions.snapshots:
             if (row := calls.row_of(snapshot.call)) is not None and keep[row]:
                 addresses = np.array([region.address for region in snapshot.regions], np.int64)
                 found = allocations.segment_at(addresses, np.full(len(addresses), row))
-                yield allocations.made[found[found >= 0]]
-        if (kept & allocations.is_graph).any():
+                yield allocations.allocated[found[found >= 0]]
+        if (kept & allocations.is_from_alloc_node).any():
             yield from self._graph_memory(keep)
 
     def _graph_memory(self, keep: Array) -> Iterator[Array]:
@@ -155,25 +158,29 @@ class _Closure:
         run, calls, allocations = self._run, self._calls, self._allocations
         frees = np.flatnonzero(calls.where(lambda op: op.frees) & self._accepted)
         freed = allocations.at(as_addresses(calls["address"][frees]), frees)
-        yield frees[pick(keep[allocations.made] & allocations.is_graph, freed, False)]
+        yield frees[
+            take_or(keep[allocations.allocated] & allocations.is_from_alloc_node, freed, False)
+        ]
         nodes = run.nodes
         signs = (nodes.kind == NODE_KIND["alloc"]) * 1 - (nodes.kind == NODE_KIND["free"])
         balance = np.bincount(run.graphs.root[nodes.graph], signs, len(run.graphs))
-        lasting = (balance != 0) & pick(keep, run.graphs.made, False)
+        lasting = (balance != 0) & take_or(keep, run.graphs.created, False)
         yield run.launches.row[lasting[run.executables.graph[run.launches.executable]]]
 
     def _handles(self, keep: Array) -> Iterator[Array]:
         """What was done to a kept object, short of using it."""
         calls = self._calls
         for kind, operations in _UPKEEP.items():
-            rows = succeeded(calls, *operations)
-            yield rows[pick(keep, self._needs.makers[kind][calls[kind][rows]], False)]
+            rows = successful_rows(calls, *operations)
+            yield rows[
+                take_or(keep, self._prerequisites.created_at[kind][calls[kind][rows]], False)
+            ]
 
-    def _circumstances(self, keep: Array) -> Iterator[Array]:
+    def _settings_in_force(self, keep: Array) -> Iterator[Array]:
         calls, rows = self._calls, np.flatnonzero(keep)
-        yield succeeded(calls, *_OF_THE_PROCESS)
+        yield successful_rows(calls, *_OF_THE_PROCESS)
         if len(self._run.trace.handles["context"]) > 2:
-            yield succeeded(calls, "push_context", "pop_context")
+            yield successful_rows(calls, "push_context", "pop_context")
         working = rows[calls.where(lambda op: op.replay != "setup")[rows]]
         for name, state in self._settings.items():
             readers = working
@@ -201,10 +208,10 @@ class _Closure:
         while len(fresh):
             while len(fresh):
                 before = keep.copy()
-                keep[self._needs.of(fresh)[1]] = True
+                keep[self._prerequisites.of(fresh)[1]] = True
                 fresh = np.flatnonzero(keep & ~before)
             before, last = keep.copy(), np.flatnonzero(keep)[-1]
-            for rule in (*rules, self._circumstances, self._order):
+            for rule in (*rules, self._settings_in_force, self._order):
                 for rows in rule(keep):
                     keep[rows[rows <= last]] = True
             fresh = np.flatnonzero(keep & ~before)
@@ -214,16 +221,16 @@ class _Closure:
 def _without_idle_waits(run: Run, keep: Array, chosen: Array) -> None:
     """A wait that only repeats the one before it has nothing to wait for."""
     calls, rows = run.calls, np.flatnonzero(keep)
-    keys = mixed(*(calls[name][rows] for name in ("operation", "stream", "event", "result")))
+    keys = hash_rows(*(calls[name][rows] for name in ("operation", "stream", "event", "result")))
     again = rows[1:][keys[1:] == keys[:-1]]
     keep[again[calls.mask(*_WAITS)[again] & (calls["result"][again] == 0) & ~chosen[again]]] = False
 
 
 def _with_marks(run: Run, keep: Array) -> None:
-    if len(ranges := run.derived(Ranges)):
+    if len(ranges := run.derived(NvtxRanges)):
         rows = np.flatnonzero(keep)
         stops = np.minimum(ranges.end + 1, NEVER)
-        _, own = Timeline(run.calls["thread"][rows], rows).ranges(
+        _, own = Timeline(run.calls["thread"][rows], rows).index_ranges(
             ranges.thread, ranges.begin, stops
         )
         anywhere = np.searchsorted(rows, stops) - np.searchsorted(rows, ranges.begin)

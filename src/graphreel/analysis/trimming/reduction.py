@@ -5,20 +5,20 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from graphreel.analysis.partners import levels_of
 from graphreel.analysis.trimming.closure import closure
-from graphreel.analysis.trimming.editing import Cut, Editor
-from graphreel.analysis.trimming.faults import Fault
+from graphreel.analysis.trimming.editor import Removal, TraceEditor
+from graphreel.analysis.trimming.reduce_targets import ReduceTarget
 from graphreel.analysis.trimming.subset import with_calls
 from graphreel.analysis.trimming.trim import finding_rows
 from graphreel.analysis.updates.explanation import explain_update
-from graphreel.analysis.updates.forecast import forecast
+from graphreel.analysis.updates.matched_nodes import nested_matchings
 from graphreel.analysis.updates.matching import Matching
+from graphreel.analysis.updates.predict_batch import predict_batch
 from graphreel.errors import GraphreelError
+from graphreel.format.array_types import Array
 from graphreel.format.calls import Calls
-from graphreel.format.ragged import Array
 from graphreel.format.trace import Trace
-from graphreel.model.arrays import find
+from graphreel.model.arrays import find_sorted
 from graphreel.model.run import Run
 from graphreel.text import counted
 
@@ -27,14 +27,14 @@ _FEW_CALLS = 500
 
 
 @dataclass(frozen=True)
-class Size:
+class TraceSize:
     calls: int
     nodes: int
     """Of the largest graph."""
     edges: int
 
     @classmethod
-    def of(cls, run: Run) -> "Size":
+    def of(cls, run: Run) -> "TraceSize":
         nodes = int(run.nodes.of_graph.lengths.max(initial=0))
         return cls(len(run.calls), nodes, len(run.edges))
 
@@ -46,37 +46,39 @@ class Size:
 @dataclass(frozen=True)
 class Reduction:
     trace: Trace
-    size: Size
+    size: TraceSize
     tests: int
     interrupted: bool
 
 
-def _partners(matching: Matching) -> Iterator[tuple[int, int]]:
-    for level in levels_of(matching):
-        old, new = level.old.nodes.tolist(), level.new.nodes.tolist()
+def _matched_nodes(matching: Matching) -> Iterator[tuple[int, int]]:
+    for level in nested_matchings(matching):
+        old, new = level.old.node_ids.tolist(), level.new.node_ids.tolist()
         yield from ((old[was], new[now]) for now, was in enumerate(level.old_of) if was is not None)
 
 
 class _Search:
     """Delta debugging, in rounds. Each round edits the best trace of the round before."""
 
-    def __init__(self, run: Run, fault: Fault, progress: Callable[[Size, int], None]) -> None:
-        self._fault, self._progress, self._original = fault, progress, run
+    def __init__(
+        self, run: Run, fault: ReduceTarget, progress: Callable[[TraceSize, int], None]
+    ) -> None:
+        self._target, self._progress, self._original = fault, progress, run
         self.best, self.tests = run, 0
         self._failed: set[bytes] = set()
 
     def _rows(self, run: Run) -> Array:
-        return find(run.calls["number"], np.array(self._fault.calls, np.int64))
+        return find_sorted(run.calls["number"], np.array(self._target.calls, np.int64))
 
     def _predicted(self, run: Run) -> Run | None:
         """Every update must keep its recorded result. Which node it blames can move."""
         original, rows = self._original, run.executables.updates
         if not len(rows):
             return run
-        places = find(
+        places = find_sorted(
             original.calls["number"][original.executables.updates], run.calls["number"][rows]
         )
-        before, now = forecast(original, run.vendor), forecast(run, run.vendor)
+        before, now = predict_batch(original, run.vendor), predict_batch(run, run.vendor)
         if np.any(before.result[places] != now.result):
             return None
         columns = {}
@@ -98,15 +100,15 @@ class _Search:
         run = self._predicted(whole) if np.all(self._rows(whole) >= 0) else None
         if run:
             self.tests += 1
-            if self._fault.holds(run):
+            if self._target.holds(run):
                 self.best = run
-        self._progress(Size.of(self.best), self.tests)
+        self._progress(TraceSize.of(self.best), self.tests)
         if self.best is not run:
             self._failed.add(key)
         return self.best is run
 
     def _trim(self) -> None:
-        run, finding = self._original, self._fault.finding
+        run, finding = self._original, self._target.finding
         rows = self._rows(run)
         for wanted in finding_rows(run, finding) if finding else (rows, np.arange(rows.max() + 1)):
             if self._attempt(run.calls.take(closure(run, wanted))):
@@ -114,10 +116,10 @@ class _Search:
 
     def _keep_only(self, numbers: Array) -> bool:
         run = self.best
-        rows = find(run.calls["number"], np.append(numbers, self._fault.calls))
+        rows = find_sorted(run.calls["number"], np.append(numbers, self._target.calls))
         return self._attempt(run.calls.take(closure(run, rows[rows >= 0])))
 
-    def _thin(self) -> None:
+    def _drop_launches(self) -> None:
         """Drops whole launches and updates, each with all that only it needs.
 
         A finding that counts rests on calls all over a long trace. Trimming works on arrays, and
@@ -135,27 +137,29 @@ class _Search:
                 if self._keep_only(rest):
                     numbers = rest
 
-    def _paired_nodes(self, editor: Editor, run: Run) -> list[Cut]:
+    def _paired_nodes(self, editor: TraceEditor, run: Run) -> list[Removal]:
         """Two graphs stay alike only if they lose the same nodes."""
         pinned, pairs = editor.needed_by(self._rows(run)), []
-        for row in run.loads.row[~run.loads.is_first][-64:].tolist():
+        for row in run.exec_versions.row[~run.exec_versions.is_instantiation][-64:].tolist():
             if matching := explain_update(run, row).matching:
-                pairs += [run.nodes.written[[*pair]].tolist() for pair in _partners(matching)]
+                pairs += [
+                    run.nodes.first_param_row[[*pair]].tolist() for pair in _matched_nodes(matching)
+                ]
         group: dict[int, set[int]] = {}
         for old, new in pairs:
             merged = group.get(old, {old}) | group.get(new, {new})
             group |= dict.fromkeys(merged, merged)
         distinct = {min(rows): rows for rows in group.values() if not pinned[[*rows]].any()}
-        return [Cut(frozenset(distinct[first])) for first in sorted(distinct)]
+        return [Removal(frozenset(distinct[first])) for first in sorted(distinct)]
 
-    def _calls(self, editor: Editor, run: Run) -> list[Cut]:
+    def _calls(self, editor: TraceEditor, run: Run) -> list[Removal]:
         free = np.flatnonzero(~editor.needed_by(self._rows(run)))
-        return [Cut(frozenset([row])) for row in free.tolist()]
+        return [Removal(frozenset([row])) for row in free.tolist()]
 
-    def _nodes(self, editor: Editor, run: Run) -> list[Cut]:
+    def _nodes(self, editor: TraceEditor, run: Run) -> list[Removal]:
         return [cut for cut in self._calls(editor, run) if run.calls["node"][min(cut.rows)]]
 
-    def _twins(self, editor: Editor, run: Run) -> list[Cut]:
+    def _same_line_calls(self, editor: TraceEditor, run: Run) -> list[Removal]:
         """Calls from one line, such as the fork of a stream in each of two captures."""
         lines: dict[tuple[int, int], set[int]] = {}
         for cut in self._calls(editor, run):
@@ -164,23 +168,23 @@ class _Search:
                 run.calls.value("operation", min(cut.rows)),
             )
             lines.setdefault(key, set()).update(cut.rows)
-        return [Cut(frozenset(rows)) for rows in lines.values() if len(rows) > 1]
+        return [Removal(frozenset(rows)) for rows in lines.values() if len(rows) > 1]
 
-    def _edges(self, editor: Editor, run: Run) -> list[Cut]:
+    def _edges(self, editor: TraceEditor, run: Run) -> list[Removal]:
         """Those between equally numbered nodes of several graphs together, then each alone."""
         calls, edges = run.calls, editor.edges()
         alike: dict[tuple[int, int], set[tuple[int, int]]] = {}
         for row, at in edges:
             targets = calls.value("dependents", row)[at:] or [calls.value("node", row)]
-            source, target = run.nodes.index[[calls.value("dependencies", row)[at], targets[0]]]
+            source, target = run.nodes.number[[calls.value("dependencies", row)[at], targets[0]]]
             alike.setdefault((source, target), set()).add((row, at))
         groups = [each for each in alike.values() if len(each) > 1] + [{edge} for edge in edges]
-        return [Cut(edges=frozenset(each)) for each in groups]
+        return [Removal(edges=frozenset(each)) for each in groups]
 
-    def _round(self, units_of: Callable[[Editor, Run], list[Cut]]) -> bool:
+    def _round(self, units_of: Callable[[TraceEditor, Run], list[Removal]]) -> bool:
         """Tries all the units at once, then halves, and so on down to each alone."""
         run = self.best
-        editor, done = Editor(run), Cut()
+        editor, done = TraceEditor(run), Removal()
         units = units_of(editor, run)
         size, left = len(units), np.ones(len(run.calls), bool)
         while units:
@@ -192,7 +196,7 @@ class _Search:
                 ]
                 if not some:
                     continue
-                cut = Cut.union([done, *some])
+                cut = Removal.union([done, *some])
                 if (edited := editor.apply(cut)) and self._attempt(edited[1]):
                     done, left = cut, np.isin(np.arange(len(left)), edited[0])
                 else:
@@ -203,19 +207,21 @@ class _Search:
 
     def shrink(self) -> None:
         self._trim()
-        self._thin()
+        self._drop_launches()
         if len(self.best.calls) > MAX_CALLS:
             raise GraphreelError(
                 f"the fault depends on over {MAX_CALLS:,} calls, which is past what `reduce` takes",
                 "Record a shorter run, or keep less of it with `graphreel trim`.",
             )
-        kinds = self._paired_nodes, self._nodes, self._twins, self._calls, self._edges
+        kinds = self._paired_nodes, self._nodes, self._same_line_calls, self._calls, self._edges
         while sum(self._round(units_of) for units_of in kinds):
             pass
 
 
 def reduce_trace(
-    run: Run, fault: Fault, progress: Callable[[Size, int], None] = lambda size, tests: None
+    run: Run,
+    fault: ReduceTarget,
+    progress: Callable[[TraceSize, int], None] = lambda size, tests: None,
 ) -> Reduction:
     """The trace must have the fault. An interrupt returns the smallest so far that still does."""
     search, interrupted = _Search(run, fault, progress), False
@@ -229,4 +235,4 @@ def reduce_trace(
         "results are the recording's, with error nodes as predicted"
     )
     trace = run.trace if best is run else with_calls(run.trace, best.calls, note)
-    return Reduction(trace, Size.of(best), search.tests, interrupted)
+    return Reduction(trace, TraceSize.of(best), search.tests, interrupted)

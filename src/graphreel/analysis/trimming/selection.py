@@ -8,14 +8,14 @@ import numpy as np
 
 from graphreel.analysis.call_filter import CallFilter, select_calls
 from graphreel.analysis.findings import Finding
-from graphreel.analysis.report_text import headline
 from graphreel.analysis.trimming.times import extent_text, time_span
 from graphreel.analysis.updates.wording import listed
 from graphreel.errors import GraphreelError
-from graphreel.format.ragged import Array
-from graphreel.model.arrays import NEVER, Timeline, run_starts
-from graphreel.model.marks import Ranges
+from graphreel.format.array_types import Array
+from graphreel.model.arrays import NEVER, Timeline, differs_from_previous
+from graphreel.model.nvtx_ranges import NvtxRanges
 from graphreel.model.run import Run
+from graphreel.report.findings import headline
 from graphreel.text import counted
 
 _MOST_LISTED = 12
@@ -37,7 +37,7 @@ class Selection:
 
 def numbers_text(numbers: Array) -> str:
     """`1 to 4, 7 and 9`, of sorted numbers."""
-    starts = np.flatnonzero(run_starts(numbers - np.arange(len(numbers))))
+    starts = np.flatnonzero(differs_from_previous(numbers - np.arange(len(numbers))))
     stops = np.append(starts[1:], len(numbers))[: _MOST_LISTED + 1]
     # Between commas, `123, 6,484` would read as three numbers.
     form = "," if len(starts) < 3 else ""
@@ -50,14 +50,14 @@ def numbers_text(numbers: Array) -> str:
 
 
 def check_graph(run: Run, name: int) -> None:
-    if name not in (names := np.flatnonzero(run.graphs.made >= 0)).tolist():
+    if name not in (names := np.flatnonzero(run.graphs.created >= 0)).tolist():
         known = f"Its graphs: {numbers_text(names)}." if len(names) else "It has no graphs."
         raise GraphreelError(f"the trace has no graph {name}", known)
 
 
 def _of_graph(run: Run, name: int) -> Array:
     check_graph(run, name)
-    return np.union1d(select_calls(run, CallFilter(graphs=(name,))), [run.graphs.made[name]])
+    return np.union1d(select_calls(run, CallFilter(graphs=(name,))), [run.graphs.created[name]])
 
 
 def _of_launch(run: Run, number: int) -> Array:
@@ -87,7 +87,7 @@ def _of_time(run: Run, text: str) -> Array:
 
 
 def _of_mark(run: Run, pattern: str) -> Array:
-    ranges, rows = run.derived(Ranges), np.arange(len(run.calls))
+    ranges, rows = run.derived(NvtxRanges), np.arange(len(run.calls))
     fits = [name == pattern for name in ranges.names]
     fits = (
         fits if any(fits) else [fnmatchcase(name.lower(), pattern.lower()) for name in ranges.names]
@@ -96,12 +96,12 @@ def _of_mark(run: Run, pattern: str) -> Array:
         names = listed([f"'{name}'" for name in sorted(ranges.names)], _MOST_LISTED)
         known = f"Its ranges: {names}." if names else "The program marked none with NVTX or ROCTX."
         raise GraphreelError(f"the trace has no marked range '{pattern}'", known)
-    chosen, mask = np.array(fits)[ranges.name], np.zeros(len(rows), bool)
+    chosen, mask = np.array(fits)[ranges.name_index], np.zeros(len(rows), bool)
     for pushed in True, False:
         own, threads = chosen & (ranges.is_pushed == pushed), run.calls["thread"] * pushed
         keys, ends = ranges.thread[own] * pushed, np.minimum(ranges.end[own], NEVER - 1)
-        _, begun = Timeline(keys, ranges.begin[own]).ranges(threads, 0, rows + 1)
-        _, ended = Timeline(keys, ends).ranges(threads, 0, rows)
+        _, begun = Timeline(keys, ranges.begin[own]).index_ranges(threads, 0, rows + 1)
+        _, ended = Timeline(keys, ends).index_ranges(threads, 0, rows)
         mask |= begun > ended
     return np.flatnonzero(mask)
 

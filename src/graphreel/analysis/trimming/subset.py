@@ -5,10 +5,11 @@ from dataclasses import replace
 import numpy as np
 from msgspec.structs import replace as changed
 
+from graphreel.format.array_types import Array
 from graphreel.format.calls import IN_FLIGHT, Calls
 from graphreel.format.endings import ending_text
 from graphreel.format.lazy import LazyBlobs
-from graphreel.format.ragged import Array, Ragged
+from graphreel.format.ragged import Ragged
 from graphreel.format.records import (
     PAGES_PER_BLOB,
     Definitions,
@@ -22,7 +23,7 @@ from graphreel.format.replayed import Replayed, read_replayed
 from graphreel.format.stacks import intern_stacks
 from graphreel.format.totals import count_totals
 from graphreel.format.trace import Pages, Trace
-from graphreel.model.arrays import distinct, find
+from graphreel.model.arrays import distinct, find_sorted
 from graphreel.spec import FIELDS
 
 
@@ -87,14 +88,14 @@ def _handles(trace: Trace, calls: Calls) -> dict[str, Array]:
     }
 
 
-def _account(trace: Trace, calls: Calls) -> dict[str, bytes]:
+def _replay_results(trace: Trace, calls: Calls) -> dict[str, bytes]:
     """What a replay's trace says of the kept calls."""
     if (old := read_replayed(trace)) == Replayed():
         return {}
     remarks = [
         changed(remark, calls=kept.tobytes())
         for remark in old.remarks
-        if len(kept := remark.numbers[find(calls["number"], remark.numbers) >= 0])
+        if len(kept := remark.numbers[find_sorted(calls["number"], remark.numbers) >= 0])
     ]
     return Replayed(
         remarks=remarks,
@@ -127,7 +128,7 @@ def with_calls(trace: Trace, calls: Calls, *notes: str) -> Trace:
         calls=calls,
         definitions=definitions,
         handles=_handles(trace, calls),
-        blobs=_blobs(trace, images, pages, _account(trace, calls)),
+        blobs=_blobs(trace, images, pages, _replay_results(trace, calls)),
         path=None,
     )
     smaller.header.totals = count_totals(smaller)

@@ -4,13 +4,13 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from graphreel.analysis.checks.runner import check_run
 from graphreel.analysis.findings import SEVERITIES, Finding
-from graphreel.analysis.report import check_run
 from graphreel.analysis.trimming.closure import closure
 from graphreel.analysis.trimming.subset import with_calls
-from graphreel.format.ragged import Array
+from graphreel.format.array_types import Array
 from graphreel.format.trace import Trace
-from graphreel.model.arrays import find
+from graphreel.model.arrays import find_sorted
 from graphreel.model.run import Run
 from graphreel.text import counted
 
@@ -35,7 +35,7 @@ def is_same_finding(finding: Finding, other: Finding) -> bool:
 def finding_rows(run: Run, finding: Finding) -> Iterator[Array]:
     """Ever more calls, since a finding such as a count can rest on more than it cites."""
     numbers = run.calls["number"]
-    cited = find(numbers, np.array(sorted(finding.calls), np.int64))
+    cited = find_sorted(numbers, np.array(sorted(finding.calls), np.int64))
     if len(cited := cited[cited >= 0]):
         yield cited
         yield np.append(cited, run.launches.row[run.launches.row > cited[-1]][:1])

@@ -5,38 +5,38 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from graphreel.analysis.findings import Evidence, cite
-from graphreel.analysis.updates.explanation import Explanation, explain_update
-from graphreel.analysis.updates.history import History
-from graphreel.analysis.updates.verdict import Remark, UpdateResult
-from graphreel.format.ragged import Array
+from graphreel.analysis.updates.explanation import UpdateExplanation, explain_update
+from graphreel.analysis.updates.history import UpdateHistory
+from graphreel.analysis.updates.verdict import UpdateRemark, UpdateResult
+from graphreel.format.array_types import Array
 from graphreel.format.totals import is_update
-from graphreel.model.arrays import NEVER, classify, grouped, pick
+from graphreel.model.arrays import NEVER, factorize, indices_by_key, take_or
 from graphreel.model.run import Run
 from graphreel.text import counted
 
-MOST_CASES = 100
+MAX_CASES = 100
 _MOST_REMARKS = 4
 
 
 def next_graph_rows(run: Run, rows: Array) -> Array:
     """When the executable of each call next accepts a whole graph, or NEVER."""
-    loads = run.loads
-    return pick(loads.row, loads.following(run.calls.at("executable", rows), rows), NEVER)
+    loads = run.exec_versions
+    return take_or(loads.row, loads.next_accepted(run.calls.at("executable", rows), rows), NEVER)
 
 
 def by_case(run: Run, updates: Array) -> Iterator[Array]:
     """For each case among some updates, its places in `updates`, in the order of their first."""
     if len(updates):
-        members = grouped(classify(run.derived(History).case[updates])[1], 0)
+        members = indices_by_key(factorize(run.derived(UpdateHistory).case[updates])[1], 0)
         yield from map(members.__getitem__, range(len(members)))
 
 
-def causes(explanation: Explanation) -> list[Remark]:
+def refusal_causes(explanation: UpdateExplanation) -> list[UpdateRemark]:
     """Why an update was refused, without what the refusal left behind."""
     return [each for each in explanation.reasons if each.kind != "half-applied"]
 
 
-def cite_remarks(run: Run, role: str, remarks: Sequence[Remark], row: int) -> list[Evidence]:
+def cite_remarks(run: Run, role: str, remarks: Sequence[UpdateRemark], row: int) -> list[Evidence]:
     """A line for each remark, at the node's own call if it names one, else at `row`."""
     lines = []
     for remark in remarks[:_MOST_REMARKS]:
@@ -62,7 +62,7 @@ def cite_launches(run: Run, row: int, starts: Array, counts: Array) -> Evidence:
 def cite_launches_after(run: Run, rows: Array, stops: Array) -> Evidence:
     """The launches of each call's executable, up to its stop. The first call must have one."""
     launches = run.launches
-    starts, counts = launches.timeline.ranges(run.calls.at("executable", rows), rows, stops)
+    starts, counts = launches.timeline.index_ranges(run.calls.at("executable", rows), rows, stops)
     return cite_launches(run, int(launches.row[launches.timeline.order[starts[0]]]), starts, counts)
 
 

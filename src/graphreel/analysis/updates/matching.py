@@ -9,7 +9,7 @@ from typing import Literal
 import numpy as np
 from rapidfuzz.distance import Levenshtein
 
-from graphreel.analysis.updates.wording import place
+from graphreel.analysis.updates.wording import node_location
 from graphreel.model.graph import Graph
 
 _ROUNDS_OF_CONTEXT = 2
@@ -61,7 +61,7 @@ def _labels(graph: Graph) -> list[tuple[int, str, str]]:
         return list(zip(graph.kinds.tolist(), kernels, [""] * len(graph), strict=True))
     kernels_of, stacks = graph.run.trace.definitions.kernels, graph.values("stack").tolist()
     examples = {stack: position for position, stack in enumerate(stacks)}
-    places = {stack: place(graph, position) for stack, position in examples.items()}
+    places = {stack: node_location(graph, position) for stack, position in examples.items()}
     nodes = zip(graph.kinds.tolist(), graph.values("kernel").tolist(), stacks, strict=True)
     return [(kind, kernels_of[kernel].name, places[stack]) for kind, kernel, stack in nodes]
 
@@ -98,7 +98,9 @@ class _Matcher:
         for was in old:
             waiting[old_key(was)].append(was)
         for now in (
-            [each for each in self.new.order if self.old_of[each] is None] if old and new else ()
+            [each for each in self.new.topological_order if self.old_of[each] is None]
+            if old and new
+            else ()
         ):
             if (key := new_key(now)) is not None and (candidates := waiting.get(key)):
                 self._join(candidates.popleft(), now)
@@ -160,7 +162,10 @@ class _Matcher:
 
         def extend(graph: Graph, own: Sequence[Hashable], dependents: list[list[int]]) -> list[int]:
             hashes = [hash(label) for label in own]
-            sweeps = (graph.order[::-1], dependents), (graph.order, graph.dependency_lists)
+            sweeps = (
+                (graph.topological_order[::-1], dependents),
+                (graph.topological_order, graph.dependency_lists),
+            )
             for order, neighbours in sweeps * _ROUNDS_OF_CONTEXT:
                 for position in order:
                     beside = sorted(hashes[each] for each in neighbours[position])

@@ -8,7 +8,7 @@ import numpy as np
 
 from graphreel.analysis.updates.verdict import UpdateResult
 from graphreel.model.graph import Graph
-from graphreel.model.pairing import Walk, walk
+from graphreel.model.pairing import NodePairing, pair_nodes
 from graphreel.spec import Vendor
 from graphreel.spec.enums import NODE_KIND
 
@@ -16,7 +16,7 @@ from graphreel.spec.enums import NODE_KIND
 _MOST_NODES_FOR_ANCESTORS = 30_000
 
 
-class Level(NamedTuple):
+class GraphPair(NamedTuple):
     """Two graphs that a runtime compares: the outermost ones, or two inside paired nodes."""
 
     old: Graph
@@ -27,30 +27,30 @@ class Level(NamedTuple):
     frozen: bool = False
 
 
-class Spot(NamedTuple):
+class PlanEvent(NamedTuple):
     """Something at a node or an edge. Positions are in the level's new graph."""
 
     what: str
-    level: Level
+    level: GraphPair
     node: int | None = None
     from_node: int | None = None
 
 
 @dataclass
-class Plan:
+class UpdatePlan:
     vendor: Vendor
-    levels: list[Level] = field(default_factory=list)
+    levels: list[GraphPair] = field(default_factory=list)
     steps: list[tuple[int, int, int]] = field(default_factory=list)
     """The level, old position and new position of each pair, in the order of the visits."""
-    stop: Spot | None = None
+    stop: PlanEvent | None = None
     """Where the structure makes it give up, and with which result."""
-    hazards: list[Spot] = field(default_factory=list)
+    hazards: list[PlanEvent] = field(default_factory=list)
 
     @property
     def result(self) -> UpdateResult:
         return UpdateResult(self.stop.what) if self.stop else UpdateResult.SUCCESS
 
-    def blamed(self, level: Level, node: int | None) -> tuple[Graph, int | None]:
+    def blamed(self, level: GraphPair, node: int | None) -> tuple[Graph, int | None]:
         """The node that the runtime names: HIP names the outermost one around the culprit."""
         return level.around[0] if self.vendor == "hip" and level.around else (level.new, node)
 
@@ -60,11 +60,11 @@ def _is_one_chain(graph: Graph) -> bool:
     offsets, dependents = graph.dependents.offsets.tolist(), graph.dependents.items.tolist()
     return all(
         offsets[before] < offsets[before + 1] and dependents[offsets[before]] == after
-        for before, after in pairwise(graph.order)
+        for before, after in pairwise(graph.topological_order)
     )
 
 
-def _lost_edges(level: Level, walked: Walk) -> list[tuple[int, int]]:
+def _lost_edges(level: GraphPair, walked: NodePairing) -> list[tuple[int, int]]:
     """The new edges, as target and source, that the old edges do not even imply."""
     old, old_of = level.old, {now: was for was, now in walked.pairs}
     missing = [
@@ -77,7 +77,7 @@ def _lost_edges(level: Level, walked: Walk) -> list[tuple[int, int]]:
     if not missing or len(old) > _MOST_NODES_FOR_ANCESTORS:
         return missing
     ancestors = [0] * len(old)
-    for position in old.order:
+    for position in old.topological_order:
         for source in old.dependency_lists[position]:
             ancestors[position] |= ancestors[source] | 1 << source
     return [
@@ -85,17 +85,17 @@ def _lost_edges(level: Level, walked: Walk) -> list[tuple[int, int]]:
     ]
 
 
-def _hip_hazards(level: Level, walked: Walk) -> list[Spot]:
-    hazards = [Spot("lost-dependency", level, *edge) for edge in _lost_edges(level, walked)]
+def _hip_hazards(level: GraphPair, walked: NodePairing) -> list[PlanEvent]:
+    hazards = [PlanEvent("lost-dependency", level, *edge) for edge in _lost_edges(level, walked)]
     if len(level.old) > len(level.new):
-        hazards.append(Spot("child-nodes-kept", level))
+        hazards.append(PlanEvent("child-nodes-kept", level))
     paired = {now for _, now in walked.pairs}
     unpaired = (position for position in range(len(level.new)) if position not in paired)
-    return hazards + [Spot("child-node-ignored", level, position) for position in unpaired]
+    return hazards + [PlanEvent("child-node-ignored", level, position) for position in unpaired]
 
 
-def _follow(plan: Plan, level: Level, packets: bool) -> None:
-    number, walked = len(plan.levels), walk(level.old, level.new, plan.vendor, level.inner)
+def _follow(plan: UpdatePlan, level: GraphPair, packets: bool) -> None:
+    number, walked = len(plan.levels), pair_nodes(level.old, level.new, plan.vendor, level.inner)
     plan.levels.append(level)
     packets = packets and bool(level.old.bodies) and _is_one_chain(level.old)
     for was, now in walked.pairs:
@@ -105,11 +105,11 @@ def _follow(plan: Plan, level: Level, packets: bool) -> None:
             level.old.bodies.get(was, ()), level.new.bodies.get(now, ()), strict=False
         ):
             frozen = packets and _is_one_chain(old)
-            _follow(plan, Level(old, new, around, True, frozen), frozen)
+            _follow(plan, GraphPair(old, new, around, True, frozen), frozen)
             if plan.stop:
                 return
     if mismatch := walked.mismatch:
-        plan.stop = Spot(mismatch.result, level, mismatch.node, mismatch.from_node)
+        plan.stop = PlanEvent(mismatch.result, level, mismatch.node, mismatch.from_node)
         # HIP looks at a copy's direction before it counts the copy's dependencies.
         if (
             plan.vendor == "hip"
@@ -117,7 +117,9 @@ def _follow(plan: Plan, level: Level, packets: bool) -> None:
             and mismatch.node is not None
             and level.new.kind(mismatch.node) == "memcpy"
         ):
-            plan.steps.append((number, level.old.order[len(walked.pairs)], mismatch.node))
+            plan.steps.append(
+                (number, level.old.topological_order[len(walked.pairs)], mismatch.node)
+            )
     elif plan.vendor == "hip":
         plan.hazards += _hip_hazards(level, walked)
 
@@ -134,17 +136,17 @@ def lacking_in_hip(old: Graph, new: Graph) -> str:
     return "edge data" if before != after and len(old) == len(new) else ""
 
 
-def plan_update(old: Graph, new: Graph, vendor: Vendor, of_child: bool = False) -> Plan:
+def plan_update(old: Graph, new: Graph, vendor: Vendor, of_child: bool = False) -> UpdatePlan:
     """`of_child` is for a per-node update of a child node, whose graph is `old`."""
-    plan, level = Plan(vendor), Level(old, new, inner=of_child)
+    plan, level = UpdatePlan(vendor), GraphPair(old, new, inner=of_child)
     if vendor == "hip" and lacking_in_hip(old, new):
-        plan.stop = Spot(UpdateResult.UNSUPPORTED, level)
+        plan.stop = PlanEvent(UpdateResult.UNSUPPORTED, level)
     elif (
         vendor == "hip"
         and of_child
-        and old.kinds[old.order].tolist() != new.kinds[new.order].tolist()
+        and old.kinds[old.topological_order].tolist() != new.kinds[new.topological_order].tolist()
     ):
-        plan.stop = Spot(UpdateResult.UNKNOWN, level)
+        plan.stop = PlanEvent(UpdateResult.UNKNOWN, level)
     else:
         _follow(plan, level, packets=vendor == "hip" and not of_child and _uses_packets(new))
     return plan

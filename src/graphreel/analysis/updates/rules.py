@@ -8,9 +8,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from graphreel.analysis.updates.sides import Pairs, Side
+from graphreel.analysis.updates.node_pairs import NodePairs, NodeParams
 from graphreel.analysis.updates.verdict import UpdateResult
-from graphreel.format.ragged import Array
+from graphreel.format.array_types import Array
 from graphreel.spec import Vendor
 from graphreel.spec.enums import INSTANTIATE_FLAGS, NODE_KIND
 
@@ -19,13 +19,13 @@ HIP_NODE_ATTRIBUTES = ("ACCESS_POLICY_WINDOW", "COOPERATIVE")
 
 
 @dataclass(frozen=True)
-class Rule:
+class UpdateRule:
     name: str
     kind: str
     result: UpdateResult
     """SUCCESS for a hazard: the runtime goes on, and does the wrong thing."""
     text: str
-    test: Callable[[Pairs], Array]
+    test: Callable[[NodePairs], Array]
     shown: str = ""
     """The fields whose old and new values help the reader."""
 
@@ -39,22 +39,22 @@ _PARAMETERS, _ATTRIBUTES = UpdateResult.PARAMETERS_CHANGED, UpdateResult.ATTRIBU
 _INVALID = UpdateResult.INVALID_VALUE
 
 
-def _has_rows(pairs: Pairs) -> Array:
+def _has_rows(pairs: NodePairs) -> Array:
     return np.asarray(pairs.old.has_rows | pairs.new.has_rows)
 
 
-def _lacking_attribute_changed(pairs: Pairs) -> Array:
+def _lacking_attribute_changed(pairs: NodePairs) -> Array:
     names = {*pairs.old.attributes, *pairs.new.attributes}.difference(HIP_NODE_ATTRIBUTES)
     changed = [np.zeros(len(pairs.kinds), bool), *map(pairs.attribute_changed, names)]
     return np.asarray(np.logical_or.reduce(changed))
 
 
-def _is_driver_style(side: Side) -> Array:
+def _is_driver_style(side: NodeParams) -> Array:
     return side.made_by(lambda name: name.startswith("hipDrvGraph"))
 
 
 _CUDA_RULES_OF_MEMORY = (
-    Rule(
+    UpdateRule(
         "fill-shape",
         "memset",
         _PARAMETERS,
@@ -62,7 +62,7 @@ _CUDA_RULES_OF_MEMORY = (
         lambda p: _has_rows(p) & p.changed(_FILL_SHAPE),
         _FILL_SHAPE,
     ),
-    Rule(
+    UpdateRule(
         "copy-direction",
         "memcpy",
         _PARAMETERS,
@@ -70,7 +70,7 @@ _CUDA_RULES_OF_MEMORY = (
         lambda p: p.changed(_TYPES),
         _TYPES,
     ),
-    Rule(
+    UpdateRule(
         "copy-shape",
         "memcpy",
         _PARAMETERS,
@@ -79,7 +79,7 @@ _CUDA_RULES_OF_MEMORY = (
         _COPY_SHAPE,
     ),
 )
-_HIP_DIRECTION = Rule(
+_HIP_DIRECTION = UpdateRule(
     "copy-direction",
     "memcpy",
     _PARAMETERS,
@@ -88,17 +88,17 @@ _HIP_DIRECTION = Rule(
     _TYPES,
 )
 
-GRAPH_RULES: dict[Vendor, tuple[Rule, ...]] = {
+GRAPH_RULES: dict[Vendor, tuple[UpdateRule, ...]] = {
     "cuda": (
         *_CUDA_RULES_OF_MEMORY,
-        Rule(
+        UpdateRule(
             "cooperative",
             "kernel",
             _ATTRIBUTES,
             "a kernel cannot become cooperative, or stop being so",
             lambda p: p.attribute_changed("COOPERATIVE"),
         ),
-        Rule(
+        UpdateRule(
             "priority",
             "kernel",
             _ATTRIBUTES,
@@ -108,7 +108,7 @@ GRAPH_RULES: dict[Vendor, tuple[Rule, ...]] = {
                 & (p.flags & INSTANTIATE_FLAGS["USE_NODE_PRIORITY"] != 0)
             ),
         ),
-        Rule(
+        UpdateRule(
             "device-updatable",
             "kernel",
             UpdateResult.NOT_SUPPORTED,
@@ -121,7 +121,7 @@ GRAPH_RULES: dict[Vendor, tuple[Rule, ...]] = {
                 != 0
             ),
         ),
-        Rule(
+        UpdateRule(
             "condition",
             "conditional",
             UpdateResult.NOT_SUPPORTED,
@@ -129,7 +129,7 @@ GRAPH_RULES: dict[Vendor, tuple[Rule, ...]] = {
             lambda p: p.changed("condition_type count"),
             "condition_type count",
         ),
-        Rule(
+        UpdateRule(
             "condition-handle",
             "conditional",
             UpdateResult.NOT_SUPPORTED,
@@ -138,14 +138,14 @@ GRAPH_RULES: dict[Vendor, tuple[Rule, ...]] = {
         ),
     ),
     "hip": (
-        Rule(
+        UpdateRule(
             "lacking-attribute",
             "kernel",
             UpdateResult.UNSUPPORTED,
             "an attribute changed that HIP's kernel nodes do not have",
             _lacking_attribute_changed,
         ),
-        Rule(
+        UpdateRule(
             "driver-copy",
             "memcpy",
             UpdateResult.CRASH,
@@ -153,7 +153,7 @@ GRAPH_RULES: dict[Vendor, tuple[Rule, ...]] = {
             lambda p: (_is_driver_style(p.old) | _is_driver_style(p.new)) & ~p.inner,
         ),
         _HIP_DIRECTION,
-        Rule(
+        UpdateRule(
             "copy-class",
             "memcpy",
             _PARAMETERS,
@@ -161,28 +161,28 @@ GRAPH_RULES: dict[Vendor, tuple[Rule, ...]] = {
             lambda p: p.old.is_hip_volume & ~p.new.is_hip_volume,
             "height depth",
         ),
-        Rule(
+        UpdateRule(
             "fill-rows",
             "memset",
             _PARAMETERS,
             "HIP refuses a 2D memset outside pitched memory, even an unchanged one",
             lambda p: p.new.has_rows & ~p.new.is_pitched,
         ),
-        Rule(
+        UpdateRule(
             "misread-copy",
             "memcpy",
             UpdateResult.SUCCESS,
             "HIP misreads a 2D or 3D copy in place of a 1D one: it can refuse, or crash later",
             lambda p: ~p.old.is_hip_volume & p.new.is_hip_volume,
         ),
-        Rule(
+        UpdateRule(
             "child-kept",
             "kernel",
             UpdateResult.SUCCESS,
             "HIP goes on launching a child graph's kernel with its old parameters",
             lambda p: p.frozen & p.differ,
         ),
-        Rule(
+        UpdateRule(
             "allocation-kept",
             "alloc",
             UpdateResult.SUCCESS,
@@ -193,11 +193,11 @@ GRAPH_RULES: dict[Vendor, tuple[Rule, ...]] = {
     ),
 }
 
-NODE_RULES: dict[Vendor, tuple[Rule, ...]] = {
+NODE_RULES: dict[Vendor, tuple[UpdateRule, ...]] = {
     "cuda": tuple(replace(rule, result=_INVALID) for rule in _CUDA_RULES_OF_MEMORY),
     "hip": (
         replace(_HIP_DIRECTION, result=_INVALID),
-        Rule(
+        UpdateRule(
             "fill-shape",
             "memset",
             _INVALID,
@@ -218,9 +218,11 @@ NODE_RULES: dict[Vendor, tuple[Rule, ...]] = {
 }
 
 
-def broken(rules: tuple[Rule, ...], pairs: Pairs) -> Iterator[tuple[Rule, Array]]:
+def violated_rules(
+    rules: tuple[UpdateRule, ...], pairs: NodePairs
+) -> Iterator[tuple[UpdateRule, Array]]:
     """Each rule that some pair breaks, with those pairs."""
-    of_kind: dict[str, tuple[Array, Pairs | None]] = {}
+    of_kind: dict[str, tuple[Array, NodePairs | None]] = {}
     for rule in rules:
         if rule.kind not in of_kind:
             places = np.flatnonzero(pairs.kinds == NODE_KIND[rule.kind])

@@ -4,7 +4,7 @@ import numpy as np
 
 from graphreel.analysis.updates.wording import listed
 from graphreel.errors import GraphreelError
-from graphreel.format.ragged import Array
+from graphreel.format.array_types import Array
 from graphreel.model.arrays import distinct
 from graphreel.model.run import Run
 

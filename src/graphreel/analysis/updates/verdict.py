@@ -33,7 +33,7 @@ RESULTS = tuple(UpdateResult)
 
 
 @dataclass(frozen=True)
-class Remark:
+class UpdateRemark:
     """One statement about an update."""
 
     kind: str
@@ -59,7 +59,7 @@ class Verdict:
     """The release whose rules it follows."""
     inside: tuple[int, ...] = ()
     """If the error node is in an inner graph: the nodes around it, outermost first."""
-    objections: tuple[Remark, ...] = ()
+    objections: tuple[UpdateRemark, ...] = ()
     """Every parameter and attribute that this runtime refuses, not only the first."""
-    hazards: tuple[Remark, ...] = ()
+    hazards: tuple[UpdateRemark, ...] = ()
     """What goes wrong though the result does not say so."""

@@ -6,7 +6,7 @@ from functools import lru_cache
 
 import numpy as np
 
-from graphreel.format.ragged import Array
+from graphreel.format.array_types import Array
 from graphreel.model.arrays import distinct
 
 
@@ -71,7 +71,7 @@ _FLAGS = 0, 1, 255
 
 
 @dataclass(frozen=True)
-class Typed:
+class ElementType:
     dtype: Dtype
     is_guess: bool
 
@@ -152,10 +152,10 @@ def _cost(dtype: Dtype, sample: Array, written: Array, is_hinted: bool) -> float
 
 def choose_dtype(
     content: Array, written: Array, kernel: str = "", declared: str = "", given: str = ""
-) -> Typed:
+) -> ElementType:
     """`written` marks the bytes that count. A given type yields only to a far better fit."""
     if declared in DTYPES:
-        return Typed(DTYPES[declared], False)
+        return ElementType(DTYPES[declared], False)
     words, marks = (DTYPES["i64"].bits(each.view("u1")) for each in (content, written))
     places = np.flatnonzero((marks != 0) & (words != 0))
     places = places[:: len(places) // _SAMPLE_WORDS + 1]
@@ -167,8 +167,8 @@ def choose_dtype(
     }
     best = min(costs, key=costs.__getitem__)
     if given and costs[given] <= 1.3 * costs[best] + 16:
-        return Typed(DTYPES[given], False)
-    return Typed(DTYPES[best], True)
+        return ElementType(DTYPES[given], False)
+    return ElementType(DTYPES[best], True)
 
 
 @dataclass(frozen=True)

@@ -5,17 +5,17 @@ from dataclasses import replace
 
 import numpy as np
 
-from graphreel.analysis.citing import cite_allocation, launched_text
+from graphreel.analysis.evidence_text import cite_allocation, launched_text
 from graphreel.analysis.findings import Evidence, Finding, Severity, cite, finding
-from graphreel.analysis.values.comparing import Elements, NodeDifference, ValueDiff
-from graphreel.analysis.values.ending import Ending
-from graphreel.analysis.values.non_finite import NonFinite, Origin
-from graphreel.analysis.values.races import race_elements
-from graphreel.analysis.values.stepped import Stepped
-from graphreel.analysis.values.views import View
-from graphreel.format.values import Race, Stop
+from graphreel.analysis.values.final_state import FinalStateDiff
+from graphreel.analysis.values.node_diff import DifferingElements, NodeDifference, ValueDiff
+from graphreel.analysis.values.non_finite import NonFinite, NonFiniteOrigin
+from graphreel.analysis.values.race_elements import race_elements
+from graphreel.analysis.values.stepped import SteppedLaunch
+from graphreel.analysis.values.views import BufferView
+from graphreel.format.values import NodeRace, StepFailure
 from graphreel.model.allocations import Allocations
-from graphreel.model.pointers import are_doubtful, pointer_label, pointers
+from graphreel.model.pointers import find_pointers, may_be_padding, pointer_label
 from graphreel.text import counted, size_text
 
 _MOST_BUFFERS = 3
@@ -25,7 +25,9 @@ _STAGES = {
 }
 
 
-def _buffer_line(stepped: Stepped, step: int, role: str, view: View, detail: str) -> Evidence:
+def _buffer_line(
+    stepped: SteppedLaunch, step: int, role: str, view: BufferView, detail: str
+) -> Evidence:
     """At the line that allocated the buffer, if the trace has it."""
     buffer = view.buffer
     what = f"the global {buffer.symbol}" if buffer.symbol else ""
@@ -35,7 +37,7 @@ def _buffer_line(stepped: Stepped, step: int, role: str, view: View, detail: str
     return cite(stepped.run.trace, role, stepped.row(step) if row is None else row, text)
 
 
-def _count_text(outputs: list[Elements]) -> str:
+def _count_text(outputs: list[DifferingElements]) -> str:
     count, index = sum(each.count for each in outputs), outputs[0].first[0][0]
     if count == 1:
         return f"1 value differs, at element {index:,}"
@@ -46,7 +48,7 @@ def difference_text(diff: ValueDiff, sides: tuple[str, str]) -> str:
     assert diff.first
     stepped, step, output = diff.sides[0], diff.first.steps[0], diff.first.outputs[0]
     return (
-        f"{stepped.label(step)}, from {stepped.place(step)}, is the first whose output differs: "
+        f"{stepped.label(step)}, from {stepped.location(step)}, is the first whose output differs: "
         f"in {output.views[0].text(stepped)}, {output.text(sides)}"
     )
 
@@ -99,7 +101,9 @@ def repeat_finding(diff: ValueDiff) -> Iterator[Finding]:
     )
 
 
-def ending_finding(stepped: Stepped, ending: Ending, severity: Severity) -> Iterator[Finding]:
+def final_state_finding(
+    stepped: SteppedLaunch, ending: FinalStateDiff, severity: Severity
+) -> Iterator[Finding]:
     if not ending.first:
         return
     step, elements = ending.first
@@ -118,10 +122,10 @@ def ending_finding(stepped: Stepped, ending: Ending, severity: Severity) -> Iter
     )
 
 
-def _race_finding(stepped: Stepped, race: Race) -> Finding:
+def _race_finding(stepped: SteppedLaunch, race: NodeRace) -> Finding:
     steps, elements = (race.first, race.second), race_elements(stepped, race)
     labels = [stepped.label(step) for step in steps]
-    numbers = [stepped.run.nodes.index[stepped.values.steps[step].node] for step in steps]
+    numbers = [stepped.run.nodes.number[stepped.values.steps[step].node] for step in steps]
     text = elements.text(("this order", "the other"))
     bytes_line = _buffer_line(stepped, race.second, "memory", elements.views[0], text)
     roles = ["writes" if each else "reads" for each in race.writers]
@@ -150,7 +154,7 @@ def _race_finding(stepped: Stepped, race: Race) -> Finding:
     return finding("race", message, [*lines, bytes_line, stepped.cite_launch()], advice)
 
 
-def race_findings(stepped: Stepped) -> Iterator[Finding]:
+def race_findings(stepped: SteppedLaunch) -> Iterator[Finding]:
     """Pairs from the same two lines are one finding."""
     folded: dict[object, Finding] = {}
     for race in stepped.values.races:
@@ -165,11 +169,11 @@ def _kinds_text(found: NonFinite) -> str:
     return f"{kinds} as {found.typed}, the first at element {found.first:,}"
 
 
-def _non_finite_line(stepped: Stepped, role: str, found: NonFinite) -> Evidence:
+def _non_finite_line(stepped: SteppedLaunch, role: str, found: NonFinite) -> Evidence:
     return _buffer_line(stepped, found.step, role, found.view, _kinds_text(found))
 
 
-def non_finite_findings(stepped: Stepped, origin: Origin) -> Iterator[Finding]:
+def non_finite_findings(stepped: SteppedLaunch, origin: NonFiniteOrigin) -> Iterator[Finding]:
     launch = stepped.cite_launch()
     if origin.carrier:
         output, source = origin.carrier
@@ -201,17 +205,17 @@ def non_finite_findings(stepped: Stepped, origin: Origin) -> Iterator[Finding]:
         )
 
 
-def _freed_lines(stepped: Stepped, step: int) -> Iterator[Evidence]:
+def _freed_lines(stepped: SteppedLaunch, step: int) -> Iterator[Evidence]:
     run, row = stepped.run, stepped.row(step)
-    allocations, found = run.derived(Allocations), pointers(run, np.array([row]))
+    allocations, found = run.derived(Allocations), find_pointers(run, np.array([row]))
     freed = allocations.freed[allocations.segment[found.allocation]]
-    for index in np.flatnonzero((freed < stepped.launch_row) & ~are_doubtful(run, found))[:1]:
-        what = pointer_label(run.trace, row, int(found.place[index]))
+    for index in np.flatnonzero((freed < stepped.launch_row) & ~may_be_padding(run, found))[:1]:
+        what = pointer_label(run.trace, row, int(found.arg_offset[index]))
         yield cite(run.trace, "freed", freed[index], f"its {what} points into this memory")
         yield cite_allocation(run, int(found.allocation[index]))
 
 
-def stop_finding(stepped: Stepped, stop: Stop, is_other_code: bool = False) -> Finding:
+def stop_finding(stepped: SteppedLaunch, stop: StepFailure, is_other_code: bool = False) -> Finding:
     """`is_other_code` says that the kernels are not those that were recorded."""
     label, when = stepped.label(stop.step), _STAGES.get(stop.stage, "")
     graph = launched_text(stepped.run, stepped.launch_row)
@@ -243,7 +247,7 @@ def stop_finding(stepped: Stepped, stop: Stop, is_other_code: bool = False) -> F
     return finding("device-fault", message, evidence, advice, severity)
 
 
-def freed_findings(stepped: Stepped) -> Iterator[Finding]:
+def freed_findings(stepped: SteppedLaunch) -> Iterator[Finding]:
     """For a recorded fault that the replay did not meet. A copy into freed memory is never made."""
     for step in range(len(stepped)):
         if stepped.values.steps[step].outcome != "ran" and (
@@ -260,7 +264,7 @@ def freed_findings(stepped: Stepped) -> Iterator[Finding]:
     )
 
 
-def coverage_text(*launches: Stepped) -> str:
+def coverage_text(*launches: SteppedLaunch) -> str:
     """`3 of 4 nodes ran on NVIDIA H100`."""
     steps = [each for own in launches for each in own.values.steps if each.outcome != "idle"]
     ran = sum(1 + len(each.others) for each in steps if each.outcome == "ran")
@@ -268,13 +272,13 @@ def coverage_text(*launches: Stepped) -> str:
     return f"{ran:,} of {total} ran on {launches[0].values.device.name}"
 
 
-def gaps(stepped: Stepped) -> Iterator[str]:
+def unchecked_lines(stepped: SteppedLaunch) -> Iterator[str]:
     """Where the values stop, and all else that was not looked into."""
     values, told = stepped.values, set()
     for index, step in enumerate(values.steps):
         if step.why and (step.outcome, step.why) not in told:
             told.add((step.outcome, step.why))
-            where = f"{stepped.label(index)} at {stepped.place(index)}"
+            where = f"{stepped.label(index)} at {stepped.location(index)}"
             more = sum((e.outcome, e.why) == (step.outcome, step.why) for e in values.steps) - 1
             where += f" and {more:,} like it" * bool(more)
             if step.outcome == "recorded":

@@ -7,7 +7,8 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from graphreel.errors import TraceError
-from graphreel.format.ragged import Array, offsets_of
+from graphreel.format.array_types import Array
+from graphreel.format.ragged import offsets_of
 from graphreel.format.records import PAGE_SIZE, Region
 from graphreel.format.trace import Pages
 from graphreel.format.values import CHUNK, Changes
@@ -30,7 +31,7 @@ def joined(parts: Sequence[Changes]) -> Changes:
     return chunks[order], content[order]
 
 
-class Layout:
+class MemoryLayout:
     """Numbers the pages and chunks of some regions, which are sorted by address."""
 
     def __init__(self, regions: Sequence[Region]) -> None:
@@ -93,8 +94,8 @@ class Layout:
         return np.frombuffer(b"".join(lists), "<u4")
 
 
-class Memory:
-    def __init__(self, layout: Layout, pages: Pages, after: bool = False) -> None:
+class MemoryImage:
+    def __init__(self, layout: MemoryLayout, pages: Pages, after: bool = False) -> None:
         """It starts as recorded before the launch, or `after` it."""
         self.layout, self._pages, self._numbers = layout, pages, layout.numbers(after)
         size = layout.chunk_count * CHUNK

@@ -6,11 +6,11 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from graphreel.analysis.values.elements import FLOATS, Dtype, Typed, choose_dtype, words_of
+from graphreel.analysis.values.elements import FLOATS, Dtype, ElementType, choose_dtype, words_of
 from graphreel.analysis.values.memory import Span
-from graphreel.analysis.values.stepped import Cursor, Stepped
-from graphreel.analysis.values.views import View, all_views, windows, written_windows
-from graphreel.format.ragged import Array
+from graphreel.analysis.values.stepped import StepCursor, SteppedLaunch
+from graphreel.analysis.values.views import BufferView, all_views, windows, written_windows
+from graphreel.format.array_types import Array
 from graphreel.model.kernels import split_arguments
 
 NAN, POSITIVE, NEGATIVE = "NaN", "+inf", "-inf"
@@ -22,8 +22,8 @@ class NonFinite:
     """Those of one buffer."""
 
     step: int
-    view: View
-    typed: Typed
+    view: BufferView
+    typed: ElementType
     first: int
     """An element, counted from the pointer."""
     counts: dict[str, int] = field(default_factory=dict)
@@ -35,7 +35,7 @@ class NonFinite:
 
 
 @dataclass
-class Origin:
+class NonFiniteOrigin:
     maker: NonFinite | None = None
     carrier: tuple[NonFinite, NonFinite] | None = None
     """The first output that only passes on what an input held, and that input."""
@@ -58,13 +58,15 @@ def _kinds(dtype: Dtype, bits: Array) -> dict[str, Array]:
     return dict(zip((NAN, POSITIVE, NEGATIVE), kinds, strict=True))
 
 
-def _are_pointers(stepped: Stepped, content: Array) -> Array:
+def _are_pointers(stepped: SteppedLaunch, content: Array) -> Array:
     """For each byte. A lone infinity among zeros can equal an address, but has no low half."""
     words = words_of(content)
     return np.repeat(stepped.layout.holds(words) & (words << 32 != 0), 8)[: len(content)]
 
 
-def _scan(cursor: Cursor, view: View, own: Iterator[Span], given: str) -> NonFinite | None:
+def _scan(
+    cursor: StepCursor, view: BufferView, own: Iterator[Span], given: str
+) -> NonFinite | None:
     """Looks at what the step wrote in these windows, or at all of a window that it left alone."""
     found = None
     for window in own:
@@ -91,7 +93,7 @@ def _scan(cursor: Cursor, view: View, own: Iterator[Span], given: str) -> NonFin
     return found
 
 
-def _constants(stepped: Stepped, step: int, dtype: Dtype) -> set[str]:
+def _constants(stepped: SteppedLaunch, step: int, dtype: Dtype) -> set[str]:
     """The kinds among the step's scalars, in the output's type or a wider one."""
     calls, row = stepped.run.calls, stepped.row(step)
     if calls.operation(row).kind == "memset":
@@ -110,27 +112,27 @@ def _constants(stepped: Stepped, step: int, dtype: Dtype) -> set[str]:
     return kinds
 
 
-def _is_constant(stepped: Stepped, output: NonFinite) -> bool:
+def _is_constant(stepped: SteppedLaunch, output: NonFinite) -> bool:
     """A fill, or the start of a search for a minimum. A sum with a bound of +inf is not."""
     kinds = _constants(stepped, output.step, output.typed.dtype)
     return output.counts.keys() <= kinds and (output.rest_is_zero or output.is_only_negative)
 
 
 class _Search:
-    def __init__(self, stepped: Stepped, given: str) -> None:
-        self._stepped, self._given, self._cursor = stepped, given, Cursor(stepped)
-        self.origin = Origin()
+    def __init__(self, stepped: SteppedLaunch, given: str) -> None:
+        self._stepped, self._given, self._cursor = stepped, given, StepCursor(stepped)
+        self.origin = NonFiniteOrigin()
         self._pending: list[NonFinite] = []
         """Outputs with -inf alone. They are masks if a reader gets finite values from them."""
-        self._tainted: list[tuple[View, NonFinite]] = []
+        self._tainted: list[tuple[BufferView, NonFinite]] = []
 
-    def _inputs(self, views: list[View]) -> Iterator[NonFinite]:
+    def _inputs(self, views: list[BufferView]) -> Iterator[NonFinite]:
         for view in views:
             whole = windows(view.extent, [(0, view.extent[1])])
             if found := _scan(self._cursor, view, whole, self._given):
                 yield found
 
-    def _suspects(self, inputs: list[View]) -> list[NonFinite]:
+    def _suspects(self, inputs: list[BufferView]) -> list[NonFinite]:
         return [
             source
             for view, source in self._tainted
@@ -138,7 +140,7 @@ class _Search:
             and source in self._pending
         ]
 
-    def _judge(self, output: NonFinite, inputs: list[View]) -> None:
+    def _judge(self, output: NonFinite, inputs: list[BufferView]) -> None:
         stepped, origin, suspects = self._stepped, self.origin, self._suspects(inputs)
         if _is_constant(stepped, output):
             origin.masks.append(output.step)
@@ -177,13 +179,13 @@ class _Search:
                     self._pending.remove(absorbed)
                     self.origin.masks.append(absorbed.step)
 
-    def finish(self) -> Origin:
+    def finish(self) -> NonFiniteOrigin:
         self.origin.maker = self.origin.maker or next(iter(self._pending), None)
         self.origin.masks = sorted(set(self.origin.masks))
         return self.origin
 
 
-def find_origin(stepped: Stepped, dtype: str = "") -> Origin:
+def find_origin(stepped: SteppedLaunch, dtype: str = "") -> NonFiniteOrigin:
     """NaN and +inf always count. -inf counts unless it acts as a mask does."""
     search = _Search(stepped, dtype)
     for step in range(len(stepped)):

@@ -6,23 +6,23 @@ from functools import cached_property
 
 import numpy as np
 
-from graphreel.analysis.citing import cite_node
+from graphreel.analysis.evidence_text import cite_node
 from graphreel.analysis.findings import Evidence, cite
-from graphreel.analysis.values.launches import launch_number
-from graphreel.analysis.values.memory import Layout, Memory, Span, joined
+from graphreel.analysis.values.launch_pairing import launch_number
+from graphreel.analysis.values.memory import MemoryImage, MemoryLayout, Span, joined
 from graphreel.errors import TraceError
-from graphreel.format.lazy import selection
-from graphreel.format.ragged import Array
+from graphreel.format.array_types import Array
+from graphreel.format.lazy import select_blobs
 from graphreel.format.trace import Pages
 from graphreel.format.values import (
     Buffer,
     Changes,
-    Values,
+    LaunchValues,
     changes_label,
     read_values,
     unpack_changes,
 )
-from graphreel.model.labels import node_label, place_label
+from graphreel.model.labels import location_label, node_label
 from graphreel.model.run import Run
 from graphreel.text import size_text
 
@@ -30,9 +30,9 @@ _GAP = 64 << 10
 
 
 @dataclass(frozen=True, eq=False)
-class Stepped:
+class SteppedLaunch:
     run: Run
-    values: Values
+    values: LaunchValues
     blobs: Mapping[str, bytes]
     """These hold the changes."""
 
@@ -40,8 +40,8 @@ class Stepped:
         return len(self.values.steps)
 
     @cached_property
-    def layout(self) -> Layout:
-        return Layout(self.values.regions)
+    def layout(self) -> MemoryLayout:
+        return MemoryLayout(self.values.regions)
 
     @cached_property
     def pages(self) -> Pages:
@@ -60,9 +60,9 @@ class Stepped:
             yield from (changes_label(self.values.call, index, part) for part in range(step.parts))
 
     def changes_alone(self) -> Mapping[str, bytes]:
-        return selection(self.blobs, self._labels())
+        return select_blobs(self.blobs, self._labels())
 
-    def is_same_as(self, repeat: "Stepped") -> bool:
+    def is_same_as(self, repeat: "SteppedLaunch") -> bool:
         """Whether a second pass, from the same memory, changed the same bytes."""
         labels = list(self._labels())
         same = (self.blobs[label] == repeat.blobs[label] for label in labels)
@@ -93,10 +93,14 @@ class Stepped:
     def _written_row(self, step: int) -> int:
         """The call that made the node. An update's line is seldom what tells nodes apart."""
         node = self.values.steps[step].node
-        return int(self.run.nodes.written[node]) if self.run.nodes.graph[node] else self.row(step)
+        return (
+            int(self.run.nodes.first_param_row[node])
+            if self.run.nodes.graph[node]
+            else self.row(step)
+        )
 
-    def place(self, step: int) -> str:
-        return place_label(self.run.trace, self._written_row(step))
+    def location(self, step: int) -> str:
+        return location_label(self.run.trace, self._written_row(step))
 
     def cite(self, step: int, role: str, detail: str = "") -> Evidence:
         node, text = self.values.steps[step].node, f"{self.label(step)}{detail}"
@@ -110,7 +114,7 @@ class Stepped:
         if buffer.symbol:
             return f"the global {buffer.symbol}"
         row = None if buffer.call is None else self.run.calls.row_of(buffer.call)
-        made = "" if row is None else f", allocated at {place_label(self.run.trace, row)}"
+        made = "" if row is None else f", allocated at {location_label(self.run.trace, row)}"
         return f"{size_text(buffer.size)} at {buffer.address:#x}{made}"
 
     def downstream(self, step: int) -> list[int]:
@@ -122,7 +126,7 @@ class Stepped:
         return sorted(reached - {step})
 
     @cached_property
-    def standing(self) -> list[Buffer]:
+    def lasting_buffers(self) -> list[Buffer]:
         """The buffers that outlast any one node, smallest first."""
         return sorted(
             (each for each in self.values.buffers if not each.is_temporary),
@@ -131,26 +135,26 @@ class Stepped:
 
     @cached_property
     def _bounds(self) -> Array:
-        bounds = [(each.address, each.address + each.size) for each in self.standing]
+        bounds = [(each.address, each.address + each.size) for each in self.lasting_buffers]
         return np.array(bounds, np.int64).reshape(-1, 2).T
 
     def buffers_in(self, span: Span) -> Iterator[Buffer]:
         """The standing buffers that meet a span. A block comes before the region around it."""
         meets = (self._bounds[0] < span[1]) & (span[0] < self._bounds[1])
-        return (self.standing[each] for each in np.flatnonzero(meets).tolist())
+        return (self.lasting_buffers[each] for each in np.flatnonzero(meets).tolist())
 
 
-def stepped_launches(run: Run) -> list[Stepped]:
+def stepped_launches(run: Run) -> list[SteppedLaunch]:
     """The launches whose values the trace holds."""
-    return [Stepped(run, each, run.trace.blobs) for each in read_values(run.trace)]
+    return [SteppedLaunch(run, each, run.trace.blobs) for each in read_values(run.trace)]
 
 
-class Cursor:
+class StepCursor:
     """The memory before and after one step. It moves only forwards."""
 
-    def __init__(self, stepped: Stepped) -> None:
+    def __init__(self, stepped: SteppedLaunch) -> None:
         self.stepped, self.step = stepped, -1
-        self.before, self.after = (Memory(stepped.layout, stepped.pages) for _ in range(2))
+        self.before, self.after = (MemoryImage(stepped.layout, stepped.pages) for _ in range(2))
         self.changes = joined([])
         self.is_changed = np.zeros(stepped.layout.chunk_count, bool)
         """For each chunk, whether an earlier step changed it."""
@@ -158,7 +162,7 @@ class Cursor:
         """These hold all that the step wrote."""
         self._rewritten: list[Span] = []
 
-    def move_to(self, step: int) -> "Cursor":
+    def move_to(self, step: int) -> "StepCursor":
         while self.step < step:
             self.before.put(self.changes)
             self.is_changed[self.changes[0]] = True

@@ -4,14 +4,14 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 from graphreel.analysis.values.memory import Span
-from graphreel.analysis.values.stepped import Cursor, Stepped
-from graphreel.format.values import Buffer, Pointer
+from graphreel.analysis.values.stepped import StepCursor, SteppedLaunch
+from graphreel.format.values import Buffer, NodePointer
 
 _LONGEST_WINDOW = 16 << 20
 
 
 @dataclass(frozen=True, eq=False)
-class View:
+class BufferView:
     """The part of a buffer that is nearest to one pointer. Elements count from `origin`."""
 
     buffer: Buffer
@@ -30,12 +30,12 @@ class View:
         """From the origin, as windows are."""
         return self.start - self.origin, self.stop - self.origin
 
-    def text(self, stepped: Stepped) -> str:
+    def text(self, stepped: SteppedLaunch) -> str:
         what = stepped.buffer_text(self.buffer)
         return f"{self.role} ({what})" if self.role else what
 
 
-def views_of(buffers: Sequence[Buffer], pointers: Sequence[Pointer]) -> list[View]:
+def views_of(buffers: Sequence[Buffer], pointers: Sequence[NodePointer]) -> list[BufferView]:
     """One for each pointer. What lies before a buffer's lowest pointer belongs to that one."""
     bounds: dict[int, Span] = {}
     ordered = sorted({each.address: each for each in pointers}.items())
@@ -50,7 +50,7 @@ def views_of(buffers: Sequence[Buffer], pointers: Sequence[Pointer]) -> list[Vie
         bounds[address] = min(address, max(taken, buffer.address)), max(stop, address)
         taken = stop
     return [
-        View(buffers[each.buffer], each.address, *bounds[each.address], each.role, each.dtype)
+        BufferView(buffers[each.buffer], each.address, *bounds[each.address], each.role, each.dtype)
         for each in pointers
     ]
 
@@ -67,7 +67,7 @@ def outside(spans: Iterable[Span], taken: Iterable[Span]) -> Iterator[Span]:
             yield start, stop
 
 
-def indirect_views(cursor: Cursor, known: Iterable[View]) -> Iterator[View]:
+def indirect_views(cursor: StepCursor, known: Iterable[BufferView]) -> Iterator[BufferView]:
     """What else the step wrote: through a pointer in memory, to a global, or out of bounds."""
     for span in outside(cursor.spans, ((each.start, each.stop) for each in known)):
         taken: list[Span] = []
@@ -75,7 +75,7 @@ def indirect_views(cursor: Cursor, known: Iterable[View]) -> Iterator[View]:
             own = max(span[0], buffer.address), min(span[1], buffer.address + buffer.size)
             for part in outside([own], taken):
                 if cursor.written(part).any():
-                    yield View(buffer, buffer.address, *part)
+                    yield BufferView(buffer, buffer.address, *part)
             taken.append(own)
 
 
@@ -89,14 +89,14 @@ def windows(extent: Span, spans: Iterable[Span]) -> Iterator[Span]:
         low = max(low, stop)
 
 
-def relative(spans: Iterable[Span], view: View) -> list[Span]:
+def relative(spans: Iterable[Span], view: BufferView) -> list[Span]:
     own = ((start, stop) for start, stop in spans if start < view.stop and view.start < stop)
     return [(start - view.origin, stop - view.origin) for start, stop in own]
 
 
-def distinct_pointers(pointers: Sequence[Pointer]) -> list[Pointer]:
+def distinct_pointers(pointers: Sequence[NodePointer]) -> list[NodePointer]:
     """One for each address, and a doubtful one only where no other leads to its buffer."""
-    kept: dict[int, Pointer] = {}
+    kept: dict[int, NodePointer] = {}
     reached: set[int] = set()
     for each in sorted(pointers, key=lambda each: (not each.is_sure, each.address)):
         if each.is_sure or each.buffer not in reached:
@@ -105,14 +105,14 @@ def distinct_pointers(pointers: Sequence[Pointer]) -> list[Pointer]:
     return [each for each in pointers if kept.get(each.address) is each]
 
 
-def all_views(cursor: Cursor) -> list[View]:
+def all_views(cursor: StepCursor) -> list[BufferView]:
     """What the step points to, and whatever else it wrote."""
     pointers = distinct_pointers(cursor.stepped.values.steps[cursor.step].pointers)
     views = views_of(cursor.stepped.values.buffers, pointers)
     return [*views, *indirect_views(cursor, views)]
 
 
-def written_windows(cursor: Cursor, view: View) -> Iterator[Span]:
+def written_windows(cursor: StepCursor, view: BufferView) -> Iterator[Span]:
     for window in windows(view.extent, relative(cursor.spans, view)):
         if cursor.written(view.absolute(window)).any():
             yield window

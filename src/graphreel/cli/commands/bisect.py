@@ -84,18 +84,21 @@ def command(
     from graphreel.format.reader import read_trace
     from graphreel.format.writer import write_trace
     from graphreel.model.run import Run
-    from graphreel.replay.stepping.bisecting import Question, bisect_runs
+    from graphreel.replay.stepping.bisection import BisectRequest, bisect_runs
     from graphreel.replay.stepping.report import bisection_json, bisection_lines
-    from graphreel.replay.stepping.running import Where
+    from graphreel.replay.stepping.run_steps import TargetOptions
 
     runs = Run(read_trace(path)), Run(read_trace(other)) if other else None
     outputs = [output] if output else []
     outputs += [each.with_name(f"{each.stem}-other{each.suffix}") for each in outputs if other]
     for each in outputs:
         check_output(each, force)
-    tolerance, where = Tolerance(dtype or "", rtol, atol), Where(on, device, driver, timeout)
+    tolerance, where = (
+        Tolerance(dtype or "", rtol, atol),
+        TargetOptions(on, device, driver, timeout),
+    )
     with progress("replaying node by node") as show:
-        bisection = bisect_runs(*runs, Question(launch, nan, tolerance, kernels, where), show)
+        bisection = bisect_runs(*runs, BisectRequest(launch, nan, tolerance, kernels, where), show)
     if as_json:
         print_json(bisection_json(bisection))
     else:

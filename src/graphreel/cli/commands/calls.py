@@ -59,11 +59,11 @@ def command(
     graphreel calls run.reel --failed --stacks
     graphreel calls run.reel --range 4200-4230 --grep 0x7f3a1c000000
     """
-    from graphreel.analysis.call_filter import CallFilter, Stretch, fold_repeats, select_calls
-    from graphreel.analysis.call_json import json_chunks
-    from graphreel.analysis.call_text import CallText
+    from graphreel.analysis.call_filter import CallFilter, CallSpan, fold_repeats, select_calls
     from graphreel.format.reader import read_trace
     from graphreel.model.run import Run
+    from graphreel.report.calls_json import json_chunks
+    from graphreel.report.calls_text import CallText
 
     run = Run(read_trace(path))
     first, last = span or (None, None)
@@ -73,5 +73,5 @@ def command(
     elif not len(rows):
         print_status(f"none of the trace's {len(run.calls):,} calls passes the filters")
     else:
-        stretches = iter([Stretch(0, len(rows))]) if unfolded else fold_repeats(run, rows)
+        stretches = iter([CallSpan(0, len(rows))]) if unfolded else fold_repeats(run, rows)
         print_lines(text.lines(rows, stretches, stacks))

@@ -16,7 +16,7 @@ from graphreel.text import counted
 
 
 def _complete_codes(context: click.Context, option: click.Parameter, typed: str) -> list[str]:
-    from graphreel.gate.judging import known_codes
+    from graphreel.analysis.gate.rules import known_codes
 
     return [code for code in known_codes() if code.startswith(typed)]
 
@@ -61,10 +61,10 @@ def command(
     graphreel check job/ --fail-on warning --max-instantiations 8
     """
     from graphreel import api
+    from graphreel.analysis.gate import baseline
+    from graphreel.analysis.gate.rules import CheckedJob, parse_codes
     from graphreel.files import check_output
-    from graphreel.gate import baseline
-    from graphreel.gate.judging import CheckedJob, parse_codes
-    from graphreel.gate.wording import checked_json, checked_lines
+    from graphreel.report.gate import checked_json, checked_lines
 
     if write_baseline:
         check_output(write_baseline, force)

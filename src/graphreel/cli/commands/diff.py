@@ -14,7 +14,7 @@ from graphreel.errors import GraphreelError
 
 def _two_traces(path: Path, other: Path, as_json: bool) -> bool:
     from graphreel import api
-    from graphreel.analysis.diff.report import diff_json, diff_lines
+    from graphreel.report.diff import diff_json, diff_lines
 
     # There can be a divergence for every call, and collecting would find none of them dead.
     gc.disable()
@@ -31,7 +31,7 @@ def _two_traces(path: Path, other: Path, as_json: bool) -> bool:
 
 def _ranks(folder: Path, as_json: bool) -> bool:
     from graphreel import api
-    from graphreel.analysis.jobs.comparing import job_diff_json, job_diff_lines
+    from graphreel.analysis.jobs.rank_diff import job_diff_json, job_diff_lines
 
     with progress("comparing") as show:
         diff = api.diff_ranks(folder, show)

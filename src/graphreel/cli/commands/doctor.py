@@ -12,9 +12,9 @@ def command(as_json: bool) -> None:
     \b
     graphreel doctor
     """
-    from graphreel.replay.doctor import examine
+    from graphreel.replay.doctor import examine_machine
 
-    abilities = examine()
+    abilities = examine_machine()
     if as_json:
         print_json({"abilities": abilities})
         return

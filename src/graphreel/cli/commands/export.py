@@ -7,7 +7,7 @@ from typing import Any
 import click
 
 from graphreel.cli import EXIT_FOUND
-from graphreel.cli.exporting import FORMATS, Request, export, format_of
+from graphreel.cli.exporting import FORMATS, ExportRequest, export, format_of
 from graphreel.cli.options import (
     PATH,
     force_option,
@@ -59,7 +59,7 @@ def command(to: str | None, output: Path | None, as_json: bool, **options: Any) 
     graphreel export run.reel --update refused -o refused.svg
     graphreel export job/ --to parquet -o tables
     """
-    request = Request(to=format_of(to, output), output=output, **options)
+    request = ExportRequest(to=format_of(to, output), output=output, **options)
     if request.to_stdout and as_json:
         raise click.UsageError("--json and -o - would both write to stdout")
     done = export(request)

@@ -22,7 +22,7 @@ def command(journal: Path, output: Path | None, force: bool) -> None:
     graphreel finish run-5f0c22aa.4211-0.journal -o run.reel
     """
     from graphreel.files import unused_name
-    from graphreel.tracer.finishing import finish_journal, open_journal
+    from graphreel.tracer.finish_journal import finish_journal, open_journal
     from graphreel.tracer.summary import summary_lines
 
     with progress("finishing"):

@@ -11,7 +11,7 @@ from graphreel.cli.printing import print_json, print_lines
 
 def _show_job(folder: Path, as_json: bool) -> None:
     from graphreel.analysis.jobs.folder import read_job
-    from graphreel.analysis.jobs.summary import job_json, job_lines
+    from graphreel.report.job_summary import job_json, job_lines
 
     job = read_job(folder)
     if as_json:
@@ -32,7 +32,7 @@ def command(path: Path, as_json: bool) -> None:
     graphreel info run.reel
     graphreel info job/
     """
-    from graphreel.analysis.summary import summarize, summary_json, summary_rows
+    from graphreel.report.summary import summarize, summary_json, summary_rows
 
     if os.path.isdir(path):
         _show_job(path, as_json)

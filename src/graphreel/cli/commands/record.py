@@ -53,8 +53,8 @@ def command(
     graphreel record --memory --launch 500 -- ./decode
     graphreel record --keep 64M -o run.reel -- python serve.py
     """
-    from graphreel.tracer.environment import DEFAULT_MEMORY_LIMIT, MemoryChoice
-    from graphreel.tracer.flight import SMALLEST_KEEP
+    from graphreel.tracer.environment import DEFAULT_MEMORY_LIMIT, MemoryOptions
+    from graphreel.tracer.flight_recorder import SMALLEST_KEEP
     from graphreel.tracer.recording import record
     from graphreel.tracer.supervisor import exit_as
 
@@ -65,5 +65,5 @@ def command(
     if keep is not None and not SMALLEST_KEEP <= keep < 1 << 60:
         raise GraphreelError("--keep needs a size from 1M up", "Try --keep 64M.")
     limit = DEFAULT_MEMORY_LIMIT if memory_limit is None else max(memory_limit, 1)
-    choice = MemoryChoice(limit, graph or (), launch or (), every or 0) if memory else None
-    exit_as(record(program, output, force, choice, _report, keep or 0).outcome)
+    choice = MemoryOptions(limit, graph or (), launch or (), every or 0) if memory else None
+    exit_as(record(program, output, force, choice, _report, keep or 0).program_exit)

@@ -24,7 +24,7 @@ from graphreel.cli.printing import print_json, print_lines, print_status
 from graphreel.text import counted
 
 if TYPE_CHECKING:
-    from graphreel.analysis.trimming.faults import Fault
+    from graphreel.analysis.trimming.reduce_targets import ReduceTarget
     from graphreel.model.run import Run
 
 _KINDS = "any result verdict topology arguments order values crash hang unsupported".split()
@@ -50,8 +50,8 @@ def _fault(
     divergence: str | None,
     call: int | None,
     **where: Any,
-) -> "Fault":
-    from graphreel.analysis.trimming import faults
+) -> "ReduceTarget":
+    from graphreel.analysis.trimming import reduce_targets
     from graphreel.replay.reducing import divergence_fault, replayed_verdict_fault
     from graphreel.replay.replaying import replay_trace
 
@@ -62,17 +62,17 @@ def _fault(
     if finding is not None:
         if replays:
             raise click.UsageError("--finding needs no replay, so it takes no --on or --device")
-        return faults.finding_fault(run, finding, call)
+        return reduce_targets.finding_target(run, finding, call)
     if verdict is not None:
-        row = faults.find_refusal(run, verdict, call)
+        row = reduce_targets.find_refusal(run, verdict, call)
         return (
             replayed_verdict_fault(run, replayer, row)
             if replays
-            else faults.verdict_fault(run, row)
+            else reduce_targets.verdict_target(run, row)
         )
     if divergence or replays:
         return divergence_fault(run, replayer, divergence or "any", call)
-    return faults.worst_fault(run, call)
+    return reduce_targets.default_target(run, call)
 
 
 @click.command("reduce")
@@ -107,7 +107,7 @@ def command(path: Path, output: Path | None, force: bool, as_json: bool, **wante
     graphreel reduce run.reel --verdict refused -o small.reel
     graphreel reduce run.reel --on hip --divergence crash
     """
-    from graphreel.analysis.trimming.reduction import Size, reduce_trace
+    from graphreel.analysis.trimming.reduction import TraceSize, reduce_trace
     from graphreel.files import check_output, unused_name
     from graphreel.format.reader import read_trace
     from graphreel.format.writer import write_trace
@@ -125,7 +125,11 @@ def command(path: Path, output: Path | None, force: bool, as_json: bool, **wante
     write_trace(reduction.trace, output, force)
     kept = fault.description_in(Run(reduction.trace))
     facts = {"fault": kept, "judged_by": fault.judged_by, "tests": reduction.tests}
-    sizes = {"before": Size.of(run), "after": reduction.size, "interrupted": reduction.interrupted}
+    sizes = {
+        "before": TraceSize.of(run),
+        "after": reduction.size,
+        "interrupted": reduction.interrupted,
+    }
     if as_json:
         print_json({"output": str(output), **facts, **sizes})
     else:

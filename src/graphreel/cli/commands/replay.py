@@ -76,10 +76,10 @@ def command(
             show(max(row, 0), len(trace.calls))
 
         if values or kernels:
-            from graphreel.replay.stepping.attaching import replay_with_values
-            from graphreel.replay.stepping.running import Where
+            from graphreel.replay.stepping.replay_values import replay_with_values
+            from graphreel.replay.stepping.run_steps import TargetOptions
 
-            where = Where(on, device, driver, timeout)
+            where = TargetOptions(on, device, driver, timeout)
             replay = replay_with_values(trace, kernels, where, relocate, at_row)
         else:
             replay = replay_trace(

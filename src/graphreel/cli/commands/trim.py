@@ -19,7 +19,7 @@ from graphreel.cli.progress import progress
 from graphreel.text import counted, size_text
 
 if TYPE_CHECKING:
-    from graphreel.format.scrubbing import Remains
+    from graphreel.format.scrubbing import SharedContents
 
 _NAMES_SHOWN = 12
 
@@ -28,7 +28,7 @@ def _launch(text: str) -> int:
     return -1 if text.strip().lower() == "last" else parse_number(text)
 
 
-def _remains_lines(left: "Remains") -> Iterator[str]:
+def _remains_lines(left: "SharedContents") -> Iterator[str]:
     from graphreel.analysis.updates.wording import listed
     from graphreel.format.records import Kernel
     from graphreel.model.kernels import short_name
@@ -88,12 +88,12 @@ def command(
     graphreel trim run.reel --launch last -o small.reel
     graphreel trim run.reel --finding stale-pointer --share -o bug.reel
     """
-    from graphreel.analysis.report import check_run
+    from graphreel.analysis.checks.runner import check_run
     from graphreel.analysis.trimming.selection import Selection, select_finding, select_rows
     from graphreel.analysis.trimming.trim import trim_to_finding, trim_to_rows
     from graphreel.files import check_output, unused_name
     from graphreel.format.reader import read_trace
-    from graphreel.format.scrubbing import for_sharing, remains
+    from graphreel.format.scrubbing import for_sharing, shared_contents
     from graphreel.format.writer import write_trace
     from graphreel.model.run import Run
 
@@ -110,7 +110,7 @@ def command(
             trace = trim_to_finding(run, select_finding(check_run(run).findings, finding))
         trace = for_sharing(trace) if share else trace
         write_trace(trace, output, force)
-    left, size = remains(trace) if share else None, output.stat().st_size
+    left, size = shared_contents(trace) if share else None, output.stat().st_size
     if as_json:
         counts = {"calls": len(trace.calls), "original_calls": len(run.calls), "size": size}
         print_json({"output": str(output), **counts, "remains": left})

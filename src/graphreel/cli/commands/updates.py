@@ -35,10 +35,10 @@ def command(
     graphreel updates run.reel
     graphreel updates run.reel --call 4211
     """
-    from graphreel.analysis.updates.report import json_chunks, text_lines
     from graphreel.analysis.updates.selection import select_updates
     from graphreel.format.reader import read_trace
     from graphreel.model.run import Run
+    from graphreel.report.updates import json_chunks, text_lines
 
     # Explanations are many small objects that stay, so collecting often would find nothing.
     gc.set_threshold(100_000)

@@ -31,7 +31,7 @@ def command(path: Path, other: Path | None, light: bool) -> None:
     gc.disable()
     from graphreel.analysis.jobs.folder import read_job
     from graphreel.format.reader import read_trace
-    from graphreel.tui.following import trace_or_journal
+    from graphreel.tui.live_trace import trace_or_journal
 
     job = read_job(path) if os.path.isdir(path) and not other else None
     trace = trace_or_journal(job.members[0].path if job else path)

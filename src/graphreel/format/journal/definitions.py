@@ -9,7 +9,7 @@ from msgspec import Meta, Struct
 
 from graphreel.errors import TraceError
 from graphreel.format.journal.layout import DEFINITIONS_CHUNK, JournalChunk, chunks_of
-from graphreel.format.records import Natural, Parameters
+from graphreel.format.records import ArgumentLayout, Natural
 from graphreel.spec.enumeration import Vendor
 
 T = TypeVar("T")
@@ -20,7 +20,7 @@ class _Definition(Struct, array_like=True):
     pass
 
 
-class Process(_Definition, tag="process"):
+class ProcessDefinition(_Definition, tag="process"):
     schema: str
     pid: Natural
     host: str
@@ -28,27 +28,27 @@ class Process(_Definition, tag="process"):
     command: bytes
 
 
-class Schema(Struct):
+class JournalSchema(Struct):
     operations: list[tuple[str, list[str]]]
     """Each operation's name and its fields, in the order of its words."""
     symbols: list[tuple[str, str]]
     """Each function's name and vendor."""
 
 
-class Variable(_Definition, tag="variable"):
+class VariableDefinition(_Definition, tag="variable"):
     name: str
     value: str
 
 
-class Python(_Definition, tag="python"):
+class PythonDefinition(_Definition, tag="python"):
     version: str
 
 
-class Note(_Definition, tag="note"):
+class NoteDefinition(_Definition, tag="note"):
     text: str
 
 
-class RuntimeFacts(_Definition, tag="runtime"):
+class RuntimeDefinition(_Definition, tag="runtime"):
     vendor: Vendor
     path: str
     version: Natural
@@ -56,34 +56,34 @@ class RuntimeFacts(_Definition, tag="runtime"):
     devices: list[tuple[str, Natural, str]]
 
 
-class NativeStack(_Definition, tag="native_stack"):
+class NativeStackDefinition(_Definition, tag="native_stack"):
     number: Number
     frames: list[tuple[str, Natural]]
 
 
-class PythonStack(_Definition, tag="python_stack"):
+class PythonStackDefinition(_Definition, tag="python_stack"):
     number: Number
     frames: list[tuple[str, str, Natural]]
 
 
-class KernelFacts(_Definition, tag="kernel"):
+class KernelDefinition(_Definition, tag="kernel"):
     number: Number
     name: str
     image: Natural
-    parameters: Parameters | None
+    parameters: ArgumentLayout | None
 
 
-class Image(_Definition, tag="image"):
+class ImageDefinition(_Definition, tag="image"):
     number: Natural
     offset: Natural
     size: Natural
 
 
-class PageGroup(Image, tag="pages"):
+class PagesDefinition(ImageDefinition, tag="pages"):
     pass
 
 
-class Memory(_Definition, tag="memory"):
+class MemoryDefinition(_Definition, tag="memory"):
     slot: Natural
     """The launch, by the offset of its slot in the file, or with --keep by its lane and index."""
     is_after: int
@@ -92,17 +92,17 @@ class Memory(_Definition, tag="memory"):
 
 
 Definition = (
-    Process
-    | Variable
-    | Python
-    | Note
-    | RuntimeFacts
-    | NativeStack
-    | PythonStack
-    | KernelFacts
-    | Image
-    | PageGroup
-    | Memory
+    ProcessDefinition
+    | VariableDefinition
+    | PythonDefinition
+    | NoteDefinition
+    | RuntimeDefinition
+    | NativeStackDefinition
+    | PythonStackDefinition
+    | KernelDefinition
+    | ImageDefinition
+    | PagesDefinition
+    | MemoryDefinition
 )
 
 
@@ -124,16 +124,16 @@ def decode_definitions(chunk: JournalChunk) -> list[Definition]:
         raise _invalid(error) from error
 
 
-def schema_of(processes: list[Process]) -> Schema:
+def schema_of(processes: list[ProcessDefinition]) -> JournalSchema:
     if not processes:
         raise TraceError("the journal ends before its first call")
     try:
-        return msgspec.json.decode(processes[0].schema, type=Schema)
+        return msgspec.json.decode(processes[0].schema, type=JournalSchema)
     except (ValueError, msgspec.MsgspecError) as error:
         raise _invalid(error) from error
 
 
-class Defined:
+class JournalDefinitions:
     """A journal's definitions by type."""
 
     def __init__(self, data: memoryview) -> None:
@@ -141,7 +141,7 @@ class Defined:
         for chunk in definition_chunks(data):
             for each in decode_definitions(chunk):
                 self._by_type[type(each)].append(each)
-        self.schema = schema_of(self[Process])
+        self.schema = schema_of(self[ProcessDefinition])
 
     def __getitem__(self, kind: type[T]) -> list[T]:
         return self._by_type[kind]

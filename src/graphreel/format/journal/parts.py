@@ -12,23 +12,23 @@ from pathlib import Path
 
 from graphreel.errors import TraceError
 
-KEPT = "kept"
+RETAINED_FILE = "kept"
 _NAME = re.compile(r"([0-9]{1,12})-([0-9]{1,12})")
 
 
 @dataclass(frozen=True, order=True)
-class Part:
+class JournalPart:
     lane: int
     first: int
     path: Path
 
 
-def folder_of(journal: Path) -> Path:
+def parts_folder(journal: Path) -> Path:
     return journal.with_name(f"{journal.name}.parts")
 
 
-def list_parts(journal: Path) -> list[Part]:
-    folder = folder_of(journal)
+def list_parts(journal: Path) -> list[JournalPart]:
+    folder = parts_folder(journal)
     try:
         names = map(_NAME.fullmatch, os.listdir(folder))
     except OSError as error:
@@ -36,10 +36,12 @@ def list_parts(journal: Path) -> list[Part]:
             f"cannot read {folder}, which holds the journal's calls: {error.strerror}",
             "Move a journal together with its folder, or run `graphreel finish` on it first.",
         ) from error
-    return sorted(Part(int(name[1]), int(name[2]), folder / name[0]) for name in names if name)
+    return sorted(
+        JournalPart(int(name[1]), int(name[2]), folder / name[0]) for name in names if name
+    )
 
 
 def delete_journal(journal: Path) -> None:
     journal.unlink()
     with suppress(FileNotFoundError):
-        shutil.rmtree(folder_of(journal))
+        shutil.rmtree(parts_folder(journal))

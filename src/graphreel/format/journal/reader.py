@@ -7,15 +7,14 @@ from typing import TypeVar
 
 import numpy as np
 
+from graphreel.format.array_types import Array
 from graphreel.format.calls import Calls, Column
 from graphreel.format.container import map_file
 from graphreel.format.journal import definitions as facts
 from graphreel.format.journal import layout
-from graphreel.format.journal.gathering import PartSlots, gather_all
-from graphreel.format.journal.ownership import python_frames
+from graphreel.format.journal.part_reader import PartSlots, gather_all
 from graphreel.format.journal.slots import Slots, view_slots
 from graphreel.format.lazy import LazyBlobs
-from graphreel.format.ragged import Array
 from graphreel.format.records import (
     Definitions,
     Device,
@@ -30,16 +29,17 @@ from graphreel.format.records import (
 from graphreel.format.stacks import intern_stacks
 from graphreel.format.totals import count_totals
 from graphreel.format.trace import Trace
+from graphreel.format.user_code import python_frames
 from graphreel.format.validation import check_definitions
 from graphreel.spec import FIELDS, HANDLE_KINDS
 
 T = TypeVar("T", bound=Hashable)
 
 
-def _stored_blobs(data: memoryview, defined: facts.Defined) -> LazyBlobs:
-    stored: dict[str, list[facts.Image]] = {
-        "image": defined[facts.Image],
-        "pages": [*defined[facts.PageGroup]],
+def _stored_blobs(data: memoryview, defined: facts.JournalDefinitions) -> LazyBlobs:
+    stored: dict[str, list[facts.ImageDefinition]] = {
+        "image": defined[facts.ImageDefinition],
+        "pages": [*defined[facts.PagesDefinition]],
     }
     parts = {
         f"{kind}/{blob.number}": data[blob.offset : blob.offset + blob.size]
@@ -61,17 +61,20 @@ def _renumber(numbers: Array, defined: Mapping[int, T], none: T) -> tuple[Array,
     return np.where(known[place] == numbers, np.array(index)[place], 0).astype("<u4"), list(indices)
 
 
-def _stacks(defined: facts.Defined) -> dict[int, tuple[Frame, ...]]:
+def _stacks(defined: facts.JournalDefinitions) -> dict[int, tuple[Frame, ...]]:
     native = {
         stack.number: tuple(Frame(module=module, offset=offset) for module, offset in stack.frames)
-        for stack in defined[facts.NativeStack]
+        for stack in defined[facts.NativeStackDefinition]
     }
     return native | {
-        stack.number: tuple(python_frames(stack.frames)) for stack in defined[facts.PythonStack]
+        stack.number: tuple(python_frames(stack.frames))
+        for stack in defined[facts.PythonStackDefinition]
     }
 
 
-def _snapshots(memories: Iterable[facts.Memory], rows: Array, numbers: Array) -> list[Snapshot]:
+def _snapshots(
+    memories: Iterable[facts.MemoryDefinition], rows: Array, numbers: Array
+) -> list[Snapshot]:
     regions: dict[int, dict[tuple[int, int], Region]] = {}
     last_pages: dict[int, bytes] = {}
     for memory, row in zip(memories, rows.tolist(), strict=True):
@@ -97,9 +100,9 @@ def _ending(path: Path, start: layout.JournalHeader) -> Ending:
 
 
 def _header(
-    path: Path, start: layout.JournalHeader, defined: facts.Defined, slots: Slots
+    path: Path, start: layout.JournalHeader, defined: facts.JournalDefinitions, slots: Slots
 ) -> Header:
-    process, runtimes = defined[facts.Process][0], defined[facts.RuntimeFacts]
+    process, runtimes = defined[facts.ProcessDefinition][0], defined[facts.RuntimeDefinition]
     calls = np.bincount(slots.raw["symbol"], minlength=len(defined.schema.symbols))
     vendors = np.array([vendor for _, vendor in defined.schema.symbols], str)
     return Header(
@@ -109,8 +112,10 @@ def _header(
         host=process.host,
         pid=process.pid,
         started=start.unix_time,
-        environment={each.name: each.value for each in defined[facts.Variable]},
-        python="".join(each.version.partition(" ")[0] for each in defined[facts.Python][:1]),
+        environment={each.name: each.value for each in defined[facts.VariableDefinition]},
+        python="".join(
+            each.version.partition(" ")[0] for each in defined[facts.PythonDefinition][:1]
+        ),
         runtimes=[Runtime(each.vendor, each.path, each.version) for each in runtimes],
         devices=[
             Device(name, "soft" if each.is_soft else "gpu", memory, architecture)
@@ -120,7 +125,7 @@ def _header(
         ending=_ending(path, start),
         stopped=start.stopped,
         keep=start.keep,
-        notes=[each.text for each in defined[facts.Note]],
+        notes=[each.text for each in defined[facts.NoteDefinition]],
     )
 
 
@@ -129,17 +134,19 @@ def read_journal(path: Path, data: memoryview) -> Trace:
     # Calls first: if the process is running, whatever they refer to is defined by then.
     if layout.parse_header(data).keep:
         gathered = gather_all(path)
-        defined = facts.Defined(data := map_file(path))
+        defined = facts.JournalDefinitions(data := map_file(path))
         return assemble_trace(path, data, PartSlots(gathered, defined.schema), defined)
     with_calls = [chunk for chunk in layout.chunks_of(data) if chunk.kind == layout.CALLS_CHUNK]
     copied = [view_slots(chunk).copy() for chunk in with_calls]
-    defined = facts.Defined(data)
+    defined = facts.JournalDefinitions(data)
     slots = Slots(data, with_calls, copied, defined.schema)
     del copied
     return assemble_trace(path, data, slots, defined)
 
 
-def assemble_trace(path: Path, data: memoryview, slots: Slots, defined: facts.Defined) -> Trace:
+def assemble_trace(
+    path: Path, data: memoryview, slots: Slots, defined: facts.JournalDefinitions
+) -> Trace:
     start = layout.parse_header(data)
     stack, stacks = _renumber(slots.raw["stack"], _stacks(defined), ())
     used_symbols, symbol = np.unique(slots.raw["symbol"], return_inverse=True)
@@ -155,16 +162,16 @@ def assemble_trace(path: Path, data: memoryview, slots: Slots, defined: facts.De
     }
     handles = {}
     for kind in HANDLE_KINDS:
-        named, handles[kind] = slots.named(kind)
+        named, handles[kind] = slots.handle_columns(kind)
         columns |= named
 
     described = {
         each.number: Kernel(each.name, each.name, each.parameters, each.image)
-        for each in defined[facts.KernelFacts]
+        for each in defined[facts.KernelDefinition]
     }
     numbers = Calls(len(slots), slots.field)["kernel"]
     columns["kernel"], kernels = _renumber(numbers, described, Kernel())
-    memories = defined[facts.Memory]
+    memories = defined[facts.MemoryDefinition]
     frames, frame_indices = intern_stacks(stacks)
     definitions = Definitions(
         kernels=kernels,

@@ -5,11 +5,12 @@ from collections.abc import Sequence
 import numpy as np
 
 from graphreel.errors import TraceError
+from graphreel.format.array_types import Array
 from graphreel.format.calls import DTYPES, IN_FLIGHT, LISTS, Column
-from graphreel.format.journal.definitions import Schema
+from graphreel.format.journal.definitions import JournalSchema
+from graphreel.format.journal.handle_ids import HandleUses, assign_handle_ids
 from graphreel.format.journal.layout import LENGTH_BITS, JournalChunk
-from graphreel.format.journal.naming import Mentions, name_handles
-from graphreel.format.ragged import Array, Ragged, offsets_of, spans
+from graphreel.format.ragged import Ragged, offsets_of, spans
 from graphreel.spec import CODES, FIELDS, OPERATIONS
 from graphreel.spec.enumeration import Enumeration
 from graphreel.spec.enums import RESULT
@@ -43,7 +44,7 @@ class Slots:
         data: memoryview,
         chunks: Sequence[JournalChunk],
         copied: Sequence[Array],
-        schema: Schema,
+        schema: JournalSchema,
     ) -> None:
         self._words = np.frombuffer(data, "<u8", len(data) // 8)
         self._schema = schema
@@ -175,7 +176,7 @@ class Slots:
         enum = FIELDS[name].enum
         return self._neutral(values, enum) if enum else values
 
-    def _mentions(self, name: str, rows: Array, raw: Array) -> Mentions:
+    def _mentions(self, name: str, rows: Array, raw: Array) -> HandleUses:
         operation = self._codes[self.raw["operation"][rows]]
         creates = np.array([name in each.created for each in OPERATIONS])[operation]
         at_return = np.array([name in each.returned for each in OPERATIONS])[operation] | creates
@@ -183,9 +184,9 @@ class Slots:
         if FIELDS[name].handle == "stream":
             thread = self.thread[rows].astype("<u8") << _THREAD_SHIFT
             raw = np.where(raw == PER_THREAD_STREAM, raw | thread, raw)
-        return Mentions(raw, np.where(at_return, np.maximum(start, end), start), creates)
+        return HandleUses(raw, np.where(at_return, np.maximum(start, end), start), creates)
 
-    def named(self, kind: str) -> tuple[dict[str, Column], Array]:
+    def handle_columns(self, kind: str) -> tuple[dict[str, Column], Array]:
         """The columns that hold one kind of handle, and the raw value of each name."""
         wanted = (name for name, field in FIELDS.items() if field.handle == kind)
         columns = {name: column for name in wanted if (column := self.field(name)) is not None}
@@ -197,7 +198,7 @@ class Slots:
             places.append(place := np.flatnonzero(items))
             rows = column.owners[place] if isinstance(column, Ragged) else place
             mentions.append(self._mentions(name, rows, items[place]))
-        names, raw = name_handles(mentions)
+        names, raw = assign_handle_ids(mentions)
         for (name, column), place, found in zip(columns.items(), places, names, strict=True):
             items = np.zeros(len(column.items if isinstance(column, Ragged) else column), "<i4")
             items[place] = found

@@ -1,0 +1,39 @@
+"""The file in which a worker leaves each step's changes, so that a fault loses none."""
+
+import mmap
+import struct
+from pathlib import Path
+
+from graphreel.format.lazy import LazyBlobs
+from graphreel.format.values import Changes, LaunchValues, changes_label, pack_changes
+
+_HEAD = struct.Struct("<QQ")
+_CHUNKS_PER_PART = 1 << 15
+
+
+class ChangeWriter:
+    def __init__(self, path: Path) -> None:
+        self._file = path.open("wb")
+
+    def write(self, step: int, changes: Changes) -> None:
+        for start in range(0, len(changes[0]), _CHUNKS_PER_PART):
+            part = slice(start, start + _CHUNKS_PER_PART)
+            content = pack_changes((changes[0][part], changes[1][part]))
+            self._file.writelines((_HEAD.pack(step, len(content)), content))
+        self._file.flush()
+
+
+def read_changes(path: Path, values: LaunchValues) -> LazyBlobs:
+    """The result outlives the file. This sets the `parts` of the steps."""
+    places: dict[str, slice] = {}
+    content: bytes | mmap.mmap = b""
+    if path.exists() and path.stat().st_size:
+        with path.open("rb") as file:
+            content = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+    at = 0
+    while at + _HEAD.size <= len(content):
+        step, size = _HEAD.unpack_from(content, at)
+        at += _HEAD.size + size
+        places[changes_label(values.call, step, values.steps[step].parts)] = slice(at - size, at)
+        values.steps[step].parts += 1
+    return LazyBlobs(places, lambda label: content[places[label]])

@@ -1,0 +1,114 @@
+"""An executable graph as a list of things that can each run alone."""
+
+import heapq
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from graphreel.errors import TraceError
+from graphreel.model.graph import Graph
+from graphreel.model.kernels import split_arguments
+from graphreel.model.run import Run
+
+# These shape how a node runs. The others tie it to its neighbours, or are only hints.
+KEPT_ATTRIBUTES = (
+    "COOPERATIVE",
+    "CLUSTER_DIMENSION",
+    "CLUSTER_SCHEDULING_POLICY_PREFERENCE",
+    "PREFERRED_CLUSTER_DIMENSION",
+    "PREFERRED_SHARED_MEMORY_CARVEOUT",
+    "PORTABLE_CLUSTER_SIZE_MODE",
+    "SHARED_MEMORY_MODE",
+)
+_DEEPEST = 64
+
+
+@dataclass
+class FlatNode:
+    """One node. A disabled one has the kind `empty`."""
+
+    node: int
+    param_row: int
+    kind: str
+    after: list[int]
+    """Places in the list that it is part of."""
+    attributes: dict[str, bytes] = field(default_factory=dict)
+    bodies: list[list["FlatNode"]] = field(default_factory=list)
+
+    def walk(self) -> list["FlatNode"]:
+        return [self, *(p for body in self.bodies for each in body for p in each.walk())]
+
+
+def _creation_order(graph: Graph) -> list[int]:
+    """As near to it as the edges allow, so that "first" means what it does in the program."""
+    waiting, order = graph.dependencies.lengths.tolist(), []
+    ready = [position for position, count in enumerate(waiting) if not count]
+    while ready:
+        order.append(done := heapq.heappop(ready))
+        for position in graph.dependents[done].tolist():
+            waiting[position] -= 1
+            if not waiting[position]:
+                heapq.heappush(ready, position)
+    if len(order) < len(graph):
+        raise TraceError("the launch's graph has a cycle, so it cannot have run")
+    return order
+
+
+def _flatten(graph: Graph, pieces: list[FlatNode], entry: list[int], depth: int) -> list[int]:
+    """Child graphs give up their nodes. Returns the places of the graph's last nodes."""
+    if depth > _DEEPEST:
+        raise TraceError(f"the launch's graphs nest deeper than {_DEEPEST}")
+    places: dict[int, int] = {}
+    kept = {name: each for name, each in graph.attributes.items() if name in KEPT_ATTRIBUTES}
+    for position in _creation_order(graph):
+        after = [places[each] for each in graph.dependency_lists[position]] or entry
+        kind = graph.kind(position) if graph.enabled[position] else "empty"
+        piece = FlatNode(
+            int(graph.node_ids[position]), int(graph.param_rows[position]), kind, after
+        )
+        piece.attributes = {n: w[position].tobytes() for n, w in kept.items() if w[position].any()}
+        for body in graph.bodies.get(position, ()):
+            if kind == "child":
+                piece.after = _flatten(body, pieces, after, depth + 1) or after
+            else:
+                piece.bodies.append([])
+                _flatten(body, piece.bodies[-1], [], depth + 1)
+        places[position] = len(pieces)
+        pieces.append(piece)
+    return [places[each] for each in np.flatnonzero(graph.dependents.lengths == 0).tolist()]
+
+
+def _first_setter(run: Run, pieces: list[FlatNode], place: int) -> int:
+    """A kernel can set a conditional's handle only from within the conditional's graph."""
+    calls, kernels = run.calls, run.trace.definitions.kernels
+    names = [
+        calls["condition"][p.param_row] for p in pieces[place].walk() if p.kind == "conditional"
+    ]
+    handles = run.trace.handles["condition"][names]
+    in_structs = place
+    for earlier, piece in enumerate(pieces[:place]):
+        for holder in (each.param_row for each in piece.walk() if each.kind == "kernel"):
+            content = calls.value("arguments", holder)
+            for argument in split_arguments(kernels[calls["kernel"][holder]], content):
+                words = np.frombuffer(argument.content, "<u8", len(argument.content) // 8)
+                if argument.type not in ("long", "unsigned long") and np.isin(words, handles).any():
+                    if len(words) == 1:
+                        return earlier
+                    in_structs = min(in_structs, earlier)
+    return in_structs
+
+
+def flatten_launch(run: Run, row: int) -> list[list[FlatNode]]:
+    """The launch's nodes in an order that its edges allow. Each `after` names groups."""
+    pieces: list[FlatNode] = []
+    _flatten(run.executable(int(run.calls["executable"][row]), row), pieces, [], 0)
+    begins = np.ones(len(pieces), bool)
+    for place, piece in enumerate(pieces):
+        if piece.kind == "conditional":
+            begins[_first_setter(run, pieces, place) + 1 : place + 1] = False
+    owners = (np.cumsum(begins) - 1).tolist()
+    groups: list[list[FlatNode]] = [[] for _ in range(np.count_nonzero(begins))]
+    for piece, owner in zip(pieces, owners, strict=True):
+        piece.after = sorted({owners[each] for each in piece.after} - {owner})
+        groups[owner].append(piece)
+    return groups

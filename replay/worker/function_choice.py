@@ -1,0 +1,129 @@
+"""Which of a vendor's functions makes each call."""
+
+from collections.abc import Callable, Iterator
+from functools import cache
+
+import numpy as np
+
+from graphreel.format.array_types import Array
+from graphreel.format.calls import Calls
+from graphreel.format.trace import Trace
+from graphreel.spec import FIELDS, OPERATIONS, Operation, Vendor
+from graphreel.spec.enumeration import Enumeration
+from graphreel.spec.enums import INSTANTIATE_FLAGS, NODE_KIND
+from graphreel.spec.fields import PER_THREAD_STREAM
+from graphreel.spec.notation import Binding
+
+NO_NUMBER = (1 << 64) - 1
+
+
+@cache
+def symbols_of(vendor: Vendor) -> list[str]:
+    """A worker reports the function that it chose as one more than its index here."""
+    return sorted({each.symbol for operation in OPERATIONS for each in operation.bindings[vendor]})
+
+
+def vendor_numbers(enum: Enumeration, codes: Array, vendor: Vendor) -> Array:
+    """Converts by name. NO_NUMBER stands for a constant that the vendor lacks."""
+    distinct, places = np.unique(codes, return_inverse=True)
+    numbers = (enum.to_vendor(code, vendor) for code in distinct.tolist())
+    return np.array([NO_NUMBER if each is None else each for each in numbers], np.uint64)[places]
+
+
+def _lengths(calls: Calls, name: str, rows: Array) -> Array:
+    offsets = calls.lists(name).offsets
+    lengths: Array = offsets[rows + 1] - offsets[rows]
+    return lengths
+
+
+def _fits(binding: Binding, calls: Calls, name: str, rows: Array) -> Array:
+    """Whether the function can be given each row's value of a field."""
+    field = FIELDS[name]
+    if field.is_list:
+        lengths = _lengths(calls, name, rows)
+        if name not in binding.carried:
+            return np.asarray(lengths == 0)
+        if name in ("dependents", "edge_data"):
+            paired = lengths == _lengths(calls, "dependencies", rows)
+            return np.asarray(paired | (lengths == 0) & (name == "edge_data"))
+        return np.asarray(lengths % (field.width if field.dtype == "u1" else 1) == 0)
+    values = calls[name][rows]
+    if name not in binding.carried:
+        return np.asarray(values == binding.constants.get(name, 0))
+    if field.enum:
+        return np.asarray(vendor_numbers(field.enum, values, binding.vendor) != NO_NUMBER)
+    widths = (term.width for term in binding.terms() if (term.form, term.name) == ("value", name))
+    if (width := min(widths, default=field.width)) < field.width:
+        return np.asarray(values >> 8 * width == 0)
+    return np.ones(len(rows), bool)
+
+
+def _obstacles(
+    operation: Operation, binding: Binding, calls: Calls, rows: Array
+) -> dict[str, Array]:
+    """For each field, the rows whose value the function cannot take."""
+    inputs = [name for name in operation.inputs.split() if name not in binding.irrelevant]
+    obstacles = {name: ~_fits(binding, calls, name, rows) for name in inputs}
+    if operation.name == "instantiate" and "stream" not in binding.carried:
+        uploads = calls["instantiate_flags"][rows] & INSTANTIATE_FLAGS["UPLOAD"] != 0
+        obstacles["instantiate_flags"] |= uploads & (calls["result"][rows] == 0)
+    return obstacles
+
+
+def _usable(binding: Binding, exists: Callable[[str], bool]) -> bool:
+    tags = (term.name for term in binding.terms() if term.form == "tag")
+    known = all(tag in NODE_KIND.numbers(binding.vendor) for tag in tags)
+    return binding.replays and known and exists(binding.symbol)
+
+
+def choose_bindings(
+    trace: Trace, operation: Operation, rows: Array, vendor: Vendor, exists: Callable[[str], bool]
+) -> tuple[dict[Binding, Array], dict[str, Array]]:
+    """The rows for each function, and the rows that none can make, by what stands in the way.
+
+    The recorded function is the first choice. That obstacle is a field, or "" for the operation.
+    """
+    calls = trace.calls
+    bindings = [each for each in operation.bindings[vendor] if _usable(each, exists)]
+    if not bindings:
+        return {}, {"": rows}
+    per_thread = trace.handles["stream"][calls["stream"][rows]] == PER_THREAD_STREAM
+    recorded = np.array([each.removesuffix(_twin(each)) for each in trace.definitions.symbols])
+    best, choice = np.zeros(len(rows), int), np.zeros(len(rows), int)
+    fewest, blame = np.full(len(rows), len(FIELDS)), np.full(len(rows), "", object)
+    for index, binding in enumerate(bindings):
+        obstacles = _obstacles(operation, binding, calls, rows)
+        count = sum(obstacles.values(), np.zeros(len(rows), int))
+        for name, blocked in obstacles.items():
+            blame[blocked & (count < fewest)] = name
+        fewest = np.minimum(fewest, count)
+        same = (recorded == binding.symbol.removesuffix(_twin(binding.symbol)))[
+            calls["symbol"][rows]
+        ]
+        # A twin reads a null stream as the thread's own, so it suits only calls on that stream.
+        suits = (count == 0) & (per_thread | (not binding.per_thread))
+        score = suits * (1 + binding.per_thread + 2 * same)
+        choice[score > best], best = index, np.maximum(best, score)
+    chosen = {bindings[each]: rows[(best > 0) & (choice == each)] for each in set(choice[best > 0])}
+    return chosen, {name: rows[(best == 0) & (blame == name)] for name in set(blame[best == 0])}
+
+
+def unsupported_texts(
+    calls: Calls, operation: Operation, name: str, rows: Array
+) -> Iterator[tuple[str, Array]]:
+    """What the vendor has none of, as `choose_bindings` found it, with the rows for each."""
+    what = operation.name.replace("_", " ")
+    if not name:
+        yield f'function for "{what}"', rows
+    elif enum := FIELDS[name].enum:
+        for code in np.unique(calls[name][rows]).tolist():
+            yield (
+                f"{enum.name.replace('_', ' ')} {enum.name_of(code)}",
+                rows[calls[name][rows] == code],
+            )
+    else:
+        yield f'function for "{what}" that takes this {name.replace("_", " ")}', rows
+
+
+def _twin(symbol: str) -> str:
+    return next((end for end in ("_ptsz", "_ptds", "_spt") if symbol.endswith(end)), "")

@@ -1,0 +1,92 @@
+"""Runs every check, and puts what they find in the order in which to read it."""
+
+import importlib
+import pkgutil
+from dataclasses import dataclass, replace
+
+from graphreel.analysis import checks
+from graphreel.analysis.checks.registry import CHECKS
+from graphreel.analysis.findings import SEVERITIES, Evidence, Finding, Severity, Unchecked
+from graphreel.model.run import Run
+
+MAX_FINDINGS_OF_A_CHECK = 200
+
+
+@dataclass(frozen=True)
+class CheckReport:
+    findings: list[Finding]
+    """Worst first, then in the order of their causes."""
+    unchecked: list[str]
+    """What the checks could not see."""
+    calls: int
+    launches: int
+
+    def count(self, severity: Severity) -> int:
+        return sum(finding.severity == severity for finding in self.findings)
+
+
+def codes() -> list[str]:
+    """Every code that a check can report."""
+    for module in pkgutil.iter_modules(checks.__path__):
+        importlib.import_module(f"{checks.__name__}.{module.name}")
+    return sorted({code for own in CHECKS.values() for code in own})
+
+
+def _rank(finding: Finding) -> tuple[int, int, str]:
+    return SEVERITIES.index(finding.severity), finding.call or 0, finding.code
+
+
+def _merged(findings: list[Finding]) -> list[Finding]:
+    """The same mistake on the same lines is one finding."""
+    merged: dict[object, Finding] = {}
+    for finding in findings:
+        lines = tuple((line.role, line.source or line.call) for line in finding.evidence)
+        key = finding.code, finding.severity, lines or finding.message
+        if first := merged.get(key):
+            explains = (*first.explains, *finding.explains)
+            finding = replace(first, count=first.count + finding.count, explains=explains)
+        merged[key] = finding
+    return list(merged.values())
+
+
+def _as_consequence(finding: Finding) -> Evidence:
+    line = next((each for each in finding.evidence if each.role == "reported"), finding.evidence[0])
+    return replace(line, role="led to", detail=f"{finding.code}: {finding.message}", callers=())
+
+
+def _folded(findings: list[Finding]) -> list[Finding]:
+    """Each finding about a call that another explains becomes a line of that other."""
+    causes: dict[int, int] = {}
+    kept: list[Finding] = []
+    # A finding that explains nothing cannot be a cause, so it is placed after those that can.
+    for finding in sorted(findings, key=lambda each: (_rank(each)[0], not each.explains)):
+        place = causes.get(finding.call or 0)
+        if place is None or not finding.evidence or _rank(kept[place]) == _rank(finding):
+            place = len(kept)
+            kept.append(finding)
+        elif finding.code != "call-failed" or finding.call not in kept[place].calls:
+            evidence = (*kept[place].evidence, _as_consequence(finding))
+            kept[place] = replace(kept[place], evidence=evidence)
+        for call in finding.explains:
+            causes.setdefault(call, place)
+    return sorted(kept, key=_rank)
+
+
+def check_run(run: Run) -> CheckReport:
+    codes()
+    findings: list[Finding] = []
+    unchecked: list[str] = []
+    for check, own in sorted(CHECKS.items(), key=lambda item: not item[1]):
+        most = len(findings) + MAX_FINDINGS_OF_A_CHECK
+        for result in check(run):
+            if isinstance(result, Unchecked):
+                unchecked.append(result.message)
+            elif len(findings) < most:
+                findings.append(result)
+            else:
+                unchecked.append(
+                    f"{', '.join(own)} past the first {MAX_FINDINGS_OF_A_CHECK} findings"
+                )
+                break
+    findings = _folded(_merged(sorted(findings, key=_rank)))
+    return CheckReport(findings, list(dict.fromkeys(unchecked)), len(run.calls), len(run.launches))

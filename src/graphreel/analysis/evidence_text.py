@@ -1,0 +1,126 @@
+"""The words and lines of evidence that several checks share."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from graphreel.analysis.findings import Evidence, cite
+from graphreel.format.array_types import Array
+from graphreel.format.calls import IN_FLIGHT
+from graphreel.model.allocations import Allocations
+from graphreel.model.arrays import differs_from_previous, distinct, hash_rows
+from graphreel.model.labels import node_label, work_label
+from graphreel.model.node_pointers import NodePointers
+from graphreel.model.pointers import Pointers, pointer_label
+from graphreel.model.run import Run
+from graphreel.spec.enums import RESULT
+from graphreel.text import counted, size_text
+
+
+def call_site_keys(run: Run, rows: Array) -> Array:
+    """A number that calls share if they are one operation, from the same lines of the user's."""
+    definitions, stacks = run.trace.definitions, run.calls.at("stack", rows)
+    site_of, seen = np.arange(len(definitions.stacks)), dict[object, int]()
+    for stack in distinct(stacks).tolist():
+        frames = (definitions.frames[index] for index in definitions.stacks[stack])
+        if own := tuple((frame.file, frame.line) for frame in frames if frame.is_own_line):
+            site_of[stack] = seen.setdefault(own, stack)
+    return hash_rows(site_of[stacks], run.calls["operation"][rows])
+
+
+def group_by(order_by: Array, *keys: Array) -> Iterator[Array]:
+    """The places that have equal keys, a group at a time. Groups and places follow `order_by`."""
+    hashes = hash_rows(*keys)
+    order = np.lexsort((order_by, hashes))
+    starts = np.flatnonzero(differs_from_previous(hashes[order]))
+    stops = np.append(starts[1:], len(order))
+    for group in np.argsort(order_by[order[starts]], kind="stable"):
+        yield order[starts[group] : stops[group]]
+
+
+def function_name(run: Run, row: int) -> str:
+    return run.trace.definitions.symbols[int(run.calls.at("symbol", row))]
+
+
+def result_text(run: Run, row: int) -> str:
+    """`cuMemAlloc_v2 returned OUT_OF_MEMORY (2)`."""
+    result, name = int(run.calls["result"][row]), function_name(run, row)
+    if result == IN_FLIGHT:
+        return f"{name} never returned"
+    if result <= 0:
+        return name
+    return f"{name} returned {RESULT.name_of(result)} ({RESULT.to_vendor(result, run.vendor)})"
+
+
+def stream_text(run: Run, row: int) -> str:
+    label = run.label("stream", int(run.calls.at("stream", row)))
+    return f"the {label}" if label == "default stream" else label
+
+
+def thread_text(run: Run, row: int) -> str:
+    return f"thread {run.calls.at('thread', row)}"
+
+
+def graph_text(run: Run, executable: int, row: int) -> str:
+    """The graph that an executable runs at a row, which is how users think of it."""
+    load = int(run.exec_versions.current(executable, row))
+    return run.label(
+        *(("graph", run.exec_versions.graph[load]) if load >= 0 else ("executable", executable))
+    )
+
+
+def launched_text(run: Run, row: int) -> str:
+    return graph_text(run, int(run.calls.at("executable", row)), row)
+
+
+def work_text(run: Run, row: int) -> str:
+    """`softmax on stream 2`, `graph 1 on the default stream`."""
+    is_graph = run.calls.operation(row).name == "launch_graph"
+    what = launched_text(run, row) if is_graph else work_label(run.trace, row)
+    return f"{what} on {stream_text(run, row)}"
+
+
+def later_text(count: int, noun: str) -> str:
+    return f"; and {counted(count, f'later {noun}')}" if count > 0 else ""
+
+
+def memory_text(run: Run, allocation: int) -> str:
+    allocations = run.derived(Allocations)
+    pinned = " of pinned memory" if allocations.on_host[allocation] else ""
+    return (
+        f"{allocations.address[allocation]:#x}, {size_text(allocations.size[allocation])}{pinned}"
+    )
+
+
+def cite_allocation(run: Run, allocation: int) -> Evidence:
+    made = run.derived(Allocations).allocated[allocation]
+    return cite(run.trace, "allocated", made, memory_text(run, allocation))
+
+
+def cite_allocation_node(run: Run, allocation: int, remark: str = "") -> Evidence:
+    row = run.derived(Allocations).allocated[allocation]
+    node = run.calls.at("node", row)
+    detail = f"{node_label(run, node)}, {memory_text(run, allocation)}{remark}"
+    return cite(run.trace, "allocated", row, detail, node)
+
+
+def pointer_text(run: Run, found: Pointers, index: int) -> str:
+    return pointer_label(run.trace, int(found.row[index]), int(found.arg_offset[index]))
+
+
+def node_pointer_text(run: Run, used: NodePointers, index: int) -> str:
+    """`node 17 (layer_norm_kernel), argument 2`."""
+    node, holder = run.exec_nodes.node[used.entry[index]], int(used.pointers.row[index])
+    return f"{node_label(run, node, holder)}, {pointer_text(run, used.pointers, index)}"
+
+
+def cite_node(run: Run, row: int, node: int, detail: str, role: str = "") -> Evidence:
+    """The call that gave a node its parameters."""
+    verbs = {"run": "captured", "add": "added", "set": "set", "update": "updated"}
+    role = role or verbs.get(run.calls.operation(row).verb or "", "set")
+    return cite(run.trace, role, row, detail, node)
+
+
+def cite_node_pointer(run: Run, used: NodePointers, index: int, role: str = "") -> Evidence:
+    node, row = run.exec_nodes.node[used.entry[index]], used.pointers.row[index]
+    return cite_node(run, row, node, node_pointer_text(run, used, index), role)

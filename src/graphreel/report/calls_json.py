@@ -1,0 +1,68 @@
+"""Calls as JSON. Handles are their trace-wide names, and times nanoseconds."""
+
+import json
+from collections.abc import Callable, Iterator
+from functools import cache
+from typing import Any
+
+import msgspec
+
+from graphreel.format.array_types import Array
+from graphreel.format.calls import DTYPES, LISTS
+from graphreel.model.run import Run
+from graphreel.report.call_values import by_operation, in_batches
+from graphreel.report.calls_text import result_text
+from graphreel.spec import FIELDS, Operation
+
+_Wording = Callable[[Any], object]
+
+
+def _encoded(describe: _Wording) -> _Wording:
+    """For a column with few distinct values."""
+    return cache(lambda value: json.dumps(msgspec.to_builtins(describe(value))))
+
+
+class _Records:
+    """Each operation's records differ only in their values, so those go into one template."""
+
+    def __init__(self, run: Run, stacks: bool) -> None:
+        self._run, self._stacks, definitions = run, stacks, run.trace.definitions
+        kernels, self._frames = definitions.kernels, _encoded(run.trace.frames_of)
+        self._wordings: dict[str, _Wording] = {
+            **{name: _encoded(each.enum.name_of) for name, each in FIELDS.items() if each.enum},
+            **{
+                name: (lambda data: f'"{data.hex()}"') if DTYPES[name] == "u1" else list
+                for name in LISTS
+            },
+            "symbol": _encoded(definitions.symbols.__getitem__),
+            "result": _encoded(result_text),
+            "stack": _encoded(run.trace.source_of),
+            "kernel": _encoded(lambda index: kernels[index].demangled or kernels[index].name),
+            "text": lambda data: json.dumps(data.decode(errors="replace")),
+        }
+
+    def _texts(self, name: str, rows: Array) -> Iterator[object]:
+        values = self._run.calls.values(name, rows)
+        return map(self._wordings[name], values) if name in self._wordings else iter(values)
+
+    def of(self, operation: Operation, rows: Array) -> Iterator[str]:
+        values = ", ".join(f'"{name}": %s' for name in operation.fields)
+        template = (
+            f'{{"call": %s, "operation": "{operation.name}", "function": %s, "thread": %s, '
+            f'"start": %s, "duration": %s, "result": %s, "source": %s, "values": {{{values}}}'
+        )
+        base = "number", "symbol", "thread", "start", "duration", "result", "stack"
+        columns = [self._texts(name, rows) for name in (*base, *operation.fields)]
+        if self._stacks:
+            template += ', "stack": %s'
+            columns.append(map(self._frames, self._run.calls.values("stack", rows)))
+        return map(f"{template}}}".__mod__, zip(*columns, strict=True))
+
+
+def json_chunks(run: Run, rows: Array, stacks: bool = False) -> Iterator[str]:
+    """One JSON object, in pieces, since a trace can hold millions of calls."""
+    records = _Records(run, stacks)
+    yield '{"calls": ['
+    for number, batch in enumerate(in_batches(rows)):
+        yield (", " if number else "") + ", ".join(by_operation(run, batch, records.of))
+    yield "]}\n"

@@ -1,0 +1,90 @@
+"""A diff as text, with repeats and consequences folded, and as JSON."""
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+from graphreel.analysis.diff.divergence import Diff, Divergence
+from graphreel.analysis.findings import cite
+from graphreel.format.trace import Trace
+from graphreel.report.findings import location_text
+from graphreel.text import counted
+
+MOST_GROUPS = 40
+
+
+@dataclass
+class DivergenceGroup:
+    """A first cause, the others like it, and what followed from them."""
+
+    first: Divergence
+    count: int = 0
+    consequences: Counter[str] = field(default_factory=Counter)
+
+
+def group_divergences(diff: Diff) -> list[DivergenceGroup]:
+    """In call order, but what a runtime merely cannot express comes last."""
+    groups: dict[tuple[str, str, str], DivergenceGroup] = {}
+    homes: list[DivergenceGroup] = []
+    for each in diff.divergences:
+        if each.cause is not None and each.cause < len(homes):
+            homes.append(homes[each.cause])
+            homes[-1].consequences[each.kind] += 1
+            continue
+        line = each.source.place if each.source and each.kind != "unsupported" else ""
+        if (key := (each.kind, each.topic, line)) not in groups:
+            groups[key] = DivergenceGroup(each)
+        homes.append(groups[key])
+        homes[-1].count += 1
+    return sorted(groups.values(), key=lambda group: group.first.kind == "unsupported")
+
+
+def _tally(kinds: Counter[str]) -> str:
+    return ", ".join(f"{count:,} {kind}" for kind, count in kinds.most_common())
+
+
+def group_lines(group: DivergenceGroup, trace: Trace) -> Iterator[str]:
+    """`trace` is the first of the two."""
+    first = group.first
+    yield f"{first.kind}: {first.message}"
+    if first.call is None or (row := trace.calls.row_of(first.call)) is None:
+        return
+    line = f"  at {location_text(cite(trace, '', row))}, call {first.call:,}"
+    line += f"; and {group.count - 1:,} more like it" * (group.count > 1)
+    yield line + f"; then {_tally(group.consequences)}" * bool(group.consequences)
+
+
+def diff_summary(diff: Diff) -> str:
+    scope = [counted(diff.compared_calls, "result")]
+    if diff.compared_launches:
+        launches = counted(diff.compared_launches, "launch")
+        scope.append(f"{counted(diff.compared_dispatches, 'dispatch')} of {launches}")
+    if diff.differing_bytes is not None:
+        scope.append(
+            f"{counted(diff.compared_bytes, 'byte')}, of which {diff.differing_bytes:,} differ"
+        )
+    kinds = Counter[str](each.kind for each in diff.divergences)
+    found = (
+        f"{counted(kinds.total(), 'divergence')} ({_tally(kinds)})" if kinds else "no divergence"
+    )
+    return f"{found}; compared {', '.join(scope)}"
+
+
+def diff_lines(diff: Diff, trace: Trace) -> Iterator[str]:
+    if diff.unrelated:
+        yield diff.divergences[0].message
+        return
+    groups = group_divergences(diff)
+    for group in groups[:MOST_GROUPS]:
+        yield from group_lines(group, trace)
+    if rest := groups[MOST_GROUPS:]:
+        yield f"and {counted(len(rest), 'more cause')}, which --json lists"
+    yield from (f"note: {note}" for note in diff.notes)
+    yield diff_summary(diff)
+
+
+def diff_json(diff: Diff) -> dict[str, Any]:
+    names = "divergences", "compared_bytes", "differing_bytes", "notes", "unrelated"
+    counts = "compared_calls", "compared_launches", "compared_dispatches"
+    return {name: getattr(diff, name) for name in (*names, *counts)}

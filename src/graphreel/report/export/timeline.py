@@ -1,0 +1,209 @@
+"""A timeline in the Trace Event format, which Perfetto opens. All its times are the host's."""
+
+import json
+from collections.abc import Callable, Iterator
+from typing import Any, BinaryIO
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from graphreel.analysis.checks.runner import check_run
+from graphreel.format.array_types import Array
+from graphreel.format.calls import IN_FLIGHT
+from graphreel.model.arrays import NEVER, Timeline, distinct, factorize, hash_rows, take_or
+from graphreel.model.labels import work_label
+from graphreel.model.nvtx_ranges import NvtxRanges
+from graphreel.model.run import Run
+from graphreel.report.calls_text import result_text
+from graphreel.report.findings import headline
+from graphreel.text import plain
+
+_BATCH = 1 << 17
+_HANDLES = "stream", "graph", "executable", "event"
+
+
+def _digits(numbers: Array) -> Any:
+    return pc.cast(pa.array(numbers), pa.large_string())
+
+
+def _joined(*parts: Any) -> Any:
+    texts = (
+        pa.scalar(each, pa.large_string()) if isinstance(each, str) else each for each in parts
+    )
+    return pc.binary_join_element_wise(*texts, pa.scalar("", pa.large_string()))
+
+
+def _microseconds(nanoseconds: Array) -> Any:
+    return _joined(
+        _digits(nanoseconds // 1000), ".", pc.utf8_lpad(_digits(nanoseconds % 1000), 3, "0")
+    )
+
+
+def _member(name: str, values: Array) -> Any:
+    """It is left out where it is zero."""
+    text = _joined(f',"{name}":', _digits(values)) if values.any() else ""
+    return text if values.all() or not values.any() else pc.if_else(values != 0, text, _joined(""))
+
+
+def _event(**members: object) -> bytes:
+    return f",\n{json.dumps(members)}".encode()
+
+
+class _Process:
+    """Its threads are one process of the timeline, and its streams the next."""
+
+    def __init__(self, run: Run, label: str, place: int, offset: int) -> None:
+        self._run, self._calls, self._label = run, run.calls, label
+        self._threads, self._streams = 2 * place + 1, 2 * place + 2
+        calls = run.calls
+        self._start = calls["start"] + offset
+        self._last = (
+            max(
+                int((calls["start"] + calls["duration"]).max(initial=0)),
+                run.trace.header.ending.time,
+            )
+            + offset
+        )
+        self._end = np.where(
+            calls["result"] == IN_FLIGHT, self._last, self._start + calls["duration"]
+        )
+        # A thread's id must be its own in the whole timeline.
+        self._first_thread = (2 * place + 1) << 20
+        self._first_stream = (2 * place + 2) << 20
+
+    def _slices(
+        self,
+        pid: int,
+        tids: Array,
+        rows: Array,
+        ends: Array,
+        name_of: Callable[[int], str],
+        keys: Array,
+    ) -> Iterator[bytes]:
+        """Rows with equal keys have one name."""
+        calls = self._calls
+        first, which = factorize(hash_rows(keys, calls["stack"][rows], calls["result"][rows]))
+        heads = [self._head(pid, name_of(row), row) for row in rows[first].tolist()]
+        texts = pa.array(heads, pa.large_string())
+        for start in range(0, len(rows), _BATCH):
+            part = slice(start, start + _BATCH)
+            own, begins = rows[part], self._start[rows[part]]
+            events = _joined(
+                texts.take(which[part]),
+                _digits(calls["number"][own]),
+                *(_member(name, calls[name][own]) for name in _HANDLES),
+                *('},"tid":', _digits(tids[part]), ',"ts":', _microseconds(begins)),
+                *(',"dur":', _microseconds(np.maximum(ends[part] - begins, 0)), "}"),
+            )
+            _, offsets, content = events.buffers()
+            yield content[: np.frombuffer(offsets, np.int64)[len(events)]]
+
+    def _head(self, pid: int, name: str, row: int) -> str:
+        frame, result = self._run.trace.source(row), int(self._calls["result"][row])
+        kernel = self._calls["kernel"][row] and work_label(self._run.trace, row)
+        facts = {
+            "line": frame and frame.place,
+            "kernel": kernel,
+            "result": result and result_text(result),
+        }
+        known = {key: plain(text) for key, text in facts.items() if text}
+        event = {"ph": "X", "pid": pid, "name": plain(name), "args": {**known, "call": 0}}
+        return ",\n" + json.dumps(event, separators=(",", ":")).removesuffix("0}}")
+
+    def _names(self, pid: int, name: str, tracks: dict[int, str]) -> Iterator[bytes]:
+        yield _event(ph="M", pid=pid, name="process_name", args={"name": plain(name)})
+        for tid, track in tracks.items():
+            yield _event(ph="M", pid=pid, tid=tid, name="thread_name", args={"name": track})
+
+    def _on_threads(self) -> Iterator[bytes]:
+        calls, symbols = self._calls, self._run.trace.definitions.symbols
+        tids = calls["thread"].astype(np.int64) + self._first_thread
+        tracks = {tid: f"thread {tid - self._first_thread}" for tid in distinct(tids).tolist()}
+        yield from self._names(self._threads, f"{self._label}threads", tracks)
+        ranges = self._run.derived(NvtxRanges)
+        names = dict(zip(ranges.begin.tolist(), ranges.name_index.tolist(), strict=True))
+        ends = take_or(self._end, np.where(ranges.end == NEVER, -1, ranges.end), self._last)
+        pushed = ranges.begin[ranges.is_pushed]
+        yield from self._slices(
+            *(self._threads, tids[pushed], pushed, ends[ranges.is_pushed]),
+            lambda row: ranges.names[names[row]],
+            ranges.name_index[ranges.is_pushed],
+        )
+        for row, end in zip(
+            ranges.begin[~ranges.is_pushed].tolist(), ends[~ranges.is_pushed], strict=True
+        ):
+            for phase, time in ("b", self._start[row]), ("e", end):
+                name, key = plain(ranges.names[names[row]]), {"local": hex(row)}
+                yield _event(
+                    ph=phase, pid=self._threads, cat="range", name=name, id2=key, ts=time / 1000
+                )
+
+        def name_of(row: int) -> str:
+            operation = calls.operation(row)
+            return operation.name if operation.marks else symbols[calls["symbol"][row]]
+
+        rows = np.flatnonzero(~calls.mask("push_range", "pop_range", "start_range", "end_range"))
+        keys = hash_rows(calls["symbol"][rows], calls["operation"][rows], calls["kernel"][rows])
+        yield from self._slices(self._threads, tids[rows], rows, self._end[rows], name_of, keys)
+
+    def _work_name(self, row: int) -> str:
+        calls = self._calls
+        if calls.operation(row).name.startswith("begin_"):
+            return "capture"
+        if calls["executable"][row]:
+            return "graph launch"
+        return work_label(self._run.trace, row)
+
+    def _on_streams(self) -> Iterator[bytes]:
+        calls, captures = self._calls, self._run.captures
+        rows = np.flatnonzero(
+            calls.where(lambda op: op.verb == "run" or op.name == "synchronize_stream")
+        )
+        streams = calls["stream"][rows]
+        # Two threads can be inside calls on one stream at once, and a track's slices must nest.
+        following = take_or(rows, Timeline(streams, rows).next(streams, rows))
+        ends = np.minimum(self._end[rows], take_or(self._start, following, self._last))
+        closed = take_or(self._end, np.where(captures.end == NEVER, -1, captures.end), self._last)
+        rows, ends = np.append(captures.begin, rows), np.append(closed, ends)
+        streams = calls["stream"][rows].astype(np.int64)
+        tracks = {
+            name + self._first_stream: self._run.label("stream", name)
+            for name in distinct(streams).tolist()
+        }
+        yield from self._names(self._streams, f"{self._label}streams (as submitted)", tracks)
+        keys = hash_rows(calls["operation"][rows], calls["kernel"][rows])
+        yield from self._slices(
+            self._streams, streams + self._first_stream, rows, ends, self._work_name, keys
+        )
+
+    def _findings(self) -> Iterator[bytes]:
+        for finding in check_run(self._run).findings:
+            if (row := self._calls.row_of(finding.call or 0)) is not None:
+                facts = {"call": finding.call, "message": plain(headline(finding))}
+                name, time = f"{finding.severity}[{finding.code}]", self._start[row] / 1000
+                yield _event(ph="i", s="p", pid=self._threads, name=name, ts=time, args=facts)
+
+    def events(self) -> Iterator[bytes]:
+        yield from self._findings()
+        yield from self._on_threads()
+        yield from self._on_streams()
+
+
+class TimelineWriter:
+    """Takes one run, or each of a job's in turn."""
+
+    def __init__(self, file: BinaryIO, started: int) -> None:
+        self._file, self._started, self._count = file, started, 0
+        file.write(b'{"displayTimeUnit":"ns","traceEvents":[\n')
+        file.write(b'{"ph":"M","pid":1,"name":"process_sort_index","args":{"sort_index":0}}')
+
+    def add(self, run: Run, label: str = "") -> None:
+        offset = min(run.trace.header.started - self._started, 1 << 61)
+        self._count += 1
+        self._file.writelines(
+            _Process(run, label and f"{label}: ", self._count - 1, offset).events()
+        )
+
+    def close(self) -> None:
+        self._file.write(b"\n]}\n")

@@ -1,0 +1,209 @@
+"""The history of updates as text, and as JSON."""
+
+import json
+from collections.abc import Iterator
+from functools import cache
+
+import numpy as np
+
+from graphreel.analysis.updates.applied_changes import ParamChange
+from graphreel.analysis.updates.explanation import (
+    UpdateExplanation,
+    node_number,
+    recorded_release,
+    verdict_text,
+)
+from graphreel.analysis.updates.history import UpdateGroup, UpdateHistory
+from graphreel.analysis.updates.verdict import RULES_OF, UpdateResult, Verdict
+from graphreel.format.array_types import Array
+from graphreel.model.arrays import NONE, distinct, factorize
+from graphreel.model.run import Run
+from graphreel.text import counted
+
+MOST_CASES = 30
+_MOST_LINES = 12
+_BATCH = 1 << 12
+
+
+def _kind(run: Run, row: int) -> str:
+    operation = run.calls.operation(row)
+    if operation.name == "enable_node":
+        return "node switch"
+    return f"{operation.kind.replace('_', ' ')} node update" if operation.kind else "update"
+
+
+def heading(run: Run, fold: UpdateGroup) -> str:
+    row, explanation = int(fold.rows[0]), fold.explanation
+    code = run.calls["result"][row]
+    outcome = "accepted" if code == 0 else "refused" if code > 0 else "unanswered"
+    numbers = [f"{number:,}" for number in run.calls.at("number", fold.rows[:4]).tolist()]
+    calls = f"call {numbers[0]}" if len(numbers) == 1 else f"calls {'; '.join(numbers)}"
+    if len(fold.rows) > len(numbers):
+        calls = f"calls {numbers[0]} to {run.calls.at('number', fold.rows[-1]):,}"
+    nodes = (
+        node_number(run, each) for each in (explanation.error_node, explanation.error_from_node)
+    )
+    verdict = f": {verdict_text(explanation.result, *nodes)}" if code else ""
+    frame = run.trace.source(row)
+    parts = [
+        f"{counted(len(fold.rows), _kind(run, row))} {outcome}{verdict}",
+        frame.place if frame else "",
+        calls,
+    ]
+    return "   ".join(filter(None, parts))
+
+
+def change_text(change: ParamChange, fold: UpdateGroup) -> str:
+    share = f", in {change.updates:,} of them" if change.updates < len(fold.rows) else ""
+    first = "" if change.nodes == change.updates == 1 else "first "
+    return (
+        change.message + share + (f" ({first}{change.old} -> {change.new})" if change.old else "")
+    )
+
+
+def _other_vendor(run: Run, explanation: UpdateExplanation) -> Iterator[str]:
+    """The prediction, where it says something that the recording does not."""
+    other = explanation.predicted["hip" if run.vendor == "cuda" else "cuda"]
+    told = set(map(str, explanation.reasons))
+    hazards = other.hazards if other.result == UpdateResult.SUCCESS else ()
+    remarks = [text for text in map(str, other.objections + hazards) if text not in told]
+    verdict = verdict_text(other.result, other.error_node, other.error_from_node)
+    same = other.result == explanation.result and other.error_node == node_number(
+        run, explanation.error_node
+    )
+    if remarks or not same:
+        yield f"predicted for {other.rules}: {verdict}"
+        yield from (f"  {text}" for text in remarks)
+
+
+def _cut(lines: list[str], most: int | None) -> list[str]:
+    if most is None or len(lines) <= most + 1:
+        return lines
+    return [*lines[:most], f"and {len(lines) - most:,} more (--all shows them)"]
+
+
+def _summary(run: Run, history: UpdateHistory, chosen: Array) -> Iterator[str]:
+    count = int(chosen.sum())
+    accepted, refused = (int((each & chosen).sum()) for each in (history.accepted, history.refused))
+    executables = len(distinct(run.calls.at("executable", history.rows[chosen])))
+    outcomes = {"accepted": accepted, "refused": refused, "unanswered": count - accepted - refused}
+    parts = ", ".join(f"{number:,} {word}" for word, number in outcomes.items() if number)
+    header = run.trace.header
+    how = "replayed" if header.origin else "recorded"
+    soft = ", soft GPU" if any(device.kind == "soft" for device in header.devices) else ""
+    subject = f"{counted(count, 'update')} of {counted(executables, 'executable graph')}"
+    yield f"{subject}: {parts} ({how} on {recorded_release(run)}{soft})"
+    if header.stopped:
+        yield f"The trace is incomplete: {header.stopped}"
+
+
+def text_lines(run: Run, chosen: Array | None = None, everything: bool = False) -> Iterator[str]:
+    """Folds repeats. `chosen` is a mask beside `run.executables.updates`."""
+    history = run.derived(UpdateHistory)
+    chosen = np.ones(len(history), bool) if chosen is None else chosen
+    if not chosen.any():
+        made = counted(int((run.executables.instantiated >= 0).sum()), "executable graph")
+        yield (
+            "No update matches."
+            if len(history)
+            else f"No updates: the program made {made}, and changed none."
+        )
+        return
+    yield from _summary(run, history, chosen)
+    folds, most = (
+        history.groups(chosen, None if everything else MOST_CASES),
+        None if everything else _MOST_LINES,
+    )
+    for fold in sorted(folds, key=lambda fold: bool(run.calls["result"][fold.rows[0]] == 0)):
+        yield ""
+        yield heading(run, fold)
+        changes = [change_text(change, fold) for change in fold.changes]
+        reasons = _cut(list(map(str, fold.explanation.reasons)), most) + _cut(changes, most)
+        if not reasons and fold.explanation.result == UpdateResult.SUCCESS:
+            reasons = ["nothing changed"]
+        for line in [
+            *reasons,
+            *_cut(list(_other_vendor(run, fold.explanation)), most),
+        ]:
+            yield f"  {line}"
+    if rest := int(chosen.sum()) - sum(len(fold.rows) for fold in folds):
+        yield ""
+        yield f"and {counted(rest, 'more update')}: --all shows them, and --call N one of them"
+
+
+def _verdict_fields(verdict: Verdict) -> dict[str, object]:
+    return {
+        "result": verdict.result,
+        "error_node": verdict.error_node,
+        "error_from_node": verdict.error_from_node,
+        "rules": verdict.rules,
+        "remarks": list(map(str, verdict.objections + verdict.hazards)),
+    }
+
+
+def _shared_fields(
+    run: Run, explanation: UpdateExplanation, changes: list[ParamChange]
+) -> dict[str, object]:
+    frame = run.trace.source(explanation.row)
+    return {
+        "operation": run.calls.operation(explanation.row).name,
+        "source": frame
+        and {
+            "file": frame.file,
+            "line": frame.line,
+            "module": frame.module,
+            "offset": frame.offset,
+        },
+        "result": explanation.result,
+        "error_node": node_number(run, explanation.error_node),
+        "error_from_node": node_number(run, explanation.error_from_node),
+        "predicted": {
+            vendor: _verdict_fields(each) for vendor, each in explanation.predicted.items()
+        },
+        "reasons": [*map(str, explanation.reasons), *(change.message for change in changes)],
+    }
+
+
+def json_chunks(run: Run, chosen: Array | None = None) -> Iterator[str]:
+    """One JSON object that lists every update, in pieces, so that a million never sit in memory."""
+    updates = np.arange(len(run.executables.updates)) if chosen is None else np.flatnonzero(chosen)
+    head = json.dumps({"vendor": run.vendor, "release": recorded_release(run), "rules": RULES_OF})
+    batches = _json_updates(run, updates) if len(updates) else iter(())
+    # The first batch does the analysis, so a trace that is refused leaves no half of an object.
+    yield f'{head[:-1]}, "updates": [{next(batches, "")}'
+    yield from batches
+    yield "\n]}\n"
+
+
+def _json_updates(run: Run, updates: Array) -> Iterator[str]:
+    history, calls = run.derived(UpdateHistory), run.calls
+    places, cases = factorize(history.case[updates])
+    history.explain(firsts := updates[places])
+    first, alike = factorize(history.applied.signature[updates] + cases.astype(np.uint64))
+    groups = np.full(len(history), NONE)
+    groups[updates[first]] = np.arange(len(first))
+    changes = history.applied.changes(groups, len(first))
+
+    @cache
+    def shared(group: int) -> str:
+        explanation = history.explanation(int(firsts[cases[first[group]]]))
+        return json.dumps(_shared_fields(run, explanation, changes[group]))[1:]
+
+    for start in range(0, len(updates), _BATCH):
+        rows = history.rows[updates[start : start + _BATCH]]
+        nodes = calls.at("node", rows)
+        graphs = np.where(nodes, run.nodes.graph[nodes], calls.at("graph", rows))
+        columns = (
+            calls.at("number", rows),
+            calls.at("executable", rows),
+            graphs,
+            run.nodes.number[nodes],
+            alike[start : start + _BATCH],
+        )
+        yield ("," if start else "") + ",".join(
+            f'\n{{"call": {call}, "executable": {executable or "null"}, "graph": {graph or "null"},'
+            f' "node": {node if node >= 0 else "null"}, {shared(group)}'
+            for call, executable, graph, node, group in zip(
+                *(each.tolist() for each in columns), strict=True
+            )
+        )

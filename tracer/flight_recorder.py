@@ -1,0 +1,95 @@
+"""What `record --keep` does beside the program: it makes room, and takes snapshots."""
+
+import os
+import signal
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from threading import Event, Thread
+
+from graphreel.errors import GraphreelError
+from graphreel.format.journal.layout import is_being_written
+from graphreel.text import size_text
+from graphreel.tracer.destination import Destination
+
+DUMP_SIGNAL = signal.SIGUSR2
+SMALLEST_KEEP = 1 << 20
+_PAUSE, _LISTING_EVERY = 0.02, 0.1
+
+
+class FlightRecorder:
+    """Each job has a thread, so that it holds up neither the other nor the program's signals."""
+
+    def __init__(self, destination: Destination, keep: int, report: Callable[[str], None]) -> None:
+        self._destination, self._keep, self._report = destination, keep, report
+        self._is_over, self._is_asked = Event(), Event()
+        self._threads = [Thread(target=self._make_room), Thread(target=self._take_snapshots)]
+
+    def start(self) -> None:
+        asking = f"kill -{DUMP_SIGNAL.name.removeprefix('SIG')} {os.getpid()}"
+        self._report(f"keeping {size_text(self._keep)} of calls; for a snapshot, run: {asking}")
+        for thread in self._threads:
+            thread.start()
+
+    def request_dump(self) -> None:
+        self._is_asked.set()
+
+    def close(self) -> None:
+        self._is_over.set()
+        for thread in filter(Thread.is_alive, self._threads):
+            thread.join()
+
+    def _make_room(self) -> None:
+        from graphreel.tracer.retention import Retention
+
+        keepers: dict[Path, Retention] = {}
+        seen, next_listing = set[Path](), 0.0
+        while not self._is_over.is_set():
+            if time.monotonic() >= next_listing:
+                next_listing = time.monotonic() + _LISTING_EVERY
+                keepers = {path: each for path, each in keepers.items() if is_being_written(path)}
+                for path in set(self._destination.journals()) - seen:
+                    # One that has no header yet is tried again.
+                    with suppress(GraphreelError, OSError):
+                        keepers[path] = Retention(path)
+                        seen.add(path)
+            is_idle = True
+            for path, keeper in [*keepers.items()]:
+                try:
+                    is_idle &= not keeper.make_room()
+                except (GraphreelError, OSError) as error:
+                    del keepers[path]
+                    self._complain(f"cannot drop old calls of {path}", error)
+            self._is_over.wait(_PAUSE * is_idle)
+
+    def _take_snapshots(self) -> None:
+        while self._is_asked.wait(_PAUSE) or not self._is_over.is_set():
+            if self._is_asked.is_set():
+                self._is_asked.clear()
+                self._take_snapshot()
+
+    def _take_snapshot(self) -> None:
+        from graphreel.tracer.finish_journal import open_journal, write_finished
+        from graphreel.tracer.summary import summary_lines
+
+        # All are read before any is written, so that they show one moment.
+        moment, journals = time.strftime("%Y%m%d-%H%M%S"), []
+        for path in self._destination.journals():
+            try:
+                journals.append(open_journal(path))
+            except GraphreelError as error:
+                self._complain(f"no snapshot of {path}", error)
+        if not journals:
+            self._report("no snapshot: the program has made no CUDA or HIP call yet")
+        for journal in journals:
+            try:
+                with self._destination.claim_dump(journal, moment, len(journals) == 1) as output:
+                    finished = write_finished(journal, output, force=True)
+                for line in summary_lines(finished):
+                    self._report(line)
+            except (GraphreelError, OSError) as error:
+                self._complain(f"no snapshot of {journal.path}", error)
+
+    def _complain(self, what: str, error: Exception) -> None:
+        self._report(f"{what}: {getattr(error, 'message', error)}")
