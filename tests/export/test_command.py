@@ -20,7 +20,7 @@ TRACE = TRACES / "update-cases.reel"
         (["--to", "dot", "--verify"], "only for cpp, cuda, hip"),
         (["-o", "missing/out.md"], "No such file"),
         (["--to", "csv", "-o", "missing/out"], "No such file"),
-        (["--to", "csv", "-o", ".", "--force"], "cannot become"),
+        (["--to", "csv", "-o", TRACE, "--force"], "is not a folder"),
     ],
 )
 def test_a_bad_request_names_its_cause_and_writes_nothing(tmp_path, options, cause):

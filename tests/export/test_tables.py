@@ -5,6 +5,7 @@ import duckdb
 import pandas as pd
 import pytest
 
+from graphreel.analysis.jobs.folder import read_job
 from graphreel.analysis.tables import TABLES
 from graphreel.errors import GraphreelError
 from graphreel.format.writer import write_trace
@@ -60,15 +61,24 @@ def test_a_job_is_partitioned_by_rank_and_a_bad_rank_is_reported(tmp_path):
     assert len(pd.read_parquet(nodes, partitioning=None)) == 209
 
 
-def test_force_replaces_only_an_earlier_export(export, tmp_path):
-    options = "--to", "csv", "--table", "nodes,edges"
-    folder = export(TRACES / "stale-pointer.reel", "out", *options)
-    again = "export", TRACES / "stale-pointer.reel", "-o", folder, *options
-    assert "--force" in graphreel(*again).stderr
-    assert graphreel(*again, "--force").returncode == 0
+def test_force_replaces_only_the_tables_that_are_written(export):
+    folder = export(TRACES / "stale-pointer.reel", "out", "--to", "csv", "--table", "nodes,edges")
     (folder / "notes.txt").write_text("mine")
-    assert "no tables" in graphreel(*again, "--force").stderr
-    assert sorted(each.name for each in folder.iterdir()) == ["edges.csv", "nodes.csv", "notes.txt"]
+    before = {each.name: each.read_text() for each in folder.iterdir()}
+    again = "export", TRACES / "gpt2-decode.reel", "-o", folder, "--to", "csv", "--table", "nodes"
+    assert "nodes.csv exists" in graphreel(*again).stderr
+    assert graphreel(*again, "--force").returncode == 0
+    after = {each.name: each.read_text() for each in folder.iterdir()}
+    assert after.pop("nodes.csv") != before.pop("nodes.csv")
+    assert after == before
+
+
+def test_a_smaller_job_leaves_no_rank_of_the_earlier_one(tmp_path):
+    for ranks, names in (3, ["nodes", "edges"]), (2, ["nodes"]):
+        job = read_job(write_job(tmp_path / f"job{ranks}", ranks))
+        tables.write_job_tables(job, names, tmp_path / "out", "csv", force=True)
+    ranks = {name: len(list((tmp_path / "out" / name).iterdir())) for name in ("nodes", "edges")}
+    assert ranks == {"nodes": 2, "edges": 3}
 
 
 def test_a_failed_export_leaves_nothing(tmp_path, monkeypatch):

@@ -57,7 +57,7 @@ def _target(request: ExportRequest, suffix: str | None = None, end: str = "") ->
 def _file_target(request: ExportRequest, end: str = "") -> Path:
     output = _target(request, end=end)
     if not request.to_stdout:
-        check_output(output, request.force)
+        check_output(output, request.force, [request.path])
     return output
 
 

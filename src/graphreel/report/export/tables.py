@@ -85,7 +85,7 @@ def write_tables(
     run: Run, names: list[str], path: Path, kind: TableFormat, force: bool = False
 ) -> None:
     """`path/calls.parquet`, and so on."""
-    with output_folder(path, force) as folder:
+    with output_folder(path, names, kind, force) as folder:
         for name in names:
             with output_file(folder / f"{name}.{kind}") as file:
                 write_one_table(run, name, file, kind)
@@ -112,7 +112,7 @@ def write_job_tables(
             )
         return {name: _arrow_table(run, name) for name in names}
 
-    with output_folder(path, force) as folder:
+    with output_folder(path, names, kind, force) as folder:
         for place, (member, tables) in enumerate(
             each_process(job.members, build, problems, progress)
         ):
