@@ -63,6 +63,7 @@ RECORDING = """\
 static int through_{symbol}(void *real{more_parameters}) {{
   int (*function)({parameters}) = real;
   Call call;
+{ahead}
   if (!call_open(&call, {vendor}, real)) return {pass_on};
 {arms}
 }}
@@ -157,7 +158,7 @@ def statements_after(operation: Operation, binding: Binding) -> Iterator[str]:
     yield from hooks(operation, "after")
 
 
-def arm_code(operation: Operation, binding: Binding, arguments: str) -> str:
+def arm_condition(operation: Operation, binding: Binding) -> str:
     tags = [
         f"{value} == {enums.NODE_KIND.numbers(binding.vendor)[term.name]}"
         for term, value in reads(binding)
@@ -165,9 +166,24 @@ def arm_code(operation: Operation, binding: Binding, arguments: str) -> str:
     ]
     if binding.before_release:
         tags.append(f"major_release(call.runtime) < {binding.before_release}")
+    return tags[0] if tags and operation is not UNKNOWN else "true"
+
+
+def statements_ahead(operation: Operation, binding: Binding) -> Iterator[str]:
+    """Hooks that record calls of their own before this one. They get the graph that it reads."""
+    values = {term.name: value for term, value in reads(binding)}
+    for name in operation.observers.split():
+        if "ahead" in OBSERVERS[name].hooks:
+            graph = values.get("source_graph") or values["graph"]
+            condition = f"{OBSERVERS[name].only_if} && {arm_condition(operation, binding)}"
+            arguments = f"{binding.vendor.upper()}, real, {graph}, RETURN_SLOT"
+            yield f"  if ({condition}) {name}_ahead({arguments});"
+
+
+def arm_code(operation: Operation, binding: Binding, arguments: str) -> str:
     known = operation is not UNKNOWN
     return ARM.format(
-        condition=tags[0] if tags and known else "true",
+        condition=arm_condition(operation, binding),
         symbol=binding.symbol,
         operation=operation.name,
         per_thread=str(binding.per_thread).lower(),
@@ -202,6 +218,7 @@ def recording_code(symbol: str, arms: list[Arm]) -> str:
         "int",
         vendor=binding.vendor.upper(),
         pass_on=f"{barrier}function({arguments})",
+        ahead="\n".join(line for arm in arms for line in statements_ahead(*arm)),
         arms="\n".join(arm_code(*arm, arguments) for arm in arms),
     )
 
@@ -225,6 +242,12 @@ def constants() -> Iterator[str]:
         for vendor in VENDORS:
             for name, number in enum.numbers(vendor).items():
                 yield f"#define {vendor.upper()}_{enum.name.upper()}_{name} {number}"
+    (set_kernel_node,) = (each for each in OPERATIONS if each.name == "set_kernel_node")
+    for vendor in VENDORS:
+        struct = set_kernel_node.bindings[vendor][0].parameters[-1]
+        yield f"#define {vendor.upper()}_KERNEL_NODE_SIZE {struct.width}"
+        for member in struct.members:
+            yield f"#define {vendor.upper()}_KERNEL_NODE_{member.name} {member.offset}"
 
 
 def listed(prefix: str, names: Iterable[str]) -> str:
@@ -253,6 +276,7 @@ def generate(folder: Path) -> None:
         f"void {name}_{when}(struct Call *);"
         for name, observer in OBSERVERS.items()
         for when in observer.hooks.split()
+        if when != "ahead"
     ]
     header = HEADER.format(
         operations=listed("OP_", (operation.name for operation in OPERATIONS)),

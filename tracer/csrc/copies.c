@@ -9,7 +9,7 @@ typedef struct {
   Pack original_graphs, copied_graphs, original_nodes, copied_nodes;
 } Pairs;
 
-static Handle graph_inside(const Runtime *runtime, Handle node) {
+Handle graph_inside(const Runtime *runtime, Handle node) {
   enum { CHILD_NODE = 4 };
   int type;
   Handle graph;

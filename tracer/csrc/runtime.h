@@ -33,6 +33,7 @@ typedef uint64_t Handle;
   X(node_type, "cuGraphNodeGetType", "hipGraphNodeGetType", Handle, int *)                       \
   X(child_graph, "cuGraphChildGraphNodeGetGraph", "hipGraphChildGraphNodeGetGraph", Handle,      \
     Handle *)                                                                                    \
+  X(kernel_node, "cuGraphKernelNodeGetParams_v2", "hipGraphKernelNodeGetParams", Handle, void *) \
   X(function_name, "cuFuncGetName", NULL, const char **, Handle)                                 \
   X(function_module, "cuFuncGetModule", NULL, Handle *, Handle)                                  \
   X(function_parameter, "cuFuncGetParamInfo", NULL, Handle, size_t, size_t *, size_t *)          \
@@ -104,3 +105,5 @@ int current_device(const Runtime *runtime);
 Handle current_context(const Runtime *runtime);
 // The graph's nodes, to be freed by the caller.
 Handle *list_nodes(const Runtime *runtime, Handle graph, size_t *count);
+// The graph that a child node holds, or 0 for any other node.
+Handle graph_inside(const Runtime *runtime, Handle node);

@@ -56,4 +56,8 @@ void record_roctx(const Watched *watched);
 void wrap_pinned_allocator(const Watched *watched);
 void record_torch_block(const Watched *watched);
 
+// borrowed.c
+extern atomic_bool any_loans;
+void loans_ahead(enum Vendor vendor, void *real, Handle graph, const uintptr_t *return_slot);
+
 void wait_for_snapshot(void);

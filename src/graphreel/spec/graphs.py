@@ -39,10 +39,18 @@ GRAPH_OPERATIONS = [
         finds="graph",
         cuda="cuGraphClone(&graph, source_graph)",
         hip="hipGraphClone(&graph, source_graph)",
-        observers="copies",
+        observers="copies loans",
     ),
     simple_operation("destroy_graph", "graph", "GraphDestroy(graph)"),
     simple_operation("destroy_node", "node", "GraphDestroyNode(node)"),
+    Operation(
+        "get_kernel_node",
+        "node",
+        cuda=[f"cuGraphKernelNodeGetParams{end}(node, _)" for end in ("_v2", "")],
+        hip="hipGraphKernelNodeGetParams(node, _)",
+        observers="loan",
+        replay="setup",
+    ),
     _edges("Add"),
     _edges("Remove"),
     simple_operation(
@@ -125,7 +133,7 @@ GRAPH_OPERATIONS = [
             "hipGraphInstantiateWithParams(&executable, graph, *hipGraphInstantiateParams)",
             f"hipGraphInstantiate{_OLD_INSTANTIATE}; ~stream",
         ],
-        observers="executable",
+        observers="executable loans",
     ),
     Operation(
         "update_graph",
@@ -136,7 +144,7 @@ GRAPH_OPERATIONS = [
             f"cu{_OLD_UPDATE}",
         ],
         hip=f"hip{_OLD_UPDATE}",
-        observers="executable",
+        observers="executable loans",
     ),
     simple_operation(
         "enable_node", "executable node enabled", "GraphNodeSetEnabled(executable, node, enabled)"

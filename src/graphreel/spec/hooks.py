@@ -31,11 +31,14 @@ NVTX = {
 }
 OWN_RANGES = {name: f"graphreel_{name}" for name in ("start_range", "end_range")}
 TORCH_PINNED = "at::HostAllocator"
+# Stands for a call that sets a kernel node, where the program wrote into the node's own storage.
+BORROWED_WRITE = "write_to_borrowed_parameters"
 
 # Functions that reach the recorder in other ways: each name in C, and that in a trace.
 UNWRAPPED = {
     **{name: name for name in (*NVTX.values(), *OWN_RANGES.values())},
     "pinned_allocator": TORCH_PINNED,
+    "borrowed_write": BORROWED_WRITE,
 }
 
 HOOKED_FUNCTIONS = {

@@ -79,6 +79,11 @@ def _kind(
 ) -> Iterator[Operation]:
     for verb in verbs:
         adds = verb == "add"
+        watching = "executable" if verb == "update" else f"{observers} contents"
+        if kind == "child":
+            watching += " loans"
+        if (verb, kind) == ("set", "kernel"):
+            watching += " loan"
         handles = "graph dependencies edge_data" if adds else _LEADING[verb].replace(",", "")
         yield Operation(
             f"{verb}_{kind}_node",
@@ -87,7 +92,7 @@ def _kind(
             outputs=outputs if adds else "",
             cuda=_bindings(verb, cuda, _GENERIC[verb][0], f"CUgraphNodeParams/{kind}"),
             hip=_bindings(verb, hip, _GENERIC[verb][1], f"hipGraphNodeParams/{kind}"),
-            observers="executable" if verb == "update" else f"{observers} contents",
+            observers=watching,
             kind=kind,
             verb=verb,
             allocates="graph" if kind == "alloc" else None,

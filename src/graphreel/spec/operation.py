@@ -48,6 +48,10 @@ OBSERVERS = {
     "source_hash": Observer("before", "source_hashes"),
     "snapshot": Observer("before after", only_if="chosen.memory"),
     "local": Observer("before", "dead_locals", only_if="any_locals"),
+    # Which kernel nodes have lent their arguments to the program. See csrc/borrowed.c.
+    "loan": Observer("after", only_if="any_loans || call.operation == OP_get_kernel_node"),
+    # Records the writes through lent arguments, ahead of a call that uses their graph.
+    "loans": Observer("ahead", only_if="any_loans"),
     "small_copy": Observer("before after", "small_copies", only_if="chosen.small_copy"),
 }
 

@@ -15,6 +15,7 @@ struct CUgraphNode_st {
   CUgraph inner;
   CUfunction function;
   float *pointer, value;
+  void *lent[2];
   size_t dependency_count;
   CUgraphNode dependencies[16];
 };
@@ -174,6 +175,17 @@ CUresult cuGraphGetNodes(CUgraph graph, CUgraphNode *nodes, size_t *count) {
 }
 CUresult cuGraphNodeGetType(CUgraphNode node, CUgraphNodeType *type) {
   return *type = node->type, 0;
+}
+// Like the real one, it lends the node's own storage.
+CUresult cuGraphKernelNodeGetParams(CUgraphNode node, CUDA_KERNEL_NODE_PARAMS *parameters) {
+  if (!node->function) return CUDA_ERROR_INVALID_VALUE;
+  node->lent[0] = &node->pointer, node->lent[1] = &node->value;
+  *parameters = (CUDA_KERNEL_NODE_PARAMS){node->function, 1, 1, 1, 1, 1, 1, 0, node->lent};
+  return 0;
+}
+CUresult cuGraphKernelNodeSetParams(CUgraphNode node, const CUDA_KERNEL_NODE_PARAMS *parameters) {
+  struct CUgraphNode_st like = kernel_node(parameters->func, parameters->kernelParams, NULL);
+  return node->function = like.function, node->pointer = like.pointer, node->value = like.value, 0;
 }
 CUresult cuGraphChildGraphNodeGetGraph(CUgraphNode node, CUgraph *graph) {
   return *graph = node->inner, 0;
