@@ -137,6 +137,8 @@ PREFIXES = {
     enums.CAPTURE_MODE: ("CU_STREAM_CAPTURE_MODE", "hipStreamCaptureMode"),
     enums.CAPTURE_STATUS: ("CU_STREAM_CAPTURE_STATUS", "hipStreamCaptureStatus"),
     enums.CONDITION: ("CU_GRAPH_COND_TYPE", ""),
+    enums.EDGE_TYPE: ("CU_GRAPH_DEPENDENCY_TYPE", "hipGraphDependencyType"),
+    enums.MEMORY_OP: ("CU_STREAM_MEM_OP", "hipStreamMemOp"),
     enums.INSTANTIATE_FLAGS: ("CUDA_GRAPH_INSTANTIATE_FLAG", "hipGraphInstantiateFlag"),
     enums.STREAM_FLAGS: ("CU_STREAM", "hipStream"),
     enums.EVENT_FLAGS: ("CU_EVENT", "hipEvent"),

@@ -2,14 +2,15 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
+from functools import cache
 from itertools import pairwise
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from graphreel.format.array_types import Array
+from graphreel.format.array_types import Array, Bytes, CallRows, Counts, Indices, Mask
 from graphreel.format.ragged import Ragged, offsets_of, spans, windows
-from graphreel.spec import CODES, FIELDS, OPERATIONS, Operation
+from graphreel.spec import CODES, FIELDS, OPERATIONS, Effect, Operation
 
 # Values of `result` beside the codes of spec.enums.RESULT.
 IN_FLIGHT = -1
@@ -30,6 +31,13 @@ DTYPES = BASE_COLUMNS | {name: field.dtype for name, field in FIELDS.items()}
 LISTS = frozenset(name for name, field in FIELDS.items() if field.is_list)
 
 Column = Array | Ragged
+
+
+@cache
+def _codes_of(wanted: str | Effect) -> list[int]:
+    if isinstance(wanted, str):
+        return [CODES[wanted]]
+    return [code for code, operation in enumerate(OPERATIONS) if operation.has(wanted)]
 
 
 @dataclass(frozen=True)
@@ -53,11 +61,11 @@ class Call:
 
 
 class ListPart(NamedTuple):
-    """Some of the rows that were asked for: list `own[i]` is that of the row at `places[i]`."""
+    """A part of the rows asked for: list `list_rows[i]` is that of row `indices[i]`."""
 
-    indices: Array
+    indices: Indices
     lists: Ragged
-    list_rows: Array
+    list_rows: Indices
 
 
 class Chunked(Protocol):
@@ -65,14 +73,14 @@ class Chunked(Protocol):
 
     def has(self, name: str) -> bool: ...
     def one(self, name: str, row: int) -> int: ...
-    def at(self, name: str, rows: Array) -> Array: ...
-    def list_parts(self, name: str, rows: Array) -> Iterator[ListPart]: ...
+    def at(self, name: str, rows: CallRows) -> Array: ...
+    def list_parts(self, name: str, rows: CallRows) -> Iterator[ListPart]: ...
 
 
 class Calls:
     """One row a call, in order of entry, and one column for each field of the spec.
 
-    A field is zero or empty in the rows whose operation lacks it. Handles are names: 1, 2, … for
+    A field is zero or empty in the rows whose operation lacks it. Handles are ids: 1, 2, … for
     each kind, with 0 for none. Code refers to a call by its row, and shows users its `number`.
     A column that is asked for whole is kept, and must not be written to. The methods that take
     rows read only those chunks of a file, so they are the ones for a trace of any size.
@@ -122,7 +130,7 @@ class Calls:
             self._columns[name] = column
         return name in self._columns
 
-    def _existing(self, rows: Any) -> Array:
+    def _existing(self, rows: Any) -> CallRows:
         """As NumPy would take them: row -1 is the last."""
         flat = np.ravel(rows)
         if flat.dtype.kind != "i":
@@ -141,53 +149,56 @@ class Calls:
         values = self._chunked.at(name, self._existing(rows))
         return values if np.ndim(rows) == 1 else values.reshape(np.shape(rows))[()]
 
-    def lengths_at(self, name: str, rows: Array) -> Array:
+    def lengths_at(self, name: str, rows: CallRows) -> Counts:
         if self._chunked and name not in self._columns:
             return self._chunked.at(name, self._existing(rows))
         offsets = self.lists(name).offsets
-        lengths: Array = offsets[1:][rows] - offsets[:-1][rows]
+        lengths: Counts = offsets[1:][rows] - offsets[:-1][rows]
         return lengths
 
-    def list_parts(self, name: str, rows: Array) -> Iterator[ListPart]:
+    def list_parts(self, name: str, rows: CallRows) -> Iterator[ListPart]:
         """The lists of some rows, with nothing copied."""
         if self._chunked and name not in self._columns:
             yield from self._chunked.list_parts(name, self._existing(rows))
         elif len(rows):
             yield ListPart(np.arange(len(rows)), self.lists(name), rows)
 
-    def lists_at(self, name: str, rows: Array) -> Ragged:
+    def lists_at(self, name: str, rows: CallRows) -> Ragged:
         """`self.lists(name).take(rows)`."""
         if not self._chunked or name in self._columns:
             return self.lists(name).take(rows)
         offsets = offsets_of(lengths := self.lengths_at(name, rows))
         items, filled = np.empty(offsets[-1], DTYPES[name]), np.flatnonzero(lengths)
-        for places, lists, own in self.list_parts(name, rows[filled]):
-            items[spans(offsets[filled[places]], lengths[filled[places]])] = lists.take(own).items
+        for indices, lists, list_rows in self.list_parts(name, rows[filled]):
+            items[spans(offsets[filled[indices]], lengths[filled[indices]])] = lists.take(
+                list_rows
+            ).items
         return Ragged(offsets, items)
 
-    def items_at(self, name: str, rows: Array, length: int) -> Array:
+    def items_at(self, name: str, rows: CallRows, length: int) -> Array:
         """The first `length` items of each row's list, which must have as many, as a matrix."""
         # As one item each, lists are copied many times as fast as through a window of bytes.
         dtype = np.dtype(DTYPES[name])
         found = np.empty(len(rows), f"V{length * dtype.itemsize}")
-        for places, lists, own in self.list_parts(name, rows):
+        for indices, lists, list_rows in self.list_parts(name, rows):
             items = lists.items.astype(dtype, copy=False)
-            found[places] = windows(items, found.dtype)[lists.offsets[own]]
+            found[indices] = windows(items, found.dtype)[lists.offsets[list_rows]]
         return found.view(dtype).reshape(len(rows), length)
 
-    def padded_arguments(self, rows: Array, length: int) -> Array:
+    def padded_arguments(self, rows: CallRows, length: int) -> Bytes:
         """Arguments of one length as rows of bytes, filled with zeros to whole words."""
         block = self.items_at("arguments", rows, length)
         return np.pad(block, ((0, 0), (0, -length % 8))) if length % 8 else block
 
-    def where(self, test: Callable[[Operation], object]) -> Array:
+    def where(self, test: Callable[[Operation], object]) -> Mask:
         """A mask of the calls whose operation passes the test."""
         return self._mask([code for code, each in enumerate(OPERATIONS) if test(each)])
 
-    def mask(self, *operations: str) -> Array:
-        return self._mask([CODES[name] for name in operations])
+    def mask(self, *operations: str | Effect) -> Mask:
+        """The calls that have one of these operations, or any of these effects."""
+        return self._mask([code for each in operations for code in _codes_of(each)])
 
-    def _mask(self, codes: list[int]) -> Array:
+    def _mask(self, codes: list[int]) -> Mask:
         column = self["operation"]
         # A comparison is about twenty times as fast as a look-up.
         if len(codes) > 8:
@@ -199,14 +210,14 @@ class Calls:
             mask |= column == code
         return mask
 
-    def rows(self, *operations: str) -> Array:
+    def rows(self, *operations: str | Effect) -> CallRows:
         return np.flatnonzero(self.mask(*operations))
 
     def row_of(self, number: int) -> int | None:
         row = int(np.searchsorted(self["number"], number))
         return row if row < self._count and self["number"][row] == number else None
 
-    def after_gaps(self) -> Array:
+    def after_gaps(self) -> CallRows:
         """The rows before which a call is missing."""
         return np.flatnonzero(np.diff(self["number"], prepend=0) > 1)
 
@@ -220,10 +231,10 @@ class Calls:
     def value(self, name: str, row: int) -> Any:
         if name not in LISTS:
             return int(self.at(name, row))
-        ((_, lists, (own,)),) = self.list_parts(name, np.array([row]))
-        return lists[own].tobytes() if DTYPES[name] == "u1" else lists[own].tolist()
+        ((_, lists, (list_rows,)),) = self.list_parts(name, np.array([row]))
+        return lists[list_rows].tobytes() if DTYPES[name] == "u1" else lists[list_rows].tolist()
 
-    def values(self, name: str, rows: Array) -> list[Any]:
+    def values(self, name: str, rows: CallRows) -> list[Any]:
         """For each row an int, bytes, or a tuple of ints."""
         if name not in LISTS:
             values: list[Any] = self.at(name, rows).tolist()
@@ -238,8 +249,8 @@ class Calls:
         values = {name: self.value(name, row) for name in operation.fields}
         return Call(row=int(row), operation=operation, values=values, **base)
 
-    def take(self, rows: Array) -> "Calls":
-        """These rows alone. They keep their numbers, and their handles' names."""
+    def take(self, rows: CallRows) -> "Calls":
+        """These rows alone. They keep their numbers, and their handles' ids."""
 
         def load(name: str) -> Column | None:
             column = self.peek(name)

@@ -80,6 +80,12 @@ class Header(Struct):
     pid: int = 0
     started: Natural = 0
     """Unix time in nanoseconds, from which the calls' `start` counts."""
+    run: str = ""
+    """Shared by the traces of one run. Under a launcher, each rank's `record` gives the same."""
+    processes: Natural = 0
+    """How many processes used the GPU under the same `record`, this one included; 0 if unknown."""
+    user_code_rules: Natural = 0
+    """The version of the rules that set `Frame.own`. A reader applies newer rules."""
     environment: dict[str, str] = {}
     """Only the variables that steer a runtime or name a rank."""
     python: str = ""
@@ -133,6 +139,27 @@ class Frame(Struct, frozen=True):
         return f"{self.module.rpartition('/')[2] or '?'}+{self.offset:#x}"
 
 
+class Scope(Struct, frozen=True, omit_defaults=True):
+    """Where in the framework's terms a call was made."""
+
+    module: str = ""
+    op: str = ""
+    backward: str = ""
+    """The autograd node that was running, such as MmBackward0."""
+    modules: tuple[str, ...] = ()
+    lines: tuple[Frame, ...] = ()
+    """The modules and source lines that a fused kernel was made from."""
+    arguments: tuple[str, ...] = ()
+    """The names of the kernel's arguments."""
+
+
+class TensorType(Struct, frozen=True, array_like=True):
+    dtype: str = ""
+    shape: tuple[Natural, ...] = ()
+    strides: tuple[Natural, ...] = ()
+    """In elements."""
+
+
 class Region(Struct):
     """An allocation or a device global that a launch could reach."""
 
@@ -155,7 +182,7 @@ class Snapshot(Struct):
 
 
 class Definitions(Struct):
-    """What calls refer to by index. Entry 0 of `kernels` and `stacks` stands for none."""
+    """What calls refer to by index. Entry 0 of a list that starts with one stands for none."""
 
     kernels: list[Kernel] = field(default_factory=lambda: [Kernel()])
     frames: list[Frame] = []
@@ -165,3 +192,5 @@ class Definitions(Struct):
     """The system's id of each thread."""
     symbols: list[str] = []
     snapshots: list[Snapshot] = []
+    scopes: list[Scope] = field(default_factory=lambda: [Scope()])
+    tensor_types: list[TensorType] = field(default_factory=lambda: [TensorType()])

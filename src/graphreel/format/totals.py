@@ -2,40 +2,39 @@
 
 import numpy as np
 
-from graphreel.format.array_types import Array
+from graphreel.format.array_types import Array, Mask
 from graphreel.format.calls import IN_FLIGHT
 from graphreel.format.records import Totals
 from graphreel.format.trace import Trace
-from graphreel.spec import Operation
-from graphreel.spec.enums import RESULT
+from graphreel.spec import Effect, Operation
+from graphreel.spec.enums import NOT_FAILURES
 
 
 def is_update(operation: Operation) -> bool:
-    """Whether the operation changes an executable graph."""
-    return operation.verb == "update" or operation.name in ("update_graph", "enable_node")
+    return operation.has(Effect.UPDATES_EXECUTABLE)
 
 
-def has_failed(results: Array) -> Array:
-    """A query's "not ready" is an answer, and a runtime tidies up after the driver has gone."""
-    failed: Array = (results > 0) & (results != RESULT["NOT_READY"])
-    failed &= results != RESULT["DEINITIALIZED"]
+def has_failed(results: Array) -> Mask:
+    failed: Mask = results > 0
+    for result in NOT_FAILURES:
+        failed &= results != result
     return failed
 
 
 def count_totals(trace: Trace) -> Totals:
     calls = trace.calls
     results = calls["result"]
-    failed, updates = has_failed(results), calls.where(is_update)
+    failed, updates = has_failed(results), calls.mask(Effect.UPDATES_EXECUTABLE)
 
-    def succeeded(*operations: str) -> int:
-        return int(np.count_nonzero(calls.mask(*operations) & (results == 0)))
+    def succeeded(operation: str | Effect) -> int:
+        return int(np.count_nonzero(calls.mask(operation) & (results == 0)))
 
     return Totals(
         calls=len(calls),
         failed=int(failed.sum()),
         in_flight=int(np.count_nonzero(results == IN_FLIGHT)),
         threads=int(np.count_nonzero(np.bincount(calls["thread"]))),
-        graphs=succeeded("create_graph", "clone_graph", "begin_capture"),
+        graphs=succeeded(Effect.CREATES_GRAPH),
         executables=succeeded("instantiate"),
         launches=len(calls.rows("launch_graph")),
         updates=int(updates.sum()),

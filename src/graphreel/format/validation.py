@@ -21,6 +21,7 @@ def column_bounds(definitions: Definitions, handles: dict[str, Array]) -> dict[s
         "thread": len(definitions.threads),
         "stack": len(definitions.stacks),
         "kernel": len(definitions.kernels),
+        "scope": len(definitions.scopes),
     } | {name: len(handles[field.handle]) for name, field in FIELDS.items() if field.handle}
 
 
@@ -32,7 +33,9 @@ def check_column(name: str, values: Array, bounds: dict[str, int]) -> None:
 
 
 def check_definitions(definitions: Definitions) -> None:
-    if not definitions.kernels or not definitions.stacks:
+    if not all(
+        (definitions.kernels, definitions.stacks, definitions.scopes, definitions.tensor_types)
+    ):
         raise TraceError("the trace's definitions lack their first entries")
     if any(max(stack) >= len(definitions.frames) for stack in definitions.stacks if stack):
         raise TraceError("a stack in the trace names a frame that it does not hold")

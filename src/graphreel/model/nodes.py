@@ -18,12 +18,13 @@ from graphreel.model.arrays import (
     take_or,
 )
 from graphreel.spec import OPERATIONS
+from graphreel.spec.effects import Effect
 from graphreel.spec.enums import NODE_KIND
 
 KIND_OF_OPERATION = np.array([NODE_KIND[op.kind] if op.kind else NONE for op in OPERATIONS], "i1")
 
 
-def successful_rows(calls: Calls, *operations: str) -> Array:
+def successful_rows(calls: Calls, *operations: str | Effect) -> Array:
     """The rows at which one of the operations succeeded."""
     rows = calls.rows(*operations)
     return np.compress(calls["result"][rows] == 0, rows)

@@ -4,6 +4,7 @@ The recorder's build reads this package before anything is installed, so it impo
 standard library.
 """
 
+from graphreel.spec.effects import Effect
 from graphreel.spec.enumeration import VENDORS, Vendor
 from graphreel.spec.fields import FIELDS, HANDLE_KINDS
 from graphreel.spec.graphs import GRAPH_OPERATIONS
@@ -20,10 +21,12 @@ __all__ = [
     "CODES",
     "FAMILIES",
     "FIELDS",
+    "GRAPH_API",
     "HANDLE_KINDS",
     "OPERATIONS",
     "UNKNOWN",
     "VENDORS",
+    "Effect",
     "Operation",
     "Vendor",
 ]
@@ -41,6 +44,9 @@ FAMILIES = {
 
 # Stands for a call whose arm of a tagged union, or whose operation, this release does not know.
 UNKNOWN = Operation("unknown", replay="skip", why_skipped="graphreel does not know this call")
+
+GRAPH_API = frozenset((*GRAPH_OPERATIONS, *NODE_OPERATIONS))
+"""The operations of the vendors' graph and capture API."""
 
 OPERATIONS = (UNKNOWN, *(operation for family in FAMILIES.values() for operation in family))
 """Indexed by the `operation` column. The order can change, since files store names."""

@@ -39,7 +39,9 @@ def _functions(operation: Operation, vendor: Vendor) -> str:
     twinned = {each.symbol.rpartition("_")[0] for each in bindings if each.per_thread}
     names = dict.fromkeys(each.symbol for each in bindings if not each.per_thread)
     # A mangled name is the C++ form of a function that is listed.
-    return _code(name + "*" * (name in twinned) for name in names if not name.startswith("_Z"))
+    return _code(
+        f"{name}*" if name in twinned else name for name in names if not name.startswith("_Z")
+    )
 
 
 def _table(operations: list[Operation]) -> Iterator[str]:

@@ -48,7 +48,7 @@ class Enumeration:
     def name_of(self, code: int) -> str:
         if not self.is_mask:
             return self._names.get(code, str(code % HIP_ONLY if code > 0 else code))
-        bits = [1 << place for place in range(code.bit_length()) if code >> place & 1]
+        bits = [1 << bit for bit in range(code.bit_length()) if code >> bit & 1]
         return "|".join(self._names.get(bit, hex(bit)) for bit in bits) or "0"
 
     def from_vendor(self, number: int, vendor: Vendor) -> int:

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from graphreel.spec import enums
+from graphreel.spec import enums, list_items
 from graphreel.spec.enumeration import Enumeration
 
 HANDLE_KINDS = (
@@ -40,7 +40,7 @@ class Field:
 
     @property
     def dtype(self) -> str:
-        """The NumPy type in a trace. Handles are names, and lists of structs are their bytes."""
+        """The NumPy type in a trace. Handles are ids, and lists of structs are their bytes."""
         if self.handle:
             return "<i4"
         if self.is_list and self.width != 8:
@@ -71,16 +71,19 @@ _ALL = [
     ),
     # An index into the trace's kernels.
     Field("kernel", 4),
+    # An index into the trace's scopes: the module and the op that made the call.
+    Field("scope", 4),
+    # For each tensor of that op: its address, then its index into the tensor types << 8 | access.
+    Field("tensors", is_list=True),
     *_each("grid_x grid_y grid_z block_x block_y block_z shared_bytes cooperative", 4),
     # Laid out as the kernel receives them, with zeros between the arguments.
     Field("arguments", 1, is_list=True),
-    # Each a LAUNCH_ATTRIBUTE code in 8 bytes, then its value, zero-filled to 64.
-    Field("attributes", 72, is_list=True),
-    # One word for each dependency (from-port, to-port, type, a byte each), or none if all are 0.
+    # `list_items` describes the items of these four.
+    Field("attributes", list_items.ATTRIBUTE.size, is_list=True),
+    # One word for each dependency, or none if all are 0.
     Field("edge_data", is_list=True),
-    # CUmemAccessDesc and CUstreamBatchMemOpParams, which HIP lays out alike.
-    Field("access", 12, is_list=True),
-    Field("operations", 48, is_list=True),
+    Field("access", list_items.ACCESS.size, is_list=True),
+    Field("operations", list_items.MEMORY_OP_PARAMS.size, is_list=True),
     # For each small pinned source that the call submits: its address, size and keyed hash.
     Field("source_hashes", is_list=True),
     # With --keep and --memory: bytes that went to or from the device. See format/small_copies.py.

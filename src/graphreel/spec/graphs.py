@@ -1,11 +1,27 @@
 """Graphs as wholes: edges, captures, executable graphs and user objects."""
 
+from graphreel.spec.effects import Effect
 from graphreel.spec.operation import Operation
 
 
-def simple_operation(name: str, inputs: str, call: str, observers: str = "") -> Operation:
+def simple_operation(
+    name: str,
+    inputs: str,
+    call: str,
+    observers: str = "",
+    effects: Effect = Effect.NONE,
+    destroys: str | None = None,
+) -> Operation:
     """An operation without outputs, whose functions differ only in the vendor's prefix."""
-    return Operation(name, inputs, cuda=f"cu{call}", hip=f"hip{call}", observers=observers)
+    return Operation(
+        name,
+        inputs,
+        cuda=f"cu{call}",
+        hip=f"hip{call}",
+        observers=observers,
+        effects=effects,
+        destroys=destroys,
+    )
 
 
 def _edges(verb: str) -> Operation:
@@ -16,6 +32,7 @@ def _edges(verb: str) -> Operation:
         "graph dependencies dependents edge_data",
         cuda=[f"cu{ends}", f"cuGraph{verb}Dependencies_v2({with_data})"],
         hip=f"hip{ends}",
+        effects=Effect.EDITS_EDGES,
     )
 
 
@@ -32,6 +49,7 @@ GRAPH_OPERATIONS = [
         creates="graph",
         cuda="cuGraphCreate(&graph, flags:4)",
         hip="hipGraphCreate(&graph, flags:4)",
+        effects=Effect.CREATES_GRAPH,
     ),
     Operation(
         "clone_graph",
@@ -40,9 +58,16 @@ GRAPH_OPERATIONS = [
         cuda="cuGraphClone(&graph, source_graph)",
         hip="hipGraphClone(&graph, source_graph)",
         observers="copies loans",
+        effects=Effect.CREATES_GRAPH | Effect.COPIES_GRAPH,
     ),
-    simple_operation("destroy_graph", "graph", "GraphDestroy(graph)"),
-    simple_operation("destroy_node", "node", "GraphDestroyNode(node)"),
+    simple_operation("destroy_graph", "graph", "GraphDestroy(graph)", destroys="graph"),
+    simple_operation(
+        "destroy_node",
+        "node",
+        "GraphDestroyNode(node)",
+        effects=Effect.REMOVES_NODE,
+        destroys="node",
+    ),
     Operation(
         "get_kernel_node",
         "node",
@@ -57,12 +82,14 @@ GRAPH_OPERATIONS = [
         "set_node_attribute",
         "node attributes",
         "GraphKernelNodeSetAttribute(node, $attribute_id:4, $attribute_value)",
+        effects=Effect.EDITS_ATTRIBUTES | Effect.OPTIONAL,
     ),
     Operation(
         "copy_node_attributes",
         "node source_node",
         cuda="cuGraphKernelNodeCopyAttributes(node, source_node)",
         hip="hipGraphKernelNodeCopyAttributes(source_node, node)",
+        effects=Effect.EDITS_ATTRIBUTES,
     ),
     Operation(
         "create_condition",
@@ -80,6 +107,7 @@ GRAPH_OPERATIONS = [
         ],
         hip="hipStreamBeginCapture[_spt](stream, capture_mode)",
         observers="capture_begin",
+        effects=Effect.BEGINS_CAPTURE | Effect.CREATES_GRAPH,
     ),
     Operation(
         "begin_capture_to_graph",
@@ -87,12 +115,14 @@ GRAPH_OPERATIONS = [
         cuda=f"cuStreamBeginCaptureToGraph[_ptsz]{_CAPTURE_TO_GRAPH}",
         hip=f"hipStreamBeginCaptureToGraph{_CAPTURE_TO_GRAPH}",
         observers="capture_begin",
+        effects=Effect.BEGINS_CAPTURE,
     ),
     Operation(
         "begin_recapture",
         "stream graph capture_mode",
         cuda="cuStreamBeginRecaptureToGraph[_ptsz](stream, capture_mode, graph, _, _)",
         observers="capture_begin",
+        effects=Effect.BEGINS_CAPTURE,
     ),
     Operation(
         "end_capture",
@@ -101,6 +131,7 @@ GRAPH_OPERATIONS = [
         cuda="cuStreamEndCapture[_ptsz](stream, &graph)",
         hip="hipStreamEndCapture[_spt](stream, &graph)",
         observers="capture capture_end",
+        effects=Effect.ENDS_CAPTURE,
     ),
     Operation(
         "set_capture_dependencies",
@@ -114,7 +145,10 @@ GRAPH_OPERATIONS = [
         observers="capture",
     ),
     simple_operation(
-        "set_capture_mode", "capture_mode", "ThreadExchangeStreamCaptureMode($exchanged_mode)"
+        "set_capture_mode",
+        "capture_mode",
+        "ThreadExchangeStreamCaptureMode($exchanged_mode)",
+        effects=Effect.CONFIGURES_THREAD,
     ),
     Operation(
         "instantiate",
@@ -134,6 +168,7 @@ GRAPH_OPERATIONS = [
             f"hipGraphInstantiate{_OLD_INSTANTIATE}; ~stream",
         ],
         observers="executable loans",
+        effects=Effect.LOADS_GRAPH,
     ),
     Operation(
         "update_graph",
@@ -145,15 +180,20 @@ GRAPH_OPERATIONS = [
         ],
         hip=f"hip{_OLD_UPDATE}",
         observers="executable loans",
+        effects=Effect.LOADS_GRAPH | Effect.UPDATES_EXECUTABLE,
     ),
     simple_operation(
-        "enable_node", "executable node enabled", "GraphNodeSetEnabled(executable, node, enabled)"
+        "enable_node",
+        "executable node enabled",
+        "GraphNodeSetEnabled(executable, node, enabled)",
+        effects=Effect.UPDATES_EXECUTABLE,
     ),
     Operation(
         "upload_graph",
         "executable stream",
         cuda="cuGraphUpload[_ptsz](executable, stream)",
         hip="hipGraphUpload(executable, stream)",
+        effects=Effect.OPTIONAL,
     ),
     Operation(
         "launch_graph",
@@ -163,11 +203,18 @@ GRAPH_OPERATIONS = [
         observers="capture captured_node source_hash snapshot small_copy local",
         kind="child",
         verb="run",
+        effects=Effect.MAY_BLOCK,
     ),
     simple_operation(
-        "destroy_executable", "executable", "GraphExecDestroy(executable)", "executable"
+        "destroy_executable",
+        "executable",
+        "GraphExecDestroy(executable)",
+        "executable",
+        destroys="executable",
     ),
-    simple_operation("trim_graph_memory", "device", "DeviceGraphMemTrim(device)"),
+    simple_operation(
+        "trim_graph_memory", "device", "DeviceGraphMemTrim(device)", effects=Effect.OPTIONAL
+    ),
     Operation(
         "create_user_object",
         "user_data callback count flags",
@@ -176,10 +223,16 @@ GRAPH_OPERATIONS = [
         hip=f"hip{_USER_OBJECT}",
     ),
     simple_operation(
-        "retain_user_object", "user_object count", "UserObjectRetain(user_object, count)"
+        "retain_user_object",
+        "user_object count",
+        "UserObjectRetain(user_object, count)",
+        effects=Effect.RETAINS,
     ),
     simple_operation(
-        "release_user_object", "user_object count", "UserObjectRelease(user_object, count)"
+        "release_user_object",
+        "user_object count",
+        "UserObjectRelease(user_object, count)",
+        destroys="user_object",
     ),
     simple_operation(
         "attach_user_object",

@@ -1,14 +1,15 @@
 """What libraries above the driver tell the recorder."""
 
+from graphreel.spec.effects import Effect
 from graphreel.spec.hooks import NVTX, OWN_RANGES, ROCTX, TORCH_PINNED, TORCH_REPORT
 from graphreel.spec.operation import Operation
 
 _TORCH = [TORCH_REPORT, TORCH_PINNED]
 
 
-def _annotation(name: str, fields: str) -> Operation:
+def _annotation(name: str, fields: str, effect: Effect = Effect.RANGE) -> Operation:
     marks = [library[name] for library in (NVTX, ROCTX, OWN_RANGES) if name in library]
-    return Operation(name, fields, marks=marks, replay="setup")
+    return Operation(name, fields, marks=marks, effects=effect, replay="setup")
 
 
 MARK_OPERATIONS = [
@@ -24,5 +25,5 @@ MARK_OPERATIONS = [
     # These are paired by `value`, across threads.
     _annotation("start_range", "text value flags"),
     _annotation("end_range", "value"),
-    _annotation("mark", "text flags"),
+    _annotation("mark", "text flags", Effect.MARK),
 ]

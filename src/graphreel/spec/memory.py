@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from graphreel.spec.effects import Effect
 from graphreel.spec.graphs import simple_operation
 from graphreel.spec.operation import MemoryKind, Operation
 
@@ -16,6 +17,7 @@ def _allocate(
     cuda: Sequence[str],
     hip: Sequence[str],
     outputs: str = "address",
+    effects: Effect = Effect.NONE,
 ) -> Operation:
     return Operation(
         name,
@@ -25,16 +27,41 @@ def _allocate(
         hip=hip,
         observers="allocation",
         allocates=kind,
+        effects=effects,
         replay="setup" if kind == "shared" else "call",
     )
 
 
-def _free(name: str, cuda: Sequence[str], hip: Sequence[str], inputs: str = "address") -> Operation:
-    return Operation(name, inputs, cuda=cuda, hip=hip, observers="release", frees=True)
+def _free(
+    name: str,
+    cuda: Sequence[str],
+    hip: Sequence[str],
+    inputs: str = "address",
+    effects: Effect = Effect.WAITS_FOR_DEVICE | Effect.MAY_BLOCK,
+    no_wait_for: tuple[MemoryKind, ...] = (),
+) -> Operation:
+    return Operation(
+        name,
+        inputs,
+        cuda=cuda,
+        hip=hip,
+        observers="release",
+        frees=True,
+        effects=effects,
+        no_wait_for=no_wait_for,
+    )
 
 
-def _shared(name: str, inputs: str, cuda: Sequence[str], hip: Sequence[str] = ()) -> Operation:
-    return Operation(name, inputs, cuda=cuda, hip=hip, replay="skip", why_skipped=_ELSEWHERE)
+def _shared(
+    name: str,
+    inputs: str,
+    cuda: Sequence[str],
+    hip: Sequence[str] = (),
+    effects: Effect = Effect.CONFIGURES,
+) -> Operation:
+    return Operation(
+        name, inputs, cuda=cuda, hip=hip, effects=effects, replay="skip", why_skipped=_ELSEWHERE
+    )
 
 
 _MAP = "MemMap(address, size, offset, physical, flags)"
@@ -89,8 +116,10 @@ MEMORY_OPERATIONS = [
         [f"cuMemHostRegister{end}(address, size, flags:4)" for end in ("_v2", "")],
         ["hipHostRegister(address, size, flags:4)"],
         outputs="",
+        effects=Effect.FIXED_ADDRESS,
     ),
-    _free("free", ["cuMemFree_v2(address)"], ["hipFree(address)"]),
+    # cuda.h: cuMemFree does not synchronize for memory from the stream-ordered allocator.
+    _free("free", ["cuMemFree_v2(address)"], ["hipFree(address)"], no_wait_for=("pooled", "graph")),
     _free(
         "free_pinned", ["cuMemFreeHost(address)"], ["hipHostFree(address)", "hipFreeHost(address)"]
     ),
@@ -108,6 +137,7 @@ MEMORY_OPERATIONS = [
         ],
         replay="skip",
         why_skipped="it changes only where managed memory lies",
+        effects=Effect.HINT,
     ),
     Operation(
         "create_pool",
@@ -115,6 +145,7 @@ MEMORY_OPERATIONS = [
         creates="pool",
         cuda="cuMemPoolCreate(&pool, *CUmemPoolProps)",
         hip="hipMemPoolCreate(&pool, *hipMemPoolProps)",
+        effects=Effect.CONFIGURES,
     ),
     Operation(
         "get_pool",
@@ -125,18 +156,34 @@ MEMORY_OPERATIONS = [
             *(f"!cuMemGet{which}MemPool(&pool, *CUmemLocation, _:4)" for which in ("Default", "")),
         ],
         hip=[f"hipDeviceGet{which}MemPool(&pool, device)" for which in ("Default", "")],
+        effects=Effect.CONFIGURES,
     ),
-    simple_operation("set_pool", "device pool", "DeviceSetMemPool(device, pool)"),
-    simple_operation("trim_pool", "pool size", "MemPoolTrimTo(pool, size)"),
-    simple_operation("destroy_pool", "pool", "MemPoolDestroy(pool)"),
+    simple_operation(
+        "set_pool",
+        "device pool",
+        "DeviceSetMemPool(device, pool)",
+        effects=Effect.CONFIGURES | Effect.CONFIGURES_PROCESS,
+    ),
+    simple_operation(
+        "trim_pool", "pool size", "MemPoolTrimTo(pool, size)", effects=Effect.CONFIGURES
+    ),
+    simple_operation(
+        "destroy_pool", "pool", "MemPoolDestroy(pool)", effects=Effect.CONFIGURES, destroys="pool"
+    ),
     Operation(
         "reserve_addresses",
         "size alignment wanted_address flags",
         outputs="address",
         cuda=f"cu{_RESERVE}",
         hip=f"hip{_RESERVE}",
+        effects=Effect.VIRTUAL_MEMORY,
     ),
-    simple_operation("free_addresses", "address size", "MemAddressFree(address, size)"),
+    simple_operation(
+        "free_addresses",
+        "address size",
+        "MemAddressFree(address, size)",
+        effects=Effect.VIRTUAL_MEMORY,
+    ),
     Operation(
         "create_physical",
         f"size flags {_PROPERTIES}",
@@ -144,6 +191,7 @@ MEMORY_OPERATIONS = [
         cuda="cuMemCreate(&physical, size, *CUmemAllocationProp, flags)",
         hip="hipMemCreate(&physical, size, *hipMemAllocationProp, flags)",
         observers="physical",
+        effects=Effect.VIRTUAL_MEMORY,
     ),
     Operation(
         "retain_physical",
@@ -151,8 +199,15 @@ MEMORY_OPERATIONS = [
         finds="physical",
         cuda="cuMemRetainAllocationHandle(&physical, address)",
         hip="hipMemRetainAllocationHandle(&physical, address)",
+        effects=Effect.VIRTUAL_MEMORY | Effect.RETAINS,
     ),
-    simple_operation("release_physical", "physical", "MemRelease(physical)"),
+    simple_operation(
+        "release_physical",
+        "physical",
+        "MemRelease(physical)",
+        effects=Effect.VIRTUAL_MEMORY,
+        destroys="physical",
+    ),
     _allocate(
         "map_memory",
         "mapped",
@@ -160,18 +215,21 @@ MEMORY_OPERATIONS = [
         [f"cu{_MAP}"],
         [f"hip{_MAP}"],
         "",
+        effects=Effect.VIRTUAL_MEMORY | Effect.FIXED_ADDRESS,
     ),
     _free(
         "unmap_memory",
         ["cuMemUnmap(address, size)"],
         ["hipMemUnmap(address, size)"],
         "address size",
+        effects=Effect.VIRTUAL_MEMORY,
     ),
     simple_operation(
         "set_access",
         "address size access",
         "MemSetAccess(address, size, access[], #access)",
         observers="allocation",
+        effects=Effect.VIRTUAL_MEMORY,
     ),
     _allocate(
         "import_memory",
@@ -187,6 +245,7 @@ MEMORY_OPERATIONS = [
             "hipMemPoolImportPointer(&address, _, _)",
             "hipExternalMemoryGetMappedBuffer(&address, _, _)",
         ],
+        effects=Effect.SHARES_MEMORY,
     ),
     Operation(
         "close_memory",
@@ -208,18 +267,21 @@ MEMORY_OPERATIONS = [
         hip="hipMemImportFromShareableHandle(&physical, _, handle_types)",
         observers="physical",
         replay="setup",
+        effects=Effect.VIRTUAL_MEMORY | Effect.SHARES_MEMORY,
     ),
     _shared(
         "export_memory",
         "address",
         ["cuIpcGetMemHandle(_, address)", "cuMemPoolExportPointer(_, address)"],
         ["hipIpcGetMemHandle(_, address)", "hipMemPoolExportPointer(_, address)"],
+        effects=Effect.CONFIGURES | Effect.SHARES_MEMORY,
     ),
     _shared(
         "export_physical",
         "physical handle_types",
         ["cuMemExportToShareableHandle(_, physical, handle_types, _)"],
         ["hipMemExportToShareableHandle(_, physical, handle_types, _)"],
+        effects=Effect.SHARES_MEMORY,
     ),
     _shared("add_multicast_device", "physical device", ["cuMulticastAddDevice(physical, device)"]),
     _shared(
@@ -242,11 +304,13 @@ MEMORY_OPERATIONS = [
         "context device",
         ["cuCtxEnablePeerAccess(context, _:4)"],
         ["hipDeviceEnablePeerAccess(device, _:4)", "hipCtxEnablePeerAccess(context, _:4)"],
+        effects=Effect.CONFIGURES | Effect.CONFIGURES_PROCESS,
     ),
     _shared(
         "disable_peer",
         "context device",
         ["cuCtxDisablePeerAccess(context)"],
         ["hipDeviceDisablePeerAccess(device)", "hipCtxDisablePeerAccess(context)"],
+        effects=Effect.CONFIGURES | Effect.CONFIGURES_PROCESS,
     ),
 ]

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
+from graphreel.spec.effects import Effect
 from graphreel.spec.operation import Operation, Verb
 from graphreel.spec.structs import STRUCTS
 
@@ -79,11 +80,13 @@ def _kind(
 ) -> Iterator[Operation]:
     for verb in verbs:
         adds = verb == "add"
-        watching = "executable" if verb == "update" else f"{observers} contents"
+        all_observers = "executable" if verb == "update" else f"{observers} contents"
+        effects = Effect.UPDATES_EXECUTABLE if verb == "update" else Effect.NONE
         if kind == "child":
-            watching += " loans"
+            all_observers += " loans"
+            effects |= Effect.COPIES_GRAPH
         if (verb, kind) == ("set", "kernel"):
-            watching += " loan"
+            all_observers += " loan"
         handles = "graph dependencies edge_data" if adds else _LEADING[verb].replace(",", "")
         yield Operation(
             f"{verb}_{kind}_node",
@@ -92,11 +95,12 @@ def _kind(
             outputs=outputs if adds else "",
             cuda=_bindings(verb, cuda, _GENERIC[verb][0], f"CUgraphNodeParams/{kind}"),
             hip=_bindings(verb, hip, _GENERIC[verb][1], f"hipGraphNodeParams/{kind}"),
-            observers=watching,
+            observers=all_observers,
             kind=kind,
             verb=verb,
             allocates="graph" if kind == "alloc" else None,
             frees=kind == "free",
+            effects=effects,
             replay="skip" if why_skipped else "call",
             why_skipped=why_skipped,
         )

@@ -99,7 +99,7 @@ def parse_bindings(vendor: Vendor, text: str) -> Iterator[Binding]:
     match = _BINDING.fullmatch(text.strip())
     if not match:
         raise ValueError(f"not a binding: {text}")
-    barred, symbol, twin, parameters, implied = match.groups("")
+    never_replayed, symbol, twin, parameters, implied = match.groups("")
     constants = {}
     for name, value in re.findall(r"(\w+)=(\w+)", implied):
         enum = FIELDS[name].enum
@@ -110,7 +110,7 @@ def parse_bindings(vendor: Vendor, text: str) -> Iterator[Binding]:
         tuple(map(parse_term, parameters.replace(",", " ").split())),
         constants,
         frozenset(re.findall(r"~(\w+)", implied)),
-        replays=not barred,
+        replays=not never_replayed,
         before_release=int("".join(re.findall(r"<(\d+)", implied)) or 0),
     )
     yield binding

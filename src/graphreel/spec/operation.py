@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal
 
+from graphreel.spec.effects import Effect
 from graphreel.spec.enumeration import VENDORS, Vendor
 from graphreel.spec.notation import Binding, parse_bindings
 
@@ -77,6 +78,12 @@ class Operation:
     allocates: MemoryKind | None = None
     """What `size` bytes at `address` are after the call."""
     frees: bool = False
+    """It frees the memory at `address`."""
+    destroys: str | None = None
+    """The field whose object it destroys, or drops a reference to."""
+    effects: Effect = Effect.NONE
+    no_wait_for: tuple[MemoryKind, ...] = ()
+    """The kinds of memory that it frees without waiting for the device."""
     replay: Literal["call", "setup", "skip"] = "call"
     """Replay makes the call, does the job in its own way, or counts it as skipped."""
     why_skipped: str = ""
@@ -88,8 +95,23 @@ class Operation:
     def is_droppable(self) -> bool:
         """Whether no later call needs it, as long as it succeeds outside a capture."""
         is_work = self.verb == "run" and not (self.allocates or self.frees)
-        words = self.name.split("_")
-        return is_work or words[0] in ("synchronize", "query", "record", "wait", "prefetch", "mark")
+        return is_work or self.has(Effect.HINT | Effect.MARK) or self.orders
+
+    @cached_property
+    def orders(self) -> bool:
+        """Whether all that it does is to wait, to ask, or to make work wait for other work."""
+        events = Effect.STREAM_EVENTS | Effect.RECORDS_DEVICE_EVENT
+        return self.has(Effect.SYNCHRONIZES_OR_QUERIES | events | Effect.STREAM_WAITS)
+
+    @cached_property
+    def edits_graph(self) -> bool:
+        """Whether it can change a graph. Work on a stream does, while the stream is capturing."""
+        edits = Effect.EDITS_TOPOLOGY | Effect.EDITS_ATTRIBUTES
+        return self.verb in ("run", "add", "set") or self.has(edits)
+
+    def has(self, effects: Effect) -> bool:
+        """Whether it has any of these."""
+        return bool(self.effects & effects)
 
     @cached_property
     def observed(self) -> tuple[str, ...]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from graphreel.spec.effects import Effect
 from graphreel.spec.operation import Operation
 
 
@@ -14,9 +15,21 @@ def _setup(
     finds: str = "",
     outputs: str = "",
     observers: str = "",
+    effects: Effect = Effect.NONE,
+    destroys: str | None = None,
 ) -> Operation:
     return Operation(
-        name, inputs, creates, finds, outputs, cuda, hip, observers=observers, replay="setup"
+        name,
+        inputs,
+        creates,
+        finds,
+        outputs,
+        cuda,
+        hip,
+        observers=observers,
+        destroys=destroys,
+        effects=Effect.CONFIGURES | effects,
+        replay="setup",
     )
 
 
@@ -39,8 +52,8 @@ def _loaders(prefix: str) -> list[str]:
 
 
 SETUP_OPERATIONS = [
-    _setup("initialize", "", ["cuInit(_:4)"], ["hipInit(_:4)"]),
-    _setup("set_device", "device", [], ["hipSetDevice(device)"]),
+    _setup("initialize", "", ["cuInit(_:4)"], ["hipInit(_:4)"], effects=Effect.CONFIGURES_PROCESS),
+    _setup("set_device", "device", [], ["hipSetDevice(device)"], effects=Effect.CONFIGURES_THREAD),
     _setup(
         "retain_context",
         "device",
@@ -60,6 +73,7 @@ SETUP_OPERATIONS = [
         _versions("cuDevicePrimaryCtxReset", "device"),
         ["hipDeviceReset()", "hipDevicePrimaryCtxReset(device)"],
         observers="device_reset",
+        effects=Effect.CONFIGURES_PROCESS | Effect.WAITS_FOR_DEVICE,
     ),
     _setup(
         "create_context",
@@ -71,6 +85,7 @@ SETUP_OPERATIONS = [
         ],
         ["hipCtxCreate(&context, flags:4, device)"],
         creates="context",
+        effects=Effect.CONFIGURES_PROCESS,
     ),
     _setup(
         "destroy_context",
@@ -78,8 +93,16 @@ SETUP_OPERATIONS = [
         _versions("cuCtxDestroy", "context"),
         ["hipCtxDestroy(context)"],
         observers="device_reset",
+        effects=Effect.CONFIGURES_PROCESS | Effect.WAITS_FOR_DEVICE,
+        destroys="context",
     ),
-    _setup("set_context", "context", ["cuCtxSetCurrent(context)"], ["hipCtxSetCurrent(context)"]),
+    _setup(
+        "set_context",
+        "context",
+        ["cuCtxSetCurrent(context)"],
+        ["hipCtxSetCurrent(context)"],
+        effects=Effect.CONFIGURES_THREAD,
+    ),
     _setup(
         "push_context",
         "context",
@@ -92,6 +115,7 @@ SETUP_OPERATIONS = [
         "setting size",
         cuda="cuCtxSetLimit(setting, size)",
         hip="hipDeviceSetLimit(setting, size)",
+        effects=Effect.CONFIGURES | Effect.CONFIGURES_PROCESS,
     ),
     _setup("load_module", "", _loaders("cu"), _loaders("hip"), creates="module"),
     _setup(
@@ -108,6 +132,7 @@ SETUP_OPERATIONS = [
         ["cuModuleUnload(module)", "cuLibraryUnload(module)"],
         ["hipModuleUnload(module)", "hipLibraryUnload(module)"],
         observers="module",
+        destroys="module",
     ),
     # `value` is the raw handle. Launches carry the kernel that it stands for.
     _setup(
@@ -140,6 +165,7 @@ SETUP_OPERATIONS = [
         ["hipModuleGetGlobal(&address, &size, module, $text)"],
         outputs="address size",
         observers="module",
+        effects=Effect.CONFIGURES_PROCESS,
     ),
     Operation(
         "set_kernel_attribute",
@@ -149,5 +175,6 @@ SETUP_OPERATIONS = [
             "!cuKernelSetAttribute(kernel_attribute, value:4, $library_kernel, _:4)",
         ],
         hip="hipFuncSetAttribute($function, kernel_attribute, value:4)",
+        effects=Effect.CONFIGURES,
     ),
 ]

@@ -1,5 +1,6 @@
 """Streams, events and waiting for them."""
 
+from graphreel.spec.effects import Effect
 from graphreel.spec.graphs import simple_operation
 from graphreel.spec.operation import Operation
 
@@ -27,12 +28,14 @@ STREAM_OPERATIONS = [
         "stream",
         cuda=["cuStreamDestroy_v2(stream)", "cuStreamDestroy(stream)"],
         hip="hipStreamDestroy(stream)",
+        destroys="stream",
     ),
     Operation(
         "set_stream_attribute",
         "stream attributes",
         cuda="cuStreamSetAttribute[_ptsz](stream, $attribute_id:4, $attribute_value)",
         hip="hipStreamSetAttribute(stream, $attribute_id:4, $attribute_value)",
+        effects=Effect.CONFIGURES,
     ),
     *(
         Operation(
@@ -41,14 +44,16 @@ STREAM_OPERATIONS = [
             cuda=f"cuStream{verb}[_ptsz](stream)",
             hip=f"hipStream{verb}[_spt](stream)",
             observers="capture small_copy",
+            effects=Effect.WAITS_FOR_STREAM | effect,
         )
-        for verb in ("Synchronize", "Query")
+        for verb, effect in (("Synchronize", Effect.SYNCHRONIZES), ("Query", Effect.QUERIES))
     ),
     Operation(
         "synchronize_device",
         cuda=["cuCtxSynchronize()", "cuCtxSynchronize_v2($context)"],
         hip=["hipDeviceSynchronize()", "!hipCtxSynchronize()"],
         observers="small_copy",
+        effects=Effect.WAITS_FOR_DEVICE | Effect.SYNCHRONIZES,
     ),
     Operation(
         "create_event",
@@ -69,17 +74,32 @@ STREAM_OPERATIONS = [
         "event",
         cuda=["cuEventDestroy_v2(event)", "cuEventDestroy(event)"],
         hip="hipEventDestroy(event)",
+        destroys="event",
     ),
-    simple_operation("synchronize_event", "event", "EventSynchronize(event)", "small_copy"),
-    simple_operation("query_event", "event", "EventQuery(event)", "small_copy"),
+    simple_operation(
+        "synchronize_event",
+        "event",
+        "EventSynchronize(event)",
+        "small_copy",
+        effects=Effect.WAITS_FOR_EVENT | Effect.SYNCHRONIZES,
+    ),
+    simple_operation(
+        "query_event",
+        "event",
+        "EventQuery(event)",
+        "small_copy",
+        effects=Effect.WAITS_FOR_EVENT | Effect.QUERIES,
+    ),
     Operation(
         "record_device_event",
         "event",
         cuda=["cuCtxRecordEvent($context, event)", "!cuGreenCtxRecordEvent(_, event)"],
+        effects=Effect.RECORDS_DEVICE_EVENT | Effect.HIDDEN_ORDER,
     ),
     Operation(
         "wait_device_event",
         "event",
         cuda=["cuCtxWaitEvent($context, event)", "!cuGreenCtxWaitEvent(_, event)"],
+        effects=Effect.STREAM_WAITS | Effect.HIDDEN_ORDER,
     ),
 ]

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from graphreel.spec import nodes
+from graphreel.spec.effects import Effect
 from graphreel.spec.nodes import FROM_SYMBOL, ONE_ROW, TO_SYMBOL
 from graphreel.spec.operation import MemoryKind, Operation
 
@@ -16,6 +17,7 @@ def _work(
     observers: str = "",
     allocates: MemoryKind | None = None,
     why_skipped: str = "",
+    effects: Effect = Effect.NONE,
 ) -> Operation:
     return Operation(
         name,
@@ -28,6 +30,7 @@ def _work(
         verb="run",
         allocates=allocates,
         frees=kind == "free",
+        effects=effects,
         replay="skip" if why_skipped else "call",
         why_skipped=why_skipped,
     )
@@ -62,6 +65,7 @@ _KERNELS = _work(
         f"!_Z24hipExt{_MANGLED}j({_BY_ITEMS}, _:4)",
         f"!_Z24hipHcc{_MANGLED}({_BY_ITEMS})",
     ],
+    effects=Effect.MAY_BLOCK,
 )
 
 
@@ -188,6 +192,7 @@ _COPIES = _work(
         *_never_replayed(_HIP_ARRAY_COPIES),
     ],
     observers="source_hash small_copy",
+    effects=Effect.MAY_BLOCK,
 )
 
 
@@ -256,6 +261,7 @@ WORK_OPERATIONS = [
         ],
         hip=[f"hipMemcpyBatchAsync({_BATCH}, _, stream)"],
         why_skipped="a batch's attributes are not recorded",
+        effects=Effect.MAY_BLOCK,
     ),
     _work(
         "memcpy_other",
@@ -274,6 +280,7 @@ WORK_OPERATIONS = [
             "hipMemcpy3DPeerAsync(_, stream)",
         ],
         why_skipped="what this form of copy moves is not recorded",
+        effects=Effect.MAY_BLOCK,
     ),
     _work(
         "memset_volume",
@@ -299,6 +306,7 @@ WORK_OPERATIONS = [
             "hipLaunchHostFunc[_spt](stream, callback, user_data)",
             "hipStreamAddCallback[_spt](stream, callback, user_data, _:4)",
         ],
+        effects=Effect.SIGNALS_HOST | Effect.MAY_BLOCK,
     ),
     # These two make a node only if they are `external`. Otherwise a capture makes edges of them.
     _work(
@@ -314,6 +322,7 @@ WORK_OPERATIONS = [
             "hipEventRecord[_spt](event, stream)",
             "hipEventRecordWithFlags(event, stream, external)",
         ],
+        effects=Effect.RECORDS_EVENT,
     ),
     _work(
         "wait_event",
@@ -321,6 +330,7 @@ WORK_OPERATIONS = [
         "event external",
         cuda=["cuStreamWaitEvent[_ptsz](stream, event, external)"],
         hip=["hipStreamWaitEvent[_spt](stream, event, external)"],
+        effects=Effect.STREAM_WAITS_FOR_EVENT,
     ),
     _work(
         "allocate_async",
@@ -344,14 +354,16 @@ WORK_OPERATIONS = [
         cuda=["cuMemFreeAsync[_ptsz](address, stream)"],
         hip=["hipFreeAsync(address, stream)"],
         observers="release",
+        effects=Effect.MAY_BLOCK,
     ),
-    _work("write_value", "memory_ops", _VALUE, *_values("Write", "")),
+    _work("write_value", "memory_ops", _VALUE, *_values("Write", ""), effects=Effect.SIGNALS_HOST),
     _work(
         "wait_value",
         "memory_ops",
         _VALUE,
         *_values("Wait", ", _:{}"),
         why_skipped="it waits for a value that the host or another process writes",
+        effects=Effect.STREAM_WAITS | Effect.HIDDEN_ORDER,
     ),
     _work(
         "memory_ops",
@@ -359,6 +371,7 @@ WORK_OPERATIONS = [
         "operations flags",
         cuda=[f"cuStreamBatchMemOp{end}[_ptsz]{_OPERATIONS}" for end in ("_v2", "")],
         hip=[f"hipStreamBatchMemOp{_OPERATIONS}"],
+        effects=Effect.HIDDEN_ORDER,
     ),
     *(
         _work(
@@ -368,7 +381,11 @@ WORK_OPERATIONS = [
             cuda=[f"cu{verb}ExternalSemaphoresAsync[_ptsz](_, _, count, stream)"],
             hip=[f"hip{verb}ExternalSemaphoresAsync(_, _, count, stream)"],
             why_skipped=nodes.NO_SEMAPHORES,
+            effects=effects,
         )
-        for verb in ("Signal", "Wait")
+        for verb, effects in (
+            ("Signal", Effect.NONE),
+            ("Wait", Effect.STREAM_WAITS | Effect.HIDDEN_ORDER),
+        )
     ),
 ]
