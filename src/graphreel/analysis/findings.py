@@ -46,6 +46,12 @@ class Finding:
     """How often the same lines made the same mistake."""
     explains: tuple[int, ...] = ()
     """Numbers of calls that went wrong because of this. Findings about them fold under it."""
+    launch: int | None = None
+    """Which of the trace's graph launches it is about, counted from 1."""
+    module: str | None = None
+    """The framework's module that it is about, such as `layers.4.mlp`."""
+    op: str | None = None
+    """The framework's op that it is about, such as `aten::mul`."""
 
     @property
     def calls(self) -> set[int]:
@@ -110,8 +116,14 @@ def finding(
     severity: Severity = "error",
     count: int = 1,
     explains: Iterable[int] = (),
+    launch: int | None = None,
+    module: str | None = None,
+    op: str | None = None,
 ) -> Finding:
     """The first line of `evidence` is the cause. `explains` holds call numbers."""
     call, source = (evidence[0].call, evidence[0].source) if evidence else (None, None)
     lines, explained = _without_common_callers(evidence), tuple(map(int, explains))
-    return Finding(code, severity, message, call, source, lines, help, int(count), explained)
+    context = None if launch is None else int(launch), module or None, op or None
+    return Finding(
+        code, severity, message, call, source, lines, help, int(count), explained, *context
+    )

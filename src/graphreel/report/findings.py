@@ -66,7 +66,18 @@ def finding_json(finding: Finding) -> dict[str, Any]:
             *(("via", caller, "") for caller in line.callers),
         ]
     ]
-    names = "code", "severity", "message", "call", "source", "count", "help"
+    names = (
+        "code",
+        "severity",
+        "message",
+        "call",
+        "source",
+        "count",
+        "help",
+        "launch",
+        "module",
+        "op",
+    )
     return {**{name: getattr(finding, name) for name in names}, "evidence": evidence}
 
 
