@@ -2,8 +2,6 @@
 // queue's ring and then rings a doorbell: no function call announces a kernel launch.
 #include <algorithm>
 #include <atomic>
-#include <cstdio>
-#include <cstdlib>
 #include <list>
 #include <vector>
 
@@ -26,7 +24,9 @@ struct Queue {
   Packet* ring = nullptr;
   std::atomic<uint64_t> write_index{0};
   std::atomic<uint64_t> read_index{0};
-  unsigned dependencies_met = 0;  // by the barrier at the head; a met one may be reused meanwhile
+  // How many dependencies or operations of the packet at the head are done. None is looked at twice,
+  // since HIP may reuse a signal meanwhile.
+  unsigned progress = 0;
 };
 
 struct Copy {
@@ -53,13 +53,12 @@ enum class Step { kRan, kIdle, kWaitsOnSignal, kWaitsOnMemory };
 
 Step execute(Queue& queue, const Packet& packet, unsigned type) {
   if (type == HSA_PACKET_TYPE_KERNEL_DISPATCH) {
-    return run_kernel(packet.dispatch) ? Step::kRan : Step::kWaitsOnMemory;
+    return run_kernel(packet.dispatch, queue.progress) ? Step::kRan : Step::kWaitsOnMemory;
   }
   if (type == HSA_PACKET_TYPE_BARRIER_AND) {
-    for (unsigned& met = queue.dependencies_met; met < 5; ++met) {
+    for (unsigned& met = queue.progress; met < 5; ++met) {
       if (!is_done(packet.barrier.dep_signal[met])) return Step::kWaitsOnSignal;
     }
-    queue.dependencies_met = 0;
     for (hsa_signal_t signal : packet.barrier.dep_signal) trace_signal("wait", signal);
     return Step::kRan;
   }
@@ -73,8 +72,7 @@ Step execute(Queue& queue, const Packet& packet, unsigned type) {
     // hipStreamWaitValue exposes this signal's value as memory that anyone may write.
     return open ? Step::kRan : Step::kWaitsOnMemory;
   }
-  std::fprintf(stderr, "softgpu: unknown packet, header %#x\n", packet.header);
-  std::abort();
+  stop_unsupported("a queue packet of type " + std::to_string(type));
 }
 
 Step step(Queue& queue) {
@@ -92,6 +90,7 @@ Step step(Queue& queue) {
   trace_on_queue(kNoQueue);
   if (outcome != Step::kRan) return outcome;
   packet.header = HSA_PACKET_TYPE_INVALID;
+  queue.progress = 0;
   queue.read_index = index + 1;
   complete(completion);
   return Step::kRan;
@@ -199,6 +198,12 @@ hsa_status_t hsa_amd_queue_cu_set_mask(const hsa_queue_t*, uint32_t, const uint3
 
 hsa_status_t hsa_amd_memory_copy_engine_status(hsa_agent_t, hsa_agent_t, uint32_t* free_engines) {
   return answer<uint32_t>(free_engines, HSA_AMD_SDMA_ENGINE_0 | HSA_AMD_SDMA_ENGINE_1);
+}
+
+// No preference. The headers of 6.3 do not declare this function.
+extern "C" hsa_status_t hsa_amd_memory_get_preferred_copy_engine(hsa_agent_t, hsa_agent_t,
+                                                                 uint32_t* engines) {
+  return answer<uint32_t>(engines, 0);
 }
 
 hsa_status_t hsa_amd_memory_async_copy(void* dst, hsa_agent_t, const void* src, hsa_agent_t,

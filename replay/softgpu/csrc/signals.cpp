@@ -1,8 +1,11 @@
 // Signals, and the thread that calls their handlers (HIP runs host nodes from those).
 // There is no device thread: whoever changes a signal runs the work that this unblocks.
+#include <unistd.h>
+
 #include <algorithm>
 #include <chrono>
 #include <condition_variable>
+#include <cstdlib>
 #include <list>
 #include <thread>
 #include <utility>
@@ -27,6 +30,9 @@ struct Device {
   std::list<Handler> handlers;
   bool needs_polling = false;
   bool held = false;
+  bool in_handler = false;
+  bool exiting = false;
+  std::thread::id handler_thread;
   std::once_flag thread_started;
 };
 
@@ -44,16 +50,20 @@ bool is_due(const Handler& handler) {
 [[noreturn]] void serve_handlers() {
   Device& device = immortal<Device>();
   auto lock = lock_device();
+  device.handler_thread = std::this_thread::get_id();
   for (;;) {
     auto due = std::find_if(device.handlers.begin(), device.handlers.end(), is_due);
     if (due != device.handlers.end()) {
       const Handler handler = *due;
       device.handlers.erase(due);
       const hsa_signal_value_t value = signal_value(handler.signal);
+      device.in_handler = true;
       lock.unlock();  // a handler calls back into this library
       const bool keep = handler.function(value, handler.argument);
       lock.lock();
+      device.in_handler = false;
       if (keep) device.handlers.push_back(handler);
+      device.changed.notify_all();
     } else if (device.needs_polling) {
       device.changed.wait_for(lock, std::chrono::milliseconds(1));
       advance(lock);
@@ -63,9 +73,33 @@ bool is_due(const Handler& handler) {
   }
 }
 
+// At exit, HIP 7 frees what its handlers use without waiting for them. It also needs them to go on
+// running. So from then on, a thread that finds work done first waits for the handlers of that work.
+// The wait has a limit, because a handler can be a host function that never returns.
+void finish_handlers_if_exiting(DeviceLock& lock) {
+  Device& device = immortal<Device>();
+  if (!device.exiting || std::this_thread::get_id() == device.handler_thread) return;
+  device.exiting = device.changed.wait_for(lock, std::chrono::seconds(3), [&] {
+    return !device.in_handler && std::none_of(device.handlers.begin(), device.handlers.end(), is_due);
+  });
+}
+
+void begin_exit() {
+  auto lock = lock_device();
+  immortal<Device>().exiting = true;
+  finish_handlers_if_exiting(lock);
+}
+
 // Detached and never stopped: it sleeps on immortal state while the process exits.
 void start_handler_thread() {
-  std::call_once(immortal<Device>().thread_started, [] { std::thread(serve_handlers).detach(); });
+  std::call_once(immortal<Device>().thread_started, [] {
+    std::thread(serve_handlers).detach();
+    static const pid_t owner = getpid();
+    // It runs before HIP's destructors, which were registered earlier. A forked child has no thread.
+    std::atexit([] {
+      if (getpid() == owner) begin_exit();
+    });
+  });
 }
 
 }  // namespace
@@ -143,7 +177,11 @@ hsa_status_t hsa_amd_signal_value_pointer(hsa_signal_t signal, volatile hsa_sign
   return kOk;
 }
 
-hsa_signal_value_t hsa_signal_load_relaxed(hsa_signal_t signal) { return signal_value(signal); }
+hsa_signal_value_t hsa_signal_load_relaxed(hsa_signal_t signal) {
+  auto lock = lock_device();
+  finish_handlers_if_exiting(lock);
+  return signal_value(signal);
+}
 
 void hsa_signal_silent_store_relaxed(hsa_signal_t signal, hsa_signal_value_t value) {
   auto lock = lock_device();
@@ -181,8 +219,9 @@ hsa_signal_value_t hsa_signal_wait_scacquire(hsa_signal_t signal, hsa_signal_con
   Device& device = immortal<Device>();
   auto lock = lock_device();
   // A long wait on a held device would never end. Short ones are how HIP polls.
-  if (timeout_ns > kSecond && !is_over()) release_hold(lock);
+  if (timeout_ns > kSecond / 1000 && !is_over()) release_hold(lock);
   device.changed.wait_for(lock, std::chrono::nanoseconds(std::min(timeout_ns, kYear)), is_over);
+  finish_handlers_if_exiting(lock);
   return signal_value(signal);
 }
 

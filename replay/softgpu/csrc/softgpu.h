@@ -42,6 +42,10 @@ inline uint64_t to_handle(const void* object) { return reinterpret_cast<uint64_t
 // agents.cpp
 uint64_t now_ns();
 hsa_status_t unknown_query(const char* function, int attribute);
+// Ends the process, since going on would leave memory wrong. The exit code tells a replay that this
+// is no crash of HIP's; diagnosis.py has the same number.
+constexpr int kUnsupportedExitCode = 86;
+[[noreturn]] void stop_unsupported(const std::string& what);
 
 // memory.cpp
 constexpr uint64_t kDeviceMemorySize = 192ull << 30;
@@ -70,7 +74,8 @@ struct Symbol {
 };
 
 // kernels.cpp. Returns false if the kernel is a wait whose condition does not hold yet.
-bool run_kernel(const hsa_kernel_dispatch_packet_t& packet);
+// `progress` is 0 at a packet's first try, and keeps how far a batch of operations has come.
+bool run_kernel(const hsa_kernel_dispatch_packet_t& packet, unsigned& progress);
 
 struct Pitched {
   char* base;
