@@ -7,7 +7,8 @@ from dataclasses import dataclass
 from graphreel.errors import GraphreelError
 from graphreel.replay.process import probe
 from graphreel.replay.report import device_text
-from graphreel.replay.targets import SOFT, Target, candidate_targets
+from graphreel.replay.softgpu.install import soft_gpu_library
+from graphreel.replay.targets import SOFT, Target, candidate_targets, hip_installs, why_unusable
 
 
 @dataclass(frozen=True)
@@ -35,6 +36,20 @@ def _source_lines() -> Ability:
     return Ability(name, False, "there is no addr2line", "Install binutils.")
 
 
+def _hip_releases() -> dict[str, Target | GraphreelError]:
+    """Each HIP on this machine, on the soft GPU. One alone needs no line of its own."""
+    try:
+        soft_gpu = str(soft_gpu_library())
+    except GraphreelError:
+        return {}
+    installs = list(hip_installs(soft_gpu))
+    targets: dict[str, Target | GraphreelError] = {}
+    for install in installs if len(installs) > 1 else ():
+        target = why_unusable(install) or Target("hip", 0, str(install.library), soft_gpu)
+        targets[f"{install.name} in {install.library.parent}"] = target
+    return targets
+
+
 def examine_machine() -> list[Ability]:
     hardware = next(candidate_targets("hip", "hip", None, None))
     if isinstance(hardware, GraphreelError) or hardware.soft_gpu:
@@ -43,6 +58,7 @@ def examine_machine() -> list[Ability]:
         "replay on CUDA": next(candidate_targets("cuda", "cuda", None, None)),
         "replay on an AMD GPU": hardware,
         "replay on the soft GPU": next(candidate_targets("hip", "hip", SOFT, None)),
+        **_hip_releases(),
     }
     with ThreadPoolExecutor() as pool:
         return [_source_lines(), *pool.map(_replaying, targets, targets.values())]

@@ -14,9 +14,9 @@ from graphreel.replay.backends.hiprtc import compile_hip
 from graphreel.replay.backends.stand_ins import StandIn, hip_source
 from graphreel.replay.protocol import UnavailableError
 from graphreel.spec.enums import RESULT
+from graphreel.spec.releases import OLDEST_USABLE_HIP, release_number
 from graphreel.text import counted
 
-KNOWN_RELEASES = (6, 7)
 # The size of hipDeviceProp_tR0600, and the offsets of the members that a replay reads.
 PROPERTIES_SIZE = 1472
 PROPERTIES = {"name": 0, "totalGlobalMem": 288, "sharedMemPerBlock": 296, "gcnArchName": 1160}
@@ -34,9 +34,11 @@ class HipBackend(Backend):
         if not self.has("hipRuntimeGetVersion"):
             raise UnavailableError(f"{path} is no HIP runtime", "Name a libamdhip64.")
         self.runtime = Runtime("hip", path, self._number("RuntimeGetVersion"))
-        if self.runtime.version // 10_000_000 not in KNOWN_RELEASES:
+        if release_number("hip", self.runtime.version) < OLDEST_USABLE_HIP:
             raise UnavailableError(
-                f"{path} is {self.runtime.release}, and graphreel knows ROCm 6 and 7", _USE_SOFT
+                f"{path} is {self.runtime.release}, and graphreel needs ROCm"
+                f" {OLDEST_USABLE_HIP[0]} or later",
+                _USE_SOFT,
             )
         if ordinal >= (count := self._number("GetDeviceCount")):
             raise GraphreelError(

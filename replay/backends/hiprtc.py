@@ -10,7 +10,8 @@ from graphreel.errors import GraphreelError
 def _compiler(runtime: str) -> ctypes.CDLL:
     """The one beside the runtime's library, or else the system's."""
     folder, name = Path(runtime).parent, Path(runtime).name.replace("amdhip64", "hiprtc")
-    beside = sorted(folder.glob("libhiprtc.so*")) if folder.name else []
+    # One folder can hold several releases, so the one with the runtime's own suffix comes first.
+    beside = [*folder.glob(name), *sorted(folder.glob("libhiprtc.so*"))] if folder.name else []
     try:
         return ctypes.CDLL(str(beside[0]) if beside else name)
     except OSError as error:

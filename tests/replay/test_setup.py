@@ -6,29 +6,40 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import rattler
+from rattler import MatchSpec, PackageRecord
+from rattler.exceptions import SolverError
 
 from graphreel.errors import GraphreelError
 from graphreel.replay.softgpu import install
+
+OFFERED = [
+    PackageRecord("hip-runtime-amd", version, "0", 0, "linux-64")
+    for version in ("6.1.0", "6.3.3", "6.4.2", "9.0.0")
+]
 
 
 @pytest.fixture
 def downloads(tmp_path, monkeypatch):
     real, made = install.set_up_soft_gpu(), []
 
-    async def solve(*arguments, **options):
-        return []
+    async def solve(channels, specs, **options):
+        fitting = [each for each in OFFERED if MatchSpec(specs[0]).matches(each)]
+        if not fitting:
+            raise SolverError("no candidates")
+        return [max(fitting, key=lambda each: each.version)]
 
     async def link(records, prefix, *arguments, **options):
         made.append(prefix)
         prefix.mkdir()
         time.sleep(0.1)
         for name in "lib", "include":
-            (prefix / name).symlink_to(real.prefix / name)
+            (prefix / name).symlink_to(real.runtime.prefix / name)
 
     def build(soft, compiler):
         shutil.copytree(real.library.parent, soft.library.parent, dirs_exist_ok=True)
 
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    monkeypatch.delenv("GRAPHREEL_HIP", raising=False)
     monkeypatch.setattr(rattler, "solve", solve)
     monkeypatch.setattr(rattler, "install", link)
     monkeypatch.setattr(install, "_build", build)
@@ -38,14 +49,28 @@ def downloads(tmp_path, monkeypatch):
 def test_two_at_once_download_once(downloads):
     with ThreadPoolExecutor() as pool:
         first, second = pool.map(lambda _: install.set_up_soft_gpu(), range(2))
-    assert first == second == install.installed_soft_gpu() and len(downloads) == 1
+    assert first == second and first.library == install.soft_gpu_library()
+    assert len(downloads) == 1
 
 
-def test_a_half_installed_cache_is_named_and_then_mended(downloads):
-    (install.set_up_soft_gpu().prefix / "lib").unlink()
+def test_the_newest_measured_release_on_offer_is_taken(downloads):
+    assert install.set_up_soft_gpu(release="6.3").runtime.prefix.name == "hip-6.3.3"
+    assert install.set_up_soft_gpu().runtime.number == (6, 3)
+    assert install.set_up_soft_gpu(upgrade=True).runtime.prefix.name == "hip-6.4.2"
+    assert install.set_up_soft_gpu(upgrade=True).runtime.number == (6, 4) and len(downloads) == 2
+    assert [each.number for each in install.downloaded_runtimes()] == [(6, 4), (6, 3)]
+
+
+def test_a_release_that_is_not_on_offer_is_named(downloads):
+    with pytest.raises(GraphreelError, match=r"offers no HIP 7.2 .*\s+Install that release"):
+        install.set_up_soft_gpu(release="7.2")
+
+
+def test_a_half_installed_cache_is_named_and_then_repaired(downloads):
+    (install.set_up_soft_gpu().runtime.prefix / "lib").unlink()
     with pytest.raises(GraphreelError, match=r"half installed\s+Run `graphreel setup`"):
-        install.installed_soft_gpu()
-    assert install.set_up_soft_gpu() == install.installed_soft_gpu() and len(downloads) == 2
+        install.soft_gpu_library()
+    assert install.set_up_soft_gpu().library == install.soft_gpu_library() and len(downloads) == 2
 
 
 def test_a_failed_download_is_explained_and_leaves_nothing_that_looks_whole(downloads, monkeypatch):
@@ -56,7 +81,7 @@ def test_a_failed_download_is_explained_and_leaves_nothing_that_looks_whole(down
     with pytest.raises(GraphreelError, match=r"conda-forge: dns error\s+Check the network"):
         install.set_up_soft_gpu()
     with pytest.raises(GraphreelError, match="not set up"):
-        install.installed_soft_gpu()
+        install.soft_gpu_library()
 
 
 def test_a_missing_compiler_is_named_before_any_download(downloads, monkeypatch):

@@ -43,7 +43,7 @@ inline uint64_t to_handle(const void* object) { return reinterpret_cast<uint64_t
 uint64_t now_ns();
 hsa_status_t unknown_query(const char* function, int attribute);
 // Ends the process, since going on would leave memory wrong. The exit code tells a replay that this
-// is no crash of HIP's; diagnosis.py has the same number.
+// is no crash of HIP's; softgpu/diagnosis.py has the same number.
 constexpr int kUnsupportedExitCode = 86;
 [[noreturn]] void stop_unsupported(const std::string& what);
 

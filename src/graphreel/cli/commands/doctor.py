@@ -21,4 +21,5 @@ def command(as_json: bool) -> None:
     width = max(len(each.name) for each in abilities)
     for each in abilities:
         print_lines([f"{'yes' if each.works else 'no':3}  {each.name:{width}}  {each.detail}"])
-        print_lines([f"{'':{width + 7}}{each.advice}"] * bool(each.advice))
+        if each.advice:
+            print_lines([f"{'':{width + 7}}{each.advice}"])

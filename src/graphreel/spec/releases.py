@@ -1,0 +1,121 @@
+"""What each release of a runtime lacks, and how it treats an update of an executable graph.
+
+Every value was measured by running that release. No other module compares release numbers.
+"""
+
+import re
+from dataclasses import dataclass, replace
+from enum import StrEnum
+from typing import Literal
+
+from graphreel.errors import GraphreelError
+from graphreel.spec.enumeration import Vendor
+
+ReleaseNumber = tuple[int, int]
+"""Major and minor, as in (7, 2)."""
+
+
+class Feature(StrEnum):
+    """Something that not every runtime has. The value names it in a message."""
+
+    CONDITIONAL_NODES = "conditional nodes"
+    EDGE_DATA = "edge data"
+    RECAPTURE = "capture into a graph's existing nodes"
+    MEMORY_OP_NODES = "batches of memory operations"
+    DEVICE_LAUNCH = "graph launch from the device"
+    COMBINED_INSTANTIATE_FLAGS = "instantiation with two flags at once"
+    LAUNCH_ATTRIBUTES = "launch attributes other than COOPERATIVE"
+    WAIT_FOR_UNCAPTURED_EVENT = "wait in a capture for an event from outside it"
+
+
+@dataclass(frozen=True)
+class ReleaseRules:
+    vendor: Vendor
+    number: ReleaseNumber
+    lacks: frozenset[Feature]
+    node_attributes: frozenset[str] | None
+    """The launch attributes that a kernel node can have, or None if it can have all."""
+    pairing: Literal["from_sinks", "from_roots"]
+    """How an update pairs the nodes of two graphs. See model/pairing.py."""
+
+    @property
+    def name(self) -> str:
+        return release_name(self.vendor, self.number)
+
+    def has_node_attribute(self, name: str) -> bool:
+        return self.node_attributes is None or name in self.node_attributes
+
+
+_CUDA_13_0 = ReleaseRules(
+    "cuda",
+    (13, 0),
+    lacks=frozenset({Feature.WAIT_FOR_UNCAPTURED_EVENT}),
+    node_attributes=None,
+    pairing="from_sinks",
+)
+_HIP_6_3 = ReleaseRules(
+    "hip",
+    (6, 3),
+    lacks=frozenset(Feature) - {Feature.WAIT_FOR_UNCAPTURED_EVENT},
+    node_attributes=frozenset({"ACCESS_POLICY_WINDOW", "COOPERATIVE"}),
+    pairing="from_roots",
+)
+_HIP_6_4 = replace(_HIP_6_3, number=(6, 4), lacks=_HIP_6_3.lacks - {Feature.MEMORY_OP_NODES})
+_HIP_7_2 = replace(_HIP_6_4, number=(7, 2))
+
+MEASURED: dict[Vendor, tuple[ReleaseRules, ...]] = {
+    "cuda": (_CUDA_13_0,),
+    "hip": (_HIP_6_3, _HIP_6_4, _HIP_7_2),
+}
+"""Oldest first."""
+OLDEST_USABLE_HIP: ReleaseNumber = (6, 0)
+"""Earlier releases have other struct layouts, so a replay cannot call them."""
+
+
+def release_number(vendor: Vendor, version: int) -> ReleaseNumber:
+    """From a version as the vendor numbers it: 13000 for CUDA 13.0, 60342134 for HIP 6.3."""
+    if vendor == "cuda":
+        return version // 1000, version % 1000 // 10
+    return version // 10_000_000, version // 100_000 % 100
+
+
+def release_name(vendor: Vendor, number: ReleaseNumber) -> str:
+    return f"{vendor.upper()} {number[0]}.{number[1]}"
+
+
+def parse_release(text: str | float) -> ReleaseNumber:
+    """Reads `7.2`, `7.2.4`, `HIP 7.2` or `rocm-7.2.0`."""
+    pattern = r"(?:(?:hip|rocm|cuda)[ _-]?)?v?(\d{1,3})\.(\d{1,3})(?:\.\d+)*"
+    if not (match := re.fullmatch(pattern, str(text).strip().lower())):
+        raise GraphreelError(f"'{text}' is not a release", "Give two numbers, such as 7.2.")
+    return int(match[1]), int(match[2])
+
+
+def newest_rules(vendor: Vendor) -> ReleaseRules:
+    return MEASURED[vendor][-1]
+
+
+def nearest_rules(vendor: Vendor, version: int) -> ReleaseRules:
+    """The rules that judge a runtime of this version, which is 0 if it is unknown.
+
+    A release that was not measured gets those of the nearest one.
+    """
+    if not version:
+        return newest_rules(vendor)
+    major, minor = release_number(vendor, version)
+    return min(
+        MEASURED[vendor],
+        key=lambda rules: abs((rules.number[0] - major) * 1000 + rules.number[1] - minor),
+    )
+
+
+def named_rules(vendor: Vendor, release: str | float) -> ReleaseRules:
+    """The rules of a release that a user names. It must be a measured one."""
+    number = parse_release(release)
+    for rules in MEASURED[vendor]:
+        if rules.number == number:
+            return rules
+    raise GraphreelError(
+        f"the rules of {release_name(vendor, number)} have not been measured",
+        f"Known: {', '.join(rules.name for rules in MEASURED[vendor])}",
+    )
