@@ -22,10 +22,10 @@ import ctypes, os, sys
 try:
     hip = [ctypes.CDLL(path, os.RTLD_GLOBAL) for path in sys.argv[2:]][-1]
     version = ctypes.c_int()
-    if sys.argv[1] == "ask":
+    if sys.argv[1] == "ask" and hasattr(hip, "hipRuntimeGetVersion"):
         hip.hipRuntimeGetVersion(ctypes.byref(version))
     print(version.value, flush=True)
-except (OSError, AttributeError) as error:
+except OSError as error:
     print(error, flush=True)
 os._exit(0)
 """

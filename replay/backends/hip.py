@@ -36,8 +36,7 @@ class HipBackend(Backend):
         self.runtime = Runtime("hip", path, self._number("RuntimeGetVersion"))
         if release_number("hip", self.runtime.version) < OLDEST_USABLE_HIP:
             raise UnavailableError(
-                f"{path} is {self.runtime.release}, and graphreel needs ROCm"
-                f" {OLDEST_USABLE_HIP[0]} or later",
+                f"{path} is {self.runtime.release}, and graphreel knows ROCm 6 and 7",
                 _USE_SOFT,
             )
         if ordinal >= (count := self._number("GetDeviceCount")):

@@ -3,17 +3,18 @@
 import shutil
 import time
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import pytest
 import rattler
-from rattler import MatchSpec, PackageRecord
+from rattler import PackageName, Version, VersionSpec
 from rattler.exceptions import SolverError
 
 from graphreel.errors import GraphreelError
 from graphreel.replay.softgpu import install
 
 OFFERED = [
-    PackageRecord("hip-runtime-amd", version, "0", 0, "linux-64")
+    SimpleNamespace(name=PackageName("hip-runtime-amd"), version=Version(version))
     for version in ("6.1.0", "6.3.3", "6.4.2", "9.0.0")
 ]
 
@@ -23,7 +24,9 @@ def downloads(tmp_path, monkeypatch):
     real, made = install.set_up_soft_gpu(), []
 
     async def solve(channels, specs, **options):
-        fitting = [each for each in OFFERED if MatchSpec(specs[0]).matches(each)]
+        fitting = [
+            each for each in OFFERED if VersionSpec(specs[0].split()[1]).matches(each.version)
+        ]
         if not fitting:
             raise SolverError("no candidates")
         return [max(fitting, key=lambda each: each.version)]
