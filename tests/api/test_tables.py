@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 
 import graphreel
 from graphreel.analysis.tables import TABLES
+from graphreel.model.facts import ALLOCATION_FACTS, CALL_FACTS, NODE_FACTS
 from support.graphs import BUFFER, Program
 from support.running import TESTS, TRACES, table
 
@@ -161,7 +162,12 @@ def test_diff_and_replay_take_paths_or_open_traces():
 def test_the_docs_name_every_column():
     lines = (TESTS.parent / "docs" / "python.md").read_text().splitlines()
     trace, common = graphreel.open(Program().build()), "file line function range range_call"
+    facts = {"calls": CALL_FACTS, "nodes": NODE_FACTS, "allocations": ALLOCATION_FACTS}
+    assert all(f"| `{fact}` |" in "".join(lines) for each in facts.values() for fact in each)
     for name in TABLES:
         (row,) = (line for line in lines if line.startswith(f"| `{name}` |"))
         listed = re.findall(r"`(\w+)`", row.split("|")[3])
-        assert list(getattr(trace, name)) in (listed, [*listed, *common.split()])
+        assert list(getattr(trace, name)) in (
+            listed,
+            [*listed, *common.split(), *facts.get(name, ())],
+        )

@@ -1,11 +1,13 @@
 """Kernels' names and arguments as people read them."""
 
 import re
-import struct
 from functools import lru_cache
 from typing import NamedTuple
 
+import numpy as np
+
 from graphreel.format.records import Kernel
+from graphreel.model.dtypes import DTYPES, scalar_dtype
 
 _LONGEST_NAME = 60
 _STRUCT_SHOWN = 64
@@ -15,21 +17,24 @@ _LIBRARY_KERNEL = re.compile(
     "|nccl|rccl|thrust|3cub|2ck|2at6native",
     re.IGNORECASE,
 )
-_FLOATS = {"float": "<f", "double": "<d"}
+_FUNCTOR_WITH_SCALAR = re.compile(
+    r"at::native::(?:FillFunctor|CUDAFunctor(?:OnSelf|OnOther)?_\w+)<([\w: ]+)>"
+)
+_POINTER_TO_CONST = re.compile(r"[^*]* const( volatile)?\*[^*]*")
 _SIGNED = {"char", "signed char", "short", "int", "long", "long long"}
 
 
 def _outside_brackets(text: str) -> list[tuple[int, int]]:
-    """The start and stop of each stretch of the text that no bracket encloses."""
-    stretches, depth, start = [], 0, 0
+    """The start and stop of each part of the text that no bracket encloses."""
+    parts, depth, start = [], 0, 0
     for match in _BRACKETS.finditer(text):
         if match[0] in "<({":
             if not depth:
-                stretches.append((start, match.start()))
+                parts.append((start, match.start()))
             depth += 1
         elif depth:
             depth, start = depth - 1, match.end()
-    return stretches if depth else [*stretches, (start, len(text))]
+    return parts if depth else [*parts, (start, len(text))]
 
 
 @lru_cache(maxsize=1 << 14)
@@ -59,34 +64,49 @@ def short_name(kernel: Kernel) -> str:
 def parameter_types(kernel: Kernel) -> tuple[str, ...]:
     """The C++ type of each argument, or "" where the kernel's name does not tell."""
     name, count = kernel.demangled, len(kernel.parameters or ())
-    stretches = _outside_brackets(name)
+    parts = _outside_brackets(name)
     types: list[str] = []
-    if name.endswith(")") and len(stretches) > 1:
-        listed = name[stretches[-2][1] + 1 : -1]
+    if name.endswith(")") and len(parts) > 1:
+        listed = name[parts[-2][1] + 1 : -1]
         commas = [
-            place
+            index
             for start, stop in _outside_brackets(listed)
-            for place in range(start, stop)
-            if listed[place] == ","
+            for index in range(start, stop)
+            if listed[index] == ","
         ]
         edges = zip([-1, *commas], [*commas, len(listed)], strict=True)
         types = [listed[start + 1 : stop].strip() for start, stop in edges]
     return tuple(types) if len(types) == count else ("",) * count
 
 
-@lru_cache(maxsize=1 << 14)
-def value_text(content: bytes, type_name: str = "") -> str:
-    """By its type if that is known, else a number or, for a struct, its words."""
-    size, layout = len(content), _FLOATS.get(type_name)
-    if layout and struct.calcsize(layout) == size:
-        return f"{struct.unpack(layout, content)[0]:.7g}"
-    if size > 8:
-        words = (content[start : start + 8] for start in range(0, min(size, _STRUCT_SHOWN), 8))
-        return f"{{{', '.join(map(value_text, words))}{', …' if size > _STRUCT_SHOWN else ''}}}"
+def _number_text(content: bytes, type_name: str) -> str | None:
+    """The value of a C++ number type, or of a functor whose one member is such a number."""
+    if functor := _FUNCTOR_WITH_SCALAR.fullmatch(type_name):
+        type_name = functor[1]
     if type_name in _SIGNED:
         return str(int.from_bytes(content, "little", signed=True))
+    dtype = DTYPES.get(scalar_dtype(type_name))
+    if not dtype or not dtype.is_float:
+        return None
+    # PyTorch's functors compute with 16-bit floats in f32, and keep their operand in that type.
+    if functor and dtype.size == 2 and len(content) == 4:
+        dtype = DTYPES["f32"]
+    if len(content) != dtype.size:
+        return None
+    return f"{dtype.array(np.frombuffer(content, 'u1'))[0]:.7g}"
+
+
+@lru_cache(maxsize=1 << 14)
+def value_text(content: bytes, type_name: str = "") -> str:
+    """By its type if that is known. A struct is shown as its words, and never as one number."""
+    if (size := len(content)) > 8:
+        words = (content[start : start + 8] for start in range(0, min(size, _STRUCT_SHOWN), 8))
+        return f"{{{', '.join(map(value_text, words))}{', …' if size > _STRUCT_SHOWN else ''}}}"
+    if (number := _number_text(content, type_name)) is not None:
+        return number
     value = int.from_bytes(content, "little")
-    return hex(value) if value >> 24 or type_name.endswith("*") else str(value)
+    is_plain = not type_name or type_name == "bool" or type_name.startswith("unsigned ")
+    return str(value) if is_plain and not value >> 24 and "*" not in type_name else hex(value)
 
 
 class Argument(NamedTuple):
@@ -105,19 +125,25 @@ def split_arguments(kernel: Kernel, content: bytes) -> list[Argument]:
     """A call's `arguments` by the kernel's layout. With no layout, they are one argument."""
     if kernel.parameters is None:
         return [Argument(1, 0, content)] if content else []
-    places = zip(kernel.parameters, parameter_types(kernel), strict=True)
+    parameters = zip(kernel.parameters, parameter_types(kernel), strict=True)
     return [
         Argument(number, offset, content[offset : offset + size], type_name)
-        for number, ((offset, size), type_name) in enumerate(places, 1)
+        for number, ((offset, size), type_name) in enumerate(parameters, 1)
     ]
 
 
 def argument_at(kernel: Kernel, offset: int) -> tuple[int, int] | None:
-    """The number of the argument that holds a byte of `arguments`, and the byte's place in it."""
+    """The number of the argument that holds a byte of `arguments`, and the byte's offset in it."""
     for number, (start, size) in enumerate(kernel.parameters or (), 1):
         if start <= offset < start + size:
             return number, offset - start
     return None
+
+
+def is_const_pointer(kernel: Kernel, offset: int) -> bool:
+    """Whether the kernel's signature declares the argument at this offset as `T const*`."""
+    number, _ = argument_at(kernel, offset) or (0, 0)
+    return number > 0 and bool(_POINTER_TO_CONST.fullmatch(parameter_types(kernel)[number - 1]))
 
 
 def argument_label(kernel: Kernel, offset: int) -> str:

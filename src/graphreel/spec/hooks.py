@@ -1,4 +1,4 @@
-"""Functions that the recorder wraps without a binding: a hand-written C hook runs after each."""
+"""Functions that the recorder wraps without a binding: a C hook runs after each call."""
 
 from dataclasses import dataclass
 
@@ -31,12 +31,17 @@ NVTX = {
 }
 OWN_RANGES = {name: f"graphreel_{name}" for name in ("start_range", "end_range")}
 TORCH_PINNED = "at::HostAllocator"
+AGENT = {
+    name: f"graphreel_{name}"
+    for name in ("allocate_block", "free_block", "name_tensor", "describe_capture", "skip_capture")
+}
+"""What `tracer/agent` reports from inside the program's Python."""
 # Stands for a call that sets a kernel node, where the program wrote into the node's own storage.
 BORROWED_WRITE = "write_to_borrowed_parameters"
 
 # Functions that reach the recorder in other ways: each name in C, and that in a trace.
 UNWRAPPED = {
-    **{name: name for name in (*NVTX.values(), *OWN_RANGES.values())},
+    **{name: name for name in (*NVTX.values(), *OWN_RANGES.values(), *AGENT.values())},
     "pinned_allocator": TORCH_PINNED,
     "borrowed_write": BORROWED_WRITE,
 }

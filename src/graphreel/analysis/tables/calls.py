@@ -6,6 +6,7 @@ import pandas as pd
 from graphreel.analysis.tables import columns as make
 from graphreel.format.totals import has_failed
 from graphreel.model.arrays import NEVER, NONE, take_or
+from graphreel.model.facts import Facts
 from graphreel.model.nvtx_ranges import NvtxRanges
 from graphreel.model.run import Run
 from graphreel.spec import OPERATIONS
@@ -31,6 +32,7 @@ def calls_table(run: Run) -> pd.DataFrame:
                 for name in ("address", "size")
             },
             **make.location_columns(run, rows),
+            **make.facts(run.derived(Facts).of_calls(rows)),
         }
     )
 

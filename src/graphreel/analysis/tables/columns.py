@@ -7,10 +7,11 @@ import numpy as np
 import pandas as pd
 from pandas.arrays import IntegerArray
 
-from graphreel.format.array_types import Array
+from graphreel.format.array_types import Array, CallRows, HandleIds, Indices, Mask, Nanoseconds
 from graphreel.format.calls import IN_FLIGHT, NOT_REPLAYED
 from graphreel.format.records import Frame
 from graphreel.model.arrays import NEVER, NONE, distinct, take_or
+from graphreel.model.fact_column import FactColumn
 from graphreel.model.kernels import short_name
 from graphreel.model.nvtx_ranges import NvtxRanges
 from graphreel.model.run import Run
@@ -27,26 +28,26 @@ def table(columns: Mapping[str, Any]) -> pd.DataFrame:
     return pd.DataFrame(dict(columns), copy=False)
 
 
-def optional(values: Array, present: Array, dtype: str = "int64") -> IntegerArray:
+def optional(values: Array, present: Mask, dtype: str = "int64") -> IntegerArray:
     return IntegerArray(values.astype(dtype), ~present)
 
 
-def handles(names: Array) -> IntegerArray:
-    return optional(names, names != 0, "int32")
+def handles(ids: HandleIds) -> IntegerArray:
+    return optional(ids, ids != 0, "int32")
 
 
-def call_numbers(run: Run, rows: Array) -> IntegerArray:
+def call_numbers(run: Run, rows: CallRows) -> IntegerArray:
     rows = np.where(rows == NEVER, NONE, rows)
     return optional(take_or(run.calls["number"], rows), rows >= 0)
 
 
-def categories(labels: Sequence[str], indices: Array) -> pd.Categorical:
+def categories(labels: Sequence[str], indices: Indices) -> pd.Categorical:
     """`labels[indices]`, missing where the index is NONE or the label is empty."""
     used = np.flatnonzero(np.bincount(indices.astype(np.int64, copy=False) + 1)[1:]).tolist()
     names = sorted({labels[index] for index in used} - {""})
-    places = {name: place for place, name in enumerate(names)}
+    code_of = {name: code for code, name in enumerate(names)}
     codes = np.full(len(labels) + 1, NONE, np.int32)
-    codes[used] = [places.get(labels[index], NONE) for index in used]
+    codes[used] = [code_of.get(labels[index], NONE) for index in used]
     return pd.Categorical.from_codes(codes[indices], pd.Index(names, dtype=pd.StringDtype()))
 
 
@@ -58,15 +59,24 @@ def constants(
     return categories(labels, np.searchsorted(known, codes))
 
 
-def results(run: Run, rows: Array) -> pd.Categorical:
+def results(run: Run, rows: CallRows) -> pd.Categorical:
     return constants(RESULT, run.calls["result"][rows], _NO_ANSWER)
 
 
-def nanoseconds(values: Array) -> Array:
+def nanoseconds(values: Nanoseconds) -> Array:
     return values.astype("timedelta64[ns]")
 
 
-def kernel_names(run: Run, rows: Array) -> pd.Categorical:
+def facts(columns: Mapping[str, FactColumn]) -> Columns:
+    return {
+        name: categories(column.labels, column.indices)
+        if column.numbers is None
+        else optional(take_or(column.numbers, column.indices), column.indices != NONE)
+        for name, column in columns.items()
+    }
+
+
+def kernel_names(run: Run, rows: CallRows) -> pd.Categorical:
     labels = ["", *map(short_name, run.trace.definitions.kernels[1:])]
     return categories(labels, run.calls["kernel"][rows])
 
@@ -79,7 +89,7 @@ def _sources(run: Run) -> list[Frame]:
     return [(row >= 0 and run.trace.source(row)) or Frame() for row in examples.tolist()]
 
 
-def location_columns(run: Run, rows: Array) -> Columns:
+def location_columns(run: Run, rows: CallRows) -> Columns:
     """Where in the program each call was made."""
     frames, stacks = run.derived(_sources), run.calls["stack"][rows]
     lines = np.array([frame.line for frame in frames], np.int64)[stacks]

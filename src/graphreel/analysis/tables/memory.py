@@ -6,6 +6,7 @@ import pandas as pd
 from graphreel.analysis.tables import columns as make
 from graphreel.model.allocations import MEMORY_KINDS, Allocations
 from graphreel.model.arrays import NONE
+from graphreel.model.facts import Facts
 from graphreel.model.run import Run
 
 
@@ -25,5 +26,6 @@ def allocations_table(run: Run) -> pd.DataFrame:
             "freed_call": make.call_numbers(run, memory.freed),
             "segment_call": make.call_numbers(run, segments),
             **make.location_columns(run, memory.allocated),
+            **make.facts(run.derived(Facts).of_allocations(np.arange(len(memory)))),
         }
     )
