@@ -164,14 +164,21 @@ def check(
     progress: Progress | None = None,
 ) -> "Checked":
     """The findings of a trace or of a job's folder, and whether they pass the gate."""
-    from graphreel.analysis.gate.rules import apply_gate, apply_gate_to_job, make_gate
+    from graphreel.analysis.gate.rules import (
+        apply_gate,
+        apply_gate_to_file,
+        apply_gate_to_job,
+        make_gate,
+    )
 
     gate = make_gate(fail_on, ignore, baseline, max_instantiations, no_refused_updates, portable_to)
     if isinstance(trace, OpenJob):
         return apply_gate_to_job(trace.job, gate, progress)
-    if not isinstance(trace, OpenTrace | Trace) and os.path.isdir(_path(trace)):
+    if isinstance(trace, OpenTrace | Trace):
+        return apply_gate(open(trace).run, gate)
+    if os.path.isdir(_path(trace)):
         return apply_gate_to_job(open_job(trace).job, gate, progress)
-    return apply_gate(open(trace).run, gate)
+    return apply_gate_to_file(_path(trace), gate, progress)
 
 
 def diff(trace: TraceLike, other: TraceLike) -> "Diff":

@@ -1,4 +1,5 @@
 import json
+import shutil
 
 import pytest
 from click.testing import CliRunner
@@ -76,9 +77,43 @@ def test_a_gate_that_saw_too_little_exits_with_2(saved, launches, header, reason
     for name, value in header.items():
         setattr(program.header, name, value)
     path = saved(program)
-    assert check(path).exit_code == 0
+    assert check(path).exit_code == (2 if "stopped" in header else 0)
     done = check(path, "--fail-on", "error")
     assert done.exit_code == (2 if reason else 0) and (reason or "") in done.stderr
+
+
+def save_run(folder, stale_worker=True):
+    """What `record -o run.reel` leaves of two processes, beside a trace of an earlier run."""
+    for name, run, pid, stale in (
+        ("run.reel", "now", 1, False),
+        ("run.pid2.reel", "now", 2, stale_worker),
+        ("run.pid3.reel", "earlier", 3, True),
+    ):
+        trace = rank_program(0, stale=stale).build()
+        header = trace.header
+        header.environment, header.run, header.pid, header.processes = {}, run, pid, 2
+        header.stands_for_run = name == "run.reel"
+        write_trace(trace, folder / name)
+    return folder / "run.reel"
+
+
+def test_a_fault_in_another_process_of_the_run_fails_the_gate(tmp_path):
+    done = check(save_run(tmp_path), "--fail-on", "error")
+    assert done.exit_code == 1 and "in run.pid2: run.pid2.reel" in done.stdout
+
+
+def test_a_trace_of_an_earlier_run_is_not_part_of_this_one(tmp_path):
+    done = check(save_run(tmp_path, stale_worker=False), "--fail-on", "error")
+    assert done.exit_code == 0 and "of 2 processes" in done.stdout
+
+
+def test_the_gate_cannot_pass_without_the_traces_of_the_other_processes(tmp_path):
+    path = save_run(tmp_path)
+    shutil.copy(path, tmp_path / "copy.reel")
+    (tmp_path / "run.pid2.reel").unlink()
+    assert "1 other process of this run" in check(path).stdout
+    done = check(path, "--fail-on", "error")
+    assert done.exit_code == 2 and "1 other process of this run" in done.stderr
 
 
 def test_an_empty_trace_does_not_pass_any_limit():

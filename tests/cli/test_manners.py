@@ -2,6 +2,7 @@
 
 import os
 import pty
+import shutil
 import signal
 import subprocess
 import sys
@@ -9,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from support.running import GRAPHREEL, TRACES
+from support.running import GRAPHREEL, TRACES, graphreel
 
 
 @pytest.mark.parametrize(
@@ -74,3 +75,35 @@ def test_a_closed_pipe_ends_a_command_quietly(words):
     done = subprocess.run(command, stdout=writer, stderr=subprocess.PIPE)
     os.close(writer)
     assert (done.returncode, done.stderr) == (128 + signal.SIGPIPE, b"")
+
+
+@pytest.mark.parametrize(
+    "words", ["info", "check", "check --json", "calls --all", "export --to dot -o -", "--help"]
+)
+def test_a_full_stdout_is_trouble_and_not_a_finding(words):
+    command = [*GRAPHREEL, *words.split(), TRACES / "stale-pointer.reel"]
+    with open("/dev/full", "w") as full:
+        done = subprocess.run(command, stdout=full, stderr=subprocess.PIPE, text=True)
+    assert done.returncode == 2 and "Traceback" not in done.stderr
+    assert "No space left on device" in done.stderr
+
+
+@pytest.mark.parametrize(
+    ("words", "exit_code"),
+    [("check", 1), ("trim", 2), ("export --to parquet", 2), ("record -- cat", 2)],
+)
+def test_a_deleted_working_directory_works_or_is_named(words, exit_code, tmp_path):
+    command = [*GRAPHREEL, *words.split(), TRACES / "stale-pointer.reel"]
+    shell = ["sh", "-c", 'mkdir gone && cd gone && rmdir ../gone && exec "$@"', "sh"]
+    done = subprocess.run([*shell, *command], cwd=tmp_path, capture_output=True, text=True)
+    assert done.returncode == exit_code and "Traceback" not in done.stderr
+    assert exit_code != 2 or "the working directory has been deleted" in done.stderr
+
+
+@pytest.mark.parametrize("words", ["trim -o", "reduce -o", "check --write-baseline"])
+def test_force_does_not_overwrite_the_input(words, tmp_path):
+    name, option = words.split()
+    path = Path(shutil.copy(TRACES / "stale-pointer.reel", tmp_path))
+    done = graphreel(name, path, "--force", option, path)
+    assert done.returncode == 2 and "is the input" in done.stderr
+    assert path.read_bytes() == (TRACES / "stale-pointer.reel").read_bytes()

@@ -63,7 +63,7 @@ def test_reports_do_not_depend_on_chunks_or_batches(tmp_path, monkeypatch):
     wanted = [reports(read_trace(path)) for path in paths]
     assert sum(len(report.findings) for report, _ in wanted) > 10
     monkeypatch.setattr(arrays, "BATCH", 5)
-    monkeypatch.setattr(chunks, "KEPT_BYTES", 20_000)
+    monkeypatch.setattr(chunks, "CACHE_BYTES", 20_000)
     for number, path in enumerate(paths):
         parted = in_chunks(read_trace(path), tmp_path / f"{number}.reel")
         assert reports(parted) == wanted[number], path

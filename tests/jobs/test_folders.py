@@ -53,7 +53,7 @@ HERE = {"line": 77}
         ({"steps": ["load", "store"]}, "topology", "lacks node 1 (scale)", 20),
         ({"steps": ["load", ("scale", {"grid_x": 9, **HERE}), "store"]}, "arguments", "x = 9", 77),
         ({"launches": 3}, "calls", "stopped before the others' cuGraphLaunch", 40),
-        ({"launches": 6}, "calls", "went on after the others", 40),
+        ({"launches": 6}, "calls", "made more calls than the others", 40),
     ],
 )
 def test_diff_names_the_rank_and_the_line(tmp_path, rank, odd, kind, words, line):
@@ -79,7 +79,7 @@ def test_diff_sees_edges_verdicts_and_a_rank_without_graphs(tmp_path):
     found = [(each.ranks, each.kind) for each in diff.divergences]
     assert found == [([1], "topology"), ([3], "verdict"), ([5], "calls")]
     assert "edge" in diff.divergences[0].message
-    assert diff.notes[0] == "left out for making no graph: launcher"
+    assert diff.notes[0] == "not compared, since they created no graph: launcher"
 
 
 def test_two_real_runs_of_one_program_agree(tmp_path):

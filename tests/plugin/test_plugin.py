@@ -120,7 +120,7 @@ def test_a_fault_that_shows_later_fails_the_test_that_caused_it(suite, tmp_path,
     done = suite(ACROSS_TESTS, "-n", workers, "--junitxml=out.xml")
     assert done.returncode == 1 and "1 failed, 4 passed" in done.stdout
     assert done.failed == ["test_frees"]
-    assert "it showed later, in test_it.py::test_launches\n" in done.stdout
+    assert "the fault appeared later, in test_it.py::test_launches\n" in done.stdout
     cases = ElementTree.parse(tmp_path / "out.xml").iterfind(".//testcase[failure]")
     assert [case.get("name") for case in cases] == ["test_frees"]
 

@@ -14,6 +14,7 @@ from graphreel.format.replayed import Replayed, RuntimeFailure, read_replayed
 from graphreel.format.trace import Pages
 from graphreel.format.writer import write_trace
 from graphreel.model.run import Run
+from graphreel.spec.enums import INSTANTIATE_FLAGS
 from support.graphs import BUFFER, Program
 from support.replaying import ProgramWithMemory, on_soft, sample
 from support.running import TESTS, TRACES, graphreel, graphreel_json
@@ -190,3 +191,17 @@ def test_with_no_selector_every_call_stays(tmp_path):
     done = graphreel_json("trim", TRACES / "stale-pointer.reel", cwd=tmp_path)
     copy = read_trace(tmp_path / done["output"])
     assert copy.header == sample("stale-pointer").header and len(copy.calls) == done["calls"]
+
+
+def test_a_graph_that_a_kernel_may_launch_is_kept_with_its_upload():
+    program = Program()
+    flags = INSTANTIATE_FLAGS["DEVICE_LAUNCH"]
+    on_device = program.instantiate(program.capture("work"), instantiate_flags=flags)
+    program.call("upload_graph", executable=on_device, stream=program.stream)
+    program.instantiate(program.capture("unrelated"))
+    scheduler = program.instantiate(program.capture("scheduler"))
+    program.launch(scheduler)
+    run = program.run()
+    calls = trim_to_rows(run, run.launches.row).calls
+    assert calls["executable"][calls.rows("instantiate")].tolist() == [on_device, scheduler]
+    assert len(calls.rows("upload_graph")) == 1

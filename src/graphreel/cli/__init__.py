@@ -3,12 +3,14 @@
 Each module in `commands` holds one `command`, and imports what is heavy inside it.
 """
 
+import errno
 import importlib
 import io
 import os
 import pkgutil
 import signal
 import sys
+from typing import Any, NoReturn, TextIO
 
 import click
 
@@ -18,6 +20,43 @@ from graphreel.text import plain
 
 EXIT_FOUND = 1
 EXIT_TROUBLE = 2
+
+
+def _discard(stream: TextIO) -> None:
+    """Python flushes the stream again at exit, and would fail again."""
+    os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
+
+
+def _system_error(error: OSError) -> GraphreelError:
+    cause = error.strerror or str(error)
+    if error.filename is not None:
+        return GraphreelError(f"cannot use {error.filename}: {cause}")
+    if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+        _discard(sys.stdout)
+        return GraphreelError(f"cannot write the output: {cause}")
+    return GraphreelError(f"the system refused an operation: {cause}")
+
+
+def _exit_with(error: GraphreelError) -> NoReturn:
+    try:
+        os.getcwd()
+    except FileNotFoundError:
+        error = GraphreelError(error.message, "Note that the working directory has been deleted.")
+    try:
+        click.echo(f"error: {plain(error.message)}", err=True)
+        for line in error.advice.splitlines():
+            click.echo(f"  {plain(line)}", err=True)
+    except OSError:
+        _discard(sys.stderr)
+    sys.exit(EXIT_TROUBLE)
+
+
+def _exit_after_bug(*exception: Any) -> None:
+    """Python would exit with 1, which a script would take for findings."""
+    sys.__excepthook__(*exception)
+    _exit_with(
+        GraphreelError("this is a bug in graphreel", "Please report it, with the text above.")
+    )
 
 
 class _Commands(click.Group):
@@ -37,22 +76,28 @@ class _Commands(click.Group):
         if isinstance(sys.stdout, io.TextIOWrapper):
             sys.stdout.reconfigure(errors="replace")
         try:
-            super().invoke(ctx)
-            sys.stdout.flush()
-        except GraphreelError as error:
-            click.echo(f"error: {plain(error.message)}", err=True)
-            for line in error.advice.splitlines():
-                click.echo(f"  {plain(line)}", err=True)
-            ctx.exit(EXIT_TROUBLE)
-        except MemoryError:
-            click.echo("error: this machine has too little memory for the job", err=True)
-            ctx.exit(EXIT_TROUBLE)
+            try:
+                super().invoke(ctx)
+            finally:
+                if sys.stdout:
+                    sys.stdout.flush()
         except KeyboardInterrupt:
             ctx.exit(128 + signal.SIGINT)
         except BrokenPipeError:
             # The reader has all that it wanted. click would exit with 1, which means findings.
-            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+            _discard(sys.stdout)
             ctx.exit(128 + signal.SIGPIPE)
+
+    def main(self, *args: Any, **kwargs: Any) -> Any:
+        sys.excepthook = _exit_after_bug
+        try:
+            return super().main(*args, **kwargs)
+        except GraphreelError as error:
+            _exit_with(error)
+        except MemoryError:
+            _exit_with(GraphreelError("this machine has too little memory for the job"))
+        except OSError as error:
+            _exit_with(_system_error(error))
 
 
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})

@@ -7,7 +7,11 @@ from collections.abc import Iterator
 import numpy as np
 
 from graphreel.errors import TraceError
-from graphreel.format.array_types import Array
+from graphreel.format.array_types import (
+    Array,
+    CallRows,
+    Indices,
+)
 from graphreel.format.calls import DTYPES, LISTS, Column, ListPart
 from graphreel.format.columns import RISING, decode_array
 from graphreel.format.container import MAX_SECTION_BYTES, Sections
@@ -40,8 +44,8 @@ class StoredColumns:
         self._starts = offsets_of([chunk.rows for chunk in chunks])
         self._first_rows: list[int] = self._starts[:-1].tolist()
         self._stored = {name for chunk in chunks for name in chunk.columns}
-        self._kept: dict[tuple[str, int, bool], Column] = {}
-        self._kept_bytes, self._lock = 0, threading.Lock()
+        self._cache: dict[tuple[str, int, bool], Column] = {}
+        self._cache_bytes, self._lock = 0, threading.Lock()
 
     @property
     def count(self) -> int:
@@ -55,12 +59,12 @@ class StoredColumns:
             return b""
         return self._sections.read(column_label(index, name), most)
 
-    def _joined(self, name: str, dtype: str, edges: Array, first: int = 0) -> Array:
-        """Chunks from the first on, each of which fills the places between two edges."""
+    def _joined(self, name: str, dtype: str, edges: Indices, first: int = 0) -> Array:
+        """Chunks from the first on, each of which fills the part between two edges."""
         values = np.zeros(edges[-1], dtype)
-        for place in range(len(edges) - 1):
-            part = values[edges[place] : edges[place + 1]]
-            decode_array(self._content(name, first + place, part.nbytes), part, name in RISING)
+        for part_index in range(len(edges) - 1):
+            part = values[edges[part_index] : edges[part_index + 1]]
+            decode_array(self._content(name, first + part_index, part.nbytes), part, name in RISING)
         return values
 
     def _lists(self, name: str, first: int, stop: int) -> Ragged:
@@ -104,14 +108,14 @@ class StoredColumns:
     def _chunk(self, name: str, index: int, as_lists: bool = False) -> Column:
         key = name, index, as_lists
         with self._lock:
-            if (part := self._kept.pop(key, None)) is None:
+            if (part := self._cache.pop(key, None)) is None:
                 part = (
                     self._lists(name, index, index + 1) if as_lists else self._narrow(name, index)
                 )
-                self._kept_bytes += _size(part)
-            while self._kept and self._kept_bytes > CACHE_BYTES:
-                self._kept_bytes -= _size(self._kept.pop(next(iter(self._kept))))
-            self._kept[key] = part
+                self._cache_bytes += _size(part)
+            while self._cache and self._cache_bytes > CACHE_BYTES:
+                self._cache_bytes -= _size(self._cache.pop(next(iter(self._cache))))
+            self._cache[key] = part
         return part
 
     def _values(self, name: str, index: int) -> Array:
@@ -119,8 +123,8 @@ class StoredColumns:
         assert not isinstance(values, Ragged)
         return values
 
-    def _by_chunk(self, rows: Array) -> Iterator[tuple[int, Array, Array]]:
-        """Each chunk that holds some of the rows, their places among them, and its own rows."""
+    def _by_chunk(self, rows: CallRows) -> Iterator[tuple[int, Indices, Indices]]:
+        """Each chunk that has some of the rows: their indices in `rows`, and in the chunk."""
         order = None
         if np.any(rows[1:] < rows[:-1]):
             indices = np.searchsorted(self._starts[1:], rows, "right")
@@ -129,8 +133,8 @@ class StoredColumns:
         cuts = np.searchsorted(rows, self._starts.astype(rows.dtype))
         for index in np.flatnonzero(np.diff(cuts)).tolist():
             start, stop = cuts[index : index + 2]
-            places = np.arange(start, stop) if order is None else order[start:stop]
-            yield index, places, rows[start:stop] - self._starts[index]
+            requested = np.arange(start, stop) if order is None else order[start:stop]
+            yield index, requested, rows[start:stop] - self._starts[index]
 
     def one(self, name: str, row: int) -> int:
         """A field at a row, which must exist."""
@@ -138,7 +142,7 @@ class StoredColumns:
         value: int = self._values(name, index).item(row - self._first_rows[index])
         return value
 
-    def at(self, name: str, rows: Array) -> Array:
+    def at(self, name: str, rows: CallRows) -> Array:
         """A field, or a list's length, at each of some rows, which must exist."""
         dtype = np.int64 if name in LISTS else DTYPES[name]
         if not len(rows) or not (self.has(name) or name in self._bounds):
@@ -150,12 +154,12 @@ class StoredColumns:
             joined = parts[0] if first == last else np.concatenate(parts)
             return np.asarray(joined[rows - start], dtype)
         values = np.empty(len(rows), dtype)
-        for index, places, own in self._by_chunk(rows):
-            values[places] = self._values(name, index)[own]
+        for index, requested, chunk_rows in self._by_chunk(rows):
+            values[requested] = self._values(name, index)[chunk_rows]
         return values
 
-    def list_parts(self, name: str, rows: Array) -> Iterator[ListPart]:
-        for index, places, own in self._by_chunk(rows):
+    def list_parts(self, name: str, rows: CallRows) -> Iterator[ListPart]:
+        for index, requested, chunk_rows in self._by_chunk(rows):
             lists = self._chunk(name, index, as_lists=True)
             assert isinstance(lists, Ragged)
-            yield ListPart(places, lists, own)
+            yield ListPart(requested, lists, chunk_rows)

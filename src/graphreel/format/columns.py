@@ -25,8 +25,8 @@ def decode_array(content: bytes, out: Array, rising: bool = False) -> None:
         return
     if not len(out) or len(content) % len(out) or len(content) > out.nbytes:
         raise TraceError("a column of the trace has the wrong length")
-    places = out.view("u1").reshape(len(out), -1)
-    for place, plane in enumerate(np.frombuffer(content, "u1").reshape(-1, len(out))):
-        places[:, place] = plane
+    value_bytes = out.view("u1").reshape(len(out), -1)
+    for byte, plane in enumerate(np.frombuffer(content, "u1").reshape(-1, len(out))):
+        value_bytes[:, byte] = plane
     if rising:
         np.cumsum(out, out=out)

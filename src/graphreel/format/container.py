@@ -3,15 +3,12 @@
 This module leaves NumPy alone, so that `info` starts at once.
 """
 
-import mmap
-import os
-import stat
 import struct
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import msgpack
 import msgspec
@@ -19,10 +16,14 @@ import xxhash
 import zstandard
 
 from graphreel.errors import TraceError
+from graphreel.format.file_access import FileContent, OpenFile
+from graphreel.format.layout import MAX_RECORD_BYTES
+from graphreel.format.other_files import SNIFFED_BYTES, not_a_trace
 
 FORMAT_VERSION = 1
 MAGIC = b"\x92\xa9graphreel"
 JOURNAL_MAGIC = b"GRJOURNL"
+BLOB_PREFIX = "blob/"
 MAX_SECTION_BYTES = 1 << 30
 
 T = TypeVar("T")
@@ -30,6 +31,7 @@ T = TypeVar("T")
 # msgpack's array of three, with a str 8 here and then a uint 64 and a bin 32.
 _SECTION_START = b"\x93\xd9"
 _SECTION_MIDDLE = struct.Struct(">BQBI")
+_LONGEST_FRAME = 3 + 255 + _SECTION_MIDDLE.size
 
 
 class _Codecs(threading.local):
@@ -81,33 +83,18 @@ def decode(content: bytes, kind: type[T], what: str) -> T:
 
 
 def map_file(path: Path) -> memoryview:
-    try:
-        # Without O_NONBLOCK, opening a named pipe would wait for a writer.
-        descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
-        try:
-            status = os.fstat(descriptor)
-            if not stat.S_ISREG(status.st_mode):
-                what = "a folder" if stat.S_ISDIR(status.st_mode) else "not a regular file"
-                raise TraceError(f"{path} is {what}", "Name a .reel file.")
-            if not status.st_size:
-                raise TraceError(f"{path} is empty")
-            return memoryview(mmap.mmap(descriptor, 0, access=mmap.ACCESS_READ))
-        finally:
-            os.close(descriptor)
-    except OSError as error:
-        raise TraceError(f"cannot read {path}: {error.strerror}") from error
+    """For a journal, which another process may still be writing."""
+    return OpenFile(path).mapped()
 
 
-def is_journal(data: memoryview) -> bool:
+def is_journal(data: FileContent) -> bool:
     return data[: len(JOURNAL_MAGIC)] == JOURNAL_MAGIC
 
 
-def _check_start(path: Path, data: memoryview) -> None:
-    if data[: len(MAGIC)] != MAGIC or len(data) < len(FILE_START):
-        raise TraceError(
-            f"{path} is not a graphreel trace", "Make one with `graphreel record -- COMMAND`."
-        )
-    version = data[len(MAGIC)]
+def _check_start(path: Path, start: bytes) -> None:
+    if not start.startswith(MAGIC) or len(start) < len(FILE_START):
+        raise not_a_trace(path, start)
+    version = start[len(MAGIC)]
     if version != FORMAT_VERSION:
         raise TraceError(
             f"{path} has format version {version}, and this graphreel reads {FORMAT_VERSION}",
@@ -115,42 +102,69 @@ def _check_start(path: Path, data: memoryview) -> None:
         )
 
 
-class Sections:
-    """A file's sections up to the first that is cut off. Each is checked when it is read."""
+class _Section(NamedTuple):
+    label: bytes
+    checksum: int
+    start: int
+    stop: int
 
-    def __init__(self, path: Path, data: memoryview, most: int | None = None) -> None:
-        _check_start(path, data)
-        self.path = path
+
+class Sections:
+    """A file's sections up to the first that is cut off. Each is checked when it is read.
+
+    All but blobs stay in memory once they are read, so an open trace outlives its file.
+    """
+
+    def __init__(self, path: Path, data: FileContent, most: int | None = None) -> None:
+        _check_start(path, bytes(data[:SNIFFED_BYTES]))
+        self.path, self._data = path, data
         self.is_whole = data[-len(FILE_END) :] == FILE_END
-        self._stored: dict[str, tuple[bytes, int, memoryview]] = {}
+        self._sections: dict[str, _Section] = {}
+        self._in_memory: dict[str, bytes | memoryview] = {}
         at = len(FILE_START)
-        while len(self._stored) != most and data[at : at + 2] == _SECTION_START:
-            middle = at + 3 + sum(data[at + 2 : at + 3])
-            start = middle + _SECTION_MIDDLE.size
-            if start > len(data):
+        while len(self._sections) != most:
+            frame = bytes(data[at : at + _LONGEST_FRAME])
+            middle = 3 + sum(frame[2:3])
+            if not frame.startswith(_SECTION_START) or len(frame) < middle + _SECTION_MIDDLE.size:
                 break
-            _, checksum, _, size = _SECTION_MIDDLE.unpack_from(data, middle)
-            label, at = bytes(data[at + 3 : middle]), start + size
-            if at <= len(data):
-                self._stored[label.decode(errors="replace")] = label, checksum, data[start:at]
+            _, checksum, _, size = _SECTION_MIDDLE.unpack_from(frame, middle)
+            label, start = frame[3:middle], at + middle + _SECTION_MIDDLE.size
+            if (at := start + size) <= len(data):
+                self._sections[label.decode(errors="replace")] = _Section(
+                    label, checksum, start, at
+                )
+
+    def _stored(self, label: str) -> bytes | memoryview | None:
+        """The compressed bytes, or None if they are missing or damaged."""
+        if label in self._in_memory:
+            return self._in_memory[label]
+        if not (section := self._sections.get(label)):
+            return None
+        stored = self._data[section.start : section.stop]
+        if _checksum(section.label, stored) != section.checksum:
+            return None
+        if not label.startswith(BLOB_PREFIX):
+            self._in_memory[label] = stored
+        return stored
 
     def is_intact(self, label: str) -> bool:
-        if label not in self._stored:
-            return False
-        name, checksum, stored = self._stored[label]
-        return _checksum(name, stored) == checksum
+        return self._stored(label) is not None
+
+    def _unreadable(self, label: str) -> TraceError:
+        if isinstance(self._data, OpenFile) and self._data.has_changed:
+            return TraceError(f"{self.path} was overwritten while it was open", "Open it again.")
+        if label not in self._sections and not self.is_whole:
+            return TraceError(
+                f"{self.path} is cut off before the end of its section '{label}'",
+                "Copy the whole file again.",
+            )
+        problem = "is damaged" if label in self._sections else "is missing"
+        return TraceError(f"{self.path}: the section '{label}' {problem}")
 
     @contextmanager
-    def _decompressing(self, label: str, limit: int) -> Iterator[memoryview]:
-        if not self.is_intact(label):
-            if label not in self._stored and not self.is_whole:
-                raise TraceError(
-                    f"{self.path} is cut off before the end of its section '{label}'",
-                    "Copy the whole file again.",
-                )
-            problem = "is damaged" if label in self._stored else "is missing"
-            raise TraceError(f"{self.path}: the section '{label}' {problem}")
-        stored = self._stored[label][2]
+    def _decompressing(self, label: str, limit: int) -> Iterator[bytes | memoryview]:
+        if (stored := self._stored(label)) is None:
+            raise self._unreadable(label)
         try:
             if not 0 <= zstandard.frame_content_size(stored) <= limit:
                 raise TraceError(f"{self.path}: '{label}' is past the limit of {limit:,} bytes")
@@ -162,11 +176,14 @@ class Sections:
         with self._decompressing(label, limit) as stored:
             return _codecs.decompressor.decompress(stored)
 
-    def read_into(self, label: str, room: memoryview) -> int:
+    def record(self, label: str, kind: type[T]) -> T:
+        return decode(self.read(label, MAX_RECORD_BYTES), kind, label)
+
+    def read_into(self, label: str, buffer: memoryview) -> int:
         """How many bytes there were. NumPy's huge pages fill far faster than a new `bytes`."""
-        with self._decompressing(label, len(room)) as stored:
-            return _codecs.decompressor.stream_reader(stored).readinto(room)
+        with self._decompressing(label, len(buffer)) as stored:
+            return _codecs.decompressor.stream_reader(stored).readinto(buffer)
 
     @property
     def labels(self) -> list[str]:
-        return list(self._stored)
+        return list(self._sections)

@@ -2,19 +2,15 @@
 
 from pathlib import Path
 
-from graphreel.format.container import Sections, decode, is_journal, map_file
-from graphreel.format.layout import MAX_RECORD_BYTES
+from graphreel.format.container import Sections, is_journal
+from graphreel.format.file_access import OpenFile
 from graphreel.format.records import Header
 
 
-def decode_header(sections: Sections) -> Header:
-    return decode(sections.read("header", MAX_RECORD_BYTES), Header, "header")
-
-
 def read_header(path: Path) -> Header:
-    data = map_file(path)
+    data = OpenFile(path)
     if not is_journal(data) and (sections := Sections(path, data, most=1)).is_whole:
-        return decode_header(sections)
+        return sections.record("header", Header)
     # The totals of a journal or of a cut file have to be counted.
     from graphreel.format.reader import read_trace
 

@@ -20,7 +20,7 @@ class FileLayout(Struct):
     """The name of each code in the `operation` column."""
     chunks: list[Chunk]
     handles: dict[str, Annotated[int, Meta(ge=1, le=MAX_CALLS)]]
-    """How many names each kind has, counting 0."""
+    """How many ids each kind has, counting 0."""
     aliases: dict[str, str] = {}
     """Blobs that are not stored, since they equal another."""
 

@@ -6,21 +6,25 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
-from graphreel.format.array_types import Array
+from graphreel.format.array_types import (
+    Array,
+    Counts,
+    Indices,
+)
 
 
-def offsets_of(lengths: ArrayLike) -> Array:
+def offsets_of(lengths: ArrayLike) -> Indices:
     counts = np.asarray(lengths)
     offsets = np.zeros(len(counts) + 1, np.int64)
     np.cumsum(counts, out=offsets[1:], dtype=np.int64)
     return offsets
 
 
-def spans(starts: Array, lengths: Array) -> Array:
+def spans(starts: Indices, lengths: Counts) -> Indices:
     """`range(start, start + length)` for each pair, end to end."""
     lengths = lengths.astype(np.int64, copy=False)
     offsets = offsets_of(lengths)
-    indices: Array = np.repeat(starts.astype(np.int64, copy=False) - offsets[:-1], lengths)
+    indices: Indices = np.repeat(starts.astype(np.int64, copy=False) - offsets[:-1], lengths)
     indices += np.arange(offsets[-1])
     return indices
 
@@ -36,7 +40,7 @@ def windows(items: Array, dtype: DTypeLike) -> Array:
 class Ragged:
     """List `i` is `items[offsets[i]:offsets[i + 1]]`."""
 
-    offsets: Array
+    offsets: Indices
     items: Array
 
     @classmethod
@@ -56,16 +60,16 @@ class Ragged:
         return self.items[self.offsets[index] : self.offsets[index + 1]]
 
     @property
-    def lengths(self) -> Array:
-        lengths: Array = self.offsets[1:] - self.offsets[:-1]
+    def lengths(self) -> Counts:
+        lengths: Counts = self.offsets[1:] - self.offsets[:-1]
         return lengths
 
     @property
-    def owners(self) -> Array:
+    def owners(self) -> Indices:
         """For each item, the index of its list."""
         return np.arange(len(self)).repeat(self.lengths)
 
-    def take(self, indices: Array) -> "Ragged":
+    def take(self, indices: Indices) -> "Ragged":
         starts = self.offsets[indices]
         lengths = self.offsets[indices + 1] - starts
         return Ragged.from_lengths(lengths, self.items[spans(starts, lengths)])

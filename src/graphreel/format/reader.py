@@ -10,21 +10,27 @@ from graphreel.format.array_types import Array
 from graphreel.format.calls import Calls
 from graphreel.format.chunks import StoredColumns
 from graphreel.format.columns import decode_array
-from graphreel.format.container import Sections, decode, is_journal, map_file
-from graphreel.format.header import decode_header
-from graphreel.format.layout import MAX_CALLS, MAX_RECORD_BYTES, Chunk, FileLayout, column_label
+from graphreel.format.container import BLOB_PREFIX, Sections, is_journal
+from graphreel.format.file_access import OpenFile
+from graphreel.format.layout import MAX_CALLS, Chunk, FileLayout, column_label
 from graphreel.format.lazy import LazyBlobs
-from graphreel.format.records import Definitions
+from graphreel.format.records import Definitions, Header
 from graphreel.format.totals import count_totals
 from graphreel.format.trace import Trace
 from graphreel.format.validation import check_definitions, column_bounds
 from graphreel.spec import HANDLE_KINDS
 
+_LARGEST_COPIED_JOURNAL = 1 << 30
+
 
 def _blobs(sections: Sections, aliases: dict[str, str]) -> LazyBlobs:
-    stored = [label.removeprefix("blob/") for label in sections.labels if label.startswith("blob/")]
+    stored = [
+        label.removeprefix(BLOB_PREFIX)
+        for label in sections.labels
+        if label.startswith(BLOB_PREFIX)
+    ]
     return LazyBlobs(
-        [*stored, *aliases], lambda label: sections.read(f"blob/{aliases.get(label, label)}")
+        [*stored, *aliases], lambda label: sections.read(BLOB_PREFIX + aliases.get(label, label))
     )
 
 
@@ -43,13 +49,13 @@ def _read_handles(sections: Sections, layout: FileLayout) -> dict[str, Array]:
     return handles
 
 
-def _read_finished(path: Path, data: memoryview) -> Trace:
-    sections = Sections(path, data)
-    header = decode_header(sections)
-    layout = decode(sections.read("layout", MAX_RECORD_BYTES), FileLayout, "layout")
+def _read_finished(path: Path, file: OpenFile) -> Trace:
+    sections = Sections(path, file)
+    header = sections.record("header", Header)
+    layout = sections.record("layout", FileLayout)
     if sum(chunk.rows for chunk in layout.chunks) > MAX_CALLS:
         raise TraceError(f"{path} is past the limit of {MAX_CALLS:,} calls")
-    definitions = decode(sections.read("definitions", MAX_RECORD_BYTES), Definitions, "definitions")
+    definitions = sections.record("definitions", Definitions)
     check_definitions(definitions)
     handles = _read_handles(sections, layout)
     chunks = _intact_chunks(sections, layout)
@@ -65,9 +71,12 @@ def _read_finished(path: Path, data: memoryview) -> Trace:
 
 
 def read_trace(path: Path) -> Trace:
-    data = map_file(path)
-    if is_journal(data):
-        from graphreel.format.journal.reader import read_journal
+    file = OpenFile(path)
+    if not is_journal(file):
+        return _read_finished(path, file)
+    from graphreel.format.journal.layout import is_being_written
+    from graphreel.format.journal.reader import read_journal
 
-        return read_journal(path, data)
-    return _read_finished(path, data)
+    # A copy is safe from whatever happens to the file later. It could tear while a process writes.
+    can_copy = len(file) <= _LARGEST_COPIED_JOURNAL and not is_being_written(path)
+    return read_journal(path, memoryview(file[:]) if can_copy else file.mapped())

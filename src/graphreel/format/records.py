@@ -9,6 +9,7 @@ from graphreel.spec.enumeration import Vendor
 PAGE_SIZE = 64 << 10
 PAGES_PER_BLOB = 64
 MAX_ARGUMENT_BYTES = 32 << 10
+TRIMMED_OFF = "later calls were trimmed off"
 
 Natural = Annotated[int, Meta(ge=0, le=(1 << 63) - 1)]
 _ArgumentBytes = Annotated[int, Meta(ge=0, le=MAX_ARGUMENT_BYTES)]
@@ -84,6 +85,8 @@ class Header(Struct):
     """Shared by the traces of one run. Under a launcher, each rank's `record` gives the same."""
     processes: Natural = 0
     """How many processes used the GPU under the same `record`, this one included; 0 if unknown."""
+    stands_for_run: bool = False
+    """It is the FILE of `record -o FILE`, and the run's other traces lie beside it."""
     user_code_rules: Natural = 0
     """The version of the rules that set `Frame.own`. A reader applies newer rules."""
     environment: dict[str, str] = {}
@@ -100,6 +103,11 @@ class Header(Struct):
     """What could not be recorded."""
     origin: ReplayOrigin | None = None
     totals: Totals = field(default_factory=Totals)
+
+    @property
+    def lost_calls(self) -> bool:
+        """Whether calls are missing at the end that nobody asked to leave out."""
+        return bool(self.stopped) and not self.stopped.startswith(TRIMMED_OFF)
 
     @property
     def complete(self) -> bool:

@@ -19,7 +19,7 @@ class Trace:
     calls: Calls
     definitions: Definitions
     handles: dict[str, Array]
-    """For each kind of handle, the raw value that each name had in the program."""
+    """For each kind of handle, the raw value that each id had in the program."""
     blobs: Mapping[str, bytes] = field(default_factory=dict)
     """Large things, read on demand: `image/N`, `pages/N`, and what a replay attaches."""
     path: Path | None = None
@@ -59,13 +59,13 @@ class Pages:
         """The pages' bytes, end to end, at the start of `out` if one is given."""
         size = len(numbers) * PAGE_SIZE
         pages = (np.empty(size, "u1") if out is None else out[:size]).reshape(-1, PAGE_SIZE)
-        for place, number in enumerate(numbers.tolist()):
+        for position, number in enumerate(numbers.tolist()):
             if not number:
-                pages[place] = 0
+                pages[position] = 0
                 continue
             group, index = divmod(number - 1, PAGES_PER_BLOB)
             stored = self._group(group)
             if index >= len(stored):
                 raise TraceError(f"the trace lacks page {number} of its recorded memory")
-            pages[place] = stored[index]
+            pages[position] = stored[index]
         return pages.reshape(-1)

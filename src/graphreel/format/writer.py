@@ -15,7 +15,14 @@ import xxhash
 from graphreel.files import output_file
 from graphreel.format.calls import DTYPES, Calls, Column
 from graphreel.format.columns import RISING, encode_array
-from graphreel.format.container import FILE_END, FILE_START, encode, pack_section, section_parts
+from graphreel.format.container import (
+    BLOB_PREFIX,
+    FILE_END,
+    FILE_START,
+    encode,
+    pack_section,
+    section_parts,
+)
 from graphreel.format.layout import CHUNK_ROWS, Chunk, FileLayout, column_label
 from graphreel.format.lazy import zero_copy_reader
 from graphreel.format.ragged import Ragged
@@ -70,7 +77,7 @@ def _write_blobs(file: BinaryIO, trace: Trace, labels: Iterator[str]) -> None:
     read = zero_copy_reader(trace.blobs)
 
     def pack(label: str) -> tuple[bytes, bytes]:
-        return section_parts(f"blob/{label}", read(label))
+        return section_parts(BLOB_PREFIX + label, read(label))
 
     with ThreadPoolExecutor(_THREADS) as pool, ThreadPoolExecutor(1) as flusher:
         waiting = deque(pool.submit(pack, label) for label in islice(labels, 2 * _THREADS))

@@ -1,4 +1,10 @@
-"""`pytest --graphreel`. pytest always loads this file, so all else waits for the option."""
+"""`pytest --graphreel`. pytest always loads this file, so all else waits for the option.
+
+There are three processes. The pytest that the user started only runs itself again under the
+recorder (`relaunch`). That one runs the tests (`hooks`, `summary`), and asks a checker for each
+test's findings (`checker`). The checker is a separate process, so that no test's mocks, warning
+filters or frozen clock can affect it.
+"""
 
 from collections.abc import Generator
 
@@ -24,7 +30,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
         default="error",
         type=str.lower,
         choices=["error", "warning", "note", "never"],
-        help="The mildest finding that fails a test. Default: error.",
+        help="The lowest severity that fails a test. Default: error.",
     )
     add(
         "--graphreel-ignore",
@@ -33,7 +39,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
         metavar="CODE,...",
         help="Accept the findings with these codes.",
     )
-    add("--graphreel-baseline", metavar="FILE", help="Accept the findings that it lists.")
+    add("--graphreel-baseline", metavar="FILE", help="Accept the findings listed in FILE.")
 
 
 # Outermost, so that no output is captured yet and no conftest has imported a framework.

@@ -36,11 +36,11 @@ class CheckResponse(Struct, omit_defaults=True):
     serial: int
     failures: list[str] = []
     """For the phase that asked."""
-    blames: list[tuple[str, _Location, str]] = []
+    late_failures: list[tuple[str, _Location, str]] = []
     """For tests that are over."""
     remarks: list[tuple[str, str]] = []
     """Findings that fail nothing, each after its test."""
-    troubles: list[str] = []
+    problems: list[str] = []
     traces: list[str] = []
     launches: int = 0
 
@@ -65,74 +65,81 @@ def _as_excerpt(trace: Trace) -> Trace:
 class Checker:
     def __init__(self, journal_prefix: Path, folder: Path) -> None:
         self._prefix, self._folder = journal_prefix, folder
-        self._watches: dict[Path, JournalWatcher] = {}
+        self._watchers: dict[Path, JournalWatcher] = {}
 
     def _journals(self) -> list[Path]:
         return sorted(map(Path, glob.glob(f"{glob.escape(str(self._prefix))}.*.journal")))
 
-    def _culprit(self, watch: JournalWatcher, finding: Finding, now: PytestPhase) -> PytestPhase:
-        """An earlier test answers for its own body, but not for the fixtures that it shares."""
-        cause = watch.phase_of(finding.call or 0)
+    def _responsible_phase(
+        self, watcher: JournalWatcher, finding: Finding, now: PytestPhase
+    ) -> PytestPhase:
+        """An earlier test is responsible for its own body, but not for shared fixtures."""
+        cause = watcher.phase_of(finding.call or 0)
         is_earlier = cause.test != now.test and cause.name == "call"
         return cause if is_earlier and finding.call else now
 
     def _assign(
-        self, watch: JournalWatcher, sighting: NewFindings, now: PytestPhase, answer: CheckResponse
+        self, watcher: JournalWatcher, new: NewFindings, now: PytestPhase, response: CheckResponse
     ) -> None:
         texts: dict[PytestPhase, list[str]] = {}
-        for finding in sighting.findings:
-            culprit = self._culprit(watch, finding, now)
-            if culprit.gate.fails(finding):
-                texts.setdefault(culprit, []).append(finding_text(finding))
-                watch.note_reported(finding)
+        for finding in new.findings:
+            cause_phase = self._responsible_phase(watcher, finding, now)
+            if cause_phase.gate.fails(finding):
+                texts.setdefault(cause_phase, []).append(finding_text(finding))
+                watcher.note_reported(finding)
                 continue
-            if culprit.is_marked and finding.severity == "error":
-                watch.note_reported(finding)  # the next test may not accept it
-            if not culprit.gate.accepts(finding) and finding.severity != "note":
-                answer.remarks.append((culprit.test, finding_text(finding)))
-        for culprit, own in texts.items():
+            if cause_phase.is_marked and finding.severity == "error":
+                watcher.note_reported(finding)  # the next test may not accept it
+            if not cause_phase.gate.accepts(finding) and finding.severity != "note":
+                response.remarks.append((cause_phase.test, finding_text(finding)))
+        for cause_phase, own in texts.items():
             path, where = keep_trace(
-                _as_excerpt(sighting.run.trace), self._folder, culprit.test or "session"
+                _as_excerpt(new.run.trace), self._folder, cause_phase.test or "session"
             )
-            answer.traces += [str(path)] if path else []
-            if culprit is now or not culprit.at:
-                answer.failures += [*own, where]
+            response.traces += [str(path)] if path else []
+            if cause_phase is now or not cause_phase.at:
+                response.failures += [*own, where]
             else:
-                shown = plain(f"it showed later, in {now.test or 'the end of the session'}")
-                answer.blames.append((culprit.test, culprit.at, "\n\n".join([*own, shown, where])))
+                shown = plain(
+                    f"the fault appeared later, in {now.test or 'the end of the session'}"
+                )
+                response.late_failures.append(
+                    (cause_phase.test, cause_phase.at, "\n\n".join([*own, shown, where]))
+                )
 
-    def _follow(self, path: Path, now: PytestPhase, answer: CheckResponse) -> None:
-        watch, is_last = self._watches.setdefault(path, JournalWatcher(path)), now.name == "end"
-        watch.advance(now)
+    def _follow(self, path: Path, now: PytestPhase, response: CheckResponse) -> None:
+        watcher, is_last = self._watchers.setdefault(path, JournalWatcher(path)), now.name == "end"
+        watcher.advance(now)
         # What a fixture's set-up does is judged with the test's body.
-        if (now.name != "setup" or watch.has_ended) and watch.is_due(is_last):
-            sighting = watch.check(now.gate)
-            answer.launches += sighting.launches
-            self._assign(watch, sighting, now, answer)
-        if watch.stopped:
-            answer.troubles.append(plain(f"the recording stopped early: {watch.stopped}"))
-        if watch.has_ended or is_last:
-            del self._watches[path]
+        if (now.name != "setup" or watcher.has_ended) and watcher.is_due(is_last):
+            new = watcher.check(now.gate)
+            response.launches += new.launches
+            self._assign(watcher, new, now, response)
+        if watcher.stopped:
+            response.problems.append(plain(f"the recording stopped early: {watcher.stopped}"))
+        if watcher.has_ended or is_last:
+            del self._watchers[path]
             path.unlink()
         elif now.name in ("teardown", "collection"):
-            watch.forget_finished()
+            watcher.forget_finished()
 
-    def answer(self, request: CheckRequest) -> CheckResponse:
-        answer = CheckResponse(request.serial)
+    def respond(self, request: CheckRequest) -> CheckResponse:
+        response = CheckResponse(request.serial)
         try:
             gate = _gate(json.dumps(request.rules))
         except GraphreelError as error:
             gate = Gate()
-            answer.failures += [f"the graphreel marker: {error}"] * (request.phase == "setup")
+            if request.phase == "setup":
+                response.failures.append(f"the graphreel marker: {error}")
         # A fixture's instantiations would count against whichever test came first.
         gate = gate if request.phase == "call" else replace(gate, limits=GateLimits())
         now = PytestPhase(request.test, request.at, request.phase, gate, request.is_marked)
         for path in self._journals():
             try:
-                self._follow(path, now, answer)
+                self._follow(path, now, response)
             except GraphreelError as error:
                 # A process that has only just started has not written enough to read.
                 if now.name == "end":
-                    answer.troubles.append(plain(error.message))
+                    response.problems.append(plain(error.message))
                     path.unlink(missing_ok=True)
-        return answer
+        return response

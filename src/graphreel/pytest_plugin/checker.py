@@ -12,8 +12,8 @@ from graphreel.pytest_plugin.attribution import Checker, CheckRequest
 def main(journal_prefix: str, folder: str) -> None:
     checker = Checker(Path(journal_prefix), Path(folder))
     for line in sys.stdin.buffer:
-        answer = checker.answer(msgspec.convert(json.loads(line), CheckRequest))
-        print(json.dumps(msgspec.to_builtins(answer)), flush=True)
+        response = checker.respond(msgspec.convert(json.loads(line), CheckRequest))
+        print(json.dumps(msgspec.to_builtins(response)), flush=True)
 
 
 if __name__ == "__main__":

@@ -63,11 +63,11 @@ class _Checker:
         with suppress(BrokenPipeError):
             line = _encode({"serial": self._asked, **request}, default=_as_text)
             print(line, file=self._process.stdin, flush=True)
-        # An interrupt can have left an earlier answer unread.
-        for answer in map(_decode, self._process.stdout):
-            if answer["serial"] == self._asked:
-                return dict(answer)
-        return {"troubles": ["the checker died"]}
+        # An interrupt can have left an earlier response unread.
+        for response in map(_decode, self._process.stdout):
+            if response["serial"] == self._asked:
+                return dict(response)
+        return {"problems": ["the checker died"]}
 
     def close(self) -> None:
         self._process.kill()
@@ -75,16 +75,17 @@ class _Checker:
 
 
 class RunnerHooks:
-    def __init__(
-        self, config: pytest.Config, journal_prefix: str, reporting: SessionSummary
-    ) -> None:
-        self._config, self._prefix, self._reporting = config, journal_prefix, reporting
+    def __init__(self, config: pytest.Config, journal_prefix: str, summary: SessionSummary) -> None:
+        self._config, self._prefix, self._summary = config, journal_prefix, summary
         self._rules, self._folder = rules_of(config)
         self._checker: _Checker | None = None
-        self._answer: dict[str, Any] = {}
+        self._response: dict[str, Any] = {}
         self._workers = itertools.count()
-        shim = ctypes.CDLL(None)
-        self._start_range, self._end_range = shim.graphreel_start_range, shim.graphreel_end_range
+        recorder = ctypes.CDLL(None)
+        self._start_range, self._end_range = (
+            recorder.graphreel_start_range,
+            recorder.graphreel_end_range,
+        )
         self._start_range.restype, self._end_range.argtypes = ctypes.c_uint64, [ctypes.c_uint64]
 
     def _prepare_worker(self) -> None:
@@ -129,18 +130,18 @@ class RunnerHooks:
             raised = error
         assert self._checker
         rules = self._rules_for(item)
-        self._answer = self._checker.ask(
+        self._response = self._checker.ask(
             test=item.nodeid,
             at=item.location,
             phase=phase,
             rules=rules,
             is_marked=rules != self._rules,
         )
-        text = "\n\n".join(self._answer.pop("failures", ()))
+        text = "\n\n".join(self._response.pop("failures", ()))
         if text and (not raised or isinstance(raised, pytest.skip.Exception)):
             _fail(text)
         if raised:
-            self._answer["section"] = text
+            self._response["section"] = text
             raise raised
 
     @pytest.hookimpl(wrapper=True)
@@ -172,8 +173,8 @@ class RunnerHooks:
     ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
         before = call.excinfo
         report = yield
-        answer, self._answer = self._answer, {}
-        section = answer.pop("section", "")
+        response, self._response = self._response, {}
+        section = response.pop("section", "")
         # unittest reports its own failure late, and pytest then drops ours.
         if before and call.excinfo is not before and before.errisinstance(pytest.fail.Exception):
             section = str(before.value)
@@ -182,13 +183,13 @@ class RunnerHooks:
         if section and hasattr(report.longrepr, "addsection"):
             report.longrepr.addsection(*report.sections.pop())  # type: ignore[union-attr]
         # xdist carries a report's attributes from the worker to the controller.
-        setattr(report, ATTRIBUTE, answer)
+        setattr(report, ATTRIBUTE, response)
         return report
 
     def _check_outside_tests(self, phase: str) -> None:
         if self._checker:
-            answer = self._checker.ask(test="", at=None, phase=phase, rules=self._rules)
-            self._reporting.take_from_session(answer)
+            response = self._checker.ask(test="", at=None, phase=phase, rules=self._rules)
+            self._summary.take_from_session(response)
 
     def pytest_collection_finish(self) -> None:
         self._check_outside_tests("collection")

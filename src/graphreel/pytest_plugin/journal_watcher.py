@@ -14,13 +14,13 @@ from graphreel.format.container import is_journal, map_file
 from graphreel.format.journal.incremental import IncrementalReader
 from graphreel.format.journal.layout import is_being_written, parse_header
 from graphreel.model.run import Run
-from graphreel.spec import FAMILIES
+from graphreel.spec import GRAPH_API, OPERATIONS, Effect
 from graphreel.tracer.source_lines import resolve_sources
 
-_MARKS = {"start_range", "end_range"}
-_GRAPH_OPERATIONS = {op.name for name in ("Graphs and captures", "Nodes") for op in FAMILIES[name]}
-_ALARMING = {*_GRAPH_OPERATIONS - {"set_capture_mode"}, IncrementalReader.FAILED}
-_MOST_PUT_OFF = 200_000
+_RANGES = {op.name for op in OPERATIONS if op.has(Effect.RANGE)}
+_CHECKED_AT_ONCE = {op.name for op in GRAPH_API if not op.has(Effect.CONFIGURES_THREAD)}
+_CHECKED_AT_ONCE.add(IncrementalReader.FAILED)
+_MOST_UNCHECKED_CALLS = 200_000
 
 
 @dataclass(frozen=True)
@@ -42,9 +42,9 @@ class NewFindings:
 
 class JournalWatcher:
     def __init__(self, path: Path) -> None:
-        self._follower = IncrementalReader(path)
+        self._reader = IncrementalReader(path)
         self.has_ended = False
-        self._made: set[str] = set()
+        self._new_operations: set[str] = set()
         self._checked = 0
         """The number of the last call that was checked."""
         self._before = 0
@@ -57,18 +57,18 @@ class JournalWatcher:
 
     @property
     def stopped(self) -> str:
-        return parse_header(map_file(self._follower.path)).stopped
+        return parse_header(map_file(self._reader.path)).stopped
 
     def advance(self, phase: PytestPhase) -> None:
         """Takes the calls since the last time as this phase's."""
         # Trying the lock before its process has it would keep it from that process.
-        if not is_journal(map_file(self._follower.path)):
+        if not is_journal(map_file(self._reader.path)):
             raise TraceError("a journal ends before its first call")
-        self.has_ended = not is_being_written(self._follower.path)
-        self._before = self._follower.count
-        self._made |= self._follower.advance() - _MARKS
-        if self._follower.count > self._before:
-            self._ends.append(self._follower.count)
+        self.has_ended = not is_being_written(self._reader.path)
+        self._before = self._reader.count
+        self._new_operations |= self._reader.advance() - _RANGES
+        if self._reader.count > self._before:
+            self._ends.append(self._reader.count)
             self._phases.append(phase)
 
     def phase_of(self, call: int) -> PytestPhase:
@@ -76,19 +76,19 @@ class JournalWatcher:
 
     def is_due(self, is_last: bool) -> bool:
         """With no graph at work, calls that succeed can hardly be a fault, and so they wait."""
-        is_many = self._follower.count - self._checked > _MOST_PUT_OFF
+        is_many = self._reader.count - self._checked > _MOST_UNCHECKED_CALLS
         is_urgent = is_last or is_many or self.has_ended or self._has_launched
-        return bool(self._made if is_urgent else self._made & _ALARMING)
+        return bool(self._new_operations if is_urgent else self._new_operations & _CHECKED_AT_ONCE)
 
     def check(self, gate: Gate) -> NewFindings:
-        """The findings that rest on a call which was not checked before."""
-        self._run = run = Run(resolve_sources(self._follower.read()))
+        """The findings that depend on a call which was not checked before."""
+        self._run = run = Run(resolve_sources(self._reader.read()))
         numbers = run.calls["number"]
         checked = apply_gate(run, gate, since=int(np.searchsorted(numbers, self._before, "right")))
         everything = (*checked.findings, *checked.accepted)
         new = [each for each in everything if max(each.calls, default=0) > self._checked]
         launches = int(np.count_nonzero(numbers[run.launches.row] > self._checked))
-        self._checked, self._made = self._follower.count, set()
+        self._checked, self._new_operations = self._reader.count, set()
         self._has_launched = len(run.launches) > 0
         return NewFindings(run, new, launches)
 
@@ -98,6 +98,6 @@ class JournalWatcher:
     def forget_finished(self) -> None:
         if run := self._run:
             rows = rows_to_keep(run, self._reported)
-            self._follower.keep_only(rows)
+            self._reader.keep_only(rows)
             self._has_launched = bool(np.isin(run.launches.row, rows).any())
         self._run, self._reported = None, []

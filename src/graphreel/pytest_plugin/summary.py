@@ -1,4 +1,4 @@
-"""In the process that talks to the user: late blame, the summary and the exit code."""
+"""In the process that talks to the user: late failures, the summary and the exit code."""
 
 from collections.abc import Generator
 from typing import Any
@@ -18,14 +18,14 @@ class SessionSummary:
         self._has_run = False
         self._launches = 0
         self._remarks: dict[str, list[str]] = {}
-        self._troubles: dict[str, None] = {}
+        self._problems: dict[str, None] = {}
         self._traces: list[str] = []
-        self._strays: list[str] = []
+        self._outside_tests: list[str] = []
 
     def pytest_sessionstart(self) -> None:
         self._is_worker = hasattr(self._config, "workerinput")
 
-    def _blame(self, test: str, at: list[Any], text: str) -> None:
+    def _fail_late(self, test: str, at: list[Any], text: str) -> None:
         """Fails a test that has passed already, since its fault showed only in a later one."""
         if terminal := self._config.pluginmanager.get_plugin("terminalreporter"):
             passed = terminal.stats.get("passed", [])
@@ -39,15 +39,15 @@ class SessionSummary:
         ):
             self._config.hook.pytest_runtest_logreport(report=report)
 
-    def _take(self, answer: dict[str, Any]) -> None:
-        self._launches += answer.get("launches", 0)
-        self._troubles |= dict.fromkeys(answer.get("troubles", ()))
-        self._traces += answer.get("traces", ())
-        self._strays += filter(None, ["\n".join(answer.get("failures", ()))])
-        for test, text in answer.get("remarks", ()):
+    def _take(self, response: dict[str, Any]) -> None:
+        self._launches += response.get("launches", 0)
+        self._problems |= dict.fromkeys(response.get("problems", ()))
+        self._traces += response.get("traces", ())
+        self._outside_tests += filter(None, ["\n".join(response.get("failures", ()))])
+        for test, text in response.get("remarks", ()):
             self._remarks.setdefault(text, []).append(test)
-        for test, at, text in answer.get("blames", ()):
-            self._blame(test, at, text)
+        for test, at, text in response.get("late_failures", ()):
+            self._fail_late(test, at, text)
 
     @pytest.hookimpl(trylast=True)
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
@@ -55,17 +55,17 @@ class SessionSummary:
         if not self._is_worker:
             self._take(getattr(report, ATTRIBUTE, {}))
 
-    def take_from_session(self, answer: dict[str, Any]) -> None:
-        """Takes an answer that no test's report can carry."""
+    def take_from_session(self, response: dict[str, Any]) -> None:
+        """Takes an response that no test's report can carry."""
         if self._is_worker:
-            self._config.workeroutput.setdefault(ATTRIBUTE, []).append(answer)  # type: ignore[attr-defined]
+            self._config.workeroutput.setdefault(ATTRIBUTE, []).append(response)  # type: ignore[attr-defined]
         else:
-            self._take(answer)
+            self._take(response)
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_testnodedown(self, node: object) -> None:
-        for answer in getattr(node, "workeroutput", {}).pop(ATTRIBUTE, ()):
-            self._take(answer)
+        for response in getattr(node, "workeroutput", {}).pop(ATTRIBUTE, ()):
+            self._take(response)
 
     @pytest.hookimpl(wrapper=True, trylast=True)
     def pytest_sessionfinish(self, session: pytest.Session) -> Generator[None]:
@@ -73,21 +73,21 @@ class SessionSummary:
         if self._is_worker or session.exitstatus != pytest.ExitCode.OK:
             return
         if self._has_run and not self._launches:
-            self._troubles["no graph was launched"] = None
-        if session.testsfailed or self._strays:
+            self._problems["no graph was launched"] = None
+        if session.testsfailed or self._outside_tests:
             session.exitstatus = pytest.ExitCode.TESTS_FAILED
-        elif self._troubles:
+        elif self._problems:
             session.exitstatus = EXIT_TROUBLE
 
     def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> None:
         write = terminalreporter.write_line
         terminalreporter.section("graphreel")
         for text, tests in self._remarks.items():
-            more = f" and {counted(len(tests) - 1, 'more test')}" * (len(tests) > 1)
+            more = f" and {counted(len(tests) - 1, 'more test')}" if len(tests) > 1 else ""
             write(f"{text}\n  in {tests[0] or 'no test'}{more}\n", yellow=True)
-        for text in self._strays:
+        for text in self._outside_tests:
             write(f"outside any test: {text}\n", red=True)
-        for trouble in self._troubles:
-            write(f"the gate cannot pass: {trouble}", red=True)
-        kept = f"; kept {counted(len(self._traces), 'trace')}" * bool(self._traces)
+        for problem in self._problems:
+            write(f"the gate cannot pass: {problem}", red=True)
+        kept = f"; kept {counted(len(self._traces), 'trace')}" if self._traces else ""
         write(f"checked {counted(self._launches, 'graph launch')}{kept}")

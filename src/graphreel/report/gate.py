@@ -1,4 +1,4 @@
-"""The gate's results as text and as JSON. The lines are not yet made plain."""
+"""The gate's results as text and as JSON."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -30,7 +30,9 @@ def checked_lines(checked: Checked) -> Iterator[str]:
     if isinstance(checked, CheckedJob):
         yield from (f"{problem.kind}: {problem.message}" for problem in checked.problems)
         line += f" of {counted(len(checked.members), 'process')}"
-    yield line + f"; {len(checked.accepted):,} ignored or in the baseline" * bool(checked.accepted)
+    if checked.accepted:
+        line += f"; {len(checked.accepted):,} ignored or in the baseline"
+    yield line
     yield "not checked:"
     yield from (f"  - {line}" for line in checked.unchecked)
 

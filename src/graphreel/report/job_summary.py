@@ -26,7 +26,7 @@ def _row(members: list[JobProcess]) -> tuple[str, ...]:
     counts = totals.graphs, totals.launches, totals.updates, totals.refused_updates
     return (
         processes_text(members),
-        f"{fewest:,}" + f"-{most:,}" * (most > fewest),
+        f"{fewest:,}-{most:,}" if most > fewest else f"{most:,}",
         *(f"{count:,}" for count in counts),
         header.stopped or ending_text(header.ending),
     )

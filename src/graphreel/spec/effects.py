@@ -55,6 +55,8 @@ class Effect(Flag):
     """Any later call of any thread can depend on it."""
     CONFIGURES_THREAD = auto()
     """It sets something for the calling thread's later calls."""
+    CONTEXT_STACK = auto()
+    """It pushes or pops the calling thread's current context."""
     RETAINS = auto()
     """It adds a reference to the object that it names."""
 

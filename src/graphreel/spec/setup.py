@@ -108,8 +108,15 @@ SETUP_OPERATIONS = [
         "context",
         _versions("cuCtxPushCurrent", "context"),
         ["hipCtxPushCurrent(context)"],
+        effects=Effect.CONTEXT_STACK,
     ),
-    _setup("pop_context", "", _versions("cuCtxPopCurrent", "_"), ["hipCtxPopCurrent(_)"]),
+    _setup(
+        "pop_context",
+        "",
+        _versions("cuCtxPopCurrent", "_"),
+        ["hipCtxPopCurrent(_)"],
+        effects=Effect.CONTEXT_STACK,
+    ),
     Operation(
         "set_limit",
         "setting size",

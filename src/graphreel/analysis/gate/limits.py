@@ -9,7 +9,9 @@ from graphreel.analysis import evidence_text
 from graphreel.analysis.findings import SEVERITIES, Finding, cite, finding
 from graphreel.analysis.updates.explanation import explain_update
 from graphreel.errors import GraphreelError
-from graphreel.format.array_types import Array
+from graphreel.format.array_types import (
+    CallRows,
+)
 from graphreel.model.arrays import factorize
 from graphreel.model.nodes import successful_rows
 from graphreel.model.run import Run
@@ -35,7 +37,7 @@ class GateLimits:
             raise GraphreelError(f"portable_to is {self.portable_to!r}, and not 'cuda' or 'hip'")
 
 
-def _by_line(run: Run, rows: Array) -> list[Array]:
+def _by_line(run: Run, rows: CallRows) -> list[CallRows]:
     """The rows that have the same source line, whoever called that line."""
     first, stacks = factorize(run.calls["stack"][rows])
     numbers: dict[object, int] = {}

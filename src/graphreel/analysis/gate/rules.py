@@ -12,13 +12,15 @@ from graphreel.analysis.checks.runner import CheckReport, check_run, codes
 from graphreel.analysis.findings import SEVERITIES, Finding
 from graphreel.analysis.gate.baseline import BaselineKey, baseline_key, read_baseline
 from graphreel.analysis.gate.limits import LIMIT_CODES, GateLimits, with_limits
-from graphreel.analysis.jobs.folder import Job, Progress
+from graphreel.analysis.jobs.folder import Job, Progress, other_processes, read_run
 from graphreel.analysis.jobs.job_check import JobReport, check_job, with_process_names
 from graphreel.errors import GraphreelError
 from graphreel.format.endings import ending_text
+from graphreel.format.reader import read_trace
 from graphreel.format.records import Header
 from graphreel.model.run import Run
 from graphreel.spec import Vendor
+from graphreel.text import counted
 
 FailOn = Literal["error", "warning", "note", "never"]
 NO_LAUNCH = "no graph was launched"
@@ -87,13 +89,15 @@ def make_gate(
 
 @dataclass(frozen=True)
 class Checked(CheckReport):
-    """A report, and the gate's word on it. `findings` leaves out those that were accepted."""
+    """A report, and the gate's decision. `findings` leaves out those that were accepted."""
 
     failing: list[Finding]
     accepted: list[Finding]
     """Those that are ignored, or in the baseline."""
     inconclusive: list[str]
     """Why the lack of a finding proves nothing, if so."""
+    lost: list[str]
+    """Calls that were recorded, or should have been, and could not be checked."""
 
     @property
     def passed(self) -> bool:
@@ -116,21 +120,34 @@ def _early_end(header: Header) -> Iterator[str]:
         yield f"the recording stopped early: {ending_text(header.ending)}"
 
 
-def _gate_result(report: CheckReport, gate: Gate, doubts: Iterable[str]) -> dict[str, Any]:
+def _gate_result(
+    report: CheckReport, gate: Gate, doubts: list[str], lost: list[str]
+) -> dict[str, Any]:
     return vars(report) | {
         "findings": [each for each in report.findings if not gate.accepts(each)],
         "failing": list(filter(gate.fails, report.findings)),
         "accepted": list(filter(gate.accepts, report.findings)),
-        "inconclusive": [*doubts, *[NO_LAUNCH] * (not report.launches)],
+        "inconclusive": doubts if report.launches else [*doubts, NO_LAUNCH],
+        "lost": lost,
     }
+
+
+def _with_lost_traces(checked: Checked, count: int) -> Checked:
+    if count <= 0:
+        return checked
+    line = f"{counted(count, 'other process')} of this run, for which no trace lies beside this one"
+    doubts = [*checked.inconclusive, f"nothing is known of {line}"]
+    return replace(checked, unchecked=[*checked.unchecked, line], inconclusive=doubts)
 
 
 def apply_gate(run: Run, gate: Gate, since: int = 0) -> Checked:
     """Limits count the calls from the row `since` on."""
     header = run.trace.header
-    stop = [f"the recording stopped early: {header.stopped}"]
-    doubts = stop if header.stopped else _early_end(header)
-    return Checked(**_gate_result(_findings(run, gate.limits, since), gate, doubts))
+    doubts = list(_early_end(header))
+    if header.stopped:
+        doubts = [f"the recording stopped early: {header.stopped}"]
+    lost = doubts if header.lost_calls else []
+    return Checked(**_gate_result(_findings(run, gate.limits, since), gate, doubts, lost))
 
 
 def apply_gate_to_job(job: Job, gate: Gate, progress: Progress | None = None) -> CheckedJob:
@@ -140,8 +157,16 @@ def apply_gate_to_job(job: Job, gate: Gate, progress: Progress | None = None) ->
     for member in report.members:
         for line in _early_end(member.header):
             ends[line].append(member)
-    doubts = [
-        *(each.message for each in report.problems),
-        *with_process_names(ends, len(report.members)),
-    ]
-    return CheckedJob(**_gate_result(report, gate, doubts))
+    lost = [each.message for each in report.problems]
+    doubts = [*lost, *with_process_names(ends, len(report.members))]
+    return CheckedJob(**_gate_result(report, gate, doubts, lost))
+
+
+def apply_gate_to_file(path: Path, gate: Gate, progress: Progress | None = None) -> Checked:
+    """The FILE of `record -o FILE` stands for its whole run: the fault can be in any process."""
+    run = Run(read_trace(path))
+    if not (others := other_processes(run.trace.header)):
+        return apply_gate(run, gate)
+    job = read_run(path, run.trace.header)
+    checked = apply_gate_to_job(job, gate, progress) if job.members[1:] else apply_gate(run, gate)
+    return _with_lost_traces(checked, others + 1 - len(job.members))

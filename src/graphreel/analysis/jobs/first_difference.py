@@ -1,4 +1,4 @@
-"""The first place where one process parts from what the others did."""
+"""The first call or node in which one process differs from the others."""
 
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -27,7 +27,7 @@ class RankDifference(NamedTuple):
 
 
 def _more(count: int) -> str:
-    return f" and {counted(count - 1, 'more node')}" * (count > 1)
+    return f" and {counted(count - 1, 'more node')}" if count > 1 else ""
 
 
 def _kernel_name(graph: Graph, position: int) -> str:
@@ -41,20 +41,33 @@ def _node_stacks(graph: Graph) -> list[tuple[str, ...]]:
     assert graph.run
     trace, stacks = graph.run.trace, graph.values("stack").tolist()
     examples = dict(zip(stacks, graph.param_rows.tolist(), strict=True))
-    ways = {key: tuple(frame.place for frame in trace.stack(row)) for key, row in examples.items()}
-    return [ways[stack] for stack in stacks]
+    stacks_by_node = {
+        key: tuple(frame.place for frame in trace.stack(row)) for key, row in examples.items()
+    }
+    return [stacks_by_node[stack] for stack in stacks]
 
 
-def _extra_node(graph: Graph, spare: list[int], other: Graph) -> list[int]:
-    """The first spare node, or a twin of it that was reached in a way that the other never took.
+def _extra_node(graph: Graph, extra: list[int], other: Graph) -> list[int]:
+    """The first extra node, or one with the same kernel and a stack that the other graph lacks.
 
     Where a helper launches one kernel many times, a matching cannot tell which was the extra one.
     """
-    if not spare:
+    if not extra:
         return []
-    ways, known, kernels = _node_stacks(graph), set(_node_stacks(other)), graph.values("kernel")
-    twins = np.flatnonzero((kernels == kernels[spare[0]]) & (graph.kinds == graph.kinds[spare[0]]))
-    return [next((each for each in (*spare, *twins.tolist()) if ways[each] not in known), spare[0])]
+    stacks_by_node, known, kernels = (
+        _node_stacks(graph),
+        set(_node_stacks(other)),
+        graph.values("kernel"),
+    )
+    same_kernel = np.flatnonzero(
+        (kernels == kernels[extra[0]]) & (graph.kinds == graph.kinds[extra[0]])
+    )
+    return [
+        next(
+            (each for each in (*extra, *same_kernel.tolist()) if stacks_by_node[each] not in known),
+            extra[0],
+        )
+    ]
 
 
 def _node_differences(matching: Matching, label: str) -> Iterator[RankDifference]:
@@ -68,10 +81,10 @@ def _node_differences(matching: Matching, label: str) -> Iterator[RankDifference
 
     for now in _extra_node(odd, matching.added, usual):
         text = f"has {node_text(odd, now)}{_more(len(matching.added))} in {label}"
-        lacked = [None, *matching.removed][bool(matching.removed)]
-        other = "none" if lacked is None else node_text(usual, lacked)
+        missing = matching.removed[0] if matching.removed else None
+        other = "none" if missing is None else node_text(usual, missing)
         yield RankDifference(
-            "topology", f"{text}, where the others have {other}", *rows(lacked, now)
+            "topology", f"{text}, where the others have {other}", *rows(missing, now)
         )
     for was in _extra_node(usual, matching.removed, odd):
         text = f"lacks {node_text(usual, was)}{_more(len(matching.removed))} in {label}"
@@ -89,10 +102,10 @@ def _node_differences(matching: Matching, label: str) -> Iterator[RankDifference
         ends = f"from {node_text(graph, edge.source)} to {node_text(graph, edge.target)}"
         verb = {"added": "has an extra", "removed": "lacks the", "data": "has other data on the"}
         if graph is usual:
-            places = rows(edge.target, matching.new_of[edge.target])
+            both_rows = rows(edge.target, matching.new_of[edge.target])
         else:
-            places = rows(matching.old_of[edge.target], edge.target)
-        yield RankDifference("topology", f"{verb[edge.kind]} edge {ends} in {label}", *places)
+            both_rows = rows(matching.old_of[edge.target], edge.target)
+        yield RankDifference("topology", f"{verb[edge.kind]} edge {ends} in {label}", *both_rows)
     for bodies in matching.bodies.values():
         for body in bodies:
             yield from _node_differences(body, f"a graph inside {label}")
@@ -126,8 +139,8 @@ def _call_text(run: Run, row: int) -> str:
 
 
 def _call_differences(usual: Run, odd: Run, was: int, now: int) -> Iterator[RankDifference]:
-    steps = _call_text(usual, was), _call_text(odd, now)
-    answers = recorded_result(usual, was), recorded_result(odd, now)
+    texts = _call_text(usual, was), _call_text(odd, now)
+    results = recorded_result(usual, was), recorded_result(odd, now)
     graphs = usual.calls.value("graph", was), odd.calls.value("graph", now)
     if usual.calls.operation(was) is odd.calls.operation(now):
         if all(graphs):
@@ -136,16 +149,16 @@ def _call_differences(usual: Run, odd: Run, was: int, now: int) -> Iterator[Rank
                 f"graph {graphs[1]}",
             )
             yield from _node_differences(match_graphs(*pair), label)
-        if answers[0] != answers[1]:
+        if results[0] != results[1]:
             kind: Kind = "verdict" if odd.calls.operation(now).name == "update_graph" else "result"
-            text = f"got {answers[1]} from {steps[1]}, where the others got {answers[0]}"
+            text = f"got {results[1]} from {texts[1]}, where the others got {results[0]}"
             yield RankDifference(kind, text, was, now)
         if all(graphs):
             yield from _size_differences(*pair, label)
-    if steps[0] == steps[1]:
-        yield RankDifference("arguments", f"called {steps[1]} with other parameters", was, now)
+    if texts[0] == texts[1]:
+        yield RankDifference("arguments", f"called {texts[1]} with other parameters", was, now)
     yield RankDifference(
-        "calls", f"called {steps[1]}, where the others called {steps[0]}", was, now
+        "calls", f"called {texts[1]}, where the others called {texts[0]}", was, now
     )
 
 
@@ -160,7 +173,9 @@ def first_difference(usual: Run, odd: Run) -> RankDifference | None:
             )
             calls = _call_text(run, row) + evidence_text.later_text(abs(extra) - 1, "call")
             if extra > 0:
-                return RankDifference("calls", f"went on after the others, with {calls}", None, row)
+                return RankDifference(
+                    "calls", f"made more calls than the others: {calls}", None, row
+                )
             last = int(other.rows[-1]) if shared else None
             return RankDifference("calls", f"stopped before the others' {calls}", row, last)
     return None

@@ -1,8 +1,6 @@
 """Names the ranks that differ from the rest, with two traces in memory at most."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
 
 from graphreel.analysis.diff.divergence import Kind
 from graphreel.analysis.findings import Evidence, cite
@@ -21,16 +19,12 @@ from graphreel.errors import GraphreelError
 from graphreel.format.reader import read_trace
 from graphreel.format.records import Frame
 from graphreel.model.run import Run
-from graphreel.report.findings import location_text
-from graphreel.report.job_summary import problem_json
 from graphreel.text import counted
-
-_GROUPS_SHOWN = 20
 
 
 @dataclass(frozen=True)
 class RankDivergence:
-    """Where some processes, all alike, first part from the rest."""
+    """Where some processes, all alike, first differ from the rest."""
 
     kind: Kind
     message: str
@@ -50,7 +44,7 @@ class RankDivergence:
 class JobDiff:
     divergences: list[RankDivergence]
     usual: list[JobProcess]
-    """The largest group of processes that are alike, which the others are held against."""
+    """The largest group of processes that are alike, which the others are compared with."""
     notes: list[str]
     problems: list[JobProblem]
 
@@ -75,14 +69,14 @@ def _participants(job: Job) -> tuple[list[JobProcess], list[JobProcess]]:
 
 def _divergence(usual: Run, usual_label: str, members: list[JobProcess]) -> RankDivergence | None:
     odd = _load(members[0])
-    if not (contrast := first_difference(usual, odd)):
+    if not (difference := first_difference(usual, odd)):
         return None
-    sides = (odd, members[0].label, contrast.odd_row), (usual, usual_label, contrast.usual_row)
+    sides = (odd, members[0].label, difference.odd_row), (usual, usual_label, difference.usual_row)
     evidence = tuple(cite(run.trace, label, row) for run, label, row in sides if row is not None)
     who = processes_text(members) if len(members) == 1 else f"each of {processes_text(members)}"
-    call = None if contrast.odd_row is None else evidence[0].call
-    message = f"{who} {contrast.text}"
-    return RankDivergence(contrast.kind, message, (*members,), call, evidence[0].source, evidence)
+    call = None if difference.odd_row is None else evidence[0].call
+    message = f"{who} {difference.text}"
+    return RankDivergence(difference.kind, message, (*members,), call, evidence[0].source, evidence)
 
 
 def diff_job(job: Job, progress: Progress | None = None) -> JobDiff:
@@ -94,11 +88,13 @@ def diff_job(job: Job, progress: Progress | None = None) -> JobDiff:
         groups.setdefault(digests, []).append(member)
     if (count := sum(map(len, groups.values()))) < 2:
         raise GraphreelError(
-            f"{job.folder} has {counted(count, 'process')} to compare, and that takes two",
+            f"{job.folder} has {counted(count, 'process')} to compare, and at least two are needed",
             "\n".join(problem.message for problem in problems[:5]),
         )
     usual, *others = sorted(groups.values(), key=len, reverse=True)
-    notes = [f"left out for making no graph: {processes_text(helpers)}"] if helpers else []
+    notes = (
+        [f"not compared, since they created no graph: {processes_text(helpers)}"] if helpers else []
+    )
     if 2 * len(usual) <= count:
         notes.append(f"there is no majority, so 'the others' stands for {processes_text(usual)}")
     reference, by_first = _load(usual[0]), {group[0].path: group for group in others}
@@ -109,35 +105,3 @@ def diff_job(job: Job, progress: Progress | None = None) -> JobDiff:
         progress,
     )
     return JobDiff([each for _, each in explained if each], usual, notes, problems)
-
-
-def job_diff_lines(diff: JobDiff) -> Iterator[str]:
-    for each in diff.divergences[:_GROUPS_SHOWN]:
-        yield f"{each.kind}: {each.message}"
-        for line in each.evidence:
-            text = f"  {line.source.text}" if line.source and line.source.text else ""
-            yield f"  {line.role}  {location_text(line)}  call {line.call:,}{text}"
-    if rest := diff.divergences[_GROUPS_SHOWN:]:
-        yield f"and {counted(len(rest), 'more group')}, which --json lists"
-    yield from (f"{problem.kind}: {problem.message}" for problem in diff.problems)
-    yield from (f"note: {note}" for note in diff.notes)
-    odd = [member for each in diff.divergences for member in each.members]
-    verb = "differs" if len(odd) == 1 else "differ"
-    outcome = f"{processes_text(odd)} {verb} from" if odd else "no divergence among"
-    yield f"{outcome} {processes_text(diff.usual)}; compared graphs, sizes, launches and updates"
-
-
-def job_diff_json(diff: JobDiff) -> dict[str, Any]:
-    divergences = [
-        {name: getattr(each, name) for name in ("kind", "call", "message", "source", "ranks")}
-        | {"traces": [member.path.name for member in each.members], "evidence": each.evidence}
-        for each in diff.divergences
-    ]
-    return {
-        "divergences": divergences,
-        "compared_bytes": 0,
-        "differing_bytes": None,
-        "usual": [member.path.name for member in diff.usual],
-        "notes": diff.notes,
-        "problems": list(map(problem_json, diff.problems)),
-    }

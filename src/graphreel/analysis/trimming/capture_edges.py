@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 
 from graphreel.format.calls import Calls
+from graphreel.spec import Effect
 
 
 @dataclass(frozen=True)
@@ -17,10 +18,10 @@ class CapturedCall:
     @classmethod
     def at(cls, calls: Calls, row: int) -> "CapturedCall":
         stream, node, event = (calls.value(name, row) for name in ("stream", "node", "event"))
-        name = "" if node else calls.operation(row).name
-        return cls(
-            row, stream, node, event * (name == "record_event"), event * (name == "wait_event")
-        )
+        operation = calls.operation(row)
+        records = event if operation.has(Effect.RECORDS_EVENT) and not node else 0
+        waits = event if operation.has(Effect.STREAM_WAITS_FOR_EVENT) and not node else 0
+        return cls(row, stream, node, records, waits)
 
 
 @dataclass
@@ -32,27 +33,27 @@ class CaptureEdges:
     joined: bool = True
 
 
-def capture_edges(origin: int, steps: list[CapturedCall]) -> CaptureEdges:
-    course = CaptureEdges()
-    # For each stream and event: the nodes to follow, and the last step of each stream before it.
+def capture_edges(origin: int, calls: list[CapturedCall]) -> CaptureEdges:
+    edges = CaptureEdges()
+    # For each stream and event: the nodes to follow, and the last call of each stream before it.
     streams: dict[int, tuple[list[int], dict[int, int]]] = {origin: ([], {})}
     events: dict[int, tuple[list[int], dict[int, int]]] = {}
-    for step in steps:
-        if step.waits not in events if step.waits else step.stream not in streams:
-            course.outside.append(step.row)
-            events.pop(step.records, None)
+    for call in calls:
+        if call.waits not in events if call.waits else call.stream not in streams:
+            edges.outside.append(call.row)
+            events.pop(call.records, None)
             continue
-        nodes, seen = streams.get(step.stream, ([], {}))
-        if step.waits:
-            more, others = events[step.waits]
+        nodes, seen = streams.get(call.stream, ([], {}))
+        if call.waits:
+            more, others = events[call.waits]
             nodes = [*dict.fromkeys(nodes + more)]
             seen = {each: max(seen.get(each, 0), others.get(each, 0)) for each in seen | others}
-        elif step.node:
-            course.dependencies[step.row], nodes = nodes, [step.node]
-        elif step.records:
-            events[step.records] = nodes, seen
-        if step.waits or step.node:
-            streams[step.stream] = nodes, seen | {step.stream: step.row}
+        elif call.node:
+            edges.dependencies[call.row], nodes = nodes, [call.node]
+        elif call.records:
+            events[call.records] = nodes, seen
+        if call.waits or call.node:
+            streams[call.stream] = nodes, seen | {call.stream: call.row}
     known = streams[origin][1]
-    course.joined = all(known.get(each) == seen.get(each) for each, (_, seen) in streams.items())
-    return course
+    edges.joined = all(known.get(each) == seen.get(each) for each, (_, seen) in streams.items())
+    return edges

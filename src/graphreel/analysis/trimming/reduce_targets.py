@@ -14,7 +14,6 @@ from graphreel.errors import GraphreelError
 from graphreel.model.arrays import factorize, hash_rows
 from graphreel.model.labels import location_label, work_label
 from graphreel.model.run import Run
-from graphreel.report.findings import headline
 
 ANY_REFUSAL = "refused"
 
@@ -33,7 +32,7 @@ class ReduceTarget:
         if not self.finding:
             return self.description
         found = check_run(smaller).findings
-        return headline(next(each for each in found if is_same_finding(self.finding, each)))
+        return next(each.headline for each in found if is_same_finding(self.finding, each))
 
 
 def finding_target(run: Run, wanted: str, call: int | None = None) -> ReduceTarget:
@@ -46,7 +45,7 @@ def finding_target(run: Run, wanted: str, call: int | None = None) -> ReduceTarg
         is_faithful = all(each.code in codes for each in found if each.severity == "error")
         return is_faithful and any(is_same_finding(finding, each) for each in found)
 
-    return ReduceTarget(headline(finding), tuple(sorted(finding.calls)), holds, "`check`", finding)
+    return ReduceTarget(finding.headline, tuple(sorted(finding.calls)), holds, "`check`", finding)
 
 
 def _reasons(run: Run, row: int) -> list[tuple[str, str, str]]:

@@ -15,7 +15,10 @@ from graphreel.analysis.updates.matched_nodes import nested_matchings
 from graphreel.analysis.updates.matching import Matching
 from graphreel.analysis.updates.predict_batch import predict_batch
 from graphreel.errors import GraphreelError
-from graphreel.format.array_types import Array
+from graphreel.format.array_types import (
+    CallNumbers,
+    CallRows,
+)
 from graphreel.format.calls import Calls
 from graphreel.format.trace import Trace
 from graphreel.model.arrays import find_sorted
@@ -24,6 +27,8 @@ from graphreel.text import counted
 
 MAX_CALLS = 200_000
 _FEW_CALLS = 500
+# Only a shortcut: the nodes of earlier updates are still tried, one call at a time.
+_UPDATES_PAIRED = 64
 
 
 @dataclass(frozen=True)
@@ -61,13 +66,13 @@ class _Search:
     """Delta debugging, in rounds. Each round edits the best trace of the round before."""
 
     def __init__(
-        self, run: Run, fault: ReduceTarget, progress: Callable[[TraceSize, int], None]
+        self, run: Run, target: ReduceTarget, progress: Callable[[TraceSize, int], None]
     ) -> None:
-        self._target, self._progress, self._original = fault, progress, run
+        self._target, self._progress, self._original = target, progress, run
         self.best, self.tests = run, 0
         self._failed: set[bytes] = set()
 
-    def _rows(self, run: Run) -> Array:
+    def _rows(self, run: Run) -> CallRows:
         return find_sorted(run.calls["number"], np.array(self._target.calls, np.int64))
 
     def _predicted(self, run: Run) -> Run | None:
@@ -75,16 +80,16 @@ class _Search:
         original, rows = self._original, run.executables.updates
         if not len(rows):
             return run
-        places = find_sorted(
+        indices = find_sorted(
             original.calls["number"][original.executables.updates], run.calls["number"][rows]
         )
         before, now = predict_batch(original, run.vendor), predict_batch(run, run.vendor)
-        if np.any(before.result[places] != now.result):
+        if np.any(before.result[indices] != now.result):
             return None
         columns = {}
         for name in "error_node", "error_from_node":
-            recorded = original.calls[name][original.executables.updates[places]]
-            was_right = recorded == getattr(before, name)[places]
+            recorded = original.calls[name][original.executables.updates[indices]]
+            was_right = recorded == getattr(before, name)[indices]
             columns[name] = run.calls[name].copy()
             columns[name][rows[was_right]] = getattr(now, name)[was_right]
         if all(np.array_equal(column, run.calls[name]) for name, column in columns.items()):
@@ -114,7 +119,7 @@ class _Search:
             if self._attempt(run.calls.take(closure(run, wanted))):
                 return
 
-    def _keep_only(self, numbers: Array) -> bool:
+    def _keep_only(self, numbers: CallNumbers) -> bool:
         run = self.best
         rows = find_sorted(run.calls["number"], np.append(numbers, self._target.calls))
         return self._attempt(run.calls.take(closure(run, rows[rows >= 0])))
@@ -122,7 +127,7 @@ class _Search:
     def _drop_launches(self) -> None:
         """Drops whole launches and updates, each with all that only it needs.
 
-        A finding that counts rests on calls all over a long trace. Trimming works on arrays, and
+        A finding that counts depends on calls all over a long trace. Trimming works on arrays, and
         so is far cheaper than editing.
         """
         calls = self.best.calls
@@ -139,8 +144,10 @@ class _Search:
 
     def _paired_nodes(self, editor: TraceEditor, run: Run) -> list[Removal]:
         """Two graphs stay alike only if they lose the same nodes."""
-        pinned, pairs = editor.needed_by(self._rows(run)), []
-        for row in run.exec_versions.row[~run.exec_versions.is_instantiation][-64:].tolist():
+        required, pairs = editor.needed_by(self._rows(run)), []
+        for row in run.exec_versions.row[~run.exec_versions.is_instantiation][
+            -_UPDATES_PAIRED:
+        ].tolist():
             if matching := explain_update(run, row).matching:
                 pairs += [
                     run.nodes.first_param_row[[*pair]].tolist() for pair in _matched_nodes(matching)
@@ -149,7 +156,7 @@ class _Search:
         for old, new in pairs:
             merged = group.get(old, {old}) | group.get(new, {new})
             group |= dict.fromkeys(merged, merged)
-        distinct = {min(rows): rows for rows in group.values() if not pinned[[*rows]].any()}
+        distinct = {min(rows): rows for rows in group.values() if not required[[*rows]].any()}
         return [Removal(frozenset(distinct[first])) for first in sorted(distinct)]
 
     def _calls(self, editor: TraceEditor, run: Run) -> list[Removal]:
@@ -157,17 +164,19 @@ class _Search:
         return [Removal(frozenset([row])) for row in free.tolist()]
 
     def _nodes(self, editor: TraceEditor, run: Run) -> list[Removal]:
-        return [cut for cut in self._calls(editor, run) if run.calls["node"][min(cut.rows)]]
+        return [
+            removal for removal in self._calls(editor, run) if run.calls["node"][min(removal.rows)]
+        ]
 
     def _same_line_calls(self, editor: TraceEditor, run: Run) -> list[Removal]:
         """Calls from one line, such as the fork of a stream in each of two captures."""
         lines: dict[tuple[int, int], set[int]] = {}
-        for cut in self._calls(editor, run):
+        for removal in self._calls(editor, run):
             key = (
-                run.calls.value("stack", min(cut.rows)),
-                run.calls.value("operation", min(cut.rows)),
+                run.calls.value("stack", min(removal.rows)),
+                run.calls.value("operation", min(removal.rows)),
             )
-            lines.setdefault(key, set()).update(cut.rows)
+            lines.setdefault(key, set()).update(removal.rows)
         return [Removal(frozenset(rows)) for rows in lines.values() if len(rows) > 1]
 
     def _edges(self, editor: TraceEditor, run: Run) -> list[Removal]:
@@ -181,27 +190,31 @@ class _Search:
         groups = [each for each in alike.values() if len(each) > 1] + [{edge} for edge in edges]
         return [Removal(edges=frozenset(each)) for each in groups]
 
-    def _round(self, units_of: Callable[[TraceEditor, Run], list[Removal]]) -> bool:
-        """Tries all the units at once, then halves, and so on down to each alone."""
+    def _round(self, candidates_of: Callable[[TraceEditor, Run], list[Removal]]) -> bool:
+        """Tries all the candidates at once, then halves, and so on down to each alone."""
         run = self.best
         editor, done = TraceEditor(run), Removal()
-        units = units_of(editor, run)
-        size, left = len(units), np.ones(len(run.calls), bool)
-        while units:
+        candidates = candidates_of(editor, run)
+        size, left = len(candidates), np.ones(len(run.calls), bool)
+        while candidates:
             rest = []
-            for stop in range(len(units), 0, -size):
-                some = units[max(stop - size, 0) : stop]
+            for stop in range(len(candidates), 0, -size):
+                some = candidates[max(stop - size, 0) : stop]
                 some = [
-                    unit for unit in some if unit.edges - done.edges or left[[*unit.rows]].any()
+                    candidate
+                    for candidate in some
+                    if candidate.edges - done.edges or left[[*candidate.rows]].any()
                 ]
                 if not some:
                     continue
-                cut = Removal.union([done, *some])
-                if (edited := editor.apply(cut)) and self._attempt(edited[1]):
-                    done, left = cut, np.isin(np.arange(len(left)), edited[0])
+                removal = Removal.union([done, *some])
+                if (edited := editor.apply(removal)) and self._attempt(edited[1]):
+                    done, left = removal, np.isin(np.arange(len(left)), edited[0])
                 else:
                     rest.append(some)
-            units = [unit for some in reversed(rest) for unit in some] if size > 1 else []
+            candidates = (
+                [candidate for some in reversed(rest) for candidate in some] if size > 1 else []
+            )
             size = (size + 1) // 2
         return self.best is not run
 
@@ -210,21 +223,21 @@ class _Search:
         self._drop_launches()
         if len(self.best.calls) > MAX_CALLS:
             raise GraphreelError(
-                f"the fault depends on over {MAX_CALLS:,} calls, which is past what `reduce` takes",
+                f"the fault depends on over {MAX_CALLS:,} calls, which is the limit of `reduce`",
                 "Record a shorter run, or keep less of it with `graphreel trim`.",
             )
         kinds = self._paired_nodes, self._nodes, self._same_line_calls, self._calls, self._edges
-        while sum(self._round(units_of) for units_of in kinds):
+        while sum(self._round(candidates_of) for candidates_of in kinds):
             pass
 
 
 def reduce_trace(
     run: Run,
-    fault: ReduceTarget,
+    target: ReduceTarget,
     progress: Callable[[TraceSize, int], None] = lambda size, tests: None,
 ) -> Reduction:
     """The trace must have the fault. An interrupt returns the smallest so far that still does."""
-    search, interrupted = _Search(run, fault, progress), False
+    search, interrupted = _Search(run, target, progress), False
     try:
         search.shrink()
     except KeyboardInterrupt:

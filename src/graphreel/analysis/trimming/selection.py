@@ -11,11 +11,13 @@ from graphreel.analysis.findings import Finding
 from graphreel.analysis.trimming.times import extent_text, time_span
 from graphreel.analysis.updates.wording import listed
 from graphreel.errors import GraphreelError
-from graphreel.format.array_types import Array
+from graphreel.format.array_types import (
+    CallNumbers,
+    CallRows,
+)
 from graphreel.model.arrays import NEVER, Timeline, differs_from_previous
 from graphreel.model.nvtx_ranges import NvtxRanges
 from graphreel.model.run import Run
-from graphreel.report.findings import headline
 from graphreel.text import counted
 
 _MOST_LISTED = 12
@@ -35,32 +37,34 @@ class Selection:
     """The name of NVTX or ROCTX ranges, or a pattern with `*`."""
 
 
-def numbers_text(numbers: Array) -> str:
+def numbers_text(numbers: CallNumbers) -> str:
     """`1 to 4, 7 and 9`, of sorted numbers."""
     starts = np.flatnonzero(differs_from_previous(numbers - np.arange(len(numbers))))
     stops = np.append(starts[1:], len(numbers))[: _MOST_LISTED + 1]
     # Between commas, `123, 6,484` would read as three numbers.
     form = "," if len(starts) < 3 else ""
-    stretches = [
+    spans = [
         f"{numbers[start]:{form}}" + (f" to {numbers[stop - 1]:{form}}" if stop - start > 1 else "")
         for start, stop in zip(starts, stops, strict=False)
     ]
     more = [f"{len(numbers) - stops[-1]:,} more"] if stops[-1] < len(numbers) else []
-    return listed(stretches + more, len(stretches) + 1)
+    return listed(spans + more, len(spans) + 1)
 
 
-def check_graph(run: Run, name: int) -> None:
-    if name not in (names := np.flatnonzero(run.graphs.created >= 0)).tolist():
-        known = f"Its graphs: {numbers_text(names)}." if len(names) else "It has no graphs."
-        raise GraphreelError(f"the trace has no graph {name}", known)
+def check_graph(run: Run, graph_id: int) -> None:
+    if graph_id not in (ids := np.flatnonzero(run.graphs.created >= 0)).tolist():
+        known = f"Its graphs: {numbers_text(ids)}." if len(ids) else "It has no graphs."
+        raise GraphreelError(f"the trace has no graph {graph_id}", known)
 
 
-def _of_graph(run: Run, name: int) -> Array:
-    check_graph(run, name)
-    return np.union1d(select_calls(run, CallFilter(graphs=(name,))), [run.graphs.created[name]])
+def _of_graph(run: Run, graph_id: int) -> CallRows:
+    check_graph(run, graph_id)
+    return np.union1d(
+        select_calls(run, CallFilter(graphs=(graph_id,))), [run.graphs.created[graph_id]]
+    )
 
 
-def _of_launch(run: Run, number: int) -> Array:
+def _of_launch(run: Run, number: int) -> CallRows:
     rows = run.launches.row
     if not 0 < abs(number) <= len(rows):
         if not len(rows):
@@ -70,7 +74,7 @@ def _of_launch(run: Run, number: int) -> Array:
     return np.array([rows[number - (number > 0)]])
 
 
-def _of_numbers(run: Run, span: tuple[int | None, int | None]) -> Array:
+def _of_numbers(run: Run, span: tuple[int | None, int | None]) -> CallRows:
     if not len(rows := select_calls(run, CallFilter(first=span[0], last=span[1]))):
         numbers = run.calls["number"]
         known = f"Its calls: {numbers_text(numbers)}." if len(numbers) else "It has no calls."
@@ -78,7 +82,7 @@ def _of_numbers(run: Run, span: tuple[int | None, int | None]) -> Array:
     return rows
 
 
-def _of_time(run: Run, text: str) -> Array:
+def _of_time(run: Run, text: str) -> CallRows:
     (first, last), starts = time_span(run.trace, text), run.calls["start"]
     rows = np.flatnonzero((starts <= last) & (starts + run.calls["duration"] >= first))
     if not len(rows):
@@ -86,7 +90,7 @@ def _of_time(run: Run, text: str) -> Array:
     return rows
 
 
-def _of_mark(run: Run, pattern: str) -> Array:
+def _of_mark(run: Run, pattern: str) -> CallRows:
     ranges, rows = run.derived(NvtxRanges), np.arange(len(run.calls))
     fits = [name == pattern for name in ranges.names]
     fits = (
@@ -106,7 +110,7 @@ def _of_mark(run: Run, pattern: str) -> Array:
     return np.flatnonzero(mask)
 
 
-def select_rows(run: Run, selection: Selection) -> Array:
+def select_rows(run: Run, selection: Selection) -> CallRows:
     parts = [
         *([] if selection.graph is None else [_of_graph(run, selection.graph)]),
         *([] if selection.launch is None else [_of_launch(run, selection.launch)]),
@@ -125,13 +129,13 @@ def select_rows(run: Run, selection: Selection) -> Array:
 
 
 def select_finding(findings: Sequence[Finding], wanted: str, call: int | None = None) -> Finding:
-    """By its code, or by its place in `check`'s report, from 1."""
+    """By its code, or by its position in `check`'s report, from 1."""
     word = wanted.strip().lower().replace("_", "-")
-    for place, finding in enumerate(findings, 1):
-        if word in (finding.code, str(place)) and call in (None, finding.call, *finding.calls):
+    for position, finding in enumerate(findings, 1):
+        if word in (finding.code, str(position)) and call in (None, finding.call, *finding.calls):
             return finding
-    lines = [f"{place}. {headline(finding)}" for place, finding in enumerate(findings, 1)]
-    more = [f"and {len(lines) - _MOST_LISTED:,} more"] * (len(lines) > _MOST_LISTED)
+    lines = [f"{position}. {finding.headline}" for position, finding in enumerate(findings, 1)]
+    more = [f"and {len(lines) - _MOST_LISTED:,} more"] if len(lines) > _MOST_LISTED else []
     known = "\n".join(["It has:", *lines[:_MOST_LISTED], *more]) if lines else "It has none."
     at = "" if call is None else f" at call {call:,}"
     raise GraphreelError(f"the trace has no finding '{wanted}'{at}", known)

@@ -5,13 +5,18 @@ from dataclasses import replace
 import numpy as np
 from msgspec.structs import replace as changed
 
-from graphreel.format.array_types import Array
+from graphreel.format.array_types import (
+    Indices,
+    Mask,
+    Words,
+)
 from graphreel.format.calls import IN_FLIGHT, Calls
 from graphreel.format.endings import ending_text
 from graphreel.format.lazy import LazyBlobs
 from graphreel.format.ragged import Ragged
 from graphreel.format.records import (
     PAGES_PER_BLOB,
+    TRIMMED_OFF,
     Definitions,
     Ending,
     Header,
@@ -27,7 +32,7 @@ from graphreel.model.arrays import distinct, find_sorted
 from graphreel.spec import FIELDS
 
 
-def _blobs(trace: Trace, images: set[int], pages: Array, own: dict[str, bytes]) -> LazyBlobs:
+def _blobs(trace: Trace, images: set[int], pages: Indices, own: dict[str, bytes]) -> LazyBlobs:
     """Read when they are written, since memory can be far larger than this process."""
     blobs, reader = trace.blobs, Pages(trace)
     groups = {
@@ -44,7 +49,7 @@ def _blobs(trace: Trace, images: set[int], pages: Array, own: dict[str, bytes]) 
     return LazyBlobs([*code, *groups, *own], read)
 
 
-def _repaged(snapshots: list[Snapshot]) -> tuple[list[Snapshot], Array]:
+def _repaged(snapshots: list[Snapshot]) -> tuple[list[Snapshot], Indices]:
     """The snapshots with their pages numbered from 1, and the numbers that those pages had."""
     listed = (
         side for each in snapshots for one in each.regions for side in (one.before, one.after)
@@ -61,7 +66,7 @@ def _repaged(snapshots: list[Snapshot]) -> tuple[list[Snapshot], Array]:
     return [changed(each, regions=[*map(renumbered, each.regions)]) for each in snapshots], used[1:]
 
 
-def _used(values: Array, count: int) -> Array:
+def _used(values: Indices, count: int) -> Mask:
     return np.bincount(values, minlength=count) > 0
 
 
@@ -77,7 +82,7 @@ def _definitions(trace: Trace, calls: Calls, snapshots: list[Snapshot]) -> Defin
     return changed(old, kernels=kept, frames=frames, stacks=numbered, snapshots=snapshots)
 
 
-def _handles(trace: Trace, calls: Calls) -> dict[str, Array]:
+def _handles(trace: Trace, calls: Calls) -> dict[str, Words]:
     used = {kind: np.arange(len(raw)) == 0 for kind, raw in trace.handles.items()}
     for name, field in FIELDS.items():
         if field.handle and (column := calls.peek(name)) is not None:
@@ -106,17 +111,17 @@ def _replay_results(trace: Trace, calls: Calls) -> dict[str, bytes]:
 
 
 def _header(trace: Trace, calls: Calls, notes: tuple[str, ...]) -> Header:
-    header = changed(trace.header, notes=[*trace.header.notes, *notes])
+    header = changed(trace.header, notes=[*trace.header.notes, *notes], stands_for_run=False)
     has_end = len(calls) and calls["number"][-1] == trace.calls["number"][-1]
     if header.ending.how == "exit" or has_end or np.any(calls["result"] == IN_FLIGHT):
         return header
     # A crash or a hang must not be blamed on what now happens to be the last call.
-    stopped = header.stopped or f"later calls were trimmed off; {ending_text(header.ending)}"
+    stopped = header.stopped or f"{TRIMMED_OFF}; {ending_text(header.ending)}"
     return changed(header, stopped=stopped, ending=Ending())
 
 
 def with_calls(trace: Trace, calls: Calls, *notes: str) -> Trace:
-    """The calls keep their numbers, and their handles' names. `notes` say what is missing."""
+    """The calls keep their numbers, and their handles' ids. `notes` say what is missing."""
     recorded = trace.definitions.snapshots
     snapshots, pages = _repaged([one for one in recorded if calls.row_of(one.call) is not None])
     definitions = _definitions(trace, calls, snapshots)

@@ -8,14 +8,16 @@ from graphreel.analysis.checks.runner import check_run
 from graphreel.analysis.findings import SEVERITIES, Finding
 from graphreel.analysis.trimming.closure import closure
 from graphreel.analysis.trimming.subset import with_calls
-from graphreel.format.array_types import Array
+from graphreel.format.array_types import (
+    CallRows,
+)
 from graphreel.format.trace import Trace
 from graphreel.model.arrays import find_sorted
 from graphreel.model.run import Run
 from graphreel.text import counted
 
 
-def trim_to_rows(run: Run, rows: Array) -> Trace:
+def trim_to_rows(run: Run, rows: CallRows) -> Trace:
     if len(rows) < len(run.calls):
         rows = closure(run, rows)
     if not (missing := len(run.calls) - len(rows)):
@@ -32,8 +34,8 @@ def is_same_finding(finding: Finding, other: Finding) -> bool:
     return is_same and (finding.severity != "error" or lines[0] == lines[1])
 
 
-def finding_rows(run: Run, finding: Finding) -> Iterator[Array]:
-    """Ever more calls, since a finding such as a count can rest on more than it cites."""
+def finding_rows(run: Run, finding: Finding) -> Iterator[CallRows]:
+    """Ever more calls, since a finding such as a count can depend on more than it cites."""
     numbers = run.calls["number"]
     cited = find_sorted(numbers, np.array(sorted(finding.calls), np.int64))
     if len(cited := cited[cited >= 0]):

@@ -27,7 +27,7 @@ def _complete_codes(context: click.Context, option: click.Parameter, typed: str)
     "--fail-on",
     type=click.Choice(["error", "warning", "note", "never"], case_sensitive=False),
     default="error",
-    help="The mildest finding that fails. [error]",
+    help="The lowest severity that fails. [error]",
 )
 @click.option(
     "--ignore",
@@ -36,15 +36,29 @@ def _complete_codes(context: click.Context, option: click.Parameter, typed: str)
     shell_complete=_complete_codes,
     help="Accept the findings with these codes.",
 )
-@click.option("--baseline", type=PATH, metavar="FILE", help="Accept the findings that it lists.")
-@click.option("--max-instantiations", type=parse_number, metavar="N", help="Fail on more.")
-@click.option("--no-refused-updates", is_flag=True, help="Fail on one, even if it is handled.")
+@click.option("--baseline", type=PATH, metavar="FILE", help="Accept the findings listed in FILE.")
+@click.option(
+    "--max-instantiations",
+    type=parse_number,
+    metavar="N",
+    help="Fail if a process instantiates more than N graphs.",
+)
+@click.option(
+    "--no-refused-updates",
+    is_flag=True,
+    help="Fail on any refused update, even one that the program handles.",
+)
 @click.option(
     "--portable-to",
     type=click.Choice(["cuda", "hip"], case_sensitive=False),
     help="Fail on what that runtime lacks or would refuse.",
 )
-@click.option("--write-baseline", type=PATH, metavar="FILE", help="Accept what fails today.")
+@click.option(
+    "--write-baseline",
+    type=PATH,
+    metavar="FILE",
+    help="Write the findings that fail now to FILE, for --baseline.",
+)
 @force_option
 @json_option
 def command(
@@ -52,9 +66,10 @@ def command(
 ) -> None:
     """Say what went wrong, on which line, and what to do.
 
-    TRACE can be a job's folder. It needs no GPU. The exit code is 1 if a finding fails. With any
-    of --fail-on, --ignore, --baseline and the limits it is a gate, which exits with 2 rather than
-    0 if no graph was launched or the recording stopped early.
+    It needs no GPU. TRACE can be a job's folder. The FILE of `record -o FILE` is checked together
+    with the traces of the run's other processes. The exit code is 1 if a finding fails, or else 2
+    if a part of the recording is lost. With --fail-on, --ignore, --baseline or a limit it is a
+    gate, which also exits with 2 if no graph was launched or the program was killed.
 
     \b
     graphreel check run.reel
@@ -62,12 +77,12 @@ def command(
     """
     from graphreel import api
     from graphreel.analysis.gate import baseline
-    from graphreel.analysis.gate.rules import CheckedJob, parse_codes
+    from graphreel.analysis.gate.rules import parse_codes
     from graphreel.files import check_output
     from graphreel.report.gate import checked_json, checked_lines
 
     if write_baseline:
-        check_output(write_baseline, force)
+        check_output(write_baseline, force, [path])
     with progress("checking") as show:
         checked = api.check(path, **gate, progress=show)
     if as_json:
@@ -86,5 +101,5 @@ def command(
     if checked.inconclusive and any(each != ParameterSource.DEFAULT for each in sources):
         first, *others = checked.inconclusive
         raise GraphreelError(f"the gate cannot pass: {first}", "\n".join(others[:10]))
-    if isinstance(checked, CheckedJob) and checked.problems:
-        raise GraphreelError(f"not all of {path} was checked: {checked.problems[0].message}")
+    if checked.lost:
+        raise GraphreelError(f"not all of {path} was checked: {checked.lost[0]}")

@@ -31,7 +31,7 @@ def _two_traces(path: Path, other: Path, as_json: bool) -> bool:
 
 def _ranks(folder: Path, as_json: bool) -> bool:
     from graphreel import api
-    from graphreel.analysis.jobs.rank_diff import job_diff_json, job_diff_lines
+    from graphreel.report.rank_diff import job_diff_json, job_diff_lines
 
     with progress("comparing") as show:
         diff = api.diff_ranks(folder, show)

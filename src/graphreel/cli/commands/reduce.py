@@ -77,7 +77,7 @@ def _fault(
 
 @click.command("reduce")
 @trace_argument
-@click.option("--finding", metavar="CODE|N", help="A finding of `check`, by its code or place.")
+@click.option("--finding", metavar="CODE|N", help="A finding of `check`, by code or position.")
 @click.option("--verdict", metavar="RESULT", help="`refused`, or one such as TOPOLOGY_CHANGED.")
 @click.option(
     "--divergence",
@@ -114,7 +114,7 @@ def command(path: Path, output: Path | None, force: bool, as_json: bool, **wante
     from graphreel.model.run import Run
 
     run, stem = Run(read_trace(path)), Path(f"{path.stem}-reduced")
-    check_output(output or unused_name(stem, ".reel"), force)
+    check_output(output or unused_name(stem, ".reel"), force, [path])
     fault = _fault(run, **wanted)
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     print_status(f"keeping {fault.description}")
@@ -133,7 +133,7 @@ def command(path: Path, output: Path | None, force: bool, as_json: bool, **wante
     if as_json:
         print_json({"output": str(output), **facts, **sizes})
     else:
-        stop = "; interrupted, so it may shrink further" * reduction.interrupted
+        stop = "; interrupted, so it may shrink further" if reduction.interrupted else ""
         print_lines(
             [
                 f"wrote {output}: {reduction.size}",

@@ -58,9 +58,11 @@ def _remains_lines(left: "SharedContents") -> Iterator[str]:
 
 @click.command("trim")
 @trace_argument
-@click.option("--graph", type=parse_number, metavar="N", help="What builds, updates or runs it.")
+@click.option(
+    "--graph", type=parse_number, metavar="N", help="The calls that build, update or launch it."
+)
 @click.option("--launch", type=_launch, metavar="N|last", help="One graph launch, counted from 1.")
-@click.option("--finding", metavar="CODE|N", help="A finding of `check`, by its code or place.")
+@click.option("--finding", metavar="CODE|N", help="A finding of `check`, by code or position.")
 @click.option("--calls", "--call", type=parse_span, metavar="A-B", help="These call numbers.")
 @click.option("--time", metavar="A..B", help="14:03:10..14:03:12, 1.5s..2s, or -10s.. (the end).")
 @click.option(
@@ -102,7 +104,7 @@ def command(
         raise click.UsageError("--finding takes no other selector")
     run = Run(read_trace(path))
     output = output or unused_name(Path(f"{path.stem}-{'shared' if share else 'trimmed'}"), ".reel")
-    check_output(output, force)
+    check_output(output, force, [path])
     with progress("trimming"):
         if finding is None:
             trace = trim_to_rows(run, select_rows(run, selection))
