@@ -2,6 +2,7 @@
 
 import os
 import re
+import sys
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -13,6 +14,9 @@ from graphreel.errors import GraphreelError
 
 RECORDER_LIBRARY = "libgraphreel.so"
 DEFAULT_MEMORY_LIMIT = 16 << 30
+_OWN_PREFIX = "GRAPHREEL_"
+# Lists the settings of a recording, so that a recording inside it inherits none of them.
+_SETTINGS_VARIABLE = "GRAPHREEL_SETTINGS"
 
 
 @dataclass(frozen=True)
@@ -33,22 +37,31 @@ def small_copy_limit(keep: int) -> int:
 def find_recorder() -> Path:
     # In an editable install the package has two folders, and it does not lie beside this file.
     paths = [Path(folder, "lib", RECORDER_LIBRARY) for folder in tracer.__path__]
-    if not (path := next(filter(Path.is_file, paths), None)):
+    if path := next(filter(Path.is_file, paths), None):
+        return path
+    import platform
+
+    system = f"{platform.system()} on {platform.machine()}"
+    if sys.platform == "linux" and platform.machine() in ("x86_64", "aarch64"):
         raise GraphreelError(
-            f"the recorder's library {paths[0]} is missing", "Reinstall graphreel."
+            f"this installation of graphreel cannot record: it has no {RECORDER_LIBRARY}",
+            f"Install the wheel for {system}, or install from source. Both need glibc.",
         )
-    return path
+    raise GraphreelError(
+        f"this system ({system}) cannot record: the recorder needs Linux on x86-64 or aarch64",
+        "Record on the machine with the GPU. You can read, check and view the trace here.",
+    )
 
 
 @contextmanager
 def preloadable_recorder() -> Iterator[Path]:
-    shim = find_recorder()
+    recorder = find_recorder()
     # The dynamic linker splits LD_PRELOAD at these, and knows no quoting.
-    if not re.search("[ :]", str(shim)):
-        yield shim
+    if not re.search("[ :]", str(recorder)):
+        yield recorder
         return
     with tempfile.TemporaryDirectory(prefix="graphreel-") as folder:
-        (link := Path(folder, RECORDER_LIBRARY)).symlink_to(shim)
+        (link := Path(folder, RECORDER_LIBRARY)).symlink_to(recorder)
         yield link
 
 
@@ -60,36 +73,53 @@ def inherited_environment() -> dict[str, str]:
     return environment
 
 
-def _ranges_text(ranges: Sequence[range]) -> str:
-    return ",".join(f"{each.start}-{each.stop - 1}" for each in ranges)
+def launch_settings(
+    graphs: Sequence[range], launches: Sequence[range], every: int
+) -> dict[str, str]:
+    """The settings that choose launches."""
+
+    def text(ranges: Sequence[range]) -> str:
+        return ",".join(f"{each.start}-{each.stop - 1}" for each in ranges)
+
+    return {"GRAPHS": text(graphs), "LAUNCHES": text(launches), "EVERY": str(every)}
+
+
+def _memory_settings(memory: MemoryOptions, keep: int) -> dict[str, str]:
+    limits = {"MEMORY": str(memory.limit), "SMALL_COPY": str(small_copy_limit(keep))}
+    return limits | launch_settings(memory.graphs, memory.launches, memory.every)
 
 
 def recording_environment(
     base: Mapping[str, str],
-    shim: Path,
+    recorder: Path,
     journal_prefix: Path,
     memory: MemoryOptions | None,
     keep: int = 0,
+    settings: Mapping[str, str] = {},
 ) -> dict[str, str]:
+    """Each of the `settings` reaches the recorder's `setting_text` and `setting_number`."""
+    own = {
+        "JOURNAL": str(journal_prefix),
+        "KEEP": str(keep),
+        "AGENT": str(Path(__file__).with_name("agent")),
+        **(_memory_settings(memory, keep) if memory else {}),
+        **settings,
+    }
     # An outer recording gives way to this one.
+    outer = {_OWN_PREFIX + name for name in base.get(_SETTINGS_VARIABLE, "").split()}
     preloaded = re.findall("[^ :]+", base.get("LD_PRELOAD", ""))
     others = [each for each in preloaded if not each.endswith(RECORDER_LIBRARY)]
     sanitizer_options = ["verify_asan_link_order=0", *filter(None, [base.get("ASAN_OPTIONS")])]
-    # NVTX has room for one tool, and the user's own comes first.
+    # NVTX takes only one tool, and the user's own comes first.
     nvtx_tool = base.get("NVTX_INJECTION64_PATH", "")
+    if not nvtx_tool or nvtx_tool.endswith(RECORDER_LIBRARY):
+        nvtx_tool = str(recorder)
     return {
-        **base,
-        "NVTX_INJECTION64_PATH": nvtx_tool
-        if nvtx_tool and not nvtx_tool.endswith(RECORDER_LIBRARY)
-        else str(shim),
-        "LD_PRELOAD": ":".join([str(shim), *others]),
+        **{name: value for name, value in base.items() if name not in outer},
+        **{_OWN_PREFIX + name: value for name, value in own.items()},
+        _SETTINGS_VARIABLE: " ".join(own),
+        "NVTX_INJECTION64_PATH": nvtx_tool,
+        "LD_PRELOAD": ":".join([str(recorder), *others]),
         # A program built with AddressSanitizer would refuse to start with any library preloaded.
         "ASAN_OPTIONS": ":".join(sanitizer_options),
-        "GRAPHREEL_JOURNAL": str(journal_prefix),
-        "GRAPHREEL_KEEP": str(keep),
-        "GRAPHREEL_SMALL_COPY": str(small_copy_limit(keep)) if memory else "",
-        "GRAPHREEL_MEMORY": str(memory.limit) if memory else "",
-        "GRAPHREEL_GRAPHS": _ranges_text(memory.graphs) if memory else "",
-        "GRAPHREEL_LAUNCHES": _ranges_text(memory.launches) if memory else "",
-        "GRAPHREEL_EVERY": str(memory.every) if memory else "",
     }

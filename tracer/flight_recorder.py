@@ -1,4 +1,4 @@
-"""What `record --keep` does beside the program: it makes room, and takes snapshots."""
+"""What `record --keep` does beside the program: it drops old calls, and writes dumps."""
 
 import os
 import signal
@@ -23,53 +23,57 @@ class FlightRecorder:
 
     def __init__(self, destination: Destination, keep: int, report: Callable[[str], None]) -> None:
         self._destination, self._keep, self._report = destination, keep, report
-        self._is_over, self._is_asked = Event(), Event()
-        self._threads = [Thread(target=self._make_room), Thread(target=self._take_snapshots)]
+        self._is_over, self._is_dump_requested = Event(), Event()
+        self._threads = [Thread(target=self._drop_old_calls), Thread(target=self._write_dumps)]
 
     def start(self) -> None:
-        asking = f"kill -{DUMP_SIGNAL.name.removeprefix('SIG')} {os.getpid()}"
-        self._report(f"keeping {size_text(self._keep)} of calls; for a snapshot, run: {asking}")
+        command = f"kill -{DUMP_SIGNAL.name.removeprefix('SIG')} {os.getpid()}"
+        self._report(
+            f"keeping {size_text(self._keep)} of calls; to write a trace now, run: {command}"
+        )
         for thread in self._threads:
             thread.start()
 
     def request_dump(self) -> None:
-        self._is_asked.set()
+        self._is_dump_requested.set()
 
     def close(self) -> None:
         self._is_over.set()
         for thread in filter(Thread.is_alive, self._threads):
             thread.join()
 
-    def _make_room(self) -> None:
+    def _drop_old_calls(self) -> None:
         from graphreel.tracer.retention import Retention
 
-        keepers: dict[Path, Retention] = {}
+        retentions: dict[Path, Retention] = {}
         seen, next_listing = set[Path](), 0.0
         while not self._is_over.is_set():
             if time.monotonic() >= next_listing:
                 next_listing = time.monotonic() + _LISTING_EVERY
-                keepers = {path: each for path, each in keepers.items() if is_being_written(path)}
+                retentions = {
+                    path: each for path, each in retentions.items() if is_being_written(path)
+                }
                 for path in set(self._destination.journals()) - seen:
                     # One that has no header yet is tried again.
                     with suppress(GraphreelError, OSError):
-                        keepers[path] = Retention(path)
+                        retentions[path] = Retention(path)
                         seen.add(path)
             is_idle = True
-            for path, keeper in [*keepers.items()]:
+            for path, retention in [*retentions.items()]:
                 try:
-                    is_idle &= not keeper.make_room()
+                    is_idle &= not retention.drop_old_calls()
                 except (GraphreelError, OSError) as error:
-                    del keepers[path]
-                    self._complain(f"cannot drop old calls of {path}", error)
+                    del retentions[path]
+                    self._report_error(f"cannot drop old calls of {path}", error)
             self._is_over.wait(_PAUSE * is_idle)
 
-    def _take_snapshots(self) -> None:
-        while self._is_asked.wait(_PAUSE) or not self._is_over.is_set():
-            if self._is_asked.is_set():
-                self._is_asked.clear()
-                self._take_snapshot()
+    def _write_dumps(self) -> None:
+        while self._is_dump_requested.wait(_PAUSE) or not self._is_over.is_set():
+            if self._is_dump_requested.is_set():
+                self._is_dump_requested.clear()
+                self._write_dump()
 
-    def _take_snapshot(self) -> None:
+    def _write_dump(self) -> None:
         from graphreel.tracer.finish_journal import open_journal, write_finished
         from graphreel.tracer.summary import summary_lines
 
@@ -79,9 +83,9 @@ class FlightRecorder:
             try:
                 journals.append(open_journal(path))
             except GraphreelError as error:
-                self._complain(f"no snapshot of {path}", error)
+                self._report_error(f"cannot write a dump of {path}", error)
         if not journals:
-            self._report("no snapshot: the program has made no CUDA or HIP call yet")
+            self._report("there is nothing to dump: no CUDA or HIP call has been recorded yet")
         for journal in journals:
             try:
                 with self._destination.claim_dump(journal, moment, len(journals) == 1) as output:
@@ -89,7 +93,7 @@ class FlightRecorder:
                 for line in summary_lines(finished):
                     self._report(line)
             except (GraphreelError, OSError) as error:
-                self._complain(f"no snapshot of {journal.path}", error)
+                self._report_error(f"cannot write a dump of {journal.path}", error)
 
-    def _complain(self, what: str, error: Exception) -> None:
+    def _report_error(self, what: str, error: Exception) -> None:
         self._report(f"{what}: {getattr(error, 'message', error)}")

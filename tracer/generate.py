@@ -1,9 +1,9 @@
-"""Writes the shim's wrappers and tables from the spec.
+"""Writes the recorder's wrappers and tables from the spec.
 
 usage: python -m graphreel.tracer.generate FOLDER
 
-On x86-64 every integer or pointer parameter travels in a 64-bit slot, so the wrappers need no
-vendor header: they take each parameter as a word, and read structs at the spec's offsets.
+On x86-64 and aarch64 every integer or pointer parameter travels in a 64-bit slot, so the wrappers
+need no vendor header: they take each parameter as a word, and read structs at the spec's offsets.
 """
 
 import json
@@ -124,7 +124,8 @@ def hooks(operation: Operation, when: str) -> Iterator[str]:
     for observer in operation.observers.split():
         if when in OBSERVERS[observer].hooks:
             condition = OBSERVERS[observer].only_if
-            yield f"if ({condition}) " * bool(condition) + f"{observer}_{when}(&call);"
+            hook = f"{observer}_{when}(&call);"
+            yield f"if ({condition}) {hook}" if condition else hook
 
 
 def assignment(operation: Operation, name: str, value: object) -> str:
@@ -147,6 +148,9 @@ def statements_before(operation: Operation, binding: Binding) -> Iterator[str]:
         yield "name_default_stream(&call);"
     yield from conversions(binding, after_call=False)
     yield from hooks(operation, "before")
+    yield "if (chosen.values) values_before(&call);"
+    if operation.name == "launch_graph":
+        yield "if (chosen.values) p0 = values_exec_to_launch(p0);"
 
 
 def statements_after(operation: Operation, binding: Binding) -> Iterator[str]:
@@ -156,6 +160,9 @@ def statements_after(operation: Operation, binding: Binding) -> Iterator[str]:
             yield f"if ({wanted}) {assignment(operation, term.name, value)}"
     yield from (f"if (!call.result) {line}" for line in conversions(binding, after_call=True))
     yield from hooks(operation, "after")
+    if operation.verb == "update":
+        yield "if (chosen.values) values_node_updated(&call, p2);"
+    yield "if (chosen.values) values_after(&call);"
 
 
 def arm_condition(operation: Operation, binding: Binding) -> str:
@@ -232,9 +239,9 @@ def arms_by_symbol() -> dict[str, list[Arm]]:
 
 
 def operation_row(operation: Operation) -> str:
-    places = ", ".join(f"[F_{name}] = {at + 1}" for at, name in enumerate(operation.fields))
+    positions = ", ".join(f"[F_{name}] = {at + 1}" for at, name in enumerate(operation.fields))
     memory = f"MEMORY_{(operation.allocates or 'none').upper()}"
-    return f"  {{{len(operation.fields)}, {memory}, {{{places}}}, {operation.is_droppable:d}}},"
+    return f"  {{{len(operation.fields)}, {memory}, {{{positions}}}, {operation.is_droppable:d}}},"
 
 
 def constants() -> Iterator[str]:

@@ -3,7 +3,7 @@
 import importlib
 import os
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
@@ -62,11 +62,18 @@ def record(
     memory: environment.MemoryOptions | None = None,
     report: Report = lambda line: None,
     keep: int = 0,
+    settings: Mapping[str, str] = {},
+    extra_environment: Mapping[str, str] = {},
 ) -> Recording:
     destination = Destination.choose(output, command, force)
     with environment.preloadable_recorder() as shim:
         variables = environment.recording_environment(
-            environment.inherited_environment(), shim, destination.journal_prefix, memory, keep
+            {**environment.inherited_environment(), **extra_environment},
+            shim,
+            destination.journal_prefix,
+            memory,
+            keep,
+            settings,
         )
         meanwhile = _Meanwhile(destination, bool(memory), report)
         if keep:

@@ -1,4 +1,4 @@
-"""--keep: drops a running process's oldest calls, but for those that later ones rest on."""
+"""--keep: drops a running process's oldest calls, except those that later ones depend on."""
 
 import gc
 import itertools
@@ -23,15 +23,15 @@ from graphreel.format.journal.slots import view_slots
 from graphreel.format.trace import Trace
 from graphreel.model.run import Run
 
-# Shares of the room. What lies above the first is for calls made while others are dropped.
-_TOO_FULL, _AFTERWARDS = 1 / 2, 3 / 8
-_MOST_AT_ONCE = 32 << 20
+# Shares of the size limit. The rest is for calls that are made while others are dropped.
+_DROP_ABOVE, _DROP_DOWN_TO = 1 / 2, 3 / 8
+_MAX_DROPPED_AT_ONCE = 32 << 20
 
 
 @dataclass(frozen=True)
-class _Glance:
+class _PartSummary:
     part: JournalPart
-    thread: int
+    threads: list[int]
     size: int
     end: int
     """The index of the call after its last."""
@@ -40,8 +40,8 @@ class _Glance:
     is_closed: bool
 
 
-def _glances(journal: Path) -> list[_Glance]:
-    parts, glances = list_parts(journal), []
+def _summarize_parts(journal: Path) -> list[_PartSummary]:
+    parts, summaries = list_parts(journal), []
     closed = {part for part, after in itertools.pairwise(parts) if part.lane == after.lane}
     for part in parts:
         with suppress(TraceError):
@@ -50,52 +50,60 @@ def _glances(journal: Path) -> list[_Glance]:
                 first, last = view_slots(chunk)["start"][[0, -1]].tolist()
                 is_closed = part in closed or chunk.kind == layout.LAST_CALLS_CHUNK
                 end = part.first + chunk.used
-                glances.append(
-                    _Glance(part, chunk.thread, len(content), end, first, last, is_closed)
+                summaries.append(
+                    _PartSummary(
+                        part,
+                        [thread for thread, _ in chunk.threads()],
+                        len(content),
+                        end,
+                        first,
+                        last,
+                        is_closed,
+                    )
                 )
-    return glances
+    return summaries
 
 
 class Retention:
     def __init__(self, journal: Path) -> None:
         self._journal, self._definitions = journal, IncrementalDefinitions(is_brief=True)
-        self._kept_size = 0
+        self._retained_size = 0
         if not is_journal(data := map_file(journal)) or not layout.parse_header(data).keep:
             raise TraceError(f"{journal} is not a journal of a recording with --keep")
         with journal.open("r+b") as file:
             self._header = memoryview(mmap.mmap(file.fileno(), layout.HEADER.size))
 
-    def _give_back(self, size: int) -> None:
+    def _release(self, size: int) -> None:
         # One store, since the process reads the word at any time.
         self._header[layout.RELEASED_AT :][:8].cast("q")[0] += size
 
-    def make_room(self) -> bool:
+    def drop_old_calls(self) -> bool:
         """Whether it deleted anything."""
         header = layout.parse_header(self._header)
-        if header.stopped or header.used <= _TOO_FULL * header.keep:
+        if header.stopped or header.used <= _DROP_ABOVE * header.keep:
             return False
-        glances = _glances(self._journal)
-        closed = sorted((g for g in glances if g.is_closed), key=lambda each: each.last_start)
-        # The newest calls stay even if little else fits, as long as the room allows it.
+        summaries = _summarize_parts(self._journal)
+        closed = sorted((g for g in summaries if g.is_closed), key=lambda each: each.last_start)
+        # The newest calls stay even if little else fits, as long as the limit allows it.
         sizes = np.cumsum([each.size for each in closed])
         most = sizes[-1:].sum() * (1 if header.used > 3 / 4 * header.keep else 1 / 2)
-        wanted = min(header.used - _AFTERWARDS * header.keep, most, _MOST_AT_ONCE)
+        wanted = min(header.used - _DROP_DOWN_TO * header.keep, most, _MAX_DROPPED_AT_ONCE)
         if not (old := closed[: np.searchsorted(sizes, wanted) + 1]):
             return False
-        through = self._keep_the_needed(glances, old[-1].last_start)
+        through = self._retain_needed(summaries, old[-1].last_start)
         for each in old:
-            # Whoever deletes a part gives its room back.
+            # Whoever deletes a part gives its bytes back.
             with suppress(FileNotFoundError):
                 if each.end <= through.get(each.part.lane, 0):
                     each.part.path.unlink()
-                    self._give_back(each.size)
-        # The model's parts refer to each other, and are too few to set the collector off.
+                    self._release(each.size)
+        # The model's objects refer to each other, and are too few to start the garbage collector.
         gc.collect()
         return True
 
-    def _keep_the_needed(self, glances: list[_Glance], until: int) -> dict[int, int]:
-        parts = [each.part for each in glances if each.first_start <= until]
-        is_open = {each.part for each in glances if not each.is_closed}
+    def _retain_needed(self, summaries: list[_PartSummary], until: int) -> dict[int, int]:
+        parts = [each.part for each in summaries if each.first_start <= until]
+        is_open = {each.part for each in summaries if not each.is_closed}
         gathered = GatheredParts(self._journal, parts, until, is_open)
         data = map_file(self._journal)
         self._definitions.extend(data)
@@ -103,20 +111,25 @@ class Retention:
             return {}
         self._definitions.narrow(slots)
         run = Run(assemble_trace(self._journal, data, slots, self._definitions))
-        is_running = np.isin(slots.threads, [each.thread for each in glances])
+        is_running = np.isin(
+            slots.threads, [thread for each in summaries for thread in each.threads]
+        )
         lanes = {part.lane for part in list_parts(self._journal)}
         through = {lane: count for lane, count in gathered.through.items() if lane in lanes}
         content = slots.keep_only(rows_of_live_objects(run, is_running), through).to_bytes()
         # Twice, since it is written beside the old one.
-        self._give_back(2 * (self._kept_size - len(content)))
-        self._kept_size = len(content)
+        self._release(2 * (self._retained_size - len(content)))
+        self._retained_size = len(content)
         with output_file(parts_folder(self._journal) / RETAINED_FILE, force=True) as file:
             file.write(content)
         return through
 
 
 def without_partial_history(trace: Trace) -> Trace:
-    """The process deletes some parts by itself, and calls between such gaps would mislead."""
+    """Before the last gap, keeps only the calls that made what is alive.
+
+    The process deletes some parts by itself, and calls between such gaps would mislead.
+    """
     calls = trace.calls
     if not (gap := calls.after_last_gap()):
         return trace

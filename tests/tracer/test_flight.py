@@ -100,7 +100,7 @@ def test_dropping_loses_nothing_of_a_call_nor_does_a_kill_in_the_middle(tmp_path
     _, (whole,) = run_under_shim(tmp_path, server, "churn", 800, 0, 2, keep=6 * MIB)
     folder = parts_folder(whole.path)
     parts = {path: path.read_bytes() for path in folder.iterdir()}
-    assert not whole.calls.after_last_gap() and Retention(whole.path).make_room()
+    assert not whole.calls.after_last_gap() and Retention(whole.path).drop_old_calls()
     assert not all(path.exists() for path in parts)
     after = read_trace(whole.path).calls
     rows = after["number"] - 1
@@ -132,7 +132,7 @@ def test_a_damaged_or_missing_folder_is_refused(tmp_path, server):
 
 def test_mutated_parts_and_older_calls_are_read_or_refused(tmp_path, server, rounds=60):
     _, (trace,) = run_under_shim(tmp_path, server, "churn", 150, keep=MIB)
-    assert Retention(trace.path).make_room()
+    assert Retention(trace.path).drop_old_calls()
     folder, choose, outcomes = parts_folder(trace.path), random.Random(0), Counter()
     sound, kept = {path: path.read_bytes() for path in folder.iterdir()}, read_retained(trace.path)
 
@@ -161,7 +161,7 @@ def test_a_baseline_outlasts_the_dropping_and_takes_none_of_the_room(tmp_path, s
     memory = MemoryOptions(every=1)
     _, (trace,) = run_under_shim(tmp_path, server, "launches", 6000, memory=memory, keep=3 * MIB)
     assert not trace.header.stopped and disk_used(tmp_path) > 3 * MIB
-    assert Retention(trace.path).make_room()
+    assert Retention(trace.path).drop_old_calls()
     after = read_trace(trace.path)
     first = after.calls["number"][after.calls.after_last_gap()]
     earlier = [each.call for each in trace.definitions.snapshots if each.call < first]

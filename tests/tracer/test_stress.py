@@ -69,9 +69,12 @@ def test_calls_from_signal_handlers_do_not_damage_those_they_interrupt(tmp_path,
     assert IN_FLIGHT not in trace.calls["result"]
 
 
-def test_a_thread_that_ends_gives_back_its_room_on_the_disk(tmp_path, stress):
-    (trace,) = run_alike(tmp_path, stress, "short_threads")
-    assert trace.path.stat().st_blocks * 512 < trace.path.stat().st_size / 4
+@pytest.mark.parametrize("keep", [0, 1 << 20])
+def test_threads_that_come_and_go_take_only_the_disk_that_their_calls_need(tmp_path, stress, keep):
+    (trace,) = run_alike(tmp_path, stress, "short_threads", keep=keep)
+    assert sum(path.stat().st_size for path in tmp_path.rglob("*")) < 512 << 10
+    threads = trace.calls["thread"][trace.calls.rows("allocate")]
+    assert threads.tolist() == [thread for thread in range(1, 201) for _ in range(2)]
     assert len(JournalDefinitions(map_file(trace.path))[NativeStackDefinition]) < 10, (
         "each thread defines its stacks"
     )

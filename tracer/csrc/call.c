@@ -6,8 +6,7 @@
 #include "parts.h"
 #include "stack.h"
 
-// A call starts only where its slot, its fields and ordinary lists fit.
-enum { ROOM_FOR_A_CALL = 8 << 10, LENGTH_BITS = 24, AHEAD = 512 };
+enum { LENGTH_BITS = 24, AHEAD = 512 };
 
 // A nested call lies deeper than the recorded one. One that does not follows a jump out of it, as
 // from a signal handler.
@@ -54,8 +53,9 @@ bool call_open(Call *call, enum Vendor vendor, void *real) {
 
 void call_enter(Call *call, const uintptr_t *return_slot) {
   Chunk *chunk = call->thread->cursor.chunk;
-  // The fence comes first, so that the stack's walk can overlap the real call.
-  clock_fence();
+  // The time must be later than whatever the thread has learnt from another. The fence comes first,
+  // so that the stack's walk can overlap the real call.
+  instruction_fence();
   call->slot->stack = current_stack(call->thread, return_slot);
   call->slot->start = clock_early();
   atomic_store_explicit(&chunk->used, call->slot + 1 - (Slot *)(chunk + 1), memory_order_release);
@@ -88,7 +88,7 @@ int call_close(Call *call) {
 
 // A list's field holds its offset in the file, in words, above its length in bytes.
 void set_list(Call *call, enum Field field, const void *items, uint64_t count, size_t item_size) {
-  if (!items || !count || !call->places[field]) return;
+  if (!items || !count || !has_field(call, field)) return;
   if (count >= (1u << LENGTH_BITS) / item_size)
     return note("a call had a list of 16 MiB or more, which is not recorded");
   Cursor *cursor = &call->thread->cursor;
@@ -107,7 +107,7 @@ void set_list(Call *call, enum Field field, const void *items, uint64_t count, s
 
 const void *get_list(const Call *call, enum Field field, size_t *size) {
   const Cursor *cursor = &call->thread->cursor;
-  uint64_t place = get(call, field), offset = (place >> LENGTH_BITS) * 8 - cursor->file_offset;
-  *size = offset < cursor->size ? place & ((1u << LENGTH_BITS) - 1) : 0;
+  uint64_t word = get(call, field), offset = (word >> LENGTH_BITS) * 8 - cursor->file_offset;
+  *size = offset < cursor->size ? word & ((1u << LENGTH_BITS) - 1) : 0;
   return *size ? (char *)cursor->chunk + offset : NULL;
 }

@@ -9,16 +9,13 @@
 #include "runtime.h"
 #include "spec.h"
 
-// Where the return address of the function that uses this lies.
-#define RETURN_SLOT ((const uintptr_t *)__builtin_dwarf_cfa() - 1)
-
 enum { DEFAULT_STREAM = 1, PER_THREAD_STREAM = 2, ATTRIBUTE_IDS = 64 };
 
 typedef struct {
   uint8_t field_count;
   uint8_t allocates;            // a MemoryKind
   uint8_t places[FIELD_COUNT];  // 1 + the field's index, or 0 if the operation lacks it
-  bool is_fleeting;
+  bool is_droppable;           // with --keep, no later call can need it
 } OperationInfo;
 
 extern const OperationInfo operations[OPERATION_COUNT];
@@ -63,6 +60,8 @@ static inline void call_begin(Call *call, enum Symbol symbol, enum Operation ope
   call->operation = operation;
   call->per_thread = per_thread;
 }
+
+static inline bool has_field(const Call *call, enum Field field) { return call->places[field]; }
 
 static inline uint64_t get(const Call *call, enum Field field) {
   return call->places[field] ? call->fields[call->places[field] - 1] : 0;

@@ -20,21 +20,23 @@ typedef struct {
 
 static Reading read_clock(clockid_t clock) {
   struct timespec now;
-  uint64_t before = __builtin_ia32_rdtsc();
+  uint64_t before = read_cycle_counter();
   clock_gettime(clock, &now);
-  __builtin_ia32_lfence();
-  uint64_t ticks = __builtin_ia32_rdtsc();
+  instruction_fence();
+  uint64_t ticks = read_cycle_counter();
   return (Reading){now.tv_sec * 1000000000ull + now.tv_nsec, ticks, ticks - before < STEADY_TICKS};
 }
 
 // The kernel lists the counter only while it is steady, and agrees between processors.
 static bool is_counter_reliable(void) {
   WITHOUT_CANCELLATION;
+  const char *counter = CYCLE_COUNTER_NAME;
+  if (!counter) return false;
   char names[256] = "";
   int error_number = errno;
   int file = open("/sys/devices/system/clocksource/clocksource0/available_clocksource",
                   O_RDONLY | O_CLOEXEC);
-  bool is_listed = file >= 0 && read(file, names, sizeof names - 1) > 0 && strstr(names, "tsc ");
+  bool is_listed = file >= 0 && read(file, names, sizeof names - 1) > 0 && strstr(names, counter);
   if (file >= 0) close(file);
   errno = error_number;
   return is_listed;
@@ -66,6 +68,8 @@ static void calibrate(uint64_t time) {
   raise_offset(now);
   shared_clock.valid_ticks = VALID_TICKS;
 }
+
+uint64_t unix_time(void) { return read_clock(CLOCK_REALTIME).time; }
 
 uint64_t adjust_clock(void) {
   Reading now = read_clock(CLOCK_MONOTONIC);

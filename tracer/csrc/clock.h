@@ -4,6 +4,8 @@
 #include <stdatomic.h>
 #include <stdint.h>
 
+#include "cpu.h"
+
 // The time is ticks × scale + offset. The scale is a little too low and the offset only ever
 // rises, so that time never runs backwards, within a thread or between two.
 typedef struct {
@@ -13,6 +15,8 @@ typedef struct {
 extern Clock shared_clock;
 
 uint64_t adjust_clock(void);
+// In nanoseconds.
+uint64_t unix_time(void);
 
 static inline uint64_t scaled(uint64_t ticks) {
   return (unsigned __int128)ticks * shared_clock.scale >> 32;
@@ -24,12 +28,9 @@ static inline uint64_t time_at(uint64_t ticks) {
 }
 
 // It may be read before the instructions ahead of it have finished.
-static inline uint64_t clock_early(void) { return time_at(__builtin_ia32_rdtsc()); }
-
-// A reading after this is later than whatever the thread has learnt from another.
-static inline void clock_fence(void) { __builtin_ia32_lfence(); }
+static inline uint64_t clock_early(void) { return time_at(read_cycle_counter()); }
 
 static inline uint64_t clock_now(void) {
-  clock_fence();
+  instruction_fence();
   return clock_early();
 }

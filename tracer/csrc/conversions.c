@@ -56,26 +56,26 @@ void convert_direction(Call *call, uint64_t direction) {
   set(call, F_destination_type, is_stated ? types[direction & TO_DEVICE] : HIP_MEMORY_TYPE_UNIFIED);
 }
 
-static void pick_place(Call *call, enum Field place, enum Field type, uint64_t host,
+static void set_copy_side(Call *call, enum Field field, enum Field type, uint64_t host,
                        uint64_t device, uint64_t array) {
   uint64_t array_type =
       call->runtime->vendor == CUDA ? CUDA_MEMORY_TYPE_ARRAY : HIP_MEMORY_TYPE_ARRAY;
   if (array && !host && !device) set(call, type, array_type);
   bool is_host = get(call, type) == CUDA_MEMORY_TYPE_HOST && host;
-  set(call, place, get(call, type) == array_type ? array : is_host ? host : device);
+  set(call, field, get(call, type) == array_type ? array : is_host ? host : device);
 }
 
 void convert_source(Call *call, uint64_t host, uint64_t device, uint64_t array) {
-  pick_place(call, F_source, F_source_type, host, device, array);
+  set_copy_side(call, F_source, F_source_type, host, device, array);
 }
 
 void convert_destination(Call *call, uint64_t host, uint64_t device, uint64_t array) {
-  pick_place(call, F_destination, F_destination_type, host, device, array);
+  set_copy_side(call, F_destination, F_destination_type, host, device, array);
 }
 
-static void find_global(Call *call, enum Field place, uint64_t symbol, uint64_t offset) {
+static void find_global(Call *call, enum Field field, uint64_t symbol, uint64_t offset) {
   uint64_t address;
-  if (ASK(call->runtime, symbol_address, &address, symbol)) set(call, place, address + offset);
+  if (ASK(call->runtime, symbol_address, &address, symbol)) set(call, field, address + offset);
 }
 
 void convert_source_symbol(Call *call, uint64_t symbol, uint64_t offset) {

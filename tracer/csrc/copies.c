@@ -24,7 +24,10 @@ static void pair_graphs(const Runtime *runtime, Handle original, Handle copy, Pa
   size_t count, copy_count;
   Handle *originals = list_nodes(runtime, original, &count);
   Handle *copies = list_nodes(runtime, copy, &copy_count);
-  if (count != copy_count) count = 0;
+  if (count != copy_count) {
+    note("the nodes of a copied graph are not known: the runtime lists other nodes for the copy");
+    count = 0;
+  }
   pack_raw(&pairs->original_nodes, originals, count * sizeof(Handle));
   pack_raw(&pairs->copied_nodes, copies, count * sizeof(Handle));
   for (size_t index = 0; index < count; index++) {

@@ -16,7 +16,7 @@ void *_Atomic linked_real[SYMBOL_COUNT], *_Atomic handed_real[SYMBOL_COUNT];
 
 EARLY static Dlsym *real_dlsym(void) {
   static Dlsym *_Atomic real;
-  if (!real) real = dlvsym(RTLD_NEXT, "dlsym", "GLIBC_2.2.5");
+  if (!real) real = dlvsym(RTLD_NEXT, "dlsym", DLSYM_VERSION);
   return real;
 }
 
@@ -135,28 +135,16 @@ static void *wrapping_dlsym(void *library, const char *name) {
   return found ? hand_out(symbol, found) : NULL;
 }
 
-EARLY __attribute__((used)) static Dlsym *choose_dlsym(void *library, const char *name) {
+// python_agent.c. Python holds the GIL while it looks for an extension module's PyInit function.
+__attribute__((weak)) void on_python_extension(const char *name);
+
+// The real dlsym looks at its return address to know who asks, so the recorder's dlsym is a few
+// instructions that call this and jump to the result. See cpu.h.
+EARLY __attribute__((used)) Dlsym *choose_dlsym(void *library, const char *name) {
+  if (name && name[0] == 'P' && name[1] == 'y' && name[2] == 'I' && on_python_extension)
+    on_python_extension(name);
   return library != RTLD_NEXT && name && symbol_named(name) ? wrapping_dlsym : next_dlsym();
 }
-
-// The real dlsym looks at its return address to know who asks, so it must be reached by a jump.
-__asm__(
-    ".text\n"
-    ".globl dlsym\n"
-    ".type dlsym, @function\n"
-    "dlsym:\n"
-    "  .cfi_startproc\n"
-    "  endbr64\n"
-    "  push %rdi; .cfi_adjust_cfa_offset 8\n"
-    "  push %rsi; .cfi_adjust_cfa_offset 8\n"
-    "  push %rsi; .cfi_adjust_cfa_offset 8\n"
-    "  call choose_dlsym\n"
-    "  pop %rsi; .cfi_adjust_cfa_offset -8\n"
-    "  pop %rsi; .cfi_adjust_cfa_offset -8\n"
-    "  pop %rdi; .cfi_adjust_cfa_offset -8\n"
-    "  jmp *%rax\n"
-    "  .cfi_endproc\n"
-    ".size dlsym, . - dlsym\n");
 
 // The runtime has already picked the variant, so the address says which export it is.
 void wrap_entry_point(const Watched *watched) {

@@ -10,13 +10,14 @@
 #include <sys/resource.h>
 #include <sys/statvfs.h>
 #include <sys/syscall.h>
-#include <time.h>
 #include <unistd.h>
 
+#include "idle_cursors.h"
 #include "parts.h"
 #include "process.h"
+#include "run_status.h"
 
-enum { PAGE = 4096, POPULATE_WRITE = 23 };
+enum { POPULATE_WRITE = 23, MAX_JOURNALS_PER_PID = 1000 };
 // Left free for the program, and for finishing the trace.
 static const uint64_t DISK_RESERVE = 32 << 20;
 
@@ -51,6 +52,7 @@ void journal_forget(void) {
   journal_stopped = false;
   definitions = (Cursor){0};
   parts_forget();
+  forget_idle_cursors();
 }
 
 static int reserve(int file, uint64_t offset, uint64_t size) {
@@ -137,11 +139,12 @@ bool journal_start_chunk(Cursor *cursor, Chunk *chunk, enum ChunkKind kind, uint
   chunk->kind = kind;
   chunk->thread = syscall(SYS_gettid);
   chunk->size = cursor->size = size;
-  atomic_signal_fence(memory_order_release);
-  memcpy(chunk->magic, "GRCHUNK1", 8);
   cursor->chunk = chunk;
   cursor->front = (char *)(chunk + 1);
   cursor->back = (char *)chunk + size;
+  if (kind == CALLS_CHUNK) add_thread_link(cursor);
+  atomic_thread_fence(memory_order_release);
+  memcpy(chunk->magic, kind == CALLS_CHUNK ? "GRCHUNK2" : "GRCHUNK1", 8);
   return true;
 }
 
@@ -152,21 +155,24 @@ static bool new_chunk(Cursor *cursor, enum ChunkKind kind, uint64_t size) {
 }
 
 bool journal_advance(Cursor *cursor) {
+  if (!cursor->chunk && take_idle_cursor(cursor)) return true;
   if (settings()->keep) return parts_advance(cursor);
   // Few steps, since a byte of a small chunk costs the kernel several times as much.
   uint64_t size = !cursor->chunk ? UNIT : cursor->size == UNIT ? 4 * UNIT : LARGEST_CHUNK;
   return new_chunk(cursor, CALLS_CHUNK, size);
 }
 
-void journal_leave(Cursor *cursor) {
+void journal_leave(Cursor *cursor, bool may_be_reused) {
+  if (may_be_reused && store_idle_cursor(cursor)) return;
   if (settings()->keep) parts_leave(cursor);
-  uint64_t first = (WORD(cursor->front) + PAGE - 1) / PAGE, last = WORD(cursor->back) / PAGE;
-  if (first < last) madvise(AT(first * PAGE), (last - first) * PAGE, MADV_REMOVE);
+  uint64_t page = getpagesize();
+  uint64_t first = (WORD(cursor->front) + page - 1) / page, last = WORD(cursor->back) / page;
+  if (first < last) madvise(AT(first * page), (last - first) * page, MADV_REMOVE);
   journal_release(cursor);
 }
 
-uint64_t journal_place(Cursor *cursor, const Slot *slot) {
-  if (cursor->lane) return parts_place(cursor, slot);
+uint64_t journal_slot_id(Cursor *cursor, const Slot *slot) {
+  if (cursor->lane) return parts_slot_id(cursor, slot);
   return cursor->file_offset + ((char *)slot - (char *)cursor->chunk);
 }
 
@@ -194,9 +200,38 @@ uint64_t journal_store(const void *data, size_t size) {
 }
 
 // A process that execs, or one in another container, can have a pid that is taken.
+static const char *name_journal(char name[static PATH_MAX], pid_t pid, int attempt) {
+  snprintf(name, PATH_MAX, "%s.%d-%d.journal", chosen.journal_prefix, pid, attempt);
+  return name;
+}
+
+// Into the header of the last journal that a process with this pid made.
+static void write_other_header(pid_t pid, size_t offset, const void *data, size_t size) {
+  if (!chosen.journal_prefix) return;
+  WITHOUT_CANCELLATION;
+  int error_number = errno, count = 0;
+  char name[PATH_MAX], magic[8];
+  while (!access(name_journal(name, pid, count), F_OK)) count++;
+  int file = count ? open(name_journal(name, pid, count - 1), O_RDWR | O_CLOEXEC | O_NOFOLLOW) : -1;
+  bool has_header = file >= 0 && read(file, magic, sizeof magic) == sizeof magic && *magic;
+  if (has_header) (void)!pwrite(file, data, size, offset);
+  if (file >= 0) close(file);
+  errno = error_number;
+}
+
+void journal_mark_stop_request(pid_t pid, int signal) {
+  uint64_t now = unix_time();
+  write_other_header(pid, offsetof(JournalHeader, stop_requested_at), &now, sizeof now);
+  write_other_header(pid, offsetof(JournalHeader, stop_signal), &signal, sizeof signal);
+}
+
+void journal_mark_killed(pid_t pid, int signal) {
+  write_other_header(pid, offsetof(JournalHeader, killed_by), &signal, sizeof signal);
+}
+
 static bool create_file(void) {
-  for (int attempt = 0; attempt < 1000; attempt++) {
-    snprintf(path, sizeof path, "%s.%d-%d.journal", settings()->journal_prefix, getpid(), attempt);
+  for (int attempt = 0; attempt < MAX_JOURNALS_PER_PID; attempt++) {
+    name_journal(path, getpid(), attempt);
     int file = open(path, O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
     if (file >= 0) return close(file), true;
     if (errno != EEXIST) break;
@@ -208,13 +243,13 @@ static void create(void) {
   uint64_t offset;
   file_size = 0;
   owner = getpid();
-  JournalHeader *header = create_file() ? map_more(UNIT, &offset) : NULL;
+  bool is_created = create_file();
+  status_journal_created(is_created ? 0 : errno);
+  JournalHeader *header = is_created ? map_more(UNIT, &offset) : NULL;
   if (!header || (settings()->keep && !parts_create(header)))
     return journal_stop("the journal cannot be created", errno);
-  struct timespec now;
-  clock_gettime(CLOCK_REALTIME, &now);
-  header->version = 1;
-  header->unix_time = now.tv_sec * 1000000000ull + now.tv_nsec;
+  header->version = 2;
+  header->unix_time = unix_time();
   header->clock_time = clock_now();
   memcpy(header->magic, "GRJOURNL", 8);
   journal_header = header;

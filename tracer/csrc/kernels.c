@@ -211,6 +211,8 @@ void convert_arguments(Call *call, uint64_t parameters, uint64_t extra) {
     }
   } else if (buffer && given <= MAX_ARGUMENT_BYTES) {
     memcpy(out, buffer, size = given);
+  } else if (buffer) {
+    note("a kernel's arguments are not recorded: they take more than %d bytes", MAX_ARGUMENT_BYTES);
   }
   call->thread->argument_size = size;
   set_list(call, F_arguments, out, size, 1);

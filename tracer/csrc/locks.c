@@ -21,9 +21,9 @@ static struct {
 
 static atomic_uint *own_count(enum Lock which) {
   static atomic_uint joined;
-  static __thread unsigned place;
-  if (!place) place = ++joined;
-  return &groups[place % GROUPS].readers[which];
+  static __thread unsigned ticket;
+  if (!ticket) ticket = ++joined;
+  return &groups[ticket % GROUPS].readers[which];
 }
 
 void lock(enum Lock which) {

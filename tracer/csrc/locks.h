@@ -5,15 +5,18 @@
 // while the dynamic linker loads or looks up, since it may be running a constructor that calls the
 // driver.
 enum Lock {
+  VALUES_LOCK,
   SNAPSHOT_LOCK,
   CONTENTS_LOCK,
   KERNELS_LOCK,
   REGIONS_LOCK,
+  NAMES_LOCK,
   STACKS_LOCK,
   NOTES_LOCK,
   OPENING_LOCK,
   JOURNAL_LOCK,
-  SPARE_PARTS_LOCK,
+  DROPPABLE_PARTS_LOCK,
+  IDLE_CURSORS_LOCK,
   OBJECTS_LOCK,
   LOCK_COUNT
 };

@@ -26,6 +26,22 @@ void each_frame(_Unwind_Trace_Fn visit, void *state) {
   unlock_after_reading(OBJECTS_LOCK);
 }
 
+static void find_build_id(const struct dl_phdr_info *object, Object *found) {
+  for (const ElfW(Phdr) *part = object->dlpi_phdr; part < object->dlpi_phdr + object->dlpi_phnum;
+       part++) {
+    // Notes with another alignment have another layout, and hold no build id.
+    if (part->p_type != PT_NOTE || part->p_align != 4) continue;
+    const char *at = AT(object->dlpi_addr + part->p_vaddr), *end = at + part->p_filesz;
+    while (at + sizeof(ElfW(Nhdr)) <= end) {
+      const ElfW(Nhdr) *note = (const ElfW(Nhdr) *)at;
+      const char *name = (const char *)(note + 1), *content = name + (note->n_namesz + 3ul) / 4 * 4;
+      at = content + (note->n_descsz + 3ul) / 4 * 4;
+      if (at <= end && note->n_type == NT_GNU_BUILD_ID && note->n_namesz == 4 && !strcmp(name, "GNU"))
+        found->build_id = content, found->build_id_size = note->n_descsz;
+    }
+  }
+}
+
 static int locate(struct dl_phdr_info *object, size_t size, void *state) {
   (void)size;
   Object *found = state;
@@ -40,10 +56,11 @@ static int locate(struct dl_phdr_info *object, size_t size, void *state) {
     if (part->p_vaddr < start) start = part->p_vaddr;
     if (part->p_vaddr + part->p_memsz > end) end = part->p_vaddr + part->p_memsz;
   }
-  if (is_inside)
-    *found = (Object){object->dlpi_addr + start, end - start,           object->dlpi_addr,
-                      object->dlpi_name,         object->dlpi_tls_data, thread_data_size};
-  return is_inside;
+  if (!is_inside) return false;
+  *found = (Object){object->dlpi_addr + start, end - start,           object->dlpi_addr,
+                    object->dlpi_name,         object->dlpi_tls_data, thread_data_size};
+  find_build_id(object, found);
+  return true;
 }
 
 Object object_at(const void *address) {

@@ -11,6 +11,8 @@ typedef struct {
   const char *path;   // empty for the program, and NULL for an address that is in no object
   void *thread_data;  // the asking thread's block of its thread-local storage
   size_t thread_data_size;
+  const char *build_id;  // the linker's hash of the file, if it has one
+  size_t build_id_size;
 } Object;
 
 static inline bool holds(const Object *object, const void *address) {
@@ -18,6 +20,9 @@ static inline bool holds(const Object *object, const void *address) {
 }
 
 Object object_at(const void *address);
+// process_definitions.c. Says in the journal, once, which file the object was loaded from, so that
+// a rebuilt one is not taken for it. Returns the file's path, or NULL.
+const char *define_binary(const Object *object);
 // Each path with its zero byte.
 Pack loaded_paths(void);
 // A handle that keeps the library holding `address` loaded, until it is closed.

@@ -63,8 +63,18 @@ void pack_finish(Pack *pack) {
   free(pack->bytes);
 }
 
+void journal_append_blob(const char *label, const void *data, size_t size) {
+  if (!journal_open()) return;
+  Pack pack = pack_definition("blob", 2);
+  pack_text(&pack, label);
+  pack_bytes(&pack, data, size);
+  pack_finish(&pack);
+}
+EXPORT void graphreel_append_blob(const char *label, const void *data, size_t size)
+    __attribute__((alias("journal_append_blob")));
+
 void note(const char *format, ...) {
-  enum { MOST_NOTES = 100 };
+  enum { MAX_NOTES = 100 };
   static Table written;
   char text[512];
   va_list arguments;
@@ -72,8 +82,9 @@ void note(const char *format, ...) {
   vsnprintf(text, sizeof text, format, arguments);
   va_end(arguments);
   lock(NOTES_LOCK);
-  bool is_new =
-      written.used < MOST_NOTES && !table_put(&written, hash_name(text) + fork_generation, 1);
+  if (written.used >= MAX_NOTES && !table_get(&written, hash_name(text) + fork_generation))
+    snprintf(text, sizeof text, "there were more notes than these %d", MAX_NOTES);
+  bool is_new = !table_put(&written, hash_name(text) + fork_generation, 1);
   unlock(NOTES_LOCK);
   if (!is_new || !journal_open()) return;
   Pack pack = pack_definition("note", 1);

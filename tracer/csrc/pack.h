@@ -19,6 +19,9 @@ void pack_raw(Pack *pack, const void *data, size_t size);
 // Writes the definition to the journal and frees it.
 void pack_finish(Pack *pack);
 
+// The pieces with one label become that blob of the trace, end to end.
+void journal_append_blob(const char *label, const void *data, size_t size);
+
 // Writes at most 4 bytes, and returns how many.
 size_t encode_utf8(uint32_t letter, char *out);
 

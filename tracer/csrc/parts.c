@@ -8,31 +8,31 @@
 
 #include "call.h"
 
-enum { REMEMBERED = 1024, PARTS_IN_THE_ROOM = 64, PARTS_FOR_A_THREAD = 8, INDEX_BITS = 40 };
+enum { MAX_DROPPABLE_PARTS = 1024, MIN_PARTS = 64, MIN_PARTS_PER_THREAD = 8, INDEX_BITS = 40 };
 
 // A thread's calls are a *lane*. A part's name is its lane and how many of its calls came before.
 typedef struct {
   uint64_t lane, first, size;
 } Part;
 
-// Full parts that hold only fleeting calls, which the recorder may delete by itself.
-static Part spare[REMEMBERED];
-static uint64_t oldest_spare, spares_made;
+// Full parts that hold only droppable calls, which the recorder may delete by itself.
+static Part droppable[MAX_DROPPABLE_PARTS];
+static uint64_t oldest_droppable, droppable_count;
 static _Atomic uint64_t lanes_made;
 
-void parts_forget(void) { oldest_spare = spares_made = 0; }
+void parts_forget(void) { oldest_droppable = droppable_count = 0; }
 
 static const char *name_of(char name[static PATH_MAX], uint64_t lane, uint64_t first) {
   snprintf(name, PATH_MAX, "%s.parts/%lu-%lu", journal_path(), lane, first);
   return name;
 }
 
-static bool delete_a_spare(void) {
+static bool delete_oldest_droppable(void) {
   char name[PATH_MAX];
-  lock(SPARE_PARTS_LOCK);
-  Part part = oldest_spare < spares_made ? spare[oldest_spare++ % REMEMBERED] : (Part){0};
-  unlock(SPARE_PARTS_LOCK);
-  // Whoever deletes a part gives its room back.
+  lock(DROPPABLE_PARTS_LOCK);
+  Part part = oldest_droppable < droppable_count ? droppable[oldest_droppable++ % MAX_DROPPABLE_PARTS] : (Part){0};
+  unlock(DROPPABLE_PARTS_LOCK);
+  // Whoever deletes a part gives its bytes back.
   if (part.size && !unlink(name_of(name, part.lane, part.first)))
     journal_header->claimed -= part.size;
   return part.size;
@@ -41,34 +41,34 @@ static bool delete_a_spare(void) {
 bool parts_charge(uint64_t size) {
   JournalHeader *header = journal_header;
   // The rest is for `record`, which saves what is needed of some parts before it deletes them.
-  int64_t room = header->keep - header->keep / 16;
+  int64_t limit = header->keep - header->keep / 16;
   header->claimed += size;
-  while (header->claimed - header->released > room && delete_a_spare()) continue;
-  if (header->claimed - header->released <= room) return true;
-  journal_stop("the room that --keep gives was full before old calls could be dropped", 0);
+  while (header->claimed - header->released > limit && delete_oldest_droppable()) continue;
+  if (header->claimed - header->released <= limit) return true;
+  journal_stop("the size that --keep allows was reached before old calls could be dropped", 0);
   return false;
 }
 
-static bool is_fleeting(const Chunk *chunk, const Slot *slot) {
+static bool is_droppable(const Chunk *chunk, const Slot *slot) {
   const OperationInfo *operation = &operations[slot->operation];
   const uint64_t *fields = (const uint64_t *)((const char *)chunk + slot->fields);
   int capture = operation->places[F_capture], graph = operation->places[F_graph];
-  return operation->is_fleeting && (!slot->result || slot->result == CUDA_RESULT_NOT_READY) &&
+  return operation->is_droppable && (!slot->result || slot->result == CUDA_RESULT_NOT_READY) &&
          !(capture && fields[capture - 1]) && !(graph && fields[graph - 1]);
 }
 
-static bool is_spare(const Cursor *cursor) {
+static bool holds_only_droppable(const Cursor *cursor) {
   const Chunk *chunk = cursor->chunk;
   if (!chunk || cursor->is_referred_to) return false;
   for (const Slot *slot = (Slot *)(chunk + 1), *end = slot + chunk->used; slot < end; slot++)
-    if (!is_fleeting(chunk, slot)) return false;
+    if (!is_droppable(chunk, slot)) return false;
   return true;
 }
 
-// An idle thread holds on to its part, so parts are small where the room is.
+// An idle thread holds on to its part, so parts are small if the limit is low.
 static uint64_t next_size(const Cursor *cursor) {
-  uint64_t size = cursor->chunk ? 2 * cursor->size : UNIT, room = settings()->keep;
-  uint64_t share = room / PARTS_IN_THE_ROOM, for_threads = room / PARTS_FOR_A_THREAD;
+  uint64_t size = cursor->chunk ? 2 * cursor->size : UNIT, limit = settings()->keep;
+  uint64_t share = limit / MIN_PARTS, for_threads = limit / MIN_PARTS_PER_THREAD;
   if (for_threads / journal_header->lanes < share) share = for_threads / journal_header->lanes;
   while (size > UNIT && (size > share || size > LARGEST_CHUNK)) size /= 2;
   return size;
@@ -86,7 +86,7 @@ bool parts_advance(Cursor *cursor) {
   WITHOUT_CANCELLATION;
   if (!journal_is_ours()) return false;
   Part full = {cursor->lane, cursor->first, cursor->size + cursor->spilled};
-  bool may_go = is_spare(cursor);
+  bool may_be_deleted = holds_only_droppable(cursor);
   if (!cursor->chunk) journal_header->lanes++;
   Cursor next = {.lane = cursor->chunk ? cursor->lane : ++lanes_made,
                  .first = cursor->chunk ? cursor->first + cursor->chunk->used : 0};
@@ -97,11 +97,11 @@ bool parts_advance(Cursor *cursor) {
   journal_release(cursor);
   *cursor = next;
   // Only now, since it is the next part's name that tells how many calls are missing.
-  if (may_go) {
-    lock(SPARE_PARTS_LOCK);
-    spare[spares_made++ % REMEMBERED] = full;
-    oldest_spare += spares_made - oldest_spare > REMEMBERED;
-    unlock(SPARE_PARTS_LOCK);
+  if (may_be_deleted) {
+    lock(DROPPABLE_PARTS_LOCK);
+    droppable[droppable_count++ % MAX_DROPPABLE_PARTS] = full;
+    oldest_droppable += droppable_count - oldest_droppable > MAX_DROPPABLE_PARTS;
+    unlock(DROPPABLE_PARTS_LOCK);
   }
   return true;
 }
@@ -111,14 +111,14 @@ uint64_t parts_spill(Cursor *cursor, const void *data, size_t size) {
   uint64_t offset = cursor->size + cursor->spilled, padded = (size + 7) / 8 * 8;
   int file = journal_stopped ? -1 : open_part(cursor, 0, offset, padded);
   if (file < 0) return 0;
-  // Else large lists could make one part, which cannot be deleted, as large as the room.
+  // Else large lists could make one part, which cannot be deleted, as large as the whole limit.
   if ((cursor->spilled += padded) > cursor->size) cursor->back = cursor->front;
   bool written = journal_write(file, data, size, offset);
   close(file);
   return written ? offset : 0;
 }
 
-uint64_t parts_place(Cursor *cursor, const Slot *slot) {
+uint64_t parts_slot_id(Cursor *cursor, const Slot *slot) {
   cursor->is_referred_to = true;
   uint64_t index = cursor->first + (slot - (Slot *)(cursor->chunk + 1));
   return (cursor->lane << INDEX_BITS | index) & INT64_MAX;

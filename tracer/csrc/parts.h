@@ -4,11 +4,11 @@
 #include "journal.h"
 
 bool parts_create(JournalHeader *header);
-// Counts bytes against the journal's room, or stops the recording if none can be made.
+// Counts bytes against the limit, or stops the recording if they do not fit.
 bool parts_charge(uint64_t size);
 bool parts_advance(Cursor *cursor);
 void parts_leave(Cursor *cursor);
 // Appends a list to the cursor's part. Returns its offset in that file, or 0.
 uint64_t parts_spill(Cursor *cursor, const void *data, size_t size);
-uint64_t parts_place(Cursor *cursor, const Slot *slot);
+uint64_t parts_slot_id(Cursor *cursor, const Slot *slot);
 void parts_forget(void);

@@ -3,6 +3,7 @@
 #include <dlfcn.h>
 #include <errno.h>
 #include <pthread.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
@@ -10,6 +11,7 @@
 #include <unistd.h>
 
 #include "interpose.h"
+#include "run_status.h"
 #include "stack.h"
 
 __thread Thread *current_thread;
@@ -26,7 +28,9 @@ static Cursor forking_cursor;
 static void end_thread(void *state) {
   Thread *thread = state;
   current_thread = &unready;
-  journal_leave(&thread->cursor);
+  // A call that never finished may have left its slot half written.
+  journal_leave(&thread->cursor, !thread->busy);
+  free(thread->ops);
   forget_stacks(thread);
   table_clear(&thread->kernels);
   munmap(thread, sizeof *thread);
@@ -55,12 +59,19 @@ static void in_child(void) {
 }
 
 static const char *variable(const char *name) {
-  const char *value = getenv(name);
-  return value && *value ? strdup(value) : NULL;
+  char full_name[64];
+  snprintf(full_name, sizeof full_name, "GRAPHREEL_%s", name);
+  const char *value = getenv(full_name);
+  return value && *value ? value : NULL;
 }
 
-static uint64_t number_in(const char *name) {
-  const char *value = getenv(name);
+const char *setting_text(const char *name) {
+  const char *value = variable(name);
+  return value ? strdup(value) : NULL;
+}
+
+uint64_t setting_number(const char *name) {
+  const char *value = variable(name);
   return value ? strtoull(value, NULL, 10) : 0;
 }
 
@@ -70,17 +81,23 @@ static void at_exit(int status, void *unused) {
 }
 
 static void start(void) {
-  chosen.journal_prefix = variable("GRAPHREEL_JOURNAL");
-  chosen.memory_limit = number_in("GRAPHREEL_MEMORY");
+  int error_number = errno;
+  chosen.journal_prefix = setting_text("JOURNAL");
+  chosen.run_id = setting_text("RUN");
+  chosen.loaded_at = unix_time();
+  chosen.memory_limit = setting_number("MEMORY");
   chosen.memory = chosen.memory_limit != 0;
-  chosen.keep = number_in("GRAPHREEL_KEEP");
-  chosen.small_copy = number_in("GRAPHREEL_SMALL_COPY");
-  chosen.every = number_in("GRAPHREEL_EVERY");
-  chosen.graphs = variable("GRAPHREEL_GRAPHS");
-  chosen.launches = variable("GRAPHREEL_LAUNCHES");
+  chosen.values = setting_number("VALUES");
+  chosen.keep = setting_number("KEEP");
+  chosen.small_copy = setting_number("SMALL_COPY");
+  chosen.every = setting_number("EVERY");
+  chosen.graphs = setting_text("GRAPHS");
+  chosen.launches = setting_text("LAUNCHES");
   if (pthread_key_create(&thread_key, end_thread)) chosen.journal_prefix = NULL;
   pthread_atfork(before_fork, unlock_all, in_child);
   on_exit(at_exit, NULL);
+  status_attach(variable("STATUS"));
+  errno = error_number;
 }
 
 // Also a constructor, to see the environment before the program changes it. Another library's

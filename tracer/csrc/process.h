@@ -7,21 +7,23 @@
 #include "table.h"
 
 #define EXPORT __attribute__((visibility("default")))
-// Return addresses lie between the variables that a sanitizer guards.
-#define READS_THE_STACK __attribute__((no_sanitize("address")))
 
 // What `record` asked for, through the environment.
 typedef struct {
-  const char *journal_prefix;
-  bool memory;
+  const char *journal_prefix, *run_id;
+  uint64_t loaded_at;  // Unix time in nanoseconds
+  bool memory, values;
   uint64_t memory_limit, every;
-  uint64_t keep;                  // the journal's room in bytes, or 0 for no bound
+  uint64_t keep;                  // the journal's largest size in bytes, or 0 for no limit
   uint64_t small_copy;            // the longest copy whose bytes are recorded
   const char *graphs, *launches;  // inclusive ranges, as in "1-1,5-9"
 } Settings;
 const Settings *settings(void);
 // The same without a call, for code that runs inside a recorded one.
 extern Settings chosen;
+// The variable GRAPHREEL_<name>, or 0 or NULL. Read it early, before the program can change it.
+uint64_t setting_number(const char *name);
+const char *setting_text(const char *name);
 
 enum { MAX_ARGUMENT_BYTES = 32 << 10, MOST_AWAITED = 16 };
 
@@ -36,7 +38,7 @@ typedef struct {
   int *error_number;  // its errno
   Cursor cursor;
   Table stacks;
-  size_t stacks_made;
+  size_t cached_frames;
   struct NativeStack *last_stack, *all_stacks;
   Table kernels;
   uint64_t kernel_generation;
@@ -44,6 +46,7 @@ typedef struct {
   _Alignas(8) char arguments[MAX_ARGUMENT_BYTES];
   Awaited awaited[MOST_AWAITED];
   size_t awaited_made;
+  struct OpStack *ops;
   uint64_t stack_start, stack_end;  // 0 until a node may point there
 } Thread;
 

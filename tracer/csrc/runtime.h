@@ -76,7 +76,7 @@ typedef struct {
 
 // last_error.c
 typedef struct {
-  int error, *place;
+  int error, *address;
 } LastError;
 LastError save_last_error(const Runtime *runtime);
 void restore_last_error(const Runtime *runtime, LastError saved, bool own_call_failed);

@@ -1,6 +1,7 @@
 // A keyed hash of each small pinned buffer that a call submits. It shows that the contents
 // changed between two calls without showing them, as the key never leaves the process.
 #include <pthread.h>
+#include <stdlib.h>
 #include <sys/random.h>
 
 #include "contents.h"
@@ -41,31 +42,11 @@ typedef struct {
   uint64_t address, size, hash;
 } Source;
 
-static size_t list_sources(const Call *call, Source *sources) {
-  size_t count = 0;
-  if (call->operation != OP_launch_graph) {
-    if (get(call, F_source_type) == CUDA_MEMORY_TYPE_DEVICE) return 0;
-    sources[0] =
-        (Source){get(call, F_source) + get(call, F_source_x), short_row(call, SMALL_SOURCE)};
-    return sources[0].size && !get(call, F_blocking);
-  }
-  if (!atomic_load_explicit(&any_contents, memory_order_relaxed)) return 0;
-  lock_to_read(CONTENTS_LOCK);
-  const Table *held = sources_of(call);
-  EACH_ENTRY (entry, held) {
-    const Contents *contents = AT(entry->value);
-    if (count < MOST_SOURCES && contents->source_size && contents->source_size <= SMALL_SOURCE)
-      sources[count++] = (Source){contents->source, contents->source_size};
-  }
-  unlock_after_reading(CONTENTS_LOCK);
-  return count;
-}
-
-void source_hash_before(Call *call) {
+// Replaces the sources by those that are pinned, with their hashes.
+static void record_hashes(Call *call, Source *sources, size_t count) {
   static pthread_once_t once = PTHREAD_ONCE_INIT;
-  Source sources[MOST_SOURCES];
-  size_t count = get(call, F_capture) ? 0 : list_sources(call, sources), kept = 0;
   if (!count || pthread_once(&once, make_key) || !has_key) return;
+  size_t kept = 0;
   lock_to_read(REGIONS_LOCK);
   for (const Source *source = sources; source < sources + count; source++) {
     const Region *region = pinned_region(source->address, source->size);
@@ -77,4 +58,31 @@ void source_hash_before(Call *call) {
   }
   unlock_after_reading(REGIONS_LOCK);
   set_list(call, F_source_hashes, sources, kept, sizeof *sources);
+}
+
+static void hash_graph_sources(Call *call) {
+  enum { FEW = 64 };
+  Source few[FEW];
+  size_t count = 0;
+  lock_to_read(CONTENTS_LOCK);
+  const Table *held = sources_of(call);
+  Source *sources = held->used <= FEW ? few : allocate(held->used * sizeof *sources);
+  EACH_ENTRY (entry, held) {
+    const Contents *contents = AT(entry->value);
+    if (sources && contents->source_size && contents->source_size <= SMALL_SOURCE)
+      sources[count++] = (Source){contents->source, contents->source_size};
+  }
+  unlock_after_reading(CONTENTS_LOCK);
+  record_hashes(call, sources, count);
+  if (sources != few) free(sources);
+}
+
+void source_hash_before(Call *call) {
+  if (get(call, F_capture)) return;
+  if (call->operation == OP_launch_graph) {
+    if (atomic_load_explicit(&any_contents, memory_order_relaxed)) hash_graph_sources(call);
+  } else if (get(call, F_source_type) != CUDA_MEMORY_TYPE_DEVICE && !get(call, F_blocking)) {
+    Source source = {get(call, F_source) + get(call, F_source_x), short_row(call, SMALL_SOURCE)};
+    if (source.size) record_hashes(call, &source, 1);
+  }
 }

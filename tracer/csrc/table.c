@@ -35,7 +35,7 @@ static bool rebuild(Table *table) {
   Table larger = {.capacity = 16, .used = live};
   while (larger.capacity < 4 * live) larger.capacity *= 2;
   if (!(larger.entries = allocate(larger.capacity * sizeof(Entry)))) return false;
-  EACH_ENTRY (entry, table) *table_place(&larger, entry->key) = *entry;
+  EACH_ENTRY (entry, table) *table_entry(&larger, entry->key) = *entry;
   free(table->entries);
   *table = larger;
   return true;
@@ -44,7 +44,7 @@ static bool rebuild(Table *table) {
 uint64_t table_put(Table *table, uint64_t key, uint64_t value) {
   if (!key || (!value && !table_get(table, key))) return 0;
   if (2 * table->used >= table->capacity && !rebuild(table)) return 0;
-  Entry *entry = table_place(table, key);
+  Entry *entry = table_entry(table, key);
   uint64_t old = entry->value;
   table->used += !entry->key;
   *entry = (Entry){key, value};

@@ -24,7 +24,7 @@ static inline uint64_t mix(uint64_t word) {
 uint64_t hash_text(const char *text, size_t size);
 uint64_t hash_name(const char *name);
 
-static inline Entry *table_place(const Table *table, uint64_t key) {
+static inline Entry *table_entry(const Table *table, uint64_t key) {
   for (size_t at = mix(key);; at++) {
     Entry *entry = &table->entries[at & (table->capacity - 1)];
     if (entry->key == key || !entry->key) return entry;
@@ -32,7 +32,7 @@ static inline Entry *table_place(const Table *table, uint64_t key) {
 }
 
 static inline uint64_t table_get(const Table *table, uint64_t key) {
-  return table->capacity ? table_place(table, key)->value : 0;
+  return table->capacity ? table_entry(table, key)->value : 0;
 }
 
 // Returns the value that was there. If memory runs out, recording stops.

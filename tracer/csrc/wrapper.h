@@ -60,4 +60,10 @@ void record_torch_block(const Watched *watched);
 extern atomic_bool any_loans;
 void loans_ahead(enum Vendor vendor, void *real, Handle graph, const uintptr_t *return_slot);
 
+// values.c
+__attribute__((weak)) void values_before(Call *call);
+__attribute__((weak)) void values_after(Call *call);
+__attribute__((weak)) uint64_t values_exec_to_launch(uint64_t executable);
+__attribute__((weak)) void values_node_updated(Call *call, uint64_t parameters);
+
 void wait_for_snapshot(void);

@@ -1,4 +1,4 @@
-"""A process's place in a job, from the variables that its launcher set."""
+"""A process's rank in a job, from the variables that its launcher set."""
 
 import re
 from collections.abc import Mapping
@@ -21,6 +21,8 @@ class Rank(NamedTuple):
     number: int
     world_size: int
     """How many ranks the job has, or 0 if the launcher did not say."""
+    variable: str
+    """The one that holds the number, which tells one launcher from another."""
 
 
 def _number(text: str) -> int | None:
@@ -30,5 +32,6 @@ def _number(text: str) -> int | None:
 def rank_in(environment: Mapping[str, str]) -> Rank | None:
     for name in RANK_VARIABLES:
         if (number := _number(environment.get(name, ""))) is not None:
-            return Rank(number, _number(environment.get(_COUNT_VARIABLES.get(name, ""), "")) or 0)
+            world_size = _number(environment.get(_COUNT_VARIABLES.get(name, ""), ""))
+            return Rank(number, world_size or 0, name)
     return None

@@ -16,7 +16,7 @@ def python_frames(places: Sequence[tuple[str, str, int]]) -> list[Frame]:
     A program that is itself an installed package, as a server often is, has no frame outside
     site-packages. Then the outermost package that is no framework counts as the user's.
     """
-    places = [place for place in places if place[2]]
+    places = [place for place in places if place[2] and not place[0].startswith("<graphreel")]
     packages = [match[1] if (match := _INSTALLED.search(file)) else "" for file, _, _ in places]
     own = [
         not package and not _SUPPORT.search(file) and not file.startswith("<")

@@ -1,31 +1,36 @@
-"""What a journal defines beside its calls, as `pack_definition` writes it in C."""
+"""What a journal defines beside its calls, as `pack_definition` writes it in C.
 
-from collections.abc import Iterator
-from typing import Annotated, Any, TypeVar, get_args
+A new kind needs only a subclass of `Definition`, in any module. Unknown kinds are ignored.
+"""
+
+from collections import defaultdict
+from typing import Annotated, Any, TypeVar
 
 import msgpack
 import msgspec
 from msgspec import Meta, Struct
 
 from graphreel.errors import TraceError
-from graphreel.format.journal.layout import DEFINITIONS_CHUNK, JournalChunk, chunks_of
+from graphreel.format.journal.layout import DEFINITIONS_CHUNK, chunks_of
 from graphreel.format.records import ArgumentLayout, Natural
 from graphreel.spec.enumeration import Vendor
 
-T = TypeVar("T")
 Number = Annotated[int, Meta(ge=0, le=(1 << 32) - 1)]
 
 
-class _Definition(Struct, array_like=True):
-    pass
+class Definition(Struct, array_like=True):
+    """Its tag is the kind that `pack_definition` was given. Its fields follow in order."""
 
 
-class ProcessDefinition(_Definition, tag="process"):
+class ProcessDefinition(Definition, tag="process"):
     schema: str
     pid: Natural
     host: str
     directory: str
     command: bytes
+    run: str = ""
+    loaded_at: Natural = 0
+    """The Unix time in nanoseconds at which the program started."""
 
 
 class JournalSchema(Struct):
@@ -35,20 +40,20 @@ class JournalSchema(Struct):
     """Each function's name and vendor."""
 
 
-class VariableDefinition(_Definition, tag="variable"):
+class VariableDefinition(Definition, tag="variable"):
     name: str
     value: str
 
 
-class PythonDefinition(_Definition, tag="python"):
+class PythonDefinition(Definition, tag="python"):
     version: str
 
 
-class NoteDefinition(_Definition, tag="note"):
+class NoteDefinition(Definition, tag="note"):
     text: str
 
 
-class RuntimeDefinition(_Definition, tag="runtime"):
+class RuntimeDefinition(Definition, tag="runtime"):
     vendor: Vendor
     path: str
     version: Natural
@@ -56,24 +61,33 @@ class RuntimeDefinition(_Definition, tag="runtime"):
     devices: list[tuple[str, Natural, str]]
 
 
-class NativeStackDefinition(_Definition, tag="native_stack"):
+class BinaryDefinition(Definition, tag="binary"):
+    """The program or a library, as it was when a stack first passed through it."""
+
+    path: str
+    build_id: bytes
+    size: Natural
+    modified: Natural
+
+
+class NativeStackDefinition(Definition, tag="native_stack"):
     number: Number
     frames: list[tuple[str, Natural]]
 
 
-class PythonStackDefinition(_Definition, tag="python_stack"):
+class PythonStackDefinition(Definition, tag="python_stack"):
     number: Number
     frames: list[tuple[str, str, Natural]]
 
 
-class KernelDefinition(_Definition, tag="kernel"):
+class KernelDefinition(Definition, tag="kernel"):
     number: Number
     name: str
     image: Natural
     parameters: ArgumentLayout | None
 
 
-class ImageDefinition(_Definition, tag="image"):
+class ImageDefinition(Definition, tag="image"):
     number: Natural
     offset: Natural
     size: Natural
@@ -83,65 +97,84 @@ class PagesDefinition(ImageDefinition, tag="pages"):
     pass
 
 
-class MemoryDefinition(_Definition, tag="memory"):
+class BlobDefinition(Definition, tag="blob"):
+    """One piece of a blob."""
+
+    label: str
+    content: bytes
+
+
+class MemoryDefinition(Definition, tag="memory"):
     slot: Natural
-    """The launch, by the offset of its slot in the file, or with --keep by its lane and index."""
+    """The launch's slot id: its offset in the file, or with --keep its lane and index."""
     is_after: int
     regions: list[tuple[Natural, Natural, int, str, Natural, bytes]]
     """An empty list of pages stands for the last one at that address."""
 
 
-Definition = (
-    ProcessDefinition
-    | VariableDefinition
-    | PythonDefinition
-    | NoteDefinition
-    | RuntimeDefinition
-    | NativeStackDefinition
-    | PythonStackDefinition
-    | KernelDefinition
-    | ImageDefinition
-    | PagesDefinition
-    | MemoryDefinition
-)
+D = TypeVar("D", bound=Definition)
 
 
 def _invalid(error: Exception) -> TraceError:
     return TraceError(f"the journal's definitions are not valid: {error}")
 
 
-def definition_chunks(data: memoryview) -> Iterator[JournalChunk]:
-    return (chunk for chunk in chunks_of(data) if chunk.kind == DEFINITIONS_CHUNK)
-
-
-def decode_definitions(chunk: JournalChunk) -> list[Definition]:
-    try:
-        size = len(chunk.content) + 1
-        unpacker = msgpack.Unpacker(unicode_errors="replace", max_buffer_size=size)
-        unpacker.feed(chunk.content[: chunk.used])
-        return msgspec.convert(list(unpacker), list[Definition], builtin_types=(bytes,))
-    except (ValueError, TypeError, msgpack.UnpackException, msgspec.MsgspecError) as error:
-        raise _invalid(error) from error
-
-
-def schema_of(processes: list[ProcessDefinition]) -> JournalSchema:
-    if not processes:
-        raise TraceError("the journal ends before its first call")
-    try:
-        return msgspec.json.decode(processes[0].schema, type=JournalSchema)
-    except (ValueError, msgspec.MsgspecError) as error:
-        raise _invalid(error) from error
-
-
 class JournalDefinitions:
-    """A journal's definitions by type."""
+    """`definitions[Kind]` lists those of one kind, in the order in which they were written."""
 
-    def __init__(self, data: memoryview) -> None:
-        self._by_type: dict[type, list[Any]] = {kind: [] for kind in get_args(Definition)}
-        for chunk in definition_chunks(data):
-            for each in decode_definitions(chunk):
-                self._by_type[type(each)].append(each)
-        self.schema = schema_of(self[ProcessDefinition])
+    def __init__(self, data: memoryview | None = None) -> None:
+        self._bytes_read: dict[int, int] = {}
+        self._unchecked: dict[object, list[Any]] = defaultdict(list)
+        self._checked: dict[type, list[Any]] = defaultdict(list)
+        self._schema: JournalSchema | None = None
+        if data is not None:
+            self.extend(data)
 
-    def __getitem__(self, kind: type[T]) -> list[T]:
-        return self._by_type[kind]
+    def extend(self, data: memoryview) -> None:
+        """Reads what the journal has gained since the last time."""
+        for chunk in chunks_of(data):
+            start = self._bytes_read.get(chunk.offset, 0)
+            if chunk.kind == DEFINITIONS_CHUNK and chunk.used > start:
+                self._unpack(chunk.content[start : chunk.used])
+                self._bytes_read[chunk.offset] = chunk.used
+
+    def _unpack(self, content: memoryview) -> None:
+        try:
+            unpacker = msgpack.Unpacker(unicode_errors="replace", max_buffer_size=len(content) + 1)
+            unpacker.feed(content)
+            for items in unpacker:
+                self._unchecked[items[0]].append(items)
+        except (ValueError, TypeError, LookupError, msgpack.UnpackException) as error:
+            raise _invalid(error) from error
+
+    def take_new(self, kind: type[D]) -> list[D]:
+        """Those that nobody has asked for yet. They are not kept."""
+        unchecked = self._unchecked.pop(kind.__struct_config__.tag, [])
+        try:
+            return [msgspec.convert(items, kind, builtin_types=(bytes,)) for items in unchecked]
+        except (ValueError, TypeError, msgspec.MsgspecError) as error:
+            raise _invalid(error) from error
+
+    def discard(self, *kinds: type[Definition]) -> None:
+        for kind in kinds:
+            self._unchecked.pop(kind.__struct_config__.tag, None)
+
+    def __getitem__(self, kind: type[D]) -> list[D]:
+        self._checked[kind] += self.take_new(kind)
+        return self._checked[kind]
+
+    @property
+    def process(self) -> ProcessDefinition:
+        if not self[ProcessDefinition]:
+            raise TraceError("the journal ends before its first call")
+        return self[ProcessDefinition][0]
+
+    @property
+    def schema(self) -> JournalSchema:
+        try:
+            self._schema = self._schema or msgspec.json.decode(
+                self.process.schema, type=JournalSchema
+            )
+        except (ValueError, msgspec.MsgspecError) as error:
+            raise _invalid(error) from error
+        return self._schema

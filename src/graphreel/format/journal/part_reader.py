@@ -1,15 +1,15 @@
-"""Gathers the calls of a --keep journal from its parts, while they are written and deleted."""
+"""Reads the calls of a --keep journal from its parts, while they are written and deleted."""
 
 import time
 from collections.abc import Container, Sequence
-from dataclasses import replace
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 from msgspec import Struct
 
 from graphreel.errors import TraceError
-from graphreel.format.array_types import Array
+from graphreel.format.array_types import Array, CallNumbers, CallRows, Indices
 from graphreel.format.container import (
     FILE_END,
     FILE_START,
@@ -22,13 +22,13 @@ from graphreel.format.container import (
 from graphreel.format.journal import layout
 from graphreel.format.journal.definitions import JournalSchema
 from graphreel.format.journal.parts import RETAINED_FILE, JournalPart, list_parts, parts_folder
-from graphreel.format.journal.slots import SLOT, Slots, view_slots
+from graphreel.format.journal.slots import SLOT, Slots, slot_threads, view_slots
 from graphreel.format.records import Natural
 
 _INDEX_BITS = 40
 _HIGHEST_NUMBER = 1 << 61
-# `place` is the lane and the index. `skipped` counts the dropped calls just before this one.
-_LABEL = np.dtype([("thread", "<u4"), ("place", "<i8"), ("skipped", "<i8")])
+# `slot_id` is the lane and the index. `skipped` counts the dropped calls just before this one.
+_LABEL = np.dtype([("thread", "<u4"), ("slot_id", "<i8"), ("skipped", "<i8")])
 
 
 class RetainedCalls(Struct):
@@ -51,52 +51,62 @@ class RetainedCalls(Struct):
 def read_retained(journal: Path) -> RetainedCalls:
     if not (path := parts_folder(journal) / RETAINED_FILE).exists():
         return RetainedCalls()
-    kept = decode(
+    retained = decode(
         Sections(path, map_file(path)).read(RETAINED_FILE), RetainedCalls, "list of older calls"
     )
-    count, rest = divmod(len(kept.slots), SLOT.itemsize)
-    if rest or len(kept.labels) != count * _LABEL.itemsize:
+    count, rest = divmod(len(retained.slots), SLOT.itemsize)
+    if rest or len(retained.labels) != count * _LABEL.itemsize:
         raise TraceError(f"{path} is damaged: its columns differ in length")
-    return kept
+    return retained
 
 
 class PartSlots(Slots):
     """Each chunk was a file of its own, and calls are missing between them."""
 
     def __init__(self, gathered: "GatheredParts", schema: JournalSchema) -> None:
-        super().__init__(memoryview(gathered.data), gathered.chunks, gathered.slots, schema)
+        threads = [labels["thread"] for labels in gathered.labels]
+        data = memoryview(gathered.data)
+        super().__init__(data, gathered.chunks, gathered.slots, threads, schema)
         self._labels = np.concatenate([np.zeros(0, _LABEL), *gathered.labels])[self._order]
-        self._kept = gathered.kept
+        self._retained = gathered.retained
 
-    def _list_origins(self, rows: Array) -> Array:
-        origins: Array = self._first_word[rows] - self.raw["fields"][rows] // 8
+    def _list_origins(self, rows: CallRows) -> Indices:
+        origins: Indices = self._first_word[rows] - self.raw["fields"][rows] // 8
         return origins
 
     @property
-    def numbers(self) -> Array:
+    def numbers(self) -> CallNumbers:
         most = _HIGHEST_NUMBER // (len(self) + 1)
         steps = self._labels["skipped"].clip(0, most) + 1
-        later = np.searchsorted(self.raw["start"], self._kept.until, "right")
-        steps[later : later + 1] += min(self._kept.skipped, most)
+        later = np.searchsorted(self.raw["start"], self._retained.until, "right")
+        steps[later : later + 1] += min(self._retained.skipped, most)
         return np.cumsum(steps)
 
-    def rows_at(self, places: Sequence[int]) -> Array:
-        known = self._labels["place"]
-        rows = np.flatnonzero(np.isin(known, places))
+    def rows_at(self, slot_ids: Sequence[int]) -> CallRows:
+        known = self._labels["slot_id"]
+        rows = np.flatnonzero(np.isin(known, slot_ids))
         found = dict(zip(known[rows].tolist(), rows.tolist(), strict=True))
-        return np.array([found.get(place, -1) for place in places], np.int64)
+        return np.array([found.get(slot_id, -1) for slot_id in slot_ids], np.int64)
 
-    def keep_only(self, rows: Array, through: dict[int, int]) -> RetainedCalls:
+    def keep_only(self, rows: CallRows, through: dict[int, int]) -> RetainedCalls:
         numbers, labels = self.numbers, self._labels[rows]
         edges = np.append(0, numbers[rows])
         labels["skipped"] = np.diff(edges) - 1
         until, skipped = int(self.raw["start"][-1]), int(numbers[-1] - edges[-1])
-        if until <= self._kept.until:
-            until, skipped = self._kept.until, skipped + self._kept.skipped
+        if until <= self._retained.until:
+            until, skipped = self._retained.until, skipped + self._retained.skipped
         slots, words = self.repacked(rows)
         return RetainedCalls(
             [*through.items()], until, skipped, *map(bytes, (slots, labels, words))
         )
+
+
+@dataclass(frozen=True)
+class _CopiedPart:
+    part: JournalPart
+    offset: int
+    slots: Array
+    threads: Array
 
 
 class GatheredParts:
@@ -117,22 +127,23 @@ class GatheredParts:
         # The newest first, since they matter most and the process may be deleting them fast.
         copies = [copy for part in reversed(parts) if (copy := self._copy(part))][::-1]
         # Last, since whatever `record` has deleted by now is in here.
-        self.kept = read_retained(journal)
-        self._add_kept()
-        self.through = dict(self.kept.through)
-        for part, chunk, slots in copies:
+        self.retained = read_retained(journal)
+        self._add_retained()
+        self.through = dict(self.retained.through)
+        for copy in copies:
+            part, slots = copy.part, copy.slots
             if until is not None:
                 slots = slots[: np.searchsorted(slots["start"], until, "right")]
-            if part in busy and len(slots) == chunk.used and not slots["end"][-1:].all():
+            if part in busy and len(slots) == len(copy.slots) and not slots["end"][-1:].all():
                 slots = slots[:-1]
-            self._add_part(part, chunk, slots)
+            self._add_part(copy, len(slots))
 
     def _append(self, content: bytes | memoryview) -> int:
         self.data += bytes(-len(self.data) % 8)
         self.data += content
         return len(self.data) - len(content)
 
-    def _copy(self, part: JournalPart) -> tuple[JournalPart, layout.JournalChunk, Array] | None:
+    def _copy(self, part: JournalPart) -> _CopiedPart | None:
         try:
             content = map_file(part.path)
         except TraceError:
@@ -142,35 +153,32 @@ class GatheredParts:
         if not (chunk := layout.chunk_at(content, 0)):
             return None
         slots = view_slots(chunk).copy()
-        return part, replace(chunk, offset=self._append(content), content=memoryview(b"")), slots
+        return _CopiedPart(part, self._append(content), slots, slot_threads(chunk))
 
-    def _add(self, thread: int, offset: int, slots: Array, labels: Array) -> None:
-        chunk = layout.JournalChunk(layout.CALLS_CHUNK, thread, offset, len(slots), memoryview(b""))
+    def _add(self, offset: int, slots: Array, labels: Array) -> None:
+        chunk = layout.JournalChunk(layout.CALLS_CHUNK, 0, offset, len(slots), memoryview(b""))
         self.chunks.append(chunk)
         self.slots.append(slots)
         self.labels.append(labels)
 
-    def _add_kept(self) -> None:
-        offset = self._append(self.kept.words)
-        slots, labels = (
-            np.frombuffer(self.kept.slots, SLOT),
-            np.frombuffer(self.kept.labels, _LABEL),
-        )
-        order = np.argsort(labels["thread"], kind="stable")
-        threads, firsts = np.unique(labels["thread"][order], return_index=True)
-        for thread, rows in zip(threads.tolist(), np.split(order, firsts[1:]), strict=False):
-            self._add(thread, offset, slots[rows], labels[rows])
+    def _add_retained(self) -> None:
+        slots = np.frombuffer(self.retained.slots, SLOT)
+        labels = np.frombuffer(self.retained.labels, _LABEL)
+        self._add(self._append(self.retained.words), slots, labels)
 
-    def _add_part(self, part: JournalPart, chunk: layout.JournalChunk, slots: Array) -> None:
+    def _add_part(self, copy: _CopiedPart, count: int) -> None:
+        """Its first `count` calls, except those that have left it already."""
+        part = copy.part
         done = self.through.get(part.lane, 0)
         first = max(done, part.first)
-        if not len(slots := slots[first - part.first :]):
+        wanted = slice(first - part.first, count)
+        if not len(slots := copy.slots[wanted]):
             return
         labels = np.zeros(len(slots), _LABEL)
-        labels["thread"], labels["skipped"][0] = chunk.thread, first - done
-        labels["place"] = (part.lane << _INDEX_BITS) % (1 << 63) | first + np.arange(len(slots))
+        labels["thread"], labels["skipped"][0] = copy.threads[wanted], first - done
+        labels["slot_id"] = (part.lane << _INDEX_BITS) % (1 << 63) | first + np.arange(len(slots))
         self.through[part.lane] = first + len(slots)
-        self._add(chunk.thread, chunk.offset, slots, labels)
+        self._add(copy.offset, slots, labels)
 
 
 def gather_all(journal: Path) -> GatheredParts:

@@ -1,6 +1,7 @@
 """The folder beside a --keep journal: a file for each chunk of calls, and one for older calls.
 
-One thread's calls are a *lane*. A *part* is named after its lane and the index of its first call.
+A *lane* is the calls of one thread, and of the threads that go on in its chunk when it has ended.
+A *part* is named after its lane and the index of its first call.
 """
 
 import os

@@ -1,19 +1,34 @@
 """Puts a journal's calls and definitions together as a trace."""
 
 import time
-from collections.abc import Hashable, Iterable, Mapping
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterable, Mapping
 from pathlib import Path
 from typing import TypeVar
 
 import numpy as np
 
-from graphreel.format.array_types import Array
+from graphreel.format.array_types import Array, CallNumbers, CallRows, Indices
 from graphreel.format.calls import Calls, Column
 from graphreel.format.container import map_file
-from graphreel.format.journal import definitions as facts
+from graphreel.format.endings import STOP_SIGNALS
 from graphreel.format.journal import layout
+from graphreel.format.journal.definitions import (
+    BlobDefinition,
+    ImageDefinition,
+    JournalDefinitions,
+    KernelDefinition,
+    MemoryDefinition,
+    NativeStackDefinition,
+    NoteDefinition,
+    PagesDefinition,
+    PythonDefinition,
+    PythonStackDefinition,
+    RuntimeDefinition,
+    VariableDefinition,
+)
 from graphreel.format.journal.part_reader import PartSlots, gather_all
-from graphreel.format.journal.slots import Slots, view_slots
+from graphreel.format.journal.slots import Slots, slot_threads, view_slots
 from graphreel.format.lazy import LazyBlobs
 from graphreel.format.records import (
     Definitions,
@@ -35,11 +50,16 @@ from graphreel.spec import FIELDS, HANDLE_KINDS
 
 T = TypeVar("T", bound=Hashable)
 
+# Each adds to the trace what one feature of the recorder has defined in the journal.
+EXTENSIONS: list[Callable[[Trace, JournalDefinitions, Slots, memoryview], None]] = []
+# A process that makes calls for longer than this after a signal was not ended by that signal.
+_TIME_TO_STOP = 10**9
 
-def _stored_blobs(data: memoryview, defined: facts.JournalDefinitions) -> LazyBlobs:
-    stored: dict[str, list[facts.ImageDefinition]] = {
-        "image": defined[facts.ImageDefinition],
-        "pages": [*defined[facts.PagesDefinition]],
+
+def _stored_blobs(data: memoryview, defined: JournalDefinitions) -> LazyBlobs:
+    stored: dict[str, list[ImageDefinition]] = {
+        "image": defined[ImageDefinition],
+        "pages": [*defined[PagesDefinition]],
     }
     parts = {
         f"{kind}/{blob.number}": data[blob.offset : blob.offset + blob.size]
@@ -47,33 +67,38 @@ def _stored_blobs(data: memoryview, defined: facts.JournalDefinitions) -> LazyBl
         for blob in blobs
         if 0 < blob.offset <= len(data) - blob.size
     }
+    pieces = defaultdict(list)
+    for piece in defined[BlobDefinition]:
+        pieces[piece.label].append(piece.content)
+    parts |= {label: memoryview(b"".join(contents)) for label, contents in pieces.items()}
     return LazyBlobs(parts, parts.__getitem__)
 
 
-def _renumber(numbers: Array, defined: Mapping[int, T], none: T) -> tuple[Array, list[T]]:
+def _renumber(numbers: Array, defined: Mapping[int, T], none: T) -> tuple[Indices, list[T]]:
     """Indices into a list of the distinct things that the numbers stand for, `none` first."""
     known = np.array(sorted({0, *defined}))
     indices = {none: 0}
     index = [
         indices.setdefault(defined.get(number, none), len(indices)) for number in known.tolist()
     ]
-    place = np.searchsorted(known, numbers, "right") - 1
-    return np.where(known[place] == numbers, np.array(index)[place], 0).astype("<u4"), list(indices)
+    position = np.searchsorted(known, numbers, "right") - 1
+    return np.where(known[position] == numbers, np.array(index)[position], 0).astype("<u4"), list(
+        indices
+    )
 
 
-def _stacks(defined: facts.JournalDefinitions) -> dict[int, tuple[Frame, ...]]:
+def _stacks(defined: JournalDefinitions) -> dict[int, tuple[Frame, ...]]:
     native = {
         stack.number: tuple(Frame(module=module, offset=offset) for module, offset in stack.frames)
-        for stack in defined[facts.NativeStackDefinition]
+        for stack in defined[NativeStackDefinition]
     }
     return native | {
-        stack.number: tuple(python_frames(stack.frames))
-        for stack in defined[facts.PythonStackDefinition]
+        stack.number: tuple(python_frames(stack.frames)) for stack in defined[PythonStackDefinition]
     }
 
 
 def _snapshots(
-    memories: Iterable[facts.MemoryDefinition], rows: Array, numbers: Array
+    memories: Iterable[MemoryDefinition], rows: CallRows, numbers: CallNumbers
 ) -> list[Snapshot]:
     regions: dict[int, dict[tuple[int, int], Region]] = {}
     last_pages: dict[int, bytes] = {}
@@ -93,16 +118,25 @@ def _snapshots(
     return [Snapshot(int(numbers[row]), list(regions[row].values())) for row in sorted(regions)]
 
 
-def _ending(path: Path, start: layout.JournalHeader) -> Ending:
+def _ending(path: Path, start: layout.JournalHeader, slots: Slots) -> Ending:
     if layout.is_being_written(path):
         return Ending("running", time=max(time.time_ns() - start.unix_time, 0))
-    return Ending() if start.exit_code is None else Ending("exit", start.exit_code)
+    if start.exit_code is not None:
+        return Ending("exit", start.exit_code)
+    requested_at = max(start.stop_requested_at - start.unix_time, 0)
+    last_call = int(slots.raw["start"].max(initial=0)) - start.clock_time
+    has_obeyed = start.stop_signal and last_call < requested_at + _TIME_TO_STOP
+    if has_obeyed and start.killed_by in (0, start.stop_signal):
+        return Ending("signal", start.stop_signal, requested=True, time=requested_at)
+    if start.killed_by:
+        return Ending("signal", start.killed_by, requested=start.killed_by in STOP_SIGNALS)
+    return Ending()
 
 
 def _header(
-    path: Path, start: layout.JournalHeader, defined: facts.JournalDefinitions, slots: Slots
+    path: Path, start: layout.JournalHeader, defined: JournalDefinitions, slots: Slots
 ) -> Header:
-    process, runtimes = defined[facts.ProcessDefinition][0], defined[facts.RuntimeDefinition]
+    process, runtimes = defined.process, defined[RuntimeDefinition]
     calls = np.bincount(slots.raw["symbol"], minlength=len(defined.schema.symbols))
     vendors = np.array([vendor for _, vendor in defined.schema.symbols], str)
     return Header(
@@ -112,20 +146,19 @@ def _header(
         host=process.host,
         pid=process.pid,
         started=start.unix_time,
-        environment={each.name: each.value for each in defined[facts.VariableDefinition]},
-        python="".join(
-            each.version.partition(" ")[0] for each in defined[facts.PythonDefinition][:1]
-        ),
+        environment={each.name: each.value for each in defined[VariableDefinition]},
+        python="".join(each.version.partition(" ")[0] for each in defined[PythonDefinition][:1]),
         runtimes=[Runtime(each.vendor, each.path, each.version) for each in runtimes],
         devices=[
             Device(name, "soft" if each.is_soft else "gpu", memory, architecture)
             for each in runtimes
             for name, memory, architecture in each.devices
         ],
-        ending=_ending(path, start),
+        ending=_ending(path, start, slots),
+        run=process.run,
         stopped=start.stopped,
         keep=start.keep,
-        notes=[each.text for each in defined[facts.NoteDefinition]],
+        notes=[each.text for each in defined[NoteDefinition]],
     )
 
 
@@ -134,18 +167,18 @@ def read_journal(path: Path, data: memoryview) -> Trace:
     # Calls first: if the process is running, whatever they refer to is defined by then.
     if layout.parse_header(data).keep:
         gathered = gather_all(path)
-        defined = facts.JournalDefinitions(data := map_file(path))
+        defined = JournalDefinitions(data := map_file(path))
         return assemble_trace(path, data, PartSlots(gathered, defined.schema), defined)
     with_calls = [chunk for chunk in layout.chunks_of(data) if chunk.kind == layout.CALLS_CHUNK]
     copied = [view_slots(chunk).copy() for chunk in with_calls]
-    defined = facts.JournalDefinitions(data)
-    slots = Slots(data, with_calls, copied, defined.schema)
+    defined = JournalDefinitions(data)
+    slots = Slots(data, with_calls, copied, [*map(slot_threads, with_calls)], defined.schema)
     del copied
     return assemble_trace(path, data, slots, defined)
 
 
 def assemble_trace(
-    path: Path, data: memoryview, slots: Slots, defined: facts.JournalDefinitions
+    path: Path, data: memoryview, slots: Slots, defined: JournalDefinitions
 ) -> Trace:
     start = layout.parse_header(data)
     stack, stacks = _renumber(slots.raw["stack"], _stacks(defined), ())
@@ -162,16 +195,16 @@ def assemble_trace(
     }
     handles = {}
     for kind in HANDLE_KINDS:
-        named, handles[kind] = slots.handle_columns(kind)
-        columns |= named
+        with_ids, handles[kind] = slots.handle_columns(kind)
+        columns |= with_ids
 
     described = {
         each.number: Kernel(each.name, each.name, each.parameters, each.image)
-        for each in defined[facts.KernelDefinition]
+        for each in defined[KernelDefinition]
     }
     numbers = Calls(len(slots), slots.field)["kernel"]
     columns["kernel"], kernels = _renumber(numbers, described, Kernel())
-    memories = defined[facts.MemoryDefinition]
+    memories = defined[MemoryDefinition]
     frames, frame_indices = intern_stacks(stacks)
     definitions = Definitions(
         kernels=kernels,
@@ -193,5 +226,7 @@ def assemble_trace(
     if start.keep and (gap := calls.after_last_gap()):
         header.notes.append(f"--keep dropped most of the calls before call {call_numbers[gap]:,}")
     trace = Trace(header, calls, definitions, handles, _stored_blobs(data, defined), path)
+    for attach in EXTENSIONS:
+        attach(trace, defined, slots, data)
     header.totals = count_totals(trace)
     return trace

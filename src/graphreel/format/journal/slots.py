@@ -5,7 +5,14 @@ from collections.abc import Sequence
 import numpy as np
 
 from graphreel.errors import TraceError
-from graphreel.format.array_types import Array
+from graphreel.format.array_types import (
+    Array,
+    CallNumbers,
+    CallRows,
+    Indices,
+    Nanoseconds,
+    Words,
+)
 from graphreel.format.calls import DTYPES, IN_FLIGHT, LISTS, Column
 from graphreel.format.journal.definitions import JournalSchema
 from graphreel.format.journal.handle_ids import HandleUses, assign_handle_ids
@@ -36,6 +43,24 @@ def view_slots(chunk: JournalChunk) -> Array:
     return np.frombuffer(chunk.content, SLOT, min(chunk.used, len(chunk.content) // SLOT.itemsize))
 
 
+def slot_threads(chunk: JournalChunk) -> Array:
+    """The system's id of the thread that wrote each slot."""
+    count = len(view_slots(chunk))
+    threads, first_slots = np.array(chunk.threads(), "<u4").T
+    bounds = np.maximum.accumulate(first_slots.clip(0, count))
+    return np.repeat(threads, np.diff(bounds, append=count))
+
+
+def _number_threads(threads: Array, starts: Nanoseconds) -> tuple[list[int], Indices]:
+    """The threads in order of their first calls, and each slot's index among them."""
+    firsts = np.flatnonzero(np.append(True, threads[1:] != threads[:-1])[: len(threads)])
+    by_time = firsts[np.argsort(starts[firsts], kind="stable")]
+    ordered = dict.fromkeys(threads[by_time].tolist())
+    index_of = {thread: index for index, thread in enumerate(ordered)}
+    indices = np.array([index_of[thread] for thread in threads[firsts].tolist()], "<u4")
+    return list(ordered), np.repeat(indices, np.diff(firsts, append=len(threads)))
+
+
 class Slots:
     """The calls of all threads, in order of entry."""
 
@@ -44,6 +69,7 @@ class Slots:
         data: memoryview,
         chunks: Sequence[JournalChunk],
         copied: Sequence[Array],
+        threads: Sequence[Array],
         schema: JournalSchema,
     ) -> None:
         self._words = np.frombuffer(data, "<u8", len(data) // 8)
@@ -53,9 +79,9 @@ class Slots:
         order = np.argsort(slots["start"], kind="stable")
         self.raw = {name: slots[name][order] for name in SLOT.names or ()}
         chunk = np.repeat(np.arange(len(chunks), dtype="<u4"), counts)[order]
-        self.threads = list(dict.fromkeys(each.thread for each in chunks))
-        places = {thread: place for place, thread in enumerate(self.threads)}
-        self.thread = np.array([places[each.thread] for each in chunks], "<u4")[chunk]
+        all_threads = np.concatenate([np.zeros(0, "<u4"), *threads])
+        self.threads, thread = _number_threads(all_threads, slots["start"])
+        self.thread = thread[order]
         offsets = np.array([each.offset for each in chunks], "<i8")
         self._first_word = (offsets[chunk] + self.raw["fields"]) // 8
         self._slot_offsets = np.array([each.content_offset for each in chunks], "<i8")
@@ -81,17 +107,17 @@ class Slots:
         if (self._first_word + counts).max() > len(self._words):
             raise TraceError("the journal is cut off inside its calls")
 
-    def rows_at(self, places: Sequence[int]) -> Array:
-        """The row of the slot at each offset in the file, or -1."""
-        if not places or not len(self):
-            return np.full(len(places), -1)
-        chunk = np.searchsorted(self._slot_offsets, places, "right") - 1
-        index = self._slot_starts[chunk] + (places - self._slot_offsets[chunk]) // SLOT.itemsize
+    def rows_at(self, slot_ids: Sequence[int]) -> CallRows:
+        """The row of each call that a definition names, or -1. An id is an offset in the file."""
+        if not len(slot_ids) or not len(self):
+            return np.full(len(slot_ids), -1)
+        chunk = np.searchsorted(self._slot_offsets, slot_ids, "right") - 1
+        index = self._slot_starts[chunk] + (slot_ids - self._slot_offsets[chunk]) // SLOT.itemsize
         is_slot = (chunk >= 0) & (index < self._slot_starts[chunk + 1])
         return np.where(is_slot, np.argsort(self._order)[np.where(is_slot, index, 0)], -1)
 
     @property
-    def numbers(self) -> Array:
+    def numbers(self) -> CallNumbers:
         return np.arange(1, len(self) + 1)
 
     @property
@@ -101,35 +127,35 @@ class Slots:
 
     @property
     def result(self) -> Array:
-        results = self._neutral(self.raw["result"].copy(), RESULT)
+        results = self._vendor_neutral(self.raw["result"].copy(), RESULT)
         return np.where(self.raw["end"] == 0, IN_FLIGHT, results).astype("<i4")
 
-    def _neutral(self, values: Array, enum: Enumeration) -> Array:
+    def _vendor_neutral(self, values: Array, enum: Enumeration) -> Array:
         rows = np.flatnonzero(self._is_hip[self.raw["symbol"]] & (values != 0))
         numbers, inverse = np.unique(values[rows], return_inverse=True)
         codes = [enum.from_vendor(number, "hip") % (1 << 63) for number in numbers.tolist()]
         values[rows] = np.array(codes, "<i8")[inverse]
         return values
 
-    def _words_of(self, name: str) -> tuple[Array, Array]:
+    def _words_of(self, name: str) -> tuple[CallRows, Words]:
         """The rows in which the field is not zero, and its word in each."""
-        places = np.full(len(self._schema.operations), -1, "<i2")
+        positions = np.full(len(self._schema.operations), -1, "<i2")
         for code in self._present:
             if name in (fields := self._schema.operations[code][1][:256]):
-                places[code] = fields.index(name)
-        if not np.any(places >= 0):
+                positions[code] = fields.index(name)
+        if not np.any(positions >= 0):
             return np.zeros(0, "<i8"), np.zeros(0, "<u8")
-        place = places[self.raw["operation"]]
-        rows = np.flatnonzero(place >= 0)
-        words = self._words[self._first_word[rows] + place[rows]]
+        position = positions[self.raw["operation"]]
+        rows = np.flatnonzero(position >= 0)
+        words = self._words[self._first_word[rows] + position[rows]]
         is_set = words != 0
         return rows[is_set], words[is_set]
 
-    def _list_origins(self, rows: Array) -> Array:
+    def _list_origins(self, rows: CallRows) -> Indices:
         """The word from which each call's lists count."""
         return np.zeros((), "<i8")
 
-    def repacked(self, rows: Array) -> tuple[Array, Array]:
+    def repacked(self, rows: CallRows) -> tuple[Array, Words]:
         """Some calls' slots, and their fields and lists as the words of one chunk."""
         operations, slots = self._schema.operations, np.zeros(len(rows), SLOT)
         for name, column in self.raw.items():
@@ -138,15 +164,15 @@ class Slots:
         are_lists = Ragged.from_lists(lists, bool).take(slots["operation"])
         fields = self._words[spans(self._first_word[rows], are_lists.lengths)]
         slots["fields"] = 8 * are_lists.offsets[:-1]
-        places = np.flatnonzero(are_lists.items & (fields != 0))
-        starts = (fields[places] >> LENGTH_BITS).astype("<i8")
-        starts += self._list_origins(rows[are_lists.owners[places]])
-        sizes = (fields[places] & _LENGTH_MASK).astype("<i8")
+        positions = np.flatnonzero(are_lists.items & (fields != 0))
+        starts = (fields[positions] >> LENGTH_BITS).astype("<i8")
+        starts += self._list_origins(rows[are_lists.owners[positions]])
+        sizes = (fields[positions] & _LENGTH_MASK).astype("<i8")
         counts = (sizes + 7) // 8
-        fields[places] = (len(fields) + offsets_of(counts)[:-1]) << LENGTH_BITS | sizes
+        fields[positions] = (len(fields) + offsets_of(counts)[:-1]) << LENGTH_BITS | sizes
         return slots, np.append(fields, self._words.take(spans(starts, counts), mode="clip"))
 
-    def _list(self, name: str, rows: Array, words: Array) -> Ragged:
+    def _list(self, name: str, rows: CallRows, words: Words) -> Ragged:
         item = np.dtype("<u8" if FIELDS[name].width == 8 else "u1")
         source = self._words.view(item)
         starts = (words >> LENGTH_BITS).astype("<i8") + self._list_origins(rows)
@@ -174,9 +200,9 @@ class Slots:
         values = np.zeros(len(self), "<u8" if FIELDS[name].handle else DTYPES[name])
         values[rows] = words
         enum = FIELDS[name].enum
-        return self._neutral(values, enum) if enum else values
+        return self._vendor_neutral(values, enum) if enum else values
 
-    def _mentions(self, name: str, rows: Array, raw: Array) -> HandleUses:
+    def _handle_uses(self, name: str, rows: CallRows, raw: Words) -> HandleUses:
         operation = self._codes[self.raw["operation"][rows]]
         creates = np.array([name in each.created for each in OPERATIONS])[operation]
         at_return = np.array([name in each.returned for each in OPERATIONS])[operation] | creates
@@ -186,22 +212,22 @@ class Slots:
             raw = np.where(raw == PER_THREAD_STREAM, raw | thread, raw)
         return HandleUses(raw, np.where(at_return, np.maximum(start, end), start), creates)
 
-    def handle_columns(self, kind: str) -> tuple[dict[str, Column], Array]:
-        """The columns that hold one kind of handle, and the raw value of each name."""
+    def handle_columns(self, kind: str) -> tuple[dict[str, Column], Words]:
+        """The columns that hold one kind of handle, and the raw value of each id."""
         wanted = (name for name, field in FIELDS.items() if field.handle == kind)
         columns = {name: column for name in wanted if (column := self.field(name)) is not None}
         if not columns:
             return {}, np.zeros(1, "<u8")
-        places, mentions = [], []
+        positions, uses = [], []
         for name, column in columns.items():
             items = column.items if isinstance(column, Ragged) else column
-            places.append(place := np.flatnonzero(items))
-            rows = column.owners[place] if isinstance(column, Ragged) else place
-            mentions.append(self._mentions(name, rows, items[place]))
-        names, raw = assign_handle_ids(mentions)
-        for (name, column), place, found in zip(columns.items(), places, names, strict=True):
+            positions.append(position := np.flatnonzero(items))
+            rows = column.owners[position] if isinstance(column, Ragged) else position
+            uses.append(self._handle_uses(name, rows, items[position]))
+        ids, raw = assign_handle_ids(uses)
+        for (name, column), position, found in zip(columns.items(), positions, ids, strict=True):
             items = np.zeros(len(column.items if isinstance(column, Ragged) else column), "<i4")
-            items[place] = found
+            items[position] = found
             columns[name] = Ragged(column.offsets, items) if isinstance(column, Ragged) else items
         if kind == "stream":
             raw[raw.astype("<u4") == PER_THREAD_STREAM] = PER_THREAD_STREAM
