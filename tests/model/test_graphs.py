@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 from graphreel.model.arrays import NEVER
+from graphreel.model.labels import node_label
 from graphreel.spec.enums import LAUNCH_ATTRIBUTE, RESULT
 from support.graphs import Program, attribute
 
@@ -33,7 +34,7 @@ def test_a_graph_at_each_call():
     assert run.graph(graph, again).dependency_lists == [[], [0], [0, 1]]
     assert outline(run.graph(graph)) == [("memset", []), ("empty", [0])]
     assert run.graph(graph).numbers.tolist() == [1, 2]
-    assert run.label("node", c) == "node 2 (empty)"
+    assert node_label(run, c) == "node 2 (empty)"
 
 
 def test_clones_take_the_state_of_their_moment():

@@ -19,7 +19,7 @@ from graphreel import Graph, GraphreelError
         ([("memset", [], {"grid_x": 1})], "unknown parameter 'grid_x'"),
         ([("memset", [], {"height": -1})], "'height' does not fit"),
         ([("kernel", [], {"attributes": {"speed": 1}})], "unknown attribute 'SPEED'"),
-        ([("child", [], {"bodies": [[]]})], "no list of graphs"),
+        ([("child", [], {"bodies": [[]]})], "not a list of graphs"),
     ],
 )
 def test_what_is_no_graph(nodes, words):

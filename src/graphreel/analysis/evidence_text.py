@@ -1,14 +1,13 @@
 """The words and lines of evidence that several checks share."""
 
-from collections.abc import Iterator
-
 import numpy as np
 
 from graphreel.analysis.findings import Evidence, cite
 from graphreel.format.array_types import Array
 from graphreel.format.calls import IN_FLIGHT
 from graphreel.model.allocations import Allocations
-from graphreel.model.arrays import differs_from_previous, distinct, hash_rows
+from graphreel.model.arrays import distinct, hash_rows
+from graphreel.model.arrays import group_by as group_by
 from graphreel.model.labels import node_label, work_label
 from graphreel.model.node_pointers import NodePointers
 from graphreel.model.pointers import Pointers, pointer_label
@@ -26,16 +25,6 @@ def call_site_keys(run: Run, rows: Array) -> Array:
         if own := tuple((frame.file, frame.line) for frame in frames if frame.is_own_line):
             site_of[stack] = seen.setdefault(own, stack)
     return hash_rows(site_of[stacks], run.calls["operation"][rows])
-
-
-def group_by(order_by: Array, *keys: Array) -> Iterator[Array]:
-    """The places that have equal keys, a group at a time. Groups and places follow `order_by`."""
-    hashes = hash_rows(*keys)
-    order = np.lexsort((order_by, hashes))
-    starts = np.flatnonzero(differs_from_previous(hashes[order]))
-    stops = np.append(starts[1:], len(order))
-    for group in np.argsort(order_by[order[starts]], kind="stable"):
-        yield order[starts[group] : stops[group]]
 
 
 def function_name(run: Run, row: int) -> str:
@@ -114,11 +103,15 @@ def node_pointer_text(run: Run, used: NodePointers, index: int) -> str:
     return f"{node_label(run, node, holder)}, {pointer_text(run, used.pointers, index)}"
 
 
+def node_role(run: Run, row: int) -> str:
+    """How a call gave a node its parameters: `captured`, `added`, `set` or `updated`."""
+    roles = {"run": "captured", "add": "added", "update": "updated"}
+    return roles.get(run.calls.operation(row).verb or "", "set")
+
+
 def cite_node(run: Run, row: int, node: int, detail: str, role: str = "") -> Evidence:
     """The call that gave a node its parameters."""
-    verbs = {"run": "captured", "add": "added", "set": "set", "update": "updated"}
-    role = role or verbs.get(run.calls.operation(row).verb or "", "set")
-    return cite(run.trace, role, row, detail, node)
+    return cite(run.trace, role or node_role(run, row), row, detail, node)
 
 
 def cite_node_pointer(run: Run, used: NodePointers, index: int, role: str = "") -> Evidence:

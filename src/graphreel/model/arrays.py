@@ -1,4 +1,4 @@
-"""Questions about time, asked of whole arrays."""
+"""NumPy helpers for the tables of the model: look-ups, grouping, hashing and timelines."""
 
 from collections.abc import Iterator, Sequence
 from itertools import pairwise
@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from graphreel.errors import TraceError
-from graphreel.format.array_types import Array
+from graphreel.format.array_types import Array, CallRows, Counts, Hashes, Indices, Mask
 from graphreel.format.ragged import Ragged, offsets_of, spans
 
 NONE = -1
@@ -18,11 +18,11 @@ MAX_EXPANSION = 150_000_000
 BATCH = 1 << 17
 """Work on a whole trace goes in pieces of about this size, which keeps its scratch arrays small."""
 _CACHED = 1 << 15
-"""So many words stay in the processor's cache from one pass to the next."""
+"""This many words stay in the processor's cache from one pass to the next."""
 
 
-def batches_by_size(sizes: Array, scale: int = 1) -> list[slice]:
-    """Runs of things whose sizes add up to about `scale` batches. There is always one."""
+def batches_by_size(sizes: Counts, scale: int = 1) -> list[slice]:
+    """Slices whose sizes each add up to about `scale` batches. There is at least one."""
     totals, step = np.cumsum(sizes, dtype=np.int64), BATCH * scale
     if not len(totals) or totals[-1] <= step:
         return [slice(0, len(sizes))]
@@ -31,12 +31,12 @@ def batches_by_size(sizes: Array, scale: int = 1) -> list[slice]:
 
 
 def batch_slices(count: int) -> list[slice]:
-    """`range(count)` in batches. There is always one."""
+    """`range(count)` in batches. There is at least one."""
     return [slice(start, min(start + BATCH, count)) for start in range(0, count or 1, BATCH)]
 
 
-def batches_by_row(rows: Array) -> Iterator[Array]:
-    """The places of the rows, in batches that each lie in few of a file's chunks."""
+def batches_by_row(rows: CallRows) -> Iterator[Indices]:
+    """The indices of the rows, in batches that each lie in few of a file's chunks."""
     if len(rows) <= BATCH:
         yield np.arange(len(rows))
         return
@@ -56,22 +56,22 @@ def pack_pair(high: ArrayLike, low: ArrayLike) -> Array:
     return keys
 
 
-def take_or(values: Array, entries: Array, missing: int = NONE) -> Array:
+def take_or(values: Array, entries: Indices, missing: int = NONE) -> Array:
     """`values[entries]`, with `missing` where an entry is NONE."""
     if not len(values):
         return np.full(np.shape(entries), missing, values.dtype)
     return np.where(entries >= 0, values[entries], missing)
 
 
-def find_sorted(ordered: Array, wanted: Array) -> Array:
+def find_sorted(ordered: Array, wanted: Array) -> Indices:
     """Where each wanted value is in a sorted array, or NONE."""
     if not len(ordered):
         return np.full(np.shape(wanted), NONE)
-    places = np.minimum(np.searchsorted(ordered, wanted), len(ordered) - 1)
-    return np.where(ordered[places] == wanted, places, NONE)
+    indices = np.minimum(np.searchsorted(ordered, wanted), len(ordered) - 1)
+    return np.where(ordered[indices] == wanted, indices, NONE)
 
 
-def differs_from_previous(ordered: Array) -> Array:
+def differs_from_previous(ordered: Array) -> Mask:
     """A mask of the values that differ from the one before."""
     starts = np.ones(len(ordered), bool)
     starts[1:] = ordered[1:] != ordered[:-1]
@@ -84,8 +84,8 @@ def distinct(values: Array) -> Array:
     return ordered[differs_from_previous(ordered)]
 
 
-def factorize(values: Array) -> tuple[Array, Array]:
-    """The first place of each distinct value, in order, and for each value which of them it is."""
+def factorize(values: Array) -> tuple[Indices, Indices]:
+    """The first index of each distinct value, in order, and for each value which one it is."""
     known = distinct(values)
     if 4 * len(known) > len(values):
         classes = np.empty(len(values), np.int64)
@@ -101,20 +101,39 @@ def factorize(values: Array) -> tuple[Array, Array]:
     return first[order], renamed[classes]
 
 
+def group_by(order_by: Array, *keys: Array) -> Iterator[Indices]:
+    """The indices that have equal keys, a group at a time. Both follow `order_by`."""
+    hashes = hash_rows(*keys)
+    order = np.lexsort((order_by, hashes))
+    starts = np.flatnonzero(differs_from_previous(hashes[order]))
+    stops = np.append(starts[1:], len(order))
+    for group in np.argsort(order_by[order[starts]], kind="stable"):
+        yield order[starts[group] : stops[group]]
+
+
+def range_batches(firsts: Indices, counts: Counts) -> Iterator[tuple[Indices, Indices]]:
+    """Every index in some ranges, a batch at a time, each with the index of its range."""
+    ends = np.cumsum(counts, dtype=np.int64)
+    for batch in batch_slices(int(ends[-1]) if len(ends) else 0):
+        positions = np.arange(batch.start, batch.stop)
+        owners = np.searchsorted(ends, positions, "right")
+        yield owners, firsts[owners] + counts[owners] - (ends[owners] - positions)
+
+
 def indices_by_key(keys: Array, count: int) -> Ragged:
-    """For each key below `count`, the places that hold it, in order."""
+    """For each key below `count`, the indices that hold it, in order."""
     lengths = np.bincount(keys, minlength=count)
     # NumPy sorts numbers of up to 16 bits in linear time.
     narrow = keys.astype(np.uint16) if len(lengths) <= 1 << 16 else keys
     return Ragged.from_lengths(lengths, np.argsort(narrow, kind="stable"))
 
 
-def index_within(lengths: Array) -> Array:
+def index_within(lengths: Counts) -> Indices:
     """`range(length)` for each length, end to end."""
     return spans(np.zeros(len(lengths), np.int64), lengths)
 
 
-def check_node_limit(lengths: Array) -> None:
+def check_node_limit(lengths: Counts) -> None:
     """A small trace can instantiate a large graph very often. Refuses what memory cannot hold."""
     if lengths.sum(dtype=np.int64) > MAX_EXPANSION:
         raise TraceError(
@@ -123,7 +142,7 @@ def check_node_limit(lengths: Array) -> None:
         )
 
 
-def hash_rows(*columns: ArrayLike) -> Array:
+def hash_rows(*columns: ArrayLike) -> Hashes:
     """A 64-bit hash of each row of the columns."""
     shape = np.broadcast(*columns).shape
     state = np.zeros(shape, np.uint64)
@@ -135,7 +154,7 @@ def hash_rows(*columns: ArrayLike) -> Array:
     return state
 
 
-def _mix(state: Array, columns: Sequence[ArrayLike]) -> Array:
+def _mix(state: Hashes, columns: Sequence[ArrayLike]) -> Hashes:
     for column in columns:
         state += np.asarray(column).astype(np.uint64, copy=False)
         state += np.uint64(0x9E3779B97F4A7C15)
@@ -146,14 +165,14 @@ def _mix(state: Array, columns: Sequence[ArrayLike]) -> Array:
     return state
 
 
-def list_sums(values: Array, offsets: Array) -> Array:
+def list_sums(values: Array, offsets: Indices) -> Array:
     """The sum of each list, modulo 2**64."""
     totals = np.zeros(len(values) + 1, np.uint64)
     np.cumsum(values, out=totals[1:], dtype=np.uint64)
     return np.diff(totals[offsets])
 
 
-def chain_ends(links: Array) -> tuple[Array, Array]:
+def chain_ends(links: Indices) -> tuple[Indices, Counts]:
     """Where each chain of links ends, and after how many steps. An end links to itself."""
     ends = links.copy()
     steps = (links != np.arange(len(links))).astype(np.int64)
@@ -166,38 +185,38 @@ def chain_ends(links: Array) -> tuple[Array, Array]:
 
 
 class Timeline:
-    """Events, each of one key at one row. Answers are places in the arrays that it was given."""
+    """Events, each of one key at one row. Answers are indices into the arrays that it was given."""
 
-    def __init__(self, keys: Array, rows: Array) -> None:
-        stamps = pack_pair(keys, rows)
-        self.order = np.argsort(stamps, kind="stable").astype(np.int32)
+    def __init__(self, keys: Array, rows: CallRows) -> None:
+        packed = pack_pair(keys, rows)
+        self.order = np.argsort(packed, kind="stable").astype(np.int32)
         """The events by key, then by row."""
-        self._stamps = stamps[self.order]
+        self._packed = packed[self.order]
 
-    def _event(self, places: Array, keys: ArrayLike) -> Array:
+    def _event(self, indices: Indices, keys: ArrayLike) -> Indices:
         if not len(self.order):
-            return np.full(np.shape(places), NONE)
-        inside = np.clip(places, 0, len(self.order) - 1)
-        found = (inside == places) & (self._stamps[inside] >> 32 == keys)
+            return np.full(np.shape(indices), NONE)
+        inside = np.clip(indices, 0, len(self.order) - 1)
+        found = (inside == indices) & (self._packed[inside] >> 32 == keys)
         return np.where(found, self.order[inside], np.int64(NONE))
 
-    def _place(self, keys: ArrayLike, rows: ArrayLike) -> Array:
-        return np.asarray(np.searchsorted(self._stamps, pack_pair(keys, rows)))
+    def _position(self, keys: ArrayLike, rows: ArrayLike) -> Indices:
+        return np.asarray(np.searchsorted(self._packed, pack_pair(keys, rows)))
 
-    def latest(self, keys: ArrayLike, rows: ArrayLike) -> Array:
+    def latest(self, keys: ArrayLike, rows: ArrayLike) -> Indices:
         """Each key's last event at or before the row, or NONE."""
-        return self._event(self._place(keys, np.asarray(rows, np.int64) + 1) - 1, keys)
+        return self._event(self._position(keys, np.asarray(rows, np.int64) + 1) - 1, keys)
 
-    def next(self, keys: ArrayLike, rows: ArrayLike) -> Array:
+    def next(self, keys: ArrayLike, rows: ArrayLike) -> Indices:
         """Each key's first event after the row, or NONE."""
-        return self._event(self._place(keys, np.asarray(rows, np.int64) + 1), keys)
+        return self._event(self._position(keys, np.asarray(rows, np.int64) + 1), keys)
 
     def index_ranges(
         self, keys: ArrayLike, starts: ArrayLike, stops: ArrayLike
-    ) -> tuple[Array, Array]:
+    ) -> tuple[Indices, Counts]:
         """Where in `order` each key's events from start up to stop begin, and their count."""
-        first = self._place(keys, starts)
-        return first, np.maximum(self._place(keys, stops) - first, 0)
+        first = self._position(keys, starts)
+        return first, np.maximum(self._position(keys, stops) - first, 0)
 
     def between(self, keys: ArrayLike, starts: ArrayLike, stops: ArrayLike) -> Ragged:
         """Each key's events from start up to stop."""
@@ -206,13 +225,19 @@ class Timeline:
         return Ragged.from_lengths(counts, self.order[spans(first, counts)])
 
 
-def next_rows(keys: Array, rows: Array, wanted: Array, after: Array) -> Array:
+def next_rows(keys: Array, rows: CallRows, wanted: Array, after: CallRows) -> CallRows:
     """The first of `rows` that has each wanted key and comes after each row, or NEVER."""
     return take_or(rows, Timeline(keys, rows).next(wanted, after), NEVER)
 
 
+def next_in(ordered: CallRows, rows: CallRows) -> CallRows:
+    """The first of some sorted rows that is at or after each row, or NEVER."""
+    following: CallRows = np.append(ordered, NEVER)[np.searchsorted(ordered, rows)]
+    return following
+
+
 def members_alive_at(
-    members: Ragged, starts: Array, stops: Array, keys: Array, rows: Array
+    members: Ragged, starts: CallRows, stops: CallRows, keys: Array, rows: CallRows
 ) -> Ragged:
     """For each key and row, the key's members that are alive at that row, in their order."""
     firsts = members.offsets[keys]

@@ -1,4 +1,4 @@
-"""Graphs that are written out in Python, with no trace behind them."""
+"""Reads the list of nodes that `Graph.from_nodes` takes."""
 
 import struct
 from collections.abc import Iterable, Mapping, Sequence
@@ -8,16 +8,16 @@ from typing import Any
 import numpy as np
 
 from graphreel.errors import GraphreelError
-from graphreel.format.array_types import Array
+from graphreel.format.array_types import Words
 from graphreel.format.calls import DTYPES, LISTS, Calls, Column
 from graphreel.format.ragged import Ragged
-from graphreel.model.graph import Graph
 from graphreel.model.parameters import ATTRIBUTE_WORDS
 from graphreel.spec import CODES, FIELDS, OPERATIONS
-from graphreel.spec.enums import LAUNCH_ATTRIBUTE, NODE_KIND
+from graphreel.spec.enums import EDGE_TYPE, LAUNCH_ATTRIBUTE, NODE_KIND
+from graphreel.spec.list_items import EDGE_DATA_SHIFTS
 
-# From the programmatic port, of the programmatic type.
-PROGRAMMATIC = 0x01_00_01
+_PROGRAMMATIC_PORT = 1
+_PROGRAMMATIC_EDGE = _PROGRAMMATIC_PORT | EDGE_TYPE["PROGRAMMATIC"] << EDGE_DATA_SHIFTS["type"]
 _STRUCTURE = {"graph", "dependencies", "edge_data", "source_graph"}
 _DEFAULTS: dict[str, dict[str, Any]] = {
     "memset": {"height": 1},
@@ -27,7 +27,7 @@ _EXTRAS = {"kernel": {"attributes"}, "child": {"bodies"}, "conditional": {"bodie
 
 
 class GraphError(GraphreelError, ValueError):
-    """A list of nodes is no graph."""
+    """A list of nodes does not describe a graph."""
 
 
 def _one_of(what: str, name: object, known: Iterable[str], index: int) -> str:
@@ -42,7 +42,7 @@ def _one_of(what: str, name: object, known: Iterable[str], index: int) -> str:
 def _edge(index: int, dependency: Any, count: int) -> tuple[int, int]:
     is_pair = isinstance(dependency, tuple | list) and len(dependency) == 2
     source, data = dependency if is_pair else (dependency, 0)
-    data = PROGRAMMATIC if data == "programmatic" else data
+    data = _PROGRAMMATIC_EDGE if data == "programmatic" else data
     if not isinstance(source, Integral) or not 0 <= int(source) < count:
         raise GraphError(
             f"node {index} depends on {source!r}, an index out of range for {count} nodes"
@@ -83,8 +83,8 @@ def _column(name: str, nodes: list[dict[str, Any]]) -> Column:
         raise GraphError(f"a node's parameter {name!r} does not fit: {error}") from None
 
 
-def _attributes(nodes: list[dict[str, Any]]) -> dict[str, Array]:
-    columns: dict[str, Array] = {}
+def _attributes(nodes: list[dict[str, Any]]) -> dict[str, Words]:
+    columns: dict[str, Words] = {}
     for index, node in enumerate(nodes):
         try:
             for given, value in dict(node.pop("attributes", {})).items():
@@ -96,43 +96,42 @@ def _attributes(nodes: list[dict[str, Any]]) -> dict[str, Array]:
         except GraphError:
             raise
         except (struct.error, TypeError, ValueError):
-            raise GraphError(f"node {index} has attributes that are no dict of integers") from None
+            raise GraphError(
+                f"node {index} has attributes that are not a dict of integers"
+            ) from None
     return columns
 
 
-def _bodies(index: int, given: Any) -> tuple[Graph, ...]:
-    if not isinstance(given, Sequence) or not all(isinstance(each, Graph) for each in given):
-        raise GraphError(f"node {index} has bodies that are no list of graphs")
+def _bodies(index: int, given: Any, body_type: type) -> tuple[Any, ...]:
+    if not isinstance(given, Sequence) or not all(isinstance(each, body_type) for each in given):
+        raise GraphError(f"node {index} has bodies that are not a list of graphs")
     return tuple(given)
 
 
-def graph_from_nodes(nodes: Iterable[Sequence[Any]]) -> Graph:
+def graph_fields(nodes: Iterable[Sequence[Any]], body_type: type) -> dict[str, Any]:
+    """The fields of a `Graph` with these nodes. Raises GraphError for a list that is wrong."""
     listed = list(nodes)
     parsed = [_node(index, node, len(listed)) for index, node in enumerate(listed)]
     parameters = [each for _, _, each in parsed]
     edges = np.array([edge for _, each, _ in parsed for edge in each], np.int64).reshape(-1, 2)
     attributes = _attributes(parameters)
     bodies = {
-        index: _bodies(index, node.pop("bodies"))
+        index: _bodies(index, node.pop("bodies"), body_type)
         for index, node in enumerate(parameters)
         if "bodies" in node
     }
     names = {"operation"}.union(*parameters)
     positions = np.arange(len(listed))
-    graph = Graph(
-        kinds=np.array([NODE_KIND[kind] for kind, _, _ in parsed], "i1"),
-        dependencies=Ragged.from_lengths([len(each) for _, each, _ in parsed], edges[:, 0]),
-        edge_data=edges[:, 1],
-        edge_serials=np.arange(len(edges)),
-        calls=Calls.from_columns({name: _column(name, parameters) for name in names}),
-        param_rows=positions,
-        numbers=positions,
-        node_ids=np.zeros(len(listed), np.int32),
-        enabled=np.ones(len(listed), bool),
-        attributes=attributes,
-        bodies=bodies,
-    )
-    if np.any(edges[:, 0] >= graph.dependencies.owners) and graph.cycle:
-        circle = " -> ".join(map(str, [*graph.cycle[:20], graph.cycle[0]]))
-        raise GraphError(f"the nodes form a cycle: {circle}")
-    return graph
+    return {
+        "kinds": np.array([NODE_KIND[kind] for kind, _, _ in parsed], "i1"),
+        "dependencies": Ragged.from_lengths([len(each) for _, each, _ in parsed], edges[:, 0]),
+        "edge_data": edges[:, 1],
+        "edge_serials": np.arange(len(edges)),
+        "calls": Calls.from_columns({name: _column(name, parameters) for name in names}),
+        "param_rows": positions,
+        "numbers": positions,
+        "node_ids": np.zeros(len(listed), np.int32),
+        "enabled": np.ones(len(listed), bool),
+        "attributes": attributes,
+        "bodies": bodies,
+    }

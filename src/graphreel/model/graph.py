@@ -4,17 +4,16 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import pairwise
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
-from graphreel.format.array_types import Array
+from graphreel.format.array_types import Array, CallRows, Indices, Mask, NodeIds, Words
 from graphreel.format.calls import Calls
 from graphreel.format.ragged import Ragged
+from graphreel.model.from_nodes import GraphError, graph_fields
+from graphreel.model.graph_tables import GraphTables
 from graphreel.spec.enums import NODE_KIND
-
-if TYPE_CHECKING:
-    from graphreel.model.run import Run
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -30,25 +29,26 @@ class Graph:
     dependencies: Ragged
     """Positions, in the order that the program gave."""
     edge_data: Array
-    """Beside `dependencies.items`: from-port, to-port and type, a byte each."""
-    edge_serials: Array
-    """Beside `dependencies.items`: rises in the order in which the edges were made."""
+    """For each of `dependencies.items`: from-port, to-port and type, a byte each."""
+    edge_serials: Indices
+    """For each of `dependencies.items`: rises in the order in which the edges were made."""
     calls: Calls
-    param_rows: Array
+    param_rows: CallRows
     """The row of `calls` that holds each node's parameters."""
-    numbers: Array
+    numbers: Indices
     """What users see. They are the positions, unless a node was removed."""
-    node_ids: Array
-    """The nodes' names in their trace."""
-    enabled: Array
-    attributes: Mapping[str, Array] = field(default_factory=dict)
+    node_ids: NodeIds
+    """The nodes' ids in their trace."""
+    enabled: Mask
+    attributes: Mapping[str, Words] = field(default_factory=dict)
     """By name, a row of 64-bit words for each node. All zeros stands for not set."""
     bodies: Mapping[int, tuple["Graph", ...]] = field(default_factory=dict)
     """The graphs inside child and conditional nodes, by the node's position."""
     id: int = 0
     first_slot: int = 0
     """How many nodes come before its own in the outermost graph's `walk`."""
-    run: "Run | None" = None
+    run: GraphTables | None = None
+    """None for a graph that was made with `from_nodes`. `run.run_of` gives it as a `Run`."""
 
     @classmethod
     def from_nodes(cls, nodes: Iterable[Sequence[Any]]) -> "Graph":
@@ -57,9 +57,12 @@ class Graph:
         A dependency is an index, or `(index, edge_data)`. Parameters are a dict of the kind's
         fields, with `attributes` for a kernel and `bodies` for a child or conditional node.
         """
-        from graphreel.model.from_nodes import graph_from_nodes
-
-        return graph_from_nodes(nodes)
+        graph = cls(**graph_fields(nodes, body_type=cls))
+        has_backward_edge = np.any(graph.dependencies.items >= graph.dependencies.owners)
+        if has_backward_edge and graph.cycle:
+            path = " -> ".join(map(str, [*graph.cycle[:20], graph.cycle[0]]))
+            raise GraphError(f"the nodes form a cycle: {path}")
+        return graph
 
     def __len__(self) -> int:
         return len(self.kinds)
@@ -82,8 +85,8 @@ class Graph:
             yield graph
             graphs.extend(body for bodies in graph.bodies.values() for body in bodies)
 
-    def all_param_rows(self) -> Array:
-        """Those of this graph and of all inside it, in the order of `walk`."""
+    def all_param_rows(self) -> CallRows:
+        """The `param_rows` of this graph and of all graphs inside it, in the order of `walk`."""
         return np.concatenate([graph.param_rows for graph in self.walk()])
 
     def body_at(self, slot: int) -> "Graph | None":

@@ -1,13 +1,13 @@
-"""The structure of many graphs at many calls, each distinct one worked out once."""
+"""The structure of many graphs at many calls, each distinct one computed once."""
 
 from bisect import bisect_right
 from dataclasses import replace
 from functools import cached_property, lru_cache
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from graphreel.format.array_types import Array
+from graphreel.format.array_types import CallRows, GraphIds, Hashes, Indices, Mask, NodeIds
 from graphreel.format.ragged import Ragged, offsets_of
 from graphreel.model.arrays import (
     NEVER,
@@ -26,28 +26,26 @@ from graphreel.model.arrays import (
     take_or,
 )
 from graphreel.model.graph import Graph
-
-if TYPE_CHECKING:
-    from graphreel.model.run import Run
+from graphreel.model.graph_tables import GraphTables
 
 
-def _structural_edits(run: "Run", roots: Array) -> Timeline:
+def _structural_edits(tables: GraphTables, roots: GraphIds) -> Timeline:
     """The calls that changed the nodes or edges of some outermost graphs, or of those inside."""
-    nodes, edges, graphs = run.nodes, run.edges, run.graphs
+    nodes, edges, graphs = tables.nodes, tables.edges, tables.graphs
     wanted = find_sorted(roots, graphs.root) >= 0
     wanted[0] = False
     later = edges.added > nodes.created[edges.target]
     edge_graphs, every_graph = nodes.graph[edges.target], np.arange(len(graphs))
     changed, rows = [], []
-    for names, when in (
+    for graph_ids, when in (
         (nodes.graph, nodes.created),
         (nodes.graph, nodes.removed),
         (edge_graphs[later], edges.added[later]),
         (edge_graphs, edges.removed),
         (every_graph, graphs.embedded),
     ):
-        happened = wanted[names] & (when != NEVER)
-        changed.append(names[happened])
+        happened = wanted[graph_ids] & (when != NEVER)
+        changed.append(graph_ids[happened])
         rows.append(when[happened])
     return Timeline(graphs.root[np.concatenate(changed)], np.concatenate(rows))
 
@@ -58,11 +56,11 @@ class _BatchEdges(NamedTuple):
     first: int
     """How many nodes the versions before it list."""
     nodes: Ragged
-    """For each part, its nodes' names."""
+    """For each part, its nodes' ids."""
     dependencies: Ragged
     """For each of those nodes, positions in its part."""
-    edges: Array
-    """Beside `dependencies.items`, the entries of `run.edges`."""
+    edges: Indices
+    """For each of `dependencies.items`, the entries of `run.edges`."""
 
 
 class GraphVersions:
@@ -70,35 +68,35 @@ class GraphVersions:
 
     It lists its own nodes and then those of the graphs inside it, as `Graph.walk` does. Each of
     those graphs is a *part*. Versions with the same kinds and edges in the same order have one
-    *shape*, so work on structure can be done once for each shape.
+    *topology*, so work on structure can be done once for each topology.
     """
 
-    def __init__(self, run: "Run", graphs: Array, rows: Array) -> None:
-        self._run = run
-        stamps = np.zeros(len(graphs), np.int64)
+    def __init__(self, tables: GraphTables, graphs: GraphIds, rows: CallRows) -> None:
+        self._tables = tables
+        last_edits = np.zeros(len(graphs), np.int64)
         ordered = np.sort(graphs)
         if len(again := ordered[~differs_from_previous(ordered)]):
-            edits = _structural_edits(run, distinct(run.graphs.root[again]))
-            stamps = edits.latest(run.graphs.root[graphs], rows) + 1
-        first, self.requested = factorize(pack_pair(graphs, stamps))
+            edits = _structural_edits(tables, distinct(tables.graphs.root[again]))
+            last_edits = edits.latest(tables.graphs.root[graphs], rows) + 1
+        first, self.requested = factorize(pack_pair(graphs, last_edits))
         """The version of each graph and row that was asked for."""
         self.graph, self.row = graphs[first], rows[first]
         self._find_parts()
-        nodes, part_rows = run.nodes, self.row[self._part_version]
+        nodes, part_rows = tables.nodes, self.row[self._part_version]
         self._parts = members_alive_at(
             nodes.of_graph, nodes.created, nodes.removed, self._part_graph, part_rows
         )
         self.nodes = Ragged(self._parts.offsets[self._first_part], self._parts.items)
-        """The names of each version's nodes."""
+        """The ids of each version's nodes."""
         self._batches = batches_by_size(self.nodes.lengths)
-        self._wiring = lru_cache(maxsize=4)(self._wire)
+        self._edges_of_batch = lru_cache(maxsize=4)(self._find_edges)
         self._structures: dict[int, Graph] = {}
 
     def __len__(self) -> int:
         return len(self.graph)
 
     def _find_parts(self) -> None:
-        table = self._run.graphs
+        table = self._tables.graphs
         versions, graphs = [np.arange(len(self))], [self.graph]
         while len(graphs[-1]):
             inner = members_alive_at(
@@ -115,26 +113,30 @@ class GraphVersions:
         self._part_version, self._part_graph = owners[order], np.concatenate(graphs)[order]
         self._first_part = offsets_of(np.bincount(owners, minlength=len(self)))
 
-    def positions(self, versions: Array, nodes: Array) -> Array:
+    def positions(self, versions: Indices, nodes: NodeIds) -> Indices:
         """Where each version lists each node, or NONE."""
         if not len(versions) or not len(self.nodes.items):
             return np.full(len(versions), NONE)
         # Most nodes stand at their numbers, which saves sorting all that the versions list.
-        found = self._run.nodes.number[nodes].astype(np.int64)
-        places = self.nodes.offsets[versions] + found
-        listed = (found >= 0) & (places < self.nodes.offsets[versions + 1])
-        listed &= self.nodes.items.take(places, mode="clip") == nodes
+        found = self._tables.nodes.number[nodes].astype(np.int64)
+        indices = self.nodes.offsets[versions] + found
+        listed = (found >= 0) & (indices < self.nodes.offsets[versions + 1])
+        listed &= self.nodes.items.take(indices, mode="clip") == nodes
         if len(rest := np.flatnonzero(~listed)):
             searched = distinct(versions[rest])
             lists = self.nodes.take(searched)
             keys = pack_pair(searched[lists.owners], lists.items)
             order = np.argsort(keys, kind="stable")
-            places = find_sorted(keys[order], pack_pair(versions[rest], nodes[rest]))
-            found[rest] = take_or(index_within(lists.lengths)[order], places)
+            indices = find_sorted(keys[order], pack_pair(versions[rest], nodes[rest]))
+            found[rest] = take_or(index_within(lists.lengths)[order], indices)
         return found
 
-    def _wire(self, batch: int) -> _BatchEdges:
-        edges, index, versions = self._run.edges, self._run.nodes.number, self._batches[batch]
+    def _find_edges(self, batch: int) -> _BatchEdges:
+        edges, number_of, versions = (
+            self._tables.edges,
+            self._tables.nodes.number,
+            self._batches[batch],
+        )
         own = slice(self._first_part[versions.start], self._first_part[versions.stop])
         offsets = self._parts.offsets[own.start : own.stop + 1]
         nodes = Ragged(offsets - offsets[0], self._parts.items[offsets[0] : offsets[-1]])
@@ -142,7 +144,7 @@ class GraphVersions:
         found = members_alive_at(
             edges.of_graph, edges.added, edges.removed, self._part_graph[own], rows
         )
-        parts, numbers = found.owners, index[nodes.items]
+        parts, numbers = found.owners, number_of[nodes.items]
         firsts = nodes.offsets[parts]
         keys = (
             pack_pair(nodes.owners, numbers)
@@ -150,10 +152,10 @@ class GraphVersions:
             else None
         )
 
-        def positions(names: Array) -> Array:
+        def positions(node_ids: NodeIds) -> Indices:
             if keys is None:
-                return index[names].astype(np.int64)
-            return np.asarray(np.searchsorted(keys, pack_pair(parts, index[names])) - firsts)
+                return number_of[node_ids].astype(np.int64)
+            return np.asarray(np.searchsorted(keys, pack_pair(parts, number_of[node_ids])) - firsts)
 
         sources, targets = (positions(ends[found.items]) for ends in (edges.source, edges.target))
         counts = np.bincount(firsts + targets, minlength=len(numbers))
@@ -161,37 +163,39 @@ class GraphVersions:
         return _BatchEdges(int(offsets[0]), nodes, dependencies, found.items)
 
     @cached_property
-    def _part_parent(self) -> Array:
+    def _part_parent(self) -> Indices:
         """The position in its version of the node that holds each part."""
         inner = np.ones(len(self._part_graph), bool)
         inner[self._first_part[:-1]] = False
         parents = np.full(len(inner), NONE)
-        holders = self._run.graphs.parent_node[self._part_graph[inner]]
-        parents[inner] = self.positions(self._part_version[inner], holders)
+        parent_nodes = self._tables.graphs.parent_node[self._part_graph[inner]]
+        parents[inner] = self.positions(self._part_version[inner], parent_nodes)
         return parents
 
     @cached_property
-    def topology(self) -> Array:
-        """For each version, the first version that has its shape."""
-        parts = [self._part_hashes(self._wiring(batch)) for batch in range(len(self._batches))]
-        places = pack_pair(index_within(np.diff(self._first_part)), self._part_parent)
-        hashes = hash_rows(*map(np.concatenate, zip(*parts, strict=True)), places)
-        first, shapes = factorize(list_sums(hashes, self._first_part))
-        return np.take(first, shapes)
+    def topology(self) -> Indices:
+        """For each version, the first version that has its topology."""
+        parts = [
+            self._part_hashes(self._edges_of_batch(batch)) for batch in range(len(self._batches))
+        ]
+        indices = pack_pair(index_within(np.diff(self._first_part)), self._part_parent)
+        hashes = hash_rows(*map(np.concatenate, zip(*parts, strict=True)), indices)
+        first, topologies = factorize(list_sums(hashes, self._first_part))
+        return np.take(first, topologies)
 
-    def _part_hashes(self, wiring: _BatchEdges) -> tuple[Array, Array]:
+    def _part_hashes(self, batch_edges: _BatchEdges) -> tuple[Hashes, Hashes]:
         """Of each part's nodes, and of its edges."""
-        run, (_, nodes, dependencies, edges) = self._run, wiring
+        tables, (_, nodes, dependencies, edges) = self._tables, batch_edges
         edge_offsets = dependencies.offsets[nodes.offsets]
-        places, serials = index_within(np.diff(edge_offsets)), run.edges.serial[edges]
-        made = places
-        if np.any((serials[1:] < serials[:-1]) & (places[1:] > 0)):
-            made = np.empty_like(places)
-            made[np.argsort(pack_pair(np.cumsum(places == 0), serials))] = places
+        indices, serials = index_within(np.diff(edge_offsets)), tables.edges.serial[edges]
+        made = indices
+        if np.any((serials[1:] < serials[:-1]) & (indices[1:] > 0)):
+            made = np.empty_like(indices)
+            made[np.argsort(pack_pair(np.cumsum(indices == 0), serials))] = indices
         edge_hashes = hash_rows(
-            pack_pair(places, dependencies.items), pack_pair(made, run.edges.data[edges])
+            pack_pair(indices, dependencies.items), pack_pair(made, tables.edges.data[edges])
         )
-        kinds = run.nodes.kind[nodes.items]
+        kinds = tables.nodes.kind[nodes.items]
         node_hashes = hash_rows(pack_pair(index_within(nodes.lengths), dependencies.lengths), kinds)
         return list_sums(node_hashes, nodes.offsets), list_sums(edge_hashes, edge_offsets)
 
@@ -202,81 +206,90 @@ class GraphVersions:
         return self._structures[version]
 
     def _assemble(self, version: int) -> Graph:
-        wiring = self._wiring(bisect_right(self._batches, version, key=lambda each: each.stop))
-        run, dependencies, edges = self._run, wiring.dependencies, wiring.edges
-        base = self.nodes.offsets[version] - wiring.first
-        held: dict[int, dict[int, list[Graph]]] = {}
+        batch_edges = self._edges_of_batch(
+            bisect_right(self._batches, version, key=lambda each: each.stop)
+        )
+        tables, dependencies, edges = self._tables, batch_edges.dependencies, batch_edges.edges
+        base = self.nodes.offsets[version] - batch_edges.first
+        bodies_of: dict[int, dict[int, list[Graph]]] = {}
         for part in reversed(range(self._first_part[version], self._first_part[version + 1])):
-            start, stop = self._parts.offsets[part : part + 2] - wiring.first
-            offsets, names = dependencies.offsets[start : stop + 1], self._parts[part]
+            start, stop = self._parts.offsets[part : part + 2] - batch_edges.first
+            offsets, node_ids = dependencies.offsets[start : stop + 1], self._parts[part]
             own, first = slice(offsets[0], offsets[-1]), int(start - base)
-            name = int(self._part_graph[part])
-            inside = sorted(held.pop(name, {}).items())
+            graph_id = int(self._part_graph[part])
+            inside = sorted(bodies_of.pop(graph_id, {}).items())
             graph = Graph(
-                kinds=run.nodes.kind[names],
+                kinds=tables.nodes.kind[node_ids],
                 dependencies=Ragged(offsets - offsets[0], dependencies.items[own]),
-                edge_data=run.edges.data[edges[own]],
-                edge_serials=run.edges.serial[edges[own]],
-                calls=run.calls,
-                param_rows=run.nodes.first_param_row[names],
-                numbers=run.nodes.number[names],
-                node_ids=names,
-                enabled=np.ones(len(names), bool),
-                bodies={place - first: tuple(reversed(bodies)) for place, bodies in inside},
-                id=name,
+                edge_data=tables.edges.data[edges[own]],
+                edge_serials=tables.edges.serial[edges[own]],
+                calls=tables.calls,
+                param_rows=tables.nodes.first_param_row[node_ids],
+                numbers=tables.nodes.number[node_ids],
+                node_ids=node_ids,
+                enabled=np.ones(len(node_ids), bool),
+                bodies={position - first: tuple(reversed(bodies)) for position, bodies in inside},
+                id=graph_id,
                 first_slot=first,
-                run=run,
+                run=tables,
             )
-            if (holder := int(self._part_parent[part])) != NONE:
-                outer = held.setdefault(int(run.nodes.graph[run.graphs.parent_node[name]]), {})
-                outer.setdefault(holder, []).append(graph)
+            if (parent := int(self._part_parent[part])) != NONE:
+                outer = bodies_of.setdefault(
+                    int(tables.nodes.graph[tables.graphs.parent_node[graph_id]]), {}
+                )
+                outer.setdefault(parent, []).append(graph)
         return graph
 
-    def at(self, versions: Array, rows: Array) -> list[Graph]:
+    def at(self, versions: Indices, rows: CallRows) -> list[Graph]:
         """Each version with its parameters and attributes at a row."""
         nodes = self.nodes.take(versions)
         rows = np.repeat(rows, nodes.lengths)
-        holders, enabled = (
-            self._run.parameters.param_rows(nodes.items, rows),
+        param_rows, enabled = (
+            self._tables.parameters.param_rows(nodes.items, rows),
             np.ones(len(rows), bool),
         )
-        return self.with_parameters(versions, nodes.items, holders, enabled, rows)
+        return self.with_parameters(versions, nodes.items, param_rows, enabled, rows)
 
     def with_parameters(
-        self, versions: Array, nodes: Array, holders: Array, enabled: Array, rows: Array
+        self, versions: Indices, nodes: NodeIds, param_rows: CallRows, enabled: Mask, rows: CallRows
     ) -> list[Graph]:
-        """Each version with other contents, listed end to end. Attributes are those at `rows`."""
-        run, table = self._run, self._run.attributes
-        values = {name: table.at(name, nodes, rows) for name in table.names}
-        contents = _NodeColumns(run, nodes, run.nodes.number[nodes], holders, enabled, values)
+        """Each version with other nodes, listed end to end, and with the attributes at `rows`."""
+        tables, table = self._tables, self._tables.attributes
+        values = {each: table.at(each, nodes, rows) for each in table.names}
+        columns = _NodeColumns(
+            tables, nodes, tables.nodes.number[nodes], param_rows, enabled, values
+        )
         starts = offsets_of(self.nodes.offsets[versions + 1] - self.nodes.offsets[versions])
-        return list(map(contents.fill, map(self.structure, versions.tolist()), starts.tolist()))
+        return list(map(columns.fill, map(self.structure, versions.tolist()), starts.tolist()))
 
 
 class _NodeColumns(NamedTuple):
-    run: "Run"
-    nodes: Array
-    numbers: Array
-    holders: Array
-    enabled: Array
-    attributes: dict[str, Array]
+    tables: GraphTables
+    nodes: NodeIds
+    numbers: Indices
+    param_rows: CallRows
+    enabled: Mask
+    attributes: dict[str, Indices]
 
-    def fill(self, graph: Graph, start: int) -> Graph:
-        own = slice(start + graph.first_slot, start + graph.first_slot + len(graph))
-        return replace(
-            graph,
-            id=int(self.run.nodes.graph[self.nodes[own.start]]) if len(graph) else graph.id,
-            node_ids=self.nodes[own],
-            numbers=self.numbers[own],
-            param_rows=self.holders[own],
-            enabled=self.enabled[own],
-            attributes={
-                name: self.run.attributes.values[values[own]]
-                for name, values in self.attributes.items()
-                if np.count_nonzero(values[own])
-            },
-            bodies={
-                place: tuple(self.fill(body, start) for body in bodies)
-                for place, bodies in graph.bodies.items()
-            },
-        )
+    def fill(self, structure: Graph, start: int) -> Graph:
+        filled: dict[Graph, Graph] = {}
+        for graph in reversed(list(structure.walk())):
+            own = slice(start + graph.first_slot, start + graph.first_slot + len(graph))
+            filled[graph] = replace(
+                graph,
+                id=int(self.tables.nodes.graph[self.nodes[own.start]]) if len(graph) else graph.id,
+                node_ids=self.nodes[own],
+                numbers=self.numbers[own],
+                param_rows=self.param_rows[own],
+                enabled=self.enabled[own],
+                attributes={
+                    attribute: self.tables.attributes.values[values[own]]
+                    for attribute, values in self.attributes.items()
+                    if np.count_nonzero(values[own])
+                },
+                bodies={
+                    position: tuple(filled[body] for body in bodies)
+                    for position, bodies in graph.bodies.items()
+                },
+            )
+        return filled[structure]

@@ -5,14 +5,14 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import ArrayLike
 
-from graphreel.format.array_types import Array
+from graphreel.format.array_types import CallRows, Counts
 from graphreel.format.calls import Calls
 from graphreel.model.arrays import NONE, Timeline, take_or
 from graphreel.model.executables import Executables
 
 
 class Launches:
-    """In call order, failed ones too. A launch that a capture made a node of is none."""
+    """In call order, failed ones too. A captured launch is a child node, and is not listed."""
 
     def __init__(self, calls: Calls, executables: Executables) -> None:
         self._executables = executables
@@ -26,7 +26,7 @@ class Launches:
         return len(self.row)
 
     @cached_property
-    def last_change(self) -> Array:
+    def last_change(self) -> CallRows:
         """The row that last changed the executable. Launches that share it ran the same thing."""
         return self._executables.last_changes(self.executable, self.row)
 
@@ -37,7 +37,7 @@ class Launches:
 
     def between(
         self, executables: ArrayLike, starts: ArrayLike, stops: ArrayLike
-    ) -> tuple[Array, Array]:
+    ) -> tuple[CallRows, Counts]:
         """Each executable's first launch from start up to stop (a row, or NONE), and how many."""
         first, counts = self.timeline.index_ranges(executables, starts, stops)
         return take_or(self.row[self.timeline.order], np.where(counts > 0, first, NONE)), counts

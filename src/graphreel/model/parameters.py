@@ -5,23 +5,23 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import ArrayLike
 
-from graphreel.format.array_types import Array
+from graphreel.format.array_types import Array, CallRows, Indices, Mask, NodeIds
 from graphreel.format.calls import Calls
 from graphreel.format.ragged import spans
 from graphreel.model.arrays import Timeline, chain_ends, distinct, factorize, hash_rows
 from graphreel.model.nodes import KIND_OF_OPERATION, Nodes, successful_rows
-from graphreel.spec import FIELDS
 from graphreel.spec.enums import LAUNCH_ATTRIBUTE
+from graphreel.spec.list_items import ATTRIBUTE
 
 ATTRIBUTE_WORDS = 8
-_RECORD = FIELDS["attributes"].width
+_RECORD = ATTRIBUTE.size
 _Events = tuple[Array, Array, Array]
 
 
-class _Setting:
-    """A value of each node, which calls set outright or take from another node.
+class _NodeValues:
+    """A value of each node, which calls set directly or copy from another node.
 
-    `sets` are nodes, rows and values, and `links` are nodes, rows and the nodes to take from.
+    `sets` are nodes, rows and values, and `links` are nodes, rows and the nodes to copy from.
     """
 
     def __init__(self, initial: Array, sets: _Events, links: _Events) -> None:
@@ -37,7 +37,7 @@ class _Setting:
             sources[-len(links[0]) :] = self._entry(links[2], links[1] - 1)
             self._values = self._values[chain_ends(sources)[0]]
 
-    def _entry(self, nodes: ArrayLike, rows: ArrayLike) -> Array:
+    def _entry(self, nodes: ArrayLike, rows: ArrayLike) -> Indices:
         if not len(self._timeline.order):
             return np.asarray(nodes)
         events = self._timeline.latest(nodes, rows)
@@ -48,9 +48,9 @@ class _Setting:
         return values
 
 
-def _copy_links(nodes: Nodes) -> _Events:
-    copies = np.flatnonzero(nodes.cloned_from)
-    return copies, nodes.created[copies], nodes.cloned_from[copies]
+def _clone_links(nodes: Nodes) -> _Events:
+    clones = np.flatnonzero(nodes.cloned_from)
+    return clones, nodes.created[clones], nodes.cloned_from[clones]
 
 
 class NodeParameters:
@@ -60,19 +60,19 @@ class NodeParameters:
         describes = calls.where(lambda op: op.verb in ("run", "add", "set"))
         describes[nodes.created[(nodes.graph != 0) & (nodes.cloned_from == 0)]] = False
         rows = np.flatnonzero(describes)
-        names = calls.at("node", rows)
+        node_ids = calls.at("node", rows)
         # A capture into an existing node sets it too.
-        again = (names != 0) & (rows > nodes.created[names]) & (nodes.graph[names] != 0)
-        rows, names = rows[again], names[again]
-        fits = KIND_OF_OPERATION[calls["operation"][rows]] == nodes.kind[names]
+        again = (node_ids != 0) & (rows > nodes.created[node_ids]) & (nodes.graph[node_ids] != 0)
+        rows, node_ids = rows[again], node_ids[again]
+        fits = KIND_OF_OPERATION[calls["operation"][rows]] == nodes.kind[node_ids]
         fits &= calls["result"][rows] == 0
-        self.set_rows, self.set_nodes = rows[fits], names[fits]
+        self.set_rows, self.set_nodes = rows[fits], node_ids[fits]
         sets = self.set_nodes, self.set_rows, self.set_rows
-        self._holders = _Setting(nodes.first_param_row, sets, _copy_links(nodes))
+        self._param_rows = _NodeValues(nodes.first_param_row, sets, _clone_links(nodes))
 
-    def param_rows(self, nodes: ArrayLike, rows: ArrayLike) -> Array:
+    def param_rows(self, nodes: ArrayLike, rows: ArrayLike) -> CallRows:
         """The row of the call that holds each node's parameters at each row."""
-        return self._holders.at(nodes, rows)
+        return self._param_rows.at(nodes, rows)
 
 
 class KernelAttributes:
@@ -100,7 +100,7 @@ class KernelAttributes:
         self.values = words[first]
         """Each distinct value, in 64-bit words. Value 0 is all zeros."""
         self._ids = ids[1:]
-        self._settings: dict[str, _Setting] = {}
+        self._settings: dict[str, _NodeValues] = {}
 
     @cached_property
     def names(self) -> list[str]:
@@ -113,11 +113,11 @@ class KernelAttributes:
         numbers = np.trim_zeros(self.values[value].view("<i4"), "b").tolist()
         return ", ".join(map(str, numbers)) or "0"
 
-    def setters(self, name: str) -> Array:
+    def setters(self, name: str) -> CallRows:
         """The rows of the calls that give a node this attribute, other than as zeros."""
         return np.sort(self._rows[(self._codes == LAUNCH_ATTRIBUTE[name]) & (self._ids != 0)])
 
-    def at(self, name: str, nodes: Array, rows: ArrayLike) -> Array:
+    def at(self, name: str, nodes: NodeIds, rows: ArrayLike) -> Array:
         """The attribute of each node at each row, as an index into `values`."""
         if name not in self.names:
             return np.zeros(len(nodes), np.int64)
@@ -125,12 +125,12 @@ class KernelAttributes:
             self._settings[name] = self._setting(self._codes == LAUNCH_ATTRIBUTE[name])
         return self._settings[name].at(nodes, rows)
 
-    def _setting(self, records: Array) -> _Setting:
+    def _setting(self, records: Mask) -> _NodeValues:
         calls, rows = self._calls, self._rows[records]
         copied = successful_rows(calls, "copy_node_attributes")
         taken = calls.at("node", copied), copied, calls.at("source_node", copied)
-        names, when, sources = map(
-            np.concatenate, zip(_copy_links(self._nodes), taken, strict=True)
+        targets, when, sources = map(
+            np.concatenate, zip(_clone_links(self._nodes), taken, strict=True)
         )
         sets = calls.at("node", rows), rows, self._ids[records]
-        return _Setting(np.zeros(len(self._nodes), np.int64), sets, (names, when, sources))
+        return _NodeValues(np.zeros(len(self._nodes), np.int64), sets, (targets, when, sources))

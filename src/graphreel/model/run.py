@@ -6,60 +6,43 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from graphreel.format.array_types import Array
+from graphreel.format.array_types import CallRows, ExecIds
 from graphreel.format.trace import Trace
 from graphreel.model.arrays import NEVER, index_within
 from graphreel.model.captures import Captures
-from graphreel.model.edges import Edges
 from graphreel.model.exec_nodes import ExecNodeHistory
-from graphreel.model.executables import Executables, ExecVersions
+from graphreel.model.exec_versions import ExecVersions
+from graphreel.model.executables import Executables
 from graphreel.model.graph import Graph
+from graphreel.model.graph_tables import GraphTables
 from graphreel.model.graph_versions import GraphVersions
-from graphreel.model.graphs import Graphs
-from graphreel.model.labels import handle_label, node_label
 from graphreel.model.launches import Launches
-from graphreel.model.nodes import Nodes
-from graphreel.model.parameters import KernelAttributes, NodeParameters
+from graphreel.spec import VENDORS
+from graphreel.spec.releases import named_rules, newest_rules
 
-_Part = TypeVar("_Part")
+_Table = TypeVar("_Table")
 _END = NEVER - 1
 
 
-class Run:
-    """Each part is built on first use, and kept."""
+class Run(GraphTables):
+    """Each table is built on first use, and kept."""
 
-    def __init__(self, trace: Trace) -> None:
-        self.trace = trace
-        self.calls = trace.calls
-        self.vendor = trace.header.vendor
+    def __init__(self, trace: Trace, hip: str | None = None) -> None:
+        """`hip` names the release of HIP that predictions follow, such as "6.4"."""
+        super().__init__(trace)
+        self.predicted_rules = {each: newest_rules(each) for each in VENDORS}
+        """For each vendor, the release that predictions follow."""
+        self.predicted_rules[self.vendor] = self.rules
+        if hip is not None:
+            self.predicted_rules["hip"] = named_rules("hip", hip)
         self._derived: dict[object, Any] = {}
 
-    def derived(self, build: Callable[["Run"], _Part]) -> _Part:
-        """`build(run)`, worked out once. Analyses share their tables through this."""
+    def derived(self, build: Callable[["Run"], _Table]) -> _Table:
+        """`build(run)`, computed once. Analyses share their tables through this."""
         if build not in self._derived:
             self._derived[build] = build(self)
-        part: _Part = self._derived[build]
-        return part
-
-    @cached_property
-    def nodes(self) -> Nodes:
-        return Nodes(self.trace)
-
-    @cached_property
-    def edges(self) -> Edges:
-        return Edges(self.trace, self.nodes)
-
-    @cached_property
-    def graphs(self) -> Graphs:
-        return Graphs(self.trace, self.nodes)
-
-    @cached_property
-    def parameters(self) -> NodeParameters:
-        return NodeParameters(self.calls, self.nodes)
-
-    @cached_property
-    def attributes(self) -> KernelAttributes:
-        return KernelAttributes(self.calls, self.nodes)
+        table: _Table = self._derived[build]
+        return table
 
     @cached_property
     def captures(self) -> Captures:
@@ -67,51 +50,58 @@ class Run:
 
     @cached_property
     def executables(self) -> Executables:
-        return Executables(self)
+        return Executables(self.trace)
 
     @cached_property
     def exec_versions(self) -> ExecVersions:
-        return ExecVersions(self)
+        return ExecVersions(self, self.executables)
 
     @cached_property
     def exec_nodes(self) -> ExecNodeHistory:
-        return ExecNodeHistory(self)
+        return ExecNodeHistory(self.exec_versions)
 
     @cached_property
     def launches(self) -> Launches:
         return Launches(self.calls, self.executables)
 
-    def graph(self, name: int, row: int = _END) -> Graph:
+    def graph(self, graph_id: int, row: int = _END) -> Graph:
         """A graph after the call at `row`. One that was destroyed stays as it last was."""
         rows = np.array([min(row, _END)])
-        return GraphVersions(self, np.array([name]), rows).at(np.array([0]), rows)[0]
+        return GraphVersions(self, np.array([graph_id]), rows).at(np.array([0]), rows)[0]
 
-    def executable(self, name: int, row: int = _END) -> Graph:
-        """What an executable would run after the call at `row`.
+    def executable(self, exec_id: int, row: int = _END) -> Graph:
+        """What an executable graph would run after the call at `row`.
 
-        The edges and the order are those that it was instantiated with. The name, the nodes and
-        their numbers are those of the latest graph that it accepted.
+        The edges and the order of the nodes are those that it was instantiated with. The graph's
+        id, the nodes and their numbers are those of the latest graph that it accepted.
         """
-        if self.exec_versions.current(name, row := min(row, _END)) < 0:
+        if self.exec_versions.current(exec_id, row := min(row, _END)) < 0:
             return self.graph(0)
-        return self.executables_at(np.array([name]), np.array([row]))[0]
+        return self.executables_at(np.array([exec_id]), np.array([row]))[0]
 
-    def executables_at(self, names: Array, rows: Array) -> list[Graph]:
-        """`executable` for each name and row. Each must have been made by then."""
-        loads, contents = self.exec_versions, self.exec_nodes
-        versions = loads.instantiated_version[loads.instantiation[names]]
-        sizes = (
-            loads.graph_versions.nodes.offsets[versions + 1]
-            - loads.graph_versions.nodes.offsets[versions]
-        )
-        names, rows = np.repeat(names, sizes), np.repeat(rows, sizes)
-        entries = contents.entries(names, index_within(sizes), rows)
-        nodes, holders = contents.node[entries], contents.param_row[entries]
-        rows = loads.attribute_rows(names, nodes, rows)
-        return loads.graph_versions.with_parameters(
-            versions, nodes, holders, contents.enabled[entries], rows
+    def executables_at(self, exec_ids: ExecIds, rows: CallRows) -> list[Graph]:
+        """`executable` for each id and row. Each must have been instantiated by then."""
+        versions, history = self.exec_versions, self.exec_nodes
+        structures = versions.instantiated_version[versions.instantiation[exec_ids]]
+        offsets = versions.graph_versions.nodes.offsets
+        sizes = offsets[structures + 1] - offsets[structures]
+        exec_ids, rows = np.repeat(exec_ids, sizes), np.repeat(rows, sizes)
+        entries = history.entries(exec_ids, index_within(sizes), rows)
+        nodes, param_rows = history.node[entries], history.param_row[entries]
+        rows = versions.attribute_rows(exec_ids, nodes, rows)
+        return versions.graph_versions.with_parameters(
+            structures, nodes, param_rows, history.enabled[entries], rows
         )
 
-    def label(self, kind: str, name: int) -> str:
-        """What users see for a handle: `graph 2`, `default stream`, `node 17 (softmax)`."""
-        return node_label(self, name) if kind == "node" else handle_label(self.trace, kind, name)
+    def label(self, kind: str, handle_id: int) -> str:
+        """Use `labels.handle_label` or `labels.node_label` instead."""
+        from graphreel.model import labels
+
+        if kind == "node":
+            return labels.node_label(self, handle_id)
+        return labels.handle_label(self.trace, kind, handle_id)
+
+
+def run_of(graph: Graph) -> Run | None:
+    """The run that a graph comes from, if it comes from a trace."""
+    return graph.run if isinstance(graph.run, Run) else None

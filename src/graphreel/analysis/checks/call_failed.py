@@ -11,7 +11,7 @@ from graphreel.analysis.faults.error_recovery import null_exec_uses, were_handle
 from graphreel.analysis.faults.run_failure import DEVICE_FAULTS
 from graphreel.analysis.findings import Finding, Unchecked, cite, finding
 from graphreel.format.totals import has_failed, is_update
-from graphreel.model.arrays import take_or
+from graphreel.model.arrays import group_by, take_or
 from graphreel.model.run import Run
 from graphreel.spec import FAMILIES
 from graphreel.spec.enums import RESULT
@@ -61,9 +61,7 @@ def failed_calls(run: Run) -> Iterator[Finding | Unchecked]:
     if not len(rows):
         return
     handled, count = were_handled(run, rows), 0
-    groups = evidence_text.group_by(
-        rows, evidence_text.call_site_keys(run, rows), calls["result"][rows], handled
-    )
+    groups = group_by(rows, evidence_text.call_site_keys(run, rows), calls["result"][rows], handled)
     for place, group in enumerate(groups):
         row, is_handled = int(rows[group[0]]), handled[group[0]]
         diagnosis = diagnose(run, row) if place < _MOST_DIAGNOSED or not is_handled else None

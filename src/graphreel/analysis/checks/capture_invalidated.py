@@ -9,7 +9,7 @@ from graphreel.analysis.checks.registry import check
 from graphreel.analysis.findings import Evidence, Finding, cite, finding
 from graphreel.format.array_types import Array
 from graphreel.format.totals import has_failed
-from graphreel.model.arrays import NEVER, NONE, Timeline, take_or
+from graphreel.model.arrays import NEVER, NONE, Timeline, group_by, take_or
 from graphreel.model.happens_before import HappensBefore
 from graphreel.model.labels import node_label
 from graphreel.model.nodes import successful_rows
@@ -177,7 +177,7 @@ def invalidated_captures(run: Run) -> Iterator[Finding]:
     breakages = run.derived(CaptureInvalidations)
     broken = np.flatnonzero(breakages.seen < NEVER)
     rows = np.where(breakages.culprit >= 0, breakages.culprit, breakages.seen)[broken]
-    for group in evidence_text.group_by(rows, evidence_text.call_site_keys(run, rows)):
+    for group in group_by(rows, evidence_text.call_site_keys(run, rows)):
         yield _invalidated(run, int(broken[group[0]]), len(group))
 
 
@@ -206,7 +206,7 @@ def unjoined_captures(run: Run) -> Iterator[Finding]:
     ends = captures.end[unjoined]
     forks = captures.joins.take(unjoined)
     shapes = np.bincount(forks.owners, calls.at("stack", forks.items), len(unjoined))
-    for group in evidence_text.group_by(ends, evidence_text.call_site_keys(run, ends), shapes):
+    for group in group_by(ends, evidence_text.call_site_keys(run, ends), shapes):
         capture, end = int(unjoined[group[0]]), int(ends[group[0]])
         evidence, streams = [], []
         for fork, last in list(_loose_ends(run, capture))[:4]:
@@ -234,7 +234,7 @@ def captures_on_wrong_threads(run: Run) -> Iterator[Finding]:
     ends = np.flatnonzero(calls["result"] == _WRONG_THREAD)
     owners = _captures_of_streams(run, ends) if len(ends) else ends
     ends, owners = ends[owners >= 0], owners[owners >= 0]
-    for group in evidence_text.group_by(ends, evidence_text.call_site_keys(run, ends)):
+    for group in group_by(ends, evidence_text.call_site_keys(run, ends)):
         end, capture = int(ends[group[0]]), int(owners[group[0]])
         threads = (
             evidence_text.thread_text(run, run.captures.begin[capture]),

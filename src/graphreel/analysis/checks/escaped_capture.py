@@ -11,7 +11,7 @@ from graphreel.format.array_types import Array
 from graphreel.format.ragged import spans
 from graphreel.model.address_ranges import RangeOverlaps, capped
 from graphreel.model.allocations import Allocations
-from graphreel.model.arrays import distinct, find_sorted, pack_pair
+from graphreel.model.arrays import distinct, find_sorted, group_by, pack_pair
 from graphreel.model.labels import node_label, work_label
 from graphreel.model.pointers import FREED, Pointers, find_pointers, may_be_padding
 from graphreel.model.run import Run
@@ -71,7 +71,7 @@ def _instead_of_graphs(run: Run, rows: Array, during: Array) -> Iterator[Finding
     escaped = is_empty & is_launched & (calls.at("thread", rows) == captures.thread[during])
     during, first = np.unique(during[escaped], return_index=True)
     rows, begins = rows[escaped][first], captures.begin[during]
-    for group in evidence_text.group_by(rows, evidence_text.call_site_keys(run, rows)):
+    for group in group_by(rows, evidence_text.call_site_keys(run, rows)):
         row, begin = int(rows[group[0]]), int(begins[group[0]])
         graph, stream = (
             run.label("graph", calls.at("graph", begin)),
@@ -120,8 +120,6 @@ def escaped_work(run: Run) -> Iterator[Finding]:
     sure |= work.is_write | (allocations.capture[used.allocation] == during)
     # Best is a node that came after the work, and takes what its last argument points to.
     merit = np.lexsort((used.row, -work.arg_offset, used.row < work.row, work.row, ~sure))
-    for group in evidence_text.group_by(
-        np.argsort(merit), evidence_text.call_site_keys(run, work.row)
-    ):
+    for group in group_by(np.argsort(merit), evidence_text.call_site_keys(run, work.row)):
         count = len(distinct(work.row[group]))
         yield _finding(run, work[group[:1]], used[group[:1]], bool(sure[group[0]]), count)

@@ -16,6 +16,7 @@ from graphreel.model.arrays import (
     differs_from_previous,
     distinct,
     find_sorted,
+    group_by,
     hash_rows,
     indices_by_key,
 )
@@ -60,7 +61,7 @@ def _histories(run: Run, nodes: Array, eager: Array, size: int) -> Iterator[tupl
         names = find_sorted(distinct(keys), keys)
         own, timeline = names[len(eager) + members], Timeline(names[: len(eager)], eager)
         first, counts = timeline.index_ranges(own, 0, nodes[members])
-        for group in evidence_text.group_by(nodes[members], own) if np.any(counts > 1) else ():
+        for group in group_by(nodes[members], own) if np.any(counts > 1) else ():
             # Graphs that each hold another value have been made for that value.
             if (
                 counts[group[0]] < 2

@@ -12,7 +12,15 @@ from graphreel.format.array_types import Array
 from graphreel.format.ragged import spans
 from graphreel.model.address_ranges import capped
 from graphreel.model.allocations import Allocations
-from graphreel.model.arrays import NONE, Timeline, distinct, find_sorted, hash_rows, take_or
+from graphreel.model.arrays import (
+    NONE,
+    Timeline,
+    distinct,
+    find_sorted,
+    group_by,
+    hash_rows,
+    take_or,
+)
 from graphreel.model.dropped_calls import no_gap_after
 from graphreel.model.labels import work_label
 from graphreel.model.node_pointers import launched_pointers
@@ -82,7 +90,7 @@ def _relaunches(run: Run, lives: _Lives) -> Iterator[Finding]:
     is_live &= no_gap_after(run, earlier) | (run.calls["result"][lives.launch] > 0)
     again = np.flatnonzero(is_live & (flags & INSTANTIATE_FLAGS["AUTO_FREE_ON_LAUNCH"] == 0))
     rows = lives.launch[again]
-    for group in evidence_text.group_by(rows, evidence_text.call_site_keys(run, rows)):
+    for group in group_by(rows, evidence_text.call_site_keys(run, rows)):
         index, row = again[group[0]], int(rows[group[0]])
         evidence = [
             cite(run.trace, "launched", row, evidence_text.result_text(run, row)),
@@ -112,7 +120,7 @@ def _dead_touches(run: Run, lives: _Lives) -> Iterator[Finding]:
     )
     dead = dead[~may_be_padding(run, found) & (may_have_lived | is_whole_argument(run, found))]
     rows = lives.touched[dead]
-    for group in evidence_text.group_by(rows, evidence_text.call_site_keys(run, rows)):
+    for group in group_by(rows, evidence_text.call_site_keys(run, rows)):
         index, row = dead[group[:1]], int(rows[group[0]])
         touch, freed = lives.touch[index], int(earlier[index[0]])
         how = (

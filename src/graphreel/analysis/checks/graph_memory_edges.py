@@ -12,7 +12,7 @@ from graphreel.analysis.findings import Finding, Unchecked, cite, finding
 from graphreel.format.array_types import Array
 from graphreel.model.address_ranges import RangeOverlaps
 from graphreel.model.allocations import Allocations
-from graphreel.model.arrays import NEVER, distinct, find_sorted
+from graphreel.model.arrays import NEVER, distinct, find_sorted, group_by
 from graphreel.model.graph import Graph
 from graphreel.model.labels import node_label
 from graphreel.model.pointers import (
@@ -131,10 +131,7 @@ def misplaced_users(run: Run) -> Iterator[Finding | Unchecked]:
     names = distinct(contents.executable[run.nodes.kind[contents.node] == NODE_KIND["alloc"]])
     made = run.executables.instantiated[names]
     shapes = loads.graph_versions.topology[loads.graph_version[loads.instantiation[names]]]
-    groups, seen = (
-        evidence_text.group_by(made, evidence_text.call_site_keys(run, made), shapes),
-        set(),
-    )
+    groups, seen = (group_by(made, evidence_text.call_site_keys(run, made), shapes), set())
     for group in islice(groups, _MOST_GRAPHS):
         name = int(names[group[0]])
         for found in _misplaced_users(run, run.executable(name, int(made[group[0]])), name):

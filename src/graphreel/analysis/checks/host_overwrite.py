@@ -10,7 +10,7 @@ from graphreel.analysis.findings import Finding, cite, finding
 from graphreel.format.array_types import Array
 from graphreel.model.address_ranges import AddressSet, as_addresses
 from graphreel.model.allocations import Allocations
-from graphreel.model.arrays import hash_rows, index_within
+from graphreel.model.arrays import group_by, hash_rows, index_within
 from graphreel.model.pointers import SOURCE, find_pointers, may_be_padding
 from graphreel.model.run import Run
 from graphreel.model.stream_order import StreamOrder, eager_mask
@@ -60,7 +60,7 @@ def overwritten_sources(run: Run) -> Iterator[Finding]:
     begins = address[changes]
     changes = changes[~_written_in_order(run, rows[changes], begins, begins + size[changes])]
     earlier, later = rows[changes], rows[changes + 1]
-    for group in evidence_text.group_by(
+    for group in group_by(
         later, evidence_text.call_site_keys(run, later), evidence_text.call_site_keys(run, earlier)
     ):
         first, second, source = int(earlier[group[0]]), int(later[group[0]]), changes[group[:1]]

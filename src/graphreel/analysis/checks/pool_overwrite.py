@@ -11,7 +11,15 @@ from graphreel.format.array_types import Array
 from graphreel.format.ragged import spans
 from graphreel.model.address_ranges import RangeOverlaps, capped, count_overlaps
 from graphreel.model.allocations import Allocations
-from graphreel.model.arrays import Timeline, distinct, find_sorted, hash_rows, pack_pair, take_or
+from graphreel.model.arrays import (
+    Timeline,
+    distinct,
+    find_sorted,
+    group_by,
+    hash_rows,
+    pack_pair,
+    take_or,
+)
 from graphreel.model.dropped_calls import no_gap_after
 from graphreel.model.labels import work_label
 from graphreel.model.node_pointers import NodePointers, launched_pointers
@@ -146,7 +154,7 @@ def overwritten_outputs(run: Run) -> Iterator[Finding | Unchecked]:
     hits = np.flatnonzero((count_overlaps(asked, scratch) > 0)[find_sorted(kinds, pairs)])
     hits = hits[~may_be_padding(run, touches[read[hits]])]
     read, culprits = read[hits], launches.row[between[hits]]
-    for group in evidence_text.group_by(
+    for group in group_by(
         culprits,
         evidence_text.call_site_keys(run, culprits),
         evidence_text.call_site_keys(run, reads[read]),

@@ -13,7 +13,7 @@ from graphreel.format.array_types import Array
 from graphreel.format.ragged import spans
 from graphreel.model.address_ranges import capped
 from graphreel.model.allocations import Allocations
-from graphreel.model.arrays import NEVER, NONE, distinct, take_or
+from graphreel.model.arrays import NEVER, NONE, distinct, group_by, take_or
 from graphreel.model.kernels import argument_at, parameter_types
 from graphreel.model.node_pointers import NodePointers, launched_pointers
 from graphreel.model.pointers import (
@@ -43,7 +43,7 @@ def _adopt_dangling(run: Run, found: Pointers) -> None:
     dead = np.flatnonzero((found.allocation == NONE) & (found.arg_offset >= 0))
     dead = dead[is_whole_argument(run, found[dead])]
     slots = run.calls.at("kernel", found.row[dead]), found.arg_offset[dead], found.address[dead]
-    for group in islice(evidence_text.group_by(dead, *slots), _MOST_DANGLING):
+    for group in islice(group_by(dead, *slots), _MOST_DANGLING):
         name, place, address = (int(each[group[0]]) for each in slots)
         kernel, argument = kernels[name], argument_at(kernels[name], place)
         if argument and parameter_types(kernel)[argument[0] - 1].endswith("*"):
@@ -155,7 +155,7 @@ def stale_pointers(run: Run) -> Iterator[Finding]:
     used, owners, launches = used[stale], owners[stale], launches[stale]
     doubtful = may_be_padding(run, used.pointers)
     frees = evidence_text.call_site_keys(run, allocations.freed[owners])
-    for group in evidence_text.group_by(launches, frees):
+    for group in group_by(launches, frees):
         if sure := not doubtful[group].all():
             group = group[~doubtful[group]]
         yield _finding(run, used[group], owners[group], launches[group], sure)

@@ -10,7 +10,7 @@ from graphreel.analysis.checks.registry import check
 from graphreel.analysis.faults.run_failure import explained_calls
 from graphreel.analysis.findings import Finding, cite, finding
 from graphreel.format.array_types import Array
-from graphreel.model.arrays import distinct, factorize, find_sorted
+from graphreel.model.arrays import distinct, factorize, find_sorted, group_by
 from graphreel.model.labels import node_label
 from graphreel.model.run import Run
 
@@ -61,7 +61,7 @@ def dead_locals(run: Run) -> Iterator[Finding]:
     rows, names, addresses = rows[known], names[known], dead.items[known]
     places = find_sorted(distinct(addresses), addresses)
     by_site: dict[int, tuple[list[Array], int, str]] = {}
-    for group in islice(evidence_text.group_by(rows, names, places), _MOST_VARIABLES):
+    for group in islice(group_by(rows, names, places), _MOST_VARIABLES):
         if use := _first_use(run, rows[group], int(addresses[group[0]])):
             first, entry, field = use
             site = int(evidence_text.call_site_keys(run, run.exec_nodes.param_row[[entry]])[0])

@@ -9,7 +9,7 @@ from graphreel.analysis.checks.registry import check
 from graphreel.analysis.faults.stream_races import StreamRaces, find_races
 from graphreel.analysis.findings import Finding, Severity, Unchecked, cite, finding
 from graphreel.format.array_types import Array
-from graphreel.model.arrays import distinct
+from graphreel.model.arrays import distinct, group_by
 from graphreel.model.concurrent_work import concurrent_work
 from graphreel.model.labels import work_label
 from graphreel.model.pointers import FREED, pointer_label
@@ -75,5 +75,5 @@ def unordered_launches(run: Run) -> Iterator[Finding | Unchecked]:
     )
     # Two launches find each other, so the pair's key does not depend on which is which.
     merit = np.lexsort((races.other, np.maximum(races.launch, races.other), ~races.is_write))
-    for group in evidence_text.group_by(np.argsort(merit), np.minimum(*keys), np.maximum(*keys)):
+    for group in group_by(np.argsort(merit), np.minimum(*keys), np.maximum(*keys)):
         yield _finding(run, races, group[races.is_write[group] == races.is_write[group[0]]])
