@@ -114,6 +114,12 @@ def scalar_dtype(cpp_type: str) -> str:
     return next((name for name, form in _CPP_NAMES.items() if re.fullmatch(form, bare)), "")
 
 
+def is_scalar_type(cpp_type: str) -> bool:
+    """Whether it is a number or a pointer, and so has no padding."""
+    is_integer = re.fullmatch(r"((un)?signed )?(char|short)", cpp_type)
+    return bool(is_integer or scalar_dtype(cpp_type) or re.search(r"\*[\w ]*$", cpp_type))
+
+
 def declared_dtype(parameter: str) -> str:
     """`f16` for `c10::Half const*`, and "" for a parameter that is not a pointer to numbers."""
     pointee, star, rest = parameter.partition("*")

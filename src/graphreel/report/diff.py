@@ -11,7 +11,7 @@ from graphreel.format.trace import Trace
 from graphreel.report.findings import location_text
 from graphreel.text import counted
 
-MOST_GROUPS = 40
+MAX_GROUPS_SHOWN = 40
 
 
 @dataclass
@@ -24,19 +24,19 @@ class DivergenceGroup:
 
 
 def group_divergences(diff: Diff) -> list[DivergenceGroup]:
-    """In call order, but what a runtime merely cannot express comes last."""
+    """In call order, except that unsupported features come last."""
     groups: dict[tuple[str, str, str], DivergenceGroup] = {}
-    homes: list[DivergenceGroup] = []
+    group_of: list[DivergenceGroup] = []
     for each in diff.divergences:
-        if each.cause is not None and each.cause < len(homes):
-            homes.append(homes[each.cause])
-            homes[-1].consequences[each.kind] += 1
+        if each.cause is not None and each.cause < len(group_of):
+            group_of.append(group_of[each.cause])
+            group_of[-1].consequences[each.kind] += 1
             continue
         line = each.source.place if each.source and each.kind != "unsupported" else ""
         if (key := (each.kind, each.topic, line)) not in groups:
             groups[key] = DivergenceGroup(each)
-        homes.append(groups[key])
-        homes[-1].count += 1
+        group_of.append(groups[key])
+        group_of[-1].count += 1
     return sorted(groups.values(), key=lambda group: group.first.kind == "unsupported")
 
 
@@ -51,8 +51,11 @@ def group_lines(group: DivergenceGroup, trace: Trace) -> Iterator[str]:
     if first.call is None or (row := trace.calls.row_of(first.call)) is None:
         return
     line = f"  at {location_text(cite(trace, '', row))}, call {first.call:,}"
-    line += f"; and {group.count - 1:,} more like it" * (group.count > 1)
-    yield line + f"; then {_tally(group.consequences)}" * bool(group.consequences)
+    if group.count > 1:
+        line += f"; and {group.count - 1:,} more like it"
+    if group.consequences:
+        line += f"; then {_tally(group.consequences)}"
+    yield line
 
 
 def diff_summary(diff: Diff) -> str:
@@ -76,9 +79,9 @@ def diff_lines(diff: Diff, trace: Trace) -> Iterator[str]:
         yield diff.divergences[0].message
         return
     groups = group_divergences(diff)
-    for group in groups[:MOST_GROUPS]:
+    for group in groups[:MAX_GROUPS_SHOWN]:
         yield from group_lines(group, trace)
-    if rest := groups[MOST_GROUPS:]:
+    if rest := groups[MAX_GROUPS_SHOWN:]:
         yield f"and {counted(len(rest), 'more cause')}, which --json lists"
     yield from (f"note: {note}" for note in diff.notes)
     yield diff_summary(diff)

@@ -1,1 +1,1 @@
-"""Where two traces part. `comparing.diff_runs` gives a `divergence.Diff`."""
+"""Where two traces differ. `runs.diff_runs` gives a `divergence.Diff`."""

@@ -7,7 +7,7 @@ from functools import cache, cached_property, partial
 import numpy as np
 
 from graphreel.analysis.diff.divergence import Diff, Divergence, Kind
-from graphreel.format.array_types import Array
+from graphreel.format.array_types import Array, CallRows, Indices
 from graphreel.format.records import Frame
 from graphreel.format.replayed import Replayed, read_replayed
 from graphreel.model.arrays import NONE
@@ -29,11 +29,11 @@ def _sides(first: Run, second: Run) -> tuple[str, str]:
 class AlignedRuns:
     first: Run
     second: Run
-    rows: Array
-    """The first's calls that have a partner, in order."""
-    other_rows: Array
+    rows: CallRows
+    """The calls of the first run that have a partner in the second, in order."""
+    other_rows: CallRows
     same_ids: bool
-    """Whether one replays the other, or both a third, so that handles and addresses agree."""
+    """Whether handles and addresses agree, as they do between a trace and its replays."""
     diff: Diff = field(init=False)
 
     def __post_init__(self) -> None:
@@ -44,23 +44,28 @@ class AlignedRuns:
         return read_replayed(self.first.trace), read_replayed(self.second.trace)
 
     @cached_property
-    def partner(self) -> Array:
-        """For each of the first's rows the second's, or NONE. Indexing by NONE gives NONE."""
+    def partner(self) -> CallRows:
+        """For each row of the first run, the row in the second, or NONE. NONE gives NONE."""
         partner = np.full(len(self.first.calls) + 1, NONE, np.int32)
         partner[self.rows] = self.other_rows
         return partner
 
-    def columns(self, name: str, places: Array | slice = slice(None)) -> tuple[Array, Array]:
-        """A field of the paired calls, or of those at some places."""
-        rows, other_rows = self.rows[places], self.other_rows[places]
+    def columns(self, name: str, indices: Indices | slice = slice(None)) -> tuple[Array, Array]:
+        """A field of the paired calls, or of the pairs at some indices."""
+        rows, other_rows = self.rows[indices], self.other_rows[indices]
         return self.first.calls.at(name, rows), self.second.calls.at(name, other_rows)
 
-    def indices_where(self, test: Callable[[Operation], object]) -> Array:
-        """Those of the pairs whose first call's operation passes the test."""
+    def indices_where(self, test: Callable[[Operation], object]) -> Indices:
+        """The pairs whose call in the first run has an operation that passes the test."""
         return np.flatnonzero(self.first.calls.where(test)[self.rows])
 
     def report_each(
-        self, kind: Kind, rows: Array, messages: Iterable[str], topics: Iterable[str], node: int = 0
+        self,
+        kind: Kind,
+        rows: CallRows,
+        messages: Iterable[str],
+        topics: Iterable[str],
+        node: int = 0,
     ) -> None:
         """Adds a divergence at each of these rows of the first. There can be one for every call."""
         if not len(rows):

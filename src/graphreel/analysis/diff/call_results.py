@@ -1,4 +1,4 @@
-"""Calls to which the two runtimes gave different answers."""
+"""Calls that gave different results in the two runs, or that only one run survived."""
 
 import signal
 from functools import cache
@@ -7,7 +7,7 @@ import numpy as np
 
 from graphreel.analysis.diff.aligned_runs import AlignedRuns
 from graphreel.analysis.evidence_text import function_name
-from graphreel.format.array_types import Array
+from graphreel.format.array_types import Array, CallRows, Indices, Mask, NodeIds
 from graphreel.format.calls import IN_FLIGHT
 from graphreel.model.labels import node_label
 from graphreel.model.run import Run
@@ -19,7 +19,7 @@ _FATAL_SIGNALS = {
 }
 
 
-def _settled(results: Array) -> Array:
+def _without_timing(results: Array) -> Array:
     """Whether a query finds the work done is a matter of timing."""
     return np.where(results == RESULT["NOT_READY"], 0, results)
 
@@ -39,23 +39,23 @@ def verdict_text(run: Run, row: int) -> str:
     return f"refused it with {verdict_name(run, row)}{where}"
 
 
-def _node_keys(run: Run, nodes: Array, same_names: bool) -> Array:
-    """Comparable between the two runs. The nodes of a runtime's own are all alike."""
-    known = nodes if same_names else 1 + run.nodes.number[nodes]
+def _node_keys(run: Run, nodes: NodeIds, same_ids: bool) -> NodeIds:
+    """Keys that can be compared between runs. All nodes that a runtime made itself get one key."""
+    known = nodes if same_ids else 1 + run.nodes.number[nodes]
     return np.where(run.nodes.graph[nodes] != 0, known, np.where(nodes != 0, -1, 0))
 
 
-def _names_from_node(run: Run, rows: Array) -> Array:
-    """Only CUDA's newer call does."""
+def _reports_from_node(run: Run, rows: CallRows) -> Mask:
+    """Whether each update reports `errorFromNode`. Only CUDA's newer function has it."""
     symbols = run.trace.definitions.symbols
     return np.array([each == "cuGraphExecUpdate_v2" for each in symbols])[run.calls["symbol"][rows]]
 
 
-def _compare_verdicts(pair: AlignedRuns, places: Array) -> None:
+def _compare_verdicts(pair: AlignedRuns, indices: Indices) -> None:
     first, second, (one, other) = pair.first, pair.second, pair.diff.sides
-    rows, other_rows = pair.rows[places], pair.other_rows[places]
+    rows, other_rows = pair.rows[indices], pair.other_rows[indices]
 
-    def differs(name: str) -> Array:
+    def differs(name: str) -> Mask:
         left, right = first.calls[name][rows], second.calls[name][other_rows]
         if name.endswith("node"):
             left, right = (
@@ -65,11 +65,11 @@ def _compare_verdicts(pair: AlignedRuns, places: Array) -> None:
         return np.asarray(left != right)
 
     refused = first.calls["result"][rows] != 0
-    both_name_it = _names_from_node(first, rows) & _names_from_node(second, other_rows)
+    both_report_it = _reports_from_node(first, rows) & _reports_from_node(second, other_rows)
     details = differs("update_result") | differs("error_node")
-    details |= differs("error_from_node") & both_name_it
-    for place in np.flatnonzero(differs("result") | refused & details).tolist():
-        row, other_row = int(rows[place]), int(other_rows[place])
+    details |= differs("error_from_node") & both_report_it
+    for index in np.flatnonzero(differs("result") | refused & details).tolist():
+        row, other_row = int(rows[index]), int(other_rows[index])
         executable, graph = (
             first.label(kind, first.calls.value(kind, row)) for kind in ("executable", "graph")
         )
@@ -81,51 +81,51 @@ def _compare_verdicts(pair: AlignedRuns, places: Array) -> None:
         topic = f"{names[0]} on {one}, {names[1]} on {other}"
         if names[0] == names[1]:
             topic = f"{names[0]} on both, at another node"
-        blamed = second.calls.value("error_node", other_row) * pair.same_ids
+        blamed = second.calls.value("error_node", other_row) if pair.same_ids else 0
         blamed = first.calls.value("error_node", row) or blamed
-        pair.report("verdict", row, message, topic, blamed * (blamed < len(first.nodes)))
+        pair.report("verdict", row, message, topic, blamed if blamed < len(first.nodes) else 0)
 
 
-def compare_results(pair: AlignedRuns, excused: Array) -> None:
-    """`excused` is a mask of the first's rows whose answers cannot be held against each other."""
+def compare_results(pair: AlignedRuns, not_comparable: Mask) -> None:
+    """`excused` marks the rows of the first run whose results say nothing."""
     first, (one, other) = pair.first, pair.diff.sides
-    left, right = map(_settled, pair.columns("result"))
-    answered = (left >= 0) & (right >= 0)
-    pair.diff.compared_calls = int(np.count_nonzero(answered))
-    answered &= ~excused[pair.rows]
+    left, right = map(_without_timing, pair.columns("result"))
+    returned = (left >= 0) & (right >= 0)
+    pair.diff.compared_calls = int(np.count_nonzero(returned))
+    returned &= ~not_comparable[pair.rows]
     updates = first.calls.mask("update_graph")[pair.rows]
-    if len(places := np.flatnonzero(answered & updates)):
-        _compare_verdicts(pair, places)
-    places = np.flatnonzero(answered & ~updates & (left != right))
-    rows, name = pair.rows[places], cache(RESULT.name_of)
+    if len(indices := np.flatnonzero(returned & updates)):
+        _compare_verdicts(pair, indices)
+    indices = np.flatnonzero(returned & ~updates & (left != right))
+    rows, name = pair.rows[indices], cache(RESULT.name_of)
     messages = [
         f"{function_name(first, row)}: {one} gave {name(own)}, and {other} gave {name(others)}"
-        for row, own, others in np.stack([rows, left[places], right[places]], 1).tolist()
+        for row, own, others in np.stack([rows, left[indices], right[indices]], 1).tolist()
     ]
     pair.report_each("result", rows, messages, messages)
 
 
-def _endings(pair: AlignedRuns, side: int) -> dict[int, tuple[str, str]]:
-    """By the first's row: the calls that one side did not survive, with a kind and a detail."""
+def _fatal_calls(pair: AlignedRuns, side: int) -> dict[int, tuple[str, str]]:
+    """The calls that one side did not survive, by the first run's row, with a kind and a detail."""
     run = (pair.first, pair.second)[side]
     rows = (pair.rows, pair.other_rows)[side]
-    places = np.flatnonzero(run.calls["result"][rows] == IN_FLIGHT)
+    indices = np.flatnonzero(run.calls["result"][rows] == IN_FLIGHT)
     faults = {each.call: (each.kind, each.detail) for each in pair.replay_records[side].faults}
     ending = run.trace.header.ending
-    if len(places) == 1 and ending.how == "signal" and ending.code in _FATAL_SIGNALS:
-        faults[run.calls.value("number", rows[places[0]])] = "crash", _FATAL_SIGNALS[ending.code]
+    if len(indices) == 1 and ending.how == "signal" and ending.code in _FATAL_SIGNALS:
+        faults[run.calls.value("number", rows[indices[0]])] = "crash", _FATAL_SIGNALS[ending.code]
     numbers = zip(
-        pair.rows[places].tolist(), run.calls["number"][rows[places]].tolist(), strict=True
+        pair.rows[indices].tolist(), run.calls["number"][rows[indices]].tolist(), strict=True
     )
     return {row: faults[number] for row, number in numbers if number in faults}
 
 
 def compare_crashes(pair: AlignedRuns) -> None:
-    endings, sides = [_endings(pair, side) for side in (0, 1)], pair.diff.sides
+    fatal, sides = [_fatal_calls(pair, side) for side in (0, 1)], pair.diff.sides
     both_alike = len({bool(run.trace.header.origin) for run in (pair.first, pair.second)}) == 1
-    for row in sorted({*endings[0], *endings[1]}):
-        side = int(row in endings[1])
-        (kind, detail), both = endings[side][row], row in endings[0] and row in endings[1]
+    for row in sorted({*fatal[0], *fatal[1]}):
+        side = int(row in fatal[1])
+        (kind, detail), both = fatal[side][row], row in fatal[0] and row in fatal[1]
         other_run, other_row = (pair.first, row) if side else (pair.second, pair.partner[row])
         if (both and both_alike) or other_run.calls["result"][other_row] < IN_FLIGHT:
             continue

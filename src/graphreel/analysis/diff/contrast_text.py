@@ -5,7 +5,7 @@ from itertools import repeat
 
 import numpy as np
 
-from graphreel.format.array_types import Array
+from graphreel.format.array_types import Bytes
 from graphreel.format.records import Kernel
 from graphreel.format.replayed import Dispatch
 from graphreel.model.kernels import (
@@ -22,17 +22,19 @@ def _triple(values: tuple[int, ...]) -> str:
 
 
 def argument_contrast(
-    kernel: Kernel, offset: int, left: Array, right: Array
+    kernel: Kernel, offset: int, left: Bytes, right: Bytes
 ) -> tuple[str, Iterator[str], Iterator[str]]:
-    """The label of the argument, or the word of a struct, that holds a byte, then its value in each
-    row of two blocks of arguments."""
+    """The label of the argument that holds a byte, and its values on both sides.
+
+    Each row of `left` and `right` has one call's arguments. Of a large struct, one word is shown.
+    """
     start = max(offset // 8 * 8, offset - (argument_at(kernel, offset) or (0, offset))[1])
     stop, type_name = offset // 8 * 8 + 8, ""
     for each in split_arguments(kernel, left[0].tobytes()):
         if each.offset <= offset < each.offset + len(each.content) <= each.offset + 8:
             start, stop, type_name = each.offset, each.offset + len(each.content), each.type
 
-    def texts(block: Array) -> Iterator[str]:
+    def texts(block: Bytes) -> Iterator[str]:
         part = np.ascontiguousarray(block[:, start:stop])
         return map(value_text, part.view(f"V{part.shape[1]}").ravel().tolist(), repeat(type_name))
 

@@ -11,6 +11,7 @@ from graphreel.analysis.diff.expected_dispatches import DispatchCache, ExpectedL
 from graphreel.analysis.diff.unsupported import rows_of
 from graphreel.format.calls import Calls
 from graphreel.format.replayed import Dispatch, Observation, SkipRemark
+from graphreel.model.ancestors import ancestor_bitsets
 from graphreel.model.arrays import find_sorted
 from graphreel.model.run import Run
 
@@ -25,18 +26,7 @@ class DispatchMatch:
     """Pairs of nodes, of which the second did not come after the first."""
 
 
-def _pasts(dispatches: list[Dispatch]) -> list[int]:
-    """For each dispatch, a bit for each one that it came after."""
-    pasts: list[int] = []
-    for dispatch in dispatches:
-        past = 0
-        for earlier in dispatch.after:
-            past |= pasts[earlier] | 1 << earlier
-        pasts.append(past)
-    return pasts
-
-
-def _is_piece(found: Dispatch, transfers: list[Dispatch]) -> bool:
+def _is_later_piece(found: Dispatch, transfers: list[Dispatch]) -> bool:
     """Whether it is a later piece of one of the transfers, which a runtime may split."""
     return any(
         each.kind == found.kind
@@ -47,29 +37,29 @@ def _is_piece(found: Dispatch, transfers: list[Dispatch]) -> bool:
 
 
 class DispatchMatcher:
-    def __init__(self, asked: Run, replayed: Calls, remarks: list[SkipRemark]) -> None:
-        """`asked` says what should run. The others are of the replay that saw the launches."""
-        self._asked, self._kernels = asked, asked.trace.definitions.kernels
-        self.describe = DispatchCache(asked)
-        self._unmade, self._altered = np.zeros((2, len(asked.calls)), bool)
+    def __init__(self, recorded: Run, replayed: Calls, remarks: list[SkipRemark]) -> None:
+        """`recorded` says what should run. The other two come from the replay."""
+        self._recorded, self._kernels = recorded, recorded.trace.definitions.kernels
+        self.describe = DispatchCache(recorded)
+        self._not_created, self._altered = np.zeros((2, len(recorded.calls)), bool)
         for remark in remarks:
-            (self._altered if remark.kind == "dropped" else self._unmade)[
-                rows_of(asked, remark)
+            (self._altered if remark.kind == "dropped" else self._not_created)[
+                rows_of(recorded, remark)
             ] = True
         refused = replayed.where(lambda op: op.verb in ("add", "run")) & (replayed["result"] > 0)
-        rows = find_sorted(asked.calls["number"], replayed["number"][refused])
-        self._unmade[rows[rows >= 0]] = True
+        rows = find_sorted(recorded.calls["number"], replayed["number"][refused])
+        self._not_created[rows[rows >= 0]] = True
 
     def key(self, work: Dispatch) -> Hashable:
         if work.kind == "kernel":
             return self._kernels[work.kernel].name, work.shape[:6], work.content.rstrip(b"\0")
         return work.kind, work.destination, repeating_unit(work.content)
 
-    def _sort(self, work: Dispatch) -> str:
+    def _work_name(self, work: Dispatch) -> str:
         return self._kernels[work.kernel].name if work.kind == "kernel" else work.kind
 
     def _fits(self, found: Dispatch, work: ExpectedNode, starts: set[int]) -> bool:
-        """For two with one key. The rest of a split transfer is among those with `starts`."""
+        """Both have the same key. `starts` has the destinations of all observed dispatches."""
         wanted = self.describe(work.param_row)
         if wanted.kind == "kernel":
             return found.shape[6:] == wanted.shape[6:] or bool(self._altered[work.param_row])
@@ -83,15 +73,15 @@ class DispatchMatcher:
     def _pair_leftovers(
         self, missing: list[ExpectedNode], extra: list[Dispatch]
     ) -> list[tuple[ExpectedNode | None, Dispatch | None]]:
-        """A transfer alone means nothing: hardware reports none, and a runtime makes its own."""
+        """A missing or extra copy is ignored: hardware reports none, and runtimes add some."""
         spare: defaultdict[str, list[Dispatch]] = defaultdict(list)
         for each in reversed(extra):
-            spare[self._sort(each)].append(each)
+            spare[self._work_name(each)].append(each)
         wrong: list[tuple[ExpectedNode | None, Dispatch | None]] = []
         for work in missing:
             wanted = self.describe(work.param_row)
-            other = spare[self._sort(wanted)].pop() if spare[self._sort(wanted)] else None
-            if not self._unmade[work.param_row] and (
+            other = spare[self._work_name(wanted)].pop() if spare[self._work_name(wanted)] else None
+            if not self._not_created[work.param_row] and (
                 other or (wanted.kind == "kernel" and not work.optional)
             ):
                 wrong.append((work, other))
@@ -99,39 +89,42 @@ class DispatchMatcher:
         return wrong + [(None, each) for each in left]
 
     def match(self, observation: Observation, row: int) -> DispatchMatch:
-        dispatches, expected = observation.dispatches, ExpectedLaunch.of_launch(self._asked, row)
+        dispatches, expected = observation.dispatches, ExpectedLaunch.of_launch(self._recorded, row)
         keys = [self.key(each) for each in dispatches]
         waiting: defaultdict[Hashable, list[int]] = defaultdict(list)
-        for place in reversed(range(len(keys))):
-            waiting[keys[place]].append(place)
+        for position in reversed(range(len(keys))):
+            waiting[keys[position]].append(position)
         starts = {each.destination for each in dispatches}
         found: dict[int, int] = {}
         missing: list[ExpectedNode] = []
         transfers: list[Dispatch] = []
         for work in sorted(expected.work(), key=lambda work: work.optional):
-            places = waiting[self.key(wanted := self.describe(work.param_row))]
-            for index in reversed(range(len(places))):
-                if self._fits(dispatches[places[index]], work, starts):
-                    found[work.node] = places.pop(index)
-                    transfers += [wanted] * (wanted.kind != "kernel")
+            indices = waiting[self.key(wanted := self.describe(work.param_row))]
+            for index in reversed(range(len(indices))):
+                if self._fits(dispatches[indices[index]], work, starts):
+                    found[work.node] = indices.pop(index)
+                    if wanted.kind != "kernel":
+                        transfers.append(wanted)
                     break
             else:
                 missing.append(work)
         extra = [
-            dispatches[place]
-            for place in sorted(place for places in waiting.values() for place in places)
-            if dispatches[place].kind == "kernel"
+            dispatches[position]
+            for position in sorted(position for indices in waiting.values() for position in indices)
+            if dispatches[position].kind == "kernel"
             or (
                 missing
-                and dispatches[place].destination
-                and not _is_piece(dispatches[place], transfers)
+                and dispatches[position].destination
+                and not _is_later_piece(dispatches[position], transfers)
             )
         ]
-        lost = [] if observation.order == "unknown" else _lost(expected, found, keys, dispatches)
+        lost = (
+            [] if observation.order == "unknown" else _lost_edges(expected, found, keys, dispatches)
+        )
         return DispatchMatch(len(found), self._pair_leftovers(missing, extra), lost)
 
 
-def _lost(
+def _lost_edges(
     expected: ExpectedLaunch,
     found: dict[int, int],
     keys: list[Hashable],
@@ -139,12 +132,13 @@ def _lost(
 ) -> list[tuple[int, int]]:
     """Equal dispatches cannot be told apart, so any one of them may satisfy a dependency."""
     members: defaultdict[Hashable, int] = defaultdict(int)
-    pasts: defaultdict[Hashable, int] = defaultdict(int)
-    for place, (key, past) in enumerate(zip(keys, _pasts(dispatches), strict=True)):
-        members[key] |= 1 << place
-        pasts[key] |= past
+    ancestors: defaultdict[Hashable, int] = defaultdict(int)
+    bitsets = ancestor_bitsets([each.after for each in dispatches])
+    for position, (key, before) in enumerate(zip(keys, bitsets, strict=True)):
+        members[key] |= 1 << position
+        ancestors[key] |= before
     return [
         (before, after)
         for before, after in expected.dependencies(found.__contains__)
-        if not pasts[keys[found[after]]] & members[keys[found[before]]]
+        if not ancestors[keys[found[after]]] & members[keys[found[before]]]
     ]

@@ -1,4 +1,4 @@
-"""Holds what a replay's launches dispatched against what the program asked for."""
+"""Compares what a replay's launches dispatched with what the program asked for."""
 
 from msgspec.structs import replace
 
@@ -18,7 +18,7 @@ KEPT_DISPATCHES = 20_000
 
 
 def count_agreements(run: Run, replayed: Calls, account: Replayed) -> Replayed:
-    """Past the first dispatches, keeps only the launches that diverge, and counts the others."""
+    """After KEPT_DISPATCHES, keeps only the launches that diverge, and counts the others."""
     matcher, agreed = DispatchMatcher(run, replayed, account.remarks), Agreement()
     kept, room = [], KEPT_DISPATCHES
     for observation in account.observations:
@@ -39,19 +39,21 @@ class _Reporter:
 
     def __init__(self, pair: AlignedRuns, side: int) -> None:
         self._pair, self._name = pair, pair.diff.sides[side]
-        self._replay, self._asked = (pair.second, pair.first) if side else (pair.first, pair.second)
-        self._kernels = self._asked.trace.definitions.kernels
-        self._matcher = DispatchMatcher(
-            self._asked, self._replay.calls, pair.replay_records[side].remarks
+        self._replay, self._recorded = (
+            (pair.second, pair.first) if side else (pair.first, pair.second)
         )
-        updates = self._asked.executables.updates
-        self._updates = Timeline(self._asked.calls["executable"][updates], updates)
+        self._kernels = self._recorded.trace.definitions.kernels
+        self._matcher = DispatchMatcher(
+            self._recorded, self._replay.calls, pair.replay_records[side].remarks
+        )
+        updates = self._recorded.executables.updates
+        self._updates = Timeline(self._recorded.calls["executable"][updates], updates)
 
     def compare(self, observation: Observation) -> None:
         row, first_row = (
-            run.calls.row_of(observation.call) for run in (self._asked, self._pair.first)
+            run.calls.row_of(observation.call) for run in (self._recorded, self._pair.first)
         )
-        if row is None or first_row is None or self._asked.calls["result"][row]:
+        if row is None or first_row is None or self._recorded.calls["result"][row]:
             return
         match, (update, result) = self._matcher.match(observation, row), self._last_update(row)
         self._pair.diff.compared_dispatches += match.found
@@ -62,14 +64,14 @@ class _Reporter:
 
     def _last_update(self, row: int) -> tuple[int, int]:
         """The latest update before a launch or -1, and the replay's result of it."""
-        calls, updates = self._asked.calls, self._asked.executables.updates
+        calls, updates = self._recorded.calls, self._recorded.executables.updates
         update = int(take_or(updates, self._updates.latest(calls["executable"][row], row)))
         own = self._replay.calls.row_of(calls.value("number", update)) if update >= 0 else None
         return update, NOT_REPLAYED if own is None else self._replay.calls.value("result", own)
 
     def _explanation(self, found: Dispatch, update: int, result: int) -> tuple[str, str]:
         """A topic, and what to add to the message."""
-        run, calls, matcher = self._asked, self._asked.calls, self._matcher
+        run, calls, matcher = self._recorded, self._recorded.calls, self._matcher
         if update < 0:
             return "a launch runs other work", ""
 
@@ -94,7 +96,7 @@ class _Reporter:
             self._explanation(first, update, result) if first else ("a node is not run", "")
         )
         for work, found in match.wrong:
-            label = node_label(self._asked, work.node, work.param_row) if work else ""
+            label = node_label(self._recorded, work.node, work.param_row) if work else ""
             if work and found:
                 wanted = self._matcher.describe(work.param_row)
                 what = f"ran {label} with {contrast(self._kernels, found, wanted)}"
@@ -109,12 +111,12 @@ class _Reporter:
         self, match: DispatchMatch, row: int, seen: Observation, accepted: int
     ) -> None:
         for before, after in match.lost:
-            first, second = (node_label(self._asked, node) for node in (before, after))
+            first, second = (node_label(self._recorded, node) for node in (before, after))
             message = f"{self._name} ran {second} before {first}"
             if seen.order == "enforced":
                 message = f"{self._name} did not make {second} wait for {first}"
             if accepted >= 0:
-                where = location_label(self._asked.trace, accepted)
+                where = location_label(self._recorded.trace, accepted)
                 message += f": it accepted the update at {where}, and kept the old edges"
             self._pair.report("order", row, message, "a dependency is lost", after, before)
 

@@ -1,4 +1,4 @@
-"""One place where two traces part, and all of them together."""
+"""One difference between two traces, and the list of all of them."""
 
 from dataclasses import dataclass, field
 from typing import Literal
@@ -23,14 +23,14 @@ Kind = Literal[
 class Divergence:
     kind: Kind
     call: int | None
-    """The number in the first trace. A call that only the other made has the one that follows."""
+    """The number in the first trace. For a call that only the second has, the next common call."""
     message: str
     topic: str = ""
-    """The message without its particulars. Repeats share it."""
+    """The message without its details. Divergences with the same topic are shown as one."""
     other_call: int | None = None
     source: Frame | None = None
     graph: int = 0
-    """This and the next two are names in the first trace, or 0."""
+    """This and the next two are ids in the first trace, or 0."""
     executable: int = 0
     node: int = 0
     other_node: int = 0

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from graphreel.format.array_types import Array
+from graphreel.format.array_types import CallRows
 from graphreel.format.replayed import Dispatch
 from graphreel.model.graph import Graph
 from graphreel.model.nodes import KIND_OF_OPERATION
@@ -19,7 +19,7 @@ from graphreel.spec.fields import LAUNCH_SHAPE
 _DISPATCHED = {NODE_KIND[kind]: kind for kind in ("kernel", "memcpy", "memset")}
 _SHAPE = (*LAUNCH_SHAPE, "shared_bytes")
 _ADDRESS_PARTS = "", "_x", "_y", "_z", "_pitch", "_height"
-_NEIGHBOURS = 4096
+_BATCH = 4096
 
 
 class ExpectedNode(NamedTuple):
@@ -37,15 +37,17 @@ class ExpectedLaunch:
     @classmethod
     def of_launch(cls, run: Run, row: int) -> "ExpectedLaunch":
         executable = run.calls.value("executable", row)
-        held = run.executable(executable, row)
-        load = int(run.exec_versions.current(executable, row))
-        if run.vendor == "cuda" or load < 0 or run.exec_versions.is_instantiation[load]:
-            return cls(held)
+        current = run.executable(executable, row)
+        version = int(run.exec_versions.current(executable, row))
+        if run.vendor == "cuda" or version < 0 or run.exec_versions.is_instantiation[version]:
+            return cls(current)
         # HIP accepts a graph with other edges, and those are the ones that the program asked for.
-        accepted = run.graph(int(run.exec_versions.graph[load]), int(run.exec_versions.row[load]))
+        accepted = run.graph(
+            int(run.exec_versions.graph[version]), int(run.exec_versions.row[version])
+        )
         states = {
             node: state
-            for graph in held.walk()
+            for graph in current.walk()
             for node, *state in zip(
                 graph.node_ids.tolist(), graph.param_rows, graph.enabled, strict=True
             )
@@ -53,29 +55,31 @@ class ExpectedLaunch:
 
         def updated(graph: Graph) -> Graph:
             own = zip(graph.node_ids.tolist(), graph.param_rows, strict=True)
-            both = np.array([states.get(node, (holder, 1)) for node, holder in own], np.int64)
-            holders, enabled = both.reshape(-1, 2).T
-            bodies = {place: tuple(map(updated, each)) for place, each in graph.bodies.items()}
-            return replace(graph, param_rows=holders, enabled=enabled != 0, bodies=bodies)
+            both = np.array([states.get(node, (param_row, 1)) for node, param_row in own], np.int64)
+            param_rows, enabled = both.reshape(-1, 2).T
+            bodies = {
+                position: tuple(map(updated, each)) for position, each in graph.bodies.items()
+            }
+            return replace(graph, param_rows=param_rows, enabled=enabled != 0, bodies=bodies)
 
         return cls(updated(accepted))
 
     def work(self) -> list[ExpectedNode]:
         def of(graph: Graph, optional: bool) -> Iterator[ExpectedNode]:
             columns = graph.kinds, graph.node_ids, graph.param_rows, graph.enabled
-            for kind, node, holder, enabled in zip(
+            for kind, node, param_row, enabled in zip(
                 *(each.tolist() for each in columns), strict=True
             ):
                 if enabled and kind in _DISPATCHED:
-                    yield ExpectedNode(node, holder, optional)
-            for place, bodies in graph.bodies.items():
+                    yield ExpectedNode(node, param_row, optional)
+            for position, bodies in graph.bodies.items():
                 for body in bodies:
-                    yield from of(body, optional or graph.kind(place) == "conditional")
+                    yield from of(body, optional or graph.kind(position) == "conditional")
 
         return list(of(self.graph, False))
 
     def dependencies(self, counts: Callable[[int], bool]) -> list[tuple[int, int]]:
-        """Pairs of nodes that count, where the second waits for the first through no other."""
+        """The edges between the nodes that `counts` accepts, leading through all other nodes."""
         pairs: list[tuple[int, int]] = []
 
         def visit(graph: Graph, before_all: frozenset[int]) -> frozenset[int]:
@@ -83,20 +87,22 @@ class ExpectedLaunch:
             # An edge with data of its own may let its node start early.
             early = set(graph.dependencies.owners[graph.edge_data != 0].tolist())
             done: dict[int, frozenset[int]] = {}
-            for place in graph.topological_order:
-                own = [] if place in early else lists[place]
+            for position in graph.topological_order:
+                own = [] if position in early else lists[position]
                 if len(own) == 1:
                     before = done[own[0]]
                 else:
                     before = frozenset().union(*(done[each] for each in own)) if own else before_all
-                if counts(nodes[place]):
-                    pairs.extend((each, nodes[place]) for each in before)
-                    before = frozenset([nodes[place]])
-                elif graph.bodies.get(place) and graph.kind(place) == "child":
-                    before = visit(graph.bodies[place][0], before) or before
-                done[place] = before
+                if counts(nodes[position]):
+                    pairs.extend((each, nodes[position]) for each in before)
+                    before = frozenset([nodes[position]])
+                elif graph.bodies.get(position) and graph.kind(position) == "child":
+                    before = visit(graph.bodies[position][0], before) or before
+                done[position] = before
             inner = set(graph.dependencies.items.tolist())
-            return frozenset().union(*(each for place, each in done.items() if place not in inner))
+            return frozenset().union(
+                *(each for position, each in done.items() if position not in inner)
+            )
 
         visit(self.graph, frozenset())
         return pairs
@@ -112,13 +118,13 @@ def _fill(width: int, height: int, size: int, value: int, destination: int) -> D
 
 
 class DispatchCache:
-    """The dispatch that each call describes. Those of its neighbours are made with it."""
+    """The dispatch that each call describes. They are built in batches."""
 
     def __init__(self, run: Run) -> None:
         self._run = run
         self._known: dict[int, Dispatch] = {}
 
-    def _describe(self, kind: int, rows: Array) -> Iterator[Dispatch]:
+    def _describe(self, kind: int, rows: CallRows) -> Iterator[Dispatch]:
         read = partial(self._run.calls.values, rows=rows)
 
         def tuples(*names: str) -> Iterator[tuple[int, ...]]:
@@ -142,8 +148,8 @@ class DispatchCache:
 
     def __call__(self, row: int) -> Dispatch:
         if row not in self._known:
-            first = row - row % _NEIGHBOURS
-            kinds = KIND_OF_OPERATION[self._run.calls["operation"][first : first + _NEIGHBOURS]]
+            first = row - row % _BATCH
+            kinds = KIND_OF_OPERATION[self._run.calls["operation"][first : first + _BATCH]]
             kind = int(kinds[row - first])
             rows = first + np.flatnonzero(kinds == kind)
             self._known |= zip(rows.tolist(), self._describe(kind, rows), strict=True)

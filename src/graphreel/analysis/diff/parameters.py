@@ -1,4 +1,4 @@
-"""What paired calls of two separate runs were given."""
+"""Compares the parameters and kernel arguments of the paired calls of two separate runs."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cache, partial
@@ -10,9 +10,10 @@ from graphreel.analysis.diff.aligned_runs import AlignedRuns
 from graphreel.analysis.diff.contrast_text import argument_contrast
 from graphreel.analysis.diff.pointer_matching import PointerMatcher
 from graphreel.analysis.updates.param_diff import scalar_text
-from graphreel.format.array_types import Array
+from graphreel.format.array_types import Bytes, CallRows, Indices, Mask, Words
 from graphreel.format.records import Kernel
 from graphreel.model.arrays import NONE, batch_slices, distinct, indices_by_key, pack_pair
+from graphreel.model.dtypes import is_scalar_type
 from graphreel.model.kernels import argument_label, parameter_types, short_name
 from graphreel.model.labels import location_label, node_text, work_labels
 from graphreel.model.nodes import KIND_OF_OPERATION
@@ -21,41 +22,44 @@ from graphreel.model.run import Run
 from graphreel.spec.fields import SIZE_FIELDS
 from graphreel.text import counted
 
-_PLAIN_FIELDS = """
+_EXACT_FIELDS = """
     source_x source_y source_z destination_x destination_y destination_z
     enabled instantiate_flags capture_mode condition_type
 """.split()
 _BYTES_AT_ONCE = 1 << 20
-_BUILT_IN = ("char", "short", "int", "long", "float", "double", "bool", "*", "half", "float16")
 
 
-def subjects(run: Run, rows: Array, labels: list[str]) -> Iterator[str]:
+def call_subjects(run: Run, rows: CallRows, labels: list[str]) -> Iterator[str]:
     """`node 3 (scale) of graph 2` for a call that describes a node, else its label."""
     nodes = run.calls.at("node", rows) * (KIND_OF_OPERATION[run.calls["operation"][rows]] != NONE)
-    places = (each[nodes].tolist() for each in (run.nodes.number, run.nodes.graph))
-    for label, index, graph in zip(labels, *places, strict=True):
+    positions = (each[nodes].tolist() for each in (run.nodes.number, run.nodes.graph))
+    for label, index, graph in zip(labels, *positions, strict=True):
         yield node_text(index, label, graph) if graph else label
 
 
-def _layout(kernel: Kernel, length: int) -> tuple[Array, Array]:
+def _layout(kernel: Kernel, length: int) -> tuple[Mask, Mask]:
     """Masks of the bytes that lie inside a struct, and of the words that could be a pointer."""
     in_struct, owners = np.ones(length, bool), np.full(length, NONE if kernel.parameters else 0)
-    places = zip(kernel.parameters or (), parameter_types(kernel), strict=True)
-    for number, ((offset, size), type_name) in enumerate(places):
-        plain = size in (1, 2, 4, 8) and (not type_name or type_name.endswith(_BUILT_IN))
+    parameters = zip(kernel.parameters or (), parameter_types(kernel), strict=True)
+    for number, ((offset, size), type_name) in enumerate(parameters):
+        plain = size in (1, 2, 4, 8) and (not type_name or is_scalar_type(type_name))
         in_struct[offset : offset + size], owners[offset : offset + size] = not plain, number
     return in_struct, (owners[::8] == owners[7::8]) & (owners[::8] >= 0)
 
 
 class ParameterComparer:
     def __init__(self, pair: AlignedRuns) -> None:
-        self._pair, self._runs, self._roles = pair, (pair.first, pair.second), PointerMatcher(pair)
+        self._pair, self._runs, self._pointers = (
+            pair,
+            (pair.first, pair.second),
+            PointerMatcher(pair),
+        )
         self._is_reported = np.zeros(len(pair.first.calls), bool)
         self._in_structs = 0
         self._first_in_struct = ""
 
-    def _report(self, rows: Array, what: str, values: Iterable[Sequence[str]]) -> None:
-        """One difference is enough for a call."""
+    def _report(self, rows: CallRows, what: str, values: Iterable[Sequence[str]]) -> None:
+        """Only the first difference of each call is reported."""
         if not (fresh := ~self._is_reported[rows]).any():
             return
         run, (one, other), rows = self._pair.first, self._pair.diff.sides, rows[fresh]
@@ -64,14 +68,14 @@ class ParameterComparer:
         messages = (
             f"{subject} has {what} = {own} in {one}, and {others} in {other}"
             for subject, (own, others) in zip(
-                subjects(run, rows, labels), compress(values, fresh.tolist()), strict=True
+                call_subjects(run, rows, labels), compress(values, fresh.tolist()), strict=True
             )
         )
         topics = map(cache(lambda label: f"{label}: {what}"), labels)
         self._pair.report_each("arguments", rows, messages, topics)
 
-    def _report_pointers(self, rows: Array, what: str, left: Array, right: Array) -> None:
-        self._report(rows, what, self._roles.texts(left, right, rows))
+    def _report_pointers(self, rows: CallRows, what: str, left: Words, right: Words) -> None:
+        self._report(rows, what, self._pointers.texts(left, right, rows))
 
     def compare_fields(self) -> None:
         pair = self._pair
@@ -79,24 +83,24 @@ class ParameterComparer:
         only = {"value": calls.where(lambda op: op.kind == "memset")}
         if pair.first.vendor == pair.second.vendor:
             only["size"] = calls.where(lambda op: op.replay == "call")
-        for name in *SIZE_FIELDS, *_PLAIN_FIELDS, *only:
+        for name in *SIZE_FIELDS, *_EXACT_FIELDS, *only:
             if not calls.has(name) and not pair.second.calls.has(name):
                 continue
             columns = pair.columns(name)
-            places = np.flatnonzero(np.not_equal(*columns))
-            places = places[only[name][pair.rows[places]]] if name in only else places
-            texts = (map(partial(scalar_text, name), each[places].tolist()) for each in columns)
-            self._report(pair.rows[places], name.replace("_", " "), zip(*texts, strict=True))
+            indices = np.flatnonzero(np.not_equal(*columns))
+            indices = indices[only[name][pair.rows[indices]]] if name in only else indices
+            texts = (map(partial(scalar_text, name), each[indices].tolist()) for each in columns)
+            self._report(pair.rows[indices], name.replace("_", " "), zip(*texts, strict=True))
 
     def compare_addresses(self) -> None:
         pair = self._pair
         transfers = pair.indices_where(lambda op: op.kind in ("memcpy", "memset"))
         for name in "destination", "source":
             left, right = pair.columns(name, transfers)
-            places, rows = np.flatnonzero(left != right), pair.rows[transfers]
-            _, apart = self._roles.judge(left[places], right[places], rows[places])
-            places = places[apart]
-            self._report_pointers(rows[places], f"its {name}", left[places], right[places])
+            indices, rows = np.flatnonzero(left != right), pair.rows[transfers]
+            _, different = self._pointers.compare(left[indices], right[indices], rows[indices])
+            indices = indices[different]
+            self._report_pointers(rows[indices], f"its {name}", left[indices], right[indices])
 
     def compare_arguments(self) -> None:
         pair = self._pair
@@ -108,7 +112,7 @@ class ParameterComparer:
                 f"and may be padding; the first is {self._first_in_struct}"
             )
 
-    def _compare_batch(self, rows: Array, other_rows: Array) -> None:
+    def _compare_batch(self, rows: CallRows, other_rows: CallRows) -> None:
         (first, second), partner = self._runs, self._pair.partner
         lengths = first.calls.lengths_at("arguments", rows)
         alike = (lengths > 0) & (lengths == second.calls.lengths_at("arguments", other_rows))
@@ -125,39 +129,43 @@ class ParameterComparer:
                 right = second.calls.padded_arguments(partner[some], length)
                 self._compare_block(kernel, some, left, right)
 
-    def _may_be_leftovers(self, rows: Array, places: Array) -> Array:
-        """Which words lie in a slot that holds junk at times, in either run."""
+    def _may_be_padding(self, rows: CallRows, arg_offsets: Indices) -> Mask:
+        """Which words lie at an offset that sometimes holds uninitialized bytes, in either run."""
         (first, second), partner = self._runs, self._pair.partner
-        mask: Array = at_padding_offsets(first, rows, places) | at_padding_offsets(
-            second, partner[rows], places
+        mask: Mask = at_padding_offsets(first, rows, arg_offsets) | at_padding_offsets(
+            second, partner[rows], arg_offsets
         )
         return mask
 
-    def _compare_block(self, kernel: Kernel, rows: Array, left: Array, right: Array) -> None:
+    def _compare_block(self, kernel: Kernel, rows: CallRows, left: Bytes, right: Bytes) -> None:
         left_words, right_words = left.view("<u8"), right.view("<u8")
-        if not len(places := np.flatnonzero(left_words != right_words)):
+        if not len(indices := np.flatnonzero(left_words != right_words)):
             return
         in_struct, could_point = _layout(kernel, left.shape[1])
-        calls, words = np.divmod(places, len(could_point))
+        calls, words = np.divmod(indices, len(could_point))
         calls, words = calls[could_point[words]], words[could_point[words]]
-        same, apart = self._roles.judge(
+        same, different = self._pointers.compare(
             left_words[calls, words], right_words[calls, words], rows[calls]
         )
-        if np.count_nonzero(same) == len(places):
+        if np.count_nonzero(same) == len(indices):
             return
         whole = [offset for offset, size in kernel.parameters or () if size == 8]
-        if len(inner := np.flatnonzero(apart & in_struct[8 * words] & ~np.isin(8 * words, whole))):
-            apart[inner] = ~self._may_be_leftovers(rows[calls[inner]], 8 * words[inner])
+        if len(
+            inner := np.flatnonzero(different & in_struct[8 * words] & ~np.isin(8 * words, whole))
+        ):
+            different[inner] = ~self._may_be_padding(rows[calls[inner]], 8 * words[inner])
         unequal = left != right
         unequal.view("<u8")[calls[same], words[same]] = 0
-        certain, is_apart = unequal & ~in_struct, np.zeros(left_words.shape, bool)
-        certain[calls[apart], 8 * words[apart]] = is_apart[calls[apart], words[apart]] = True
+        certain, is_different = unequal & ~in_struct, np.zeros(left_words.shape, bool)
+        certain[calls[different], 8 * words[different]] = is_different[
+            calls[different], words[different]
+        ] = True
         differing = np.flatnonzero(certain.any(axis=1))
         offsets = certain[differing].argmax(axis=1)
         for offset in distinct(offsets).tolist():
             own, word = differing[offsets == offset], offset // 8
             what, *texts = argument_contrast(kernel, offset, left[own], right[own])
-            pointing = own[is_apart[own, word]]
+            pointing = own[is_different[own, word]]
             self._report_pointers(
                 rows[pointing], what, left_words[pointing, word], right_words[pointing, word]
             )
@@ -165,6 +173,6 @@ class ParameterComparer:
         doubtful = np.flatnonzero(unequal.any(axis=1) & ~certain.any(axis=1))
         if len(doubtful) and not self._in_structs:
             label = argument_label(kernel, int(unequal[doubtful[0]].argmax()))
-            place = location_label(self._pair.first.trace, int(rows[doubtful[0]]))
-            self._first_in_struct = f"{label} of {short_name(kernel)}, at {place}"
+            location = location_label(self._pair.first.trace, int(rows[doubtful[0]]))
+            self._first_in_struct = f"{label} of {short_name(kernel)}, at {location}"
         self._in_structs += len(doubtful)

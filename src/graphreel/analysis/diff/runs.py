@@ -12,12 +12,12 @@ from graphreel.analysis.diff.values import compare_node_values, compare_values
 from graphreel.model.arrays import find_sorted
 from graphreel.model.run import Run
 
-# What an earlier divergence on the same graph or executable can bring about.
-_BREAKING = ("result", "verdict", "crash", "hang", "topology", "calls")
+# These can lead to later divergences on the same graph or executable graph.
+_CAN_CAUSE_MORE = ("result", "verdict", "crash", "hang", "topology", "calls")
 
 
 def _pair_by_number(first: Run, second: Run) -> AlignedRuns | None:
-    """A replay's calls carry the numbers, and the handles' names, of those that they replay."""
+    """A replay's calls have the numbers and the handle ids of the calls that they replay."""
     if not first.trace.header.origin and not second.trace.header.origin:
         return None
     partners = find_sorted(second.calls["number"], first.calls["number"])
@@ -27,50 +27,51 @@ def _pair_by_number(first: Run, second: Run) -> AlignedRuns | None:
         return None
     if first.trace.definitions.kernels != second.trace.definitions.kernels:
         return None
-    telling = "operation", "graph", "node", "executable", "address", "destination", "kernel"
-    return pair if all(np.array_equal(*pair.columns(name)) for name in telling) else None
+    fields = "operation", "graph", "node", "executable", "address", "destination", "kernel"
+    return pair if all(np.array_equal(*pair.columns(name)) for name in fields) else None
 
 
 def _link_causes(pair: AlignedRuns, known: dict[int, Divergence]) -> None:
     """Sorts the divergences, and ties each consequence to the first cause on its graph."""
     run, divergences = pair.first, pair.diff.divergences
     divergences.sort(key=lambda each: each.call or 0)
-    places = {id(each): place for place, each in enumerate(divergences)} if known else {}
+    indices = {id(each): index for index, each in enumerate(divergences)} if known else {}
     begins = run.calls["number"][run.captures.begin]
     broken: dict[tuple[str, int], int] = {}
-    for place, each in enumerate(divergences):
-        if not (broken or known or each.kind in _BREAKING):
+    for index, each in enumerate(divergences):
+        if not (broken or known or each.kind in _CAN_CAUSE_MORE):
             continue
-        subjects = [("executable", each.executable)] * bool(each.executable)
+        subjects = [("executable", each.executable)] if each.executable else []
         graphs = each.graph, run.executables.graph[each.executable] if each.executable else 0
-        subjects += [("graph", int(run.graphs.root[name])) for name in graphs if name]
+        subjects += [("graph", int(run.graphs.root[graph])) for graph in graphs if graph]
         if id(each) in known:
-            first = places[id(known[id(each)])]
+            first = indices[id(known[id(each)])]
             each.cause = divergences[first].cause or first
         elif each.kind != "unsupported":
             if each.kind == "result":
                 capture = "capture", int(np.searchsorted(begins, each.call or 0))
-                subjects += [capture] * ("STREAM_CAPTURE_INVALIDATED" in each.topic)
+                if "STREAM_CAPTURE_INVALIDATED" in each.topic:
+                    subjects.append(capture)
             each.cause = next((broken[key] for key in subjects if key in broken), None)
             if each.kind == "result":
-                broken.setdefault(capture, place if each.cause is None else each.cause)
+                broken.setdefault(capture, index if each.cause is None else each.cause)
         # Where both refused, the executable is as it should be, or a divergence of its own says so.
         harmless = each.kind == "verdict" and "SUCCESS" not in each.topic
-        if each.kind in _BREAKING and not harmless and subjects:
-            broken.setdefault(subjects[0], place if each.cause is None else each.cause)
+        if each.kind in _CAN_CAUSE_MORE and not harmless and subjects:
+            broken.setdefault(subjects[0], index if each.cause is None else each.cause)
 
 
 def compare_runs(first: Run, second: Run) -> AlignedRuns:
     """The calls lined up, with their `diff`."""
     causes: dict[int, Divergence] = {}
     if pair := _pair_by_number(first, second):
-        excused, causes = report_unsupported(pair)
+        not_comparable, causes = report_unsupported(pair)
         compare_dispatches(pair)
         compare_values(pair)
     else:
-        pair, excused = pair_separate_runs(first, second), np.zeros(len(first.calls), bool)
+        pair, not_comparable = pair_separate_runs(first, second), np.zeros(len(first.calls), bool)
     if not pair.diff.unrelated:
-        compare_results(pair, excused)
+        compare_results(pair, not_comparable)
         compare_crashes(pair)
         compare_node_values(pair)
         _link_causes(pair, causes)

@@ -1,4 +1,4 @@
-"""Where two separate runs of a program part."""
+"""The differences between two separate runs of a program."""
 
 from functools import cache, partial
 from itertools import product
@@ -8,17 +8,20 @@ import numpy as np
 from graphreel.analysis.diff.aligned_runs import AlignedRuns
 from graphreel.analysis.diff.alignment import CallMasks, align_runs, call_masks, own_frames
 from graphreel.analysis.diff.divergence import Divergence
-from graphreel.analysis.diff.parameters import ParameterComparer, subjects
+from graphreel.analysis.diff.parameters import ParameterComparer, call_subjects
 from graphreel.analysis.evidence_text import function_name
-from graphreel.format.array_types import Array
+from graphreel.format.array_types import HandleIds, NodeIds
 from graphreel.format.values import has_values
 from graphreel.model.arrays import batch_slices, differs_from_previous, hash_rows, list_sums
 from graphreel.model.labels import location_label, work_label, work_labels
 from graphreel.model.run import Run
+from graphreel.spec.effects import Effect
 from graphreel.text import counted
 
 # The share of the shorter run's calls that must pair up, with and without a file in common.
 _RELATED, _RELATED_WITHOUT_FILES = 0.25, 0.9
+_USES_GRAPHS = Effect.LOADS_GRAPH | Effect.UPDATES_EXECUTABLE
+_NODES_SHOWN = 8
 
 
 def _files(run: Run) -> set[str]:
@@ -31,21 +34,21 @@ def _are_related(pair: AlignedRuns, sides: tuple[CallMasks, CallMasks]) -> bool:
         {each.name for each in run.trace.definitions.kernels[1:]}
         for run in (pair.first, pair.second)
     ]
-    strangers = all(files) and files[0].isdisjoint(files[1])
+    no_common_file = all(files) and files[0].isdisjoint(files[1])
     if all(kernels) and kernels[0].isdisjoint(kernels[1]) and not files[0] & files[1]:
         return False
     shorter = min(np.count_nonzero(side.counted) for side in sides)
     shared = np.count_nonzero(sides[0].counted[pair.rows])
-    return bool(shared >= shorter * (_RELATED_WITHOUT_FILES if strangers else _RELATED))
+    return bool(shared >= shorter * (_RELATED_WITHOUT_FILES if no_common_file else _RELATED))
 
 
 def _call_text(run: Run, row: int) -> str:
     is_kernel = run.calls.operation(row).kind == "kernel"
-    what = f" of {work_label(run.trace, row)}" * is_kernel
+    what = f" of {work_label(run.trace, row)}" if is_kernel else ""
     return f"{function_name(run, row)}{what} at {location_label(run.trace, row)}"
 
 
-def _report_gaps(pair: AlignedRuns, side: int, masks: CallMasks) -> None:
+def _report_missing_calls(pair: AlignedRuns, side: int, masks: CallMasks) -> None:
     """One divergence for each stretch of one thread's calls that the other run lacks."""
     run, own_rows = ((pair.first, pair.rows), (pair.second, pair.other_rows))[side]
     is_paired = np.zeros(len(run.calls), bool)
@@ -76,29 +79,31 @@ def _report_gaps(pair: AlignedRuns, side: int, masks: CallMasks) -> None:
         pair.diff.divergences.append(divergence)
 
 
-def _twins(pair: AlignedRuns, kind: str) -> Array:
-    """For each of the first's names the second's, where paired calls made them, or 0."""
+def _partner_ids(pair: AlignedRuns, kind: str) -> HandleIds:
+    """For each handle of the first run, the one that the paired call made in the second, or 0."""
     making = pair.indices_where(lambda op: kind in op.created or op.name == "clone_graph")
-    twins = np.zeros(len(pair.first.trace.handles[kind]), np.int32)
-    names, other_names = pair.columns(kind, making)
-    twins[names] = other_names
-    twins[0] = 0
-    return twins
+    partners = np.zeros(len(pair.first.trace.handles[kind]), np.int32)
+    ids, other_ids = pair.columns(kind, making)
+    partners[ids] = other_ids
+    partners[0] = 0
+    return partners
 
 
-def _compare_handles(pair: AlignedRuns, twins_of: dict[str, Array]) -> None:
+def _compare_handles(pair: AlignedRuns, partners_of: dict[str, HandleIds]) -> None:
     run, (one, other) = pair.first, pair.diff.sides
-    uses = pair.indices_where(lambda op: op.verb in ("set", "update") or op.name in _USING)
-    for kind, twins in twins_of.items():
-        names, other_names = pair.columns(kind, uses)
-        differ = np.flatnonzero((twins[names] != 0) & (twins[names] != other_names))
+    uses = pair.indices_where(
+        lambda op: op.verb == "set" or op.has(_USES_GRAPHS) or op.name == "launch_graph"
+    )
+    for kind, partners in partners_of.items():
+        ids, other_ids = pair.columns(kind, uses)
+        differ = np.flatnonzero((partners[ids] != 0) & (partners[ids] != other_ids))
         if len(differ):
-            differ = differ[np.isin(other_names[differ], twins[twins != 0])]
+            differ = differ[np.isin(other_ids[differ], partners[partners != 0])]
         rows = pair.rows[uses[differ]]
         topics = [f"{function_name(run, row)} takes another {kind}" for row in rows.tolist()]
         labels = (
             map(cache(partial(each.label, kind)), own[differ].tolist())
-            for each, own in ((run, names), (pair.second, other_names))
+            for each, own in ((run, ids), (pair.second, other_ids))
         )
         messages = (
             f"{topic}: {left} in {one}, and {right} in {other}"
@@ -107,20 +112,19 @@ def _compare_handles(pair: AlignedRuns, twins_of: dict[str, Array]) -> None:
         pair.report_each("arguments", rows, messages, topics)
 
 
-_USING = ("launch_graph", "update_graph", "instantiate", "enable_node")
-
-
-def _numbers_text(run: Run, nodes: Array) -> str:
+def _numbers_text(run: Run, nodes: NodeIds) -> str:
     numbers = sorted(run.nodes.number[nodes].tolist())
-    listed = ", ".join(map(str, numbers[:8])) + ", …" * (len(numbers) > 8)
-    return f"node{'s' * (len(numbers) > 1)} {listed}" if numbers else "nothing"
+    listed = ", ".join(map(str, numbers[:_NODES_SHOWN]))
+    if len(numbers) > _NODES_SHOWN:
+        listed += f" and {len(numbers) - _NODES_SHOWN:,} more"
+    return f"{'nodes' if len(numbers) > 1 else 'node'} {listed}" if numbers else "nothing"
 
 
-def _compare_topology(pair: AlignedRuns, twins: Array) -> None:
-    """Where a node's neighbours all have twins, it must wait for the twins of the same ones."""
+def _compare_topology(pair: AlignedRuns, partners: NodeIds) -> None:
+    """Compares the edges of each node whose neighbours all have partners in the other run."""
     first, second, (one, other) = pair.first, pair.second, pair.diff.sides
-    has_twin = np.zeros(len(second.trace.handles["node"]), bool)
-    has_twin[twins[twins != 0]] = True
+    has_partner = np.zeros(len(second.trace.handles["node"]), bool)
+    has_partner[partners[partners != 0]] = True
     for name, batch in product(("dependencies", "dependents"), batch_slices(len(pair.rows))):
         if not first.calls.has(name) and not second.calls.has(name):
             continue
@@ -132,25 +136,25 @@ def _compare_topology(pair: AlignedRuns, twins: Array) -> None:
             first.calls.lists_at(name, rows),
             second.calls.lists_at(name, other_rows),
         )
-        strangers = list_sums((twins[lists.items] == 0).astype(np.uint64), lists.offsets)
-        strangers += list_sums(
-            (~has_twin[other_lists.items]).astype(np.uint64), other_lists.offsets
+        unpaired = list_sums((partners[lists.items] == 0).astype(np.uint64), lists.offsets)
+        unpaired += list_sums(
+            (~has_partner[other_lists.items]).astype(np.uint64), other_lists.offsets
         )
-        left = list_sums(hash_rows(twins[lists.items]), lists.offsets)
+        left = list_sums(hash_rows(partners[lists.items]), lists.offsets)
         right = list_sums(hash_rows(other_lists.items), other_lists.offsets)
-        if not len(places := np.flatnonzero((left != right) & (strangers == 0))):
+        if not len(indices := np.flatnonzero((left != right) & (unpaired == 0))):
             continue
-        rows, messages = rows[places], []
+        rows, messages = rows[indices], []
         labels, nodes = work_labels(first.trace, rows), first.calls.at("node", rows)
-        named = subjects(first, rows, labels)
-        for place, subject, node in zip(places.tolist(), named, nodes, strict=True):
-            texts = _numbers_text(first, lists[place]), _numbers_text(second, other_lists[place])
+        named = call_subjects(first, rows, labels)
+        for index, subject, node in zip(indices.tolist(), named, nodes, strict=True):
+            texts = _numbers_text(first, lists[index]), _numbers_text(second, other_lists[index])
             verb = "waits for" if node else "names"
             messages.append(f"{subject} {verb} {texts[0]} in {one}, and {texts[1]} in {other}")
         pair.report_each("topology", rows, messages, (f"{each} has other edges" for each in labels))
 
 
-def _note_folded(pair: AlignedRuns, sides: tuple[CallMasks, CallMasks]) -> None:
+def _note_skipped_calls(pair: AlignedRuns, sides: tuple[CallMasks, CallMasks]) -> None:
     if pair.first.vendor != pair.second.vendor:
         others = [np.count_nonzero(~side.counted & ~side.library) for side in sides]
         pair.diff.notes.append(
@@ -168,7 +172,7 @@ def _note_folded(pair: AlignedRuns, sides: tuple[CallMasks, CallMasks]) -> None:
 
 
 def pair_separate_runs(first: Run, second: Run) -> AlignedRuns:
-    """Lines the runs up, and reports all but the answers that they got."""
+    """Lines the runs up, and reports all differences except those in the results of calls."""
     sides = call_masks(first, second), call_masks(second, first)
     pair = AlignedRuns(first, second, *align_runs((first, second), sides), same_ids=False)
     if not _are_related(pair, sides):
@@ -181,13 +185,13 @@ def pair_separate_runs(first: Run, second: Run) -> AlignedRuns:
         pair.diff.divergences.append(Divergence("calls", None, message, message))
         return pair
     for side, masks in enumerate(sides):
-        _report_gaps(pair, side, masks)
-    twins = {kind: _twins(pair, kind) for kind in ("executable", "graph", "node")}
-    _compare_topology(pair, twins["node"])
-    _compare_handles(pair, twins)
+        _report_missing_calls(pair, side, masks)
+    partners = {kind: _partner_ids(pair, kind) for kind in ("executable", "graph", "node")}
+    _compare_topology(pair, partners["node"])
+    _compare_handles(pair, partners)
     parameters = ParameterComparer(pair)
     parameters.compare_fields()
     parameters.compare_addresses()
     parameters.compare_arguments()
-    _note_folded(pair, sides)
+    _note_skipped_calls(pair, sides)
     return pair

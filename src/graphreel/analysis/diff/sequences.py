@@ -6,15 +6,14 @@ from typing import Protocol
 
 import numpy as np
 
-from graphreel.format.array_types import Array
+from graphreel.format.array_types import Array, Indices, Mask
 from graphreel.format.ragged import offsets_of, spans
 from graphreel.model.arrays import hash_rows
 
 _ANCHOR = 4
 """So many equal tokens in a row show that the sequences are in step again."""
 _SMALL_GAP = 64
-_MOST_GAPS = 20_000
-_HINTS_AHEAD, _RIVALS, _VOTERS = 64, 3, 2048
+_HINTS_AHEAD, _CANDIDATES, _VOTERS = 64, 3, 2048
 
 _Starts = tuple[int, int]
 _Block = tuple[int, int, int]
@@ -22,12 +21,12 @@ _Block = tuple[int, int, int]
 
 
 class Sliced(Protocol):
-    def __getitem__(self, places: slice, /) -> Array: ...
+    def __getitem__(self, indices: slice, /) -> Array: ...
 
 
-def _agreement(sides: Sequence[Sliced], block: _Block) -> Array:
+def _agreement(sides: Sequence[Sliced], block: _Block) -> Mask:
     here, there, size = block
-    mask: Array = sides[0][here : here + size] == sides[1][there : there + size]
+    mask: Mask = sides[0][here : here + size] == sides[1][there : there + size]
     return mask
 
 
@@ -56,7 +55,7 @@ def _nearest_anchors(left: Array, right: Array) -> list[_Starts]:
         if len(here) and ((here + there).min() <= window or whole):
             order = np.argsort(here + there, kind="stable")
             _, firsts = np.unique((here - there)[order], return_index=True)
-            best = order[np.sort(firsts)[:_RIVALS]]
+            best = order[np.sort(firsts)[:_CANDIDATES]]
             return list(zip(here[best].tolist(), there[best].tolist(), strict=True))
         window *= 4
 
@@ -77,8 +76,11 @@ def _voted(tokens: Sequence[Array], hints: Sequence[Sliced], starts: _Starts) ->
 def _likeliest(
     tokens: Sequence[Array], hints: Sequence[Sliced], gap: _Starts, nearest: list[_Starts]
 ) -> _Starts:
-    """In a loop, a missing call looks like the rest of a round too many on the other side, and a
-    missing round shows only at the next round that is unlike the others."""
+    """Picks the way to get in step under which most hints agree.
+
+    In a loop, a call that is missing on one side looks like an extra part of an iteration on the
+    other. A missing iteration shows only at the next iteration that is unlike the others.
+    """
 
     def size_at(here: int, there: int) -> int:
         return _equal_run(tokens[0][here:][:_HINTS_AHEAD], tokens[1][there:])
@@ -87,8 +89,8 @@ def _likeliest(
         return nearest[0]
     if _agreement(hints, (*nearest[0], size)).all() and size == _HINTS_AHEAD:
         return nearest[0]
-    rivals = [each for each in nearest + _voted(tokens, hints, gap) if size_at(*each) >= size]
-    return max(rivals, key=lambda each: int(_agreement(hints, (each[0], each[1], size)).sum()))
+    candidates = [each for each in nearest + _voted(tokens, hints, gap) if size_at(*each) >= size]
+    return max(candidates, key=lambda each: int(_agreement(hints, (each[0], each[1], size)).sum()))
 
 
 def _blocks(left: Array, right: Array, hints: Sequence[Sliced]) -> list[_Block]:
@@ -97,7 +99,7 @@ def _blocks(left: Array, right: Array, hints: Sequence[Sliced]) -> list[_Block]:
     if start < min(len(left), len(right)):
         left_anchors, right_anchors = _anchors(left), _anchors(right)
         here = there = start
-        for _ in range(_MOST_GAPS):
+        while here < len(left) and there < len(right):
             nearest = _nearest_anchors(left_anchors[here:], right_anchors[there:])
             starts = [(here + one, there + other) for one, other in nearest]
             ahead, other_ahead = _likeliest((left, right), hints, (here, there), starts)
@@ -108,8 +110,6 @@ def _blocks(left: Array, right: Array, hints: Sequence[Sliced]) -> list[_Block]:
             size = _equal_run(left[ahead:], right[other_ahead:])
             blocks.append((ahead, other_ahead, size))
             here, there = ahead + size, other_ahead + size
-            if here == len(left) or there == len(right):
-                break
     return blocks
 
 
@@ -129,7 +129,7 @@ def _better_later(
 def _with_gaps_moved(
     blocks: list[_Block], tokens: Sequence[Array], hints: Sequence[Sliced]
 ) -> list[_Block]:
-    """Among tokens that repeat, a gap comes last, though it could be anywhere."""
+    """Among tokens that repeat, `_blocks` puts a gap last. The hints can show a better place."""
     moved: list[_Block] = []
     here, there, size = len(tokens[0]), len(tokens[1]), 0
     for earlier in reversed(blocks):
@@ -142,8 +142,8 @@ def _with_gaps_moved(
     return [(here, there, size), *reversed(moved)]
 
 
-def align(left: Array, right: Array, *, hints: Sequence[Sliced] = ()) -> tuple[Array, Array]:
-    """The places of the tokens that are paired, rising on both sides.
+def align(left: Array, right: Array, *, hints: Sequence[Sliced] = ()) -> tuple[Indices, Indices]:
+    """The indices of the tokens that are paired, rising on both sides.
 
     Where the tokens allow several ways, it takes the one in which more of the hints agree.
     """
