@@ -153,7 +153,23 @@ def statements_before(operation: Operation, binding: Binding) -> Iterator[str]:
         yield "if (chosen.values) p0 = values_exec_to_launch(p0);"
 
 
+def bad_arguments(operation: Operation, binding: Binding) -> Iterator[str]:
+    """C conditions, each true if an argument that the trace does not show can explain a failure."""
+    values = dict(reads(binding))
+    count = next((value for term, value in values.items() if term.form == "count"), "0")
+    unrecorded = binding.unrecorded_terms
+    for index, term in enumerate(binding.parameters):
+        is_optional = term.name in DIAGNOSTICS and operation.name == "instantiate"
+        if term in unrecorded and term.form != "list" and not is_optional:
+            yield f"(uint32_t)p{index}" if term.form == "ignored" else f"!p{index}"
+    for term in unrecorded:
+        if term.form == "list" and term.name != "edge_data":
+            yield f"(!{values[term]} && {count})"
+
+
 def statements_after(operation: Operation, binding: Binding) -> Iterator[str]:
+    if "bad_argument" in operation.fields and (tests := [*bad_arguments(operation, binding)]):
+        yield f"if (call.result) {assignment(operation, 'bad_argument', ' || '.join(tests))}"
     for term, value in reads(binding):
         if term.form in ("value", "out") and term.name in operation.returned:
             wanted = "explains_itself(&call)" if term.name in DIAGNOSTICS else "!call.result"

@@ -57,7 +57,45 @@ static uint32_t add_lists(Pack *pack, const Call *call, const enum Field *fields
 }
 
 static bool uses_the_host(const Contents *contents) {
-  return contents->source_size || contents->target_size || contents->local.address;
+  return contents->source_size || contents->target_size || contents->local.address ||
+         (chosen.small_copy && contents->host_source.size);
+}
+
+// The fields of one side of a copy.
+typedef struct {
+  enum Field address, type, x, y, z, pitch, height;
+} CopySide;
+#define COPY_SIDE(side)                                                                    \
+  (CopySide) {                                                                             \
+    F_##side, F_##side##_type, F_##side##_x, F_##side##_y, F_##side##_z, F_##side##_pitch, \
+        F_##side##_height                                                                  \
+  }
+
+// From the first byte that a copy touches to the last, unless that is surely not host memory.
+static Range host_range(const Call *call, CopySide side) {
+  uint64_t type = get(call, side.type), width = get(call, F_width), height = get(call, F_height);
+  uint64_t array = call->runtime->vendor == CUDA ? CUDA_MEMORY_TYPE_ARRAY : HIP_MEMORY_TYPE_ARRAY;
+  if (!call->places[side.type] || type == CUDA_MEMORY_TYPE_DEVICE || type == array || !width ||
+      !height || !get(call, F_depth))
+    return (Range){0};
+  uint64_t pitch = get(call, side.pitch) ? get(call, side.pitch) : width;
+  uint64_t plane = get(call, side.height) ? get(call, side.height) : height;
+  uint64_t first_row = get(call, side.y) + get(call, side.z) * plane;
+  uint64_t more_rows = height - 1 + (get(call, F_depth) - 1) * plane;
+  return (Range){get(call, side.address) + first_row * pitch + get(call, side.x),
+                 more_rows * pitch + width};
+}
+
+static void describe_memory(const Call *call, Contents *contents) {
+  static _Atomic uint64_t last_order;
+  contents->is_kernel = call->places[F_kernel];
+  contents->host_source = host_range(call, COPY_SIDE(source));
+  contents->host_destination = host_range(call, COPY_SIDE(destination));
+  if (operations[call->operation].allocates)
+    contents->allocated = (Range){get(call, F_address), get(call, F_size)};
+  if (call->operation == OP_add_free_node || call->operation == OP_free_async)
+    contents->freed = get(call, F_address);
+  if (contents->allocated.size || contents->freed) contents->order = ++last_order;
 }
 
 static Contents *contents_of(const Call *call) {
@@ -82,6 +120,7 @@ static Contents *contents_of(const Call *call) {
   head.graph_count = embedded ? add_words(&pack, &embedded, sizeof embedded)
                               : add_lists(&pack, call, (enum Field[]){F_bodies, FIELD_COUNT});
   if (settings()->memory) {
+    describe_memory(call, &head);
     uint64_t pointers[] = {get(call, F_source), get(call, F_destination), get(call, F_address)};
     head.word_count = add_words(&pack, pointers, sizeof pointers);
     head.word_count += add_lists(
@@ -137,6 +176,7 @@ static void add_node(const Runtime *runtime, Executable *executable, Handle node
   for (uint32_t index = 0; contents && index < contents->graph_count; index++)
     add_graph(runtime, executable, contents->words[index]);
   table_put(&executable->sources, node, contents && uses_the_host(contents) ? WORD(contents) : 0);
+  if (contents && contents->order) table_put(&executable->memory_nodes, node, WORD(contents));
   replace(&executable->nodes, node, contents);
 }
 
@@ -155,6 +195,7 @@ static void empty(Executable *executable) {
   EACH_ENTRY (entry, &executable->nodes) free(AT(entry->value));
   table_clear(&executable->nodes);
   table_clear(&executable->sources);
+  table_clear(&executable->memory_nodes);
 }
 
 static void replace_executable(Handle handle, Executable *executable) {
@@ -186,6 +227,7 @@ void executable_after(Call *call) {
     replace_executable(get(call, F_executable), duplicate(&fresh, sizeof fresh));
   }
   Executable *executable = find_executable(get(call, F_executable));
+  if (executable) executable->updates++;
   if (!executable) {
     free(contents);
   } else if (get(call, F_node)) {

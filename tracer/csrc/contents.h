@@ -2,7 +2,7 @@
 // local variables are kept. It comes from the calls, since HIP's getters do not return all of it.
 #pragma once
 #include "locals.h"
-#include "modules.h"
+#include "regions.h"
 
 enum { SMALL_SOURCE = 4096, MOST_SOURCES = 64 };
 
@@ -11,14 +11,22 @@ typedef struct {
   uint64_t source, source_size;  // of a copy from a small pinned buffer
   uint64_t target, target_size;  // of a copy to one, if small copies are recorded
   Local local;
+  // The rest is set only with --memory.
+  bool is_kernel;
+  Range host_source, host_destination;  // all that a copy touches, if that may be host memory
+  Range allocated;                      // by an allocation node
+  uint64_t freed;                       // by a free node
+  uint64_t order;                       // of these two kinds of node, by creation
   uint32_t graph_count, word_count;
   uint64_t words[];  // the graphs inside the node, then whatever may be a pointer
 } Contents;
 
 typedef struct {
   uint64_t number, launches;
-  Table nodes;    // node to Contents, nested graphs included
-  Table sources;  // those of `nodes` that have a source, a target or a local
+  uint64_t updates;    // rises whenever its nodes change
+  Table nodes;         // node to Contents, nested graphs included
+  Table sources;       // those of `nodes` that use host memory
+  Table memory_nodes;  // those of `nodes` that allocate or free
 } Executable;
 
 // `inner_copy` is the graph inside the copy of a child node.

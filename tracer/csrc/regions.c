@@ -7,6 +7,7 @@
 #include "kernels.h"
 #include "pack.h"
 #include "snapshot.h"
+#include "textures.h"
 #include "wrapper.h"
 
 static const uint64_t EVERY_DEVICE = ~0ull;
@@ -41,8 +42,7 @@ static void splice(Region *first, size_t removed, const Region *added) {
   list.size += (!!added - removed) * sizeof(Region);
 }
 
-// It replaces whatever it overlaps, which must have been freed.
-static void add_region(Region added) {
+void add_region(Region added) {
   if (!added.size) return;
   lock(REGIONS_LOCK);
   size_t overlapped = 0, size = list.size;
@@ -55,7 +55,14 @@ static void add_region(Region added) {
   unlock(REGIONS_LOCK);
 }
 
-static uint64_t device_bit(uint64_t device) { return 1ull << (device & 63); }
+void remove_regions(Range range, enum MemoryKind kind) {
+  lock(REGIONS_LOCK);
+  EACH_REGION (region, range.address, range.size)
+    if (region->kind == kind) splice(region--, 1, NULL);
+  unlock(REGIONS_LOCK);
+}
+
+uint64_t device_bit(uint64_t device) { return 1ull << (device & 63); }
 
 void add_global(const Runtime *runtime, Module *module, const char *symbol, uint64_t address,
                 uint64_t size) {
@@ -141,7 +148,9 @@ void wait_for_snapshot(void) {
   unlock(SNAPSHOT_LOCK);
 }
 
+// A captured free happens when its graph runs.
 void release_before(Call *call) {
+  if (get(call, F_capture)) return;
   lock(SNAPSHOT_LOCK);
   lock(REGIONS_LOCK);
   EACH_REGION (region, get(call, F_address), freed_size(call)) region->is_leaving = true;
@@ -150,6 +159,7 @@ void release_before(Call *call) {
 }
 
 void release_after(Call *call) {
+  if (get(call, F_capture)) return;
   lock(REGIONS_LOCK);
   // Another thread may have been given the address already, and its region is not leaving.
   EACH_REGION (region, get(call, F_address), freed_size(call)) {
@@ -167,6 +177,7 @@ void device_reset_before(Call *call) {
   list.size = 0;
   unlock(REGIONS_LOCK);
   forget_scanners();
+  forget_textures();
   unlock(SNAPSHOT_LOCK);
 }
 
@@ -216,6 +227,14 @@ bool is_in_a_region(uint64_t address) {
   return false;
 }
 
+bool overlaps_a_region(Range range) {
+  bool overlaps = false;
+  lock_to_read(REGIONS_LOCK);
+  EACH_REGION (region, range.address, range.size) overlaps = true;
+  unlock_after_reading(REGIONS_LOCK);
+  return overlaps;
+}
+
 bool read_if_mapped(uint64_t address, size_t size, char *space) {
   errno = EFAULT;
   return process_vm_readv(getpid(), &(struct iovec){space, size}, 1,
@@ -223,6 +242,7 @@ bool read_if_mapped(uint64_t address, size_t size, char *space) {
 }
 
 const char *read_pinned(const Region *region, uint64_t address, size_t size, char *space) {
+  if (region->copy) return region->copy + (address - region->address);
   if (!region->is_borrowed) return AT(address);
   if (read_if_mapped(address, size, space)) return space;
   return errno == EFAULT ? NULL : AT(address);

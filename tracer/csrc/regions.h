@@ -4,6 +4,10 @@
 
 typedef struct {
   uint64_t address, size;
+} Range;
+
+typedef struct {
+  uint64_t address, size;
   enum MemoryKind kind;  // MEMORY_NONE for a device global
   uint64_t devices;      // a bit for each device that can read it
   Handle context;        // the only one that can, if it matters
@@ -11,8 +15,16 @@ typedef struct {
   bool is_borrowed;      // the program's own memory, which it can unmap while it is pinned
   Module *module;
   const char *symbol;
+  // Only in a snapshot's own list, where all that the host reads has the kind MEMORY_PINNED.
+  bool is_pageable;
+  const char *copy;   // host bytes to read in its place
+  const void *array;  // the descriptor of the CUDA array that it stands for
 } Region;
 
+// It replaces whatever it overlaps, which must have been freed.
+void add_region(Region added);
+void remove_regions(Range range, enum MemoryKind kind);
+uint64_t device_bit(uint64_t device);
 void add_global(const Runtime *runtime, Module *module, const char *symbol, uint64_t address,
                 uint64_t size);
 void remove_globals(const Module *module);
@@ -28,6 +40,8 @@ const Region *pinned_region(uint64_t address, uint64_t size);
 bool is_pinned(uint64_t address, uint64_t size);
 // Whether any region holds the address. Needs REGIONS_LOCK.
 bool is_in_a_region(uint64_t address);
+// The same for any part of a range, but it takes the lock itself.
+bool overlaps_a_region(Range range);
 // If it fails, errno is EFAULT unless the system forbids reading this way.
 bool read_if_mapped(uint64_t address, size_t size, char *space);
 // The bytes where they are, or else copied into `space`. NULL if they are gone.

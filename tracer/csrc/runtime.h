@@ -47,9 +47,16 @@ typedef uint64_t Handle;
   X(symbol_address, NULL, "hipGetSymbolAddress", uint64_t *, uint64_t)                           \
   X(address_range, "cuMemGetAddressRange_v2", "hipMemGetAddressRange", uint64_t *, size_t *,     \
     uint64_t)                                                                                    \
+  X(texture_resource, "cuTexObjectGetResourceDesc", NULL, void *, Handle)                        \
+  X(texture_sampling, "cuTexObjectGetTextureDesc", NULL, void *, Handle)                         \
+  X(texture_view, "cuTexObjectGetResourceViewDesc", NULL, void *, Handle)                        \
+  X(surface_resource, "cuSurfObjectGetResourceDesc", NULL, void *, Handle)                       \
+  X(array_descriptor, "cuArray3DGetDescriptor_v2", NULL, void *, Handle)                         \
+  X(copy_3d, "cuMemcpy3DAsync_v2", NULL, const void *, Handle)                                   \
   X(exchange_capture_mode, "cuThreadExchangeStreamCaptureMode",                                  \
     "hipThreadExchangeStreamCaptureMode", int *)                                                 \
   X(create_stream, "cuStreamCreate", "hipStreamCreateWithFlags", Handle *, unsigned)             \
+  X(destroy_stream, "cuStreamDestroy_v2", "hipStreamDestroy", Handle)                            \
   X(synchronize_stream, "cuStreamSynchronize", "hipStreamSynchronize", Handle)                   \
   X(create_event, "cuEventCreate", "hipEventCreateWithFlags", Handle *, unsigned)                \
   X(record_event, "cuEventRecord", "hipEventRecord", Handle, Handle)                             \

@@ -1,10 +1,10 @@
 // --keep with --memory: the bytes of small copies between host and device. The uploads let a
-// replay run recent launches from a baseline, and the downloads tell whether it got the same.
+// replay run recent launches from the starting snapshot, and the downloads tell whether it got
+// the same.
 #include <stdlib.h>
 
 #include "contents.h"
-#include "pack.h"
-#include "regions.h"
+#include "snapshot.h"
 
 enum Direction { UP, DOWN };
 
@@ -13,7 +13,7 @@ typedef struct {
   uint64_t address, size, direction, age;
 } Head;
 
-// Needs REGIONS_LOCK. Pageable memory is read only where the driver has just used it.
+// Needs REGIONS_LOCK. Pageable memory is read only where the driver uses it in the same call.
 static bool read_host(uint64_t host, size_t size, bool may_be_pageable, char *space) {
   const Region *region = pinned_region(host, size);
   if (!region) return may_be_pageable && !is_in_a_region(host) && read_if_mapped(host, size, space);
@@ -24,7 +24,9 @@ static bool read_host(uint64_t host, size_t size, bool may_be_pageable, char *sp
 
 static void add(Pack *pack, Head head, uint64_t host, bool may_be_pageable) {
   size_t padded = sizeof head + (head.size + 7) / 8 * 8;
-  char *entry = pack->size < chosen.small_copy ? allocate(padded) : NULL;
+  if (pack->size >= chosen.small_copy)
+    return note("a call made more small copies than --keep records for one call");
+  char *entry = allocate(padded);
   if (!entry) return;
   lock_to_read(REGIONS_LOCK);
   bool is_read = read_host(host, head.size, may_be_pageable, mempcpy(entry, &head, sizeof head));
@@ -45,31 +47,36 @@ static void finish(Call *call, Pack *pack) {
 static void await(Call *call, uint64_t address, uint64_t host, uint64_t size) {
   EACH_AWAITED (each, call)
     if (each->host < host + size && host < each->host + each->size) each->size = 0;
-  call->thread->awaited[call->thread->awaited_made++ % MOST_AWAITED] =
-      (Awaited){address, host, size, call->slot->start, get(call, F_stream)};
+  Awaited *oldest = &call->thread->awaited[call->thread->awaited_made++ % MOST_AWAITED];
+  if (oldest->size)
+    note("of the downloads between two waits of a thread, only the last %d are recorded",
+         MOST_AWAITED);
+  *oldest = (Awaited){address, host, size, call->slot->start, get(call, F_stream)};
 }
 
-// The launch's copy nodes that have a small pinned buffer on one side.
-static size_t list_nodes_copies(const Call *call, Contents copies[static MOST_SOURCES]) {
-  size_t count = 0;
+// What the launch's copy nodes read from small host buffers, or write to small pinned ones.
+static Pack list_node_copies(const Call *call, enum Direction direction) {
+  Pack ranges = {0};
   lock_to_read(CONTENTS_LOCK);
-  const Table *held = sources_of(call);
-  EACH_ENTRY (entry, held)
-    if (count < MOST_SOURCES) copies[count++] = *(Contents *)AT(entry->value);
+  const Table *nodes = sources_of(call);
+  EACH_ENTRY (entry, nodes) {
+    const Contents *copy = AT(entry->value);
+    Range range = direction == UP ? copy->host_source : (Range){copy->target, copy->target_size};
+    if (range.size && range.size <= chosen.small_copy) pack_raw(&ranges, &range, sizeof range);
+  }
   unlock_after_reading(CONTENTS_LOCK);
-  return count;
+  return ranges;
 }
 
 static void of_launch(Call *call, enum Direction direction) {
-  Contents copies[MOST_SOURCES];
-  Pack pack = {0};
-  for (size_t index = list_nodes_copies(call, copies); index--;) {
-    const Contents *copy = &copies[index];
-    if (direction == UP && copy->source_size)
-      add(&pack, (Head){copy->source, copy->source_size, UP}, copy->source, false);
-    if (direction == DOWN && copy->target_size)
-      await(call, copy->target, copy->target, copy->target_size);
+  Pack ranges = list_node_copies(call, direction), pack = {0};
+  EACH_ITEM (Range, range, &ranges) {
+    if (direction == UP)
+      add(&pack, (Head){range->address, range->size, UP}, range->address, true);
+    else
+      await(call, range->address, range->address, range->size);
   }
+  free(ranges.bytes);
   finish(call, &pack);
 }
 

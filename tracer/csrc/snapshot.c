@@ -6,16 +6,14 @@
 
 #include "capture.h"
 #include "contents.h"
-#include "pack.h"
-#include "page_lists.h"
-#include "pages.h"
+#include "graph_memory.h"
+#include "textures.h"
 
 // Work may wait for something that the program does only after this call, so no wait is endless.
-static const uint64_t STREAM_PATIENCE = 20e9, OTHER_STREAMS_PATIENCE = 1e9;
+static const uint64_t STREAM_TIMEOUT = 20e9, OTHER_STREAMS_TIMEOUT = 1e9;
 
-typedef struct Snapshot {
-  Pack roots, modules;
-} Snapshot;
+// Whether this thread's last wait left other streams running.
+static __thread bool others_may_run;
 
 static bool is_listed(const char *ranges, uint64_t number) {
   for (char *rest = (char *)ranges; *rest; rest += *rest != 0) {
@@ -26,44 +24,87 @@ static bool is_listed(const char *ranges, uint64_t number) {
   return false;
 }
 
-// Launches count from 1: those of one graph if graphs are named, else all of the process's.
-static bool is_chosen(Executable *executable) {
-  static uint64_t all_launches;
+bool is_selected(uint64_t exec_number, uint64_t its_launches, uint64_t all_launches,
+                 bool by_default) {
   const Settings *asked = settings();
-  all_launches++, executable->launches++;
-  uint64_t number = asked->graphs ? executable->launches : all_launches;
-  if (asked->graphs && !is_listed(asked->graphs, executable->number)) return false;
-  if (!asked->launches && !asked->every) return executable->launches == 1;
+  uint64_t number = asked->graphs ? its_launches : all_launches;
+  if (asked->graphs && !is_listed(asked->graphs, exec_number)) return false;
+  if (!asked->launches && !asked->every) return by_default;
   return (asked->launches && is_listed(asked->launches, number)) ||
          (asked->every && number % asked->every == 0);
 }
 
-static Snapshot *plan(const Call *call) {
+static bool count_launch_and_choose(Handle handle) {
+  static uint64_t all_launches;
   lock(CONTENTS_LOCK);
-  Executable *executable = find_executable(get(call, F_executable));
-  Snapshot *snapshot = executable && is_chosen(executable) ? allocate(sizeof *snapshot) : NULL;
+  Executable *exec = find_executable(handle);
+  if (exec) all_launches++, exec->launches++;
+  bool is_chosen =
+      exec && is_selected(exec->number, exec->launches, all_launches, exec->launches == 1);
+  unlock(CONTENTS_LOCK);
+  return is_chosen;
+}
+
+static int by_address(const void *one, const void *other) {
+  uint64_t first = *(const uint64_t *)one, second = *(const uint64_t *)other;
+  return (first > second) - (first < second);
+}
+
+// A copy that does not state its direction can name device memory, which the host cannot read.
+static bool is_pageable(const Executable *executable, Range range) {
+  char byte;
+  return range.size && !overlaps_a_region(range) && !is_own_allocation(executable, range.address) &&
+         read_if_mapped(range.address, 1, &byte) &&
+         read_if_mapped(range.address + range.size - 1, 1, &byte);
+}
+
+static void merge_overlaps(Pack *ranges) {
+  if (!ranges->size) return;
+  Range *last = (Range *)ranges->bytes;
+  qsort(last, ranges->size / sizeof *last, sizeof *last, by_address);
+  EACH_ITEM (Range, range, ranges) {
+    if (range->address >= last->address + last->size)
+      *++last = *range;
+    else if (range->address + range->size > last->address + last->size)
+      last->size = range->address + range->size - last->address;
+  }
+  ranges->size = (char *)(last + 1) - ranges->bytes;
+}
+
+Snapshot *plan_snapshot(Handle handle) {
+  lock(CONTENTS_LOCK);
+  Executable *executable = find_executable(handle);
+  Snapshot *snapshot = executable ? allocate(sizeof *snapshot) : NULL;
   Table modules = {0};
   if (snapshot)
     EACH_ENTRY (entry, &executable->nodes) {
       const Contents *contents = AT(entry->value);
       pack_raw(&snapshot->roots, contents->words + contents->graph_count,
                contents->word_count * sizeof(uint64_t));
+      snapshot->has_kernels |= contents->is_kernel;
       if (contents->module && !table_put(&modules, WORD(contents->module), true))
         pack_raw(&snapshot->modules, &contents->module, sizeof contents->module);
+      if (is_pageable(executable, contents->host_source))
+        pack_raw(&snapshot->pageable, &contents->host_source, sizeof(Range));
+      if (is_pageable(executable, contents->host_destination))
+        pack_raw(&snapshot->pageable, &contents->host_destination, sizeof(Range));
     }
   unlock(CONTENTS_LOCK);
   table_clear(&modules);
+  if (snapshot) merge_overlaps(&snapshot->pageable);
   return snapshot;
 }
 
-#define EACH_ITEM(type, item, pack)                                                             \
-  for (type *item = (type *)(pack)->bytes; item && (char *)item < (pack)->bytes + (pack)->size; \
-       item++)
+void discard_snapshot(Snapshot *snapshot) {
+  if (!snapshot) return;
+  free(snapshot->roots.bytes), free(snapshot->modules.bytes), free(snapshot->pageable.bytes);
+  free(snapshot);
+}
 
 typedef struct {
   const Runtime *runtime;
   Module *module;
-} Owner;
+} GlobalSearch;
 
 static bool find_global(const Runtime *runtime, const Module *module, const char *name,
                         uint64_t *address, size_t *size) {
@@ -74,220 +115,182 @@ static bool find_global(const Runtime *runtime, const Module *module, const char
 }
 
 static void try_global(const char *name, void *state) {
-  const Owner *owner = state;
+  const GlobalSearch *search = state;
   uint64_t address;
   size_t size;
   // The compiler's own constants, such as format strings, never change.
   if (*name == '$' || *name == '.' || strstr(name, "__unnamed_") == name) return;
-  if (find_global(owner->runtime, owner->module, name, &address, &size))
-    add_global(owner->runtime, owner->module, name, address, size);
+  if (find_global(search->runtime, search->module, name, &address, &size))
+    add_global(search->runtime, search->module, name, address, size);
 }
 
-// Outside SNAPSHOT_LOCK, since decompressing can load a library. The launch keeps the modules
-// alive.
-static void list_globals(const Runtime *runtime, const Snapshot *snapshot) {
+// The launch keeps the modules alive.
+void list_globals(const Runtime *runtime, const Snapshot *snapshot) {
   EACH_ITEM (Module *, module, &snapshot->modules) {
     const Code *code = (*module)->code;
     if (!code || !code->image.start || atomic_exchange(&(*module)->globals_listed, true)) continue;
-    Owner owner = {runtime, *module};
+    GlobalSearch search = {runtime, *module};
     if (runtime->vendor == HIP)
-      each_hip_global(code->image, try_global, &owner);
+      each_hip_global(code->image, try_global, &search);
     else
-      each_cuda_global(code->image.start, code->image.size, try_global, &owner);
+      each_cuda_global(code->image.start, code->image.size, try_global, &search);
   }
 }
 
-static int wait_for(const Runtime *runtime, Handle event, uint64_t patience) {
+static int wait_for_event(const Runtime *runtime, Handle event, uint64_t timeout) {
   uint64_t start = clock_now();
   for (;;) {
     int result = QUERY(runtime, query_event, event);
     uint64_t waited = clock_now() - start;
-    if (result != CUDA_RESULT_NOT_READY || waited > patience) return result;
+    if (result != CUDA_RESULT_NOT_READY || waited > timeout) return result;
     if (waited > 1000000) usleep(100);
   }
 }
 
-// Other streams' work would change the memory during the snapshot.
-static void settle_other_streams(const Runtime *runtime, Handle context, Handle event) {
-  static atomic_bool never_settle;
+// Other streams' work would change the memory during the snapshot. Returns whether it has ended.
+static bool wait_for_other_streams(const Runtime *runtime, Handle event) {
+  static atomic_bool timed_out_once;
+  Handle context;
+  if (!ASK(runtime, current_context, &context)) return false;
   lock(SNAPSHOT_LOCK);
   bool is_recorded =
-      !never_settle && !open_captures && ASK(runtime, record_context_event, context, event);
+      !timed_out_once && !open_captures && ASK(runtime, record_context_event, context, event);
   unlock(SNAPSHOT_LOCK);
-  if (!is_recorded || wait_for(runtime, event, OTHER_STREAMS_PATIENCE) != CUDA_RESULT_NOT_READY)
-    return;
-  never_settle = true;
-  note(
-      "other streams were busy while memory was recorded, so a replay may differ where they wrote");
+  if (!is_recorded) return false;
+  if (wait_for_event(runtime, event, OTHER_STREAMS_TIMEOUT) != CUDA_RESULT_NOT_READY) return true;
+  timed_out_once = true;
+  note("other streams were busy while memory was recorded, and may have written to it");
+  return false;
 }
 
-static const char *settle(const Call *call) {
+int wait_for_gpu(const Call *call) {
   enum { WITHOUT_TIMING = 2 };
   const Runtime *runtime = call->runtime;
-  Handle event, context;
-  if (!runtime->query_event || !ASK(runtime, create_event, &event, WITHOUT_TIMING))
-    return "the device has failed";
+  Handle event;
+  int result = runtime->query_event ? QUERY(runtime, create_event, &event, WITHOUT_TIMING) : -1;
+  if (result) return result;
   // Early releases of HIP 6 know the default stream only as null.
   bool is_null = runtime->vendor == HIP && get(call, F_stream) == DEFAULT_STREAM;
-  int result = QUERY(runtime, record_event, event, is_null ? 0 : get(call, F_stream));
-  if (!result) result = wait_for(runtime, event, STREAM_PATIENCE);
-  if (!result && ASK(runtime, current_context, &context))
-    settle_other_streams(runtime, context, event);
+  result = QUERY(runtime, record_event, event, is_null ? 0 : get(call, F_stream));
+  if (!result) result = wait_for_event(runtime, event, STREAM_TIMEOUT);
+  others_may_run = result || !wait_for_other_streams(runtime, event);
   QUERY(runtime, destroy_event, event);
-  return !result                           ? NULL
-         : result == CUDA_RESULT_NOT_READY ? "its stream was still busy after 20 s"
-                                           : "the device has failed";
+  return result;
 }
 
-static bool find_stored(const PageList *last, const uint64_t *hashes, uint64_t page,
-                        uint32_t *number) {
-  if (!last || last->hashes[page] != hashes[page]) return find_page(hashes[page], number);
-  return *number = last->numbers[page], true;
+// The regions that this context can read, and the pageable memory of the launch, in one order.
+static Pack list_regions(const Runtime *runtime, const Snapshot *snapshot) {
+  size_t count;
+  Region *alive = readable_regions(runtime, &count);
+  Pack regions = {0};
+  // On CUDA, reading memory whose graph has not run yet would be a device fault.
+  bool skips_graph_memory = others_may_run && runtime->vendor == CUDA;
+  for (size_t index = 0; index < count; index++)
+    if (alive[index].kind != MEMORY_GRAPH || !skips_graph_memory)
+      pack_raw(&regions, &alive[index], sizeof *alive);
+  free(alive);
+  EACH_ITEM (Range, range, &snapshot->pageable) {
+    Region region = {range->address, range->size, MEMORY_PINNED, .is_borrowed = true,
+                     .is_pageable = true};
+    if (!overlaps_a_region(*range)) pack_raw(&regions, &region, sizeof region);
+  }
+  if (regions.size && snapshot->pageable.size)
+    qsort(regions.bytes, regions.size / sizeof(Region), sizeof(Region), by_address);
+  return regions;
 }
 
-static uint64_t new_bytes(const Reach *reach) {
-  Table fresh = {0};
-  uint32_t number;
+// A kernel can be given the end of a buffer, and count backwards from it.
+static void mark_root(Reach *reach, uint64_t word) {
+  size_t index = region_from(reach->regions, reach->count, word);
+  bool is_inside = index < reach->count && reach->regions[index].address <= word;
+  mark_word(reach, is_inside ? word : word - 1);
+}
+
+bool open_reach(Reach *reach, const Runtime *runtime, const Snapshot *snapshot) {
+  Pack regions = list_regions(runtime, snapshot);
+  *reach = (Reach){runtime, (Region *)regions.bytes, regions.size / sizeof(Region)};
+  reach->marks = allocate(reach->count);
+  reach->hashes = allocate(reach->count * sizeof *reach->hashes);
+  if (!reach->marks || !reach->hashes || journal_stopped) return false;
+  EACH_ITEM (uint64_t, word, &snapshot->roots) mark_root(reach, *word);
+  if (snapshot->has_kernels) mark_texture_memory(reach);
   for (size_t index = 0; index < reach->count; index++) {
-    const Region *region = &reach->regions[index];
-    const uint64_t *hashes = reach->hashes[index];
-    if (!hashes || is_unchanged(region, hashes)) continue;
-    const PageList *last = last_pages(region);
-    for (uint64_t page = 0, count = pages_in(region->size); page < count; page++)
-      if (!find_stored(last, hashes, page, &number)) table_put(&fresh, hashes[page], true);
-  }
-  uint64_t size = fresh.used * PAGE_BYTES;
-  table_clear(&fresh);
-  return size;
-}
-
-// Copies each run of pages that are not stored yet. Their hashes become those of the copies.
-static bool store_region(const Reach *reach, const Region *region, uint64_t *hashes,
-                         uint32_t *numbers) {
-  const PageList *last = last_pages(region);
-  uint64_t count = pages_in(region->size);
-  for (uint64_t page = 0, run; page < count && !journal_stopped; page += run ? run : 1) {
-    for (run = 0; run < PAGES_PER_GROUP && page + run < count; run++)
-      if (find_stored(last, hashes, page + run, &numbers[page + run])) break;
-    uint64_t start = page * PAGE_BYTES, left = region->size - start;
-    size_t size = run * PAGE_BYTES < left ? run * PAGE_BYTES : left;
-    const char *data = size ? read_region(reach, region, start, size) : "";
-    if (!data) return false;
-    for (size_t at = 0, own = page; at < size; at += PAGE_BYTES, own++)
-      numbers[own] =
-          store_page(data + at, size - at < PAGE_BYTES ? size - at : PAGE_BYTES, &hashes[own]);
-  }
-  return true;
-}
-
-// An empty list stands for the region's last one.
-static bool pack_pages(Pack *pack, const Reach *reach, size_t index) {
-  const Region *region = &reach->regions[index];
-  if (is_unchanged(region, reach->hashes[index])) return pack_bytes(pack, NULL, 0), true;
-  uint32_t *numbers = allocate(pages_in(region->size) * sizeof *numbers);
-  if (!numbers || !store_region(reach, region, reach->hashes[index], numbers))
-    return free(numbers), false;
-  pack_bytes(pack, numbers, pages_in(region->size) * sizeof *numbers);
-  remember_pages(region, reach->hashes[index], numbers);
-  reach->hashes[index] = NULL;
-  return true;
-}
-
-static bool store_reach(const Call *call, const Reach *reach, bool is_after) {
-  size_t reached = 0;
-  for (size_t index = 0; index < reach->count; index++) reached += reach->marks[index];
-  Pack pack = pack_definition("memory", 3);
-  pack_number(&pack, journal_place(&call->thread->cursor, call->slot));
-  pack_number(&pack, is_after);
-  pack_array(&pack, reached);
-  bool stored = true;
-  for (size_t index = 0; index < reach->count && stored; index++) {
-    const Region *region = &reach->regions[index];
-    if (!reach->marks[index]) continue;
-    if (region->module) store_image(region->module);
-    pack_array(&pack, 6);
-    pack_number(&pack, region->address);
-    pack_number(&pack, region->size);
-    pack_number(&pack, region->kind == MEMORY_PINNED);
-    pack_text(&pack, region->symbol);
-    pack_number(&pack, region->module ? region->module->number : 0);
-    stored = pack_pages(&pack, reach, index);
-  }
-  flush_pages();
-  // Lists of pages are long, and belong to the memory's limit.
-  if (stored && settings()->keep) {
-    journal_header->claimed -= pack.size;
-    journal_header->memory_written += pack.size;
-  }
-  if (stored)
-    pack_finish(&pack);
-  else
-    free(pack.bytes), forget_page_lists();
-  return stored;
-}
-
-static void mark_roots(Reach *reach, const Snapshot *snapshot) {
-  EACH_ITEM (uint64_t, word, &snapshot->roots) mark_word(reach, *word);
-  for (size_t index = 0; index < reach->count; index++)
+    reach->marks[index] |= reach->regions[index].is_pageable;
     if (reach->regions[index].module)
       EACH_ITEM (Module *, module, &snapshot->modules)
         reach->marks[index] |= reach->regions[index].module == *module;
+  }
+  return true;
 }
 
-static const char *record_reach(const Call *call, Reach *reach, Snapshot *snapshot, bool is_after) {
-  if (!reach->regions || !reach->marks || !reach->hashes) return "the process ran out of memory";
-  mark_roots(reach, snapshot);
-  if (!scan_reach(reach)) return "its memory could not be read";
-  uint64_t planned = journal_header->memory_written + new_bytes(reach);
+void close_reach(Reach *reach) {
+  for (size_t index = 0; reach->hashes && index < reach->count; index++) {
+    free(reach->hashes[index]);
+    if (reach->regions[index].array) free((char *)reach->regions[index].copy);
+  }
+  free(reach->hashes), free(reach->marks), free(reach->regions);
+}
+
+const char *record_reach(const Call *call, Reach *reach, Snapshot *snapshot, bool is_after) {
+  if (!scan_reach(reach) || (snapshot->has_kernels && !add_arrays(reach)))
+    return "its memory could not be read";
+  uint64_t planned = journal_header->memory_written + count_new_bytes(reach);
   if (planned > settings()->memory_limit) return "it would pass --memory-limit";
   journal_header->memory_planned = planned;
   EACH_ITEM (Module *, module, &snapshot->modules) store_image(*module);
   if (!store_reach(call, reach, is_after)) return "its memory could not be read";
   // The launch may overwrite the pointers that led to a region.
-  for (size_t index = 0; index < reach->count; index++)
+  for (size_t index = 0; index < reach->count && !is_after; index++)
     if (reach->marks[index])
       pack_raw(&snapshot->roots, &reach->regions[index].address, sizeof(uint64_t));
   return NULL;
 }
 
-static bool take(const Call *call, Snapshot *snapshot, bool is_after) {
+static const char *wait_and_record(const Call *call, Snapshot *snapshot, bool is_after) {
+  int result = wait_for_gpu(call);
+  if (result == CUDA_RESULT_NOT_READY) return "its stream was still busy after 20 s";
+  if (result) return "the device has failed";
+  if (!is_after) list_globals(call->runtime, snapshot);
+  lock(SNAPSHOT_LOCK);
+  Reach reach;
+  const char *problem = open_reach(&reach, call->runtime, snapshot)
+                            ? record_reach(call, &reach, snapshot, is_after)
+                            : "the process ran out of memory";
+  journal_header->memory_planned = journal_header->memory_written;
+  close_reach(&reach);
+  unlock(SNAPSHOT_LOCK);
+  return problem;
+}
+
+bool take_snapshot(const Call *call, Snapshot *snapshot, bool is_after) {
   WITHOUT_CANCELLATION;
   // Another thread's capture forbids some of these calls, unless this thread is relaxed.
   int mode = CUDA_CAPTURE_MODE_RELAXED;
-  if (!ASK(call->runtime, exchange_capture_mode, &mode)) return false;
-  const char *problem = settle(call);
-  if (!problem) {
-    if (!is_after) list_globals(call->runtime, snapshot);
-    lock(SNAPSHOT_LOCK);
-    Reach reach = {call->runtime};
-    reach.regions = readable_regions(call->runtime, &reach.count);
-    reach.marks = allocate(reach.count);
-    reach.hashes = allocate(reach.count * sizeof *reach.hashes);
-    problem = record_reach(call, &reach, snapshot, is_after);
-    journal_header->memory_planned = journal_header->memory_written;
-    unlock(SNAPSHOT_LOCK);
-    for (size_t index = 0; reach.hashes && index < reach.count; index++) free(reach.hashes[index]);
-    free(reach.hashes), free(reach.marks), free(reach.regions);
+  const char *problem = "the runtime cannot relax the capture mode";
+  if (ASK(call->runtime, exchange_capture_mode, &mode)) {
+    problem = wait_and_record(call, snapshot, is_after);
+    QUERY(call->runtime, exchange_capture_mode, &mode);
   }
-  QUERY(call->runtime, exchange_capture_mode, &mode);
   if (problem)
     note("the memory %s a chosen launch is not recorded: %s", is_after ? "after" : "before",
          problem);
   return !problem;
 }
 
-static void discard(Call *call) {
-  free(call->snapshot->roots.bytes), free(call->snapshot->modules.bytes), free(call->snapshot);
-  call->snapshot = NULL;
-}
-
 void snapshot_before(Call *call) {
-  if (get(call, F_capture) || !(call->snapshot = plan(call))) return;
-  if (!take(call, call->snapshot, false)) discard(call);
+  if (get(call, F_capture)) return;
+  Handle executable = get(call, F_executable);
+  forget_graph_memory(executable, THAT_IT_ALLOCATES);
+  if (count_launch_and_choose(executable)) call->snapshot = plan_snapshot(executable);
+  if (call->snapshot && !take_snapshot(call, call->snapshot, false))
+    discard_snapshot(call->snapshot), call->snapshot = NULL;
+  forget_graph_memory(executable, THAT_IT_FREES);
 }
 
 void snapshot_after(Call *call) {
-  if (!call->snapshot) return;
-  if (!call->result && call->thread == current_thread) take(call, call->snapshot, true);
-  discard(call);
+  if (!call->result && !get(call, F_capture) && call->thread == current_thread) {
+    if (call->snapshot) take_snapshot(call, call->snapshot, true);
+    add_graph_memory(call);
+  }
+  discard_snapshot(call->snapshot), call->snapshot = NULL;
 }

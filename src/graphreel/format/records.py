@@ -181,12 +181,31 @@ class Region(Struct):
     symbol: str = ""
     """The name of a device global."""
     image: Natural = 0
+    is_pageable: bool = False
+    """Host memory that is not pinned. The region is exactly what copy nodes read or write."""
+    array: bytes = b""
+    """The CUDA_ARRAY3D_DESCRIPTOR of a CUDA array. It has no address, so `address` is made up."""
+
+
+class Texture(Struct, frozen=True):
+    """A texture object or a surface object, with CUDA's own descriptions of it."""
+
+    handle: Natural
+    is_surface: bool
+    resource: bytes
+    """A CUDA_RESOURCE_DESC, with the address of an array's region in place of the array. It is
+    empty if what the object reads could not be recorded."""
+    sampling: bytes
+    """A CUDA_TEXTURE_DESC."""
+    view: bytes
+    """A CUDA_RESOURCE_VIEW_DESC, or empty."""
 
 
 class Snapshot(Struct):
     call: Natural
     """The launch's call number."""
     regions: list[Region] = []
+    textures: list[Texture] = []
 
 
 class Definitions(Struct):

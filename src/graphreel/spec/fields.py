@@ -98,6 +98,8 @@ _ALL = [
     *_each("source_x source_y source_z source_pitch source_height"),
     *_each("destination_x destination_y destination_z destination_pitch destination_height"),
     *_each("element_size blocking external enabled count ownership", 4),
+    # 1 if the call failed, and had a null pointer or a flag that the trace does not show.
+    Field("bad_argument", 1),
     *_each("allocation_type handle_types setting", 4),
     *_each("device priority", 4, signed=True),
     _enum("source_type", enums.MEMORY_TYPE),

@@ -43,9 +43,8 @@ GAPS = (
     Gap("Linking", "The module that is loaded from the result is recorded.", r"Link.*"),
     Gap(
         "The rest of arrays, textures and surfaces",
-        "A trace names the calls that create an array or a texture object, and holds no contents.",
-        r"""(Tex|Surf)Ref.* (Bind|Unbind)Texture.* (Mipmapped)?ArrayDestroy Free(Mipmapped)?Array
-        (Tex|Surf)ObjectDestroy Destroy(Texture|Surface)Object""",
+        "With `--memory`, a snapshot holds CUDA's texture and surface objects, and their arrays.",
+        r"(Tex|Surf)Ref.* (Bind|Unbind)Texture.*",
     ),
     Gap(
         "Handles of other processes and libraries",

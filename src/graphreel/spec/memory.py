@@ -67,7 +67,47 @@ def _shared(
 _MAP = "MemMap(address, size, offset, physical, flags)"
 _RESERVE = "MemAddressReserve(&address, size, alignment, wanted_address, flags)"
 
+
+def _texture(name: str, cuda: Sequence[str], hip: Sequence[str], creates: bool) -> Operation:
+    """`value` is the handle. Replay makes a texture from a snapshot, and not from these calls."""
+    inputs, outputs = ("", "value") if creates else ("value", "")
+    return Operation(
+        name, inputs, outputs=outputs, cuda=cuda, hip=hip, observers="texture", replay="setup"
+    )
+
+
 MEMORY_OPERATIONS = [
+    _texture(
+        "create_texture",
+        ["cuTexObjectCreate(&value, _, _, _)", "cuSurfObjectCreate(&value, _)"],
+        [
+            "hipTexObjectCreate(&value, _, _, _)",
+            "hipCreateTextureObject(&value, _, _, _)",
+            "hipCreateSurfaceObject(&value, _)",
+        ],
+        creates=True,
+    ),
+    _texture(
+        "destroy_texture",
+        ["cuTexObjectDestroy(value)", "cuSurfObjectDestroy(value)"],
+        [
+            "hipTexObjectDestroy(value)",
+            "hipDestroyTextureObject(value)",
+            "hipDestroySurfaceObject(value)",
+        ],
+        creates=False,
+    ),
+    _texture(
+        "destroy_array",
+        ["cuArrayDestroy(value)", "cuMipmappedArrayDestroy(value)"],
+        [
+            "hipArrayDestroy(value)",
+            "hipMipmappedArrayDestroy(value)",
+            "hipFreeArray(value)",
+            "hipFreeMipmappedArray(value)",
+        ],
+        creates=False,
+    ),
     _allocate(
         "allocate",
         "device",

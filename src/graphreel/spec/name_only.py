@@ -40,7 +40,7 @@ NAME_ONLY_OPERATIONS = [
     ),
     _named(
         "create_array",
-        "arrays are not recorded",
+        "an array is recorded only as part of a snapshot",
         ["cuArrayCreate_v2(_, _)", "cuArray3DCreate_v2(_, _)", "cuMipmappedArrayCreate(_, _, _:4)"],
         [
             "hipArrayCreate(_, _)",
@@ -56,16 +56,6 @@ NAME_ONLY_OPERATIONS = [
         "arrays are not recorded",
         ["cuMemMapArrayAsync[_ptsz](_, _:4, stream)"],
         ["hipMemMapArrayAsync(_, _:4, stream)"],
-    ),
-    _named(
-        "create_texture",
-        "textures and surfaces are not recorded",
-        ["cuTexObjectCreate(_, _, _, _)", "cuSurfObjectCreate(_, _)"],
-        [
-            "hipTexObjectCreate(_, _, _, _)",
-            "hipCreateTextureObject(_, _, _, _)",
-            "hipCreateSurfaceObject(_, _)",
-        ],
     ),
     _named(
         "place_managed",

@@ -61,6 +61,15 @@ class Binding:
             yield from parameter.members or (parameter,)
 
     @property
+    def unrecorded_terms(self) -> list[Term]:
+        """A trace does not show whether these pointers were null, or these flags were set."""
+        return [
+            term
+            for term in dict.fromkeys((*self.parameters, *self.terms()))
+            if term.form in ("pointer", "out", "list") or (term.form, term.width) == ("ignored", 4)
+        ]
+
+    @property
     def conversions(self) -> list[Conversion]:
         raws = {term.name for term in self.terms() if term.form == "raw"}
         return [conversion for conversion in CONVERSIONS if raws.intersection(conversion.raws)]

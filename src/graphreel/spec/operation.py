@@ -48,6 +48,7 @@ OBSERVERS = {
     "executable": Observer("before after", only_if="chosen.memory || !call.kernel"),
     "source_hash": Observer("before", "source_hashes"),
     "snapshot": Observer("before after", only_if="chosen.memory"),
+    "texture": Observer("before after", only_if="chosen.memory"),
     "local": Observer("before", "dead_locals", only_if="any_locals"),
     # Which kernel nodes have lent their arguments to the program. See csrc/borrowed.c.
     "loan": Observer("after", only_if="any_loans || call.operation == OP_get_kernel_node"),
@@ -117,7 +118,11 @@ class Operation:
     def observed(self) -> tuple[str, ...]:
         own = f"{self.inputs} {self.creates} {self.finds} {self.outputs}".split()
         seen = (name for each in self.observers.split() for name in OBSERVERS[each].fields.split())
-        return tuple(dict.fromkeys(name for name in seen if name not in own))
+        observed = tuple(dict.fromkeys(name for name in seen if name not in own))
+        bindings = (binding for each in self.bindings.values() for binding in each)
+        if self.replay == "call" and any(binding.unrecorded_terms for binding in bindings):
+            return (*observed, "bad_argument")
+        return observed
 
     @cached_property
     def created(self) -> frozenset[str]:

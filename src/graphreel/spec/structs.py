@@ -43,12 +43,16 @@ def _memory_of(prefix: str, side: str, at: int) -> str:
 
 
 def _pitched(prefix: str, side: str, at: int) -> str:
-    """One side of a runtime-style 3D copy."""
+    """One side of a runtime-style 3D copy.
+
+    HIP wants an `xsize`, so replay gives it the pitch. The recorder keeps the last member that
+    names a field, so the real pitch must come after it.
+    """
     return f"""
         {prefix}Array@{at}=${side}_array {prefix}Pos.x@{at + 8}={side}_x
         {prefix}Pos.y@{at + 16}={side}_y {prefix}Pos.z@{at + 24}={side}_z
-        {prefix}Ptr.ptr@{at + 32}=${side}_device {prefix}Ptr.pitch@{at + 40}={side}_pitch
-        {prefix}Ptr.xsize@{at + 48}={side}_pitch {prefix}Ptr.ysize@{at + 56}={side}_height
+        {prefix}Ptr.ptr@{at + 32}=${side}_device {prefix}Ptr.xsize@{at + 48}={side}_pitch
+        {prefix}Ptr.pitch@{at + 40}={side}_pitch {prefix}Ptr.ysize@{at + 56}={side}_height
     """
 
 

@@ -197,13 +197,13 @@ _COPIES = _work(
 
 
 def _fills(blocking: str, asynchronous: str, size: int, plane: bool, value: str = "") -> list[str]:
-    """A fill without a stream does not block either, so replay needs only the other."""
+    """Only a call that was recorded without a stream is replayed without one."""
     value = value or f"value:{size}"
     shape = f"pitch, {value}, width, height" if plane else f"{value}, width"
     implied = f"element_size={size}" + ("" if plane else " height=1 ~pitch")
     return [
         f"{asynchronous}(destination, {shape}, stream); {implied}",
-        f"!{blocking}(destination, {shape}); {implied}",
+        f"{blocking}(destination, {shape}); ~stream {implied}",
     ]
 
 
