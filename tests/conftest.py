@@ -1,3 +1,4 @@
+import os
 import shutil
 from pathlib import Path
 
@@ -6,6 +7,9 @@ from hypothesis import settings
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=50)
 settings.load_profile("seeded")
+
+# A machine may have several releases. A test that needs another one names it.
+os.environ.setdefault("GRAPHREEL_HIP", "6.3")
 
 collect_ignore = ["workloads"]
 

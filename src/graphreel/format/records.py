@@ -5,6 +5,7 @@ from typing import Annotated, Literal
 from msgspec import Meta, Struct, field
 
 from graphreel.spec.enumeration import Vendor
+from graphreel.spec.releases import release_name, release_number
 
 PAGE_SIZE = 64 << 10
 PAGES_PER_BLOB = 64
@@ -24,9 +25,7 @@ class Runtime(Struct):
 
     @property
     def release(self) -> str:
-        if self.vendor == "cuda":
-            return f"CUDA {self.version // 1000}.{self.version % 1000 // 10}"
-        return f"HIP {self.version // 10_000_000}.{self.version // 100_000 % 100}"
+        return release_name(self.vendor, release_number(self.vendor, self.version))
 
 
 class Device(Struct):
@@ -92,6 +91,8 @@ class Header(Struct):
     environment: dict[str, str] = {}
     """Only the variables that steer a runtime or name a rank."""
     python: str = ""
+    frameworks: dict[str, str] = {}
+    """The version of each framework that gave names to the calls."""
     runtimes: list[Runtime] = []
     devices: list[Device] = []
     ending: Ending = field(default_factory=Ending)

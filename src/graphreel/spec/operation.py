@@ -27,9 +27,9 @@ class Observer:
 
 OBSERVERS = {
     # Whether the stream was capturing before the call, and the graph that it captures into.
-    "capture": Observer("before after", "capture graph"),
+    "capture": Observer("before after", "capture graph scope"),
     # The node that a captured call made, with its dependencies in the driver's order.
-    "captured_node": Observer("after", "node dependencies edge_data", creates="node"),
+    "captured_node": Observer("after", "node dependencies edge_data tensors", creates="node"),
     "capture_begin": Observer("before after", "graph"),
     "capture_end": Observer("after"),
     # The graphs and nodes that a call copied, nested ones too, paired by position.
