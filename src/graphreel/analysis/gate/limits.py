@@ -5,14 +5,14 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from graphreel.analysis import evidence_text
 from graphreel.analysis.findings import SEVERITIES, Finding, cite, finding
 from graphreel.analysis.updates.explanation import explain_update
 from graphreel.errors import GraphreelError
 from graphreel.format.array_types import (
     CallRows,
 )
-from graphreel.model.arrays import factorize
+from graphreel.model.arrays import factorize, group_by
+from graphreel.model.labels import handle_label
 from graphreel.model.nodes import successful_rows
 from graphreel.model.run import Run
 from graphreel.spec import VENDORS, Vendor
@@ -42,9 +42,7 @@ def _by_line(run: Run, rows: CallRows) -> list[CallRows]:
     first, stacks = factorize(run.calls["stack"][rows])
     numbers: dict[object, int] = {}
     lines = [numbers.setdefault(run.trace.source(row), len(numbers)) for row in rows[first]]
-    return [
-        rows[group] for group in evidence_text.group_by(rows, np.array(lines, np.int64)[stacks])
-    ]
+    return [rows[group] for group in group_by(rows, np.array(lines, np.int64)[stacks])]
 
 
 def _instantiations(run: Run, most: int, since: int) -> Iterator[Finding]:
@@ -68,7 +66,7 @@ def _refusals(run: Run, since: int) -> Iterator[Finding]:
             cite(run.trace, "reason", row if each.row is None else each.row, each.message)
             for each in explanation.reasons[:_LINES_SHOWN]
         )
-        executable = run.label("executable", run.calls.value("executable", row))
+        executable = handle_label(run.trace, "executable", run.calls.value("executable", row))
         yield finding(
             "refused-update",
             f"{executable} refused an update, and the gate allows none",

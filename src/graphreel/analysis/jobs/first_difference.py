@@ -12,7 +12,7 @@ from graphreel.analysis.updates.explanation import recorded_result
 from graphreel.analysis.updates.matching import Matching, match_graphs
 from graphreel.analysis.updates.wording import node_text, work_name
 from graphreel.model.graph import Graph
-from graphreel.model.labels import work_label
+from graphreel.model.labels import handle_label, work_label
 from graphreel.model.run import Run
 from graphreel.spec.fields import SIZE_FIELDS
 from graphreel.text import counted
@@ -135,7 +135,10 @@ def _call_text(run: Run, row: int) -> str:
     if node := calls.value("node", row):
         return f"{text} on node {run.nodes.number[node]} ({work_label(run.trace, row)})"
     kinds = (kind for kind in ("graph", "executable") if calls[kind][row])
-    return next((f"{text} on {run.label(kind, calls.value(kind, row))}" for kind in kinds), text)
+    return next(
+        (f"{text} on {handle_label(run.trace, kind, calls.value(kind, row))}" for kind in kinds),
+        text,
+    )
 
 
 def _call_differences(usual: Run, odd: Run, was: int, now: int) -> Iterator[RankDifference]:
