@@ -57,36 +57,36 @@ class Viewer(App[GraphreelError], inherit_bindings=False):
         """`job` is the folder that the trace is of."""
         super().__init__(ansi_color=True if "NO_COLOR" in os.environ else None)
         self.background = Background(self.call_later)
-        self.study, self.frame = ViewState(Run(trace)), MainScreen()
+        self.state, self.main_screen = ViewState(Run(trace)), MainScreen()
         self._other, self._job = other, job
-        self._replaying: ReplayTask | None = None
-        self._following = LiveTrace(self)
+        self._replay_task: ReplayTask | None = None
+        self._live = LiveTrace(self)
         for theme in DARK, LIGHT:
             self.register_theme(theme)
         self.theme = UNCOLOURED if self.no_color else (LIGHT if light else DARK).name
         self.animation_level = "none"
 
     def get_default_screen(self) -> Screen[None]:
-        return self.frame
+        return self.main_screen
 
     async def on_mount(self) -> None:
-        if len(self.study.run.calls) > _CALLS_CHECKED_AT_ONCE:
+        if len(self.state.run.calls) > _CALLS_CHECKED_AT_ONCE:
             self.background.hold()
-            self.frame.call_after_refresh(self.background.release)
+            self.main_screen.call_after_refresh(self.background.release)
         self._begin()
         self.set_interval(_TICK, self._tick)
         if self._job and len(self._job.members) + len(self._job.problems) > 1:
             await self.action_pick_rank()
 
     def on_unmount(self) -> None:
-        if self._replaying:
-            self._replaying.stop()
+        if self._replay_task:
+            self._replay_task.stop()
 
     async def on_event(self, event: events.Event) -> None:
         if isinstance(event, events.Key | events.MouseDown) and not event.is_forwarded:
-            if self.frame.message:
-                self.frame.message = None
-                self.frame.update_bars()
+            if self.main_screen.message:
+                self.main_screen.message = None
+                self.main_screen.update_bars()
             if (
                 isinstance(event, events.Key)
                 and event.is_printable
@@ -105,12 +105,12 @@ class Viewer(App[GraphreelError], inherit_bindings=False):
 
     # What views ask for
 
-    def tell(self, text: str, ink: str = "strong") -> None:
-        self.frame.message = text, ink
-        self.frame.update_bars()
+    def show_message(self, text: str, style: str = "strong") -> None:
+        self.main_screen.message = text, style
+        self.main_screen.update_bars()
 
-    def _complain(self, error: GraphreelError) -> None:
-        self.tell(error.message, "error")
+    def _show_error(self, error: GraphreelError) -> None:
+        self.show_message(error.message, "error")
 
     def work(
         self,
@@ -119,14 +119,14 @@ class Viewer(App[GraphreelError], inherit_bindings=False):
         then: Callable[[T], None],
         patience: float = MOMENT,
     ) -> None:
-        self.background.run(purpose, work, then, self._complain, patience)
+        self.background.run(purpose, work, then, self._show_error, patience)
 
     async def ask(self, title: str, hint: str, answered: Callable[[str], object]) -> None:
         def guarded(text: str) -> None:
             try:
                 answered(text)
             except GraphreelError as error:
-                self._complain(error)
+                self._show_error(error)
 
         await self.push_screen(Prompt(title, hint, guarded))
 
@@ -137,60 +137,66 @@ class Viewer(App[GraphreelError], inherit_bindings=False):
 
     @property
     def status(self) -> Span:
-        header = self.study.trace.header
-        if self._replaying:
-            return self._replaying.progress, "warning"
-        if self._following.is_live:
-            return ("paused", "warning") if self._following.is_paused else ("● live", "good")
-        if not self.study.report and not self.study.check_error:
+        header = self.state.trace.header
+        if self._replay_task:
+            return self._replay_task.progress, "warning"
+        if self._live.is_live:
+            return ("paused", "warning") if self._live.is_paused else ("● live", "good")
+        if not self.state.report and not self.state.check_error:
             return "checking…", "dim"
         return "" if header.complete else "incomplete", "warning"
 
     # The study
 
-    def revise(self, **changes: Any) -> None:
-        self.study = replace(self.study, **changes)
-        self.frame.view.enter(self.study)
-        self.frame.update_bars()
+    def update_state(self, **changes: Any) -> None:
+        self.state = replace(self.state, **changes)
+        self.main_screen.view.enter(self.state)
+        self.main_screen.update_bars()
 
     def _begin(self) -> None:
-        run, other, path = self.study.run, self._other, self.study.trace.path
+        run, other, path = self.state.run, self._other, self.state.trace.path
         members = self._job.members if self._job else []
         label = next(
             (each.label for each in members if each.path == path), path.name if path else ""
         )
         if other:
-            self.study = replace(self.study, comparing="Comparing…")
-        self.frame.begin(label, AtDivergence() if other else None)
+            self.state = replace(self.state, comparing="Comparing…")
+        self.main_screen.begin(label, AtDivergence() if other else None)
         if other:
             self._compare(partial(compare_runs, run, Run(other)))
         self.background.run(
             "checks",
             partial(full_report, run),
-            lambda report: self.revise(report=report),
-            lambda error: self.revise(check_error=f"The checks could not be run: {error.message}"),
+            lambda report: self.update_state(report=report),
+            lambda error: self.update_state(
+                check_error=f"The checks could not be run: {error.message}"
+            ),
             _PATIENCE_AT_START,
         )
 
     def _tick(self) -> None:
-        if self._replaying:
-            self.frame.update_bars()
-            if isinstance(self.frame.view, DivergenceView):
-                self.revise(comparing=self._replaying.report)
-        elif not self.study.pair and not self.study.comparing:
-            self._following.poll()
+        if self._replay_task:
+            self.main_screen.update_bars()
+            if isinstance(self.main_screen.view, DivergenceView):
+                self.update_state(comparing=self._replay_task.report)
+        elif not self.state.pair and not self.state.comparing:
+            self._live.poll()
 
     def _compare(self, work: Callable[[], AlignedRuns]) -> None:
         def arrived(pair: AlignedRuns) -> None:
-            self._replaying = None
-            self.revise(pair=pair, comparing="")
-            if not isinstance(self.frame.view, DivergenceView):
-                self.tell(f"{diff_summary(pair.diff).partition(';')[0]}; 4 shows the comparison")
+            self._replay_task = None
+            self.update_state(pair=pair, comparing="")
+            if not isinstance(self.main_screen.view, DivergenceView):
+                self.show_message(
+                    f"{diff_summary(pair.diff).partition(';')[0]}; 4 shows the comparison"
+                )
 
         def failed(error: GraphreelError) -> None:
-            self._replaying = None
-            self.revise(comparing="", comparison_error=(error.message, *error.advice.splitlines()))
-            self._complain(error)
+            self._replay_task = None
+            self.update_state(
+                comparing="", comparison_error=(error.message, *error.advice.splitlines())
+            )
+            self._show_error(error)
 
         self.background.run("comparison", work, arrived, failed)
 
@@ -199,26 +205,26 @@ class Viewer(App[GraphreelError], inherit_bindings=False):
             if values and values.has_tables(wanted.node):
                 self.push_screen(ElementsDialog(values, wanted.node))
             else:
-                self.tell("no values are known to differ after this node")
+                self.show_message("no values are known to differ after this node")
 
-        self.work("elements", partial(self.study.values_at, wanted.row, wanted.node), arrived)
+        self.work("elements", partial(self.state.values_at, wanted.row, wanted.node), arrived)
 
     def replay(self, target: ReplayOn) -> None:
         self.action_cancel_replay()
-        self.background.drop(self._following)
-        self._replaying = ReplayTask(self.study.run, target)
-        self.revise(pair=None, comparing=self._replaying.report, comparison_error=())
-        if not isinstance(self.frame.view, DivergenceView):
-            self.frame.go(AtDivergence())
-        self._compare(self._replaying.work)
+        self.background.drop(self._live)
+        self._replay_task = ReplayTask(self.state.run, target)
+        self.update_state(pair=None, comparing=self._replay_task.report, comparison_error=())
+        if not isinstance(self.main_screen.view, DivergenceView):
+            self.main_screen.go(AtDivergence())
+        self._compare(self._replay_task.work)
 
     def _open(self, member: JobProcess) -> None:
         async def begin(trace: Trace) -> None:
             self.action_cancel_replay()
             self.background.drop_all()
-            self.study = ViewState(Run(trace))
-            self._following = LiveTrace(self)
-            await self.frame.clear()
+            self.state = ViewState(Run(trace))
+            self._live = LiveTrace(self)
+            await self.main_screen.clear()
             self._begin()
             gc.collect()  # a run's parts refer to each other
 
@@ -230,9 +236,9 @@ class Viewer(App[GraphreelError], inherit_bindings=False):
 
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
         possible = {
-            "cancel_replay": self._replaying is not None,
+            "cancel_replay": self._replay_task is not None,
             "pick_rank": self._job is not None,
-            "toggle_following": self._following.is_live,
+            "toggle_following": self._live.is_live,
             "switch_theme": not self.no_color,
         }
         return possible.get(action, True)
@@ -244,34 +250,34 @@ class Viewer(App[GraphreelError], inherit_bindings=False):
         await self.offer("Replay on", lambda: (choices, 0))
 
     def action_cancel_replay(self) -> None:
-        if self._replaying:
-            self._replaying.cancel()
-            self._replaying = None
+        if self._replay_task:
+            self._replay_task.cancel()
+            self._replay_task = None
             self.background.drop("comparison")
-            self.revise(comparing="")
-            self.tell("the replay was cancelled")
+            self.update_state(comparing="")
+            self.show_message("the replay was cancelled")
 
     async def action_pick_rank(self) -> None:
         job = self._job
         assert job
         await self.offer(
             f"The processes in {job.folder}",
-            partial(rank_choices, job, self.study.trace.path, self._open),
+            partial(rank_choices, job, self.state.trace.path, self._open),
         )
 
     def action_toggle_following(self) -> None:
-        self._following.is_paused = not self._following.is_paused
-        self.frame.update_bars()
+        self._live.is_paused = not self._live.is_paused
+        self.main_screen.update_bars()
 
     def action_switch_theme(self) -> None:
         self.theme = (LIGHT if self.current_theme.dark else DARK).name
 
     def get_system_commands(self, screen: Screen[Any]) -> Iterable[SystemCommand]:
         """Every key that works here, by what it does."""
-        for title, bindings in self.frame.key_sections().items():
+        for title, bindings in self.main_screen.key_sections().items():
             for each in bindings if title != "In every list" else ():
                 name = each.key.partition(",")[0]
-                if name in self.frame.active_bindings and name != "ctrl+p":
+                if name in self.main_screen.active_bindings and name != "ctrl+p":
                     meaning = each.tooltip[0].upper() + each.tooltip[1:]
                     yield SystemCommand(
                         meaning, f"key: {each.key_display}", partial(self.simulate_key, name)

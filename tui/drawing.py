@@ -36,7 +36,7 @@ class Drawing:
         return self.with_open(self.outline.opened.union(folds))
 
     @cached_property
-    def weighty(self) -> list[int]:
+    def important(self) -> list[int]:
         """The slots with a mark that is not minor."""
         return sorted(slot for slot, mark in self.marks.items() if not mark.is_minor)
 
@@ -45,25 +45,25 @@ class Drawing:
         """Where the keys for next and previous stop."""
         nodes = self.tree.ordered(self.tree.graph)
         starts = (int(nodes.order[repeat.start]) for repeat in nodes.repeats)
-        return self.weighty or sorted({*self.marks, *starts})
+        return self.important or sorted({*self.marks, *starts})
 
     @cached_property
     def _weights(self) -> Array:
         weights = np.zeros(len(self.tree.node_ids), np.int8)
-        weights[list(self.marks)], weights[self.weighty] = 1, 2
+        weights[list(self.marks)], weights[self.important] = 1, 2
         return weights
 
-    def hidden(self, spot: OutlineRow) -> Array:
+    def hidden(self, outline_row: OutlineRow) -> Array:
         """The positions that a folded row stands for."""
-        repeat = spot.repeat
+        repeat = outline_row.repeat
         assert repeat
-        return spot.level.nodes.order[repeat.start + repeat.period : repeat.stop]
+        return outline_row.level.nodes.order[repeat.start + repeat.period : repeat.stop]
 
-    def mark_at(self, spot: OutlineRow) -> Mark | None:
+    def mark_at(self, outline_row: OutlineRow) -> Mark | None:
         """A node's, or for a folded row the weightiest that it hides."""
-        if not spot.repeat:
-            return self.marks.get(spot.slot)
-        slots = spot.level.graph.first_slot + self.hidden(spot)
+        if not outline_row.repeat:
+            return self.marks.get(outline_row.slot)
+        slots = outline_row.level.graph.first_slot + self.hidden(outline_row)
         return self.marks.get(int(slots[self._weights[slots].argmax()]))
 
 

@@ -12,8 +12,8 @@ Span = tuple[str, str]
 Line = list[Span]
 Text = str | Span | Line
 
-INKS = (
-    "text dim faint strong heading link place code error warning note good cursor resting tab "
+STYLE_NAMES = (
+    "text dim faint strong heading link location code error warning note good cursor resting tab "
     "kernel transfer host inner event memory lane0 lane1 lane2 lane3"
 ).split()
 
@@ -25,9 +25,9 @@ def line(*parts: Text) -> Line:
         if isinstance(part, list):
             spans += part
         elif part:
-            text, ink = (part, "text") if isinstance(part, str) else part
+            text, style = (part, "text") if isinstance(part, str) else part
             if text:
-                spans.append((text if text.isprintable() else plain(text), ink))
+                spans.append((text if text.isprintable() else plain(text), style))
     return spans
 
 
@@ -38,8 +38,8 @@ def joined(parts: Iterable[Text], between: Text = (" · ", "dim")) -> Line:
     return spans
 
 
-def inked(text: Text, ink: str) -> Line:
-    return [(piece, ink) for piece, _ in line(text)]
+def restyled(text: Text, style: str) -> Line:
+    return [(piece, style) for piece, _ in line(text)]
 
 
 def text_of(spans: Line) -> str:
@@ -56,10 +56,10 @@ def clipped(text: Text, width: int) -> Line:
     if width_of(spans) <= width:
         return spans
     kept: Line = []
-    for piece, ink in spans if width > 0 else ():
+    for piece, style in spans if width > 0 else ():
         if cell_len(piece) >= width:
-            return [*kept, (set_cell_size(piece, width - 1) + "…", ink)]
-        kept.append((piece, ink))
+            return [*kept, (set_cell_size(piece, width - 1) + "…", style)]
+        kept.append((piece, style))
         width -= cell_len(piece)
     return kept
 
@@ -86,12 +86,12 @@ def spread(left: Text, right: Text, width: int) -> Line:
 
 def _words(spans: Line, width: int) -> Iterator[Line]:
     """Words and the gaps between them. A word can have several inks, and none is too wide."""
-    pieces = ((piece, ink) for text, ink in spans for piece in re.findall(r" +|[^ ]+", text))
+    pieces = ((piece, style) for text, style in spans for piece in re.findall(r" +|[^ ]+", text))
     for _, group in groupby(pieces, lambda piece: piece[0][0] == " "):
         if width_of(word := list(group)) <= width:
             yield word
         else:
-            yield from ([(part, ink)] for text, ink in word for part in chop_cells(text, width))
+            yield from ([(part, style)] for text, style in word for part in chop_cells(text, width))
 
 
 def wrapped(spans: Line, width: int) -> Iterator[Line]:

@@ -79,9 +79,13 @@ def node_link(run: Run, node: int, row: int | None = None) -> AtGraph | None:
         if held >= 0 and run.exec_versions.graph[held] == root:
             return AtGraph("executable", executable, row, node)
     last = min(int(run.nodes.removed[node]), int(run.graphs.released[graph])) - 1
-    holders = run.parameters.param_rows
+    param_rows = run.parameters.param_rows
     # A graph is best seen whole, unless the node was to change.
-    if row is None or row < run.nodes.created[node] or holders(node, row) == holders(node, last):
+    if (
+        row is None
+        or row < run.nodes.created[node]
+        or param_rows(node, row) == param_rows(node, last)
+    ):
         row = last
     return AtGraph("graph", root, min(row, last), node)
 
@@ -91,8 +95,8 @@ def call_link(run: Run, row: int) -> Link | None:
     calls, operation = run.calls, run.calls.operation(row)
     if row in run.executables.updates:
         return AtUpdate(row)
-    if place := node_link(run, int(calls["node"][row]), row):
-        return place
+    if link := node_link(run, int(calls["node"][row]), row):
+        return link
     if (executable := int(calls["executable"][row])) and run.executables.instantiated[
         executable
     ] >= 0:

@@ -60,15 +60,15 @@ class LiveTrace:
         self._app, self.is_paused = app, False
         self._due = time.monotonic() + SHORTEST_PAUSE
         self._journal = (
-            app.study.trace.path if app.study.trace.header.ending.how == "running" else None
+            app.state.trace.path if app.state.trace.header.ending.how == "running" else None
         )
 
     @property
     def is_live(self) -> bool:
-        return self._journal is not None and self._app.study.trace.header.ending.how == "running"
+        return self._journal is not None and self._app.state.trace.header.ending.how == "running"
 
     def poll(self) -> None:
-        app, trace, path, began = self._app, self._app.study.trace, self._journal, time.monotonic()
+        app, trace, path, began = self._app, self._app.state.trace, self._journal, time.monotonic()
         is_busy = app.background.is_busy(self) or app.background.is_busy("checks")
         if not path or self.is_paused or is_busy or began < self._due:
             return
@@ -84,12 +84,12 @@ class LiveTrace:
             (run, report), now = result, time.monotonic()
             self._due = now + max(SHORTEST_PAUSE, _PAUSE_PER_SECOND_OF_WORK * (now - began))
             if run.trace.path and run.trace.path != path:
-                self._journal, app.frame.subject = None, run.trace.path.name
-                app.tell(f"the recording has ended, and is now {run.trace.path}")
-            app.revise(run=run, report=report)
+                self._journal, app.main_screen.subject = None, run.trace.path.name
+                app.show_message(f"the recording has ended, and is now {run.trace.path}")
+            app.update_state(run=run, report=report)
 
         def failed(error: GraphreelError) -> None:
             self._journal = None
-            app.tell(error.message, "warning")
+            app.show_message(error.message, "warning")
 
         app.background.run(self, work, arrived, failed, patience=0)

@@ -35,7 +35,7 @@ DIVERGES, DOWNSTREAM = "≠", "↓"
 
 class Mark(NamedTuple):
     sign: str
-    ink: str
+    style: str
     text: str
     is_minor: bool = False
     """The keys for the next and previous mark pass it by, if there are others."""
@@ -44,7 +44,7 @@ class Mark(NamedTuple):
 
     @property
     def span(self) -> Span:
-        return self.sign, self.ink
+        return self.sign, self.style
 
 
 Marks = dict[int, Mark]
@@ -77,19 +77,19 @@ def _value_marks(values: NodeValues) -> dict[int, Mark]:
     return marks
 
 
-def study_marks(study: ViewState, graph: Graph, row: int = END) -> Marks:
+def node_marks(state: ViewState, graph: Graph, row: int = END) -> Marks:
     """The nodes that findings and divergences speak of. `row` can pick a launch's values."""
-    by_name = {
-        node: Mark(DIVERGES, "warning", study.divergences[indices[0]].kind)
-        for node, indices in study.divergences_by_node.items()
+    by_node = {
+        node: Mark(DIVERGES, "warning", state.divergences[indices[0]].kind)
+        for node, indices in state.divergences_by_node.items()
     }
-    for node, findings in study.findings_by_node.items():
-        if node not in by_name or findings[0].severity == "error":
-            by_name[node] = finding_mark(findings[0])
-    names = GraphTree(graph).node_ids
-    if len(names) and (values := study.values_at(row, int(names[0]))):
+    for node, findings in state.findings_by_node.items():
+        if node not in by_node or findings[0].severity == "error":
+            by_node[node] = finding_mark(findings[0])
+    node_ids = GraphTree(graph).node_ids
+    if len(node_ids) and (values := state.values_at(row, int(node_ids[0]))):
         for node, mark in _value_marks(values).items():
-            if not mark.is_minor or node not in by_name or by_name[node].is_minor:
-                by_name[node] = mark
-    slots = np.flatnonzero(np.isin(names, list(by_name)))
-    return {slot: by_name[names[slot]] for slot in slots.tolist()}
+            if not mark.is_minor or node not in by_node or by_node[node].is_minor:
+                by_node[node] = mark
+    slots = np.flatnonzero(np.isin(node_ids, list(by_node)))
+    return {slot: by_node[node_ids[slot]] for slot in slots.tolist()}

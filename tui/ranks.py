@@ -18,7 +18,7 @@ def _facts(header: Header) -> Line:
         counted(totals.calls, "call"),
         counted(totals.graphs, "graph"),
         counted(totals.launches, "launch"),
-        (f"{totals.refused_updates:,} refused" * bool(totals.refused_updates), "warning"),
+        ((f"{totals.refused_updates:,} refused" if totals.refused_updates else ""), "warning"),
         (ended, "dim" if header.complete and not header.ending.code else "error"),
     ]
     return joined(facts)

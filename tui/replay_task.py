@@ -38,7 +38,7 @@ class ReplayTask:
         bar = "█" * filled + "░" * (_BAR - filled)
         return f"Replaying on {vendor}  {bar}  {self._row:,} of {count:,} calls. x cancels."
 
-    def _heard(self, row: int) -> None:
+    def _on_progress(self, row: int) -> None:
         if self._cancelled.is_set():
             raise GraphreelError("the replay was cancelled")
         self._row = row
@@ -47,10 +47,10 @@ class ReplayTask:
         from graphreel.replay.replaying import replay_trace
 
         try:
-            self._heard(-1)
+            self._on_progress(-1)
             target = self._target
             replay = replay_trace(
-                self._run.trace, target.vendor, target.device, progress=self._heard
+                self._run.trace, target.vendor, target.device, progress=self._on_progress
             )
         except (GraphreelError, MemoryError):
             raise

@@ -20,11 +20,11 @@ def counted(count: int, noun: str, plural: str = "") -> str:
 
 
 def _scaled(value: float, step: int, units: tuple[str, ...]) -> str:
-    place = 0
-    while abs(value) >= step and place < len(units) - 1:
-        value, place = value / step, place + 1
+    index = 0
+    while abs(value) >= step and index < len(units) - 1:
+        value, index = value / step, index + 1
     digits = f"{value:,.0f}" if abs(value) >= 100 else f"{value:.1f}".removesuffix(".0")
-    return f"{digits} {units[place]}"
+    return f"{digits} {units[index]}"
 
 
 def size_text(size: int) -> str:

@@ -84,7 +84,7 @@ async def test_a_cancelled_replay_leaves_nothing(tmp_path, monkeypatch):
         user.send("enter")
         await user.wait_for("x cancels")
         assert "There is no second trace yet" in await user.press("x")
-        assert not user.app.study.pair and not list(tmp_path.iterdir())
+        assert not user.app.state.pair and not list(tmp_path.iterdir())
 
 
 async def walk(user, seed, steps=STEPS):
@@ -93,13 +93,13 @@ async def walk(user, seed, steps=STEPS):
         if chance.random() < 0.08:
             opener = chance.choice([*DIALOGS, "p", "f"])
             await user.press(opener)
-            if user.app.screen is not user.app.frame:
+            if user.app.screen is not user.app.main_screen:
                 user.send(*chance.choice(DIALOGS.get(opener, ["", "1"])), "enter")
                 await user.settle()
                 await user.press("escape")
         # Enter would start a replay there.
         keys = chance.choices(KEYS, k=chance.randint(1, 4))
-        if not user.app.study.pair:
+        if not user.app.state.pair:
             keys = [key for key in keys if key != "4"]
         user.send(*keys)
         await user.settle()
@@ -120,7 +120,7 @@ async def test_random_keys_on_two_traces_raise_nothing():
 
 async def test_a_view_is_whole_at_its_first_paint_and_after_a_resize(monkeypatch):
     async with viewing(sample("decode-update"), size=(200, 60)) as user:
-        pane, painted, paint = user.app.frame.views[5].main, [], Viewport.render_lines
+        pane, painted, paint = user.app.main_screen.views[5].main, [], Viewport.render_lines
 
         def watched(self, crop):
             strips = paint(self, crop)

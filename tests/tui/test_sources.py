@@ -43,7 +43,7 @@ async def test_a_running_program_is_followed_to_its_end(tmp_path, monkeypatch):
         launch()
         async with viewing(trace_or_journal(tmp_path / "run.reel")) as user:
             assert "● live" in await user.press("5", "G")
-            count = len(user.app.study.run.calls)
+            count = len(user.app.state.run.calls)
             launch()
             await user.wait_for(f" {count + 1} calls")
             assert user.cursor.startswith(f"{count + 1} ")

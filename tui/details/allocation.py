@@ -10,11 +10,11 @@ from graphreel.model.labels import node_label
 from graphreel.model.node_pointers import nodes_pointing_into
 from graphreel.text import counted, duration_text, size_text
 from graphreel.tui.details.finding import findings_items
-from graphreel.tui.details.sources import cited, stack_items
+from graphreel.tui.details.sources import call_item, stack_items
 from graphreel.tui.labels import source_location
 from graphreel.tui.lines import joined, line
 from graphreel.tui.links import AtAllocation, node_link
-from graphreel.tui.rows.document import Item, aside, heading
+from graphreel.tui.rows.document import Item, heading, remark
 from graphreel.tui.state import ViewState
 
 _NODES_SHOWN = 40
@@ -24,21 +24,21 @@ _KINDS = {
 }
 
 
-def allocation_items(study: ViewState, index: int) -> Iterator[Item]:
-    run, table = study.run, study.run.derived(Allocations)
+def allocation_items(state: ViewState, index: int) -> Iterator[Item]:
+    run, table = state.run, state.run.derived(Allocations)
     made, freed, segment = (
         int(each[index]) for each in (table.allocated, table.freed, table.segment)
     )
-    yield cited(run, "made", made)
+    yield call_item(run, "made", made)
     if freed != NEVER:
         lived = duration_text(int(run.calls["start"][freed] - run.calls["start"][made]))
-        yield cited(run, "freed", freed, (f"after {lived}", "dim"))
+        yield call_item(run, "freed", freed, (f"after {lived}", "dim"))
     elif not table.is_from_alloc_node[index]:
         yield Item("not before the trace ends", ("freed", "dim"))
     kind = MEMORY_KINDS[table.kind[index]]
-    pool = ", in a graph's pool" * bool(table.in_graph_pool[index])
-    host = ", pinned" * bool(table.on_host[index] and table.is_block[index])
-    yield Item(_KINDS.get(kind, f"{kind} memory") + host + pool, ("kind", "dim"))
+    pool = ", in a graph's pool" if table.in_graph_pool[index] else ""
+    viewer_of = ", pinned" if table.on_host[index] and table.is_block[index] else ""
+    yield Item(_KINDS.get(kind, f"{kind} memory") + viewer_of + pool, ("kind", "dim"))
     if segment != index:
         whole = f"{size_text(int(table.size[segment]))} at {table.address[segment]:#x}"
         yield Item((whole, "link"), ("inside", "dim"), AtAllocation(segment))
@@ -47,15 +47,15 @@ def allocation_items(study: ViewState, index: int) -> Iterator[Item]:
     subject = {0: "No node points", 1: "1 node points"}.get(len(nodes))
     yield heading(f"{subject or f'{len(nodes):,} nodes point'} into it")
     for node in nodes[:_NODES_SHOWN].tolist():
-        where = source_location(run, run.nodes.first_param_row[node]), "place"
+        where = source_location(run, run.nodes.first_param_row[node]), "location"
         text = joined([line((node_label(run, node, with_graph=True), "link")), where], "  ")
         yield Item(text, link=node_link(run, node))
     if len(rest := nodes[_NODES_SHOWN:]):
-        yield aside(
+        yield remark(
             f"and {len(rest):,} more, in {counted(len(np.unique(run.nodes.graph[rest])), 'graph')}"
         )
     cited_in = {
-        id(each): each for row in (made, freed) for each in study.findings_by_row.get(row, ())
+        id(each): each for row in (made, freed) for each in state.findings_by_row.get(row, ())
     }
     yield from findings_items(run, cited_in.values())
     yield from stack_items(run, made, "Made by")

@@ -18,17 +18,17 @@ from graphreel.tui.details.sources import frame_text, source_text, stack_items
 from graphreel.tui.labels import clock_text, function_text, work_text
 from graphreel.tui.lines import line
 from graphreel.tui.links import AtUpdate
-from graphreel.tui.rows.calls import result_ink
+from graphreel.tui.rows.calls import result_style
 from graphreel.tui.rows.document import Item
 from graphreel.tui.state import ViewState
 
 
-def call_items(study: ViewState, row: int) -> Iterator[Item]:
-    run, call = study.run, study.run.calls.call(row)
+def call_items(state: ViewState, row: int) -> Iterator[Item]:
+    run, call = state.run, state.run.calls.call(row)
     definitions, frame = run.trace.definitions, run.trace.source(row)
     if frame:
         yield Item(frame_text(frame, "dim"), ("source", "dim"), below=source_text(frame))
-    outcome = result_text(call.result), result_ink(call.result) if call.result else "good"
+    outcome = result_text(call.result), result_style(call.result) if call.result else "good"
     result = line(function_text(run, row), (" → ", "dim"), outcome)
     if row in run.executables.updates:
         yield Item(line(result, "  ", ("reasons", "link")), ("result", "dim"), AtUpdate(row))
@@ -46,7 +46,7 @@ def call_items(study: ViewState, row: int) -> Iterator[Item]:
         yield launch_item(run, row)
     yield from field_items(run, row)
     yield from call_attribute_items(run, row)
-    yield from findings_items(run, study.findings_by_row.get(row, ()))
+    yield from findings_items(run, state.findings_by_row.get(row, ()))
     yield from stack_items(run, row)
     if is_kernel:
         yield from argument_items(run, row)

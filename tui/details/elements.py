@@ -6,7 +6,7 @@ from graphreel.text import counted
 from graphreel.tui.lines import Line, cell, joined
 from graphreel.tui.links import ShowElements
 from graphreel.tui.node_values import NodeValues, Table
-from graphreel.tui.rows.document import Item, aside, heading
+from graphreel.tui.rows.document import Item, heading, remark
 
 _IN_BRIEF = 4
 
@@ -20,9 +20,11 @@ def table_items(table: Table, most: int | None = None) -> Iterator[Item]:
         rows.append((f"{index:,}", dtype.text(one), dtype.text(other), gap.replace("+nan", "NaN")))
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
 
-    def aligned(row: tuple[str, ...], inks: list[str]) -> Line:
-        columns = zip(row, inks, widths, strict=True)
-        return joined((cell((text, ink), width, right=True) for text, ink, width in columns), "   ")
+    def aligned(row: tuple[str, ...], styles: list[str]) -> Line:
+        columns = zip(row, styles, widths, strict=True)
+        return joined(
+            (cell((text, style), width, right=True) for text, style, width in columns), "   "
+        )
 
     yield heading(title)
     verb = "differs" if elements.count == 1 else "differ"
@@ -33,7 +35,7 @@ def table_items(table: Table, most: int | None = None) -> Iterator[Item]:
         Item(aligned(row, ["dim", "text", "text", "note"]), wraps=False) for row in rows[1:]
     )
     if elements.count > len(listed):
-        yield aside(f"and {elements.count - len(listed):,} more")
+        yield remark(f"and {elements.count - len(listed):,} more")
 
 
 def value_items(values: NodeValues, node: int) -> Iterator[Item]:

@@ -21,10 +21,10 @@ from graphreel.spec.enums import LAUNCH_ATTRIBUTE, LAUNCH_ATTRIBUTE_SIZES
 from graphreel.text import counted, size_text
 from graphreel.tui.lines import Line, clipped, joined, line
 from graphreel.tui.links import END, AtAllocation, AtGraph, Link, node_link
-from graphreel.tui.rows.document import Item, aside, heading
+from graphreel.tui.rows.document import Item, heading, remark
 
 _POINTERS_SHOWN = 16
-_PLACES_SHOWN = 6
+_OFFSETS_SHOWN = 6
 _NODES_SHOWN = 8
 _LONGEST_TYPE = 40
 _UNSHOWN = HIDDEN_FIELDS | {"shared_bytes", "attributes", "edge_data"}
@@ -39,14 +39,14 @@ def _pointee(run: Run, address: int, allocation: int) -> Line:
         (f"→ byte {offset:,} of " if offset else "→ ", "dim"),
         (size_text(int(table.size[allocation])), "link"),
         (" from ", "dim"),
-        (made, "place"),
+        (made, "location"),
     )
     if freed == NEVER:
         return text
     where = location_label(run.trace, freed)
     file, _, number = where.rpartition(":")
     is_same_file = file and made.startswith(f"{file}:")
-    return line(text, (", freed at ", "dim"), (f":{number}" if is_same_file else where, "place"))
+    return line(text, (", freed at ", "dim"), (f":{number}" if is_same_file else where, "location"))
 
 
 def attribute_item(name: str, value: bytes) -> Item:
@@ -57,21 +57,21 @@ def attribute_item(name: str, value: bytes) -> Item:
 
 def launch_item(run: Run, row: int) -> Item:
     shared = run.calls.value("shared_bytes", row)
-    text = launch_text(run.calls, row) + f", {size_text(shared)} shared" * bool(shared)
+    text = launch_text(run.calls, row) + (f", {size_text(shared)} shared" if shared else "")
     return Item(text, ("launch", "dim"))
 
 
 def _member_items(run: Run, found: Pointers, start: int) -> Iterator[Item]:
     """The pointers inside a struct. Libraries repeat one many times, so each is listed once."""
-    places: dict[tuple[int, int], list[int]] = {}
-    for place, *target in zip(found.arg_offset, found.address, found.allocation, strict=True):
-        places.setdefault((int(target[0]), int(target[1])), []).append(int(place) - start)
-    for (address, allocation), (first, *others) in islice(places.items(), _POINTERS_SHOWN):
+    offsets: dict[tuple[int, int], list[int]] = {}
+    for offset, *target in zip(found.arg_offset, found.address, found.allocation, strict=True):
+        offsets.setdefault((int(target[0]), int(target[1])), []).append(int(offset) - start)
+    for (address, allocation), (first, *others) in islice(offsets.items(), _POINTERS_SHOWN):
         text = line((f"+{first} ", "dim"), f"{address:#x} ", _pointee(run, address, allocation))
         below = [(f"also at {listed([f'+{each}' for each in others], _PLACES_SHOWN)}", "dim")]
         yield Item(text, " ", AtAllocation(allocation), below * bool(others))
-    if len(places) > _POINTERS_SHOWN:
-        yield Item((f"and {len(places) - _POINTERS_SHOWN:,} more pointers", "dim"), " ")
+    if len(offsets) > _POINTERS_SHOWN:
+        yield Item((f"and {len(offsets) - _POINTERS_SHOWN:,} more pointers", "dim"), " ")
 
 
 def argument_items(run: Run, row: int) -> Iterator[Item]:
@@ -98,31 +98,31 @@ def argument_items(run: Run, row: int) -> Iterator[Item]:
         yield Item(joined([kind, counted(size, "byte") if len(own) else argument.text], " "), label)
         yield from _member_items(run, own, argument.offset)
     yield heading("Kernel")
-    yield aside(kernel.demangled or kernel.name or "The runtime did not name it.")
+    yield remark(kernel.demangled or kernel.name or "The runtime did not name it.")
 
 
-def _handle_place(run: Run, kind: str, name: int, row: int) -> Link | None:
+def _handle_link(run: Run, kind: str, handle_id: int, row: int) -> Link | None:
     if kind == "node":
-        return node_link(run, name, row)
-    if kind == "graph" and run.graphs.created[name] >= 0:
+        return node_link(run, handle_id, row)
+    if kind == "graph" and run.graphs.created[handle_id] >= 0:
         operation = run.calls.operation(row)
-        is_unfinished = operation.verb in ("add", "run") or run.graphs.created[name] == row
-        return AtGraph("graph", name, END if is_unfinished else row)
-    if kind == "executable" and run.executables.instantiated[name] >= 0:
-        return AtGraph("executable", name, row)
+        is_unfinished = operation.verb in ("add", "run") or run.graphs.created[handle_id] == row
+        return AtGraph("graph", handle_id, END if is_unfinished else row)
+    if kind == "executable" and run.executables.instantiated[handle_id] >= 0:
+        return AtGraph("executable", handle_id, row)
     return None
 
 
 def _field_items(run: Run, row: int, name: str) -> Iterator[Item]:
     field, value, label = FIELDS[name], run.calls.value(name, row), (name.replace("_", " "), "dim")
     if field.handle:
-        names = value if field.is_list else [value]
-        for each in names[:_NODES_SHOWN]:
-            place = _handle_place(run, field.handle, each, row)
-            yield Item((run.label(field.handle, each), "link" if place else "text"), label, place)
+        handle_ids = value if field.is_list else [value]
+        for each in handle_ids[:_NODES_SHOWN]:
+            link = _handle_link(run, field.handle, each, row)
+            yield Item((run.label(field.handle, each), "link" if link else "text"), label, link)
             label = " ", "dim"
-        if len(names) > _NODES_SHOWN:
-            yield Item((f"and {len(names) - _NODES_SHOWN:,} more", "dim"), " ")
+        if len(handle_ids) > _NODES_SHOWN:
+            yield Item((f"and {len(handle_ids) - _NODES_SHOWN:,} more", "dim"), " ")
     elif field.is_address and 0 < value < 1 << 62:
         before = run.calls.operation(row).frees
         allocation = int(

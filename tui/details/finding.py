@@ -13,7 +13,7 @@ from graphreel.tui.rows.document import Item, heading
 _MOST_SHOWN = 4
 
 
-def evidence_place(run: Run, evidence: Evidence) -> Link | None:
+def evidence_link(run: Run, evidence: Evidence) -> Link | None:
     if (row := run.calls.row_of(evidence.call)) is None:
         return None
     if row in run.executables.updates:
@@ -21,12 +21,12 @@ def evidence_place(run: Run, evidence: Evidence) -> Link | None:
     return node_link(run, evidence.node, row) or AtCall(row)
 
 
-def finding_place(run: Run, finding: Finding) -> Link | None:
+def finding_link(run: Run, finding: Finding) -> Link | None:
     """A node shows the most: its details have the whole finding."""
     for evidence in finding.evidence:
-        if place := node_link(run, evidence.node, run.calls.row_of(evidence.call)):
-            return place
-    return evidence_place(run, finding.evidence[0]) if finding.evidence else None
+        if link := node_link(run, evidence.node, run.calls.row_of(evidence.call)):
+            return link
+    return evidence_link(run, finding.evidence[0]) if finding.evidence else None
 
 
 def finding_title(finding: Finding) -> Line:
@@ -37,9 +37,9 @@ def finding_title(finding: Finding) -> Line:
 def finding_items(run: Run, finding: Finding) -> Iterator[Item]:
     for each in finding.evidence:
         text = joined(
-            [(location_text(each), "place"), (f"call {each.call:,}", "link"), each.detail], "  "
+            [(location_text(each), "location"), (f"call {each.call:,}", "link"), each.detail], "  "
         )
-        yield Item(text, (each.role, "dim"), evidence_place(run, each), source_text(each.source))
+        yield Item(text, (each.role, "dim"), evidence_link(run, each), source_text(each.source))
     if finding.help:
         yield Item(finding.help, ("help", "good"))
 

@@ -10,13 +10,13 @@ from graphreel.model.graph import Graph
 from graphreel.model.run import Run
 from graphreel.text import counted
 from graphreel.tui.details.node import tally_items
-from graphreel.tui.details.sources import cited
+from graphreel.tui.details.sources import call_item
 from graphreel.tui.drawing import draw
 from graphreel.tui.labels import call_label
 from graphreel.tui.lines import joined
 from graphreel.tui.links import AtGraph, AtUpdate
-from graphreel.tui.marks import Marks, study_marks
-from graphreel.tui.rows.document import Item, aside, heading
+from graphreel.tui.marks import Marks, node_marks
+from graphreel.tui.rows.document import Item, heading, remark
 from graphreel.tui.rows.graph import GraphRows
 from graphreel.tui.state import ViewState
 
@@ -47,41 +47,43 @@ def preview_items(run: Run, graph: Graph, marks: Marks, node: int = 0) -> Iterat
     lines = [rows.line(y) for y in range(start, min(start + _ROWS_SHOWN, rows.height))]
     yield from (Item(each, wraps=False) for each in lines)
     if len(lines) < rows.height:
-        yield aside(f"and {counted(rows.height - len(lines), 'more row')}")
+        yield remark(f"and {counted(rows.height - len(lines), 'more row')}")
 
 
-def life_items(run: Run, name: int) -> Iterator[Item]:
-    graphs, loads = run.graphs, run.exec_versions
-    if graphs.created[name] >= 0:
-        yield cited(run, "made", int(graphs.created[name]))
-    for load in np.flatnonzero(loads.graph == name)[:_MEMBERS_SHOWN].tolist():
-        row, executable = int(loads.row[load]), int(loads.executable[load])
+def life_items(run: Run, graph_id: int) -> Iterator[Item]:
+    graphs, versions = run.graphs, run.exec_versions
+    if graphs.created[graph_id] >= 0:
+        yield call_item(run, "made", int(graphs.created[graph_id]))
+    for version in np.flatnonzero(versions.graph == graph_id)[:_MEMBERS_SHOWN].tolist():
+        row, executable = int(versions.row[version]), int(versions.executable[version])
         verb = (
             "instantiated"
-            if loads.is_instantiation[load]
+            if versions.is_instantiation[version]
             else "accepted"
-            if loads.accepted[load]
+            if versions.accepted[version]
             else "refused"
         )
         text = joined([(f"executable {executable}", "link"), (call_label(run, row), "dim")], "  ")
         yield Item(text, (verb, "dim"), AtUpdate(row))
-    if graphs.destroyed[name] != NEVER:
-        yield cited(run, "destroyed", int(graphs.destroyed[name]))
+    if graphs.destroyed[graph_id] != NEVER:
+        yield call_item(run, "destroyed", int(graphs.destroyed[graph_id]))
 
 
-def group_items(study: ViewState, names: Array) -> Iterator[Item]:
-    run, first = study.run, int(names[0])
+def group_items(state: ViewState, graph_ids: Array) -> Iterator[Item]:
+    run, first = state.run, int(graph_ids[0])
     graph = run.graph(first)
     yield from life_items(run, first)
     if len(graph):
         yield heading(f"Graph {first}: {size_phrase(graph)}")
-        yield from preview_items(run, graph, study_marks(study, graph))
+        yield from preview_items(run, graph, node_marks(state, graph))
         yield heading("Nodes")
         yield from tally_items(graph, list(range(len(graph))))
-    if len(others := names[1:]):
+    if len(others := graph_ids[1:]):
         yield heading(f"{counted(len(others), 'more graph')} of this shape, from this line")
-    for name in others[:_MEMBERS_SHOWN].tolist():
-        made = call_label(run, int(run.graphs.created[name])), "dim"
-        yield Item(joined([(f"graph {name}", "link"), made], "  "), link=AtGraph("graph", name))
+    for graph_id in others[:_MEMBERS_SHOWN].tolist():
+        made = call_label(run, int(run.graphs.created[graph_id])), "dim"
+        yield Item(
+            joined([(f"graph {graph_id}", "link"), made], "  "), link=AtGraph("graph", graph_id)
+        )
     if len(others) > _MEMBERS_SHOWN:
-        yield aside(f"and {len(others) - _MEMBERS_SHOWN:,} more; in Graph, p picks any of them")
+        yield remark(f"and {len(others) - _MEMBERS_SHOWN:,} more; in Graph, p picks any of them")

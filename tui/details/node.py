@@ -13,12 +13,12 @@ from graphreel.tui.details.divergence import divergence_items
 from graphreel.tui.details.elements import value_items
 from graphreel.tui.details.fields import argument_items, attribute_item, field_items, launch_item
 from graphreel.tui.details.finding import findings_items
-from graphreel.tui.details.sources import cited, stack_items
+from graphreel.tui.details.sources import call_item, stack_items
 from graphreel.tui.labels import work_text
 from graphreel.tui.layout.outline import OutlineRow
 from graphreel.tui.lines import joined
 from graphreel.tui.links import AtGraph
-from graphreel.tui.rows.document import Item, aside, heading
+from graphreel.tui.rows.document import Item, heading, remark
 from graphreel.tui.state import ViewState
 
 _NEIGHBOURS_SHOWN = 8
@@ -31,32 +31,32 @@ _VERBS = {"run": "captured", "add": "added", "set": "set", "update": "updated"}
 def _neighbours(
     at: AtGraph, graph: Graph, label: str, positions: Array, notes: list[str]
 ) -> Iterator[Item]:
-    for place, position in enumerate(positions[:_NEIGHBOURS_SHOWN].tolist()):
+    for index, position in enumerate(positions[:_NEIGHBOURS_SHOWN].tolist()):
         text = joined(
-            [(node_text(graph, position), "link"), ("".join(notes[place : place + 1]), "event")],
+            [(node_text(graph, position), "link"), ("".join(notes[index : index + 1]), "event")],
             "  ",
         )
         yield Item(
-            text, (" " if place else label, "dim"), replace(at, node=int(graph.node_ids[position]))
+            text, (" " if index else label, "dim"), replace(at, node=int(graph.node_ids[position]))
         )
     if len(positions) > _NEIGHBOURS_SHOWN:
         yield Item((f"and {len(positions) - _NEIGHBOURS_SHOWN:,} more", "dim"), " ")
 
 
-def node_items(study: ViewState, at: AtGraph, graph: Graph, position: int) -> Iterator[Item]:
-    run, node, row = study.run, int(graph.node_ids[position]), int(graph.param_rows[position])
-    every, diverging = study.findings_by_node.get(node, []), study.divergences_by_node.get(node, [])
+def node_items(state: ViewState, at: AtGraph, graph: Graph, position: int) -> Iterator[Item]:
+    run, node, row = state.run, int(graph.node_ids[position]), int(graph.param_rows[position])
+    every, diverging = state.findings_by_node.get(node, []), state.divergences_by_node.get(node, [])
     findings = [each for each in every if each.severity != "note"]
     yield from findings_items(run, findings)
     for index in diverging[:_DIVERGENCES_SHOWN]:
-        yield from divergence_items(study, index, linked=True)
-    values = study.values_at(at.row, node)
-    told = list(value_items(values, node)) if values else []
-    yield from told
-    if findings or diverging or told[1:]:
+        yield from divergence_items(state, index, linked=True)
+    values = state.values_at(at.row, node)
+    value_lines = list(value_items(values, node)) if values else []
+    yield from value_lines
+    if findings or diverging or value_lines[1:]:
         yield heading("Node")
     for each in dict.fromkeys([int(run.nodes.first_param_row[node]), row]):
-        yield cited(run, _VERBS.get(run.calls.operation(each).verb or "", "made"), each)
+        yield call_item(run, _VERBS.get(run.calls.operation(each).verb or "", "made"), each)
     if not graph.enabled[position]:
         yield Item(("disabled: launches skip it", "warning"), ("state", "dim"))
     if is_kernel := graph.kind(position) == "kernel":
@@ -88,13 +88,13 @@ def tally_items(graph: Graph, positions: list[int]) -> Iterator[Item]:
         yield Item((f"and {len(counts) - _KINDS_SHOWN:,} more", "dim"), " ")
 
 
-def repeat_items(study: ViewState, spot: OutlineRow) -> Iterator[Item]:
-    repeat = spot.repeat
+def repeat_items(state: ViewState, outline_row: OutlineRow) -> Iterator[Item]:
+    repeat = outline_row.repeat
     assert repeat
-    graph, order = spot.level.graph, spot.level.nodes.order
+    graph, order = outline_row.level.graph, outline_row.level.nodes.order
     positions = order[repeat.start : repeat.start + repeat.period].tolist()
     block = (
-        work_text(study.run, graph.param_rows[positions[0]])
+        work_text(state.run, graph.param_rows[positions[0]])
         if repeat.period == 1
         else f"A block of {counted(repeat.period, 'node')}"
     )
@@ -103,7 +103,7 @@ def repeat_items(study: ViewState, spot: OutlineRow) -> Iterator[Item]:
             [block, f"occurs {repeat.rounds:,} times, with the same kernels, lines and edges."], " "
         )
     )
-    yield aside("Arguments and launch shapes can differ. Space shows every round.")
+    yield remark("Arguments and launch shapes can differ. Space shows every round.")
     if repeat.period > 1:
         yield heading("In each round")
         yield from tally_items(graph, positions)

@@ -7,7 +7,7 @@ from graphreel.model.run import Run
 from graphreel.tui.labels import call_label
 from graphreel.tui.lines import Line, Text, clipped, joined, line
 from graphreel.tui.links import AtCall
-from graphreel.tui.rows.document import Item, aside, heading
+from graphreel.tui.rows.document import Item, heading, remark
 
 _DEEPEST_STACK = 64
 _LONGEST_FUNCTION = 44
@@ -19,22 +19,22 @@ def source_text(frame: Frame | None) -> list[Line]:
     )
 
 
-def cited(run: Run, label: Text, row: int, detail: Text = "") -> Item:
+def call_item(run: Run, label: Text, row: int, detail: Text = "") -> Item:
     frame = run.trace.source(row)
-    where = (frame.place, "place") if frame else ""
+    where = (frame.place, "location") if frame else ""
     text = joined([where, (call_label(run, row), "link"), detail], "  ")
     return Item(
         text, (label, "dim") if isinstance(label, str) else label, AtCall(row), source_text(frame)
     )
 
 
-def frame_text(frame: Frame, ink: str) -> Line:
+def frame_text(frame: Frame, style: str) -> Line:
     """A C++ signature can fill a pane, so its end is cut."""
-    function = clipped((frame.function, ink), _LONGEST_FUNCTION)
-    return joined([(frame.place, "place" if frame.own else "dim"), function], "  ")
+    function = clipped((frame.function, style), _LONGEST_FUNCTION)
+    return joined([(frame.place, "location" if frame.own else "dim"), function], "  ")
 
 
-def _telling(frames: Sequence[Frame]) -> list[Frame]:
+def _useful_frames(frames: Sequence[Frame]) -> list[Frame]:
     """Without the process's start-up code, and the scrambled names inside a static cudart."""
     outermost = max((at for at, frame in enumerate(frames) if frame.own), default=len(frames))
     return [
@@ -47,8 +47,8 @@ def _telling(frames: Sequence[Frame]) -> list[Frame]:
 def stack_items(run: Run, row: int, title: str = "Stack") -> Iterator[Item]:
     """Innermost first. The user's own frames stand out."""
     yield heading(title)
-    if not (frames := _telling(run.trace.stack(row))):
-        yield aside("None was recorded for this call.")
+    if not (frames := _useful_frames(run.trace.stack(row))):
+        yield remark("None was recorded for this call.")
     for frame in frames[:_DEEPEST_STACK]:
         below = [line("  ", each) for each in source_text(frame)]
         yield Item(frame_text(frame, "text" if frame.own else "dim"), below=below, wraps=frame.own)

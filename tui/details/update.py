@@ -14,7 +14,7 @@ from graphreel.report.updates import change_text
 from graphreel.text import counted
 from graphreel.tui.details.fields import field_items
 from graphreel.tui.details.finding import findings_items
-from graphreel.tui.details.sources import cited, stack_items
+from graphreel.tui.details.sources import call_item, stack_items
 from graphreel.tui.lines import line
 from graphreel.tui.links import AtCall, AtGraph, node_link
 from graphreel.tui.rows.document import Item, heading
@@ -30,35 +30,37 @@ def _limited(items: Iterable[Item]) -> Iterator[Item]:
         yield Item((f"and {rest:,} more, which `graphreel updates --all` lists", "dim"), " ")
 
 
-def _remark_item(run: Run, remark: UpdateRemark, label: str, ink: str) -> Item:
-    place = node_link(run, remark.nodes[0]) if remark.nodes else None
-    return Item((remark.message, ink), (label, "link" if place and label.strip() else "dim"), place)
+def _remark_item(run: Run, remark: UpdateRemark, label: str, style: str) -> Item:
+    link = node_link(run, remark.nodes[0]) if remark.nodes else None
+    return Item((remark.message, style), (label, "link" if link and label.strip() else "dim"), link)
 
 
 def _driver_items(run: Run, explanation: UpdateExplanation) -> Iterator[Item]:
-    ink = "good" if explanation.result == UpdateResult.SUCCESS else "error"
+    style = "good" if explanation.result == UpdateResult.SUCCESS else "error"
     how = "replayed" if run.trace.header.origin else "recorded"
-    unnamed = ", with no error node" * (ink == "error" and not explanation.error_node)
-    text = line((explanation.result, ink), (f"{unnamed} ({how} on {recorded_release(run)})", "dim"))
+    unnamed = ", with no error node" if style == "error" and not explanation.error_node else ""
+    text = line(
+        (explanation.result, style), (f"{unnamed} ({how} on {recorded_release(run)})", "dim")
+    )
     yield Item(text, ("driver", "dim"))
     for label, node in (
         ("error node", explanation.error_node),
         ("from node", explanation.error_from_node),
     ):
         if node:
-            place = node_link(run, node)
-            yield Item(
-                (run.label("node", node), "link" if place else "text"), (label, "dim"), place
-            )
+            link = node_link(run, node)
+            yield Item((run.label("node", node), "link" if link else "text"), (label, "dim"), link)
 
 
 def _predicted_items(run: Run, explanation: UpdateExplanation) -> Iterator[Item]:
-    told = set(map(str, explanation.reasons))
+    reasons = set(map(str, explanation.reasons))
     for verdict in explanation.predicted.values():
-        ink = "good" if verdict.result == UpdateResult.SUCCESS else "error"
+        style = "good" if verdict.result == UpdateResult.SUCCESS else "error"
         text = verdict_text(verdict.result, verdict.error_node, verdict.error_from_node)
-        yield Item(line((text, ink), (" (predicted)", "dim")), (verdict.rules, "dim"))
-        remarks = (each for each in verdict.objections + verdict.hazards if str(each) not in told)
+        yield Item(line((text, style), (" (predicted)", "dim")), (verdict.rules, "dim"))
+        remarks = (
+            each for each in verdict.objections + verdict.hazards if str(each) not in reasons
+        )
         yield from _limited(_remark_item(run, each, " ", "warning") for each in remarks)
 
 
@@ -69,9 +71,9 @@ def _change_items(run: Run, rows: Array) -> Iterator[Item]:
             yield Item(change_text(change, fold), ("changed", "link"), AtCall(change.row))
 
 
-def update_items(study: ViewState, explanation: UpdateExplanation, rows: Array) -> Iterator[Item]:
+def update_items(state: ViewState, explanation: UpdateExplanation, rows: Array) -> Iterator[Item]:
     """`rows` are the updates that one entry stands for, and the explanation is of the first."""
-    run, row = study.run, explanation.row
+    run, row = state.run, explanation.row
     is_accepted = run.calls["result"][row] == 0
     yield from _limited(_remark_item(run, each, "reason", "strong") for each in explanation.reasons)
     if is_accepted:
@@ -80,28 +82,28 @@ def update_items(study: ViewState, explanation: UpdateExplanation, rows: Array) 
         yield heading(f"The first of these {len(rows):,}")
     yield from _driver_items(run, explanation)
     yield from _predicted_items(run, explanation)
-    yield cited(run, "at", row)
-    yield from findings_items(run, study.findings_by_row.get(row, ()))
+    yield call_item(run, "at", row)
+    yield from findings_items(run, state.findings_by_row.get(row, ()))
     yield from stack_items(run, row)
 
 
-def executable_items(study: ViewState, name: int) -> Iterator[Item]:
-    run, table = study.run, study.run.executables
-    made, destroyed = int(table.instantiated[name]), int(table.destroyed[name])
-    yield cited(run, "made", made)
+def executable_items(state: ViewState, exec_id: int) -> Iterator[Item]:
+    run, table = state.run, state.run.executables
+    made, destroyed = int(table.instantiated[exec_id]), int(table.destroyed[exec_id])
+    yield call_item(run, "made", made)
     yield from field_items(run, made, ("executable",))
-    first, count = run.launches.between(np.array([name]), 0, NEVER)
+    first, count = run.launches.between(np.array([exec_id]), 0, NEVER)
     if count[0]:
-        yield cited(run, "launched", int(first[0]), (f"first of {count[0]:,}", "dim"))
-    own = run.calls["executable"][table.updates] == name
+        yield call_item(run, "launched", int(first[0]), (f"first of {count[0]:,}", "dim"))
+    own = run.calls["executable"][table.updates] == exec_id
     updates = (
         f"{counted(int(own.sum()), 'update')}, {int((own & ~table.is_accepted).sum()):,} refused"
     )
     yield Item(
         line(updates, "  ", ("as it was last", "link")),
         ("history", "dim"),
-        AtGraph("executable", name),
+        AtGraph("executable", exec_id),
     )
     if destroyed != NEVER:
-        yield cited(run, "destroyed", destroyed)
-    yield from findings_items(run, study.findings_by_row.get(made, ()))
+        yield call_item(run, "destroyed", destroyed)
+    yield from findings_items(run, state.findings_by_row.get(made, ()))

@@ -20,5 +20,5 @@ def interleaved(counts: tuple[int, int], rows: Array, other_rows: Array) -> tupl
     lines = gaps + np.arange(len(alone)) - np.searchsorted(gaps, gaps)
     ends = np.append(rows, counts[0])[np.searchsorted(rows, gaps)]
     right[lines[lines < ends]] = alone[lines < ends]
-    places, rest = ends[lines >= ends], alone[lines >= ends]
-    return np.insert(np.arange(counts[0]), places, NONE), np.insert(right, places, rest)
+    indices, rest = ends[lines >= ends], alone[lines >= ends]
+    return np.insert(np.arange(counts[0]), indices, NONE), np.insert(right, indices, rest)

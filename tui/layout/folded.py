@@ -28,29 +28,29 @@ class Folded:
     def __len__(self) -> int:
         return int(self._firsts[-1])
 
-    def stretch(self, index: int) -> int:
-        return int(np.searchsorted(self._firsts, index, "right")) - 1
+    def stretch(self, entry: int) -> int:
+        return int(np.searchsorted(self._firsts, entry, "right")) - 1
 
-    def places(self, index: int) -> range:
+    def indices(self, entry: int) -> range:
         """What a row stands for."""
-        stretch = self.stretch(index)
-        start = int(self.bounds[stretch] + index - self._firsts[stretch])
+        stretch = self.stretch(entry)
+        start = int(self.bounds[stretch] + entry - self._firsts[stretch])
         return range(start, int(self.bounds[stretch + 1]) if self.closed[stretch] else start + 1)
 
-    def is_closed(self, index: int) -> bool:
-        return bool(self.closed[self.stretch(index)])
+    def is_closed(self, entry: int) -> bool:
+        return bool(self.closed[self.stretch(entry)])
 
-    def holding(self, place: int) -> int:
-        return min(int(np.searchsorted(self.bounds, place, "right")), len(self.closed)) - 1
+    def holding(self, index: int) -> int:
+        return min(int(np.searchsorted(self.bounds, index, "right")), len(self.closed)) - 1
 
-    def index_of(self, place: int) -> int:
-        stretch = self.holding(place)
-        inside = 0 if self.closed[stretch] else place - self.bounds[stretch]
+    def index_of(self, index: int) -> int:
+        stretch = self.holding(index)
+        inside = 0 if self.closed[stretch] else index - self.bounds[stretch]
         return int(self._firsts[stretch] + inside)
 
-    def with_stretch(self, place: int, closed: bool) -> "Folded":
+    def with_stretch(self, index: int, closed: bool) -> "Folded":
         """The same, with the stretch around a place closed or open."""
-        states, stretch = self.closed.copy(), self.holding(place)
+        states, stretch = self.closed.copy(), self.holding(index)
         states[stretch] = closed and self.foldable[stretch]
         return replace(self, closed=states)
 

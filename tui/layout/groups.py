@@ -23,20 +23,22 @@ class GraphGroup:
 
 def graph_groups(run: Run) -> list[GraphGroup]:
     """In the order of their first graphs."""
-    graphs, loads, launches = run.graphs, run.exec_versions, run.launches
-    if not len(names := np.flatnonzero((graphs.created >= 0) & (graphs.parent_node == 0))):
+    graphs, exec_versions, launches = run.graphs, run.exec_versions, run.launches
+    if not len(graph_ids := np.flatnonzero((graphs.created >= 0) & (graphs.parent_node == 0))):
         return []
-    versions = GraphVersions(run, names, np.full(len(names), END))
-    sites = run.derived(call_sites)[graphs.created[names]]
+    versions = GraphVersions(run, graph_ids, np.full(len(graph_ids), END))
+    sites = run.derived(call_sites)[graphs.created[graph_ids]]
     first, groups = factorize(pack_pair(versions.topology[versions.requested], sites))
-    launched = take_or(loads.graph, loads.current(launches.executable, launches.row), 0)
-    counts = np.bincount(groups, np.bincount(launched, minlength=len(graphs))[names])
+    launched = take_or(
+        exec_versions.graph, exec_versions.current(launches.executable, launches.row), 0
+    )
+    counts = np.bincount(groups, np.bincount(launched, minlength=len(graphs))[graph_ids])
     members, sizes = (
         indices_by_key(groups, len(first)),
         versions.nodes.lengths[versions.requested[first]],
     )
     return [
-        GraphGroup(names[members[group]], int(sizes[group]), int(counts[group]))
+        GraphGroup(graph_ids[members[group]], int(sizes[group]), int(counts[group]))
         for group in np.argsort(first).tolist()
     ]
 

@@ -153,9 +153,9 @@ class Lanes:
             yield LaneRow(column, above, active, inputs, feeds)
 
     def __getitem__(self, row: int) -> LaneRow:
-        place = bisect_right(self._known, row) - 1
-        known = self._rows[place]
-        if self._known[place] == row:
+        index = bisect_right(self._known, row) - 1
+        known = self._rows[index]
+        if self._known[index] == row:
             return known
         return LaneRow(known.column, known.below, known.below, 1 << known.column)
 
@@ -174,7 +174,9 @@ def cells(row: LaneRow, lanes: range) -> Iterator[tuple[str, str]]:
         if lane == row.column:
             yield "", gap
         elif joined >> lane & 1:
-            ways = "u" * up + "d" * down + "l" * (lane > left) + "r" * (lane < right)
+            ways = (
+                "u" * up + "d" * down + ("l" if lane > left else "") + ("r" if lane < right else "")
+            )
             yield _JUNCTIONS[ways], gap
         else:
             yield "│" if up else "─" if left < lane < right else " ", gap

@@ -42,10 +42,10 @@ class OrderedNodes:
         """The repeats that hold a rank, outermost first."""
         found: list[Repeat] = []
         repeats: Sequence[Repeat] = self.repeats
-        while place := bisect_right(repeats, rank, key=lambda each: each.start):
-            if rank >= repeats[place - 1].stop:
+        while index := bisect_right(repeats, rank, key=lambda each: each.start):
+            if rank >= repeats[index - 1].stop:
                 break
-            found.append(repeats[place - 1])
+            found.append(repeats[index - 1])
             repeats = found[-1].inner
         return found
 
@@ -107,12 +107,12 @@ class GraphTree:
         return [graph for graph in self.graph.walk() if len(graph)]
 
     @cached_property
-    def _holders(self) -> dict[int, int]:
+    def _parent_slots(self) -> dict[int, int]:
         parts = ((graph, *held) for graph in self._parts for held in graph.bodies.items())
         return {id(body): graph.first_slot + at for graph, at, bodies in parts for body in bodies}
 
     @cached_property
-    def _sequenced(self) -> dict[int, OrderedNodes]:
+    def _ordered(self) -> dict[int, OrderedNodes]:
         return {}
 
     @cached_property
@@ -121,9 +121,9 @@ class GraphTree:
         return np.concatenate([np.zeros(0, np.int64), *(graph.node_ids for graph in self._parts)])
 
     def ordered(self, graph: Graph) -> OrderedNodes:
-        if id(graph) not in self._sequenced:
-            self._sequenced[id(graph)] = OrderedNodes(graph, self.keys(graph))
-        return self._sequenced[id(graph)]
+        if id(graph) not in self._ordered:
+            self._ordered[id(graph)] = OrderedNodes(graph, self.keys(graph))
+        return self._ordered[id(graph)]
 
     def slot_of(self, node: int) -> int | None:
         return next(iter(np.flatnonzero(self.node_ids == node).tolist()), None)
@@ -134,7 +134,7 @@ class GraphTree:
 
     def parent_slot(self, slot: int) -> int | None:
         """The child or conditional node around a node."""
-        return self._holders.get(id(self.locate(slot)[0]))
+        return self._parent_slots.get(id(self.locate(slot)[0]))
 
     def folds_over(self, slot: int) -> Iterator[Fold]:
         """What must be open for a node to have a row of its own."""
@@ -143,12 +143,12 @@ class GraphTree:
         for repeat in nodes.around(rank := int(nodes.rank[position])):
             if rank >= repeat.start + repeat.period:
                 yield nodes.fold(repeat)
-        if (holder := self.parent_slot(slot)) is not None:
-            yield (holder,)
-            yield from self.folds_over(holder)
+        if (parent := self.parent_slot(slot)) is not None:
+            yield (parent,)
+            yield from self.folds_over(parent)
 
     def inner_folds(self) -> frozenset[Fold]:
-        return frozenset((slot,) for slot in self._holders.values())
+        return frozenset((slot,) for slot in self._parent_slots.values())
 
     def all_folds(self) -> frozenset[Fold]:
         folds = set(self.inner_folds())
@@ -180,8 +180,8 @@ class GraphOutline:
             self._starts.append(self._starts[-1] + stop - done)
             return stop
 
-        holders = (at for at in graph.bodies if (graph.first_slot + at,) in self.opened)
-        for row in sorted({int(level.row_of[level.nodes.rank[at]]) for at in holders}):
+        parents = (at for at in graph.bodies if (graph.first_slot + at,) in self.opened)
+        for row in sorted({int(level.row_of[level.nodes.rank[at]]) for at in parents}):
             if row not in level.closed:
                 done = add_rows(row + 1)
                 for body in graph.bodies[level.position(row)]:

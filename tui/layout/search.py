@@ -20,8 +20,8 @@ def next_marked(marked: Array, current: int, step: int) -> int | None:
     """The next or the previous of some sorted entries, round the ends."""
     if not len(marked):
         return None
-    place = np.searchsorted(marked, current, "right" if step > 0 else "left") - (step < 0)
-    return int(marked[place % len(marked)])
+    index = np.searchsorted(marked, current, "right" if step > 0 else "left") - (step < 0)
+    return int(marked[index % len(marked)])
 
 
 def typed_row(trace: Trace, text: str) -> int:

@@ -12,10 +12,10 @@ from graphreel.model.run import Run
 from graphreel.report.diff import group_divergences
 from graphreel.tui.labels import function_text, side_text, work_text
 from graphreel.tui.layout.alignment import interleaved
-from graphreel.tui.lines import Line, cell, clipped, inked, joined, line, spread
+from graphreel.tui.lines import Line, cell, clipped, joined, line, restyled, spread
 from graphreel.tui.marks import DIVERGES
 from graphreel.tui.rows.base import Rows
-from graphreel.tui.rows.calls import result_ink
+from graphreel.tui.rows.calls import result_style
 
 
 class AlignedRows(Rows):
@@ -61,8 +61,8 @@ class AlignedRows(Rows):
     def heading(self) -> Sequence[Line]:
         texts = zip(*map(side_text, self.runs), strict=True)
         return [
-            self._halves(line((left, ink)), line(("│", "faint")), line((right, ink)))
-            for (left, right), ink in zip(texts, ("heading", "dim"), strict=True)
+            self._halves(line((left, style)), line(("│", "faint")), line((right, style)))
+            for (left, right), style in zip(texts, ("heading", "dim"), strict=True)
         ]
 
     def _side(self, run: Run, row: int, has_other_result: bool, remark: Line) -> Line:
@@ -79,8 +79,8 @@ class AlignedRows(Rows):
         elif operation.replay == "setup" and run.trace.header.origin:
             name = operation.name, "dim"
         elif result or has_other_result:
-            remark = line((recorded_result(run, row), result_ink(result) if result else "good"))
-        work = inked(work_text(run, row), "dim") if operation.kind == "kernel" else []
+            remark = line((recorded_result(run, row), result_style(result) if result else "good"))
+        work = restyled(work_text(run, row), "dim") if operation.kind == "kernel" else []
         number = cell((f"{calls['number'][row]:,}", "dim"), self._digits, right=True)
         return spread(
             joined([number, name, work], " "), clipped(remark, half - self._digits - 8), half

@@ -21,13 +21,13 @@ _WIDE = 110
 _HARMLESS = RESULT["NOT_READY"], RESULT["DEINITIALIZED"]
 
 
-def result_ink(result: int) -> str:
+def result_style(result: int) -> str:
     return "dim" if result in _HARMLESS or result < -1 else "error"
 
 
-def folded_calls(study: ViewState, rows: Array) -> tuple[Folded, Array]:
+def folded_calls(state: ViewState, rows: Array) -> tuple[Folded, Array]:
     """With each stretch's period."""
-    stretches = np.array(list(fold_repeats(study.run, rows)), np.int64).reshape(-1, 3)
+    stretches = np.array(list(fold_repeats(state.run, rows)), np.int64).reshape(-1, 3)
     if not len(stretches):
         return Folded.flat(0), np.zeros(1, np.int64)
     starts, _, periods = stretches.T
@@ -35,35 +35,37 @@ def folded_calls(study: ViewState, rows: Array) -> tuple[Folded, Array]:
 
 
 class CallListRows(FoldedRows):
-    def __init__(self, study: ViewState, rows: Array) -> None:
-        self.study, self.rows = study, rows
+    def __init__(self, state: ViewState, rows: Array) -> None:
+        self.state, self.rows = state, rows
         self.folded, self.periods = Folded.flat(len(rows)), np.zeros(1, np.int64)
         self.matches: Array = np.zeros(0, np.int64)
-        self._digits = len(f"{study.run.calls['number'][-1]:,}") if len(rows) else 0
-        definitions = study.trace.definitions
+        self._digits = len(f"{state.run.calls['number'][-1]:,}") if len(rows) else 0
+        definitions = state.trace.definitions
         self._has_threads = len(definitions.threads) > 1
         own = [len(frame.place) for frame in definitions.frames if frame.own]
-        self._place_width = max(own, default=24)
+        self._location_width = max(own, default=24)
         self._cells: dict[int, tuple[int, int, str, str, str]] = {}
 
     def row_at(self, entry: int) -> int:
-        return int(self.rows[self.folded.places(entry).start])
+        return int(self.rows[self.folded.indices(entry).start])
 
     def prepare(self, lines: range, cursor: int) -> bool:
         """Calls are put into words much faster together than one by one."""
         rows = [self.row_at(y) for y in lines]
         if missing := [row for row in rows if row not in self._cells]:
-            self._cells |= zip(missing, self.study.call_text.cells(np.array(missing)), strict=True)
+            self._cells |= zip(missing, self.state.call_text.cells(np.array(missing)), strict=True)
         self._cells = {row: self._cells[row] for row in rows}
         return False
 
-    def _start(self, number: str, clock: str, thread: str, place: str, ink: str = "place") -> Line:
-        width = min(self._place_width, self.width * 3 // 10)
+    def _start(
+        self, number: str, clock: str, thread: str, location: str, style: str = "location"
+    ) -> Line:
+        width = min(self._location_width, self.width * 3 // 10)
         columns = [
             cell((number, "dim"), max(self._digits, 4), right=True),
             cell((clock, "dim"), 15 * (self.width >= _WIDE)),
             cell((thread, "dim"), 3 * self._has_threads, right=True),
-            cell((tail(place, width), ink), width),
+            cell((tail(location, width), style), width),
         ]
         return line(joined(columns, "  "), "  ")
 
@@ -73,36 +75,38 @@ class CallListRows(FoldedRows):
         ]
 
     def _fold_line(self, y: int) -> Line:
-        places, calls = self.folded.places(y), self.study.run.calls
+        indices, calls = self.folded.indices(y), self.state.run.calls
         period, first, last = (
             self.periods[self.folded.stretch(y)],
-            *self.rows[[places[0], places[-1]]],
+            *self.rows[[indices[0], indices[-1]]],
         )
         what = "the call above" if period == 1 else f"the {period:,} calls above"
-        rounds = counted(len(places) // period, "more time")
+        rounds = counted(len(indices) // period, "more time")
         more = f"  {what}, {rounds}, up to call {calls['number'][last]:,}"
         marked = (
-            each[0] for row, each in self.study.findings_by_row.items() if first <= row <= last
+            each[0] for row, each in self.state.findings_by_row.items() if first <= row <= last
         )
         sign = next((finding_mark(each).span for each in marked), " ")
         count = cell(("┋", "strong"), max(self._digits, 4), right=True)
         return line(
-            sign, " ", count, (f"  × {len(places) // period + 1:,}", "heading"), (more, "dim")
+            sign, " ", count, (f"  × {len(indices) // period + 1:,}", "heading"), (more, "dim")
         )
 
     def line(self, y: int) -> Line:
         if self.folded.is_closed(y):
             return self._fold_line(y)
-        run, row = self.study.run, self.row_at(y)
-        number, thread, place, function, details = self._cells[row]
-        findings, result = self.study.findings_by_row.get(row), int(run.calls["result"][row])
+        run, row = self.state.run, self.row_at(y)
+        number, thread, location, function, details = self._cells[row]
+        findings, result = self.state.findings_by_row.get(row), int(run.calls["result"][row])
         is_match = find_sorted(self.matches, np.array(row)) >= 0
         sign = finding_mark(findings[0]).span if findings else ("»" if is_match else " ", "heading")
         outcome = result_text(result) if result else ""
         text = line(
-            *(sign, " ", self._start(f"{number:,}", clock_text(run, row), str(thread), place)),
+            *(sign, " ", self._start(f"{number:,}", clock_text(run, row), str(thread), location)),
             (function, "heading" if is_match else "text"),
             ("  " + details.removesuffix(f"= {outcome}"), "dim"),
         )
         took = duration_text(int(run.calls["duration"][row])) if self.width >= _WIDE else ""
-        return spread(text, (outcome, result_ink(result)) if result else (took, "dim"), self.width)
+        return spread(
+            text, (outcome, result_style(result)) if result else (took, "dim"), self.width
+        )

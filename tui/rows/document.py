@@ -30,7 +30,7 @@ def heading(text: Text) -> Item:
     return Item((text, "heading") if isinstance(text, str) else text, is_heading=True)
 
 
-def aside(text: str) -> Item:
+def remark(text: str) -> Item:
     return Item((text, "dim"))
 
 

@@ -8,7 +8,7 @@ from graphreel.tui.marks import kind_sign
 from graphreel.tui.rows.base import Rows
 from graphreel.tui.rows.node_labels import NodeLabels
 
-_LANE_INKS = 4
+_LANE_STYLES = 4
 _FOLDED: Span = "┋", "strong"
 
 
@@ -60,28 +60,29 @@ class GraphRows(Rows):
         before = self._first_lane, self._missing[:1]
         self._missing.sort(key=lambda ends: cursor not in ends)
         if cursor < len(self):
-            spot = self._outline[cursor]
-            own = spot.level.lanes[spot.row].column if spot.row >= 0 else 0
-            column = sum(each.level.lanes.width for each in spot.outer) + own
+            outline_row = self._outline[cursor]
+            own = outline_row.level.lanes[outline_row.row].column if outline_row.row >= 0 else 0
+            column = sum(each.level.lanes.width for each in outline_row.outer) + own
             self._first_lane = min(column, max(self._first_lane, column + 1 - self._lane_count))
         return (self._first_lane, self._missing[:1]) != before
 
-    def _lanes(self, spot: OutlineRow, is_gap: bool) -> Line:
+    def _lanes(self, outline_row: OutlineRow, is_gap: bool) -> Line:
         rows = [
-            (each.level.lanes.width, _passing(each.level.lanes[each.row])) for each in spot.outer
+            (each.level.lanes.width, _passing(each.level.lanes[each.row]))
+            for each in outline_row.outer
         ]
-        if spot.row >= 0:
-            row = spot.level.lanes[spot.row]
-            rows.append((spot.level.lanes.width, _passing(row) if is_gap else row))
+        if outline_row.row >= 0:
+            row = outline_row.level.lanes[outline_row.row]
+            rows.append((outline_row.level.lanes.width, _passing(row) if is_gap else row))
         spans: Line = []
         first, stop = self._first_lane, self._first_lane + self._lane_count
         for width, row in rows:
             lanes = range(max(first, 0), min(stop, width))
             for lane, (sign, gap) in zip(lanes, cells(row, lanes), strict=True):
-                ink = f"lane{lane % _LANE_INKS}"
-                across = f"lane{self._crossing(row, lane) % _LANE_INKS}"
+                style = f"lane{lane % _LANE_STYLES}"
+                across = f"lane{self._crossing(row, lane) % _LANE_STYLES}"
                 spans += [
-                    (sign, across if sign == "─" else ink) if sign else self._sign(spot),
+                    (sign, across if sign == "─" else style) if sign else self._sign(outline_row),
                     (gap, across),
                 ]
             first, stop = first - width, stop - width
@@ -114,28 +115,36 @@ class GraphRows(Rows):
         dashes = ("◂" if y == target else "").ljust(width - width_of(lanes) + 1, "╌")
         return line(lanes, (dashes + ("╮ " if y == top else "╯ "), "error"))
 
-    def _sign(self, spot: OutlineRow) -> Span:
-        if spot.repeat:
+    def _sign(self, outline_row: OutlineRow) -> Span:
+        if outline_row.repeat:
             return _FOLDED
-        sign, ink = kind_sign(spot.level.graph.kind(spot.position))
-        return sign, ink if spot.level.graph.enabled[spot.position] else "dim"
+        sign, style = kind_sign(outline_row.level.graph.kind(outline_row.position))
+        return sign, style if outline_row.level.graph.enabled[outline_row.position] else "dim"
 
-    def _bracket(self, spot: OutlineRow, is_gap: bool) -> Span:
+    def _bracket(self, outline_row: OutlineRow, is_gap: bool) -> Span:
         """Spans a round of the outermost repeat."""
         sign = " "
-        rank = spot.level.starts[spot.row] if spot.row >= 0 else -1
-        if found := spot.level.nodes.around(rank):
-            repeat, is_open = found[0], spot.level.nodes.fold(found[0]) in self._outline.opened
+        rank = outline_row.level.starts[outline_row.row] if outline_row.row >= 0 else -1
+        if found := outline_row.level.nodes.around(rank):
+            repeat, is_open = (
+                found[0],
+                outline_row.level.nodes.fold(found[0]) in self._outline.opened,
+            )
             step = (rank - repeat.start) % repeat.period
-            if spot.repeat == repeat or (is_open and step == repeat.period - 1):
+            if outline_row.repeat == repeat or (is_open and step == repeat.period - 1):
                 sign = " " if is_gap or repeat.period == 1 else "└"
             elif repeat.period > 1:
                 sign = "│" if step or is_gap else "┌"
         return (f"{sign} " if self._has_brackets else ""), "dim"
 
     def line(self, y: int) -> Line:
-        spot, is_gap = self._outline[y // self._stride], bool(y % self._stride)
+        outline_row, is_gap = self._outline[y // self._stride], bool(y % self._stride)
         start = line(
-            self._with_missing_edge(self._lanes(spot, is_gap), y), self._bracket(spot, is_gap)
+            self._with_missing_edge(self._lanes(outline_row, is_gap), y),
+            self._bracket(outline_row, is_gap),
         )
-        return start if is_gap else start + self._labels.label(spot, self.width - width_of(start))
+        return (
+            start
+            if is_gap
+            else start + self._labels.label(outline_row, self.width - width_of(start))
+        )

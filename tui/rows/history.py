@@ -20,8 +20,8 @@ _CASES_EXPLAINED = 100
 class HistoryRows(FoldedRows):
     """Updates in a row with one outcome fold into one entry."""
 
-    def __init__(self, study: ViewState) -> None:
-        self._study, self._run = study, (run := study.run)
+    def __init__(self, state: ViewState) -> None:
+        self._state, self._run = state, (run := state.run)
         calls, made, updates = run.calls, run.executables.instantiated, run.executables.updates
         rows = np.concatenate([made[made >= 0], updates])
         order = np.argsort(pack_pair(calls["executable"][rows], rows))
@@ -35,8 +35,8 @@ class HistoryRows(FoldedRows):
             calls["update_result"][self.rows],
         )
         starts = differs_from_previous(keys)
-        cited = np.flatnonzero(np.isin(self.rows, list(study.findings_by_row)))
-        starts[cited], starts[np.minimum(cited + 1, len(starts) - 1)] = True, True
+        with_findings = np.flatnonzero(np.isin(self.rows, list(state.findings_by_row)))
+        starts[with_findings], starts[np.minimum(with_findings + 1, len(starts) - 1)] = True, True
         bounds = np.append(np.flatnonzero(starts), len(rows))
         foldable = np.diff(bounds) >= _FEWEST_TO_FOLD
         self.folded = Folded(bounds, foldable, foldable) if len(rows) else Folded.flat(0)
@@ -48,42 +48,45 @@ class HistoryRows(FoldedRows):
                 reasons = "; ".join(map(str, fold.explanation.reasons[:3]))
                 self._reasons |= dict.fromkeys(fold.rows.tolist(), reasons)
 
-    def place_of(self, row: int | None) -> int:
+    def index_of(self, row: int | None) -> int:
         """That of a call, or by default of the first refusal, or else of the first update."""
         if row is not None and len(found := np.flatnonzero(self.rows == row)):
             return int(found[0])
-        places = self.refusals if len(self.refusals) else np.flatnonzero(self.is_update)
-        return int(places[self.rows[places].argmin()]) if len(places) else 0
+        indices = self.refusals if len(self.refusals) else np.flatnonzero(self.is_update)
+        return int(indices[self.rows[indices].argmin()]) if len(indices) else 0
 
     def _executable_line(self, row: int) -> Line:
         run = self._run
-        name = int(run.calls["executable"][row])
-        _, launches = run.launches.timeline.index_ranges(name, 0, NEVER)
+        exec_id = int(run.calls["executable"][row])
+        _, launches = run.launches.timeline.index_ranges(exec_id, 0, NEVER)
         made = f"of graph {run.calls['graph'][row]}, {call_label(run, row)}"
         facts = f"  {made}, {counted(int(launches), 'launch')}"
         return spread(
-            line((f"executable {name}", "strong"), (facts, "dim")),
-            (source_location(run, row), "place"),
+            line((f"executable {exec_id}", "strong"), (facts, "dim")),
+            (source_location(run, row), "location"),
             self.width,
         )
 
     def line(self, y: int) -> Line:
-        run, places = self._run, self.folded.places(y)
-        row, last = int(self.rows[places[0]]), int(self.rows[places[-1]])
-        if not self.is_update[places[0]]:
+        run, indices = self._run, self.folded.indices(y)
+        row, last = int(self.rows[indices[0]]), int(self.rows[indices[-1]])
+        if not self.is_update[indices[0]]:
             return self._executable_line(row)
-        result, count = int(run.calls["result"][row]), f"{len(places):,} " * (len(places) > 1)
-        findings = self._study.findings_by_row.get(row)
+        result, count = (
+            int(run.calls["result"][row]),
+            (f"{len(indices):,} " if len(indices) > 1 else ""),
+        )
+        findings = self._state.findings_by_row.get(row)
         start = line(
             (" ✗ ", "error") if result else (" ✓ ", "good"),
             cell((call_label(run, row), "dim"), self._digits + 7),
         )
         tag = (
-            (f"{mark.text}  ", mark.ink)
+            (f"{mark.text}  ", mark.style)
             if findings and (mark := finding_mark(findings[0])).text
             else ""
         )
-        rest = f"up to {call_label(run, last)} ▸  " * bool(count)
+        rest = f"up to {call_label(run, last)} ▸  " if count else ""
         if result:
             outcome = (
                 f"{count}{'refused' if result > 0 else 'unanswered'}: {recorded_result(run, row)}  "

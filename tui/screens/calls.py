@@ -16,8 +16,8 @@ from graphreel.model.arrays import find_sorted
 from graphreel.model.run import Run
 from graphreel.spec import OPERATIONS
 from graphreel.text import counted
+from graphreel.tui.app_access import viewer_of
 from graphreel.tui.details.call import call_items
-from graphreel.tui.host import host
 from graphreel.tui.keys import key
 from graphreel.tui.labels import call_label
 from graphreel.tui.layout.folded import Folded
@@ -51,7 +51,7 @@ def _criteria(run: Run) -> Iterator[tuple[str, Any, str, int]]:
 
 def _filter_text(run: Run, wanted: CallFilter) -> str:
     parts = [
-        *["failed"] * wanted.failed,
+        *(["failed"] if wanted.failed else []),
         *(f"thread {each}" for each in wanted.threads),
         *(run.label("stream", each) for each in wanted.streams),
         *(f"graph {each}" for each in wanted.graphs),
@@ -102,14 +102,14 @@ class CallsView(BaseView[AtCall]):
     def _rows(self) -> CallListRows | None:
         return self.main.rows if isinstance(self.main.rows, CallListRows) else None
 
-    def current_place(self) -> AtCall:
+    def current_link(self) -> AtCall:
         return AtCall(self._last_row)
 
-    def fill(self, place: AtCall, before: ViewState | None) -> None:
-        rows, row = self._rows, self._last_row if place.row is None else place.row
+    def fill(self, link: AtCall, before: ViewState | None) -> None:
+        rows, row = self._rows, self._last_row if link.row is None else link.row
         stays = row == self._last_row
-        if rows and before and before.run is self.study.run:
-            rows.study = self.study
+        if rows and before and before.run is self.state.run:
+            rows.state = self.state
             if stays:
                 self.main.repaint(anew=True)
                 self._moved()
@@ -118,66 +118,66 @@ class CallsView(BaseView[AtCall]):
                 self.main.go_to(found)
                 return
         elif rows and stays and self.main.cursor == len(rows) - 1:
-            row = len(self.study.run.calls)  # the cursor stays at the end of a growing trace
+            row = len(self.state.run.calls)  # the cursor stays at the end of a growing trace
         if not stays:
             self._filter = _EVERYTHING
         self._list(row or 0, keep=stays and rows is not None)
 
     def _list(self, row: int, keep: bool = False) -> None:
-        study, wanted, search = self.study, self._filter, self._search
+        state, wanted, search = self.state, self._filter, self._search
 
         def work() -> tuple[CallListRows, int]:
-            rows = CallListRows(study, select_calls(study.run, wanted))
+            rows = CallListRows(state, select_calls(state.run, wanted))
             if search:
-                rows.matches = select_calls(study.run, replace(wanted, text=search))
-            place = max(min(int(np.searchsorted(rows.rows, row)), len(rows) - 1), 0)
+                rows.matches = select_calls(state.run, replace(wanted, text=search))
+            index = max(min(int(np.searchsorted(rows.rows, row)), len(rows) - 1), 0)
             # Reading a column for the first time is slow, and is better done here than in drawing.
-            some = np.unique(study.run.calls["operation"][rows.rows], return_index=True)[1]
-            list(study.call_text.cells(rows.rows[some]))
-            return rows, place
+            some = np.unique(state.run.calls["operation"][rows.rows], return_index=True)[1]
+            list(state.call_text.cells(rows.rows[some]))
+            return rows, index
 
         self.load(work, lambda result: self._arrived(*result, keep), keep)
 
-    def _arrived(self, rows: CallListRows, place: int, keep: bool) -> None:
-        run, text = self.study.run, _filter_text(self.study.run, self._filter)
+    def _arrived(self, rows: CallListRows, index: int, keep: bool) -> None:
+        run, text = self.state.run, _filter_text(self.state.run, self._filter)
         total = counted(len(run.calls), "call")
-        self.main.entitle(
+        self.main.set_titles(
             f"Calls: {text}" if text else "Calls", f"{len(rows):,} of {total}" if text else total
         )
         if not len(rows):
-            self.say(
+            self.show_text(
                 "No call passes the filter. f changes it." if text else "This trace has no calls."
             )
             return
-        self.main.show(rows, place, keep)
+        self.main.show(rows, index, keep)
         self._moved()
 
         def arrived(result: tuple[Folded, Array]) -> None:
             if self.main.rows is rows:
-                (folded, rows.periods), here = result, self.main.places.start
+                (folded, rows.periods), here = result, self.main.indices.start
                 self.main.refold(folded.with_stretch(here, False), here)
 
-        host(self).work("folding", partial(folded_calls, self.study, rows.rows), arrived)
+        viewer_of(self).work("folding", partial(folded_calls, self.state, rows.rows), arrived)
 
     def _moved(self) -> None:
         if rows := self._rows:
             self._last_row = row = rows.row_at(self.main.cursor)
             self.details.describe(
-                call_label(self.study.run, row), partial(call_items, self.study, row)
+                call_label(self.state.run, row), partial(call_items, self.state, row)
             )
 
     def _chosen(self) -> None:
-        def arrived(place: Link | None) -> None:
-            if place:
-                host(self).frame.go(place)
+        def arrived(link: Link | None) -> None:
+            if link:
+                viewer_of(self).main_screen.go(link)
             elif self.display:
                 self.screen.set_focus(self.details)
 
         if (rows := self._rows) and rows.folded.is_closed(self.main.cursor):
             self.main.action_fold(False)
         elif rows:
-            host(self).work(
-                "target", partial(_target, self.study.run, rows.row_at(self.main.cursor)), arrived
+            viewer_of(self).work(
+                "target", partial(_target, self.state.run, rows.row_at(self.main.cursor)), arrived
             )
 
     def _set_filter(self, wanted: CallFilter) -> None:
@@ -188,7 +188,7 @@ class CallsView(BaseView[AtCall]):
         self._set_filter(replace(self._filter, failed=not self._filter.failed))
 
     async def action_filter(self) -> None:
-        run, wanted = self.study.run, self._filter
+        run, wanted = self.state.run, self._filter
 
         def choice(label: str, is_on: bool, changed: CallFilter, count: int = 0) -> Choice:
             text = [
@@ -199,7 +199,7 @@ class CallsView(BaseView[AtCall]):
             return Choice(text, partial(self._set_filter, changed))
 
         def choices() -> tuple[list[Choice], int]:
-            found = [choice("all calls", False, _EVERYTHING)] * (wanted != _EVERYTHING)
+            found = [choice("all calls", False, _EVERYTHING)] if wanted != _EVERYTHING else []
             found.append(choice("failed", wanted.failed, replace(wanted, failed=not wanted.failed)))
             for name, value, label, count in _criteria(run):
                 values = getattr(wanted, name)
@@ -207,7 +207,7 @@ class CallsView(BaseView[AtCall]):
                 found.append(choice(label, value in values, replace(wanted, **toggled), count))
             return found, 0
 
-        await host(self).offer("Filter the calls", choices)
+        await viewer_of(self).offer("Filter the calls", choices)
 
     async def action_search(self) -> None:
         def answered(text: str) -> None:
@@ -220,16 +220,16 @@ class CallsView(BaseView[AtCall]):
                     self.action_seek(1)
 
             if rows and text:
-                host(self).work(
+                viewer_of(self).work(
                     "search",
-                    partial(select_calls, self.study.run, replace(self._filter, text=text)),
+                    partial(select_calls, self.state.run, replace(self._filter, text=text)),
                     arrived,
                 )
             elif rows:
                 rows.matches = rows.matches[:0]
                 self.main.repaint(anew=True)
 
-        await host(self).ask(
+        await viewer_of(self).ask(
             "Search the calls", "a function, kernel, result, file:line or address", answered
         )
 
@@ -238,28 +238,30 @@ class CallsView(BaseView[AtCall]):
             return
         wanted, noun = rows.matches, "match"
         if not self._search:
-            cited = np.array(sorted(self.study.findings_by_row), np.int64)
+            with_findings = np.array(sorted(self.state.findings_by_row), np.int64)
             wanted, noun = (
-                np.union1d(cited, select_calls(self.study.run, CallFilter(failed=True))),
+                np.union1d(with_findings, select_calls(self.state.run, CallFilter(failed=True))),
                 "finding or failure",
             )
-        places = find_sorted(rows.rows, wanted)
-        places = places[places >= 0]
-        if (place := next_marked(places, self.main.places.start, step)) is None:
-            host(self).tell(
+        indices = find_sorted(rows.rows, wanted)
+        indices = indices[indices >= 0]
+        if (index := next_marked(indices, self.main.indices.start, step)) is None:
+            viewer_of(self).show_message(
                 f"no call matches '{self._search}'"
                 if self._search
                 else f"there is no {noun}; / searches"
             )
         else:
-            self.main.go_to(place)
-            host(self).tell(f"{noun} {np.searchsorted(places, place) + 1:,} of {len(places):,}")
+            self.main.go_to(index)
+            viewer_of(self).show_message(
+                f"{noun} {np.searchsorted(indices, index) + 1:,} of {len(indices):,}"
+            )
 
     async def action_ask_call(self) -> None:
         def answered(text: str) -> None:
             if text:
-                host(self).frame.go(AtCall(typed_row(self.study.trace, text)))
+                viewer_of(self).main_screen.go(AtCall(typed_row(self.state.trace, text)))
 
-        await host(self).ask(
+        await viewer_of(self).ask(
             "Go to", "a call number, or a time of day such as 14:03:22.5", answered
         )

@@ -10,9 +10,10 @@ from textual.containers import Vertical
 
 from graphreel.format.values import has_values
 from graphreel.text import counted
+from graphreel.tui.app_access import viewer_of
 from graphreel.tui.details.call import call_items
 from graphreel.tui.details.divergence import (
-    cause_places,
+    cause_links,
     cause_text,
     comparison_items,
     divergence_graph,
@@ -21,16 +22,15 @@ from graphreel.tui.details.divergence import (
 from graphreel.tui.details.elements import value_items
 from graphreel.tui.details.graph import graph_of, size_phrase
 from graphreel.tui.drawing import draw
-from graphreel.tui.host import host
 from graphreel.tui.keys import key
 from graphreel.tui.labels import call_label
 from graphreel.tui.layout.search import next_marked
-from graphreel.tui.lines import inked, line
+from graphreel.tui.lines import line, restyled
 from graphreel.tui.links import AtCall, AtDivergence, AtGraph, AtUpdate, ShowElements
-from graphreel.tui.marks import study_marks
+from graphreel.tui.marks import node_marks
 from graphreel.tui.replay_task import BACKENDS
 from graphreel.tui.rows.aligned import AlignedRows
-from graphreel.tui.rows.document import Document, Item, aside, heading
+from graphreel.tui.rows.document import Document, Item, heading, remark
 from graphreel.tui.rows.graph import GraphRows
 from graphreel.tui.screens.picker import Choice
 from graphreel.tui.screens.view import BaseView
@@ -41,43 +41,43 @@ from graphreel.tui.widgets.pane import Pane
 _SHOWN_OF_A_CALL = 12
 
 
-def _offer_items(study: ViewState) -> Iterator[Item]:
-    if study.comparing:
-        yield Item((study.comparing, "strong"))
+def _offer_items(state: ViewState) -> Iterator[Item]:
+    if state.comparing:
+        yield Item((state.comparing, "strong"))
         return
-    if study.comparison_error:
-        yield heading(line((study.comparison_error[0], "error")))
-        yield from map(Item, study.comparison_error[1:])
+    if state.comparison_error:
+        yield heading(line((state.comparison_error[0], "error")))
+        yield from map(Item, state.comparison_error[1:])
     yield heading("There is no second trace yet. Replay this one:")
-    for text, place in BACKENDS.items():
-        yield Item((text, "link"), link=place)
+    for text, link in BACKENDS.items():
+        yield Item((text, "link"), link=link)
 
 
-def _line_items(study: ViewState, rows: AlignedRows, y: int) -> Iterator[Item]:
+def _line_items(state: ViewState, rows: AlignedRows, y: int) -> Iterator[Item]:
     if not rows.causes:
-        yield from comparison_items(study, rows.causes)
+        yield from comparison_items(state, rows.causes)
     for index in (here := rows.divergences_at(y))[:_SHOWN_OF_A_CALL]:
-        yield from divergence_items(study, index)
-        node, row = study.divergences[index].node, int(rows.sides[0][y])
+        yield from divergence_items(state, index)
+        node, row = state.divergences[index].node, int(rows.sides[0][y])
         if (
-            study.divergences[index].kind == "values"
+            state.divergences[index].kind == "values"
             and node
-            and (values := study.values_at(row, node))
+            and (values := state.values_at(row, node))
         ):
             yield from value_items(values, node)
     if here[_SHOWN_OF_A_CALL:]:
-        yield aside(f"and {len(here) - _SHOWN_OF_A_CALL:,} more at this call")
+        yield remark(f"and {len(here) - _SHOWN_OF_A_CALL:,} more at this call")
     if here:
-        yield from comparison_items(study, rows.causes)
+        yield from comparison_items(state, rows.causes)
         return
     side = int(rows.sides[0][y] < 0)
     row = int(rows.sides[side][y])
     yield heading(
         f"{call_label(rows.runs[side], row).capitalize()} on the {'right' if side else 'left'}"
     )
-    for item in call_items(ViewState(rows.runs[1]) if side else study, row):
+    for item in call_items(ViewState(rows.runs[1]) if side else state, row):
         yield (
-            Item(inked(item.text, "text"), item.label, below=item.below)
+            Item(restyled(item.text, "text"), item.label, below=item.below)
             if side and item.link
             else item
         )
@@ -95,7 +95,7 @@ class _AlignedPane(Pane):
     def action_seek(self, step: int) -> None:
         assert isinstance(self.rows, AlignedRows)
         if (y := next_marked(self.rows.diverging, self.cursor, step)) is None:
-            host(self).tell("the traces do not diverge")
+            viewer_of(self).show_message("the traces do not diverge")
         else:
             self.select(y)
 
@@ -124,48 +124,48 @@ class DivergenceView(BaseView[AtDivergence]):
     def _rows(self) -> AlignedRows | None:
         return self.main.rows if isinstance(self.main.rows, AlignedRows) else None
 
-    def current_place(self) -> AtDivergence:
+    def current_link(self) -> AtDivergence:
         return AtDivergence(line=self.main.cursor if self._rows else None)
 
-    def fill(self, place: AtDivergence, before: ViewState | None) -> None:
-        study, rows = self.study, self._rows
-        if not study.pair:
-            host(self).background.drop(self)
-            self.main.entitle("Divergence")
-            self.say(*_offer_items(study))
-            self.details.say(
+    def fill(self, link: AtDivergence, before: ViewState | None) -> None:
+        state, rows = self.state, self._rows
+        if not state.pair:
+            viewer_of(self).background.drop(self)
+            self.main.set_titles("Divergence")
+            self.show_text(*_offer_items(state))
+            self.details.show_text(
                 "A replay makes the trace's calls again, on this machine and in a process of its"
                 " own, and shows where the runtime answers or dispatches otherwise.",
                 "To compare two recordings: graphreel view TRACE OTHER",
             )
             self._show_graph(None)
-        elif rows and rows.pair is study.pair:
-            self._arrived(place, rows)
+        elif rows and rows.pair is state.pair:
+            self._arrived(link, rows)
         else:
             self.load(
-                partial(AlignedRows, study.pair), partial(self._arrived, AtDivergence(place.index))
+                partial(AlignedRows, state.pair), partial(self._arrived, AtDivergence(link.index))
             )
 
-    def _arrived(self, place: AtDivergence, rows: AlignedRows) -> None:
+    def _arrived(self, link: AtDivergence, rows: AlignedRows) -> None:
         if not len(rows):
-            self.say("Neither trace has a call.")
+            self.show_text("Neither trace has a call.")
             return
         y = self.main.cursor if rows is self._rows else 0
-        if place.line is not None:
-            y = place.line
-        elif place.index is not None and place.index < len(rows.line_of):
-            y = int(rows.line_of[place.index])
+        if link.line is not None:
+            y = link.line
+        elif link.index is not None and link.index < len(rows.line_of):
+            y = int(rows.line_of[link.index])
         elif rows is not self._rows and rows.causes:
-            y = int(rows.line_of[cause_places(self.study, rows.causes[:1])[0].index])
-        self.main.show(rows, y, keep_place=rows is self._rows and y == self.main.cursor)
+            y = int(rows.line_of[cause_links(self.state, rows.causes[:1])[0].index])
+        self.main.show(rows, y, keep_offset=rows is self._rows and y == self.main.cursor)
         self._moved()
 
     def _moved(self) -> None:
         if not (rows := self._rows):
             return
-        study, y, total = self.study, self.main.cursor, len(self.study.divergences)
+        state, y, total = self.state, self.main.cursor, len(self.state.divergences)
         here = rows.divergences_at(y)
-        self.main.entitle(
+        self.main.set_titles(
             "Divergence",
             f"{counted(total, 'divergence')}, {counted(len(rows.causes), 'cause')}"
             if total
@@ -178,35 +178,35 @@ class DivergenceView(BaseView[AtDivergence]):
             if rows.is_paired[y]
             else "a call that was not compared"
         )
-        self.details.describe(title, partial(_line_items, study, rows, y))
-        self._show_graph(divergence_graph(study, study.divergences[here[0]]) if here else None)
+        self.details.describe(title, partial(_line_items, state, rows, y))
+        self._show_graph(divergence_graph(state, state.divergences[here[0]]) if here else None)
 
     def _show_graph(self, at: AtGraph | None) -> None:
-        study, self._graph_at = self.study, at
-        host(self).frame.update_bars()
+        state, self._graph_at = self.state, at
+        viewer_of(self).main_screen.update_bars()
         if not at:
-            host(self).background.drop("diverging")
-            self._graph.entitle("")
-            self._graph.say("The graph of a divergence is drawn here.")
+            viewer_of(self).background.drop("diverging")
+            self._graph.set_titles("")
+            self._graph.show_text("The graph of a divergence is drawn here.")
             return
 
         def work() -> tuple[GraphRows, int | None]:
-            graph = graph_of(study.run, at)
-            drawing = draw(study.run, graph, study_marks(study, graph, at.row))
+            graph = graph_of(state.run, at)
+            drawing = draw(state.run, graph, node_marks(state, graph, at.row))
             slot = drawing.tree.slot_of(at.node)
             return GraphRows(drawing.showing(slot)), slot
 
         def arrived(result: tuple[GraphRows, int | None]) -> None:
-            self._graph.entitle(f"{at.kind} {at.id}", size_phrase(result[0].drawing.tree.graph))
+            self._graph.set_titles(f"{at.kind} {at.id}", size_phrase(result[0].drawing.tree.graph))
             self._graph.draw(*result)
 
-        host(self).work("diverging", work, arrived, patience=0)
+        viewer_of(self).work("diverging", work, arrived, patience=0)
 
     def _chosen(self) -> None:
-        go = host(self).frame.go
+        go = viewer_of(self).main_screen.go
         if rows := self._rows:
             row = int(rows.sides[0][self.main.cursor])
-            if row in self.study.run.executables.updates:
+            if row in self.state.run.executables.updates:
                 go(AtUpdate(row, True))
             elif row >= 0:
                 go(self._graph_at or AtCall(row))
@@ -214,36 +214,42 @@ class DivergenceView(BaseView[AtDivergence]):
             go(self.main.rows.items[self.main.cursor].link)
 
     def _node_chosen(self) -> None:
-        if (at := self._graph_at) and self._graph.drawing and (spot := self._graph.spot):
-            host(self).frame.go(
-                AtGraph(at.kind, at.id, at.row, int(self._graph.drawing.tree.node_ids[spot.slot]))
+        if (
+            (at := self._graph_at)
+            and self._graph.drawing
+            and (outline_row := self._graph.outline_row)
+        ):
+            viewer_of(self).main_screen.go(
+                AtGraph(
+                    at.kind, at.id, at.row, int(self._graph.drawing.tree.node_ids[outline_row.slot])
+                )
             )
 
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
         if action == "values":
-            return bool(self._graph_at and self._graph_at.node) and has_values(self.study.trace)
+            return bool(self._graph_at and self._graph_at.node) and has_values(self.state.trace)
         return bool(self._rows and self._rows.causes)
 
     def action_values(self) -> None:
-        at, drawing, spot = self._graph_at, self._graph.drawing, self._graph.spot
+        at, drawing, outline_row = self._graph_at, self._graph.drawing, self._graph.outline_row
         assert at
         node = (
-            int(drawing.tree.node_ids[spot.slot])
-            if self._graph.has_focus and drawing and spot
+            int(drawing.tree.node_ids[outline_row.slot])
+            if self._graph.has_focus and drawing and outline_row
             else at.node
         )
-        host(self).show_elements(ShowElements(node, at.row))
+        viewer_of(self).show_elements(ShowElements(node, at.row))
 
     async def action_pick(self) -> None:
         rows = self._rows
         assert rows
-        study, go = self.study, host(self).frame.go
+        state, go = self.state, viewer_of(self).main_screen.go
 
         def choices() -> tuple[list[Choice], int]:
-            pairs = zip(rows.causes, cause_places(study, rows.causes), strict=True)
+            pairs = zip(rows.causes, cause_links(state, rows.causes), strict=True)
             return [
                 Choice(cause_text(group), partial(go, at), (group.first.kind, "error"))
                 for group, at in pairs
             ], 0
 
-        await host(self).offer("First causes", choices)
+        await viewer_of(self).offer("First causes", choices)

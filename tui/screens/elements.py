@@ -7,11 +7,11 @@ from textual.binding import BindingType
 
 from graphreel.analysis.values.elements import FLOATS
 from graphreel.model.labels import node_label
+from graphreel.tui.app_access import viewer_of
 from graphreel.tui.details.elements import table_items
-from graphreel.tui.host import host
 from graphreel.tui.keys import key
 from graphreel.tui.node_values import NodeValues
-from graphreel.tui.rows.document import Document, aside
+from graphreel.tui.rows.document import Document, remark
 from graphreel.tui.screens.dialog import Dialog
 from graphreel.tui.widgets.pane import Pane
 
@@ -44,15 +44,15 @@ class ElementsDialog(Dialog):
             tables = self._values.tables(self._node, dtype)
             items = [item for table in tables for item in table_items(table)]
             if dtype and all(elements.typed.dtype.name != dtype for _, elements, _ in tables):
-                items.insert(0, aside(f"Not as {dtype}: the kernel or the bytes say otherwise."))
+                items.insert(0, remark(f"Not as {dtype}: the kernel or the bytes say otherwise."))
             document = Document(items)
             document.fit(width, 0)
             return document
 
         title = f"{node_label(stepped.run, self._node)} in launch {stepped.number:,}"
-        self._pane.entitle(title, f"d: type ({dtype or 'automatic'}), esc closes")
-        self._pane.say("Working…")
-        host(self).work(ElementsDialog, work, self._arrived)
+        self._pane.set_titles(title, f"d: type ({dtype or 'automatic'}), esc closes")
+        self._pane.show_text("Working…")
+        viewer_of(self).work(ElementsDialog, work, self._arrived)
 
     def _arrived(self, document: Document) -> None:
         if self.is_attached:

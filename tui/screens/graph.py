@@ -15,17 +15,17 @@ from graphreel.format.array_types import Array
 from graphreel.format.values import has_values
 from graphreel.model.run import Run
 from graphreel.text import counted
+from graphreel.tui.app_access import viewer_of
 from graphreel.tui.details.graph import graph_of, life_items, size_phrase
 from graphreel.tui.details.node import node_items, repeat_items
 from graphreel.tui.drawing import draw
-from graphreel.tui.host import host
 from graphreel.tui.keys import key
 from graphreel.tui.labels import call_label, source_location
 from graphreel.tui.layout.groups import main_graph
 from graphreel.tui.layout.outline import GraphTree
 from graphreel.tui.layout.search import next_marked, typed_number, typed_row
 from graphreel.tui.links import END, AtCall, AtGraph, ShowElements
-from graphreel.tui.marks import study_marks
+from graphreel.tui.marks import node_marks
 from graphreel.tui.rows.graph import GraphRows
 from graphreel.tui.screens.picker import Choice
 from graphreel.tui.screens.view import BaseView
@@ -51,16 +51,16 @@ def _changes(run: Run, at: AtGraph) -> Array:
     )
 
 
-def _names(run: Run, kind: str) -> Array:
+def _handle_ids(run: Run, kind: str) -> Array:
     if kind == "executable":
         return np.flatnonzero(run.executables.instantiated >= 0)
     return np.flatnonzero((run.graphs.created >= 0) & (run.graphs.parent_node == 0))
 
 
 def _matching_slots(run: Run, tree: GraphTree, text: str) -> tuple[int, ...]:
-    holders = tree.graph.all_param_rows()
+    param_rows = tree.graph.all_param_rows()
     return tuple(
-        np.flatnonzero(np.isin(holders, select_calls(run, CallFilter(text=text)))).tolist()
+        np.flatnonzero(np.isin(param_rows, select_calls(run, CallFilter(text=text)))).tolist()
     )
 
 
@@ -89,162 +89,175 @@ class GraphView(BaseView[AtGraph]):
         yield self.main
         yield self.details
 
-    def current_place(self) -> AtGraph:
-        spot = self.main.spot
-        if not spot or not self.main.drawing:
+    def current_link(self) -> AtGraph:
+        outline_row = self.main.outline_row
+        if not outline_row or not self.main.drawing:
             return self._at
-        return replace(self._at, node=int(self.main.drawing.tree.node_ids[spot.slot]))
+        return replace(self._at, node=int(self.main.drawing.tree.node_ids[outline_row.slot]))
 
-    def fill(self, place: AtGraph, before: ViewState | None) -> None:
-        study, drawing = self.study, self.main.drawing
-        if not place.id and self._at.id:
-            place = self.current_place()
-        is_same = (place.kind, place.id) == (self._at.kind, self._at.id)
+    def fill(self, link: AtGraph, before: ViewState | None) -> None:
+        state, drawing = self.state, self.main.drawing
+        if not link.id and self._at.id:
+            link = self.current_link()
+        is_same = (link.kind, link.id) == (self._at.kind, self._at.id)
         # A folded row stands for a hidden node, which must not open as it is drawn again.
-        stays = is_same and place.node == self.current_place().node
-        if drawing and before is study and is_same and place.row == self._at.row:
-            host(self).background.drop(self)
+        stays = is_same and link.node == self.current_link().node
+        if drawing and before is state and is_same and link.row == self._at.row:
+            viewer_of(self).background.drop(self)
             if not stays:
-                self.main.go_to(drawing.tree.slot_of(place.node) or 0)
+                self.main.go_to(drawing.tree.slot_of(link.node) or 0)
             return
 
         def work() -> tuple[AtGraph, GraphRows, int | None]:
-            at = replace(place, id=place.id or main_graph(study.run))
-            graph = graph_of(study.run, at)
+            at = replace(link, id=link.id or main_graph(state.run))
+            graph = graph_of(state.run, at)
             opened = drawing.outline.opened if drawing and is_same else None
-            new = draw(study.run, graph, study_marks(study, graph, at.row), opened)
+            new = draw(state.run, graph, node_marks(state, graph, at.row), opened)
             if (slot := new.tree.slot_of(at.node)) is None:
                 slot = (
                     len(graph) - 1
                     if is_same and at.node and len(graph)
-                    else next(iter(new.weighty), None)
+                    else next(iter(new.important), None)
                 )
             return at, GraphRows(new if stays else new.showing(slot)), slot
 
         self.load(work, lambda result: self._arrived(*result), keep=is_same and drawing is not None)
 
     def _arrived(self, at: AtGraph, rows: GraphRows, slot: int | None) -> None:
-        run, self._at = self.study.run, at
+        run, self._at = self.state.run, at
         if not at.id:
-            self.main.entitle("Graph")
-            self.say("This trace has no graphs. Calls (5) lists what the program did.")
+            self.main.set_titles("Graph")
+            self.show_text("This trace has no graphs. Calls (5) lists what the program did.")
             return
         graph, when = (
             rows.drawing.tree.graph,
             "" if at.row >= len(run.calls) else f" after {call_label(run, at.row)}",
         )
-        holds = f" (graph {graph.id})" * (at.kind == "executable" and bool(graph.id))
+        holds = f" (graph {graph.id})" if at.kind == "executable" and bool(graph.id) else ""
         repeats = rows.drawing.tree.ordered(graph).repeats
         largest = max(repeats, key=lambda each: each.stop - each.start, default=None)
         block = f", a block of {largest.period:,} × {largest.rounds:,}" if largest else ""
-        self.main.entitle(f"{at.kind} {at.id}{holds}{when}", size_phrase(graph) + block)
+        self.main.set_titles(f"{at.kind} {at.id}{holds}{when}", size_phrase(graph) + block)
         self.main.draw(rows, slot)
         self._moved()
 
     def _moved(self) -> None:
-        study, at, spot = self.study, self._at, self.main.spot
-        if not spot or spot.row < 0:
-            name = (
-                spot.level.graph.id
-                if spot
+        state, at, outline_row = self.state, self._at, self.main.outline_row
+        if not outline_row or outline_row.row < 0:
+            handle_id = (
+                outline_row.level.graph.id
+                if outline_row
                 else at.id
                 if at.kind == "graph"
-                else int(study.run.executables.graph[at.id])
+                else int(state.run.executables.graph[at.id])
             )
             self.details.describe(
-                f"graph {name}" * bool(name), partial(life_items, study.run, name)
+                (f"graph {handle_id}" if handle_id else ""),
+                partial(life_items, state.run, handle_id),
             )
-        elif spot.repeat:
-            self.details.describe(f"× {spot.repeat.rounds:,}", partial(repeat_items, study, spot))
+        elif outline_row.repeat:
+            self.details.describe(
+                f"× {outline_row.repeat.rounds:,}", partial(repeat_items, state, outline_row)
+            )
         else:
-            graph, position = spot.level.graph, spot.position
-            title = node_text(graph, position) + f" of graph {graph.id}" * bool(spot.outer)
-            self.details.describe(title, partial(node_items, study, at, graph, position))
+            graph, position = outline_row.level.graph, outline_row.position
+            title = node_text(graph, position) + (
+                f" of graph {graph.id}" if outline_row.outer else ""
+            )
+            self.details.describe(title, partial(node_items, state, at, graph, position))
 
     def _chosen(self) -> None:
-        if not (spot := self.main.spot):
+        if not (outline_row := self.main.outline_row):
             return
-        if spot.row < 0 or spot.repeat or spot.position in spot.level.graph.bodies:
+        if (
+            outline_row.row < 0
+            or outline_row.repeat
+            or outline_row.position in outline_row.level.graph.bodies
+        ):
             self.main.action_toggle_fold()
         else:
-            host(self).frame.go(AtCall(int(spot.level.graph.param_rows[spot.position])))
+            viewer_of(self).main_screen.go(
+                AtCall(int(outline_row.level.graph.param_rows[outline_row.position]))
+            )
 
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
-        return bool(self.place.id) and (action != "values" or has_values(self.study.trace))
+        return bool(self.link.id) and (action != "values" or has_values(self.state.trace))
 
     def action_values(self) -> None:
-        host(self).show_elements(ShowElements(self.place.node, self.place.row))
+        viewer_of(self).show_elements(ShowElements(self.link.node, self.link.row))
 
     async def action_pick(self) -> None:
-        run, go, here = self.study.run, host(self).frame.go, self.place
+        run, go, here = self.state.run, viewer_of(self).main_screen.go, self.link
 
         def choices() -> tuple[list[Choice], int]:
-            found, cursor, places = list[Choice](), 0, dict[int, str]()
+            found, cursor, locations = list[Choice](), 0, dict[int, str]()
             sizes, stacks = run.nodes.of_graph.lengths.tolist(), run.calls["stack"]
             for at, created in (
                 (AtGraph("graph"), run.graphs.created),
                 (AtGraph("executable"), run.executables.instantiated),
             ):
-                for name in _names(run, at.kind).tolist():
-                    row = int(created[name])
-                    if (stack := int(stacks[row])) not in places:
-                        places[stack] = source_location(run, row)
+                for handle_id in _handle_ids(run, at.kind).tolist():
+                    row = int(created[handle_id])
+                    if (stack := int(stacks[row])) not in locations:
+                        locations[stack] = source_location(run, row)
                     what = (
-                        counted(sizes[name], "node")
+                        counted(sizes[handle_id], "node")
                         if at.kind == "graph"
-                        else f"of graph {run.executables.graph[name]}"
+                        else f"of graph {run.executables.graph[handle_id]}"
                     )
                     text = [
-                        (f"{f'{at.kind} {name}':17} {what:16}", "text"),
+                        (f"{f'{at.kind} {handle_id}':17} {what:16}", "text"),
                         (f"{call_label(run, row):16}", "dim"),
-                        (places[stack], "place"),
+                        (locations[stack], "location"),
                     ]
-                    cursor = len(found) if (at.kind, name) == (here.kind, here.id) else cursor
-                    found.append(Choice(text, partial(go, AtGraph(at.kind, name))))
+                    cursor = len(found) if (at.kind, handle_id) == (here.kind, here.id) else cursor
+                    found.append(Choice(text, partial(go, AtGraph(at.kind, handle_id))))
             return found, cursor
 
-        await host(self).offer("Graphs and executables", choices)
+        await viewer_of(self).offer("Graphs and executables", choices)
 
     def action_neighbour(self, step: int) -> None:
-        at = self.place
-        if name := next_marked(_names(self.study.run, at.kind), at.id, step):
-            self.enter(self.study, AtGraph(at.kind, name))
+        at = self.link
+        if handle_id := next_marked(_handle_ids(self.state.run, at.kind), at.id, step):
+            self.enter(self.state, AtGraph(at.kind, handle_id))
 
     def action_travel(self, step: int) -> None:
-        at, study = self.place, self.study
+        at, state = self.link, self.state
 
         def arrived(rows: Array) -> None:
             index = int(np.searchsorted(rows, at.row, "right")) - 1 + step
             if 0 <= index < len(rows):
-                node = int(study.run.calls["node"][rows[index]]) or at.node
-                self.enter(self.study, replace(at, row=int(rows[index]), node=node))
-                host(self).tell(f"change {index + 1:,} of {len(rows):,}")
+                node = int(state.run.calls["node"][rows[index]]) or at.node
+                self.enter(self.state, replace(at, row=int(rows[index]), node=node))
+                viewer_of(self).show_message(f"change {index + 1:,} of {len(rows):,}")
             else:
-                host(self).tell(
+                viewer_of(self).show_message(
                     f"{at.kind} {at.id} has no {'later' if step > 0 else 'earlier'} change"
                 )
 
-        host(self).work("changes", partial(_changes, study.run, at), arrived)
+        viewer_of(self).work("changes", partial(_changes, state.run, at), arrived)
 
     async def action_ask_call(self) -> None:
         def answered(text: str) -> None:
-            row = typed_row(self.study.trace, text) if text else END
-            host(self).frame.go(replace(self.place, row=row))
+            row = typed_row(self.state.trace, text) if text else END
+            viewer_of(self).main_screen.go(replace(self.link, row=row))
 
-        await host(self).ask(
+        await viewer_of(self).ask(
             "Show it at", "a call number or a time of day; nothing for the end", answered
         )
 
     async def action_ask_node(self) -> None:
         def answered(text: str) -> None:
-            spot = self.main.spot
-            if spot and text:
-                graph = spot.level.graph
+            outline_row = self.main.outline_row
+            if outline_row and text:
+                graph = outline_row.level.graph
                 if not len(found := np.flatnonzero(graph.numbers == typed_number(text))):
                     raise GraphreelError(f"graph {graph.id} has no node {text}")
-                host(self).frame.go(replace(self.place, node=int(graph.node_ids[found[0]])))
+                viewer_of(self).main_screen.go(
+                    replace(self.link, node=int(graph.node_ids[found[0]]))
+                )
 
-        await host(self).ask("Go to node", "its number", answered)
+        await viewer_of(self).ask("Go to node", "its number", answered)
 
     async def action_search(self) -> None:
         def answered(text: str) -> None:
@@ -256,14 +269,14 @@ class GraphView(BaseView[AtGraph]):
                     if slots:
                         self.main.action_seek(1)
                     else:
-                        host(self).tell(f"no node matches '{text}'")
+                        viewer_of(self).show_message(f"no node matches '{text}'")
 
             self.main.matches = ()
             if drawing and text:
-                host(self).work(
-                    "search", partial(_matching_slots, self.study.run, drawing.tree, text), arrived
+                viewer_of(self).work(
+                    "search", partial(_matching_slots, self.state.run, drawing.tree, text), arrived
                 )
 
-        await host(self).ask(
+        await viewer_of(self).ask(
             "Search the nodes", "part of a kernel's name, a file:line or an address", answered
         )

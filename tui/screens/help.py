@@ -61,7 +61,7 @@ class Help(Dialog):
     def on_mount(self) -> None:
         items: list[Item] = []
         for title, bindings in self._sections.items():
-            items += [heading(title)] * bool(bindings)
+            items += [heading(title)] if bindings else []
             if tabs := [each for each in bindings if each.key.isdigit()]:
                 names = ", ".join(each.tooltip.split()[-1] for each in tabs)
                 items.append(Item(names, (f"1 to {len(tabs)}", "strong")))
@@ -70,6 +70,6 @@ class Help(Dialog):
                 for each in bindings
                 if each not in tabs
             )
-        self._pane.entitle("Help", "↓ scrolls, esc closes")
+        self._pane.set_titles("Help", "↓ scrolls, esc closes")
         self._pane.show(Document([*items, *_sign_items()]))
         self.set_focus(self._pane)

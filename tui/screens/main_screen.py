@@ -8,9 +8,9 @@ from textual.screen import Screen
 from textual.widget import Widget
 
 from graphreel.text import counted
-from graphreel.tui.host import host
+from graphreel.tui.app_access import viewer_of
 from graphreel.tui.keys import key
-from graphreel.tui.lines import INKS, Span, clipped, line, width_of
+from graphreel.tui.lines import STYLE_NAMES, Span, clipped, line, width_of
 from graphreel.tui.links import Link, ReplayOn, ShowElements
 from graphreel.tui.screens.calls import CallsView
 from graphreel.tui.screens.divergence import DivergenceView
@@ -37,7 +37,7 @@ _SHOWN_AS = {"edges": "J K", "time": "< >"}
 
 
 class MainScreen(Screen[None], inherit_bindings=False):
-    COMPONENT_CLASSES: ClassVar[set[str]] = {f"ink--{ink}" for ink in INKS}
+    COMPONENT_CLASSES: ClassVar[set[str]] = {f"text--{style}" for style in STYLE_NAMES}
     HORIZONTAL_BREAKPOINTS = [(0, "narrow"), (_WIDE, "wide")]  # noqa: RUF012
     AUTO_FOCUS = ""
     BINDINGS: ClassVar[list[BindingType]] = [
@@ -82,8 +82,8 @@ class MainScreen(Screen[None], inherit_bindings=False):
         self.message: Span | None = None
         """Takes the place of the keys, until the next key."""
         self._bars = Bar(self._tabs), Bar(self._keys)
-        self._behind: list[Link] = []
-        self._ahead: list[Link] = []
+        self._back_links: list[Link] = []
+        self._forward_links: list[Link] = []
 
     def compose(self) -> ComposeResult:
         yield self._bars[0]
@@ -101,10 +101,10 @@ class MainScreen(Screen[None], inherit_bindings=False):
         await self.mount_all(self.views, before=self._bars[1])
         await self.remove_children(old)
 
-    def begin(self, subject: str, place: Link | None = None) -> None:
+    def begin(self, subject: str, link: Link | None = None) -> None:
         """Starts afresh, on another trace."""
-        self.subject, self._behind, self._ahead = subject, [], []
-        self._show(self._view_of(place) if place else self.views[0], place)
+        self.subject, self._back_links, self._forward_links = subject, [], []
+        self._show(self._view_of(link) if link else self.views[0], link)
 
     def update_bars(self) -> None:
         for bar in self._bars:
@@ -121,10 +121,12 @@ class MainScreen(Screen[None], inherit_bindings=False):
             for n, view in enumerate(self.views, 1)
         ]
         room = width - sum(width_of(each.text) for each in tabs) - 1
-        status, ink = host(self).status
-        texts = [(status, ink), (f"  {self.subject}", "dim")] if status else [(self.subject, "dim")]
+        status, style = viewer_of(self).status
+        texts = (
+            [(status, style), (f"  {self.subject}", "dim")] if status else [(self.subject, "dim")]
+        )
         if width_of(texts) > room:
-            texts = clipped((status.rpartition(" on ")[2], ink), room) if status else []
+            texts = clipped((status.rpartition(" on ")[2], style), room) if status else []
         return tabs, [Button(line(texts, " "))]
 
     def _keys(self, width: int) -> tuple[list[Button], list[Button]]:
@@ -147,37 +149,37 @@ class MainScreen(Screen[None], inherit_bindings=False):
     def on_descendant_focus(self) -> None:
         self.update_bars()
 
-    def _view_of(self, place: Link) -> BaseView[Any]:
-        return next(view for view in self.views if type(view.start) is type(place))
+    def _view_of(self, link: Link) -> BaseView[Any]:
+        return next(view for view in self.views if type(view.start) is type(link))
 
-    def _show(self, view: BaseView[Any], place: Link | None) -> None:
+    def _show(self, view: BaseView[Any], link: Link | None) -> None:
         self._zoom(None)
         self.view.display, view.display, self.view = False, True, view
-        view.enter(host(self).study, place)
+        view.enter(viewer_of(self).state, link)
         self.set_focus(view.first_pane, scroll_visible=False)
         self.update_bars()
 
     def _remember(self) -> None:
-        self._behind.append(self.view.place)
-        self._ahead.clear()
+        self._back_links.append(self.view.link)
+        self._forward_links.clear()
 
-    def go(self, place: Link | None) -> None:
-        if isinstance(place, ReplayOn):
-            host(self).replay(place)
-        elif isinstance(place, ShowElements):
-            host(self).show_elements(place)
-        elif place:
+    def go(self, link: Link | None) -> None:
+        if isinstance(link, ReplayOn):
+            viewer_of(self).replay(link)
+        elif isinstance(link, ShowElements):
+            viewer_of(self).show_elements(link)
+        elif link:
             self._remember()
-            self._show(self._view_of(place), place)
+            self._show(self._view_of(link), link)
 
     def action_view(self, index: int) -> None:
         if self.views[index] is not self.view:
             self._remember()
             self._show(self.views[index], None)
 
-    def _retrace(self, source: list[Link], other: list[Link]) -> None:
+    def _go_through_history(self, source: list[Link], other: list[Link]) -> None:
         if source:
-            other.append(self.view.place)
+            other.append(self.view.link)
             self._show(self._view_of(source[-1]), source.pop())
 
     def action_back(self) -> None:
@@ -186,14 +188,14 @@ class MainScreen(Screen[None], inherit_bindings=False):
         elif self.focused is self.view.details:
             self.set_focus(self.view.first_pane)
         else:
-            self._retrace(self._behind, self._ahead)
+            self._go_through_history(self._back_links, self._forward_links)
 
     def action_forward(self) -> None:
-        self._retrace(self._ahead, self._behind)
+        self._go_through_history(self._forward_links, self._back_links)
 
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
         return action != "back" or bool(
-            self._behind or self.has_class("zoomed") or self.focused is self.view.details
+            self._back_links or self.has_class("zoomed") or self.focused is self.view.details
         )
 
     def action_pane(self, step: int) -> None:
@@ -223,7 +225,7 @@ class MainScreen(Screen[None], inherit_bindings=False):
     def action_copy(self) -> None:
         text = self.view.copied_text()
         self.app.copy_to_clipboard(text)
-        host(self).tell(
+        viewer_of(self).show_message(
             f"copied {counted(len(text.splitlines()), 'line')}, if the terminal allows it (OSC 52)"
         )
 

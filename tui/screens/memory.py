@@ -14,8 +14,8 @@ from graphreel.model.arrays import NEVER
 from graphreel.model.pointers import find_pointers
 from graphreel.model.run import Run
 from graphreel.text import counted, size_text
+from graphreel.tui.app_access import viewer_of
 from graphreel.tui.details.allocation import allocation_items
-from graphreel.tui.host import host
 from graphreel.tui.keys import key
 from graphreel.tui.layout.search import next_marked
 from graphreel.tui.links import AtAllocation, AtCall
@@ -46,9 +46,9 @@ def _selected(run: Run, which: str, text: str) -> Array:
     return np.flatnonzero(mask)
 
 
-def _cited(study: ViewState, shown: Array) -> Array:
+def _with_findings(state: ViewState, shown: Array) -> Array:
     """The places in the list of those that a finding speaks of."""
-    table, rows = study.run.derived(Allocations), list(study.findings_by_row)
+    table, rows = state.run.derived(Allocations), list(state.findings_by_row)
     return np.flatnonzero(np.isin(table.allocated[shown], rows) | np.isin(table.freed[shown], rows))
 
 
@@ -78,30 +78,32 @@ class MemoryView(BaseView[AtAllocation]):
         yield self.main
         yield self.details
 
-    def current_place(self) -> AtAllocation:
+    def current_link(self) -> AtAllocation:
         return AtAllocation(self._index)
 
-    def fill(self, place: AtAllocation, before: ViewState | None) -> None:
-        index = self._index if place.index is None else place.index
+    def fill(self, link: AtAllocation, before: ViewState | None) -> None:
+        index = self._index if link.index is None else link.index
         if index != self._index:
             self._filter, self._search = _ALL, ""
         self._list(index, keep=before is not None and index == self._index)
 
     def _list(self, index: int | None, keep: bool = False) -> None:
-        study, which, text = self.study, self._filter, self._search
+        state, which, text = self.state, self._filter, self._search
 
         def work() -> tuple[MemoryRows, int]:
-            shown = _selected(study.run, which, text)
-            first = int(next(iter(_cited(study, shown)), 0))
-            return MemoryRows(study, shown), first if index is None else int(
+            shown = _selected(state.run, which, text)
+            first = int(next(iter(_with_findings(state, shown)), 0))
+            return MemoryRows(state, shown), first if index is None else int(
                 np.searchsorted(shown, index)
             )
 
         def arrived(result: tuple[MemoryRows, int]) -> None:
             rows, cursor = result
-            narrowed = ", ".join(filter(None, (which * (which != _ALL), f"'{text}'" * bool(text))))
-            total = counted(len(study.run.derived(Allocations)), "allocation")
-            self.main.entitle(
+            narrowed = ", ".join(
+                filter(None, (which * (which != _ALL), (f"'{text}'" if text else "")))
+            )
+            total = counted(len(state.run.derived(Allocations)), "allocation")
+            self.main.set_titles(
                 f"Memory: {narrowed}" if narrowed else "Memory",
                 f"{len(rows):,} of {total}" if narrowed else total,
             )
@@ -109,7 +111,7 @@ class MemoryView(BaseView[AtAllocation]):
                 self.main.show(rows, cursor, keep)
                 self._moved()
             else:
-                self.say(
+                self.show_text(
                     "None passes the filter. f and / change it."
                     if narrowed
                     else "This trace has no allocations."
@@ -119,15 +121,15 @@ class MemoryView(BaseView[AtAllocation]):
 
     def _moved(self) -> None:
         if isinstance(rows := self.main.rows, MemoryRows):
-            table = self.study.run.derived(Allocations)
+            table = self.state.run.derived(Allocations)
             self._index = index = int(rows.shown[self.main.cursor])
             title = f"{size_text(int(table.size[index]))} at {table.address[index]:#x}"
-            self.details.describe(title, partial(allocation_items, self.study, index))
+            self.details.describe(title, partial(allocation_items, self.state, index))
 
     def _chosen(self) -> None:
         if isinstance(self.main.rows, MemoryRows) and self._index is not None:
-            host(self).frame.go(
-                AtCall(int(self.study.run.derived(Allocations).allocated[self._index]))
+            viewer_of(self).main_screen.go(
+                AtCall(int(self.state.run.derived(Allocations).allocated[self._index]))
             )
 
     def _narrow(self, which: str, text: str) -> None:
@@ -136,10 +138,12 @@ class MemoryView(BaseView[AtAllocation]):
 
     async def action_filter(self) -> None:
         choices = [Choice([(each, "text")], partial(self._narrow, each, "")) for each in _FILTERS]
-        await host(self).offer("Which allocations", lambda: (choices, _FILTERS.index(self._filter)))
+        await viewer_of(self).offer(
+            "Which allocations", lambda: (choices, _FILTERS.index(self._filter))
+        )
 
     async def action_search(self) -> None:
-        await host(self).ask(
+        await viewer_of(self).ask(
             "Search the allocations",
             "an address or a file:line",
             partial(self._narrow, self._filter),
@@ -148,8 +152,8 @@ class MemoryView(BaseView[AtAllocation]):
     def action_seek(self, step: int) -> None:
         if isinstance(rows := self.main.rows, MemoryRows):
             if (
-                entry := next_marked(_cited(self.study, rows.shown), self.main.cursor, step)
+                entry := next_marked(_with_findings(self.state, rows.shown), self.main.cursor, step)
             ) is None:
-                host(self).tell("no finding speaks of these")
+                viewer_of(self).show_message("no finding speaks of these")
             else:
                 self.main.select(entry)

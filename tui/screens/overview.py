@@ -11,16 +11,16 @@ from graphreel.format.calls import IN_FLIGHT
 from graphreel.report.findings import finding_lines, summary
 from graphreel.report.summary import TraceSummary, summary_rows
 from graphreel.text import counted
-from graphreel.tui.details.finding import finding_items, finding_place, finding_title
+from graphreel.tui.app_access import viewer_of
+from graphreel.tui.details.finding import finding_items, finding_link, finding_title
 from graphreel.tui.details.graph import graph_of, group_items, preview_items
-from graphreel.tui.details.sources import cited, stack_items
-from graphreel.tui.host import host
+from graphreel.tui.details.sources import call_item, stack_items
 from graphreel.tui.labels import source_location
 from graphreel.tui.layout.groups import GraphGroup, graph_groups
 from graphreel.tui.lines import joined, line, text_of
 from graphreel.tui.links import AtCall, AtGraph, AtOverview, AtUpdate, Link
-from graphreel.tui.marks import finding_mark, study_marks
-from graphreel.tui.rows.document import Document, Item, aside, heading
+from graphreel.tui.marks import finding_mark, node_marks
+from graphreel.tui.rows.document import Document, Item, heading, remark
 from graphreel.tui.screens.view import BaseView
 from graphreel.tui.state import ViewState
 from graphreel.tui.widgets.pane import Pane
@@ -31,81 +31,81 @@ _TALL = 48
 _LEADING = "program", "replay of", "device", "calls", "launches", "updates", "ended"
 
 
-def _evidence_items(study: ViewState, finding: Finding) -> Iterator[Item]:
-    run = study.run
+def _evidence_items(state: ViewState, finding: Finding) -> Iterator[Item]:
+    run = state.run
     yield from finding_items(run, finding)
-    if isinstance(at := finding_place(run, finding), AtGraph):
+    if isinstance(at := finding_link(run, finding), AtGraph):
         graph = graph_of(run, at)
         yield heading(f"In {at.kind} {at.id}")
-        yield from preview_items(run, graph, study_marks(study, graph), at.node)
+        yield from preview_items(run, graph, node_marks(state, graph), at.node)
     if (row := run.calls.row_of(finding.call or 0)) is not None:
         yield from stack_items(run, row, f"Stack of call {finding.call:,}")
 
 
-def _unchecked_items(study: ViewState) -> Iterator[Item]:
-    assert study.report
-    yield Item(summary(study.report))
+def _unchecked_items(state: ViewState) -> Iterator[Item]:
+    assert state.report
+    yield Item(summary(state.report))
     yield heading("Not checked")
-    yield from (Item(text, ("-", "dim")) for text in study.report.unchecked)
+    yield from (Item(text, ("-", "dim")) for text in state.report.unchecked)
 
 
-def _finding_items(study: ViewState, in_full: bool) -> Iterator[Item]:
-    if not study.report:
-        yield Item((study.check_error, "error")) if study.check_error else aside("Checking…")
+def _finding_items(state: ViewState, in_full: bool) -> Iterator[Item]:
+    if not state.report:
+        yield Item((state.check_error, "error")) if state.check_error else remark("Checking…")
         return
-    for finding in study.findings:
-        explain = partial(_evidence_items, study, finding)
+    for finding in state.findings:
+        explain = partial(_evidence_items, state, finding)
         yield Item(finding_title(finding), finding_mark(finding).span, explain=explain)
-    count = len(study.report.unchecked)
+    count = len(state.report.unchecked)
     unchecked = f"{counted(count, 'thing')} could not be checked", "dim"
-    text = line(unchecked) if study.findings else joined([("No findings", "good"), unchecked])
-    listed = [(f"- {each}", "dim") for each in study.report.unchecked] * in_full
-    yield Item(text, below=listed, explain=partial(_unchecked_items, study))
+    text = line(unchecked) if state.findings else joined([("No findings", "good"), unchecked])
+    listed = [(f"- {each}", "dim") for each in state.report.unchecked] if in_full else []
+    yield Item(text, below=listed, explain=partial(_unchecked_items, state))
 
 
-def _fact_rows(study: ViewState) -> list[tuple[str, str]]:
-    path = study.trace.path
-    rows = list(summary_rows(TraceSummary(study.trace.header, 0, [])))
-    return [("file", str(path))] * bool(path) + [row for row in rows if row[0] != "size"]
+def _fact_rows(state: ViewState) -> list[tuple[str, str]]:
+    path = state.trace.path
+    rows = list(summary_rows(TraceSummary(state.trace.header, 0, [])))
+    return ([("file", str(path))] if path else []) + [row for row in rows if row[0] != "size"]
 
 
-def _all_facts(study: ViewState) -> Iterator[Item]:
-    run = study.run
-    yield from (Item(value, (label or " ", "dim")) for label, value in _fact_rows(study))
-    if not study.trace.header.complete:
+def _all_facts(state: ViewState) -> Iterator[Item]:
+    run = state.run
+    yield from (Item(value, (label or " ", "dim")) for label, value in _fact_rows(state))
+    if not state.trace.header.complete:
         for row in np.flatnonzero(run.calls["result"] == IN_FLIGHT)[-_IN_FLIGHT_SHOWN:].tolist():
-            yield cited(
+            yield call_item(
                 run, "in flight", row, run.trace.definitions.symbols[run.calls["symbol"][row]]
             )
 
 
-def _run_items(study: ViewState, in_full: bool) -> Iterator[Item]:
-    header = study.trace.header
-    places: dict[str, Link] = {"calls": AtCall(), "updates": AtUpdate()}
-    places["ended"] = AtCall(len(study.run.calls) - 1)
+def _run_items(state: ViewState, in_full: bool) -> Iterator[Item]:
+    header = state.trace.header
+    links: dict[str, Link] = {"calls": AtCall(), "updates": AtUpdate()}
+    links["ended"] = AtCall(len(state.run.calls) - 1)
     if not header.complete and header.ending.how != "running":
         why = header.stopped or "the program did not exit by itself"
         yield Item(
-            (f"The trace is incomplete: {why}.", "warning"), explain=partial(_all_facts, study)
+            (f"The trace is incomplete: {why}.", "warning"), explain=partial(_all_facts, state)
         )
-    for label, value in _fact_rows(study):
+    for label, value in _fact_rows(state):
         if in_full or label.startswith(_LEADING):
-            ink = "warning" if label == "updates" and header.totals.refused_updates else "text"
+            style = "warning" if label == "updates" and header.totals.refused_updates else "text"
             yield Item(
-                (value, ink),
+                (value, style),
                 (label or " ", "dim"),
-                places.get(label),
-                explain=partial(_all_facts, study),
+                links.get(label),
+                explain=partial(_all_facts, state),
                 wraps=False,
             )
 
 
-def _group_item(study: ViewState, group: GraphGroup) -> Item:
-    run, first = study.run, int(group.ids[0])
-    more = f" and {len(group.ids) - 1:,} alike" * (len(group.ids) > 1)
-    where = source_location(run, int(run.graphs.created[first])), "place"
+def _group_item(state: ViewState, group: GraphGroup) -> Item:
+    run, first = state.run, int(group.ids[0])
+    more = f" and {len(group.ids) - 1:,} alike" if len(group.ids) > 1 else ""
+    where = source_location(run, int(run.graphs.created[first])), "location"
     text = joined([counted(group.nodes, "node"), counted(group.launches, "launch"), where])
-    explain = partial(group_items, study, group.ids)
+    explain = partial(group_items, state, group.ids)
     return Item(
         text,
         line(f"graph {first}", (more, "dim")),
@@ -115,13 +115,13 @@ def _group_item(study: ViewState, group: GraphGroup) -> Item:
     )
 
 
-def _group_items(study: ViewState) -> list[Item]:
-    if not (groups := study.run.derived(graph_groups)):
+def _group_items(state: ViewState) -> list[Item]:
+    if not (groups := state.run.derived(graph_groups)):
         return [Item("This trace has no graphs. Calls lists what the program did.", link=AtCall())]
     shown = sorted(groups, key=lambda each: -each.launches)
     rest = f"and {counted(len(groups) - _GROUPS_SHOWN, 'more shape')}; in Graph, p picks any graph"
-    return [_group_item(study, each) for each in shown[:_GROUPS_SHOWN]] + [aside(rest)] * bool(
-        groups[_GROUPS_SHOWN:]
+    return [_group_item(state, each) for each in shown[:_GROUPS_SHOWN]] + (
+        [remark(rest)] if groups[_GROUPS_SHOWN:] else []
     )
 
 
@@ -132,7 +132,7 @@ class OverviewView(BaseView[AtOverview]):
     def __init__(self) -> None:
         super().__init__()
         self.main = Pane(self._moved, self._chosen, classes="main")
-        self._groups = [aside("Working…")]
+        self._groups = [remark("Working…")]
         self._head, self._is_tall = 0, False
 
     def compose(self) -> ComposeResult:
@@ -140,44 +140,44 @@ class OverviewView(BaseView[AtOverview]):
         yield self.details
 
     def on_resize(self) -> None:
-        if self._study and self._is_tall != (self.app.size.height >= _TALL):
+        if self._state and self._is_tall != (self.app.size.height >= _TALL):
             self._list(self.main.cursor)
 
-    def current_place(self) -> AtOverview:
+    def current_link(self) -> AtOverview:
         return AtOverview(self.main.cursor)
 
-    def fill(self, place: AtOverview, before: ViewState | None) -> None:
-        study = self.study
+    def fill(self, link: AtOverview, before: ViewState | None) -> None:
+        state = self.state
 
         def arrived(groups: list[Item]) -> None:
             self._groups = groups
             self._list(self.main.cursor)
 
-        self._list(place.item)
-        if before is not study:
-            host(self).background.run(
+        self._list(link.item)
+        if before is not state:
+            viewer_of(self).background.run(
                 "groups",
-                partial(_group_items, study),
+                partial(_group_items, state),
                 arrived,
                 lambda error: arrived([Item(error.message)]),
             )
 
     def _list(self, cursor: int) -> None:
-        study, self._is_tall = self.study, self.app.size.height >= _TALL
-        head = [heading("Findings"), *_finding_items(study, self._is_tall)]
+        state, self._is_tall = self.state, self.app.size.height >= _TALL
+        head = [heading("Findings"), *_finding_items(state, self._is_tall)]
         # The cursor stays with its item when findings arrive above it.
         cursor += (len(head) - self._head) * (cursor >= self._head > 0)
         self._head = len(head)
         items = [
             *head,
             heading("Run"),
-            *_run_items(study, self._is_tall),
-            heading(line(("Graphs", "heading"), (f"  {dict(_fact_rows(study))['graphs']}", "dim"))),
+            *_run_items(state, self._is_tall),
+            heading(line(("Graphs", "heading"), (f"  {dict(_fact_rows(state))['graphs']}", "dim"))),
             *self._groups,
         ]
-        self.set_class(any(each.severity != "note" for each in study.findings), "has-findings")
-        self.main.entitle(host(self).frame.subject)
-        self.main.show(Document(items, is_spaced=self._is_tall), cursor, keep_place=cursor > 1)
+        self.set_class(any(each.severity != "note" for each in state.findings), "has-findings")
+        self.main.set_titles(viewer_of(self).main_screen.subject)
+        self.main.show(Document(items, is_spaced=self._is_tall), cursor, keep_offset=cursor > 1)
         self._moved()
 
     @property
@@ -187,7 +187,7 @@ class OverviewView(BaseView[AtOverview]):
 
     @property
     def _finding(self) -> Finding | None:
-        return next(iter(self.study.findings[self.main.cursor - 1 :]), None)
+        return next(iter(self.state.findings[self.main.cursor - 1 :]), None)
 
     def _moved(self) -> None:
         item, finding = self._item, self._finding
@@ -202,8 +202,8 @@ class OverviewView(BaseView[AtOverview]):
 
     def _chosen(self) -> None:
         finding = self._finding
-        if place := finding_place(self.study.run, finding) if finding else self._item.link:
-            host(self).frame.go(place)
+        if link := finding_link(self.state.run, finding) if finding else self._item.link:
+            viewer_of(self).main_screen.go(link)
         else:
             self.screen.set_focus(self.details)
 

@@ -42,7 +42,7 @@ class _ChoiceRows(Rows):
 
 class _ChoicePane(Pane, can_focus=False):
     @property
-    def cursor_ink(self) -> str:
+    def cursor_style_name(self) -> str:
         return "cursor"
 
     def opens_at_one_click(self) -> bool:
@@ -89,7 +89,7 @@ class Picker(TypingDialog):
         found = [n for n, text in enumerate(self._texts) if all(w in text for w in typed.split())]
         found.sort(key=lambda n: not self._texts[n].lstrip("✓ ").startswith(f"{typed} "))
         self._show([self._choices[n] for n in found])
-        self._pane.entitle("" if found else "Nothing matches")
+        self._pane.set_titles("" if found else "Nothing matches")
 
     def action_move(self, step: int) -> None:
         self._pane.action_move(step)

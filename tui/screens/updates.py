@@ -9,8 +9,8 @@ from textual.binding import BindingType
 
 from graphreel.analysis.updates.explanation import explain_update
 from graphreel.text import counted
+from graphreel.tui.app_access import viewer_of
 from graphreel.tui.details.update import executable_items, update_items
-from graphreel.tui.host import host
 from graphreel.tui.keys import key
 from graphreel.tui.labels import call_label
 from graphreel.tui.layout.search import next_marked
@@ -32,13 +32,13 @@ class _HistoryPane(FoldingPane):
     ]
 
     def action_seek(self, step: int) -> None:
-        if isinstance(self.rows, HistoryRows) and (places := self.places):
+        if isinstance(self.rows, HistoryRows) and (indices := self.indices):
             if (
-                place := next_marked(self.rows.refusals, places[-1 if step > 0 else 0], step)
+                index := next_marked(self.rows.refusals, indices[-1 if step > 0 else 0], step)
             ) is None:
-                host(self).tell("no update was refused")
+                viewer_of(self).show_message("no update was refused")
             else:
-                self.select(self.rows.folded.index_of(place))
+                self.select(self.rows.folded.index_of(index))
 
 
 class UpdatesView(BaseView[AtUpdate]):
@@ -62,50 +62,50 @@ class UpdatesView(BaseView[AtUpdate]):
     def first_pane(self) -> Pane:
         return self._comparison.leading_pane if self.has_class("comparing") else self.main
 
-    def current_place(self) -> AtUpdate:
+    def current_link(self) -> AtUpdate:
         return AtUpdate(self._row, self.has_class("comparing"))
 
-    def fill(self, place: AtUpdate, before: ViewState | None) -> None:
-        row = self._row if place.row is None else place.row
-        self.set_class(place.comparing, "comparing")
-        if before is self.study and isinstance(self.main.rows, HistoryRows):
+    def fill(self, link: AtUpdate, before: ViewState | None) -> None:
+        row = self._row if link.row is None else link.row
+        self.set_class(link.comparing, "comparing")
+        if before is self.state and isinstance(self.main.rows, HistoryRows):
             if row != self._row:
-                self.main.go_to(self.main.rows.place_of(row))
+                self.main.go_to(self.main.rows.index_of(row))
             return
         self.load(
-            partial(HistoryRows, self.study), partial(self._arrived, row), keep=before is not None
+            partial(HistoryRows, self.state), partial(self._arrived, row), keep=before is not None
         )
 
     def _arrived(self, row: int | None, rows: HistoryRows) -> None:
-        totals = self.study.trace.header.totals
-        self.main.entitle(
+        totals = self.state.trace.header.totals
+        self.main.set_titles(
             "Updates", f"{counted(totals.updates, 'update')}, {totals.refused_updates:,} refused"
         )
         if not len(rows):
-            self.say("This trace has no executable graphs, and so no updates.")
-            self._comparison.say("")
+            self.show_text("This trace has no executable graphs, and so no updates.")
+            self._comparison.show_text("")
             return
-        place = rows.place_of(row)
-        self.main.show(rows, rows.folded.index_of(place))
-        if self.main.places.start == place:
+        index = rows.index_of(row)
+        self.main.show(rows, rows.folded.index_of(index))
+        if self.main.indices.start == index:
             self._moved()
         else:
-            self.main.go_to(place)
+            self.main.go_to(index)
 
     def _moved(self) -> None:
-        history, study, places = self.main.rows, self.study, self.main.places
+        history, state, indices = self.main.rows, self.state, self.main.indices
         if not isinstance(history, HistoryRows):
             return
-        run, rows = study.run, history.rows[places.start : places.stop]
+        run, rows = state.run, history.rows[indices.start : indices.stop]
         self._row = row = int(rows[0])
         executable = int(run.calls["executable"][row])
-        host(self).background.drop(self._comparison)
-        if not history.is_update[places.start]:
+        viewer_of(self).background.drop(self._comparison)
+        if not history.is_update[indices.start]:
             self.details.describe(
-                f"executable {executable}", partial(executable_items, study, executable)
+                f"executable {executable}", partial(executable_items, state, executable)
             )
-            has_updates = history.is_update[places.start + 1 : places.start + 2].any()
-            self._comparison.say(
+            has_updates = history.is_update[indices.start + 1 : indices.start + 2].any()
+            self._comparison.show_text(
                 "Each update below shows its graphs here."
                 if has_updates
                 else "It was never updated."
@@ -113,7 +113,7 @@ class UpdatesView(BaseView[AtUpdate]):
             return
 
         def items() -> Iterator[Item]:
-            return update_items(study, self._explain(run, row), rows)
+            return update_items(state, self._explain(run, row), rows)
 
         what = f"{len(rows):,} updates" if len(rows) > 1 else "update"
         self.details.describe(
@@ -121,8 +121,8 @@ class UpdatesView(BaseView[AtUpdate]):
             items,
         )
         if not self._comparison.compared:
-            self._comparison.say("Working…")
-        host(self).work(
+            self._comparison.show_text("Working…")
+        viewer_of(self).work(
             self._comparison,
             lambda: graph_sides(run, self._explain(run, row)),
             self._compared,
@@ -136,9 +136,9 @@ class UpdatesView(BaseView[AtUpdate]):
 
     def _chosen(self) -> None:
         if isinstance(history := self.main.rows, HistoryRows) and self._row is not None:
-            executable = int(self.study.run.calls["executable"][self._row])
-            is_update = history.is_update[self.main.places.start]
-            host(self).frame.go(
+            executable = int(self.state.run.calls["executable"][self._row])
+            is_update = history.is_update[self.main.indices.start]
+            viewer_of(self).main_screen.go(
                 AtUpdate(self._row, True)
                 if is_update
                 else AtGraph("executable", executable, self._row)

@@ -6,7 +6,7 @@ from typing import ClassVar, Generic, TypeVar
 from textual.containers import Container
 
 from graphreel.errors import GraphreelError
-from graphreel.tui.host import host
+from graphreel.tui.app_access import viewer_of
 from graphreel.tui.links import Link
 from graphreel.tui.rows.document import Item
 from graphreel.tui.state import ViewState
@@ -28,36 +28,36 @@ class BaseView(Container, Generic[P], inherit_bindings=False):
     def __init__(self) -> None:
         super().__init__()
         self.details = Details()
-        self._study: ViewState | None = None
+        self._state: ViewState | None = None
         self._pending: P | None = self.start
 
     @property
-    def study(self) -> ViewState:
-        assert self._study
-        return self._study
+    def state(self) -> ViewState:
+        assert self._state
+        return self._state
 
     @property
-    def place(self) -> P:
-        return self._pending or self.current_place()
+    def link(self) -> P:
+        return self._pending or self.current_link()
 
     @property
     def first_pane(self) -> Pane:
         return self.main
 
-    def current_place(self) -> P:
+    def current_link(self) -> P:
         raise NotImplementedError
 
-    def fill(self, place: P, before: ViewState | None) -> None:
+    def fill(self, link: P, before: ViewState | None) -> None:
         """Shows a place. `before` is the study that was last shown."""
         raise NotImplementedError
 
-    def enter(self, study: ViewState, place: P | None = None) -> None:
-        if place is None and study is self._study:
+    def enter(self, state: ViewState, link: P | None = None) -> None:
+        if link is None and state is self._state:
             return
-        before = None if self._pending else self._study
-        self._pending, self._study = place or self.place, study
+        before = None if self._pending else self._state
+        self._pending, self._state = link or self.link, state
         self.fill(self._pending, before)
-        if not host(self).background.is_busy(self):
+        if not viewer_of(self).background.is_busy(self):
             self._pending = None
 
     def load(self, work: Callable[[], T], then: Callable[[T], None], keep: bool = False) -> None:
@@ -66,19 +66,19 @@ class BaseView(Container, Generic[P], inherit_bindings=False):
         def arrived(result: T) -> None:
             self._pending = None
             then(result)
-            host(self).frame.update_bars()
+            viewer_of(self).main_screen.update_bars()
 
         def failed(error: GraphreelError) -> None:
             self._pending = None
-            self.say(Item((error.message, "error")), *error.advice.splitlines())
+            self.show_text(Item((error.message, "error")), *error.advice.splitlines())
 
-        background = host(self).background
+        background = viewer_of(self).background
         background.run(self, work, arrived, failed)
         if background.is_busy(self) and not keep:
-            self.say("Working…")
+            self.show_text("Working…")
 
-    def say(self, *items: Item | str) -> None:
-        self.main.say(*items)
+    def show_text(self, *items: Item | str) -> None:
+        self.main.show_text(*items)
         self.details.clear()
 
     def copied_text(self) -> str:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable
 from textual.timer import Timer
 
 from graphreel.text import plain
-from graphreel.tui.host import host
+from graphreel.tui.app_access import viewer_of
 from graphreel.tui.rows.document import Document, Item
 from graphreel.tui.widgets.pane import Pane
 
@@ -24,14 +24,14 @@ class Details(Pane):
         return self.rows
 
     @property
-    def cursor_ink(self) -> str:
+    def cursor_style_name(self) -> str:
         return "cursor" if self.has_focus else ""
 
     def opens_at_one_click(self) -> bool:
         return True
 
     def describe(self, title: str, items: Callable[[], Iterable[Item]]) -> None:
-        width, background = self.text_width, host(self).background
+        width, background = self.text_width, viewer_of(self).background
 
         def work() -> Document:
             document = Document(items())
@@ -44,14 +44,15 @@ class Details(Pane):
                 document, self.cursor if self.has_focus and title == self._title else first_link
             )
             self._title = title
-            self.entitle(
-                title, "tab, then enter follows a link" * any(i.link for i in document.items)
+            self.set_titles(
+                title,
+                ("tab, then enter follows a link" if any(i.link for i in document.items) else ""),
             )
 
         def overdue() -> None:
             if background.is_busy(self):
-                self.entitle(title)
-                self.say("Working…")
+                self.set_titles(title)
+                self.show_text("Working…")
 
         background.run(self, work, arrived, lambda error: arrived(Document([Item(error.message)])))
         if self._timer:
@@ -59,10 +60,10 @@ class Details(Pane):
         self._timer = self.set_timer(_SECONDS_STALE, overdue) if background.is_busy(self) else None
 
     def clear(self) -> None:
-        host(self).background.drop(self)
+        viewer_of(self).background.drop(self)
         self._title = ""
-        self.entitle("")
-        self.say()
+        self.set_titles("")
+        self.show_text()
 
     def reveal(self, offset: int | None = None) -> None:
         """Until it has the keys, it shows its beginning."""
@@ -76,7 +77,7 @@ class Details(Pane):
         self.reveal()
 
     def _follow(self) -> None:
-        host(self).frame.go(self.document.items[self.cursor].link)
+        viewer_of(self).main_screen.go(self.document.items[self.cursor].link)
 
     def as_text(self) -> str:
         return f"{plain(self._title)}\n{self.document.as_text()}".strip()

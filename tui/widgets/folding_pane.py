@@ -19,31 +19,31 @@ class FoldingPane(Pane):
     ]
 
     @property
-    def places(self) -> range:
+    def indices(self) -> range:
         """What the cursor stands for, in the unfolded list."""
         if isinstance(self.rows, FoldedRows) and len(self.rows):
-            return self.rows.folded.places(self.cursor)
+            return self.rows.folded.indices(self.cursor)
         return range(0)
 
-    def refold(self, folded: Folded, place: int, keep_place: bool = True) -> None:
+    def refold(self, folded: Folded, index: int, keep_offset: bool = True) -> None:
         assert isinstance(self.rows, FoldedRows)
         self.rows.folded = folded
-        self.show(self.rows, folded.index_of(place), keep_place)
+        self.show(self.rows, folded.index_of(index), keep_offset)
         self.moved()
 
-    def go_to(self, place: int) -> None:
+    def go_to(self, index: int) -> None:
         """Opens the stretch that hides it."""
         if isinstance(self.rows, FoldedRows) and len(self.rows):
-            if self.rows.folded.closed[self.rows.folded.holding(place)]:
-                self.refold(self.rows.folded.with_stretch(place, False), place, False)
+            if self.rows.folded.closed[self.rows.folded.holding(index)]:
+                self.refold(self.rows.folded.with_stretch(index, False), index, False)
             else:
-                self.select(self.rows.folded.index_of(place))
+                self.select(self.rows.folded.index_of(index))
 
     def action_fold(self, close: bool | None) -> None:
-        if isinstance(self.rows, FoldedRows) and (places := self.places):
+        if isinstance(self.rows, FoldedRows) and (indices := self.indices):
             close = not self.rows.folded.is_closed(self.cursor) if close is None else close
-            self.refold(self.rows.folded.with_stretch(places.start, close), places.start)
+            self.refold(self.rows.folded.with_stretch(indices.start, close), indices.start)
 
     def action_toggle_all(self) -> None:
-        if isinstance(self.rows, FoldedRows) and (places := self.places):
-            self.refold(self.rows.folded.with_all_toggled(), places.start)
+        if isinstance(self.rows, FoldedRows) and (indices := self.indices):
+            self.refold(self.rows.folded.with_all_toggled(), indices.start)

@@ -6,8 +6,8 @@ from typing import ClassVar
 import numpy as np
 from textual.binding import BindingType
 
+from graphreel.tui.app_access import viewer_of
 from graphreel.tui.drawing import Drawing
-from graphreel.tui.host import host
 from graphreel.tui.keys import key
 from graphreel.tui.layout.outline import Fold, OutlineRow
 from graphreel.tui.layout.search import next_marked
@@ -53,30 +53,30 @@ class GraphPane(Pane):
         return self.app.size.height // 2 - 3 if self.follows_rows else self.size.height
 
     @property
-    def spot(self) -> OutlineRow | None:
+    def outline_row(self) -> OutlineRow | None:
         return self.drawing.outline[self.cursor] if self.drawing else None
 
-    def show(self, rows: Rows, cursor: int = 0, keep_place: bool = False) -> None:
+    def show(self, rows: Rows, cursor: int = 0, keep_offset: bool = False) -> None:
         self.drawing = rows.drawing if isinstance(rows, GraphRows) else None
-        super().show(rows, cursor, keep_place)
+        super().show(rows, cursor, keep_offset)
 
     def draw(self, rows: GraphRows, slot: int | None) -> None:
-        host(self).background.drop(self)
+        viewer_of(self).background.drop(self)
         self.matches = self._branches = ()
         if len(rows):
             self.show(rows, rows.drawing.outline.index_of(slot or 0))
         else:
-            self.say("This graph has no nodes at this call.")
+            self.show_text("This graph has no nodes at this call.")
 
     def _redraw(self, change: Callable[[], Drawing], slot: int) -> None:
         before = self.drawing
 
         def arrived(rows: GraphRows) -> None:
             if self.drawing is before:
-                self.show(rows, rows.drawing.outline.index_of(slot), keep_place=True)
+                self.show(rows, rows.drawing.outline.index_of(slot), keep_offset=True)
                 self.moved()
 
-        host(self).work(self, lambda: GraphRows(change()), arrived)
+        viewer_of(self).work(self, lambda: GraphRows(change()), arrived)
 
     def go_to(self, slot: int) -> None:
         """Opens whatever hides the node."""
@@ -95,22 +95,22 @@ class GraphPane(Pane):
             self.reveal(offset)
 
     def action_follow(self, step: int) -> None:
-        if not (spot := self.spot) or spot.row < 0:
+        if not (outline_row := self.outline_row) or outline_row.row < 0:
             return
-        level, graph = spot.level, spot.level.graph
+        level, graph = outline_row.level, outline_row.level.graph
         edges = graph.dependents if step > 0 else graph.dependencies
         ranks = (
-            np.arange(level.starts[spot.row], spot.repeat.stop)
-            if spot.repeat
-            else level.starts[[spot.row]]
+            np.arange(level.starts[outline_row.row], outline_row.repeat.stop)
+            if outline_row.repeat
+            else level.starts[[outline_row.row]]
         )
         others = edges.take(level.nodes.order[ranks]).items
         rows, first = np.unique(level.row_of[level.nodes.rank[others]], return_index=True)
         self._branches = tuple(
-            (graph.first_slot + others[first[rows != spot.row]])[::step].tolist()
+            (graph.first_slot + others[first[rows != outline_row.row]])[::step].tolist()
         )
         if not self._branches:
-            host(self).tell(
+            viewer_of(self).show_message(
                 "nothing waits for this node" if step > 0 else "this node waits for nothing"
             )
             return
@@ -120,7 +120,7 @@ class GraphPane(Pane):
         self.point_at(self._branches[branch])
         self.moved()
         if len(self._branches) > 1:
-            host(self).tell(
+            viewer_of(self).show_message(
                 f"edge {branch + 1:,} of {len(self._branches):,}; L and H take the others"
             )
 
@@ -132,16 +132,16 @@ class GraphPane(Pane):
             )
             self._take((next(here, -step) + step) % len(self._branches))
 
-    def _closed_fold(self, spot: OutlineRow) -> Fold | None:
+    def _closed_fold(self, outline_row: OutlineRow) -> Fold | None:
         assert self.drawing
-        nodes, opened = spot.level.nodes, self.drawing.outline.opened
-        if spot.row < 0:
+        nodes, opened = outline_row.level.nodes, self.drawing.outline.opened
+        if outline_row.row < 0:
             return None
-        if spot.repeat:
-            return nodes.fold(spot.repeat)
-        if spot.position in spot.level.graph.bodies:
-            return None if (spot.slot,) in opened else (spot.slot,)
-        around = map(nodes.fold, reversed(nodes.around(nodes.rank[spot.position])))
+        if outline_row.repeat:
+            return nodes.fold(outline_row.repeat)
+        if outline_row.position in outline_row.level.graph.bodies:
+            return None if (outline_row.slot,) in opened else (outline_row.slot,)
+        around = map(nodes.fold, reversed(nodes.around(nodes.rank[outline_row.position])))
         return next((fold for fold in around if fold not in opened), None)
 
     def _set_open(self, opened: frozenset[Fold], slot: int) -> None:
@@ -149,40 +149,44 @@ class GraphPane(Pane):
             self._redraw(lambda: drawing.with_open(opened), slot)
 
     def action_open_fold(self) -> None:
-        if self.drawing and (spot := self.spot) and (fold := self._closed_fold(spot)):
-            self._set_open(self.drawing.outline.opened | {fold}, spot.slot)
+        if (
+            self.drawing
+            and (outline_row := self.outline_row)
+            and (fold := self._closed_fold(outline_row))
+        ):
+            self._set_open(self.drawing.outline.opened | {fold}, outline_row.slot)
 
     def action_close_fold(self) -> None:
-        if not self.drawing or not (spot := self.spot):
+        if not self.drawing or not (outline_row := self.outline_row):
             return
-        nodes, opened = spot.level.nodes, self.drawing.outline.opened
-        folds: list[Fold] = [(each.slot,) for each in spot.outer]
-        if spot.row >= 0:
-            folds += map(nodes.fold, nodes.around(nodes.rank[spot.position]))
-            folds += [] if spot.repeat else [(spot.slot,)]
+        nodes, opened = outline_row.level.nodes, self.drawing.outline.opened
+        folds: list[Fold] = [(each.slot,) for each in outline_row.outer]
+        if outline_row.row >= 0:
+            folds += map(nodes.fold, nodes.around(nodes.rank[outline_row.position]))
+            folds += [] if outline_row.repeat else [(outline_row.slot,)]
         if fold := next((each for each in reversed(folds) if each in opened), None):
-            self._set_open(opened - {fold}, spot.slot)
+            self._set_open(opened - {fold}, outline_row.slot)
 
     def action_toggle_fold(self) -> None:
-        if (spot := self.spot) and self._closed_fold(spot):
+        if (outline_row := self.outline_row) and self._closed_fold(outline_row):
             self.action_open_fold()
         else:
             self.action_close_fold()
 
     def action_toggle_all(self) -> None:
-        if self.drawing and (spot := self.spot):
+        if self.drawing and (outline_row := self.outline_row):
             every = self.drawing.tree.all_folds()
             self._set_open(
-                frozenset() if self.drawing.outline.opened >= every else every, spot.slot
+                frozenset() if self.drawing.outline.opened >= every else every, outline_row.slot
             )
 
     def action_seek(self, step: int) -> None:
-        if not self.drawing or not (spot := self.spot):
+        if not self.drawing or not (outline_row := self.outline_row):
             return
         slots = list(self.matches) or self.drawing.landmarks
-        if (slot := next_marked(np.array(slots), spot.slot, step)) is None:
-            host(self).tell("no node is marked; / searches")
+        if (slot := next_marked(np.array(slots), outline_row.slot, step)) is None:
+            viewer_of(self).show_message("no node is marked; / searches")
         else:
             self.go_to(slot)
             what = "match" if self.matches else "marked node or repeat"
-            host(self).tell(f"{what} {slots.index(slot) + 1:,} of {len(slots):,}")
+            viewer_of(self).show_message(f"{what} {slots.index(slot) + 1:,} of {len(slots):,}")

@@ -10,7 +10,7 @@ from textual.content import Content
 from graphreel.text import plain
 from graphreel.tui.keys import key
 from graphreel.tui.rows.base import Rows
-from graphreel.tui.rows.document import Document, Item, aside
+from graphreel.tui.rows.document import Document, Item, remark
 from graphreel.tui.widgets.viewport import Viewport
 
 _MARGIN = 2
@@ -46,7 +46,7 @@ class Pane(Viewport, can_focus=True, inherit_bindings=False):
         self.moved, self.chosen = moved, chosen
         self._titles = "", ""
 
-    def entitle(self, title: str, subtitle: str = "") -> None:
+    def set_titles(self, title: str, subtitle: str = "") -> None:
         if self._titles != (title, subtitle):
             self._titles = title, subtitle
             self.border_title, self.border_subtitle = (
@@ -54,15 +54,15 @@ class Pane(Viewport, can_focus=True, inherit_bindings=False):
                 Content(plain(subtitle)),
             )
 
-    def show(self, rows: Rows, cursor: int = 0, keep_place: bool = False) -> None:
+    def show(self, rows: Rows, cursor: int = 0, keep_offset: bool = False) -> None:
         """With `keep_place`, the cursor stays on the same line of the screen."""
-        offset = self.cursor_offset if keep_place else None
+        offset = self.cursor_offset if keep_offset else None
         self.set_rows(rows)
         self.cursor = self._selectable(cursor, 1)
         self.reveal(offset)
 
-    def say(self, *items: Item | str) -> None:
-        self.show(Document(aside(each) if isinstance(each, str) else each for each in items))
+    def show_text(self, *items: Item | str) -> None:
+        self.show(Document(remark(each) if isinstance(each, str) else each for each in items))
 
     def _selectable(self, entry: int, step: int) -> int:
         count = len(self.rows)

@@ -10,10 +10,10 @@ from graphreel.analysis.updates.explanation import UpdateExplanation
 from graphreel.analysis.updates.matched_nodes import nested_matchings
 from graphreel.analysis.updates.matching import match_graphs
 from graphreel.model.run import Run
+from graphreel.tui.app_access import viewer_of
 from graphreel.tui.change_marks import matching_marks
 from graphreel.tui.details.graph import size_phrase
 from graphreel.tui.drawing import draw
-from graphreel.tui.host import host
 from graphreel.tui.layout.outline import GraphTree
 from graphreel.tui.links import AtGraph, node_link
 from graphreel.tui.marks import Mark
@@ -85,41 +85,45 @@ class SideBySide(Horizontal, inherit_bindings=False):
     def compose(self) -> ComposeResult:
         yield from self.panes
 
-    def say(self, text: str) -> None:
+    def show_text(self, text: str) -> None:
         self.compared = None
         for pane, title in zip(self.panes, ("old", "new"), strict=True):
-            pane.entitle(title)
-            pane.say(text)
+            pane.set_titles(title)
+            pane.show_text(text)
 
     def show(self, compared: GraphSides) -> None:
         self.compared = compared
         for pane, rows, title in zip(self.panes, compared.sides, compared.titles, strict=True):
-            pane.entitle(title, size_phrase(rows.drawing.tree.graph))
-            pane.draw(rows, min(rows.drawing.weighty or rows.drawing.marks, default=None))
+            pane.set_titles(title, size_phrase(rows.drawing.tree.graph))
+            pane.draw(rows, min(rows.drawing.important or rows.drawing.marks, default=None))
         self._moved(self.panes.index(self.leading_pane))
 
     @property
     def leading_pane(self) -> GraphPane:
         """The new side, unless only the old has something of weight to show."""
-        old, new = (pane.drawing and pane.drawing.weighty for pane in self.panes)
+        old, new = (pane.drawing and pane.drawing.important for pane in self.panes)
         return self.panes[0 if old and not new else 1]
 
     def _moved(self, side: int) -> None:
         pane, other = self.panes[side], self.panes[1 - side]
-        if self.compared and (spot := pane.spot) and spot.slot in self.compared.partners[side]:
-            other.point_at(self.compared.partners[side][spot.slot], pane.cursor_offset)
+        if (
+            self.compared
+            and (outline_row := pane.outline_row)
+            and outline_row.slot in self.compared.partners[side]
+        ):
+            other.point_at(self.compared.partners[side][outline_row.slot], pane.cursor_offset)
 
     def _chosen(self, side: int) -> None:
         pane = self.panes[side]
-        if not self.compared or not pane.drawing or not (spot := pane.spot):
+        if not self.compared or not pane.drawing or not (outline_row := pane.outline_row):
             return
-        if spot.row < 0 or spot.repeat:
+        if outline_row.row < 0 or outline_row.repeat:
             pane.action_toggle_fold()
             return
         run, row, node = (
             pane.drawing.run,
             self.compared.row,
-            int(spot.level.graph.node_ids[spot.position]),
+            int(outline_row.level.graph.node_ids[outline_row.position]),
         )
         held = AtGraph("executable", int(run.calls["executable"][row]), row - 1, node)
-        host(self).frame.go(node_link(run, node, row) if side else held)
+        viewer_of(self).main_screen.go(node_link(run, node, row) if side else held)

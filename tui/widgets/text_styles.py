@@ -13,24 +13,26 @@ from graphreel.text import plain
 from graphreel.tui.lines import Line
 
 
-def ink_style(app: App[Any], ink: str) -> Style:
+def named_style(app: App[Any], style: str) -> Style:
     """The frame owns the inks, so that the style sheet is matched against them only once."""
-    return app.screen_stack[0].get_component_rich_style(f"ink--{ink}")
+    return app.screen_stack[0].get_component_rich_style(f"text--{style}")
 
 
-def cursor_style(app: App[Any], ink: str) -> Style:
+def cursor_style(app: App[Any], style: str) -> Style:
     """What the cursor lays over a line."""
-    look = ink_style(app, ink)
+    look = named_style(app, style)
     return Style(bgcolor=look.bgcolor, reverse=look.reverse, dim=False if look.reverse else None)
 
 
 def to_strip(app: App[Any], spans: Line, width: int, over: Style | None = None) -> Strip:
     """`over` is laid over every ink but a tab's. All text on the screen is made plain here."""
-    frame, inks = app.screen_stack[0], {"text", *map(itemgetter(1), spans)}
+    frame, styles = app.screen_stack[0], {"text", *map(itemgetter(1), spans)}
     styles = {
-        ink: frame.get_component_rich_style(f"ink--{ink}") + (None if ink == "tab" else over)
-        for ink in inks
+        style: frame.get_component_rich_style(f"text--{style}") + (None if style == "tab" else over)
+        for style in styles
     }
     runs = groupby(spans, itemgetter(1))
-    segments = [Segment(plain("".join(map(itemgetter(0), run))), styles[ink]) for ink, run in runs]
+    segments = [
+        Segment(plain("".join(map(itemgetter(0), run))), styles[style]) for style, run in runs
+    ]
     return Strip(segments).adjust_cell_length(width, styles["text"])

@@ -51,7 +51,7 @@ class Viewport(Widget, inherit_bindings=False):
         return self.rows.lines_of(self.cursor) if self.cursor < len(self.rows) else range(0)
 
     @property
-    def cursor_ink(self) -> str:
+    def cursor_style_name(self) -> str:
         """Empty to hide the cursor."""
         return "cursor" if self.has_focus else "resting"
 
@@ -84,20 +84,20 @@ class Viewport(Widget, inherit_bindings=False):
         return range(start, start + size)
 
     def _screenful(self) -> list[tuple[Line, str]]:
-        width, thumb, cursor, ink = (
+        width, thumb, cursor, style = (
             self.text_width,
             self._thumb(),
             self.cursor_lines,
-            self.cursor_ink,
+            self.cursor_style_name,
         )
         lines = range(self.top, min(self.top + self.page, self.rows.height))
         made = {} if self.rows.prepare(lines, self.cursor) else self._made
         self._made = {y: made.get(y) or cell(self.rows.line(y), width) for y in lines}
         shown = [([(" ", "text"), *each], "") for each in self._heading]
         for y, spans in self._made.items():
-            over = ink if y in cursor else ""
-            sign = ("▌", "note" if ink == "cursor" else "dim") if over else (" ", "text")
-            shown.append(([sign, *spans, *[_THUMB] * (y - self.top in thumb)], over))
+            over = style if y in cursor else ""
+            sign = ("▌", "note" if style == "cursor" else "dim") if over else (" ", "text")
+            shown.append(([sign, *spans, *([_THUMB] if y - self.top in thumb else [])], over))
         return shown + [([], "")] * (self.size.height - len(shown))
 
     def repaint(self, anew: bool = False) -> None:
@@ -136,9 +136,9 @@ class Viewport(Widget, inherit_bindings=False):
         return super().render_lines(crop)
 
     def render_line(self, y: int) -> Strip:
-        spans, ink = self._shown[y] if y < len(self._shown) else ([], "")
+        spans, style = self._shown[y] if y < len(self._shown) else ([], "")
         return to_strip(
-            self.app, spans, self.size.width, cursor_style(self.app, ink) if ink else None
+            self.app, spans, self.size.width, cursor_style(self.app, style) if style else None
         )
 
     def watch_has_focus(self, value: bool) -> None:

@@ -43,22 +43,24 @@ class CallFilter:
     """Part of a function, kernel, result, file, `file:line` or source line; or an address."""
 
 
-def _check_names(noun: str, wanted: tuple[int, ...], first: int, stop: int) -> None:
-    for name in wanted:
-        if not first <= name < stop:
+def _check_ids(noun: str, wanted: tuple[int, ...], first: int, stop: int) -> None:
+    for handle_id in wanted:
+        if not first <= handle_id < stop:
             known = f"It has {noun}s {first} to {stop - 1}." if stop > first + 1 else ""
             known = known or (f"It has only {noun} {first}." if stop > first else "It has none.")
-            raise GraphreelError(f"the trace has no {noun} {name}", known)
+            raise GraphreelError(f"the trace has no {noun} {handle_id}", known)
 
 
-def _of_graphs(run: Run, names: tuple[int, ...]) -> Array:
+def _of_graphs(run: Run, graph_ids: tuple[int, ...]) -> Array:
     """Calls on the graphs, on their nodes and inner graphs, and on executables that hold them."""
-    calls, loads = run.calls, run.exec_versions
-    wanted = np.isin(run.graphs.root, names) | np.isin(np.arange(len(run.graphs)), names)
+    calls, versions = run.calls, run.exec_versions
+    wanted = np.isin(run.graphs.root, graph_ids) | np.isin(np.arange(len(run.graphs)), graph_ids)
     mask: Array = wanted[calls["graph"]] | wanted[calls["source_graph"]]
     mask |= wanted[run.nodes.graph][calls["node"]]
     rows = np.flatnonzero(calls["executable"])
-    mask[rows] |= wanted[take_or(loads.graph, loads.current(calls["executable"][rows], rows), 0)]
+    mask[rows] |= wanted[
+        take_or(versions.graph, versions.current(calls["executable"][rows], rows), 0)
+    ]
     return mask
 
 
@@ -122,9 +124,9 @@ def _with_text(run: Run, text: str) -> Array:
 def select_calls(run: Run, wanted: CallFilter) -> Array:
     """The rows that pass. A thread, stream, graph or operation that does not exist is an error."""
     calls, trace = run.calls, run.trace
-    _check_names("thread", wanted.threads, 0, len(trace.definitions.threads))
-    _check_names("stream", tuple(filter(None, wanted.streams)), 1, len(trace.handles["stream"]))
-    _check_names("graph", wanted.graphs, 1, len(trace.handles["graph"]))
+    _check_ids("thread", wanted.threads, 0, len(trace.definitions.threads))
+    _check_ids("stream", tuple(filter(None, wanted.streams)), 1, len(trace.handles["stream"]))
+    _check_ids("graph", wanted.graphs, 1, len(trace.handles["graph"]))
     mask = np.ones(len(calls), bool)
     if wanted.threads:
         mask &= np.isin(calls["thread"], wanted.threads)
@@ -194,19 +196,19 @@ def fold_repeats(run: Run, rows: Array) -> Iterator[CallSpan]:
         return best
 
     def fold(start: int, stop: int, depth: int) -> Iterator[CallSpan]:
-        place = start
-        while place < stop and depth < _DEEPEST_LOOP:
-            period, rounds = best_loop(place, stop)
+        index = start
+        while index < stop and depth < _DEEPEST_LOOP:
+            period, rounds = best_loop(index, stop)
             if not period:
-                place += 1
-                if place - start < 4096:
+                index += 1
+                if index - start < 4096:
                     continue
-            if place > start:
-                yield CallSpan(start, place)
+            if index > start:
+                yield CallSpan(start, index)
             if period:
-                yield from fold(place, place + period, depth + 1)
-                yield CallSpan(place + period, place + rounds * period, period)
-            start = place = place + rounds * period
+                yield from fold(index, index + period, depth + 1)
+                yield CallSpan(index + period, index + rounds * period, period)
+            start = index = index + rounds * period
         if stop > start:
             yield CallSpan(start, stop)
 

@@ -69,11 +69,11 @@ class CallValues:
         self._kernel = lru_cache(1 << 12)(self._kernel_piece)
         self._wording = cache(lambda *field: lru_cache(1 << 12)(partial(self._piece, *field)))
 
-    def _handle(self, kind: str, name: int) -> str:
+    def _handle(self, kind: str, handle_id: int) -> str:
         """A node's number in its graph, or another handle's name."""
         if kind != "node":
-            return str(name)
-        return str(self._run.nodes.number[name]) if self._run.nodes.graph[name] else "?"
+            return str(handle_id)
+        return str(self._run.nodes.number[handle_id]) if self._run.nodes.graph[handle_id] else "?"
 
     def _field_text(self, name: str, value: Any) -> str:
         field = FIELDS[name]

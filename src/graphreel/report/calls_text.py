@@ -18,7 +18,7 @@ from graphreel.spec import OPERATIONS
 from graphreel.spec.enums import RESULT
 from graphreel.text import counted, duration_text
 
-_STRETCHES_AT_ONCE = 512
+_SPANS_AT_ONCE = 512
 _Cells = tuple[int, int, str, str, str]
 
 
@@ -29,8 +29,8 @@ def result_text(result: int) -> str:
 
 def stack_lines(frames: list[Frame]) -> Iterator[str]:
     for frame in frames:
-        place = f"{frame.file}:{frame.line}" if frame.line else frame.place
-        yield f"{place} in {frame.function}" if frame.function else place
+        location = f"{frame.file}:{frame.line}" if frame.line else frame.place
+        yield f"{location} in {frame.function}" if frame.function else location
         if frame.text:
             yield f"    {frame.text.strip()}"
 
@@ -38,9 +38,9 @@ def stack_lines(frames: list[Frame]) -> Iterator[str]:
 class CallText:
     def __init__(self, run: Run) -> None:
         self._run, self._definitions, self._values = run, run.trace.definitions, CallValues(run)
-        self._place, self._function = cache(self._place_of), cache(self._function_of)
+        self._location, self._function = cache(self._location_of), cache(self._function_of)
 
-    def _place_of(self, stack: int) -> str:
+    def _location_of(self, stack: int) -> str:
         source = self._run.trace.source_of(stack)
         return source.place if source else ""
 
@@ -54,24 +54,26 @@ class CallText:
         for batch in in_batches(rows):
             numbers, threads, stacks, *functions = (self._run.calls.values(n, batch) for n in names)
             details, results = self._values.texts(batch), self._run.calls.at("result", batch)
-            for place in np.flatnonzero(results).tolist():
-                details[place] = f"{details[place]}  = {result_text(int(results[place]))}".strip()
-            places = map(self._place, stacks)
+            for location in np.flatnonzero(results).tolist():
+                details[location] = (
+                    f"{details[location]}  = {result_text(int(results[location]))}".strip()
+                )
+            locations = map(self._location, stacks)
             yield from zip(
-                numbers, threads, places, map(self._function, *functions), details, strict=True
+                numbers, threads, locations, map(self._function, *functions), details, strict=True
             )
 
-    def _loop_text(self, rows: Array, stretch: CallSpan) -> str:
-        calls, (start, stop, period) = self._run.calls, stretch
+    def _loop_text(self, rows: Array, span: CallSpan) -> str:
+        calls, (start, stop, period) = self._run.calls, span
         first, last = (calls.value("number", rows[each]) for each in (start, stop - 1))
         what = "the call before" if period == 1 else f"the {period:,} calls before"
         rounds = counted((stop - start) // period, "more time")
         took = calls.value("start", rows[stop - 1]) - calls.value("start", rows[start - 1])
         return f"… {what}, {rounds}: calls {first:,} to {last:,}, {duration_text(took)}"
 
-    def _shown(self, rows: Array, stretches: Iterator[CallSpan]) -> Iterator[tuple[int, _Cells]]:
+    def _shown(self, rows: Array, call_spans: Iterator[CallSpan]) -> Iterator[tuple[int, _Cells]]:
         """The stack and cells of each call that is not folded. Short stretches share a batch."""
-        while some := list(islice(stretches, _STRETCHES_AT_ONCE)):
+        while some := list(islice(call_spans, _SPANS_AT_ONCE)):
             starts, stops, periods = np.array(some).T
             for batch in in_batches(rows[spans(starts, (stops - starts) * (periods == 0))]):
                 yield from zip(
@@ -79,23 +81,23 @@ class CallText:
                 )
 
     def lines(
-        self, rows: Array, stretches: Iterator[CallSpan], stacks: bool = False
+        self, rows: Array, call_spans: Iterator[CallSpan], stacks: bool = False
     ) -> Iterator[str]:
         calls, frames_of = self._run.calls, self._run.trace.frames_of
         width = len(f"{calls.at('number', rows).max(initial=0):,}")
         used = distinct(calls.at("stack", rows)).tolist()
-        places = min(max(map(len, map(self._place, used)), default=0), 32)
+        location_width = min(max(map(len, map(self._location, used)), default=0), 32)
         has_threads, indent = len(self._definitions.threads) > 1, " " * (width + 2)
         below = cache(lambda stack: [f"{indent}  {line}" for line in stack_lines(frames_of(stack))])
-        stretches, ahead = tee(stretches)
+        call_spans, ahead = tee(call_spans)
         shown = self._shown(rows, ahead)
-        for stretch in stretches:
-            if stretch.period:
-                yield indent + self._loop_text(rows, stretch)
+        for span in call_spans:
+            if span.period:
+                yield indent + self._loop_text(rows, span)
                 continue
-            for stack, cells in islice(shown, stretch.stop - stretch.start):
-                number, thread, place, function, details = cells
+            for stack, cells in islice(shown, span.stop - span.start):
+                number, thread, location, function, details = cells
                 who = f"thread {thread}  " if has_threads else ""
-                yield f"{number:>{width},}  {who}{place:{places}}  {function}  {details}".rstrip()
+                yield f"{number:>{width},}  {who}{location:{location_width}}  {function}  {details}".rstrip()
                 if stacks:
                     yield from below(stack)

@@ -74,8 +74,8 @@ def _origin_rows(header: Header) -> Iterator[tuple[str, str]]:
         ]
         parts.append("a soft GPU, which runs no device code" if device.kind == "soft" else "")
         yield f"device {number}", ", ".join(filter(None, parts))
-    for place, (name, value) in enumerate(header.environment.items()):
-        yield "" if place else "variables", f"{name}={value}"
+    for index, (name, value) in enumerate(header.environment.items()):
+        yield "" if index else "variables", f"{name}={value}"
 
 
 def summary_rows(summary: TraceSummary) -> Iterator[tuple[str, str]]:
@@ -85,7 +85,7 @@ def summary_rows(summary: TraceSummary) -> Iterator[tuple[str, str]]:
     span = f"{counted(totals.threads, 'thread')} in {duration_text(totals.duration)}"
     yield (
         "calls",
-        f"{totals.calls:,} from {span}" + (f", {totals.failed:,} failed" * bool(totals.failed)),
+        f"{totals.calls:,} from {span}" + (f", {totals.failed:,} failed" if totals.failed else ""),
     )
     yield "graphs", f"{totals.graphs:,}, and {counted(totals.executables, 'executable')}"
     yield "launches", f"{totals.launches:,}"
@@ -98,8 +98,8 @@ def summary_rows(summary: TraceSummary) -> Iterator[tuple[str, str]]:
     if header.stopped:
         yield "", header.stopped
     for each in summary.in_flight:
-        place = f" at {each.source.place}" if each.source else ""
-        yield "in flight", f"call {each.call:,}, {each.function}{place}"
+        location = f" at {each.source.place}" if each.source else ""
+        yield "in flight", f"call {each.call:,}, {each.function}{location}"
     for number, note in enumerate(header.notes):
         yield "" if number else "not recorded", note
     yield "size", size_text(summary.size)

@@ -75,7 +75,9 @@ def command(to: str | None, output: Path | None, as_json: bool, **options: Any) 
             line for line in verified.output[:-1] if not line.endswith("SUCCESS, as recorded")
         ]
         hidden = len(notable) - _OUTPUT_LINES_SHOWN
-        for line in notable[:_OUTPUT_LINES_SHOWN] + [f"and {hidden:,} more lines"] * (hidden > 0):
+        for line in notable[:_OUTPUT_LINES_SHOWN] + (
+            [f"and {hidden:,} more lines"] if hidden > 0 else []
+        ):
             say(f"  | {line}")
         outcome = "still fails" if verified.still_fails else "does not fail"
         say(f"{outcome} with {verified.on}: {verified.detail}")

@@ -29,19 +29,19 @@ def _label(lines: Iterable[str]) -> str:
 
 def _box(box: Box) -> str:
     fill, line = COLOURS[box.state]
-    looks = [f'fillcolor="{fill}", color="{line}"'] * (box.state != "same")
-    looks += ['style="rounded,filled,dashed"'] * (box.state in ("removed", "folded"))
+    looks = [f'fillcolor="{fill}", color="{line}"'] if box.state != "same" else []
+    looks += ['style="rounded,filled,dashed"'] if box.state in ("removed", "folded") else []
     return f"{box.key} [{', '.join([_label(box.lines), *looks, *['penwidth=3'] * box.is_blamed])}];"
 
 
 def _arrow(arrow: Arrow) -> str:
-    looks = [f'color="{COLOURS[arrow.state][1]}", penwidth=2'] * (arrow.state != "same")
-    looks += [_label([arrow.label])] * bool(arrow.label)
+    looks = [f'color="{COLOURS[arrow.state][1]}", penwidth=2'] if arrow.state != "same" else []
+    looks += [_label([arrow.label])] if arrow.label else []
     if arrow.opens:
         looks.append("style=dotted, arrowhead=none")
     elif arrow.state == "removed":
         looks.append("style=dashed")
-    return f"{arrow.source} -> {arrow.target}" + f" [{', '.join(looks)}]" * bool(looks) + ";"
+    return f"{arrow.source} -> {arrow.target}" + (f" [{', '.join(looks)}]" if looks else "") + ";"
 
 
 def _contents(group: Subgraph) -> Iterator[str]:
@@ -55,7 +55,7 @@ def _contents(group: Subgraph) -> Iterator[str]:
 def dot_text(diagram: Diagram) -> str:
     (fill, line), font = COLOURS["same"], 'fontname="Helvetica,Arial,sans-serif"'
     # Graphviz's search for curves and for few crossings takes minutes on a large graph.
-    hurry = ", splines=line, nslimit=1, mclimit=0.1" * (len(diagram.arrows) > _MOST_CURVED)
+    hurry = ", splines=line, nslimit=1, mclimit=0.1" if len(diagram.arrows) > _MOST_CURVED else ""
     lines = [
         f"graph [{_label(diagram.title)}, labelloc=t, {font}, ranksep=0.3{hurry}];",
         f'node [shape=box, style="rounded,filled", fillcolor="{fill}", color="{line}", {font}];',

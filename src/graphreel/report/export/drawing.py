@@ -42,8 +42,8 @@ def _changes(matching: Matching) -> dict[int, list[str]]:
         notes.setdefault(int(now[pair]), []).append(
             f"{aspect_name(trace, aspect, rows[1])}: {values}"
         )
-    for position, name in changed_attributes(matching):
-        notes.setdefault(position, []).append(f"{name} changed")
+    for position, graph_id in changed_attributes(matching):
+        notes.setdefault(position, []).append(f"{graph_id} changed")
     for position in matching.early:
         notes.setdefault(position, []).insert(0, "created earlier")
     for position in matching.reordered:
@@ -66,7 +66,7 @@ class _Drawing:
 
     def _box(self, graph: Graph, position: int, state: ChangeState, notes: list[str]) -> Box:
         is_blamed = state != "removed" and graph.node_ids[position] in self._blamed
-        marks = [state] * (state in ("added", "removed")) + ["the runtime names it"] * int(
+        marks = ([state] if state in ("added", "removed") else []) + ["the runtime names it"] * int(
             is_blamed
         )
         lines = node_text(graph, position), *marks, _shape(graph, position), *_few(notes)
@@ -129,7 +129,7 @@ class _Drawing:
                 stop = shown.index(True, position)
                 changed = sum(each in notes for each in range(position, stop))
                 lines = [f"{counted(stop - position, 'node')} in both graphs"]
-                lines += [f"{changed:,} with other parameters"] * bool(changed)
+                lines += [f"{changed:,} with other parameters"] if changed else []
                 group.boxes.append(Box(f"n{next(self._keys)}", lines, "folded"))
             keys.append(group.boxes[-1].key)
         return keys
@@ -167,34 +167,36 @@ def _most_launched(run: Run) -> int:
     """Or, with no launch, the first of the largest."""
     held = run.exec_versions.current(run.launches.executable, run.launches.row)
     launches = np.bincount(take_or(run.exec_versions.graph, held, 0), minlength=len(run.graphs))
-    names = np.flatnonzero(run.graphs.created >= 0)
-    if not len(names):
+    graph_ids = np.flatnonzero(run.graphs.created >= 0)
+    if not len(graph_ids):
         raise GraphreelError("the trace has no graph to draw")
-    return int(names[np.lexsort((-run.nodes.of_graph.lengths[names], -launches[names]))[0]])
+    return int(
+        graph_ids[np.lexsort((-run.nodes.of_graph.lengths[graph_ids], -launches[graph_ids]))[0]]
+    )
 
 
-def graph_diagram(run: Run, name: int | None = None) -> Diagram:
+def graph_diagram(run: Run, graph_id: int | None = None) -> Diagram:
     """A graph as it last was. By default the one that was launched most."""
-    name = _most_launched(run) if name is None else name
-    check_graph(run, name)
-    graph, drawing = run.graph(name), _Drawing()
+    graph_id = _most_launched(run) if graph_id is None else graph_id
+    check_graph(run, graph_id)
+    graph, drawing = run.graph(graph_id), _Drawing()
     counts = f"{counted(len(graph), 'node')}, {counted(len(graph.edge_data), 'edge')}"
-    title = f"graph {name}: {counts}, made at {location_label(run.trace, run.graphs.created[name])}"
+    title = f"graph {graph_id}: {counts}, made at {location_label(run.trace, run.graphs.created[graph_id])}"
     return Diagram([title], drawing.whole(graph), drawing.arrows)
 
 
 def update_diagram(run: Run, row: int) -> Diagram:
     """What an update offered, over what its executable held."""
-    told, number = explain_update(run, row), run.calls["number"][row]
-    if told.matching is None:
+    explanation, number = explain_update(run, row), run.calls["number"][row]
+    if explanation.matching is None:
         raise GraphreelError(
             f"call {number:,} offers its executable no graph, so there is no difference to draw",
             f"`graphreel updates --call {number}` says what it changed.",
         )
-    blamed = told.error_node, told.error_from_node
-    verdict = verdict_text(told.result, *(node_number(run, node) for node in blamed))
-    graphs = f"graph {told.matching.old.id} → graph {told.matching.new.id}"
+    blamed = explanation.error_node, explanation.error_from_node
+    verdict = verdict_text(explanation.result, *(node_number(run, node) for node in blamed))
+    graphs = f"graph {explanation.matching.old.id} → graph {explanation.matching.new.id}"
     title = f"call {number:,} at {location_label(run.trace, row)}: {graphs}, {verdict}"
     drawing = _Drawing(tuple(filter(None, blamed)))
-    root = drawing.difference(told.matching)
-    return Diagram([title, *_few([*map(str, told.reasons)])], root, drawing.arrows)
+    root = drawing.difference(explanation.matching)
+    return Diagram([title, *_few([*map(str, explanation.reasons)])], root, drawing.arrows)

@@ -24,7 +24,7 @@ def _label(lines: Iterable[str]) -> str:
 
 def _contents(group: Subgraph) -> Iterator[str]:
     for box in group.boxes:
-        yield f"{box.key}[{_label(box.lines)}]" + f":::{box.state}" * (box.state != "same")
+        yield f"{box.key}[{_label(box.lines)}]" + (f":::{box.state}" if box.state != "same" else "")
     for inner in group.groups:
         yield f"subgraph {inner.key}[{_label([inner.title])}]"
         yield from (f"  {line}" for line in _contents(inner))
@@ -37,8 +37,8 @@ def _styles(diagram: Diagram) -> Iterator[str]:
         yield "classDef {} fill:{},stroke:{},color:#1f2328".format(state, *COLOURS[state])
     yield from (f"style {box.key} stroke-width:4px" for box in boxes if box.is_blamed)
     for state in "added", "removed", "changed":
-        if places := [str(at) for at, arrow in enumerate(diagram.arrows) if arrow.state == state]:
-            yield f"linkStyle {','.join(places)} stroke:{COLOURS[state][1]},stroke-width:2px"
+        if indices := [str(at) for at, arrow in enumerate(diagram.arrows) if arrow.state == state]:
+            yield f"linkStyle {','.join(indices)} stroke:{COLOURS[state][1]},stroke-width:2px"
 
 
 def mermaid_text(diagram: Diagram) -> str:
@@ -46,6 +46,6 @@ def mermaid_text(diagram: Diagram) -> str:
     lines += _contents(diagram.root)
     for arrow in diagram.arrows:
         line = "-.-" if arrow.opens else "-.->" if arrow.state == "removed" else "-->"
-        label = f"|{_label([arrow.label])}|" * bool(arrow.label)
+        label = f"|{_label([arrow.label])}|" if arrow.label else ""
         lines.append(f"{arrow.source} {line}{label} {arrow.target}")
     return "flowchart TD\n" + "".join(f"  {line}\n" for line in (*lines, *_styles(diagram)))

@@ -27,7 +27,7 @@ def _message(*lines: str) -> dict[str, str]:
     }
 
 
-class _Places:
+class _Locations:
     """A review tool wants paths from the root of the checkout."""
 
     def __init__(self, roots: list[str], trace: Path) -> None:
@@ -47,16 +47,16 @@ class _Places:
             "artifactLocation": {"uri": self._uri(frame.file)},
             "region": {"startLine": frame.line},
         }
-        logical = [{"name": plain(frame.function), "kind": "function"}] * bool(frame.function)
+        logical = [{"name": plain(frame.function), "kind": "function"}] if frame.function else []
         return {"physicalLocation": physical, "logicalLocations": logical}
 
 
-def _result(finding: Finding, codes: list[str], places: _Places) -> dict[str, Any]:
+def _result(finding: Finding, codes: list[str], locations: _Locations) -> dict[str, Any]:
     related = [
-        {"id": number, **places.location(line.source)}
+        {"id": number, **locations.location(line.source)}
         | {
             "message": _message(
-                f"{line.role}, call {line.call:,}" + f": {line.detail}" * bool(line.detail)
+                f"{line.role}, call {line.call:,}" + (f": {line.detail}" if line.detail else "")
             )
         }
         for number, line in enumerate(finding.evidence, 1)
@@ -67,7 +67,7 @@ def _result(finding: Finding, codes: list[str], places: _Places) -> dict[str, An
         "ruleIndex": codes.index(finding.code),
         "level": finding.severity,
         "message": _message(finding.message, who, finding.help and f"help: {finding.help}"),
-        "locations": [places.location(finding.source)],
+        "locations": [locations.location(finding.source)],
         "relatedLocations": related,
         "occurrenceCount": max(finding.count, 1),
     }
@@ -77,7 +77,9 @@ def sarif_text(
     report: CheckReport, headers: Sequence[Header], trace: Path, problems: Sequence[str] = ()
 ) -> str:
     """Paths are relative to the current folder, or else to the one in which the program ran."""
-    places = _Places([str(Path.cwd()), *dict.fromkeys(each.directory for each in headers)], trace)
+    locations = _Locations(
+        [str(Path.cwd()), *dict.fromkeys(each.directory for each in headers)], trace
+    )
     codes = sorted({finding.code for finding in report.findings})
     rules = [{"id": code, "shortDescription": {"text": code.replace("-", " ")}} for code in codes]
     notifications = [
@@ -92,6 +94,6 @@ def sarif_text(
         "invocations": [
             {"executionSuccessful": not problems, "toolExecutionNotifications": notifications}
         ],
-        "results": [_result(finding, codes, places) for finding in report.findings],
+        "results": [_result(finding, codes, locations) for finding in report.findings],
     }
     return json.dumps({"$schema": _SCHEMA, "version": "2.1.0", "runs": [run]}, indent=2) + "\n"

@@ -60,7 +60,7 @@ def _arrow_table(run: Run, name: str) -> Any:
 
 def _inert(text: str) -> str:
     """A spreadsheet runs a cell that starts like a formula, even a quoted one."""
-    return "'" * bool(_FORMULA.match(plain(text))) + plain(text)
+    return ("'" if _FORMULA.match(plain(text)) else "") + plain(text)
 
 
 def _for_csv(column: Any) -> Any:
@@ -113,7 +113,7 @@ def write_job_tables(
         return {name: _arrow_table(run, name) for name in names}
 
     with output_folder(path, names, kind, force) as folder:
-        for place, (member, tables) in enumerate(
+        for index, (member, tables) in enumerate(
             each_process(job.members, build, problems, progress)
         ):
             for name, table in tables.items():
@@ -125,6 +125,6 @@ def write_job_tables(
                 traces = pa.DictionaryArray.from_arrays(
                     np.zeros(len(table), np.int32), [plain(member.path.name)]
                 )
-                with output_file(partition / f"part-{place}.{kind}") as file:
+                with output_file(partition / f"part-{index}.{kind}") as file:
                     write_table(table.append_column("trace", traces), file, kind)
     return problems

@@ -53,9 +53,9 @@ def _event(**members: object) -> bytes:
 class _Process:
     """Its threads are one process of the timeline, and its streams the next."""
 
-    def __init__(self, run: Run, label: str, place: int, offset: int) -> None:
+    def __init__(self, run: Run, label: str, index: int, offset: int) -> None:
         self._run, self._calls, self._label = run, run.calls, label
-        self._threads, self._streams = 2 * place + 1, 2 * place + 2
+        self._threads, self._streams = 2 * index + 1, 2 * index + 2
         calls = run.calls
         self._start = calls["start"] + offset
         self._last = (
@@ -69,8 +69,8 @@ class _Process:
             calls["result"] == IN_FLIGHT, self._last, self._start + calls["duration"]
         )
         # A thread's id must be its own in the whole timeline.
-        self._first_thread = (2 * place + 1) << 20
-        self._first_stream = (2 * place + 2) << 20
+        self._first_thread = (2 * index + 1) << 20
+        self._first_stream = (2 * index + 2) << 20
 
     def _slices(
         self,

@@ -8,5 +8,5 @@ if TYPE_CHECKING:
     from graphreel.tui.app import Viewer
 
 
-def host(node: DOMNode) -> "Viewer":
+def viewer_of(node: DOMNode) -> "Viewer":
     return cast("Viewer", node.app)
