@@ -146,7 +146,7 @@ class Viewer(App[GraphreelError], inherit_bindings=False):
             return "checking…", "dim"
         return "" if header.complete else "incomplete", "warning"
 
-    # The study
+    # The state
 
     def update_state(self, **changes: Any) -> None:
         self.state = replace(self.state, **changes)

@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from graphreel.analysis.updates.applied_changes import call_sites
-from graphreel.format.array_types import Array
+from graphreel.format.array_types import Array, Hashes, Indices
 from graphreel.model.arrays import hash_rows, list_sums
 from graphreel.model.graph import Graph
 from graphreel.model.run import Run
@@ -53,14 +53,14 @@ class Drawing:
         weights[list(self.marks)], weights[self.important] = 1, 2
         return weights
 
-    def hidden(self, outline_row: OutlineRow) -> Array:
+    def hidden(self, outline_row: OutlineRow) -> Indices:
         """The positions that a folded row stands for."""
         repeat = outline_row.repeat
         assert repeat
         return outline_row.level.nodes.order[repeat.start + repeat.period : repeat.stop]
 
     def mark_at(self, outline_row: OutlineRow) -> Mark | None:
-        """A node's, or for a folded row the weightiest that it hides."""
+        """A node's, or for a folded row the most important that it hides."""
         if not outline_row.repeat:
             return self.marks.get(outline_row.slot)
         slots = outline_row.level.graph.first_slot + self.hidden(outline_row)
@@ -79,7 +79,7 @@ def draw(
     if by_marks:
         signs[list(marks)] = [hash(mark) for mark in marks.values()]
 
-    def keys(part: Graph) -> Array:
+    def keys(part: Graph) -> Hashes:
         own = signs[part.first_slot : part.first_slot + len(part)]
         edges = list_sums(hash_rows(part.edge_data), part.dependencies.offsets)
         sites = run.derived(call_sites)[part.param_rows]

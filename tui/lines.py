@@ -1,4 +1,4 @@
-"""A line is pieces of text, each with the name of its ink. app.tcss says how each ink looks."""
+"""A line is pieces of text, each with the name of its style. app.tcss defines the styles."""
 
 import re
 from collections.abc import Iterable, Iterator
@@ -19,7 +19,7 @@ STYLE_NAMES = (
 
 
 def line(*parts: Text) -> Line:
-    """Text is made plain here already, so that it is measured as it will be shown."""
+    """Text is escaped here already, so that it is measured as it will be shown."""
     spans: Line = []
     for part in parts:
         if isinstance(part, list):
@@ -74,7 +74,7 @@ def cell(text: Text, width: int, right: bool = False) -> Line:
 
 
 def tail(text: str, width: int) -> str:
-    """For a place, whose line number is at its end."""
+    """For a source location, whose line number is at its end."""
     return text if len(text) <= width else "…" + text[len(text) - width + 1 :]
 
 
@@ -85,7 +85,7 @@ def spread(left: Text, right: Text, width: int) -> Line:
 
 
 def _words(spans: Line, width: int) -> Iterator[Line]:
-    """Words and the gaps between them. A word can have several inks, and none is too wide."""
+    """Words and the gaps between them. A word can have several styles, and none is too wide."""
     pieces = ((piece, style) for text, style in spans for piece in re.findall(r" +|[^ ]+", text))
     for _, group in groupby(pieces, lambda piece: piece[0][0] == " "):
         if width_of(word := list(group)) <= width:

@@ -6,6 +6,7 @@ from typing import Literal
 from graphreel.model.arrays import NEVER
 from graphreel.model.run import Run
 from graphreel.spec import Vendor
+from graphreel.spec.effects import Effect
 
 END = NEVER - 1
 
@@ -102,6 +103,6 @@ def call_link(run: Run, row: int) -> Link | None:
     ] >= 0:
         return AtGraph("executable", executable, row)
     if graph := int(calls["graph"][row]):
-        is_start = operation.name in ("create_graph", "begin_capture")
+        is_start = operation.has(Effect.CREATES_GRAPH) and not operation.has(Effect.COPIES_GRAPH)
         return AtGraph("graph", graph, END if is_start else row)
     return None

@@ -40,7 +40,7 @@ class Mark(NamedTuple):
     is_minor: bool = False
     """The keys for the next and previous mark pass it by, if there are others."""
     lacks: int = 0
-    """The name of a node that it should have an edge from."""
+    """The id of a node that it should have an edge from."""
 
     @property
     def span(self) -> Span:
@@ -58,7 +58,7 @@ def kind_sign(kind: str) -> Span:
 def finding_mark(finding: Finding) -> Mark:
     is_note = finding.severity == "note"
     return Mark(
-        SEVERITY_SIGNS[finding.severity], finding.severity, finding.code * (not is_note), is_note
+        SEVERITY_SIGNS[finding.severity], finding.severity, "" if is_note else finding.code, is_note
     )
 
 
@@ -78,7 +78,7 @@ def _value_marks(values: NodeValues) -> dict[int, Mark]:
 
 
 def node_marks(state: ViewState, graph: Graph, row: int = END) -> Marks:
-    """The nodes that findings and divergences speak of. `row` can pick a launch's values."""
+    """The nodes that findings and divergences name. `row` can pick a launch's values."""
     by_node = {
         node: Mark(DIVERGES, "warning", state.divergences[indices[0]].kind)
         for node, indices in state.divergences_by_node.items()

@@ -1,4 +1,4 @@
-"""What a replay node by node found, by the names of the nodes that it is about."""
+"""What a replay node by node found, by the ids of the nodes that it is about."""
 
 from dataclasses import dataclass
 from functools import cached_property, lru_cache

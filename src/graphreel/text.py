@@ -1,6 +1,7 @@
 """Numbers and untrusted text as people read them."""
 
 import re
+from collections.abc import Sequence
 
 # Control characters, and those that reorder or hide the text around them.
 _UNSAFE = re.compile(
@@ -17,6 +18,16 @@ def counted(count: int, noun: str, plural: str = "") -> str:
     if count != 1:
         noun = plural or noun + ("es" if noun.endswith(("ch", "ss", "sh", "x")) else "s")
     return f"{count:,} {noun}"
+
+
+def shortened(lines: Sequence[str], most: int) -> list[str]:
+    """The first lines, and then how many are left out."""
+    rest = len(lines) - most
+    return [*lines] if rest <= 1 else [*lines[:most], f"and {rest:,} more"]
+
+
+def ellipsized(text: str, most: int) -> str:
+    return text if len(text) <= most else f"{text[: most - 1]}…"
 
 
 def _scaled(value: float, step: int, units: tuple[str, ...]) -> str:

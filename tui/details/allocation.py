@@ -20,7 +20,7 @@ from graphreel.tui.state import ViewState
 _NODES_SHOWN = 40
 _KINDS = {
     "block": "a block of a framework's allocator",
-    "graph": "an allocation node's, made anew by each launch",
+    "graph": "an allocation node's memory, which each launch allocates again",
 }
 
 
@@ -29,7 +29,7 @@ def allocation_items(state: ViewState, index: int) -> Iterator[Item]:
     made, freed, segment = (
         int(each[index]) for each in (table.allocated, table.freed, table.segment)
     )
-    yield call_item(run, "made", made)
+    yield call_item(run, "allocated", made)
     if freed != NEVER:
         lived = duration_text(int(run.calls["start"][freed] - run.calls["start"][made]))
         yield call_item(run, "freed", freed, (f"after {lived}", "dim"))
@@ -54,10 +54,10 @@ def allocation_items(state: ViewState, index: int) -> Iterator[Item]:
         yield remark(
             f"and {len(rest):,} more, in {counted(len(np.unique(run.nodes.graph[rest])), 'graph')}"
         )
-    cited_in = {
+    findings = {
         id(each): each for row in (made, freed) for each in state.findings_by_row.get(row, ())
     }
-    yield from findings_items(run, cited_in.values())
-    yield from stack_items(run, made, "Made by")
+    yield from findings_items(run, [*findings.values()])
+    yield from stack_items(run, made, "Allocated by")
     if freed != NEVER:
         yield from stack_items(run, freed, "Freed by")

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from graphreel.model.nvtx_ranges import NvtxRanges
-from graphreel.report.calls_text import result_text
+from graphreel.report.calls_text import function_label, result_text
 from graphreel.text import duration_text
 from graphreel.tui.details.fields import (
     argument_items,
@@ -15,7 +15,7 @@ from graphreel.tui.details.fields import (
 )
 from graphreel.tui.details.finding import findings_items
 from graphreel.tui.details.sources import frame_text, source_text, stack_items
-from graphreel.tui.labels import clock_text, function_text, work_text
+from graphreel.tui.labels import clock_text, work_text
 from graphreel.tui.lines import line
 from graphreel.tui.links import AtUpdate
 from graphreel.tui.rows.calls import result_style
@@ -29,7 +29,7 @@ def call_items(state: ViewState, row: int) -> Iterator[Item]:
     if frame:
         yield Item(frame_text(frame, "dim"), ("source", "dim"), below=source_text(frame))
     outcome = result_text(call.result), result_style(call.result) if call.result else "good"
-    result = line(function_text(run, row), (" → ", "dim"), outcome)
+    result = line(function_label(run, row), (" → ", "dim"), outcome)
     if row in run.executables.updates:
         yield Item(line(result, "  ", ("reasons", "link")), ("result", "dim"), AtUpdate(row))
     else:

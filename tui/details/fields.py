@@ -2,7 +2,7 @@
 
 import struct
 from collections.abc import Iterator
-from itertools import islice
+from itertools import islice, starmap
 
 import numpy as np
 
@@ -15,13 +15,14 @@ from graphreel.model.labels import location_label
 from graphreel.model.pointers import Pointers, find_pointers
 from graphreel.model.run import Run
 from graphreel.report.call_values import HIDDEN_FIELDS, is_default_value
-from graphreel.report.measures import launch_text
+from graphreel.report.measures import bits_text, launch_text
 from graphreel.spec import FIELDS
-from graphreel.spec.enums import LAUNCH_ATTRIBUTE, LAUNCH_ATTRIBUTE_SIZES
+from graphreel.spec.enums import LAUNCH_ATTRIBUTE_SIZES
+from graphreel.spec.list_items import launch_attributes
 from graphreel.text import counted, size_text
 from graphreel.tui.lines import Line, clipped, joined, line
 from graphreel.tui.links import END, AtAllocation, AtGraph, Link, node_link
-from graphreel.tui.rows.document import Item, heading, remark
+from graphreel.tui.rows.document import Item, and_more, heading, remark
 
 _POINTERS_SHOWN = 16
 _OFFSETS_SHOWN = 6
@@ -68,10 +69,9 @@ def _member_items(run: Run, found: Pointers, start: int) -> Iterator[Item]:
         offsets.setdefault((int(target[0]), int(target[1])), []).append(int(offset) - start)
     for (address, allocation), (first, *others) in islice(offsets.items(), _POINTERS_SHOWN):
         text = line((f"+{first} ", "dim"), f"{address:#x} ", _pointee(run, address, allocation))
-        below = [(f"also at {listed([f'+{each}' for each in others], _PLACES_SHOWN)}", "dim")]
-        yield Item(text, " ", AtAllocation(allocation), below * bool(others))
-    if len(offsets) > _POINTERS_SHOWN:
-        yield Item((f"and {len(offsets) - _POINTERS_SHOWN:,} more pointers", "dim"), " ")
+        below = [(f"also at {listed([f'+{each}' for each in others], _OFFSETS_SHOWN)}", "dim")]
+        yield Item(text, " ", AtAllocation(allocation), below if others else [])
+    yield from and_more(len(offsets) - _POINTERS_SHOWN, "pointers")
 
 
 def argument_items(run: Run, row: int) -> Iterator[Item]:
@@ -121,8 +121,7 @@ def _field_items(run: Run, row: int, name: str) -> Iterator[Item]:
             link = _handle_link(run, field.handle, each, row)
             yield Item((run.label(field.handle, each), "link" if link else "text"), label, link)
             label = " ", "dim"
-        if len(handle_ids) > _NODES_SHOWN:
-            yield Item((f"and {len(handle_ids) - _NODES_SHOWN:,} more", "dim"), " ")
+        yield from and_more(len(handle_ids) - _NODES_SHOWN)
     elif field.is_address and 0 < value < 1 << 62:
         before = run.calls.operation(row).frees
         allocation = int(
@@ -132,11 +131,10 @@ def _field_items(run: Run, row: int, name: str) -> Iterator[Item]:
         yield Item(
             joined([hex(value), target], " "), label, AtAllocation(allocation) if target else None
         )
+    elif name == "text":
+        yield Item(value.decode(errors="replace"), label)
     else:
-        yield Item(
-            value.decode(errors="replace") if name == "text" else field_text(run.calls, name, row),
-            label,
-        )
+        yield Item(bits_text(value) if name == "value" else field_text(run.calls, name, row), label)
 
 
 def field_items(run: Run, row: int, without: tuple[str, ...] = ()) -> Iterator[Item]:
@@ -149,7 +147,4 @@ def field_items(run: Run, row: int, without: tuple[str, ...] = ()) -> Iterator[I
 
 def call_attribute_items(run: Run, row: int) -> Iterator[Item]:
     if "attributes" in run.calls.operation(row).fields:
-        records, width = run.calls.value("attributes", row), FIELDS["attributes"].width
-        for start in range(0, len(records), width):
-            code = int.from_bytes(records[start : start + 8], "little")
-            yield attribute_item(LAUNCH_ATTRIBUTE.name_of(code), records[start + 8 : start + width])
+        yield from starmap(attribute_item, launch_attributes(run.calls.value("attributes", row)))

@@ -1,6 +1,6 @@
 """A finding, with each line of its evidence as a link."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator, Sequence
 
 from graphreel.analysis.findings import Evidence, Finding
 from graphreel.model.run import Run
@@ -8,7 +8,7 @@ from graphreel.report.findings import headline, location_text
 from graphreel.tui.details.sources import source_text
 from graphreel.tui.lines import Line, joined, line
 from graphreel.tui.links import AtCall, AtUpdate, Link, node_link
-from graphreel.tui.rows.document import Item, heading
+from graphreel.tui.rows.document import Item, and_more, heading
 
 _MOST_SHOWN = 4
 
@@ -44,7 +44,8 @@ def finding_items(run: Run, finding: Finding) -> Iterator[Item]:
         yield Item(finding.help, ("help", "good"))
 
 
-def findings_items(run: Run, findings: Iterable[Finding]) -> Iterator[Item]:
-    for finding in list(findings)[:_MOST_SHOWN]:
+def findings_items(run: Run, findings: Sequence[Finding]) -> Iterator[Item]:
+    for finding in findings[:_MOST_SHOWN]:
         yield heading(finding_title(finding))
         yield from finding_items(run, finding)
+    yield from and_more(len(findings) - _MOST_SHOWN, "findings, which Overview lists")

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from graphreel.format.array_types import Array
+from graphreel.format.array_types import GraphIds
 from graphreel.model.arrays import NEVER
 from graphreel.model.graph import Graph
 from graphreel.model.run import Run
@@ -16,7 +16,7 @@ from graphreel.tui.labels import call_label
 from graphreel.tui.lines import joined
 from graphreel.tui.links import AtGraph, AtUpdate
 from graphreel.tui.marks import Marks, node_marks
-from graphreel.tui.rows.document import Item, heading, remark
+from graphreel.tui.rows.document import Item, and_more, heading, remark
 from graphreel.tui.rows.graph import GraphRows
 from graphreel.tui.state import ViewState
 
@@ -53,8 +53,9 @@ def preview_items(run: Run, graph: Graph, marks: Marks, node: int = 0) -> Iterat
 def life_items(run: Run, graph_id: int) -> Iterator[Item]:
     graphs, versions = run.graphs, run.exec_versions
     if graphs.created[graph_id] >= 0:
-        yield call_item(run, "made", int(graphs.created[graph_id]))
-    for version in np.flatnonzero(versions.graph == graph_id)[:_MEMBERS_SHOWN].tolist():
+        yield call_item(run, "created", int(graphs.created[graph_id]))
+    uses = np.flatnonzero(versions.graph == graph_id)
+    for version in uses[:_MEMBERS_SHOWN].tolist():
         row, executable = int(versions.row[version]), int(versions.executable[version])
         verb = (
             "instantiated"
@@ -65,11 +66,12 @@ def life_items(run: Run, graph_id: int) -> Iterator[Item]:
         )
         text = joined([(f"executable {executable}", "link"), (call_label(run, row), "dim")], "  ")
         yield Item(text, (verb, "dim"), AtUpdate(row))
+    yield from and_more(len(uses) - _MEMBERS_SHOWN, "instantiations and updates")
     if graphs.destroyed[graph_id] != NEVER:
         yield call_item(run, "destroyed", int(graphs.destroyed[graph_id]))
 
 
-def group_items(state: ViewState, graph_ids: Array) -> Iterator[Item]:
+def group_items(state: ViewState, graph_ids: GraphIds) -> Iterator[Item]:
     run, first = state.run, int(graph_ids[0])
     graph = run.graph(first)
     yield from life_items(run, first)
@@ -79,7 +81,7 @@ def group_items(state: ViewState, graph_ids: Array) -> Iterator[Item]:
         yield heading("Nodes")
         yield from tally_items(graph, list(range(len(graph))))
     if len(others := graph_ids[1:]):
-        yield heading(f"{counted(len(others), 'more graph')} of this shape, from this line")
+        yield heading(f"{counted(len(others), 'more graph')} with this topology, from this line")
     for graph_id in others[:_MEMBERS_SHOWN].tolist():
         made = call_label(run, int(run.graphs.created[graph_id])), "dim"
         yield Item(

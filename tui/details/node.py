@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from graphreel.analysis.updates.wording import node_text, work_name
-from graphreel.format.array_types import Array
+from graphreel.format.array_types import Indices
 from graphreel.model.graph import Graph
 from graphreel.report.measures import edge_text
 from graphreel.text import counted
@@ -18,7 +18,7 @@ from graphreel.tui.labels import work_text
 from graphreel.tui.layout.outline import OutlineRow
 from graphreel.tui.lines import joined
 from graphreel.tui.links import AtGraph
-from graphreel.tui.rows.document import Item, heading, remark
+from graphreel.tui.rows.document import Item, and_more, heading, remark
 from graphreel.tui.state import ViewState
 
 _NEIGHBOURS_SHOWN = 8
@@ -29,7 +29,7 @@ _VERBS = {"run": "captured", "add": "added", "set": "set", "update": "updated"}
 
 
 def _neighbours(
-    at: AtGraph, graph: Graph, label: str, positions: Array, notes: list[str]
+    at: AtGraph, graph: Graph, label: str, positions: Indices, notes: list[str]
 ) -> Iterator[Item]:
     for index, position in enumerate(positions[:_NEIGHBOURS_SHOWN].tolist()):
         text = joined(
@@ -39,8 +39,7 @@ def _neighbours(
         yield Item(
             text, (" " if index else label, "dim"), replace(at, node=int(graph.node_ids[position]))
         )
-    if len(positions) > _NEIGHBOURS_SHOWN:
-        yield Item((f"and {len(positions) - _NEIGHBOURS_SHOWN:,} more", "dim"), " ")
+    yield from and_more(len(positions) - _NEIGHBOURS_SHOWN)
 
 
 def node_items(state: ViewState, at: AtGraph, graph: Graph, position: int) -> Iterator[Item]:
@@ -50,6 +49,7 @@ def node_items(state: ViewState, at: AtGraph, graph: Graph, position: int) -> It
     yield from findings_items(run, findings)
     for index in diverging[:_DIVERGENCES_SHOWN]:
         yield from divergence_items(state, index, linked=True)
+    yield from and_more(len(diverging) - _DIVERGENCES_SHOWN, "divergences")
     values = state.values_at(at.row, node)
     value_lines = list(value_items(values, node)) if values else []
     yield from value_lines
@@ -84,8 +84,7 @@ def tally_items(graph: Graph, positions: list[int]) -> Iterator[Item]:
         counts[work_name(graph, examples[key])] += count
     for name, count in counts.most_common(_KINDS_SHOWN):
         yield Item(name, (f"{count:>5,}", "dim"))
-    if len(counts) > _KINDS_SHOWN:
-        yield Item((f"and {len(counts) - _KINDS_SHOWN:,} more", "dim"), " ")
+    yield from and_more(len(counts) - _KINDS_SHOWN)
 
 
 def repeat_items(state: ViewState, outline_row: OutlineRow) -> Iterator[Item]:

@@ -9,7 +9,6 @@ from graphreel.tui.lines import Line, Text, clipped, joined, line
 from graphreel.tui.links import AtCall
 from graphreel.tui.rows.document import Item, heading, remark
 
-_DEEPEST_STACK = 64
 _LONGEST_FUNCTION = 44
 
 
@@ -49,6 +48,6 @@ def stack_items(run: Run, row: int, title: str = "Stack") -> Iterator[Item]:
     yield heading(title)
     if not (frames := _useful_frames(run.trace.stack(row))):
         yield remark("None was recorded for this call.")
-    for frame in frames[:_DEEPEST_STACK]:
+    for frame in frames:
         below = [line("  ", each) for each in source_text(frame)]
         yield Item(frame_text(frame, "text" if frame.own else "dim"), below=below, wraps=frame.own)

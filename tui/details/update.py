@@ -7,7 +7,7 @@ import numpy as np
 from graphreel.analysis.updates.explanation import UpdateExplanation, recorded_release, verdict_text
 from graphreel.analysis.updates.history import UpdateHistory
 from graphreel.analysis.updates.verdict import UpdateRemark, UpdateResult
-from graphreel.format.array_types import Array
+from graphreel.format.array_types import CallRows
 from graphreel.model.arrays import NEVER
 from graphreel.model.run import Run
 from graphreel.report.updates import change_text
@@ -17,7 +17,7 @@ from graphreel.tui.details.finding import findings_items
 from graphreel.tui.details.sources import call_item, stack_items
 from graphreel.tui.lines import line
 from graphreel.tui.links import AtCall, AtGraph, node_link
-from graphreel.tui.rows.document import Item, heading
+from graphreel.tui.rows.document import Item, and_more, heading
 from graphreel.tui.state import ViewState
 
 _MOST_LINES = 30
@@ -26,8 +26,7 @@ _MOST_LINES = 30
 def _limited(items: Iterable[Item]) -> Iterator[Item]:
     every = list(items)
     yield from every[:_MOST_LINES]
-    if rest := len(every[_MOST_LINES:]):
-        yield Item((f"and {rest:,} more, which `graphreel updates --all` lists", "dim"), " ")
+    yield from and_more(len(every) - _MOST_LINES, "that `graphreel updates --all` lists")
 
 
 def _remark_item(run: Run, remark: UpdateRemark, label: str, style: str) -> Item:
@@ -64,14 +63,19 @@ def _predicted_items(run: Run, explanation: UpdateExplanation) -> Iterator[Item]
         yield from _limited(_remark_item(run, each, " ", "warning") for each in remarks)
 
 
-def _change_items(run: Run, rows: Array) -> Iterator[Item]:
+def _change_items(run: Run, rows: CallRows) -> Iterator[Item]:
     history = run.derived(UpdateHistory)
-    for fold in history.groups(np.isin(history.rows, rows), _MOST_LINES):
-        for change in fold.changes:
-            yield Item(change_text(change, fold), ("changed", "link"), AtCall(change.row))
+    groups = history.groups(np.isin(history.rows, rows), _MOST_LINES)
+    for group in groups:
+        for change in group.changes:
+            yield Item(change_text(change, group), ("changed", "link"), AtCall(change.row))
+    unexplained = len(rows) - sum(len(group.rows) for group in groups)
+    yield from and_more(unexplained, "updates, which `graphreel updates --all` explains")
 
 
-def update_items(state: ViewState, explanation: UpdateExplanation, rows: Array) -> Iterator[Item]:
+def update_items(
+    state: ViewState, explanation: UpdateExplanation, rows: CallRows
+) -> Iterator[Item]:
     """`rows` are the updates that one entry stands for, and the explanation is of the first."""
     run, row = state.run, explanation.row
     is_accepted = run.calls["result"][row] == 0
@@ -90,7 +94,7 @@ def update_items(state: ViewState, explanation: UpdateExplanation, rows: Array) 
 def executable_items(state: ViewState, exec_id: int) -> Iterator[Item]:
     run, table = state.run, state.run.executables
     made, destroyed = int(table.instantiated[exec_id]), int(table.destroyed[exec_id])
-    yield call_item(run, "made", made)
+    yield call_item(run, "instantiated", made)
     yield from field_items(run, made, ("executable",))
     first, count = run.launches.between(np.array([exec_id]), 0, NEVER)
     if count[0]:

@@ -2,11 +2,13 @@
 
 import numpy as np
 
-from graphreel.format.array_types import Array
+from graphreel.format.array_types import CallRows
 from graphreel.model.arrays import NONE
 
 
-def interleaved(counts: tuple[int, int], rows: Array, other_rows: Array) -> tuple[Array, Array]:
+def interleaved(
+    counts: tuple[int, int], rows: CallRows, other_rows: CallRows
+) -> tuple[CallRows, CallRows]:
     """Each line's row on either side, or NONE. `rows` rise, and `other_rows` are their partners.
 
     Between two pairs, the calls without a partner share lines as far as both sides have some.

@@ -5,24 +5,24 @@ from functools import cached_property
 
 import numpy as np
 
-from graphreel.format.array_types import Array
+from graphreel.format.array_types import Indices, Mask
 from graphreel.format.ragged import offsets_of
 
 
 @dataclass(frozen=True, eq=False)
 class Folded:
-    """Stretch `i` holds the places from `bounds[i]` up to `bounds[i + 1]`."""
+    """Stretch `i` holds the indices from `bounds[i]` up to `bounds[i + 1]`."""
 
-    bounds: Array
-    foldable: Array
-    closed: Array
+    bounds: Indices
+    foldable: Mask
+    closed: Mask
 
     @classmethod
     def flat(cls, count: int) -> "Folded":
         return cls(np.array([0, count]), np.zeros(1, bool), np.zeros(1, bool))
 
     @cached_property
-    def _firsts(self) -> Array:
+    def _firsts(self) -> Indices:
         return offsets_of(np.where(self.closed, 1, np.diff(self.bounds)))
 
     def __len__(self) -> int:
@@ -49,7 +49,7 @@ class Folded:
         return int(self._firsts[stretch] + inside)
 
     def with_stretch(self, index: int, closed: bool) -> "Folded":
-        """The same, with the stretch around a place closed or open."""
+        """The same, with the stretch around an index closed or open."""
         states, stretch = self.closed.copy(), self.holding(index)
         states[stretch] = closed and self.foldable[stretch]
         return replace(self, closed=states)

@@ -16,7 +16,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from graphreel.format.array_types import Array
+from graphreel.format.array_types import Indices
 from graphreel.format.ragged import Ragged
 from graphreel.model.arrays import NONE, distinct, hash_rows, indices_by_key, list_sums, pack_pair
 
@@ -38,7 +38,7 @@ class LaneRow(NamedTuple):
     """The shared lane that the node's edges go into."""
 
 
-def drawing_order(dependencies: Ragged) -> Array:
+def drawing_order(dependencies: Ragged) -> Indices:
     """Each node after its dependencies, a branch at a time. A cycle is entered at its oldest."""
     count, sources, targets = len(dependencies), dependencies.items, dependencies.owners
     follows = np.zeros(count, bool)
@@ -89,7 +89,7 @@ def _new_shared_lane(inputs: int, ending: int, taken: int) -> int:
     return _free_from(taken, column + 1)
 
 
-def _sharers(dependents: Ragged) -> Array:
+def _sharers(dependents: Ragged) -> Indices:
     """A number that nodes have in common if they are to feed one lane, or NONE."""
     hashes = list_sums(hash_rows(dependents.items), dependents.offsets)
     _, groups, sizes = np.unique(hashes, return_inverse=True, return_counts=True)
@@ -99,7 +99,7 @@ def _sharers(dependents: Ragged) -> Array:
 class Lanes:
     """The edges go from rows to later rows. Any other is left out."""
 
-    def __init__(self, count: int, sources: Array, targets: Array) -> None:
+    def __init__(self, count: int, sources: Indices, targets: Indices) -> None:
         edges = distinct(pack_pair(sources, targets)[sources < targets])
         sources, targets = edges >> 32, edges & 0xFFFF_FFFF
         dependents = Ragged.from_lengths(np.bincount(sources, minlength=count), targets)

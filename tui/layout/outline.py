@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from graphreel.format.array_types import Array
+from graphreel.format.array_types import Hashes, NodeIds
 from graphreel.format.ragged import Ragged
 from graphreel.model.graph import Graph
 from graphreel.tui.layout.lanes import Lanes, drawing_order
@@ -25,9 +25,9 @@ Fold = tuple[int, ...]
 
 
 class OrderedNodes:
-    """One graph's nodes in drawing order. A *rank* is a place in that order."""
+    """One graph's nodes in drawing order. A *rank* is an index in that order."""
 
-    def __init__(self, graph: Graph, keys: Array) -> None:
+    def __init__(self, graph: Graph, keys: Hashes) -> None:
         self.graph, self.order = graph, drawing_order(graph.dependencies)
         self.rank = np.argsort(self.order)
         listed = graph.dependencies.take(self.order)
@@ -100,7 +100,7 @@ class GraphTree:
     """A graph and those inside it. Nodes with equal keys may fold into each other."""
 
     graph: Graph
-    keys: Callable[[Graph], Array] = attrgetter("kinds")
+    keys: Callable[[Graph], Hashes] = attrgetter("kinds")
 
     @cached_property
     def _parts(self) -> list[Graph]:
@@ -116,7 +116,7 @@ class GraphTree:
         return {}
 
     @cached_property
-    def node_ids(self) -> Array:
+    def node_ids(self) -> NodeIds:
         """Each slot's node."""
         return np.concatenate([np.zeros(0, np.int64), *(graph.node_ids for graph in self._parts)])
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from graphreel.format.array_types import Array
+from graphreel.format.array_types import Counts, Hashes, Indices, Mask
 from graphreel.format.ragged import Ragged, spans
 from graphreel.model.arrays import hash_rows
 
@@ -28,7 +28,7 @@ class Repeat(NamedTuple):
         return self.start + self.period * self.rounds
 
 
-def _common_distances(keys: Array) -> list[int]:
+def _common_distances(keys: Hashes) -> list[int]:
     order = np.argsort(keys, kind="stable")
     counts = np.bincount(np.diff(order)[keys[order[1:]] == keys[order[:-1]]])
     seen = np.flatnonzero(counts)
@@ -37,13 +37,13 @@ def _common_distances(keys: Array) -> list[int]:
     return [*best, *seen[:2].tolist()]
 
 
-def _periods(keys: Array) -> list[int]:
+def _periods(keys: Hashes) -> list[int]:
     """A block may hold each of its kernels many times, but seldom a whole phrase of them."""
     phrases = hash_rows(*sliding_window_view(keys, min(_PHRASE, len(keys))).T)
     return sorted({*_common_distances(keys), *_common_distances(phrases)})
 
 
-def _stretches(keys: Array, dependencies: Ragged, period: int) -> Array:
+def _stretches(keys: Hashes, dependencies: Ragged, period: int) -> Indices:
     """Start, stop and period of each stretch whose nodes are like those a period before them."""
     lengths, sources = dependencies.lengths, dependencies.items
     labelled = keys[period:] == keys[:-period]
@@ -61,13 +61,13 @@ def _stretches(keys: Array, dependencies: Ragged, period: int) -> Array:
     return np.stack([starts, stops, np.full(len(starts), period)], axis=1)
 
 
-def _is_worth_folding(size: Array | int, period: Array | int) -> Array:
+def _is_worth_folding(size: Counts | int, period: Counts | int) -> Mask:
     rounds = np.asarray(size) // period
     is_repeat = (rounds > 2) | ((rounds == 2) & (period >= _SHORTEST_PAIR))
     return np.asarray(is_repeat & ((rounds - 1) * period >= _FEWEST_HIDDEN))
 
 
-def _choose(stretches: Array, low: int, high: int) -> Iterator[Repeat]:
+def _choose(stretches: Indices, low: int, high: int) -> Iterator[Repeat]:
     """Those that cover most come first, and the others take what is left."""
     starts, stops = stretches[:, 0].clip(low, high), stretches[:, 1].clip(low, high)
     periods = stretches[:, 2]
@@ -90,7 +90,7 @@ def _choose(stretches: Array, low: int, high: int) -> Iterator[Repeat]:
             yield Repeat(start, period, size // period, tuple(inner))
 
 
-def find_repeats(keys: Array, dependencies: Ragged) -> list[Repeat]:
+def find_repeats(keys: Hashes, dependencies: Ragged) -> list[Repeat]:
     """Nodes are in drawing order. Rounds are alike in their keys and in the edges into them."""
     found = (
         [_stretches(keys, dependencies, period) for period in _periods(keys)] if len(keys) else []

@@ -6,7 +6,7 @@ import numpy as np
 
 from graphreel.analysis.trimming.times import clock_extent, moment
 from graphreel.errors import GraphreelError
-from graphreel.format.array_types import Array
+from graphreel.format.array_types import Indices
 from graphreel.format.trace import Trace
 
 
@@ -16,7 +16,7 @@ def typed_number(text: str) -> int | None:
     return int(re.sub("[,_]", "", match[1])) if match else None
 
 
-def next_marked(marked: Array, current: int, step: int) -> int | None:
+def next_marked(marked: Indices, current: int, step: int) -> int | None:
     """The next or the previous of some sorted entries, round the ends."""
     if not len(marked):
         return None

@@ -9,8 +9,9 @@ from graphreel.analysis.updates.explanation import recorded_result
 from graphreel.format.calls import NOT_REPLAYED
 from graphreel.model.arrays import distinct, find_sorted, take_or
 from graphreel.model.run import Run
+from graphreel.report.calls_text import function_label
 from graphreel.report.diff import group_divergences
-from graphreel.tui.labels import function_text, side_text, work_text
+from graphreel.tui.labels import side_text, work_text
 from graphreel.tui.layout.alignment import interleaved
 from graphreel.tui.lines import Line, cell, clipped, joined, line, restyled, spread
 from graphreel.tui.marks import DIVERGES
@@ -70,7 +71,7 @@ class AlignedRows(Rows):
             return []
         calls, half = run.calls, (self.width - 3) // 2
         operation, result = calls.operation(row), int(calls["result"][row])
-        name = function_text(run, row), "text"
+        name = function_label(run, row), "text"
         if result == NOT_REPLAYED:
             name, remark = (
                 (operation.name, "dim"),
@@ -88,7 +89,7 @@ class AlignedRows(Rows):
 
     def line(self, y: int) -> Line:
         rows = [int(side[y]) for side in self.sides]
-        kinds = {self.pair.diff.divergences[each].kind for each in self.divergences_at(y)[:4]}
+        kinds = {self.pair.diff.divergences[each].kind for each in self.divergences_at(y)}
         results = {
             recorded_result(run, row) for run, row in zip(self.runs, rows, strict=True) if row >= 0
         }

@@ -5,10 +5,10 @@ from collections.abc import Sequence
 import numpy as np
 
 from graphreel.analysis.call_filter import fold_repeats
-from graphreel.format.array_types import Array
+from graphreel.format.array_types import CallRows, Counts
 from graphreel.model.arrays import find_sorted
 from graphreel.report.calls_text import result_text
-from graphreel.spec.enums import RESULT
+from graphreel.spec.enums import NOT_FAILURES
 from graphreel.text import counted, duration_text
 from graphreel.tui.labels import clock_text
 from graphreel.tui.layout.folded import Folded
@@ -18,14 +18,13 @@ from graphreel.tui.rows.base import FoldedRows
 from graphreel.tui.state import ViewState
 
 _WIDE = 110
-_HARMLESS = RESULT["NOT_READY"], RESULT["DEINITIALIZED"]
 
 
 def result_style(result: int) -> str:
-    return "dim" if result in _HARMLESS or result < -1 else "error"
+    return "dim" if result in NOT_FAILURES or result < -1 else "error"
 
 
-def folded_calls(state: ViewState, rows: Array) -> tuple[Folded, Array]:
+def folded_calls(state: ViewState, rows: CallRows) -> tuple[Folded, Counts]:
     """With each stretch's period."""
     stretches = np.array(list(fold_repeats(state.run, rows)), np.int64).reshape(-1, 3)
     if not len(stretches):
@@ -35,10 +34,10 @@ def folded_calls(state: ViewState, rows: Array) -> tuple[Folded, Array]:
 
 
 class CallListRows(FoldedRows):
-    def __init__(self, state: ViewState, rows: Array) -> None:
+    def __init__(self, state: ViewState, rows: CallRows) -> None:
         self.state, self.rows = state, rows
         self.folded, self.periods = Folded.flat(len(rows)), np.zeros(1, np.int64)
-        self.matches: Array = np.zeros(0, np.int64)
+        self.matches: CallRows = np.zeros(0, np.int64)
         self._digits = len(f"{state.run.calls['number'][-1]:,}") if len(rows) else 0
         definitions = state.trace.definitions
         self._has_threads = len(definitions.threads) > 1
@@ -63,8 +62,8 @@ class CallListRows(FoldedRows):
         width = min(self._location_width, self.width * 3 // 10)
         columns = [
             cell((number, "dim"), max(self._digits, 4), right=True),
-            cell((clock, "dim"), 15 * (self.width >= _WIDE)),
-            cell((thread, "dim"), 3 * self._has_threads, right=True),
+            cell((clock, "dim"), 15 if self.width >= _WIDE else 0),
+            cell((thread, "dim"), 3 if self._has_threads else 0, right=True),
             cell((tail(location, width), style), width),
         ]
         return line(joined(columns, "  "), "  ")

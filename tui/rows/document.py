@@ -3,14 +3,12 @@
 from bisect import bisect_right
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import groupby, islice
+from itertools import groupby
 
 from graphreel.text import plain
 from graphreel.tui.lines import Line, Text, cell, clipped, line, text_of, width_of, wrapped
 from graphreel.tui.links import Link
 from graphreel.tui.rows.base import Rows
-
-_MOST_LINES = 24
 
 
 @dataclass(frozen=True)
@@ -34,6 +32,12 @@ def remark(text: str) -> Item:
     return Item((text, "dim"))
 
 
+def and_more(count: int, what: str = "") -> Iterator[Item]:
+    """The line that ends a list which was cut short, if it was."""
+    if count > 0:
+        yield Item((f"and {count:,} more {what}".strip(), "dim"), " ")
+
+
 class Document(Rows):
     def __init__(self, items: Iterable[Item] = (), is_spaced: bool = True) -> None:
         self.items, self._is_spaced = list(items), is_spaced
@@ -51,12 +55,10 @@ class Document(Rows):
             yield from ((item, min(widest, self.width // 3) + 2) for item in items)
 
     def _item_lines(self, item: Item, indent: int) -> Iterator[Line]:
-        indent *= bool(item.label)
+        indent = indent if item.label else 0
         room, margin = self.width - indent, cell(item.label, indent)
         for text in map(line, (item.text, *item.below)):
-            for each in (
-                islice(wrapped(text, room), _MOST_LINES) if item.wraps else [clipped(text, room)]
-            ):
+            for each in wrapped(text, room) if item.wraps else [clipped(text, room)]:
                 yield margin + each
                 margin = line(" " * indent)
 

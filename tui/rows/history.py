@@ -1,11 +1,11 @@
-"""Each executable graph, followed by the updates that it was offered."""
+"""Each executable graph, followed by its updates."""
 
 import numpy as np
 
 from graphreel.analysis.updates.explanation import recorded_result
 from graphreel.analysis.updates.history import UpdateHistory
 from graphreel.model.arrays import NEVER, differs_from_previous, hash_rows, pack_pair
-from graphreel.text import counted
+from graphreel.text import counted, shortened
 from graphreel.tui.labels import call_label, source_location
 from graphreel.tui.layout.folded import Folded
 from graphreel.tui.lines import Line, cell, line, spread
@@ -45,7 +45,7 @@ class HistoryRows(FoldedRows):
         if len(self.refusals):
             history = run.derived(UpdateHistory)
             for fold in history.groups(history.refused, _CASES_EXPLAINED, changes=False):
-                reasons = "; ".join(map(str, fold.explanation.reasons[:3]))
+                reasons = "; ".join(shortened([*map(str, fold.explanation.reasons)], 3))
                 self._reasons |= dict.fromkeys(fold.rows.tolist(), reasons)
 
     def index_of(self, row: int | None) -> int:

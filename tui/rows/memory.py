@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from graphreel.format.array_types import Array
+from graphreel.format.array_types import Indices
 from graphreel.model.allocations import MEMORY_KINDS, Allocations
 from graphreel.model.arrays import NEVER
 from graphreel.text import size_text
@@ -16,11 +16,11 @@ _WIDE = 100
 
 
 class MemoryRows(Rows):
-    def __init__(self, state: ViewState, shown: Array) -> None:
+    def __init__(self, state: ViewState, shown: Indices) -> None:
         self._state, self.shown = state, shown
         self._table = state.run.derived(Allocations)
         own = [len(frame.place) for frame in state.trace.definitions.frames if frame.own]
-        self._location_width = max(max(own, default=22), 8)
+        self._location_width = max(max(own, default=22), 9)
 
     def __len__(self) -> int:
         return len(self.shown)
@@ -34,7 +34,7 @@ class MemoryRows(Rows):
                 [
                     cell(address, 14),
                     cell(size, 8, True),
-                    cell(kind, 7 * (self.width >= _WIDE)),
+                    cell(kind, 7 if self.width >= _WIDE else 0),
                     *locations,
                 ],
                 gap,
@@ -43,7 +43,7 @@ class MemoryRows(Rows):
         )
 
     def heading(self) -> Sequence[Line]:
-        names = ((name, "dim") for name in ("address", "size", "kind", "made", "freed"))
+        names = ((name, "dim") for name in ("address", "size", "kind", "allocated", "freed"))
         return [line("  ", self._columns(*names), ("lifetime", "dim"))]
 
     def _bar(self, allocated: int, freed: int, width: int, style: str) -> Line:

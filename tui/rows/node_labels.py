@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from graphreel.model.arrays import factorize, hash_rows
-from graphreel.report.measures import edge_text, shape_text
+from graphreel.report.measures import chevrons_text, edge_text, launch_shape
 from graphreel.spec.enums import CONDITION
 from graphreel.text import counted
 from graphreel.tui.drawing import Drawing
@@ -59,8 +59,7 @@ class NodeLabels:
     def _shape(self, row: int) -> str:
         if self._run.calls.operation(row).kind != "kernel":
             return ""
-        grid, block = (shape_text(self._run.calls, row, what) for what in ("grid", "block"))
-        return f"<<<{grid}, {block}>>>"
+        return chevrons_text(*launch_shape(self._run.calls, row))
 
     def _tags(self, outline_row: OutlineRow) -> Iterator[Span]:
         graph, nodes, position = (
@@ -83,10 +82,13 @@ class NodeLabels:
             yield f"{arrow} {counted(sum(map(len, bodies)), 'node')}", "inner"
         edges = slice(*graph.dependencies.offsets[position : position + 2])
         sources, data = graph.dependencies.items[edges], graph.edge_data[edges]
-        for edge in np.flatnonzero(data)[:_EDGES_SHOWN]:
+        special, cyclic = np.flatnonzero(data), sources[nodes.rank[sources] >= rank]
+        for edge in special[:_EDGES_SHOWN]:
             yield f"⇢ {edge_text(int(data[edge]))} from {graph.numbers[sources[edge]]}", "event"
-        for source in sources[nodes.rank[sources] >= rank][:_EDGES_SHOWN]:
+        for source in cyclic[:_EDGES_SHOWN]:
             yield f"↺ cycle: waits for {graph.numbers[source]}", "error"
+        if rest := len(special[_EDGES_SHOWN:]) + len(cyclic[_EDGES_SHOWN:]):
+            yield f"and {rest:,} more", "dim"
 
     def _node(self, outline_row: OutlineRow, room: int) -> Line:
         row, mark = (
@@ -136,4 +138,4 @@ class NodeLabels:
         last = graph.numbers[self._drawing.hidden(outline_row)].max()
         rest = f", {counted(repeat.rounds - 1, 'more time')}, up to node {last}"
         text = line(start, (f"× {repeat.rounds:,}", "heading"), (f"  {what}", "dim"))
-        return line(text, (rest * (width_of(text) + len(rest) <= room), "dim"))
+        return line(text, (rest, "dim")) if width_of(text) + len(rest) <= room else text

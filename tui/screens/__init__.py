@@ -1,1 +1,1 @@
-"""The six views, the frame around them, and the dialogs."""
+"""The views, the main screen around them, and the dialogs."""

@@ -10,9 +10,10 @@ from textual.app import ComposeResult
 from textual.binding import BindingType
 
 from graphreel.analysis.call_filter import CallFilter, select_calls
-from graphreel.format.array_types import Array
+from graphreel.format.array_types import CallRows, Counts
 from graphreel.model.allocations import Allocations
 from graphreel.model.arrays import find_sorted
+from graphreel.model.main_graph import outermost_graphs
 from graphreel.model.run import Run
 from graphreel.spec import OPERATIONS
 from graphreel.text import counted
@@ -45,8 +46,8 @@ def _criteria(run: Run) -> Iterator[tuple[str, Any, str, int]]:
     yield from (("streams", each, run.label("stream", each), count) for each, count in streams)
     for code, count in sorted(counts("operation"), key=lambda each: OPERATIONS[each[0]].name):
         yield "operations", OPERATIONS[code].name, f"operation {OPERATIONS[code].name}", count
-    for name in np.flatnonzero((run.graphs.created >= 0) & (run.graphs.parent_node == 0)).tolist():
-        yield "graphs", name, f"graph {name}", 0
+    for graph_id in outermost_graphs(run).tolist():
+        yield "graphs", graph_id, f"graph {graph_id}", 0
 
 
 def _filter_text(run: Run, wanted: CallFilter) -> str:
@@ -152,7 +153,7 @@ class CallsView(BaseView[AtCall]):
         self.main.show(rows, index, keep)
         self._moved()
 
-        def arrived(result: tuple[Folded, Array]) -> None:
+        def arrived(result: tuple[Folded, Counts]) -> None:
             if self.main.rows is rows:
                 (folded, rows.periods), here = result, self.main.indices.start
                 self.main.refold(folded.with_stretch(here, False), here)
@@ -194,7 +195,7 @@ class CallsView(BaseView[AtCall]):
             text = [
                 ("✓ " if is_on else "  ", "good"),
                 (f"{label:40}", "text"),
-                (counted(count, "call") * bool(count), "dim"),
+                (counted(count, "call") if count else "", "dim"),
             ]
             return Choice(text, partial(self._set_filter, changed))
 
@@ -213,7 +214,7 @@ class CallsView(BaseView[AtCall]):
         def answered(text: str) -> None:
             self._search, rows = text, self._rows
 
-            def arrived(matches: Array) -> None:
+            def arrived(matches: CallRows) -> None:
                 if rows:
                     rows.matches = matches
                     self.main.repaint(anew=True)

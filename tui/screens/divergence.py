@@ -135,7 +135,7 @@ class DivergenceView(BaseView[AtDivergence]):
             self.show_text(*_offer_items(state))
             self.details.show_text(
                 "A replay makes the trace's calls again, on this machine and in a process of its"
-                " own, and shows where the runtime answers or dispatches otherwise.",
+                " own, and shows where the runtime returns another result or runs other work.",
                 "To compare two recordings: graphreel view TRACE OTHER",
             )
             self._show_graph(None)

@@ -5,7 +5,7 @@ from typing import ClassVar
 from textual.app import ComposeResult
 from textual.binding import BindingType
 
-from graphreel.analysis.values.elements import FLOATS
+from graphreel.model.dtypes import FLOATS
 from graphreel.model.labels import node_label
 from graphreel.tui.app_access import viewer_of
 from graphreel.tui.details.elements import table_items

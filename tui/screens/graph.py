@@ -11,9 +11,11 @@ from textual.binding import BindingType
 from graphreel.analysis.call_filter import CallFilter, select_calls
 from graphreel.analysis.updates.wording import node_text
 from graphreel.errors import GraphreelError
-from graphreel.format.array_types import Array
+from graphreel.format.array_types import CallRows, HandleIds
 from graphreel.format.values import has_values
+from graphreel.model.main_graph import main_graph, outermost_graphs
 from graphreel.model.run import Run
+from graphreel.spec.effects import Effect
 from graphreel.text import counted
 from graphreel.tui.app_access import viewer_of
 from graphreel.tui.details.graph import graph_of, life_items, size_phrase
@@ -21,7 +23,6 @@ from graphreel.tui.details.node import node_items, repeat_items
 from graphreel.tui.drawing import draw
 from graphreel.tui.keys import key
 from graphreel.tui.labels import call_label, source_location
-from graphreel.tui.layout.groups import main_graph
 from graphreel.tui.layout.outline import GraphTree
 from graphreel.tui.layout.search import next_marked, typed_number, typed_row
 from graphreel.tui.links import END, AtCall, AtGraph, ShowElements
@@ -32,18 +33,15 @@ from graphreel.tui.screens.view import BaseView
 from graphreel.tui.state import ViewState
 from graphreel.tui.widgets.graph_pane import GraphPane
 
-_EDITS = "add_edges", "remove_edges", "destroy_node", "set_node_attribute", "copy_node_attributes"
 
-
-def _changes(run: Run, at: AtGraph) -> Array:
+def _changes(run: Run, at: AtGraph) -> CallRows:
     """The rows of the calls that made or changed it."""
     calls, table = run.calls, run.executables
     if at.kind == "executable":
         own = table.accepted[calls["executable"][table.accepted] == at.id]
         return np.append(table.instantiated[at.id], own)
-    edits = calls.mask(*_EDITS) | (
-        calls.where(lambda op: op.verb in ("run", "add", "set")) & (calls["node"] != 0)
-    )
+    edits = calls.where(lambda op: op.edits_graph)
+    edits &= (calls["node"] != 0) | calls.mask(Effect.EDITS_EDGES)
     graphs = np.where(calls["node"], run.nodes.graph[calls["node"]], calls["graph"])
     is_own = (graphs == at.id) | (run.graphs.root[graphs] == at.id)
     return np.union1d(
@@ -51,10 +49,10 @@ def _changes(run: Run, at: AtGraph) -> Array:
     )
 
 
-def _handle_ids(run: Run, kind: str) -> Array:
+def _handle_ids(run: Run, kind: str) -> HandleIds:
     if kind == "executable":
         return np.flatnonzero(run.executables.instantiated >= 0)
-    return np.flatnonzero((run.graphs.created >= 0) & (run.graphs.parent_node == 0))
+    return outermost_graphs(run)
 
 
 def _matching_slots(run: Run, tree: GraphTree, text: str) -> tuple[int, ...]:
@@ -224,7 +222,7 @@ class GraphView(BaseView[AtGraph]):
     def action_travel(self, step: int) -> None:
         at, state = self.link, self.state
 
-        def arrived(rows: Array) -> None:
+        def arrived(rows: CallRows) -> None:
             index = int(np.searchsorted(rows, at.row, "right")) - 1 + step
             if 0 <= index < len(rows):
                 node = int(state.run.calls["node"][rows[index]]) or at.node

@@ -8,7 +8,7 @@ from textual.app import ComposeResult
 from textual.binding import BindingType
 
 from graphreel.analysis.call_filter import CallFilter, select_calls
-from graphreel.format.array_types import Array
+from graphreel.format.array_types import Indices
 from graphreel.model.allocations import Allocations
 from graphreel.model.arrays import NEVER
 from graphreel.model.pointers import find_pointers
@@ -34,7 +34,7 @@ _ALL, _IN_GRAPHS, _FREED, _KEPT, _DRIVERS = _FILTERS = (
 )
 
 
-def _selected(run: Run, which: str, text: str) -> Array:
+def _selected(run: Run, which: str, text: str) -> Indices:
     table = run.derived(Allocations)
     kept = {_FREED: table.freed != NEVER, _KEPT: table.freed == NEVER, _DRIVERS: ~table.is_block}
     mask = kept.get(which, np.full(len(table), which == _ALL))
@@ -46,8 +46,8 @@ def _selected(run: Run, which: str, text: str) -> Array:
     return np.flatnonzero(mask)
 
 
-def _with_findings(state: ViewState, shown: Array) -> Array:
-    """The places in the list of those that a finding speaks of."""
+def _with_findings(state: ViewState, shown: Indices) -> Indices:
+    """The positions in the list of the allocations that a finding names."""
     table, rows = state.run.derived(Allocations), list(state.findings_by_row)
     return np.flatnonzero(np.isin(table.allocated[shown], rows) | np.isin(table.freed[shown], rows))
 
@@ -59,7 +59,7 @@ class MemoryView(BaseView[AtAllocation]):
         key(
             "slash",
             "search",
-            "only the allocations at an address, or made or freed on a line",
+            "only the allocations at an address, or allocated or freed on a line",
             "/",
             "search",
         ),
@@ -100,7 +100,7 @@ class MemoryView(BaseView[AtAllocation]):
         def arrived(result: tuple[MemoryRows, int]) -> None:
             rows, cursor = result
             narrowed = ", ".join(
-                filter(None, (which * (which != _ALL), (f"'{text}'" if text else "")))
+                filter(None, ("" if which == _ALL else which, (f"'{text}'" if text else "")))
             )
             total = counted(len(state.run.derived(Allocations)), "allocation")
             self.main.set_titles(
@@ -154,6 +154,6 @@ class MemoryView(BaseView[AtAllocation]):
             if (
                 entry := next_marked(_with_findings(self.state, rows.shown), self.main.cursor, step)
             ) is None:
-                viewer_of(self).show_message("no finding speaks of these")
+                viewer_of(self).show_message("no finding names one of these allocations")
             else:
                 self.main.select(entry)

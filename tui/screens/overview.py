@@ -3,13 +3,11 @@
 from collections.abc import Iterator
 from functools import partial
 
-import numpy as np
 from textual.app import ComposeResult
 
 from graphreel.analysis.findings import Finding
-from graphreel.format.calls import IN_FLIGHT
 from graphreel.report.findings import finding_lines, summary
-from graphreel.report.summary import TraceSummary, summary_rows
+from graphreel.report.summary import IN_FLIGHT_SHOWN, TraceSummary, in_flight_calls, summary_rows
 from graphreel.text import counted
 from graphreel.tui.app_access import viewer_of
 from graphreel.tui.details.finding import finding_items, finding_link, finding_title
@@ -20,13 +18,12 @@ from graphreel.tui.layout.groups import GraphGroup, graph_groups
 from graphreel.tui.lines import joined, line, text_of
 from graphreel.tui.links import AtCall, AtGraph, AtOverview, AtUpdate, Link
 from graphreel.tui.marks import finding_mark, node_marks
-from graphreel.tui.rows.document import Document, Item, heading, remark
+from graphreel.tui.rows.document import Document, Item, and_more, heading, remark
 from graphreel.tui.screens.view import BaseView
 from graphreel.tui.state import ViewState
 from graphreel.tui.widgets.pane import Pane
 
 _GROUPS_SHOWN = 500
-_IN_FLIGHT_SHOWN = 8
 _TALL = 48
 _LEADING = "program", "replay of", "device", "calls", "launches", "updates", "ended"
 
@@ -73,10 +70,10 @@ def _all_facts(state: ViewState) -> Iterator[Item]:
     run = state.run
     yield from (Item(value, (label or " ", "dim")) for label, value in _fact_rows(state))
     if not state.trace.header.complete:
-        for row in np.flatnonzero(run.calls["result"] == IN_FLIGHT)[-_IN_FLIGHT_SHOWN:].tolist():
-            yield call_item(
-                run, "in flight", row, run.trace.definitions.symbols[run.calls["symbol"][row]]
-            )
+        in_flight = in_flight_calls(run.trace)
+        for each in in_flight[-IN_FLIGHT_SHOWN:]:
+            yield call_item(run, "in flight", run.calls.row_of(each.call) or 0, each.function)
+        yield from and_more(len(in_flight) - IN_FLIGHT_SHOWN, "in flight")
 
 
 def _run_items(state: ViewState, in_full: bool) -> Iterator[Item]:
@@ -119,10 +116,8 @@ def _group_items(state: ViewState) -> list[Item]:
     if not (groups := state.run.derived(graph_groups)):
         return [Item("This trace has no graphs. Calls lists what the program did.", link=AtCall())]
     shown = sorted(groups, key=lambda each: -each.launches)
-    rest = f"and {counted(len(groups) - _GROUPS_SHOWN, 'more shape')}; in Graph, p picks any graph"
-    return [_group_item(state, each) for each in shown[:_GROUPS_SHOWN]] + (
-        [remark(rest)] if groups[_GROUPS_SHOWN:] else []
-    )
+    items = [_group_item(state, each) for each in shown[:_GROUPS_SHOWN]]
+    return [*items, *and_more(len(groups) - _GROUPS_SHOWN, "topologies; in Graph, p picks any")]
 
 
 class OverviewView(BaseView[AtOverview]):
@@ -166,7 +161,8 @@ class OverviewView(BaseView[AtOverview]):
         state, self._is_tall = self.state, self.app.size.height >= _TALL
         head = [heading("Findings"), *_finding_items(state, self._is_tall)]
         # The cursor stays with its item when findings arrive above it.
-        cursor += (len(head) - self._head) * (cursor >= self._head > 0)
+        if cursor >= self._head > 0:
+            cursor += len(head) - self._head
         self._head = len(head)
         items = [
             *head,

@@ -115,11 +115,9 @@ class UpdatesView(BaseView[AtUpdate]):
         def items() -> Iterator[Item]:
             return update_items(state, self._explain(run, row), rows)
 
-        what = f"{len(rows):,} updates" if len(rows) > 1 else "update"
-        self.details.describe(
-            f"{what} of executable {executable}, {'from ' * (len(rows) > 1)}{call_label(run, row)}",
-            items,
-        )
+        what, start = (f"{len(rows):,} updates", "from ") if len(rows) > 1 else ("update", "")
+        title = f"{what} of executable {executable}, {start}{call_label(run, row)}"
+        self.details.describe(title, items)
         if not self._comparison.compared:
             self._comparison.show_text("Working…")
         viewer_of(self).work(

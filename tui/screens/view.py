@@ -1,4 +1,4 @@
-"""What the six views have in common."""
+"""What the views have in common."""
 
 from collections.abc import Callable
 from typing import ClassVar, Generic, TypeVar
@@ -48,7 +48,7 @@ class BaseView(Container, Generic[P], inherit_bindings=False):
         raise NotImplementedError
 
     def fill(self, link: P, before: ViewState | None) -> None:
-        """Shows a place. `before` is the study that was last shown."""
+        """Shows what a link leads to. `before` is the state that was last shown."""
         raise NotImplementedError
 
     def enter(self, state: ViewState, link: P | None = None) -> None:

@@ -1,4 +1,4 @@
-"""The pane that tells of whatever the cursor is on."""
+"""The pane that describes whatever the cursor is on."""
 
 from collections.abc import Callable, Iterable
 

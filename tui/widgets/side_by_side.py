@@ -1,4 +1,4 @@
-"""The graph that an executable held, beside the one that it was offered."""
+"""The graph that an executable held, beside the one that an update gave it."""
 
 from dataclasses import dataclass
 from functools import partial
@@ -100,7 +100,7 @@ class SideBySide(Horizontal, inherit_bindings=False):
 
     @property
     def leading_pane(self) -> GraphPane:
-        """The new side, unless only the old has something of weight to show."""
+        """The new side, unless only the old has an important mark."""
         old, new = (pane.drawing and pane.drawing.important for pane in self.panes)
         return self.panes[0 if old and not new else 1]
 

@@ -14,7 +14,7 @@ from graphreel.tui.lines import Line
 
 
 def named_style(app: App[Any], style: str) -> Style:
-    """The frame owns the inks, so that the style sheet is matched against them only once."""
+    """The main screen owns the styles, so that the style sheet is matched only once."""
     return app.screen_stack[0].get_component_rich_style(f"text--{style}")
 
 
@@ -25,14 +25,13 @@ def cursor_style(app: App[Any], style: str) -> Style:
 
 
 def to_strip(app: App[Any], spans: Line, width: int, over: Style | None = None) -> Strip:
-    """`over` is laid over every ink but a tab's. All text on the screen is made plain here."""
-    frame, styles = app.screen_stack[0], {"text", *map(itemgetter(1), spans)}
+    """`over` is laid over every style but a tab's. All text on the screen is escaped here."""
     styles = {
-        style: frame.get_component_rich_style(f"text--{style}") + (None if style == "tab" else over)
-        for style in styles
+        name: named_style(app, name) + (None if name == "tab" else over)
+        for name in {"text", *map(itemgetter(1), spans)}
     }
     runs = groupby(spans, itemgetter(1))
     segments = [
-        Segment(plain("".join(map(itemgetter(0), run))), styles[style]) for style, run in runs
+        Segment(plain("".join(map(itemgetter(0), run))), styles[name]) for name, run in runs
     ]
     return Strip(segments).adjust_cell_length(width, styles["text"])

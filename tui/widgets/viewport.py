@@ -27,7 +27,7 @@ class Viewport(Widget, inherit_bindings=False):
         self._heading: list[Line] = []
         self._made: dict[int, Line] = {}
         self._shown: list[tuple[Line, str]] = []
-        """Each line of the screen, with the ink behind it if it is the cursor's."""
+        """Each line of the screen, with the style behind it if it is the cursor's."""
         self._is_dragging = self._is_painting = False
         self._fitted: Size | None = None
         """The size for which the rows and the lines were last all made."""

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from graphreel.errors import GraphreelError
-from graphreel.format.array_types import Array
+from graphreel.format.array_types import CallRows, Hashes, Mask
 from graphreel.format.calls import IN_FLIGHT
 from graphreel.format.totals import has_failed
 from graphreel.model.address_ranges import AddressSet
@@ -51,11 +51,11 @@ def _check_ids(noun: str, wanted: tuple[int, ...], first: int, stop: int) -> Non
             raise GraphreelError(f"the trace has no {noun} {handle_id}", known)
 
 
-def _of_graphs(run: Run, graph_ids: tuple[int, ...]) -> Array:
+def _of_graphs(run: Run, graph_ids: tuple[int, ...]) -> Mask:
     """Calls on the graphs, on their nodes and inner graphs, and on executables that hold them."""
     calls, versions = run.calls, run.exec_versions
     wanted = np.isin(run.graphs.root, graph_ids) | np.isin(np.arange(len(run.graphs)), graph_ids)
-    mask: Array = wanted[calls["graph"]] | wanted[calls["source_graph"]]
+    mask: Mask = wanted[calls["graph"]] | wanted[calls["source_graph"]]
     mask |= wanted[run.nodes.graph][calls["node"]]
     rows = np.flatnonzero(calls["executable"])
     mask[rows] |= wanted[
@@ -64,17 +64,19 @@ def _of_graphs(run: Run, graph_ids: tuple[int, ...]) -> Array:
     return mask
 
 
-def _bare(name: str) -> str:
+def _without_vendor(name: str) -> str:
     """One spelling for `cudaGraphLaunch`, `cuGraphLaunch_ptsz` and `GraphLaunch`."""
     return re.sub(r"^(cuda|cu|hip)|(_v\d|_pt[sd][zs]|_spt)+$", "", name.strip().lower())
 
 
-def _of_operations(run: Run, names: tuple[str, ...]) -> Array:
+def _of_operations(run: Run, names: tuple[str, ...]) -> Mask:
     calls, symbols = run.calls, run.trace.definitions.symbols
     mask = np.zeros(len(calls), bool)
     for name in names:
         plain = name.strip().lower().replace("-", "_")
-        by_symbol = np.array([_bare(symbol) == _bare(name) for symbol in symbols], bool)
+        by_symbol = np.array(
+            [_without_vendor(symbol) == _without_vendor(name) for symbol in symbols], bool
+        )
         by_name = np.array([each.name == plain for each in OPERATIONS])
         if not by_symbol.any() and not by_name.any():
             there = sorted(OPERATIONS[code].name for code in distinct(calls["operation"]).tolist())
@@ -88,40 +90,39 @@ def _of_operations(run: Run, names: tuple[str, ...]) -> Array:
     return mask
 
 
-def _with_address(run: Run, address: int) -> Array:
+def _with_address(run: Run, address: int) -> Mask:
     calls = run.calls
     begins = calls["address"]
-    mask: Array = (begins <= address) & (address < begins + np.maximum(calls["size"], 1))
+    mask: Mask = (begins <= address) & (address < begins + np.maximum(calls["size"], 1))
     spot = AddressSet(np.array([address]), np.array([address + 1]))
     mask[find_pointers(run, np.arange(len(calls)), spot, dead=True).row] = True
     return mask
 
 
-def _with_text(run: Run, text: str) -> Array:
+def _with_text(run: Run, text: str) -> Mask:
     calls, definitions, text = run.calls, run.trace.definitions, text.strip().lower()
     if re.fullmatch("0x[0-9a-f]{5,14}", text):
         return _with_address(run, int(text, 16))
     # `serve.py:8` does not mean line 88.
     pattern = re.compile(re.escape(text) + (r"(?!\d)" if re.search(r":\d+$", text) else ""), re.I)
 
-    def having(texts: Iterator[str]) -> Array:
+    def having(texts: Iterator[str]) -> Mask:
         return np.array([bool(pattern.search(each)) for each in texts], bool)
 
     frames = having(
         f"{f.file}:{f.line} {f.function} {f.text} {f.module}" for f in definitions.frames
     )
-    own = frames & np.array([frame.own for frame in definitions.frames], bool)
-    found = set(np.flatnonzero(own if own.any() else frames).tolist())
+    found = set(np.flatnonzero(frames).tolist())
     stacks = np.array([not found.isdisjoint(stack) for stack in definitions.stacks])
     kernels = having(f"{kernel.name} {kernel.demangled}" for kernel in definitions.kernels)
-    mask: Array = stacks[calls["stack"]] | kernels[calls["kernel"]]
+    mask: Mask = stacks[calls["stack"]] | kernels[calls["kernel"]]
     mask |= having(iter(definitions.symbols))[calls["symbol"]]
     mask |= having(each.name for each in OPERATIONS)[calls["operation"]]
     results = [code for name, code in RESULT.codes.items() if code and pattern.search(name)]
     return mask | np.isin(calls["result"], results)
 
 
-def select_calls(run: Run, wanted: CallFilter) -> Array:
+def select_calls(run: Run, wanted: CallFilter) -> CallRows:
     """The rows that pass. A thread, stream, graph or operation that does not exist is an error."""
     calls, trace = run.calls, run.trace
     _check_ids("thread", wanted.threads, 0, len(trace.definitions.threads))
@@ -150,15 +151,15 @@ def select_calls(run: Run, wanted: CallFilter) -> Array:
 
 
 class CallSpan(NamedTuple):
-    """Places in the list of rows. With a `period`, they repeat that many places before."""
+    """Indices into a list of rows. With a `period`, they repeat the calls that many before."""
 
     start: int
     stop: int
     period: int = 0
 
 
-def _agreement(keys: Array, start: int, period: int, stop: int) -> int:
-    """How many places from `start + period` on equal the one a period before."""
+def _agreement(keys: Hashes, start: int, period: int, stop: int) -> int:
+    """How many keys from `start + period` on equal the one a period before."""
     done, step, room = 0, 64, stop - start - period
     while done < room:
         size, at = min(step, room - done), start + done
@@ -169,7 +170,7 @@ def _agreement(keys: Array, start: int, period: int, stop: int) -> int:
     return done
 
 
-def fold_repeats(run: Run, rows: Array) -> Iterator[CallSpan]:
+def fold_repeats(run: Run, rows: CallRows) -> Iterator[CallSpan]:
     """Rounds of a loop are alike if their functions, kernels, stacks, threads and results are."""
     keys = hash_rows(
         *(run.calls[name][rows] for name in ("symbol", "kernel", "stack", "thread", "result"))

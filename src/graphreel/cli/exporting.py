@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from graphreel.model.run import Run
     from graphreel.replay.reproducer.verifying import Verification
 
-Show = Callable[[int, int], None]
+ShowProgress = Callable[[int, int], None]
 
 
 @dataclass(frozen=True)
@@ -84,7 +84,7 @@ def _run(request: ExportRequest) -> "Run":
     return Run(read_trace(request.path))
 
 
-def _reproducer(request: ExportRequest, show: Show) -> ExportResult:
+def _reproducer(request: ExportRequest, show: ShowProgress) -> ExportResult:
     from graphreel.replay.reproducer.program import write_reproducer
     from graphreel.replay.reproducer.verifying import verify
     from graphreel.spec import VENDORS
@@ -105,7 +105,7 @@ def _reproducer(request: ExportRequest, show: Show) -> ExportResult:
     return replace(done, verification=verified)
 
 
-def _picture(request: ExportRequest, show: Show) -> ExportResult:
+def _picture(request: ExportRequest, show: ShowProgress) -> ExportResult:
     from graphreel.analysis.trimming.reduce_targets import find_refusal
     from graphreel.analysis.updates.selection import select_updates
     from graphreel.report.export import dot, drawing, mermaid
@@ -123,13 +123,13 @@ def _picture(request: ExportRequest, show: Show) -> ExportResult:
     )
     _write(request, output, text)
     is_large = len(drawn.arrows) > mermaid.MOST_EDGES or len(text) > mermaid.MOST_CHARACTERS
-    caveats = ["most sites refuse a Mermaid diagram this large: try --to svg"]
-    return ExportResult(
-        str(output), request.to, drawn.title[0], caveats * (request.to == "mermaid" and is_large)
-    )
+    caveats = []
+    if request.to == "mermaid" and is_large:
+        caveats.append("most sites refuse a Mermaid diagram this large: try --to svg")
+    return ExportResult(str(output), request.to, drawn.title[0], caveats)
 
 
-def _timeline(request: ExportRequest, show: Show) -> ExportResult:
+def _timeline(request: ExportRequest, show: ShowProgress) -> ExportResult:
     from graphreel.analysis.jobs.folder import each_process, read_job
     from graphreel.report.export.timeline import TimelineWriter
 
@@ -157,7 +157,7 @@ def _timeline(request: ExportRequest, show: Show) -> ExportResult:
     )
 
 
-def _tables(request: ExportRequest, show: Show) -> ExportResult:
+def _tables(request: ExportRequest, show: ShowProgress) -> ExportResult:
     from graphreel.analysis.jobs.folder import read_job
     from graphreel.report.export import tables
 
@@ -187,7 +187,7 @@ def _tables(request: ExportRequest, show: Show) -> ExportResult:
     )
 
 
-def _findings(request: ExportRequest, show: Show) -> ExportResult:
+def _findings(request: ExportRequest, show: ShowProgress) -> ExportResult:
     from graphreel.analysis.checks.runner import CheckReport, check_run
     from graphreel.analysis.jobs.folder import read_job
     from graphreel.analysis.jobs.job_check import check_job
@@ -212,7 +212,7 @@ def _findings(request: ExportRequest, show: Show) -> ExportResult:
 
 
 class ExportFormat(NamedTuple):
-    exporter: Callable[[ExportRequest, Show], ExportResult]
+    exporter: Callable[[ExportRequest, ShowProgress], ExportResult]
     suffixes: tuple[str, ...]
     """The first is that of a default name."""
     options: tuple[str, ...] = ()
@@ -246,9 +246,9 @@ def export(request: ExportRequest) -> ExportResult:
     for option in "graph", "update", "tables", "verify":
         is_given = getattr(request, option) != getattr(ExportRequest, option)
         if is_given and option not in FORMATS[request.to].options:
-            takers = ", ".join(to for to, each in FORMATS.items() if option in each.options)
+            formats = ", ".join(to for to, each in FORMATS.items() if option in each.options)
             raise GraphreelError(
-                f"--{option.removesuffix('s')} is not for {request.to}, only for {takers}",
+                f"--{option.removesuffix('s')} is not for {request.to}, only for {formats}",
                 "To export a part of a trace, cut it with `graphreel trim` first.",
             )
     if request.graph is not None and request.update is not None:

@@ -1,4 +1,4 @@
-"""Results on stdout and progress on stderr, with every line made plain first."""
+"""Results on stdout and progress on stderr, with control characters escaped."""
 
 import json
 import sys

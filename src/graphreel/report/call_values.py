@@ -7,20 +7,22 @@ from typing import Any
 
 import numpy as np
 
-from graphreel.format.array_types import Array
+from graphreel.format.array_types import CallRows
 from graphreel.model.arrays import indices_by_key
 from graphreel.model.kernels import short_name, split_arguments
 from graphreel.model.run import Run
+from graphreel.report.measures import bits_text, chevrons_text
 from graphreel.spec import FIELDS, OPERATIONS, Operation
-from graphreel.spec.enums import INSTANTIATE_FLAGS, LAUNCH_ATTRIBUTE
+from graphreel.spec.enums import INSTANTIATE_FLAGS
 from graphreel.spec.fields import LAUNCH_SHAPE
-from graphreel.text import size_text
+from graphreel.spec.list_items import launch_attributes
+from graphreel.text import ellipsized, size_text
 
 _BATCH = 1 << 14
 _LONGEST_ARGUMENTS = 100
 _ITEMS_SHOWN = 6
 HIDDEN_FIELDS = {
-    *(*LAUNCH_SHAPE, "kernel", "arguments", "source_hashes", "small_copies"),
+    *(*LAUNCH_SHAPE, "kernel", "arguments", "source_hashes", "small_copies", "scope", "tensors"),
     *("original_graphs", "copied_graphs", "original_nodes", "copied_nodes"),
 }
 """Fields that are part of a kernel's launch, or that only the analyses have a use for."""
@@ -30,12 +32,12 @@ _UNSHOWN_AT_ONE = {"height", "depth", "element_size"}
 
 
 def is_default_value(name: str, value: Any) -> bool:
-    """Whether a field's value goes without saying."""
+    """Whether a field's value is too ordinary to show."""
     return name in _UNSHOWN_AT_ONE if value == 1 else not value and name not in _SHOWN_AT_ZERO
 
 
 def by_operation(
-    run: Run, rows: Array, describe: Callable[[Operation, Array], Iterable[str]]
+    run: Run, rows: CallRows, describe: Callable[[Operation, CallRows], Iterable[str]]
 ) -> list[str]:
     """A text for each row. `describe` gets all the rows of one operation at once."""
     texts, groups = np.empty(len(rows), object), indices_by_key(run.calls["operation"][rows], 0)
@@ -45,17 +47,8 @@ def by_operation(
     return listed
 
 
-def in_batches(rows: Array) -> Iterator[Array]:
+def in_batches(rows: CallRows) -> Iterator[CallRows]:
     return (rows[start : start + _BATCH] for start in range(0, len(rows), _BATCH))
-
-
-@lru_cache(1 << 12)
-def _shape_text(*shape: int) -> str:
-    grid, block = (
-        "×".join(map(str, axes)).removesuffix("×1").removesuffix("×1")
-        for axes in (shape[:3], shape[3:])
-    )
-    return f"<<<{grid}, {block}>>>"
 
 
 def _joined(inputs: str, outputs: str) -> str:
@@ -70,7 +63,7 @@ class CallValues:
         self._wording = cache(lambda *field: lru_cache(1 << 12)(partial(self._piece, *field)))
 
     def _handle(self, kind: str, handle_id: int) -> str:
-        """A node's number in its graph, or another handle's name."""
+        """A node's number in its graph, or another handle's id."""
         if kind != "node":
             return str(handle_id)
         return str(self._run.nodes.number[handle_id]) if self._run.nodes.graph[handle_id] else "?"
@@ -80,10 +73,7 @@ class CallValues:
         if name == "text":
             return repr(value.decode(errors="replace"))
         if name == "attributes":
-            codes = (
-                int.from_bytes(value[at : at + 8], "little") for at in range(0, len(value), 72)
-            )
-            return f"attributes={'|'.join(map(LAUNCH_ATTRIBUTE.name_of, codes))}"
+            return f"attributes={'|'.join(each for each, _ in launch_attributes(value))}"
         if isinstance(value, bytes):
             return f"{name}={len(value) // field.width}"
         if field.is_list:
@@ -100,11 +90,14 @@ class CallValues:
                 else f"node {self._handle('node', value)}"
             )
             return label if name == field.handle else f"{name}={label}"
+        if name == "value":
+            return f"value={bits_text(value)}"
         if field.enum:
             return f"{name}={field.enum.name_of(value)}"
         if name == "size" and not value % 1024:
             return f"size={size_text(value)}"
-        return f"{name}={value:#x}" if field.is_address or value >> 32 > 0 else f"{name}={value}"
+        is_hex = field.is_address or value >> 32 > 0
+        return f"{name}={value:#x}" if is_hex else f"{name}={value}"
 
     def _piece(self, name: str, is_needed: bool, value: Any) -> str:
         return (
@@ -117,17 +110,16 @@ class CallValues:
         kernel = self._kernels[index]
         if not shape:
             return f", {short_name(kernel)}"
-        arguments = ", ".join([each.text for each in split_arguments(kernel, content)[:24]])
-        if len(arguments) > _LONGEST_ARGUMENTS:
-            arguments = arguments[: _LONGEST_ARGUMENTS - 1] + "…"
+        shown = split_arguments(kernel, content)[: _LONGEST_ARGUMENTS // 2]
+        arguments = ellipsized(", ".join([each.text for each in shown]), _LONGEST_ARGUMENTS)
         return f", {short_name(kernel)}{shape}({arguments})"
 
-    def _of_operation(self, operation: Operation, rows: Array) -> Iterator[str]:
+    def _of_operation(self, operation: Operation, rows: CallRows) -> Iterator[str]:
         read = partial(self._run.calls.values, rows=rows)
         inputs: list[Iterable[str]] = [repeat("", len(rows))]
         outputs: list[Iterable[str]] = [repeat("", len(rows))]
         if "arguments" in operation.fields:
-            shapes = map(_shape_text, *map(read, LAUNCH_SHAPE))
+            shapes = map(chevrons_text, *map(read, LAUNCH_SHAPE))
             inputs.append(map(self._kernel, read("kernel"), shapes, read("arguments")))
         elif "kernel" in operation.fields:
             inputs.append(map(self._kernel, read("kernel")))
@@ -146,6 +138,6 @@ class CallValues:
         sides = (map("".join, zip(*side, strict=True)) for side in (inputs, outputs))
         return map(_joined, *sides)
 
-    def texts(self, rows: Array) -> list[str]:
+    def texts(self, rows: CallRows) -> list[str]:
         """As in `stream 1, size=4 KiB -> address=0x7f3a1c000000`."""
         return by_operation(self._run, rows, self._of_operation)

@@ -1,4 +1,4 @@
-"""Calls as JSON. Handles are their trace-wide names, and times nanoseconds."""
+"""Calls as JSON. Handles are their ids, and times nanoseconds."""
 
 import json
 from collections.abc import Callable, Iterator
@@ -7,7 +7,7 @@ from typing import Any
 
 import msgspec
 
-from graphreel.format.array_types import Array
+from graphreel.format.array_types import CallRows
 from graphreel.format.calls import DTYPES, LISTS
 from graphreel.model.run import Run
 from graphreel.report.call_values import by_operation, in_batches
@@ -41,11 +41,11 @@ class _Records:
             "text": lambda data: json.dumps(data.decode(errors="replace")),
         }
 
-    def _texts(self, name: str, rows: Array) -> Iterator[object]:
+    def _texts(self, name: str, rows: CallRows) -> Iterator[object]:
         values = self._run.calls.values(name, rows)
         return map(self._wordings[name], values) if name in self._wordings else iter(values)
 
-    def of(self, operation: Operation, rows: Array) -> Iterator[str]:
+    def of(self, operation: Operation, rows: CallRows) -> Iterator[str]:
         values = ", ".join(f'"{name}": %s' for name in operation.fields)
         template = (
             f'{{"call": %s, "operation": "{operation.name}", "function": %s, "thread": %s, '
@@ -59,7 +59,7 @@ class _Records:
         return map(f"{template}}}".__mod__, zip(*columns, strict=True))
 
 
-def json_chunks(run: Run, rows: Array, stacks: bool = False) -> Iterator[str]:
+def json_chunks(run: Run, rows: CallRows, stacks: bool = False) -> Iterator[str]:
     """One JSON object, in pieces, since a trace can hold millions of calls."""
     records = _Records(run, stacks)
     yield '{"calls": ['

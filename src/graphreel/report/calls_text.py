@@ -1,4 +1,4 @@
-"""Calls as lines of text, which are not yet made plain."""
+"""Calls as lines of text, which have not yet passed through `plain`."""
 
 from collections.abc import Iterator
 from functools import cache
@@ -7,14 +7,16 @@ from itertools import islice, tee
 import numpy as np
 
 from graphreel.analysis.call_filter import CallSpan
-from graphreel.format.array_types import Array
+from graphreel.analysis.evidence_text import function_name
+from graphreel.format.array_types import CallRows
 from graphreel.format.calls import IN_FLIGHT, NOT_REPLAYED
 from graphreel.format.ragged import spans
 from graphreel.format.records import Frame
 from graphreel.model.arrays import distinct
 from graphreel.model.run import Run
 from graphreel.report.call_values import CallValues, in_batches
-from graphreel.spec import OPERATIONS
+from graphreel.spec import OPERATIONS, Operation
+from graphreel.spec.effects import Effect
 from graphreel.spec.enums import RESULT
 from graphreel.text import counted, duration_text
 
@@ -25,6 +27,16 @@ _Cells = tuple[int, int, str, str, str]
 def result_text(result: int) -> str:
     special = {IN_FLIGHT: "IN_FLIGHT", NOT_REPLAYED: "NOT_REPLAYED"}
     return special.get(result) or RESULT.name_of(result)
+
+
+def _function_label(symbol: str, operation: Operation) -> str:
+    is_hook = operation.marks and not operation.has(Effect.RANGE | Effect.MARK)
+    return operation.name if is_hook else symbol
+
+
+def function_label(run: Run, row: int) -> str:
+    """The vendor's function. A hook in a framework is named after its operation."""
+    return _function_label(function_name(run, row), run.calls.operation(row))
 
 
 def stack_lines(frames: list[Frame]) -> Iterator[str]:
@@ -45,25 +57,22 @@ class CallText:
         return source.place if source else ""
 
     def _function_of(self, symbol: int, operation: int) -> str:
-        function = self._definitions.symbols[symbol]
-        return OPERATIONS[operation].name if "::" in function else function
+        return _function_label(self._definitions.symbols[symbol], OPERATIONS[operation])
 
-    def cells(self, rows: Array) -> Iterator[_Cells]:
-        """For each call: its number, thread, place, function, and its values with its outcome."""
+    def cells(self, rows: CallRows) -> Iterator[_Cells]:
+        """For each call: its number, thread, location, function, and its values and result."""
         names = "number", "thread", "stack", "symbol", "operation"
         for batch in in_batches(rows):
             numbers, threads, stacks, *functions = (self._run.calls.values(n, batch) for n in names)
             details, results = self._values.texts(batch), self._run.calls.at("result", batch)
-            for location in np.flatnonzero(results).tolist():
-                details[location] = (
-                    f"{details[location]}  = {result_text(int(results[location]))}".strip()
-                )
+            for index in np.flatnonzero(results).tolist():
+                details[index] = f"{details[index]}  = {result_text(int(results[index]))}".strip()
             locations = map(self._location, stacks)
             yield from zip(
                 numbers, threads, locations, map(self._function, *functions), details, strict=True
             )
 
-    def _loop_text(self, rows: Array, span: CallSpan) -> str:
+    def _loop_text(self, rows: CallRows, span: CallSpan) -> str:
         calls, (start, stop, period) = self._run.calls, span
         first, last = (calls.value("number", rows[each]) for each in (start, stop - 1))
         what = "the call before" if period == 1 else f"the {period:,} calls before"
@@ -71,17 +80,19 @@ class CallText:
         took = calls.value("start", rows[stop - 1]) - calls.value("start", rows[start - 1])
         return f"… {what}, {rounds}: calls {first:,} to {last:,}, {duration_text(took)}"
 
-    def _shown(self, rows: Array, call_spans: Iterator[CallSpan]) -> Iterator[tuple[int, _Cells]]:
-        """The stack and cells of each call that is not folded. Short stretches share a batch."""
+    def _shown(
+        self, rows: CallRows, call_spans: Iterator[CallSpan]
+    ) -> Iterator[tuple[int, _Cells]]:
+        """The stack and cells of each call that is not folded. Short spans share a batch."""
         while some := list(islice(call_spans, _SPANS_AT_ONCE)):
             starts, stops, periods = np.array(some).T
-            for batch in in_batches(rows[spans(starts, (stops - starts) * (periods == 0))]):
+            for batch in in_batches(rows[spans(starts, np.where(periods, 0, stops - starts))]):
                 yield from zip(
                     self._run.calls.values("stack", batch), self.cells(batch), strict=True
                 )
 
     def lines(
-        self, rows: Array, call_spans: Iterator[CallSpan], stacks: bool = False
+        self, rows: CallRows, call_spans: Iterator[CallSpan], stacks: bool = False
     ) -> Iterator[str]:
         calls, frames_of = self._run.calls, self._run.trace.frames_of
         width = len(f"{calls.at('number', rows).max(initial=0):,}")
@@ -98,6 +109,7 @@ class CallText:
             for stack, cells in islice(shown, span.stop - span.start):
                 number, thread, location, function, details = cells
                 who = f"thread {thread}  " if has_threads else ""
-                yield f"{number:>{width},}  {who}{location:{location_width}}  {function}  {details}".rstrip()
+                where = f"{who}{location:{location_width}}"
+                yield f"{number:>{width},}  {where}  {function}  {details}".rstrip()
                 if stacks:
                     yield from below(stack)

@@ -1,34 +1,51 @@
 """The shape of a launch, the size of a node's memory and the kind of an edge, in words."""
 
-from math import prod
+from functools import lru_cache
+
+import numpy as np
 
 from graphreel.format.calls import Calls
+from graphreel.model.work_sizes import work_bytes
+from graphreel.spec.fields import LAUNCH_SHAPE
+from graphreel.spec.list_items import EdgeData
 from graphreel.text import size_text
 
-_PROGRAMMATIC_TYPE = 1
+
+def _grid_and_block(*shape: int) -> list[str]:
+    """Each as `32×4`."""
+    texts = ("×".join(map(str, axes)) for axes in (shape[:3], shape[3:]))
+    return [text.removesuffix("×1").removesuffix("×1") for text in texts]
 
 
-def shape_text(calls: Calls, row: int, what: str) -> str:
-    """A grid or a block, as `32×4`."""
-    text = "×".join(str(calls[f"{what}_{axis}"][row]) for axis in "xyz")
-    return text.removesuffix("×1").removesuffix("×1")
+@lru_cache(1 << 12)
+def chevrons_text(*shape: int) -> str:
+    """`<<<32×4, 128>>>` for the values of LAUNCH_SHAPE."""
+    return "<<<{}, {}>>>".format(*_grid_and_block(*shape))
+
+
+def launch_shape(calls: Calls, row: int) -> list[int]:
+    return [calls.value(name, row) for name in LAUNCH_SHAPE]
 
 
 def launch_text(calls: Calls, row: int) -> str:
-    return ", ".join(f"{what} {shape_text(calls, row, what)}" for what in ("grid", "block"))
+    return "grid {}, block {}".format(*_grid_and_block(*launch_shape(calls, row)))
 
 
 def bytes_text(calls: Calls, row: int) -> str:
     """How much a call copies, fills or allocates. Empty for any other."""
-    kind = calls.operation(row).kind
-    if kind in ("memcpy", "memset"):
-        factors = (calls.value(name, row) or 1 for name in ("height", "depth", "element_size"))
-        return size_text(calls.value("width", row) * prod(factors))
-    return size_text(calls.value("size", row)) if kind == "alloc" else ""
+    if calls.operation(row).kind not in ("memcpy", "memset", "alloc"):
+        return ""
+    return size_text(int(work_bytes(calls, np.array([row]))[0]))
+
+
+def bits_text(value: int) -> str:
+    """A fill has no type, so its value is no number: 0xc780 can be a bf16 of -65536."""
+    return hex(value) if value > 9 else str(value)
 
 
 def edge_text(data: int) -> str:
     """Empty for an ordinary edge."""
-    if data >> 16 == _PROGRAMMATIC_TYPE:
+    edge = EdgeData.unpack(data)
+    if edge.is_programmatic:
         return "programmatic"
-    return f"port {data & 255}" if data else ""
+    return f"port {edge.from_port}" if data else ""

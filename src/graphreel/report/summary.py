@@ -1,10 +1,10 @@
-"""What a trace holds, at a glance. For a finished run it reads the header alone, without NumPy."""
+"""What a trace holds, in brief. For a finished run it reads the header alone, without NumPy."""
 
 import shlex
 import time
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from msgspec import Struct, structs
 
@@ -13,7 +13,10 @@ from graphreel.format.header import read_header
 from graphreel.format.records import Frame, Header
 from graphreel.text import counted, duration_text, size_text
 
-_IN_FLIGHT_SHOWN = 8
+if TYPE_CHECKING:
+    from graphreel.format.trace import Trace
+
+IN_FLIGHT_SHOWN = 8
 _LAST_YEAR_9999 = 253_402_000_000
 
 
@@ -27,31 +30,36 @@ class TraceSummary(Struct):
     header: Header
     size: int
     in_flight: list[InFlightCall]
-    """The last of the calls that never returned."""
+    """The calls that never returned."""
 
 
-def _in_flight(path: Path) -> list[InFlightCall]:
+def in_flight_calls(trace: "Trace") -> list[InFlightCall]:
     from graphreel.format.calls import IN_FLIGHT
-    from graphreel.format.reader import read_trace
 
-    trace = read_trace(path)
     calls, symbols = trace.calls, trace.definitions.symbols
     return [
         InFlightCall(int(calls["number"][row]), symbols[calls["symbol"][row]], trace.source(row))
-        for row in (calls["result"] == IN_FLIGHT).nonzero()[0][-_IN_FLIGHT_SHOWN:].tolist()
+        for row in (calls["result"] == IN_FLIGHT).nonzero()[0].tolist()
     ]
 
 
 def summarize(path: Path) -> TraceSummary:
-    header = read_header(path)
-    is_cut = header.totals.in_flight and not header.complete
-    return TraceSummary(header, path.stat().st_size, _in_flight(path) if is_cut else [])
+    header, in_flight = read_header(path), []
+    if header.totals.in_flight and not header.complete:
+        from graphreel.format.reader import read_trace
+
+        in_flight = in_flight_calls(read_trace(path))
+    return TraceSummary(header, path.stat().st_size, in_flight)
+
+
+def local_time(unix_nanoseconds: int) -> time.struct_time:
+    return time.localtime(min(unix_nanoseconds // 10**9, _LAST_YEAR_9999))
 
 
 def _origin_rows(header: Header) -> Iterator[tuple[str, str]]:
     if header.command:
         yield "program", shlex.join(header.command)
-    when = time.localtime(min(header.started // 10**9, _LAST_YEAR_9999))
+    when = local_time(header.started)
     parts = [
         time.strftime("%Y-%m-%d %H:%M:%S", when) if header.started else "",
         f"on {header.host}" if header.host else "",
@@ -79,7 +87,7 @@ def _origin_rows(header: Header) -> Iterator[tuple[str, str]]:
 
 
 def summary_rows(summary: TraceSummary) -> Iterator[tuple[str, str]]:
-    """Labels and their values. An empty label goes on with the one before."""
+    """Labels and their values. An empty label continues the row before it."""
     header, totals = summary.header, summary.header.totals
     yield from _origin_rows(header)
     span = f"{counted(totals.threads, 'thread')} in {duration_text(totals.duration)}"
@@ -97,7 +105,9 @@ def summary_rows(summary: TraceSummary) -> Iterator[tuple[str, str]]:
     yield "ended", ending_text(header.ending) + incomplete
     if header.stopped:
         yield "", header.stopped
-    for each in summary.in_flight:
+    if earlier := summary.in_flight[:-IN_FLIGHT_SHOWN]:
+        yield "in flight", f"{counted(len(earlier), 'earlier call')}, which `calls --failed` lists"
+    for each in summary.in_flight[-IN_FLIGHT_SHOWN:]:
         location = f" at {each.source.place}" if each.source else ""
         yield "in flight", f"call {each.call:,}, {each.function}{location}"
     for number, note in enumerate(header.notes):

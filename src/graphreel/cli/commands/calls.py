@@ -48,11 +48,11 @@ def command(
     stacks: bool,
     unfolded: bool,
     as_json: bool,
-    **tests: Any,
+    **filters: Any,
 ) -> None:
     """List a trace's calls, with loops folded.
 
-    A call must pass every filter. One that is given twice passes either value.
+    A call must match every filter. If a filter is given twice, either value matches.
 
     \b
     graphreel calls run.reel --graph 2
@@ -67,11 +67,11 @@ def command(
 
     run = Run(read_trace(path))
     first, last = span or (None, None)
-    rows, text = select_calls(run, CallFilter(first=first, last=last, **tests)), CallText(run)
+    rows, text = select_calls(run, CallFilter(first=first, last=last, **filters)), CallText(run)
     if as_json:
         sys.stdout.writelines(json_chunks(run, rows, stacks))
     elif not len(rows):
-        print_status(f"none of the trace's {len(run.calls):,} calls passes the filters")
+        print_status(f"none of the trace's {len(run.calls):,} calls matches the filters")
     else:
-        stretches = iter([CallSpan(0, len(rows))]) if unfolded else fold_repeats(run, rows)
-        print_lines(text.lines(rows, stretches, stacks))
+        call_spans = iter([CallSpan(0, len(rows))]) if unfolded else fold_repeats(run, rows)
+        print_lines(text.lines(rows, call_spans, stacks))

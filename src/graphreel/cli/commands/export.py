@@ -18,6 +18,7 @@ from graphreel.cli.options import (
 )
 from graphreel.cli.printing import print_json, print_lines, print_status
 from graphreel.errors import GraphreelError
+from graphreel.text import shortened
 
 _OUTPUT_LINES_SHOWN = 20
 
@@ -74,17 +75,14 @@ def command(to: str | None, output: Path | None, as_json: bool, **options: Any) 
         notable = [
             line for line in verified.output[:-1] if not line.endswith("SUCCESS, as recorded")
         ]
-        hidden = len(notable) - _OUTPUT_LINES_SHOWN
-        for line in notable[:_OUTPUT_LINES_SHOWN] + (
-            [f"and {hidden:,} more lines"] if hidden > 0 else []
-        ):
+        for line in shortened(notable, _OUTPUT_LINES_SHOWN):
             say(f"  | {line}")
         outcome = "still fails" if verified.still_fails else "does not fail"
         say(f"{outcome} with {verified.on}: {verified.detail}")
     sys.stdout.flush()
     if done.problems:
         raise GraphreelError(
-            f"not all of {request.path} was exported", "\n".join(done.problems[:10])
+            f"not all of {request.path} was exported", "\n".join(shortened(done.problems, 10))
         )
     if verified and verified.still_fails:
         sys.exit(EXIT_FOUND)

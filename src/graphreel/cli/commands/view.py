@@ -1,3 +1,5 @@
+"""`graphreel view`."""
+
 import gc
 import os
 import sys
@@ -21,8 +23,8 @@ _RARE_COLLECTIONS = 2000, 10, 200
 def command(path: Path, other: Path | None, light: bool) -> None:
     """Explore a trace in the terminal: findings, graphs, updates, calls and memory.
 
-    With a second trace, it opens where the two part. TRACE can also be a folder of ranks, or a
-    recording that is still being made. Press ? for the keys, and q to leave.
+    With a second trace, it opens at their first difference. TRACE can also be a folder of ranks,
+    or a recording that is still being made. Press ? for the keys, and q to leave.
 
     \b
     graphreel view run.reel

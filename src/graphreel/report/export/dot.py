@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 
 from graphreel.errors import GraphreelError
 from graphreel.report.export.diagram import COLOURS, Arrow, Box, Diagram, Subgraph
-from graphreel.text import plain
+from graphreel.text import ellipsized, plain
 
 MAX_LAID_OUT = 10_000
 """Nodes and edges together."""
@@ -23,25 +23,32 @@ _LONGEST_LINE = 200
 
 
 def _label(lines: Iterable[str]) -> str:
-    escaped = (plain(line[:_LONGEST_LINE]).translate(_ESCAPES) for line in lines)
+    escaped = (plain(ellipsized(line, _LONGEST_LINE)).translate(_ESCAPES) for line in lines)
     return 'label="{}"'.format("\\n".join(escaped))
 
 
 def _box(box: Box) -> str:
     fill, line = COLOURS[box.state]
-    looks = [f'fillcolor="{fill}", color="{line}"'] if box.state != "same" else []
-    looks += ['style="rounded,filled,dashed"'] if box.state in ("removed", "folded") else []
-    return f"{box.key} [{', '.join([_label(box.lines), *looks, *['penwidth=3'] * box.is_blamed])}];"
+    looks = [_label(box.lines)]
+    if box.state != "same":
+        looks.append(f'fillcolor="{fill}", color="{line}"')
+    if box.state in ("removed", "folded"):
+        looks.append('style="rounded,filled,dashed"')
+    if box.is_blamed:
+        looks.append("penwidth=3")
+    return f"{box.key} [{', '.join(looks)}];"
 
 
 def _arrow(arrow: Arrow) -> str:
-    looks = [f'color="{COLOURS[arrow.state][1]}", penwidth=2'] if arrow.state != "same" else []
-    looks += [_label([arrow.label])] if arrow.label else []
+    looks = [] if arrow.state == "same" else [f'color="{COLOURS[arrow.state][1]}", penwidth=2']
+    if arrow.label:
+        looks.append(_label([arrow.label]))
     if arrow.opens:
         looks.append("style=dotted, arrowhead=none")
     elif arrow.state == "removed":
         looks.append("style=dashed")
-    return f"{arrow.source} -> {arrow.target}" + (f" [{', '.join(looks)}]" if looks else "") + ";"
+    edge = f"{arrow.source} -> {arrow.target}"
+    return f"{edge} [{', '.join(looks)}];" if looks else f"{edge};"
 
 
 def _contents(group: Subgraph) -> Iterator[str]:

@@ -7,18 +7,18 @@ import numpy as np
 
 from graphreel.analysis.trimming.selection import check_graph
 from graphreel.analysis.updates.explanation import explain_update, node_number, verdict_text
-from graphreel.analysis.updates.matched_nodes import changed_attributes, same_kind_pairs
 from graphreel.analysis.updates.matching import Matching
-from graphreel.analysis.updates.param_diff import aspect_name, aspect_value, param_differences
 from graphreel.analysis.updates.wording import node_location, node_text
 from graphreel.errors import GraphreelError
-from graphreel.model.arrays import NONE, take_or
+from graphreel.model.arrays import NONE
 from graphreel.model.graph import Graph
 from graphreel.model.labels import location_label
+from graphreel.model.main_graph import main_graph
 from graphreel.model.run import Run
 from graphreel.report.export.diagram import Arrow, Box, ChangeState, Diagram, Subgraph
 from graphreel.report.measures import bytes_text, edge_text, launch_text
-from graphreel.text import counted
+from graphreel.report.node_changes import NodeChange, node_changes
+from graphreel.text import counted, shortened
 
 _MOST_UNFOLDED = 40
 _MOST_LINES = 4
@@ -27,33 +27,6 @@ _MOST_LINES = 4
 def _shape(graph: Graph, position: int) -> str:
     describe = launch_text if graph.kind(position) == "kernel" else bytes_text
     return describe(graph.calls, int(graph.param_rows[position]))
-
-
-def _changes(matching: Matching) -> dict[int, list[str]]:
-    """For each node whose kind, parameters or order changed, how."""
-    old, new, (was, now) = matching.old, matching.new, same_kind_pairs(matching)
-    assert new.run
-    trace = new.run.trace
-    notes = {at: [f"was {old.kind(matching.old_of[at] or 0)}"] for at in matching.retyped}
-    found = param_differences(trace, old.param_rows[was], new.param_rows[now])
-    for pair, aspect in zip(found.pair.tolist(), found.aspect.tolist(), strict=True):
-        rows = int(old.param_rows[was[pair]]), int(new.param_rows[now[pair]])
-        values = " → ".join(aspect_value(trace, aspect, row) for row in rows)
-        notes.setdefault(int(now[pair]), []).append(
-            f"{aspect_name(trace, aspect, rows[1])}: {values}"
-        )
-    for position, graph_id in changed_attributes(matching):
-        notes.setdefault(position, []).append(f"{graph_id} changed")
-    for position in matching.early:
-        notes.setdefault(position, []).insert(0, "created earlier")
-    for position in matching.reordered:
-        notes.setdefault(position, []).insert(0, "dependencies in another order")
-    return notes
-
-
-def _few(lines: list[str]) -> list[str]:
-    rest = len(lines) - _MOST_LINES
-    return lines if rest <= 1 else [*lines[:_MOST_LINES], f"and {rest:,} more"]
 
 
 class _Drawing:
@@ -66,10 +39,15 @@ class _Drawing:
 
     def _box(self, graph: Graph, position: int, state: ChangeState, notes: list[str]) -> Box:
         is_blamed = state != "removed" and graph.node_ids[position] in self._blamed
-        marks = ([state] if state in ("added", "removed") else []) + ["the runtime names it"] * int(
-            is_blamed
+        marks: list[str] = [state] if state in ("added", "removed") else []
+        if is_blamed:
+            marks.append("the runtime's error node")
+        lines = (
+            node_text(graph, position),
+            *marks,
+            _shape(graph, position),
+            *shortened(notes, _MOST_LINES),
         )
-        lines = node_text(graph, position), *marks, _shape(graph, position), *_few(notes)
         shown = [line for line in (*lines, node_location(graph, position)) if line]
         return Box(f"n{next(self._keys)}", shown, state, bool(is_blamed))
 
@@ -96,8 +74,11 @@ class _Drawing:
                 self._open(group, keys[position], self.whole(body, state), state)
         return group
 
-    def _shown(self, matching: Matching, notes: dict[int, list[str]]) -> list[bool]:
-        """In a large graph, what changed and its neighbours. Parameters count only if alone."""
+    def _shown(self, matching: Matching, notes: dict[int, list[NodeChange]]) -> list[bool]:
+        """In a large graph, the nodes that changed and their neighbours.
+
+        Changed parameters count only if the topology is the same.
+        """
         new = matching.new
         if len(new) <= _MOST_UNFOLDED:
             return [True] * len(new)
@@ -117,14 +98,16 @@ class _Drawing:
 
     def _new_boxes(self, matching: Matching, group: Subgraph) -> list[str]:
         """Returns each new node's key. Folded nodes share one."""
-        new, notes, added, keys = matching.new, _changes(matching), set(matching.added), list[str]()
+        new, added, keys = matching.new, set(matching.added), list[str]()
+        notes = node_changes(matching, with_values=True)
         shown = [*self._shown(matching, notes), True]
         for position in range(len(new)):
             if shown[position]:
                 state: ChangeState = (
                     "added" if position in added else "changed" if position in notes else "same"
                 )
-                group.boxes.append(self._box(new, position, state, notes.get(position, [])))
+                texts = [each.text for each in notes.get(position, ())]
+                group.boxes.append(self._box(new, position, state, texts))
             elif not position or shown[position - 1]:
                 stop = shown.index(True, position)
                 changed = sum(each in notes for each in range(position, stop))
@@ -163,34 +146,24 @@ class _Drawing:
         return group
 
 
-def _most_launched(run: Run) -> int:
-    """Or, with no launch, the first of the largest."""
-    held = run.exec_versions.current(run.launches.executable, run.launches.row)
-    launches = np.bincount(take_or(run.exec_versions.graph, held, 0), minlength=len(run.graphs))
-    graph_ids = np.flatnonzero(run.graphs.created >= 0)
-    if not len(graph_ids):
-        raise GraphreelError("the trace has no graph to draw")
-    return int(
-        graph_ids[np.lexsort((-run.nodes.of_graph.lengths[graph_ids], -launches[graph_ids]))[0]]
-    )
-
-
 def graph_diagram(run: Run, graph_id: int | None = None) -> Diagram:
     """A graph as it last was. By default the one that was launched most."""
-    graph_id = _most_launched(run) if graph_id is None else graph_id
+    if graph_id is None and not (graph_id := main_graph(run)):
+        raise GraphreelError("the trace has no graph to draw")
     check_graph(run, graph_id)
     graph, drawing = run.graph(graph_id), _Drawing()
     counts = f"{counted(len(graph), 'node')}, {counted(len(graph.edge_data), 'edge')}"
-    title = f"graph {graph_id}: {counts}, made at {location_label(run.trace, run.graphs.created[graph_id])}"
+    location = location_label(run.trace, run.graphs.created[graph_id])
+    title = f"graph {graph_id}: {counts}, created at {location}"
     return Diagram([title], drawing.whole(graph), drawing.arrows)
 
 
 def update_diagram(run: Run, row: int) -> Diagram:
-    """What an update offered, over what its executable held."""
+    """An update's new graph, drawn over the one that its executable held."""
     explanation, number = explain_update(run, row), run.calls["number"][row]
     if explanation.matching is None:
         raise GraphreelError(
-            f"call {number:,} offers its executable no graph, so there is no difference to draw",
+            f"call {number:,} updates one node, so there are no two graphs to draw",
             f"`graphreel updates --call {number}` says what it changed.",
         )
     blamed = explanation.error_node, explanation.error_from_node
@@ -199,4 +172,6 @@ def update_diagram(run: Run, row: int) -> Diagram:
     title = f"call {number:,} at {location_label(run.trace, row)}: {graphs}, {verdict}"
     drawing = _Drawing(tuple(filter(None, blamed)))
     root = drawing.difference(explanation.matching)
-    return Diagram([title, *_few([*map(str, explanation.reasons)])], root, drawing.arrows)
+    return Diagram(
+        [title, *shortened([*map(str, explanation.reasons)], _MOST_LINES)], root, drawing.arrows
+    )

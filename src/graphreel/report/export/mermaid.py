@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Iterator
 
 from graphreel.report.export.diagram import COLOURS, Diagram, Subgraph
-from graphreel.text import plain
+from graphreel.text import ellipsized, plain
 
 # What Mermaid draws unless the site that runs it allows more.
 MOST_EDGES, MOST_CHARACTERS = 500, 50_000
@@ -17,7 +17,9 @@ _LONGEST_LINE = 200
 
 
 def _label(lines: Iterable[str]) -> str:
-    texts = (_AFTER_DECODING.sub("\u200b", plain(line[:_LONGEST_LINE])) for line in lines)
+    texts = (
+        _AFTER_DECODING.sub("\u200b", plain(ellipsized(line, _LONGEST_LINE))) for line in lines
+    )
     escaped = (_ACTIVE.sub(lambda match: f"#{ord(match[0])};", text) for text in texts)
     return '"{}"'.format("<br>".join(escaped))
 

@@ -37,7 +37,7 @@ class _Locations:
         path = PurePosixPath(file)
         inside = (path.relative_to(root) for root in self._roots if path.is_relative_to(root))
         path = next(inside, path)
-        return "file://" * path.is_absolute() + quote(str(path), errors="replace")
+        return ("file://" if path.is_absolute() else "") + quote(str(path), errors="replace")
 
     def location(self, frame: Frame | None) -> dict[str, Any]:
         """A call without a line is placed in the trace itself."""

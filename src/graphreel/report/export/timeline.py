@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any, BinaryIO
 
 import numpy as np
@@ -9,14 +10,15 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from graphreel.analysis.checks.runner import check_run
-from graphreel.format.array_types import Array
+from graphreel.format.array_types import Array, CallRows, Hashes, Indices, Nanoseconds
 from graphreel.format.calls import IN_FLIGHT
 from graphreel.model.arrays import NEVER, Timeline, distinct, factorize, hash_rows, take_or
 from graphreel.model.labels import work_label
 from graphreel.model.nvtx_ranges import NvtxRanges
 from graphreel.model.run import Run
-from graphreel.report.calls_text import result_text
+from graphreel.report.calls_text import function_label, result_text
 from graphreel.report.findings import headline
+from graphreel.spec.effects import Effect
 from graphreel.text import plain
 
 _BATCH = 1 << 17
@@ -34,13 +36,13 @@ def _joined(*parts: Any) -> Any:
     return pc.binary_join_element_wise(*texts, pa.scalar("", pa.large_string()))
 
 
-def _microseconds(nanoseconds: Array) -> Any:
+def _microseconds(nanoseconds: Nanoseconds) -> Any:
     return _joined(
         _digits(nanoseconds // 1000), ".", pc.utf8_lpad(_digits(nanoseconds % 1000), 3, "0")
     )
 
 
-def _member(name: str, values: Array) -> Any:
+def _json_member(name: str, values: Array) -> Any:
     """It is left out where it is zero."""
     text = _joined(f',"{name}":', _digits(values)) if values.any() else ""
     return text if values.all() or not values.any() else pc.if_else(values != 0, text, _joined(""))
@@ -75,11 +77,11 @@ class _Process:
     def _slices(
         self,
         pid: int,
-        tids: Array,
-        rows: Array,
-        ends: Array,
+        tids: Indices,
+        rows: CallRows,
+        ends: Nanoseconds,
         name_of: Callable[[int], str],
-        keys: Array,
+        keys: Hashes,
     ) -> Iterator[bytes]:
         """Rows with equal keys have one name."""
         calls = self._calls
@@ -92,7 +94,7 @@ class _Process:
             events = _joined(
                 texts.take(which[part]),
                 _digits(calls["number"][own]),
-                *(_member(name, calls[name][own]) for name in _HANDLES),
+                *(_json_member(name, calls[name][own]) for name in _HANDLES),
                 *('},"tid":', _digits(tids[part]), ',"ts":', _microseconds(begins)),
                 *(',"dur":', _microseconds(np.maximum(ends[part] - begins, 0)), "}"),
             )
@@ -117,7 +119,7 @@ class _Process:
             yield _event(ph="M", pid=pid, tid=tid, name="thread_name", args={"name": track})
 
     def _on_threads(self) -> Iterator[bytes]:
-        calls, symbols = self._calls, self._run.trace.definitions.symbols
+        calls = self._calls
         tids = calls["thread"].astype(np.int64) + self._first_thread
         tracks = {tid: f"thread {tid - self._first_thread}" for tid in distinct(tids).tolist()}
         yield from self._names(self._threads, f"{self._label}threads", tracks)
@@ -139,17 +141,14 @@ class _Process:
                     ph=phase, pid=self._threads, cat="range", name=name, id2=key, ts=time / 1000
                 )
 
-        def name_of(row: int) -> str:
-            operation = calls.operation(row)
-            return operation.name if operation.marks else symbols[calls["symbol"][row]]
-
-        rows = np.flatnonzero(~calls.mask("push_range", "pop_range", "start_range", "end_range"))
+        name_of = partial(function_label, self._run)
+        rows = np.flatnonzero(~calls.mask(Effect.RANGE))
         keys = hash_rows(calls["symbol"][rows], calls["operation"][rows], calls["kernel"][rows])
         yield from self._slices(self._threads, tids[rows], rows, self._end[rows], name_of, keys)
 
     def _work_name(self, row: int) -> str:
         calls = self._calls
-        if calls.operation(row).name.startswith("begin_"):
+        if calls.operation(row).has(Effect.BEGINS_CAPTURE):
             return "capture"
         if calls["executable"][row]:
             return "graph launch"
@@ -157,9 +156,8 @@ class _Process:
 
     def _on_streams(self) -> Iterator[bytes]:
         calls, captures = self._calls, self._run.captures
-        rows = np.flatnonzero(
-            calls.where(lambda op: op.verb == "run" or op.name == "synchronize_stream")
-        )
+        waits = calls.mask(Effect.WAITS_FOR_STREAM) & calls.mask(Effect.SYNCHRONIZES)
+        rows = np.flatnonzero(calls.where(lambda op: op.verb == "run") | waits)
         streams = calls["stream"][rows]
         # Two threads can be inside calls on one stream at once, and a track's slices must nest.
         following = take_or(rows, Timeline(streams, rows).next(streams, rows))
@@ -168,8 +166,8 @@ class _Process:
         rows, ends = np.append(captures.begin, rows), np.append(closed, ends)
         streams = calls["stream"][rows].astype(np.int64)
         tracks = {
-            name + self._first_stream: self._run.label("stream", name)
-            for name in distinct(streams).tolist()
+            stream + self._first_stream: self._run.label("stream", stream)
+            for stream in distinct(streams).tolist()
         }
         yield from self._names(self._streams, f"{self._label}streams (as submitted)", tracks)
         keys = hash_rows(calls["operation"][rows], calls["kernel"][rows])
