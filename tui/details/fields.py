@@ -11,7 +11,7 @@ from graphreel.analysis.updates.wording import listed
 from graphreel.model.allocations import Allocations
 from graphreel.model.arrays import NEVER
 from graphreel.model.kernels import split_arguments
-from graphreel.model.labels import location_label
+from graphreel.model.labels import handle_label, location_label, node_label
 from graphreel.model.pointers import Pointers, find_pointers
 from graphreel.model.run import Run
 from graphreel.report.call_values import HIDDEN_FIELDS, is_default_value
@@ -119,7 +119,9 @@ def _field_items(run: Run, row: int, name: str) -> Iterator[Item]:
         handle_ids = value if field.is_list else [value]
         for each in handle_ids[:_NODES_SHOWN]:
             link = _handle_link(run, field.handle, each, row)
-            yield Item((run.label(field.handle, each), "link" if link else "text"), label, link)
+            is_node = field.handle == "node"
+            text = node_label(run, each) if is_node else handle_label(run.trace, field.handle, each)
+            yield Item((text, "link" if link else "text"), label, link)
             label = " ", "dim"
         yield from and_more(len(handle_ids) - _NODES_SHOWN)
     elif field.is_address and 0 < value < 1 << 62:

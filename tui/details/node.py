@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
 
+from graphreel.analysis.evidence_text import node_role
 from graphreel.analysis.updates.wording import node_text, work_name
 from graphreel.format.array_types import Indices
 from graphreel.model.graph import Graph
@@ -25,7 +26,6 @@ _NEIGHBOURS_SHOWN = 8
 _DIVERGENCES_SHOWN = 3
 _KINDS_SHOWN = 20
 _STRUCTURE = "graph", "node", "dependencies", "capture", "executable", "bodies", "blocking"
-_VERBS = {"run": "captured", "add": "added", "set": "set", "update": "updated"}
 
 
 def _neighbours(
@@ -56,7 +56,7 @@ def node_items(state: ViewState, at: AtGraph, graph: Graph, position: int) -> It
     if findings or diverging or value_lines[1:]:
         yield heading("Node")
     for each in dict.fromkeys([int(run.nodes.first_param_row[node]), row]):
-        yield call_item(run, _VERBS.get(run.calls.operation(each).verb or "", "made"), each)
+        yield call_item(run, node_role(run, each), each)
     if not graph.enabled[position]:
         yield Item(("disabled: launches skip it", "warning"), ("state", "dim"))
     if is_kernel := graph.kind(position) == "kernel":

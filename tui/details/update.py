@@ -9,6 +9,7 @@ from graphreel.analysis.updates.history import UpdateHistory
 from graphreel.analysis.updates.verdict import UpdateRemark, UpdateResult
 from graphreel.format.array_types import CallRows
 from graphreel.model.arrays import NEVER
+from graphreel.model.labels import node_label
 from graphreel.model.run import Run
 from graphreel.report.updates import change_text
 from graphreel.text import counted
@@ -48,7 +49,7 @@ def _driver_items(run: Run, explanation: UpdateExplanation) -> Iterator[Item]:
     ):
         if node:
             link = node_link(run, node)
-            yield Item((run.label("node", node), "link" if link else "text"), (label, "dim"), link)
+            yield Item((node_label(run, node), "link" if link else "text"), (label, "dim"), link)
 
 
 def _predicted_items(run: Run, explanation: UpdateExplanation) -> Iterator[Item]:

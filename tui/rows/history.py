@@ -5,6 +5,7 @@ import numpy as np
 from graphreel.analysis.updates.explanation import recorded_result
 from graphreel.analysis.updates.history import UpdateHistory
 from graphreel.model.arrays import NEVER, differs_from_previous, hash_rows, pack_pair
+from graphreel.model.labels import handle_label, node_label
 from graphreel.text import counted, shortened
 from graphreel.tui.labels import call_label, source_location
 from graphreel.tui.layout.folded import Folded
@@ -93,5 +94,5 @@ class HistoryRows(FoldedRows):
             )
             return line(start, (outcome, "error"), tag, (rest, "dim"), self._reasons.get(row, ""))
         node, graph = int(run.calls["node"][row]), int(run.calls["graph"][row])
-        what = run.label("node", node) if node else run.label("graph", graph)
+        what = node_label(run, node) if node else handle_label(run.trace, "graph", graph)
         return line(start, f"{count}accepted  ", tag, (rest or what, "dim"))

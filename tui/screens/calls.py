@@ -13,6 +13,7 @@ from graphreel.analysis.call_filter import CallFilter, select_calls
 from graphreel.format.array_types import CallRows, Counts
 from graphreel.model.allocations import Allocations
 from graphreel.model.arrays import find_sorted
+from graphreel.model.labels import handle_label
 from graphreel.model.main_graph import outermost_graphs
 from graphreel.model.run import Run
 from graphreel.spec import OPERATIONS
@@ -43,7 +44,9 @@ def _criteria(run: Run) -> Iterator[tuple[str, Any, str, int]]:
     yield from (("threads", each, f"thread {each}", count) for each, count in counts("thread"))
     # PyTorch makes 128 streams at once, and most are never named again.
     streams = [(each, count) for each, count in counts("stream") if each and count > 1]
-    yield from (("streams", each, run.label("stream", each), count) for each, count in streams)
+    yield from (
+        ("streams", each, handle_label(run.trace, "stream", each), count) for each, count in streams
+    )
     for code, count in sorted(counts("operation"), key=lambda each: OPERATIONS[each[0]].name):
         yield "operations", OPERATIONS[code].name, f"operation {OPERATIONS[code].name}", count
     for graph_id in outermost_graphs(run).tolist():
@@ -54,7 +57,7 @@ def _filter_text(run: Run, wanted: CallFilter) -> str:
     parts = [
         *(["failed"] if wanted.failed else []),
         *(f"thread {each}" for each in wanted.threads),
-        *(run.label("stream", each) for each in wanted.streams),
+        *(handle_label(run.trace, "stream", each) for each in wanted.streams),
         *(f"graph {each}" for each in wanted.graphs),
         *wanted.operations,
     ]

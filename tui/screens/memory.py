@@ -59,7 +59,7 @@ class MemoryView(BaseView[AtAllocation]):
         key(
             "slash",
             "search",
-            "only the allocations at an address, or allocated or freed on a line",
+            "only the allocations with a name, an address or a source line",
             "/",
             "search",
         ),

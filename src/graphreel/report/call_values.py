@@ -10,6 +10,7 @@ import numpy as np
 from graphreel.format.array_types import CallRows
 from graphreel.model.arrays import indices_by_key
 from graphreel.model.kernels import short_name, split_arguments
+from graphreel.model.labels import handle_label
 from graphreel.model.run import Run
 from graphreel.report.measures import bits_text, chevrons_text
 from graphreel.spec import FIELDS, OPERATIONS, Operation
@@ -85,7 +86,7 @@ class CallValues:
             return f"{name}=[{', '.join(shown)}{more}]"
         if field.handle:
             label = (
-                self._run.label(field.handle, value)
+                handle_label(self._run.trace, field.handle, value)
                 if field.handle != "node"
                 else f"node {self._handle('node', value)}"
             )

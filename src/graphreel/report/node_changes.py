@@ -28,7 +28,8 @@ def _parameter_changes(matching: Matching, with_values: bool) -> Iterator[tuple[
         if with_values:
             text += ": " + " → ".join(aspect_value(trace, aspect, row) for row in rows)
         yield position, text
-    yield from changed_attributes(matching)
+    for position, name in changed_attributes(matching):
+        yield position, f"{name} changed" if with_values else name
 
 
 def node_changes(matching: Matching, with_values: bool = False) -> dict[int, list[NodeChange]]:

@@ -13,7 +13,7 @@ from graphreel.analysis.checks.runner import check_run
 from graphreel.format.array_types import Array, CallRows, Hashes, Indices, Nanoseconds
 from graphreel.format.calls import IN_FLIGHT
 from graphreel.model.arrays import NEVER, Timeline, distinct, factorize, hash_rows, take_or
-from graphreel.model.labels import work_label
+from graphreel.model.labels import handle_label, work_label
 from graphreel.model.nvtx_ranges import NvtxRanges
 from graphreel.model.run import Run
 from graphreel.report.calls_text import function_label, result_text
@@ -166,7 +166,7 @@ class _Process:
         rows, ends = np.append(captures.begin, rows), np.append(closed, ends)
         streams = calls["stream"][rows].astype(np.int64)
         tracks = {
-            stream + self._first_stream: self._run.label("stream", stream)
+            stream + self._first_stream: handle_label(self._run.trace, "stream", stream)
             for stream in distinct(streams).tolist()
         }
         yield from self._names(self._streams, f"{self._label}streams (as submitted)", tracks)
