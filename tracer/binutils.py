@@ -1,103 +1,93 @@
 """Asks binutils for the lines behind native addresses, and for demangled names."""
 
-import itertools
-import os
 import re
 import shutil
 import subprocess
 from collections.abc import Iterable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from typing import NamedTuple
 
-from graphreel.format.records import Frame
-from graphreel.format.trace import Trace
+TIMEOUT = 600
+"""Seconds, after which the functions here raise subprocess.TimeoutExpired."""
+# Linux takes 128 KiB for an argument, and usually 2 MiB for all of them.
+_LONGEST_ARGUMENT, _ARGUMENTS_AT_ONCE = (128 << 10) - 1, 12
+_LONGEST_ORDINARY_NAME = 1000
 
-_PATIENCE = 120
-_INSTALLED_LIBRARY = re.compile(r"/(site|dist)-packages/|^/(usr/)?lib|^/opt/rocm")
-_LIBRARY_SOURCE = re.compile(
-    r"^/usr/(include|lib|local/cuda)|^/opt/rocm|/include/(c\+\+|crt|hip)/|/sysdeps/"
-    r"|/targets/[^/]+/include/|/(site|dist)-packages/|\.cudafe1\.(stub\.c|cpp)$"
-)
+
+class SourceLine(NamedTuple):
+    function: str
+    file: str
+    line: int
+    """0 if unknown."""
 
 
 def _run(*command: str | Path, lines: Iterable[str] = ()) -> str:
     text = "".join(f"{line}\n" for line in lines)
-    try:
-        return subprocess.run(
-            command, input=text, capture_output=True, errors="replace", timeout=_PATIENCE
-        ).stdout
-    except subprocess.TimeoutExpired:
-        return ""
+    return subprocess.run(
+        command, input=text, capture_output=True, errors="replace", timeout=TIMEOUT
+    ).stdout
 
 
-def _has_lines(module: Path) -> bool:
+def is_installed() -> bool:
+    return all(map(shutil.which, ("addr2line", "readelf", "c++filt")))
+
+
+class BinaryFacts(NamedTuple):
+    build_id: bytes
+    has_lines: bool
     """Asked first, since addr2line takes seconds to find nothing in a framework's library."""
-    return os.path.isfile(module) and "debug_line" in _run(
-        "readelf", "--sections", "--wide", module
-    )
 
 
-def _is_own(module: str, source: Path) -> bool:
-    """An installed library is the user's only if it was built here, as an extension often is."""
-    is_foreign = _INSTALLED_LIBRARY.search(module) and not os.path.exists(source)
-    return not is_foreign and not _LIBRARY_SOURCE.search(str(source))
+def binary_facts(binary: Path) -> BinaryFacts:
+    answer = _run("readelf", "--sections", "--notes", "--wide", binary)
+    build_id = re.search(r"NT_GNU_BUILD_ID[^:]*: ((?:[0-9a-f]{2})+)", answer)
+    return BinaryFacts(bytes.fromhex(build_id[1] if build_id else ""), "debug_line" in answer)
 
 
-def _with_real_files(answer: str, module: Path) -> str:
+def _with_real_files(answer: str, binary: Path) -> str:
     """Where DWARF 5 means a unit's file 1, binutils 2.40 gives file 0: the one that nvcc generated.
 
     This hits lambdas and inline functions. Their lines are right.
     """
     if ".cudafe1.cpp:" not in answer:
         return answer
-    for table in _run("readelf", "--debug-dump=rawline", module).split("The Directory Table")[1:]:
-        folders, _, files = table.partition("The File Name Table")
-        named = re.findall(r"(?m)^  [01]\t(\d+)\t(?:\(.*?\): )?(.+)", files)[:2]
+    for table in _run("readelf", "--debug-dump=rawline", binary).split("The Directory Table")[1:]:
+        folder_table, _, file_table = table.partition("The File Name Table")
+        named = re.findall(r"(?m)^  [01]\t(\d+)\t(?:\(.*?\): )?(.+)", file_table)[:2]
         if len(named) == 2 and named[0][1].endswith(".cudafe1.cpp"):
-            places = dict(re.findall(r"(?m)^  (\d+)\t(?:\(.*?\): )?(.+)", folders))
-            unit, real = (Path(places.get("0", ""), places.get(n, ""), name) for n, name in named)
+            folders = dict(re.findall(r"(?m)^  (\d+)\t(?:\(.*?\): )?(.+)", folder_table))
+            unit, real = (Path(folders.get("0", ""), folders.get(n, ""), name) for n, name in named)
             answer = answer.replace(f"\n{unit}:", f"\n{real}:")
     return answer
 
 
-def _look_up(directory: str, module: str, offsets: Sequence[int]) -> dict[Frame, list[Frame]]:
-    """For each address with a line, its frame and those that it was inlined into."""
-    path = Path("/", directory, module)
-    if not _has_lines(path):
-        return {}
-    answer = _with_real_files(_run("addr2line", "-afCi", "-e", path, lines=map(hex, offsets)), path)
-    found = {}
-    for offset, text in zip(offsets, re.split(r"(?m)^0x[0-9a-f]+\n", answer)[1:], strict=False):
-        found[Frame(module=module, offset=offset)] = [
-            Frame(
-                function.strip("?"),
-                file if line.strip("?0") else "",
-                int(line.replace("?", "0")),
-                module=module,
-                offset=offset,
-                own=bool(line.strip("?0")) and _is_own(module, Path("/", directory, file)),
-            )
-            for function, file, line in re.findall(r"(.*)\n(.*):(\d+|\?)(?: .*)?\n", text)
-        ]
-    return found
+def _source_line(function: str, file: str, line: str) -> SourceLine:
+    number = int(line) if line.isdecimal() else 0
+    return SourceLine(function.strip("?"), file if number else "", number)
 
 
-def native_frames(trace: Trace) -> dict[Frame, list[Frame]]:
-    offsets: dict[str, list[int]] = {}
-    for frame in trace.definitions.frames:
-        if frame.module and not frame.line:
-            offsets.setdefault(frame.module, []).append(frame.offset)
-    with ThreadPoolExecutor() as pool:
-        found = pool.map(
-            _look_up, itertools.repeat(trace.header.directory), offsets, offsets.values()
-        )
-        return {address: frames for each in found for address, frames in each.items()}
+def source_lines(binary: Path, offsets: Sequence[int]) -> dict[int, list[SourceLine]]:
+    """For each offset, its line and those that it was inlined into."""
+    answer = _with_real_files(
+        _run("addr2line", "-afCi", "-e", binary, lines=map(hex, offsets)), binary
+    )
+    return {
+        offset: [_source_line(*each) for each in re.findall(r"(.*)\n(.*):(\d+|\?)(?: .*)?\n", text)]
+        for offset, text in zip(offsets, re.split(r"(?m)^0x[0-9a-f]+\n", answer)[1:], strict=False)
+    }
 
 
-def demangled(names: Sequence[str]) -> Sequence[str]:
-    answers = _run("c++filt", lines=names).splitlines()
-    return answers if len(answers) == len(names) else names
-
-
-def is_installed() -> bool:
-    return all(map(shutil.which, ("addr2line", "readelf", "c++filt")))
+def demangle(names: Iterable[str]) -> dict[str, str]:
+    """c++filt skips long names unless it is told not to, and cuts them off on its input."""
+    distinct = {name for name in names if name.isprintable() and name.startswith("_Z")}
+    ordinary = [name for name in distinct if len(name) <= _LONGEST_ORDINARY_NAME]
+    long = [name for name in distinct if _LONGEST_ORDINARY_NAME < len(name) <= _LONGEST_ARGUMENT]
+    answered = [(ordinary, _run("c++filt", lines=ordinary))] if ordinary else []
+    for start in range(0, len(long), _ARGUMENTS_AT_ONCE):
+        batch = long[start : start + _ARGUMENTS_AT_ONCE]
+        answered.append((batch, _run("c++filt", "--no-recurse-limit", *batch)))
+    return {
+        name: demangled
+        for batch, answer in answered
+        for name, demangled in zip(batch, answer.split("\n")[:-1], strict=False)
+    }

@@ -5,20 +5,23 @@ import os
 import re
 import time
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, contextmanager, suppress
-from dataclasses import dataclass, field
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from graphreel.errors import GraphreelError
 from graphreel.files import check_output, unused_name
-from graphreel.format.journal.layout import HEADER, JournalHeader, parse_header
-from graphreel.format.ranks import rank_in
+from graphreel.format.journal.layout import HEADER, JournalHeader, is_being_written, parse_header
+from graphreel.format.journal.parts import delete_journal
+from graphreel.format.ranks import Rank, rank_in
 
 if TYPE_CHECKING:
     from graphreel.format.trace import Trace
 
 SUFFIX = ".reel"
+_PROCESS_NAME_END = r"-(rank\d+|gpu\d+-pid\d+)(-\d+)?\.reel"
+_JOURNAL_NAME_END = r"-[0-9a-f]{12}\.\d+-\d+\.journal"
 
 
 def safe_name(name: str, longest: int = 64) -> str:
@@ -30,15 +33,21 @@ def _program_name(command: Sequence[str]) -> str:
     return safe_name(Path([*scripts, *command][0]).stem)
 
 
-def _job_name(environment: Mapping[str, str]) -> str:
-    """What all the ranks of one launch agree on, and another launch does not."""
+def _launcher_job(environment: Mapping[str, str]) -> str:
+    """The launcher's own name for this job, if it has one."""
     names = (
         # torchrun calls a run "none" unless it was given a name, or --standalone.
         environment.get("TORCHELASTIC_RUN_ID", "").removeprefix("none"),
         environment.get("PMIX_NAMESPACE"),
         ".".join(filter(None, map(environment.get, ("SLURM_JOB_ID", "SLURM_STEP_ID")))),
     )
-    return safe_name(next(filter(None, names), f"job{os.getppid()}"))
+    return next(filter(None, names), "")
+
+
+def _own_rank() -> Rank | None:
+    """Set if a launcher runs one `record` for each of several ranks."""
+    rank = rank_in(os.environ)
+    return rank if rank and (rank.number or rank.world_size > 1) else None
 
 
 def _device_name(trace: "Trace") -> str:
@@ -60,8 +69,8 @@ def _process_name(trace: "Trace") -> str:
     return f"{safe_name(header.host)}-{safe_name(own)}"
 
 
-def _is_free_now(path: Path) -> bool:
-    """Takes the name if so. An exclusive create is atomic across hosts, which a look is not."""
+def _take_name(path: Path) -> bool:
+    """False if the name is taken. An exclusive create is atomic, even across hosts."""
     try:
         os.close(os.open(path, os.O_CREAT | os.O_EXCL | os.O_WRONLY, 0o600))
     except FileExistsError:
@@ -73,7 +82,7 @@ def _is_free_now(path: Path) -> bool:
 def claim_unused_path(stem: Path, first_choice: Path | None = None) -> Iterator[Path]:
     """A name that no other process has or will get, held by an empty file to write over."""
     path = first_choice or unused_name(stem, SUFFIX)
-    while not _is_free_now(path):
+    while not _take_name(path):
         path = unused_name(stem, SUFFIX)
     try:
         yield path
@@ -97,17 +106,21 @@ class Destination:
     """For the first process to make a graph. None if the folder gathers them all."""
     force: bool
     journal_prefix: Path
-    owns_file: bool = True
-    """Where a launcher runs one `record` for each rank, the file is rank 0's."""
-    chosen_at: int = field(default_factory=time.time_ns)
+    run: str
+    """What the traces of this run share. The `record` of each rank comes to the same."""
+    rank: Rank | None
+
+    @property
+    def owns_file(self) -> bool:
+        """Where a launcher runs one `record` for each rank, the file is rank 0's."""
+        return not (self.rank and self.rank.number)
 
     @classmethod
     def choose(cls, output: str | None, command: Sequence[str], force: bool) -> "Destination":
         """Refuses an output that could not be written, before the program has run."""
-        program, rank = _program_name(command), rank_in(os.environ)
-        owns_file = not (rank and rank.number)
-        if not output and rank and (rank.number or rank.world_size > 1):
-            output = f"{program}-{_job_name(os.environ)}/"
+        program, rank, job = _program_name(command), _own_rank(), _launcher_job(os.environ)
+        if not output and rank:
+            output = f"{program}-{safe_name(job or f'job{os.getppid()}')}/"
         if output and (output.endswith("/") or os.path.isdir(output)):
             folder, file = Path(output), None
             make_folder(folder)
@@ -115,9 +128,19 @@ class Destination:
             stem = Path(f"{program}-{time.strftime('%Y%m%d-%H%M%S')}")
             file = Path(output) if output else unused_name(stem, SUFFIX)
             folder = file.parent
-        prefix = f"{safe_name(file.stem) if file else program}-{os.urandom(6).hex()}"
-        check_output(file if file and owns_file else folder / f"{prefix}{SUFFIX}", force)
-        return cls(folder, file, force, folder.absolute() / prefix, owns_file)
+        token = os.urandom(6).hex()
+        prefix = f"{safe_name(file.stem) if file else program}-{token}"
+        run = f"{safe_name(job or 'job')}/{rank.world_size}" if rank else token
+        try:
+            chosen = cls(folder, file, force, folder.absolute() / prefix, run, rank)
+        except OSError as error:
+            raise GraphreelError(
+                "the current folder no longer exists", "Change to another, or give -o a full path."
+            ) from error
+        # The output is deleted when the program starts, so it must not be what the program needs.
+        own_output = file if file and chosen.owns_file else folder / f"{prefix}{SUFFIX}"
+        check_output(own_output, force, map(Path, filter(os.path.isfile, command)))
+        return chosen
 
     def journals(self) -> list[Path]:
         names = glob.glob(
@@ -132,32 +155,76 @@ class Destination:
                 headers[path] = parse_header(file.read(HEADER.size))
         return headers
 
-    def _is_left_over(self, path: Path) -> bool:
-        """Whether an earlier run wrote it. A name has its host in it, so the clock is the same."""
+    def _is_of_another_rank(self, run: str, environment: Mapping[str, str]) -> bool:
+        """Another rank's `record` may have finished already. Each deletes its own earlier trace."""
+        if not self.rank or run != self.run:
+            return False
+        variable = self.rank.variable
+        return environment.get(variable) != os.environ[variable]
+
+    def _earlier_traces(self) -> Iterator[Path]:
+        """Those that an earlier `record` with this output named. Other files are the user's."""
         from graphreel.format.header import read_header
 
-        try:
-            return read_header(path).started < self.chosen_at
-        except GraphreelError:
-            return False
-
-    @contextmanager
-    def claim(self, trace: "Trace", is_first: bool) -> Iterator[Path]:
-        """The path for a process's trace. Whatever is there may be written over."""
-        file = self.file if is_first and self.owns_file else None
         beside = f"{self.file.stem}." if self.file else ""
-        stem = self.folder / (file.stem if file else f"{beside}{_process_name(trace)}")
-        path = file or Path(f"{stem}{SUFFIX}")
-        if self.force and (file or self._is_left_over(path)):
-            yield path
-            return
-        with claim_unused_path(stem, path) as path:
-            yield path
+        for name in sorted(os.listdir(self.folder)):
+            match = re.fullmatch(rf"{re.escape(beside)}(.+){_PROCESS_NAME_END}", name)
+            if not match:
+                continue
+            with suppress(GraphreelError):
+                header = read_header(self.folder / name)
+                is_earlier = not self._is_of_another_rank(header.run, header.environment)
+                if is_earlier and match[1] == safe_name(header.host):
+                    yield self.folder / name
+
+    def _earlier_journals(self) -> Iterator[Path]:
+        """Only this host's, since a lock need not show on another whether a process still runs."""
+        from graphreel.format.container import map_file
+        from graphreel.format.journal.definitions import JournalDefinitions
+
+        start = re.escape(safe_name(self.file.stem)) if self.file else ".+"
+        for name in sorted(os.listdir(self.folder)):
+            path = self.folder / name
+            is_own = name.startswith(self.journal_prefix.name)
+            if is_own or not re.fullmatch(start + _JOURNAL_NAME_END, name):
+                continue
+            with suppress(GraphreelError):
+                defined = JournalDefinitions(map_file(path))
+                is_earlier = not self._is_of_another_rank(defined.process.run, defined.environment)
+                is_local = defined.process.host == os.uname().nodename
+                if is_earlier and is_local and not is_being_written(path):
+                    yield path
+
+    def remove_earlier_run(self) -> Iterator[str]:
+        """With --force, so that no trace of it can pass for this run's. Yields what to tell."""
+        try:
+            if not self.force:
+                if not self.file and not self.rank and next(self._earlier_traces(), None):
+                    yield f"{self.folder} holds traces of an earlier run; --force deletes those"
+                return
+            if self.file and self.owns_file:
+                self.file.unlink(missing_ok=True)
+            for path in self._earlier_traces():
+                path.unlink(missing_ok=True)
+            for path in self._earlier_journals():
+                with suppress(FileNotFoundError):
+                    delete_journal(path)
+        except OSError as error:
+            yield f"cannot delete an earlier run's traces in {self.folder}: {error.strerror}"
+
+    def claim(self, trace: "Trace", is_first: bool) -> AbstractContextManager[Path]:
+        """The path for a process's trace. Whatever is there may be written over."""
+        if self.file and is_first and self.owns_file:
+            if self.force:
+                return nullcontext(self.file)
+            return claim_unused_path(self.folder / self.file.stem, self.file)
+        beside = f"{self.file.stem}." if self.file else ""
+        return claim_unused_path(self.folder / f"{beside}{_process_name(trace)}")
 
     def claim_dump(
         self, trace: "Trace", moment: str, is_alone: bool
     ) -> AbstractContextManager[Path]:
-        """In a folder of its own where one gathers a job, which would else have a rank twice."""
+        """A job's dumps get a folder of their own, or else the job would have each rank twice."""
         if self.file:
             own = "" if is_alone and self.owns_file else f".{_process_name(trace)}"
             return claim_unused_path(self.folder / f"{self.file.stem}{own}.snapshot-{moment}")

@@ -12,6 +12,7 @@ from graphreel.errors import GraphreelError
 from graphreel.format.journal.layout import is_being_written
 from graphreel.text import size_text
 from graphreel.tracer.destination import Destination
+from graphreel.tracer.program_files import ProgramFiles
 
 DUMP_SIGNAL = signal.SIGUSR2
 SMALLEST_KEEP = 1 << 20
@@ -21,8 +22,15 @@ _PAUSE, _LISTING_EVERY = 0.02, 0.1
 class FlightRecorder:
     """Each job has a thread, so that it holds up neither the other nor the program's signals."""
 
-    def __init__(self, destination: Destination, keep: int, report: Callable[[str], None]) -> None:
+    def __init__(
+        self,
+        destination: Destination,
+        keep: int,
+        files: ProgramFiles,
+        report: Callable[[str], None],
+    ) -> None:
         self._destination, self._keep, self._report = destination, keep, report
+        self._files = files
         self._is_over, self._is_dump_requested = Event(), Event()
         self._threads = [Thread(target=self._drop_old_calls), Thread(target=self._write_dumps)]
 
@@ -89,7 +97,7 @@ class FlightRecorder:
         for journal in journals:
             try:
                 with self._destination.claim_dump(journal, moment, len(journals) == 1) as output:
-                    finished = write_finished(journal, output, force=True)
+                    finished = write_finished(journal, output, True, self._files)
                 for line in summary_lines(finished):
                     self._report(line)
             except (GraphreelError, OSError) as error:

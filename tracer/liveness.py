@@ -11,32 +11,35 @@ from pathlib import Path
 from graphreel.errors import GraphreelError
 from graphreel.format.journal.layout import is_being_written
 
-_SECOND = 10**9
+_CHECK_EVERY = 200_000_000
 
 
 class LivenessMonitor:
+    """Call it often. Both of its tables hold the Unix time at which a process was last alive."""
+
     def __init__(self, journals: Callable[[], Iterable[Path]]) -> None:
         self._journals = journals
-        self._start = self._next_listing = self._next_look = time.time_ns()
-        self._alive: dict[Path, int] = {}
+        self._start = self._next_listing = self._next_check = time.time_ns()
+        self.alive: dict[Path, int] = {}
         self.gone: dict[Path, int] = {}
-        """The Unix time at which each was last seen alive, or 0."""
+        """0 for one that was never seen alive."""
 
     def __call__(self) -> None:
-        if (now := time.time_ns()) < self._next_look:
+        if (now := time.time_ns()) < self._next_check:
             return
-        self._next_look = now + _SECOND // 2
+        self._next_check = now + _CHECK_EVERY
         from graphreel.format.container import is_journal, map_file
 
         # Thousands of ranks can share the folder, and most processes start early.
         if now >= self._next_listing:
             self._next_listing = now + (now - self._start) // 5
-            for path in set(self._journals()).difference(self._alive, self.gone):
+            for path in set(self._journals()).difference(self.alive, self.gone):
                 # Trying the lock before its process has it would keep it from that process.
                 with suppress(GraphreelError):
-                    self._alive |= {path: 0} if is_journal(map_file(path)) else {}
-        for path in list(self._alive):
+                    if is_journal(map_file(path)):
+                        self.alive[path] = 0
+        for path in list(self.alive):
             if is_being_written(path):
-                self._alive[path] = now
+                self.alive[path] = now
             else:
-                self.gone[path] = self._alive.pop(path)
+                self.gone[path] = self.alive.pop(path)

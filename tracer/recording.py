@@ -4,20 +4,29 @@ import importlib
 import os
 import time
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import closing
+from contextlib import ExitStack, closing
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from graphreel.text import size_text
 from graphreel.tracer import environment
 from graphreel.tracer.destination import Destination
 from graphreel.tracer.flight_recorder import DUMP_SIGNAL, FlightRecorder
 from graphreel.tracer.liveness import LivenessMonitor
+from graphreel.tracer.program_files import ProgramFiles
+from graphreel.tracer.run_status import status_file
 from graphreel.tracer.supervisor import ProgramExit, supervise
+
+if TYPE_CHECKING:
+    from graphreel.tracer.file_collector import FileCollector
 
 Report = Callable[[str], None]
 
 _PROGRESS_EVERY = 2.0
+# Looking for files takes at most this share of one core.
+_COLLECTING_SHARE = 1 / 100
 
 
 @dataclass(frozen=True)
@@ -26,24 +35,43 @@ class Recording:
     traces: list[Path]
 
 
-class _Meanwhile:
+class _Monitor:
     """What `record` does while the program runs."""
 
-    def __init__(self, destination: Destination, shows_memory: bool, report: Report) -> None:
-        self._destination, self._shows_memory, self._report = destination, shows_memory, report
-        self._last_report = 0.0
+    def __init__(
+        self, destination: Destination, files: ProgramFiles, shows_memory: bool, report: Report
+    ) -> None:
+        self._destination, self._files, self._report = destination, files, report
+        self._next_progress = self._next_collection = 0.0
         self.liveness = LivenessMonitor(destination.journals)
+        self._shows_memory = shows_memory
 
-    def __call__(self) -> None:
-        self.liveness()
-        if not self._shows_memory or time.monotonic() < self._last_report + _PROGRESS_EVERY:
-            return
+    @cached_property
+    def _collector(self) -> "FileCollector":
+        from graphreel.tracer.file_collector import FileCollector
+
+        return FileCollector(self._files)
+
+    def _collect_files(self, alive_before: list[Path]) -> None:
+        collector, start = self._collector, time.thread_time()
+        collector.collect({*alive_before, *self.liveness.alive})
+        self._next_collection = time.monotonic() + (time.thread_time() - start) / _COLLECTING_SHARE
+
+    def _show_progress(self) -> None:
         headers = self._destination.journal_headers().values()
         written = sum(each.memory_written for each in headers)
         planned = sum(max(each.memory_planned, each.memory_written) for each in headers)
         if planned > written:
             self._report(f"recording memory: {size_text(written)} of about {size_text(planned)}")
-            self._last_report = time.monotonic()
+            self._next_progress = time.monotonic() + _PROGRESS_EVERY
+
+    def __call__(self) -> None:
+        alive_before = [*self.liveness.alive]
+        self.liveness()
+        if time.monotonic() >= self._next_collection:
+            self._collect_files(alive_before)
+        if self._shows_memory and time.monotonic() >= self._next_progress:
+            self._show_progress()
 
 
 def _import_early() -> None:
@@ -65,27 +93,40 @@ def record(
     settings: Mapping[str, str] = {},
     extra_environment: Mapping[str, str] = {},
 ) -> Recording:
-    destination = Destination.choose(output, command, force)
-    with environment.preloadable_recorder() as shim:
+    """`settings` are for the recorder's C code. The program also gets `extra_environment`."""
+    with ExitStack() as cleanup:
+        recorder = cleanup.enter_context(environment.preloadable_recorder())
+        destination = Destination.choose(output, command, force)
+        status = cleanup.enter_context(status_file(command[0]))
+        files = cleanup.enter_context(closing(ProgramFiles()))
+        files.hold_command(command)
         variables = environment.recording_environment(
             {**environment.inherited_environment(), **extra_environment},
-            shim,
+            recorder,
             destination.journal_prefix,
             memory,
             keep,
-            settings,
+            {"RUN": destination.run, "STATUS": str(status.path), **settings},
         )
-        meanwhile = _Meanwhile(destination, bool(memory), report)
-        if keep:
-            with closing(FlightRecorder(destination, keep, report)) as flight:
-                own_signals = {int(DUMP_SIGNAL): flight.request_dump}
-                outcome = supervise(command, variables, meanwhile, flight.start, own_signals)
-        else:
-            outcome = supervise(command, variables, meanwhile, _import_early)
-    from graphreel.format.header import read_header
-    from graphreel.tracer.finish_run import finish_all
+        monitor = _Monitor(destination, files, bool(memory), report)
+        with closing(FlightRecorder(destination, keep, files, report)) as flight_recorder:
 
-    traces = finish_all(destination, outcome, meanwhile.liveness.gone, report)
+            def started() -> None:
+                for line in destination.remove_earlier_run():
+                    report(line)
+                if keep:
+                    flight_recorder.start()
+                else:
+                    _import_early()
+
+            own_signals = {int(DUMP_SIGNAL): flight_recorder.request_dump} if keep else {}
+            program_exit = supervise(command, variables, monitor, started, own_signals, report)
+
+        from graphreel.format.header import read_header
+        from graphreel.tracer.finish_run import RunFinisher
+
+        gone = monitor.liveness.gone
+        traces = RunFinisher(destination, program_exit, status, files, gone, report).finish()
     if memory and traces and not any(read_header(path).totals.snapshots for path in traces):
         report("no memory was recorded: no graph launch was chosen, or none could be read")
-    return Recording(outcome, traces)
+    return Recording(program_exit, traces)

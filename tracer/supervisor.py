@@ -1,4 +1,4 @@
-"""Runs the program so that neither it nor its caller can tell that something stands between."""
+"""Runs the program so that neither it nor its caller can tell that `record` is between them."""
 
 import gc
 import os
@@ -31,11 +31,11 @@ class ProgramExit:
     unix_time: int
 
 
-class _Witness:
+class _GroupSignalDetector:
     """A process in our group that only notes signals.
 
     A signal sent to the whole group, as by Ctrl-C or `kill %1`, has reached the program already.
-    Nothing in the signal says so, but the witness gets it too.
+    Nothing in the signal says so, but the detector gets it too.
     """
 
     def __init__(self) -> None:
@@ -54,7 +54,7 @@ class _Witness:
     def _serve(questions: int, answers: int) -> None:
         os.closerange(2, resource.getrlimit(resource.RLIMIT_NOFILE)[0])
         # So that `pkill graphreel` does not look like a signal to the group.
-        Path("/proc/self/comm").write_text("signal-witness")
+        Path("/proc/self/comm").write_text("signal-detector")
         while number := os.read(questions, 1):
             os.write(answers, bytes([bool(signal.sigtimedwait(number, _GROUP_DELAY))]))
 
@@ -63,7 +63,7 @@ class _Witness:
             os.write(self._asking, bytes([number]))
         return os.read(self._answers, 1) == b"\1"
 
-    def dismiss(self) -> None:
+    def close(self) -> None:
         os.close(self._asking)
         os.close(self._answers)
         with suppress(ChildProcessError):
@@ -101,44 +101,58 @@ def supervise(
     meanwhile: Callable[[], None],
     started: Callable[[], None] = lambda: None,
     own_signals: Mapping[int, Callable[[], None]] = {},
+    report: Callable[[str], None] = lambda line: print(line, file=sys.stderr),
 ) -> ProgramExit:
-    """Runs the command to its end. The forwarded signals stay blocked, so that finishing the
-    traces is not cut short."""
+    """Runs the command to its end, even if `started` or `meanwhile` fails.
+
+    The forwarded signals stay blocked afterwards, so that finishing the traces is not cut short.
+    """
+
+    def succeeds(task: Callable[[], None]) -> bool:
+        try:
+            task()
+        except Exception as error:
+            report(f"`record` has a problem of its own, and the program goes on: {error!r}")
+            return False
+        return True
+
     watched = {*_FORWARDED, *own_signals, signal.SIGCHLD}
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
     mask = {*map(int, signal.pthread_sigmask(signal.SIG_BLOCK, watched))}
-    witness = _Witness()
+    detector = _GroupSignalDetector()
     try:
         program = _spawn(command, environment, mask)
-        pid, asked = program.pid, 0
-        started()
+        pid, requested_at = program.pid, 0
+        is_monitoring = succeeds(started)
         while (code := _reap(pid)) is None:
             arrived = signal.sigtimedwait(watched, _TICK)
             if not arrived:
-                meanwhile()
+                is_monitoring = is_monitoring and succeeds(meanwhile)
             elif arrived.si_signo in own_signals:
                 own_signals[arrived.si_signo]()
             elif arrived.si_signo != signal.SIGCHLD:
-                asked = time.time_ns() if arrived.si_signo in STOP_REQUESTS else asked
-                has_it = witness.also_got(arrived.si_signo)
+                requested_at = time.time_ns() if arrived.si_signo in STOP_REQUESTS else requested_at
+                has_it = detector.also_got(arrived.si_signo)
                 with suppress(ProcessLookupError, PermissionError):
                     if not has_it or os.getpgid(pid) != os.getpgrp():
                         os.kill(pid, arrived.si_signo)
         program.returncode = code
         stopped = -code in STOP_REQUESTS
-        requested = bool(stopped or asked or signal.sigpending() & STOP_REQUESTS)
-        # Giving back a GPU takes a while, which is no time spent in the call that was in flight.
-        return ProgramExit(pid, code, requested, asked if asked and stopped else time.time_ns())
+        requested = bool(stopped or requested_at or signal.sigpending() & STOP_REQUESTS)
+        # Releasing a GPU takes a while, which must not count as time in the call in flight.
+        return ProgramExit(
+            pid, code, requested, requested_at if requested_at and stopped else time.time_ns()
+        )
     finally:
-        witness.dismiss()
+        detector.close()
 
 
-def exit_as(outcome: ProgramExit) -> NoReturn:
+def exit_as(program: ProgramExit) -> NoReturn:
     """Ends this process as the program ended, by the same signal too."""
-    if outcome.exit_code >= 0:
+    if program.exit_code >= 0:
         gc.freeze()  # spares the interpreter's last collection
-        sys.exit(outcome.exit_code)
-    number = -outcome.exit_code
+        sys.exit(program.exit_code)
+    number = -program.exit_code
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     if number != signal.SIGKILL:
         signal.signal(number, signal.SIG_DFL)

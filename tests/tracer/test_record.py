@@ -73,6 +73,9 @@ def test_ctrl_c_in_a_terminal_arrives_once(tmp_path):
     ("arguments", "message"),
     [
         (["--"], "no command to record"),
+        (["-o", "--", "touch", "ran"], "-o needs the name"),
+        (["-o", "--force", "--", "touch", "ran"], "-o needs the name"),
+        (["-o", "taken.reel", "--force", "--", "cat", "taken.reel"], "is the input"),
         (["--", "no-such-program"], "cannot run 'no-such-program': no such command"),
         (["--", "./taken.reel"], "Permission denied"),
         (["-o", "taken.reel", "--", "touch", "ran"], "taken.reel exists"),

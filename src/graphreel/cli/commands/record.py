@@ -26,7 +26,7 @@ def _report(line: str) -> None:
 @click.option("--graph", type=parse_ranges, metavar="LIST", help="Memory for these graphs: 2,5-7.")
 @click.option("--launch", type=parse_ranges, metavar="LIST", help="Memory for these launches.")
 @click.option("--every", type=click.IntRange(1), metavar="N", help="Memory for every Nth launch.")
-@click.option("--memory-limit", type=parse_size, metavar="SIZE", help="A process's cap. [16G]")
+@click.option("--memory-limit", type=parse_size, metavar="SIZE", help="For each process. [16G]")
 @click.argument("program", metavar="-- COMMAND...", nargs=-1, type=_WORD)
 def command(
     output: str | None,
@@ -46,18 +46,26 @@ def command(
     The exit code is the program's.
 
     --keep bounds the disk that each process's calls take. SIGUSR2 to `record` then writes a
-    snapshot, and the program goes on.
+    trace of the latest calls, and the program goes on.
 
     \b
     graphreel record -o run.reel -- python serve.py
     graphreel record --memory --launch 500 -- ./decode
     graphreel record --keep 64M -o run.reel -- python serve.py
     """
-    from graphreel.tracer.environment import DEFAULT_MEMORY_LIMIT, MemoryOptions
+    from graphreel.tracer.environment import DEFAULT_MEMORY_LIMIT, MemoryOptions, find_recorder
+
+    # First, since the other modules need Linux.
+    find_recorder()
     from graphreel.tracer.flight_recorder import SMALLEST_KEEP
     from graphreel.tracer.recording import record
     from graphreel.tracer.supervisor import exit_as
 
+    if output is not None and (not output or output.startswith("--")):
+        raise GraphreelError(
+            "-o needs the name of a file or a folder",
+            "For example: graphreel record -o run.reel -- python serve.py",
+        )
     if not program:
         raise GraphreelError("there is no command to record", "graphreel record -- python serve.py")
     if not memory and (graph or launch or every or memory_limit is not None):

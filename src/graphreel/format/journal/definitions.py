@@ -159,6 +159,9 @@ class JournalDefinitions:
         for kind in kinds:
             self._unchecked.pop(kind.__struct_config__.tag, None)
 
+    def discard_unread(self) -> None:
+        self._unchecked.clear()
+
     def __getitem__(self, kind: type[D]) -> list[D]:
         self._checked[kind] += self.take_new(kind)
         return self._checked[kind]
@@ -168,6 +171,10 @@ class JournalDefinitions:
         if not self[ProcessDefinition]:
             raise TraceError("the journal ends before its first call")
         return self[ProcessDefinition][0]
+
+    @property
+    def environment(self) -> dict[str, str]:
+        return {each.name: each.value for each in self[VariableDefinition]}
 
     @property
     def schema(self) -> JournalSchema:

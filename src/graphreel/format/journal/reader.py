@@ -3,6 +3,7 @@
 import time
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Mapping
+from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeVar
 
@@ -14,6 +15,7 @@ from graphreel.format.container import map_file
 from graphreel.format.endings import STOP_SIGNALS
 from graphreel.format.journal import layout
 from graphreel.format.journal.definitions import (
+    BinaryDefinition,
     BlobDefinition,
     ImageDefinition,
     JournalDefinitions,
@@ -25,7 +27,6 @@ from graphreel.format.journal.definitions import (
     PythonDefinition,
     PythonStackDefinition,
     RuntimeDefinition,
-    VariableDefinition,
 )
 from graphreel.format.journal.part_reader import PartSlots, gather_all
 from graphreel.format.journal.slots import Slots, slot_threads, view_slots
@@ -54,6 +55,15 @@ T = TypeVar("T", bound=Hashable)
 EXTENSIONS: list[Callable[[Trace, JournalDefinitions, Slots, memoryview], None]] = []
 # A process that makes calls for longer than this after a signal was not ended by that signal.
 _TIME_TO_STOP = 10**9
+
+
+@dataclass(eq=False, kw_only=True)
+class JournalTrace(Trace):
+    """With what is needed to find its source lines, which a finished trace has no use for."""
+
+    binaries: list[BinaryDefinition]
+    loaded_at: int
+    """The Unix time at which the program started, or 0."""
 
 
 def _stored_blobs(data: memoryview, defined: JournalDefinitions) -> LazyBlobs:
@@ -146,7 +156,7 @@ def _header(
         host=process.host,
         pid=process.pid,
         started=start.unix_time,
-        environment={each.name: each.value for each in defined[VariableDefinition]},
+        environment=defined.environment,
         python="".join(each.version.partition(" ")[0] for each in defined[PythonDefinition][:1]),
         runtimes=[Runtime(each.vendor, each.path, each.version) for each in runtimes],
         devices=[
@@ -225,7 +235,16 @@ def assemble_trace(
     calls = Calls(len(slots), load)
     if start.keep and (gap := calls.after_last_gap()):
         header.notes.append(f"--keep dropped most of the calls before call {call_numbers[gap]:,}")
-    trace = Trace(header, calls, definitions, handles, _stored_blobs(data, defined), path)
+    trace = JournalTrace(
+        header,
+        calls,
+        definitions,
+        handles,
+        _stored_blobs(data, defined),
+        path,
+        binaries=defined[BinaryDefinition],
+        loaded_at=defined.process.loaded_at,
+    )
     for attach in EXTENSIONS:
         attach(trace, defined, slots, data)
     header.totals = count_totals(trace)
