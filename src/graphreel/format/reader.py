@@ -17,6 +17,7 @@ from graphreel.format.lazy import LazyBlobs
 from graphreel.format.records import Definitions, Header
 from graphreel.format.totals import count_totals
 from graphreel.format.trace import Trace
+from graphreel.format.user_lines import with_user_lines
 from graphreel.format.validation import check_definitions, column_bounds
 from graphreel.spec import HANDLE_KINDS
 
@@ -73,7 +74,7 @@ def _read_finished(path: Path, file: OpenFile) -> Trace:
 def read_trace(path: Path) -> Trace:
     file = OpenFile(path)
     if not is_journal(file):
-        return _read_finished(path, file)
+        return with_user_lines(_read_finished(path, file))
     from graphreel.format.journal.layout import is_being_written
     from graphreel.format.journal.reader import read_journal
 
