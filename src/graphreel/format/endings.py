@@ -2,22 +2,17 @@
 
 from graphreel.format.records import Ending
 
-# Linux's numbers, on both of its processors. The system that reads a trace may have others.
-_SIGNALS = dict(
-    enumerate(
-        """HUP INT QUIT ILL TRAP ABRT BUS FPE KILL USR1 SEGV USR2 PIPE ALRM TERM STKFLT CHLD CONT
-        STOP TSTP TTIN TTOU URG XCPU XFSZ VTALRM PROF WINCH IO PWR SYS""".split(),
-        start=1,
-    )
-)
-STOP_SIGNALS = frozenset(
-    number for number, name in _SIGNALS.items() if name in ("HUP", "INT", "QUIT", "TERM")
-)
+_SIGNAL_NAMES = """HUP INT QUIT ILL TRAP ABRT BUS FPE KILL USR1 SEGV USR2 PIPE ALRM TERM STKFLT CHLD
+    CONT STOP TSTP TTIN TTOU URG XCPU XFSZ VTALRM PROF WINCH IO PWR SYS""".split()
+LINUX_SIGNALS = {f"SIG{name}": number for number, name in enumerate(_SIGNAL_NAMES, 1)}
+"""The numbers in traces. The system that reads one may number its own signals differently."""
+STOP_SIGNALS = frozenset(LINUX_SIGNALS[name] for name in ("SIGHUP", "SIGINT", "SIGQUIT", "SIGTERM"))
 """A user or a program sends these to ask a process to stop."""
 
 
 def signal_name(number: int | None) -> str:
-    return f"SIG{_SIGNALS[number]}" if number in _SIGNALS else f"signal {number}"
+    names = (name for name, each in LINUX_SIGNALS.items() if each == number)
+    return next(names, f"signal {number}")
 
 
 def ending_text(ending: Ending) -> str:
