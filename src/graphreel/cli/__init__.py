@@ -20,6 +20,7 @@ from graphreel.text import plain
 
 EXIT_FOUND = 1
 EXIT_TROUBLE = 2
+_EXIT_SIGPIPE = 141
 
 
 def _discard(stream: TextIO) -> None:
@@ -86,7 +87,7 @@ class _Commands(click.Group):
         except BrokenPipeError:
             # The reader has all that it wanted. click would exit with 1, which means findings.
             _discard(sys.stdout)
-            ctx.exit(128 + signal.SIGPIPE)
+            ctx.exit(_EXIT_SIGPIPE)
 
     def main(self, *args: Any, **kwargs: Any) -> Any:
         sys.excepthook = _exit_after_bug

@@ -3,11 +3,15 @@
 import mmap
 import os
 import stat
+import sys
 import weakref
 from pathlib import Path
 from typing import TypeAlias
 
 from graphreel.errors import TraceError
+
+# Without O_NONBLOCK, opening a named pipe would wait for a writer.
+_OPEN_FLAGS = os.O_RDONLY | (os.O_BINARY if sys.platform == "win32" else os.O_NONBLOCK)
 
 
 def _cannot_read(path: Path, error: OSError) -> TraceError:
@@ -20,8 +24,7 @@ class OpenFile:
     def __init__(self, path: Path) -> None:
         self._path = path
         try:
-            # Without O_NONBLOCK, opening a named pipe would wait for a writer.
-            self._descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
+            self._descriptor = os.open(path, _OPEN_FLAGS)
         except OSError as error:
             raise _cannot_read(path, error) from error
         weakref.finalize(self, os.close, self._descriptor)
@@ -37,6 +40,9 @@ class OpenFile:
 
     def __getitem__(self, span: slice) -> bytes:
         start, stop, _ = span.indices(len(self))
+        if sys.platform == "win32":
+            # It has no pread, and does not let anyone truncate a mapped file.
+            return bytes(self.mapped()[start:stop])
         try:
             return os.pread(self._descriptor, max(stop - start, 0), start)
         except OSError as error:

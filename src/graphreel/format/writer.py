@@ -1,6 +1,7 @@
 """Writes a trace to a file."""
 
 import os
+import sys
 from collections import deque
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -30,7 +31,7 @@ from graphreel.format.totals import count_totals
 from graphreel.format.trace import Trace
 from graphreel.spec import OPERATIONS
 
-_THREADS = min(8, len(os.sched_getaffinity(0)))
+_THREADS = min(8, os.cpu_count() or 1)
 _FLUSHED_AT_ONCE = 32 << 20
 
 
@@ -85,7 +86,7 @@ def _write_blobs(file: BinaryIO, trace: Trace, labels: Iterator[str]) -> None:
         while waiting:
             waiting.extend(pool.submit(pack, label) for label in islice(labels, 1))
             file.writelines(waiting.popleft().result())
-            if (size := file.tell() - flushed) > _FLUSHED_AT_ONCE:
+            if (size := file.tell() - flushed) > _FLUSHED_AT_ONCE and sys.platform == "linux":
                 # On pages that are not on the disk yet, this advice starts their writing.
                 flusher.submit(
                     os.posix_fadvise, file.fileno(), flushed, size, os.POSIX_FADV_DONTNEED
