@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import lru_cache
+from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
@@ -43,12 +44,21 @@ class Trace:
         return self.blobs.get(f"image/{number}")
 
 
+def _run_bounds(numbers: Array) -> list[int]:
+    """Where each run starts, and the last ends. A run is zeros, or neighbours in one blob."""
+    if len(numbers) < 2:
+        return [*range(len(numbers) + 1)]
+    before, after = numbers[:-1], numbers[1:]
+    continues = np.where(before % PAGES_PER_BLOB, after == before + 1, (before == 0) & (after == 0))
+    return [0, *(np.flatnonzero(~continues) + 1).tolist(), len(numbers)]
+
+
 class Pages:
     """Recorded memory. Equal pages are stored once, and page 0 is all zeros."""
 
-    def __init__(self, trace: Trace) -> None:
+    def __init__(self, trace: Trace, cached_blobs: int = 16) -> None:
         self._blobs = trace.blobs
-        self._group = lru_cache(maxsize=16)(self._read_group)
+        self._group = lru_cache(maxsize=cached_blobs)(self._read_group)
 
     def _read_group(self, number: int) -> Array:
         content = self._blobs.get(f"pages/{number}", b"")
@@ -59,13 +69,13 @@ class Pages:
         """The pages' bytes, end to end, at the start of `out` if one is given."""
         size = len(numbers) * PAGE_SIZE
         pages = (np.empty(size, "u1") if out is None else out[:size]).reshape(-1, PAGE_SIZE)
-        for position, number in enumerate(numbers.tolist()):
-            if not number:
-                pages[position] = 0
+        for first, stop in pairwise(_run_bounds(numbers)):
+            if not (number := int(numbers[first])):
+                pages[first:stop] = 0
                 continue
             group, index = divmod(number - 1, PAGES_PER_BLOB)
-            stored = self._group(group)
-            if index >= len(stored):
-                raise TraceError(f"the trace lacks page {number} of its recorded memory")
-            pages[position] = stored[index]
+            stored = self._group(group)[index : index + stop - first]
+            if len(stored) < stop - first:
+                raise TraceError(f"the trace lacks page {number + len(stored)} of its memory")
+            pages[first:stop] = stored
         return pages.reshape(-1)

@@ -78,6 +78,11 @@ KERNEL_CODE_ERRORS = _results("""
     INVALID_DEVICE_FUNCTION FUNCTION_NOT_LOADED
 """)
 """These depend on the kernel's own code."""
+ARGUMENT_ERRORS = _results("""
+    INVALID_VALUE INVALID_HANDLE INVALID_DEVICE INVALID_CONFIGURATION INVALID_PITCH_VALUE
+    INVALID_SYMBOL INVALID_DEVICE_POINTER INVALID_MEMCPY_DIRECTION
+""")
+"""These say that an argument was wrong."""
 NOT_FAILURES = _results("NOT_READY DEINITIALIZED")
 """NOT_READY answers a query, and a runtime still cleans up after the driver has shut down."""
 
