@@ -75,7 +75,7 @@ typedef struct {
 static Range host_range(const Call *call, CopySide side) {
   uint64_t type = get(call, side.type), width = get(call, F_width), height = get(call, F_height);
   uint64_t array = call->runtime->vendor == CUDA ? CUDA_MEMORY_TYPE_ARRAY : HIP_MEMORY_TYPE_ARRAY;
-  if (!call->places[side.type] || type == CUDA_MEMORY_TYPE_DEVICE || type == array || !width ||
+  if (!has_field(call, side.type) || type == CUDA_MEMORY_TYPE_DEVICE || type == array || !width ||
       !height || !get(call, F_depth))
     return (Range){0};
   uint64_t pitch = get(call, side.pitch) ? get(call, side.pitch) : width;
@@ -88,7 +88,7 @@ static Range host_range(const Call *call, CopySide side) {
 
 static void describe_memory(const Call *call, Contents *contents) {
   static _Atomic uint64_t last_order;
-  contents->is_kernel = call->places[F_kernel];
+  contents->is_kernel = has_field(call, F_kernel);
   contents->host_source = host_range(call, COPY_SIDE(source));
   contents->host_destination = host_range(call, COPY_SIDE(destination));
   if (operations[call->operation].allocates)

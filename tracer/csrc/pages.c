@@ -30,14 +30,18 @@ __attribute__((always_inline)) static inline uint64_t hash_bytes(const char *dat
   return sum + hash_word(last, salt + SALT_STEP);
 }
 
+#ifdef __x86_64__
 // With this the compiler multiplies eight words at once.
 __attribute__((target("avx512dq"))) static uint64_t hash_wide(const char *data, size_t size) {
   return hash_bytes(data, size);
 }
+#endif
 
 uint64_t hash_page(const void *data, size_t size) {
-  bool is_wide = size >= WORTH_VECTORS && __builtin_cpu_supports("avx512dq");
-  return is_wide ? hash_wide(data, size) : hash_bytes(data, size);
+#ifdef __x86_64__
+  if (size >= WORTH_VECTORS && __builtin_cpu_supports("avx512dq")) return hash_wide(data, size);
+#endif
+  return hash_bytes(data, size);
 }
 
 bool find_page(uint64_t hash, uint32_t *number) {

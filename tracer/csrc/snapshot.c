@@ -231,6 +231,17 @@ void close_reach(Reach *reach) {
   free(reach->hashes), free(reach->marks), free(reach->regions);
 }
 
+// What the lists of pages do not say. `format/journal/snapshot_details.py` reads it.
+static void define_details(const Call *call, const Reach *reach, const Snapshot *snapshot) {
+  if (!snapshot->pageable.size && !(snapshot->has_kernels && any_textures())) return;
+  Pack pack = pack_definition("snapshot_details", 4);
+  pack_number(&pack, journal_slot_id(&call->thread->cursor, call->slot));
+  pack_array(&pack, snapshot->pageable.size / sizeof(Range));
+  EACH_ITEM (Range, range, &snapshot->pageable) pack_number(&pack, range->address);
+  pack_arrays_and_textures(&pack, reach, snapshot->has_kernels);
+  pack_finish(&pack);
+}
+
 const char *record_reach(const Call *call, Reach *reach, Snapshot *snapshot, bool is_after) {
   if (!scan_reach(reach) || (snapshot->has_kernels && !add_arrays(reach)))
     return "its memory could not be read";
@@ -238,6 +249,7 @@ const char *record_reach(const Call *call, Reach *reach, Snapshot *snapshot, boo
   if (planned > settings()->memory_limit) return "it would pass --memory-limit";
   journal_header->memory_planned = planned;
   EACH_ITEM (Module *, module, &snapshot->modules) store_image(*module);
+  if (!is_after) define_details(call, reach, snapshot);
   if (!store_reach(call, reach, is_after)) return "its memory could not be read";
   // The launch may overwrite the pointers that led to a region.
   for (size_t index = 0; index < reach->count && !is_after; index++)

@@ -63,7 +63,7 @@ bool store_reach(const Call *call, const Reach *reach, bool is_after) {
   size_t reached = 0;
   for (size_t index = 0; index < reach->count; index++) reached += reach->marks[index];
   Pack pack = pack_definition("memory", 3);
-  pack_number(&pack, journal_place(&call->thread->cursor, call->slot));
+  pack_number(&pack, journal_slot_id(&call->thread->cursor, call->slot));
   pack_number(&pack, is_after);
   pack_array(&pack, reached);
   bool stored = true;

@@ -6,7 +6,7 @@ import numpy as np
 from msgspec import Meta, Struct, field
 
 from graphreel.errors import TraceError
-from graphreel.format.array_types import Array
+from graphreel.format.array_types import CallNumbers
 from graphreel.format.container import decode, encode
 from graphreel.format.records import Natural
 from graphreel.format.trace import Trace
@@ -30,7 +30,7 @@ class SkipRemark(Struct):
     """Little-endian int64 call numbers."""
 
     @property
-    def numbers(self) -> Array:
+    def numbers(self) -> CallNumbers:
         return np.frombuffer(self.calls, "<i8", len(self.calls) // 8)
 
 
@@ -87,7 +87,7 @@ class MemoryComparison(Struct):
     compared_bytes: Natural = 0
     differences: list[MemoryDifference] = []
     caveat: str = ""
-    """Why nothing was compared, or why a difference may be the replay's own."""
+    """Why nothing was compared, or more about the differences."""
 
 
 class RuntimeFailure(Struct):
@@ -115,8 +115,8 @@ def read_replayed(trace: Trace) -> Replayed:
         return Replayed()
     replayed = decode(trace.blobs[_BLOB], Replayed, "account of its replay")
     for observation in replayed.observations:
-        for place, dispatch in enumerate(observation.dispatches):
+        for index, dispatch in enumerate(observation.dispatches):
             known = dispatch.kernel < len(trace.definitions.kernels)
-            if not known or any(earlier >= place for earlier in dispatch.after):
+            if not known or any(earlier >= index for earlier in dispatch.after):
                 raise TraceError(f"the dispatches of call {observation.call:,} are not valid")
     return replayed

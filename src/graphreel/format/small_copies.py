@@ -11,7 +11,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from graphreel.errors import TraceError
-from graphreel.format.array_types import Array
+from graphreel.format.array_types import Bytes
 from graphreel.format.calls import Calls
 from graphreel.format.ragged import Ragged
 
@@ -24,7 +24,7 @@ class SmallCopy:
     """The copy, or the launch that has it as a node."""
     address: int
     """On the device. For a node, that of its pinned buffer."""
-    content: Array
+    content: Bytes
     is_download: bool
 
 
