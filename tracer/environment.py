@@ -84,6 +84,16 @@ def launch_settings(
     return {"GRAPHS": text(graphs), "LAUNCHES": text(launches), "EVERY": str(every)}
 
 
+def timing_settings() -> dict[str, str]:
+    """Where the recorder looks for CUPTI, if the program has not loaded it."""
+    toolkits = filter(None, [*map(os.environ.get, ("CUDA_HOME", "CUDA_PATH")), "/usr/local/cuda"])
+    folders = [
+        f"{toolkit}/{each}" for toolkit in toolkits for each in ("lib64", "extras/CUPTI/lib64")
+    ]
+    paths = [f"{folder}/libcupti.so" for folder in folders]
+    return {"CUPTI": ":".join([*paths, "libcupti.so.13", "libcupti.so.12"])}
+
+
 def _memory_settings(memory: MemoryOptions, keep: int) -> dict[str, str]:
     limits = {"MEMORY": str(memory.limit), "SMALL_COPY": str(small_copy_limit(keep))}
     return limits | launch_settings(memory.graphs, memory.launches, memory.every)

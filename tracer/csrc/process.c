@@ -88,6 +88,8 @@ static void start(void) {
   chosen.memory_limit = setting_number("MEMORY");
   chosen.memory = chosen.memory_limit != 0;
   chosen.values = setting_number("VALUES");
+  chosen.cupti_paths = setting_text("CUPTI");
+  chosen.timing = chosen.cupti_paths != NULL;
   chosen.keep = setting_number("KEEP");
   chosen.small_copy = setting_number("SMALL_COPY");
   chosen.every = setting_number("EVERY");

@@ -13,6 +13,8 @@ typedef struct {
   const char *journal_prefix, *run_id;
   uint64_t loaded_at;  // Unix time in nanoseconds
   bool memory, values;
+  bool timing;
+  const char *cupti_paths;  // to try in turn, with colons between
   uint64_t memory_limit, every;
   uint64_t keep;                  // the journal's largest size in bytes, or 0 for no limit
   uint64_t small_copy;            // the longest copy whose bytes are recorded

@@ -9,6 +9,7 @@ import numpy as np
 from msgspec.structs import replace as changed
 
 from graphreel.format.calls import Calls, Column
+from graphreel.format.gpu_times import gpu_times_blobs
 from graphreel.format.ragged import Ragged, spans
 from graphreel.format.records import Definitions, Frame, Header, Scope
 from graphreel.format.replayed import Replayed, read_replayed
@@ -158,7 +159,8 @@ def for_sharing(trace: Trace) -> Trace:
     """Without memory, code, source text, command line, folders, and names of hosts or users."""
     header, definitions = _shared_header(trace.header), _shared_definitions(trace.definitions)
     calls = _shared_calls(trace.calls)
-    return Trace(header, calls, definitions, trace.handles, _shared_account(trace))
+    blobs = _shared_account(trace) | gpu_times_blobs(trace, calls["number"])
+    return Trace(header, calls, definitions, trace.handles, blobs)
 
 
 @dataclass(frozen=True)

@@ -11,14 +11,16 @@ import numpy as np
 
 from graphreel.format.array_types import Addresses, Array, CallRows, Indices, NodeIds
 from graphreel.format.records import Scope, TensorType
-from graphreel.model.arrays import factorize, pack_pair, take_or
+from graphreel.model.arrays import NONE, distinct, factorize, find_sorted, pack_pair, take_or
 from graphreel.model.fact_column import FactColumn, known
+from graphreel.model.gpu_times import GpuTimes
 from graphreel.model.kernels import argument_at, is_const_pointer
 from graphreel.model.pointers import DESTINATION, FREED, SOURCE
 from graphreel.model.run import Run
 from graphreel.model.scopes import CallScopes, module_text
 from graphreel.model.tensors import Tensor, Tensors, shape_text
 from graphreel.spec.frameworks import READ, WRITTEN
+from graphreel.text import duration_text
 
 __all__ = ["FactColumn", "Facts", "Tensor", "known"]
 
@@ -51,12 +53,21 @@ def _tensor_names(run: Run, allocations: Indices) -> FactColumn:
     return FactColumn.of(tensors.names, take_or(tensors.of_allocations.name_index, allocations))
 
 
+def _gpu_time(run: Run, node_ids: NodeIds) -> FactColumn:
+    medians = run.derived(GpuTimes).median(node_ids)
+    times = distinct(medians[medians != NONE])
+    return FactColumn([*map(duration_text, times.tolist())], find_sorted(times, medians), times)
+
+
 CALL_FACTS: dict[str, Fact] = {
     "module": _of_scope(module_text),
     "op": _of_scope(attrgetter("op")),
     "backward": _of_scope(attrgetter("backward")),
 }
-NODE_FACTS: dict[str, Fact] = {name: _of_first_call(fact) for name, fact in CALL_FACTS.items()}
+NODE_FACTS: dict[str, Fact] = {
+    **{name: _of_first_call(fact) for name, fact in CALL_FACTS.items()},
+    "gpu_time_ns": _gpu_time,
+}
 ALLOCATION_FACTS: dict[str, Fact] = {
     "name": _tensor_names,
     "dtype": _of_tensor_type(attrgetter("dtype")),

@@ -167,7 +167,7 @@ GRAPH_OPERATIONS = [
             "hipGraphInstantiateWithParams(&executable, graph, *hipGraphInstantiateParams)",
             f"hipGraphInstantiate{_OLD_INSTANTIATE}; ~stream",
         ],
-        observers="executable loans",
+        observers="executable loans timing",
         effects=Effect.LOADS_GRAPH,
     ),
     Operation(
@@ -200,7 +200,7 @@ GRAPH_OPERATIONS = [
         "executable stream",
         cuda="cuGraphLaunch[_ptsz](executable, stream)",
         hip="hipGraphLaunch[_spt](executable, stream)",
-        observers="capture captured_node source_hash snapshot small_copy local",
+        observers="capture captured_node source_hash snapshot small_copy local timing",
         kind="child",
         verb="run",
         effects=Effect.MAY_BLOCK,

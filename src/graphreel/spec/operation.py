@@ -49,6 +49,7 @@ OBSERVERS = {
     "source_hash": Observer("before", "source_hashes"),
     "snapshot": Observer("before after", only_if="chosen.memory"),
     "texture": Observer("before after", only_if="chosen.memory"),
+    "timing": Observer("before after", only_if="chosen.timing"),
     "local": Observer("before", "dead_locals", only_if="any_locals"),
     # Which kernel nodes have lent their arguments to the program. See csrc/borrowed.c.
     "loan": Observer("after", only_if="any_loans || call.operation == OP_get_kernel_node"),

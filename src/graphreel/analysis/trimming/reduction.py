@@ -20,6 +20,8 @@ from graphreel.format.array_types import (
     CallRows,
 )
 from graphreel.format.calls import Calls
+from graphreel.format.gpu_times import GPU_TIMES_BLOB
+from graphreel.format.lazy import select_blobs
 from graphreel.format.trace import Trace
 from graphreel.model.arrays import find_sorted
 from graphreel.model.run import Run
@@ -248,4 +250,9 @@ def reduce_trace(
         "results are the recording's, with error nodes as predicted"
     )
     trace = run.trace if best is run else with_calls(run.trace, best.calls, note)
+    if best is not run:
+        # They were measured on other graphs.
+        trace.blobs = select_blobs(
+            trace.blobs, [one for one in trace.blobs if one != GPU_TIMES_BLOB]
+        )
     return Reduction(trace, TraceSize.of(best), search.tests, interrupted)

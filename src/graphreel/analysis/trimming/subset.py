@@ -12,6 +12,7 @@ from graphreel.format.array_types import (
 )
 from graphreel.format.calls import IN_FLIGHT, Calls
 from graphreel.format.endings import ending_text
+from graphreel.format.gpu_times import gpu_times_blobs
 from graphreel.format.lazy import LazyBlobs
 from graphreel.format.ragged import Ragged
 from graphreel.format.records import (
@@ -127,13 +128,14 @@ def with_calls(trace: Trace, calls: Calls, *notes: str) -> Trace:
     definitions = _definitions(trace, calls, snapshots)
     images = {region.image for snapshot in snapshots for region in snapshot.regions}
     images |= {kernel.image for kernel in definitions.kernels if snapshots}
+    measured = _replay_results(trace, calls) | gpu_times_blobs(trace, calls["number"])
     smaller = replace(
         trace,
         header=_header(trace, calls, notes),
         calls=calls,
         definitions=definitions,
         handles=_handles(trace, calls),
-        blobs=_blobs(trace, images, pages, _replay_results(trace, calls)),
+        blobs=_blobs(trace, images, pages, measured),
         path=None,
     )
     smaller.header.totals = count_totals(smaller)

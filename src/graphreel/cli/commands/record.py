@@ -27,6 +27,7 @@ def _report(line: str) -> None:
 @click.option("--launch", type=parse_ranges, metavar="LIST", help="Memory for these launches.")
 @click.option("--every", type=click.IntRange(1), metavar="N", help="Memory for every Nth launch.")
 @click.option("--memory-limit", type=parse_size, metavar="SIZE", help="For each process. [16G]")
+@click.option("--timing", is_flag=True, help="Add the GPU time of each node, for `profile`.")
 @click.argument("program", metavar="-- COMMAND...", nargs=-1, type=_WORD)
 def command(
     output: str | None,
@@ -37,6 +38,7 @@ def command(
     launch: list[range] | None,
     every: int | None,
     memory_limit: int | None,
+    timing: bool,
     program: tuple[str, ...],
 ) -> None:
     """Run a program and write its trace.
@@ -53,7 +55,12 @@ def command(
     graphreel record --memory --launch 500 -- ./decode
     graphreel record --keep 64M -o run.reel -- python serve.py
     """
-    from graphreel.tracer.environment import DEFAULT_MEMORY_LIMIT, MemoryOptions, find_recorder
+    from graphreel.tracer.environment import (
+        DEFAULT_MEMORY_LIMIT,
+        MemoryOptions,
+        find_recorder,
+        timing_settings,
+    )
 
     # First, since the other modules need Linux.
     find_recorder()
@@ -74,4 +81,8 @@ def command(
         raise GraphreelError("--keep needs a size from 1M up", "Try --keep 64M.")
     limit = DEFAULT_MEMORY_LIMIT if memory_limit is None else max(memory_limit, 1)
     choice = MemoryOptions(limit, graph or (), launch or (), every or 0) if memory else None
-    exit_as(record(program, output, force, choice, _report, keep or 0).program_exit)
+    exit_as(
+        record(
+            program, output, force, choice, _report, keep or 0, timing_settings() if timing else {}
+        ).program_exit
+    )

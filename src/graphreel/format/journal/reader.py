@@ -28,6 +28,7 @@ from graphreel.format.journal.definitions import (
     PythonStackDefinition,
     RuntimeDefinition,
 )
+from graphreel.format.journal.gpu_times import attach_gpu_times
 from graphreel.format.journal.part_reader import PartSlots, gather_all
 from graphreel.format.journal.slots import Slots, slot_threads, view_slots
 from graphreel.format.lazy import LazyBlobs
@@ -54,6 +55,7 @@ T = TypeVar("T", bound=Hashable)
 # Each adds to the trace what one feature of the recorder has defined in the journal.
 EXTENSIONS: list[Callable[[Trace, JournalDefinitions, Slots, memoryview], None]] = [
     snapshot_details.attach,
+    attach_gpu_times,
 ]
 # A process that makes calls for longer than this after a signal was not ended by that signal.
 _TIME_TO_STOP = 10**9
