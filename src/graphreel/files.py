@@ -15,7 +15,7 @@ from typing import BinaryIO
 from graphreel.errors import GraphreelError
 
 TRACE_SUFFIXES = ".reel", ".journal"
-_STOP_SIGNALS = signal.SIGTERM, signal.SIGHUP
+_STOP_SIGNALS = [each for each in signal.Signals if each.name in ("SIGTERM", "SIGHUP")]
 _scratch_folders: set[Path] = set()
 
 
