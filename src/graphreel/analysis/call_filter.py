@@ -2,8 +2,9 @@
 
 import difflib
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -13,9 +14,13 @@ from graphreel.format.array_types import CallRows, Hashes, Mask
 from graphreel.format.calls import IN_FLIGHT
 from graphreel.format.totals import has_failed
 from graphreel.model.address_ranges import AddressSet
-from graphreel.model.arrays import distinct, hash_rows, take_or
+from graphreel.model.allocations import Allocations
+from graphreel.model.arrays import NEVER, distinct, hash_rows, take_or
+from graphreel.model.facts import FactColumn, Facts
 from graphreel.model.pointers import find_pointers
 from graphreel.model.run import Run
+from graphreel.model.scopes import CallScopes
+from graphreel.model.tensors import Tensors
 from graphreel.spec import OPERATIONS
 from graphreel.spec.enums import RESULT
 from graphreel.spec.fields import DEFAULT_STREAM
@@ -40,7 +45,7 @@ class CallFilter:
     first: int | None = None
     last: int | None = None
     text: str = ""
-    """Part of a function, kernel, result, file, `file:line` or source line; or an address."""
+    """Part of a function, kernel, module, op, tensor, range, result or stack; or an address."""
 
 
 def _check_ids(noun: str, wanted: tuple[int, ...], first: int, stop: int) -> None:
@@ -94,21 +99,50 @@ def _with_address(run: Run, address: int) -> Mask:
     calls = run.calls
     begins = calls["address"]
     mask: Mask = (begins <= address) & (address < begins + np.maximum(calls["size"], 1))
-    spot = AddressSet(np.array([address]), np.array([address + 1]))
-    mask[find_pointers(run, np.arange(len(calls)), spot, dead=True).row] = True
+    wanted = AddressSet(np.array([address]), np.array([address + 1]))
+    mask[find_pointers(run, np.arange(len(calls)), wanted, dead=True).row] = True
     return mask
 
 
+def _having(text: str, texts: Iterable[str]) -> Mask:
+    # `serve.py:8` does not mean line 88, nor `layers.1` layer 12.
+    text = text.strip()
+    pattern = re.compile(
+        re.escape(text) + (r"(?!\d)" if re.search(r"[:.]\d+$", text) else ""), re.I
+    )
+    return np.array([bool(pattern.search(each)) for each in texts], bool)
+
+
+def _having_fact(text: str, column: FactColumn) -> Mask:
+    return take_or(_having(text, column.labels), column.indices, False)
+
+
+def rows_in_scope(run: Run, text: str) -> CallRows:
+    """The calls with the text in their module, op or NVTX ranges."""
+    scopes, rows = run.derived(CallScopes), np.arange(len(run.calls))
+    texts = (
+        " ".join((each.module, each.op, each.backward, *each.modules))
+        for each in run.trace.definitions.scopes
+    )
+    in_range = _having_fact(text, scopes.range_paths(rows))
+    return np.flatnonzero(_having(text, texts)[scopes.indices(rows)] | in_range)
+
+
+def _rows_with_tensor(run: Run, text: str) -> CallRows:
+    """The calls that allocate, free or point to a tensor with the text in its name."""
+    if not _having(text, run.derived(Tensors).names).any():
+        return np.zeros(0, np.int64)
+    table = run.derived(Allocations)
+    named = _having_fact(text, run.derived(Facts).of_allocations(np.arange(len(table)))["name"])
+    found = find_pointers(run, np.arange(len(run.calls)), table.addresses_of(np.flatnonzero(named)))
+    freed = table.freed[named & (table.freed != NEVER)]
+    return np.concatenate([table.allocated[named], freed, found.row[named[found.allocation]]])
+
+
 def _with_text(run: Run, text: str) -> Mask:
-    calls, definitions, text = run.calls, run.trace.definitions, text.strip().lower()
-    if re.fullmatch("0x[0-9a-f]{5,14}", text):
+    calls, definitions, having = run.calls, run.trace.definitions, partial(_having, text)
+    if re.fullmatch("0x[0-9a-f]{5,14}", text.strip().lower()):
         return _with_address(run, int(text, 16))
-    # `serve.py:8` does not mean line 88.
-    pattern = re.compile(re.escape(text) + (r"(?!\d)" if re.search(r":\d+$", text) else ""), re.I)
-
-    def having(texts: Iterator[str]) -> Mask:
-        return np.array([bool(pattern.search(each)) for each in texts], bool)
-
     frames = having(
         f"{f.file}:{f.line} {f.function} {f.text} {f.module}" for f in definitions.frames
     )
@@ -116,10 +150,11 @@ def _with_text(run: Run, text: str) -> Mask:
     stacks = np.array([not found.isdisjoint(stack) for stack in definitions.stacks])
     kernels = having(f"{kernel.name} {kernel.demangled}" for kernel in definitions.kernels)
     mask: Mask = stacks[calls["stack"]] | kernels[calls["kernel"]]
-    mask |= having(iter(definitions.symbols))[calls["symbol"]]
+    mask |= having(definitions.symbols)[calls["symbol"]]
     mask |= having(each.name for each in OPERATIONS)[calls["operation"]]
-    results = [code for name, code in RESULT.codes.items() if code and pattern.search(name)]
-    return mask | np.isin(calls["result"], results)
+    mask[rows_in_scope(run, text)] = mask[_rows_with_tensor(run, text)] = True
+    results = np.array([*RESULT.codes.values()])[having(RESULT.codes)]
+    return mask | np.isin(calls["result"], results[results != 0])
 
 
 def select_calls(run: Run, wanted: CallFilter) -> CallRows:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from functools import cache
-from itertools import islice, tee
+from itertools import compress, islice, tee
 
 import numpy as np
 
@@ -14,6 +14,7 @@ from graphreel.format.ragged import spans
 from graphreel.format.records import Frame
 from graphreel.model.arrays import distinct
 from graphreel.model.run import Run
+from graphreel.report.call_facts import fact_phrases
 from graphreel.report.call_values import CallValues, in_batches
 from graphreel.spec import OPERATIONS, Operation
 from graphreel.spec.effects import Effect
@@ -65,6 +66,9 @@ class CallText:
         for batch in in_batches(rows):
             numbers, threads, stacks, *functions = (self._run.calls.values(n, batch) for n in names)
             details, results = self._values.texts(batch), self._run.calls.at("result", batch)
+            phrases = fact_phrases(self._run, batch)
+            for index in compress(range(len(batch)), phrases):
+                details[index] = f"[{phrases[index]}]  {details[index]}".strip()
             for index in np.flatnonzero(results).tolist():
                 details[index] = f"{details[index]}  = {result_text(int(results[index]))}".strip()
             locations = map(self._location, stacks)

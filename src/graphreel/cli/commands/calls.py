@@ -37,7 +37,8 @@ _MANY: dict[str, Any] = {"multiple": True, "metavar": "N"}
     "text",
     default="",
     metavar="TEXT",
-    help="Only calls with this in their function, kernel, result or stack; or with this address.",
+    help="Only calls with this in their function, kernel, module, op, tensor, NVTX range, result or"
+    " stack; or with this address.",
 )
 @click.option("--stacks", "--stack", is_flag=True, help="Show each call's stack and source text.")
 @click.option("--all", "unfolded", is_flag=True, help="Show every round of a loop.")

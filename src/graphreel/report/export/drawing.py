@@ -8,13 +8,14 @@ import numpy as np
 from graphreel.analysis.trimming.selection import check_graph
 from graphreel.analysis.updates.explanation import explain_update, node_number, verdict_text
 from graphreel.analysis.updates.matching import Matching
-from graphreel.analysis.updates.wording import node_location, node_text
+from graphreel.analysis.updates.wording import node_location, work_name
 from graphreel.errors import GraphreelError
 from graphreel.model.arrays import NONE
 from graphreel.model.graph import Graph
-from graphreel.model.labels import location_label
+from graphreel.model.labels import location_label, node_text
 from graphreel.model.main_graph import main_graph
 from graphreel.model.run import Run
+from graphreel.report.call_facts import fact_phrases
 from graphreel.report.export.diagram import Arrow, Box, ChangeState, Diagram, Subgraph
 from graphreel.report.measures import bytes_text, edge_text, launch_text
 from graphreel.report.node_changes import NodeChange, node_changes
@@ -30,8 +31,10 @@ def _shape(graph: Graph, position: int) -> str:
 
 
 class _Drawing:
-    def __init__(self, blamed: tuple[int, ...] = ()) -> None:
+    def __init__(self, run: Run, blamed: tuple[int, ...] = ()) -> None:
         self._keys, self._blamed = count(), blamed
+        self._phrases = fact_phrases(run, run.nodes.first_param_row.clip(0))
+        """By node id."""
         self.arrows: list[Arrow] = []
 
     def _group(self, graph: Graph) -> Subgraph:
@@ -42,12 +45,9 @@ class _Drawing:
         marks: list[str] = [state] if state in ("added", "removed") else []
         if is_blamed:
             marks.append("the runtime's error node")
-        lines = (
-            node_text(graph, position),
-            *marks,
-            _shape(graph, position),
-            *shortened(notes, _MOST_LINES),
-        )
+        title = node_text(graph.numbers[position], work_name(graph, position))
+        names = self._phrases[graph.node_ids[position]]
+        lines = title, names, *marks, _shape(graph, position), *shortened(notes, _MOST_LINES)
         shown = [line for line in (*lines, node_location(graph, position)) if line]
         return Box(f"n{next(self._keys)}", shown, state, bool(is_blamed))
 
@@ -151,7 +151,7 @@ def graph_diagram(run: Run, graph_id: int | None = None) -> Diagram:
     if graph_id is None and not (graph_id := main_graph(run)):
         raise GraphreelError("the trace has no graph to draw")
     check_graph(run, graph_id)
-    graph, drawing = run.graph(graph_id), _Drawing()
+    graph, drawing = run.graph(graph_id), _Drawing(run)
     counts = f"{counted(len(graph), 'node')}, {counted(len(graph.edge_data), 'edge')}"
     location = location_label(run.trace, run.graphs.created[graph_id])
     title = f"graph {graph_id}: {counts}, created at {location}"
@@ -170,7 +170,7 @@ def update_diagram(run: Run, row: int) -> Diagram:
     verdict = verdict_text(explanation.result, *(node_number(run, node) for node in blamed))
     graphs = f"graph {explanation.matching.old.id} → graph {explanation.matching.new.id}"
     title = f"call {number:,} at {location_label(run.trace, row)}: {graphs}, {verdict}"
-    drawing = _Drawing(tuple(filter(None, blamed)))
+    drawing = _Drawing(run, tuple(filter(None, blamed)))
     root = drawing.difference(explanation.matching)
     return Diagram(
         [title, *shortened([*map(str, explanation.reasons)], _MOST_LINES)], root, drawing.arrows

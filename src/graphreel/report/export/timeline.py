@@ -13,9 +13,11 @@ from graphreel.analysis.checks.runner import check_run
 from graphreel.format.array_types import Array, CallRows, Hashes, Indices, Nanoseconds
 from graphreel.format.calls import IN_FLIGHT
 from graphreel.model.arrays import NEVER, Timeline, distinct, factorize, hash_rows, take_or
+from graphreel.model.facts import Facts, known
 from graphreel.model.labels import handle_label, work_label
 from graphreel.model.nvtx_ranges import NvtxRanges
 from graphreel.model.run import Run
+from graphreel.model.scopes import CallScopes
 from graphreel.report.calls_text import function_label, result_text
 from graphreel.report.findings import headline
 from graphreel.spec.effects import Effect
@@ -85,7 +87,10 @@ class _Process:
     ) -> Iterator[bytes]:
         """Rows with equal keys have one name."""
         calls = self._calls
-        first, which = factorize(hash_rows(keys, calls["stack"][rows], calls["result"][rows]))
+        scopes = self._run.derived(CallScopes).indices(rows)
+        first, which = factorize(
+            hash_rows(keys, calls["stack"][rows], calls["result"][rows], scopes)
+        )
         heads = [self._head(pid, name_of(row), row) for row in rows[first].tolist()]
         texts = pa.array(heads, pa.large_string())
         for start in range(0, len(rows), _BATCH):
@@ -107,10 +112,11 @@ class _Process:
         facts = {
             "line": frame and frame.place,
             "kernel": kernel,
+            **known(self._run.derived(Facts).of_calls(np.array([row]))),
             "result": result and result_text(result),
         }
-        known = {key: plain(text) for key, text in facts.items() if text}
-        event = {"ph": "X", "pid": pid, "name": plain(name), "args": {**known, "call": 0}}
+        args = {key: plain(text) for key, text in facts.items() if text}
+        event = {"ph": "X", "pid": pid, "name": plain(name), "args": {**args, "call": 0}}
         return ",\n" + json.dumps(event, separators=(",", ":")).removesuffix("0}}")
 
     def _names(self, pid: int, name: str, tracks: dict[int, str]) -> Iterator[bytes]:
