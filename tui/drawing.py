@@ -1,13 +1,14 @@
 """A graph's outline, with the marks on its nodes."""
 
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
 from graphreel.analysis.updates.applied_changes import call_sites
 from graphreel.format.array_types import Array, Hashes, Indices
 from graphreel.model.arrays import hash_rows, list_sums
+from graphreel.model.facts import FactColumn, Facts
 from graphreel.model.graph import Graph
 from graphreel.model.run import Run
 from graphreel.tui.layout.outline import Fold, GraphOutline, GraphTree, OutlineRow
@@ -57,14 +58,23 @@ class Drawing:
         """The positions that a folded row stands for."""
         repeat = outline_row.repeat
         assert repeat
-        return outline_row.level.nodes.order[repeat.start + repeat.period : repeat.stop]
+        return outline_row.level.nodes.order[repeat.first_hidden : repeat.stop]
 
     def mark_at(self, outline_row: OutlineRow) -> Mark | None:
         """A node's, or for a folded row the most important that it hides."""
         if not outline_row.repeat:
             return self.marks.get(outline_row.slot)
-        slots = outline_row.level.graph.first_slot + self.hidden(outline_row)
+        slots = outline_row.graph.first_slot + self.hidden(outline_row)
         return self.marks.get(int(slots[self._weights[slots].argmax()]))
+
+
+def _module_paths(run: Run, graph: Graph) -> FactColumn:
+    return run.derived(Facts).groups(run.nodes.first_param_row[graph.node_ids])
+
+
+def has_modules(run: Run, graph: Graph) -> bool:
+    indices = np.concatenate([_module_paths(run, part).indices for part in graph.walk()])
+    return bool(np.any(indices != indices[:1]))
 
 
 def draw(
@@ -73,8 +83,12 @@ def draw(
     marks: Marks,
     opened: frozenset[Fold] | None = None,
     by_marks: bool = False,
+    by_module: bool = True,
 ) -> Drawing:
-    """Nodes fold into those of the same kernel and line, and `by_marks`, with the same mark."""
+    """Nodes fold into those of the same kernel and line, and `by_marks`, with the same mark.
+
+    With `by_module`, a graph whose nodes come from several modules folds into those instead.
+    """
     signs = np.zeros(sum(map(len, graph.walk())), np.int64)
     if by_marks:
         signs[list(marks)] = [hash(mark) for mark in marks.values()]
@@ -89,9 +103,10 @@ def draw(
             found[position] ^= np.uint64(abs(hash(tuple(inner))))
         return found
 
-    tree = GraphTree(graph, keys)
+    paths = partial(_module_paths, run) if by_module and has_modules(run, graph) else None
+    tree = GraphTree(graph, keys, paths)
     if opened is None:
         opened = tree.inner_folds() if len(signs) <= _MOST_TO_OPEN else frozenset()
         inner = [slot for slot, mark in marks.items() if slot >= len(graph) and not mark.is_minor]
-        opened = opened.union(*map(tree.folds_over, inner[:_MOST_TO_OPEN]))
+        opened = opened.union(tree.main_modules(), *map(tree.folds_over, inner[:_MOST_TO_OPEN]))
     return Drawing(run, GraphOutline(tree, opened), marks)

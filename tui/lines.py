@@ -13,8 +13,8 @@ Line = list[Span]
 Text = str | Span | Line
 
 STYLE_NAMES = (
-    "text dim faint strong heading link location code error warning note good cursor resting tab "
-    "kernel transfer host inner event memory lane0 lane1 lane2 lane3"
+    "text dim faint strong heading link location module code error warning note good cursor "
+    "resting tab kernel transfer host inner event memory lane0 lane1 lane2 lane3"
 ).split()
 
 

@@ -6,9 +6,11 @@ import numpy as np
 
 from graphreel.model.allocations import MEMORY_KINDS, Allocations
 from graphreel.model.arrays import NEVER
+from graphreel.model.facts import Facts
 from graphreel.model.labels import node_label
 from graphreel.model.node_pointers import nodes_pointing_into
 from graphreel.text import counted, duration_text, size_text
+from graphreel.tui.details.facts import fact_items
 from graphreel.tui.details.finding import findings_items
 from graphreel.tui.details.sources import call_item, stack_items
 from graphreel.tui.labels import source_location
@@ -26,19 +28,20 @@ _KINDS = {
 
 def allocation_items(state: ViewState, index: int) -> Iterator[Item]:
     run, table = state.run, state.run.derived(Allocations)
-    made, freed, segment = (
+    allocated, freed, segment = (
         int(each[index]) for each in (table.allocated, table.freed, table.segment)
     )
-    yield call_item(run, "allocated", made)
+    yield from fact_items(run.derived(Facts).of_allocations(np.array([index])))
+    yield call_item(run, "allocated", allocated)
     if freed != NEVER:
-        lived = duration_text(int(run.calls["start"][freed] - run.calls["start"][made]))
+        lived = duration_text(int(run.calls["start"][freed] - run.calls["start"][allocated]))
         yield call_item(run, "freed", freed, (f"after {lived}", "dim"))
     elif not table.is_from_alloc_node[index]:
         yield Item("not before the trace ends", ("freed", "dim"))
     kind = MEMORY_KINDS[table.kind[index]]
     pool = ", in a graph's pool" if table.in_graph_pool[index] else ""
-    viewer_of = ", pinned" if table.on_host[index] and table.is_block[index] else ""
-    yield Item(_KINDS.get(kind, f"{kind} memory") + viewer_of + pool, ("kind", "dim"))
+    pinned = ", pinned" if table.on_host[index] and table.is_block[index] else ""
+    yield Item(_KINDS.get(kind, f"{kind} memory") + pinned + pool, ("kind", "dim"))
     if segment != index:
         whole = f"{size_text(int(table.size[segment]))} at {table.address[segment]:#x}"
         yield Item((whole, "link"), ("inside", "dim"), AtAllocation(segment))
@@ -55,9 +58,9 @@ def allocation_items(state: ViewState, index: int) -> Iterator[Item]:
             f"and {len(rest):,} more, in {counted(len(np.unique(run.nodes.graph[rest])), 'graph')}"
         )
     findings = {
-        id(each): each for row in (made, freed) for each in state.findings_by_row.get(row, ())
+        id(each): each for row in (allocated, freed) for each in state.findings_by_row.get(row, ())
     }
     yield from findings_items(run, [*findings.values()])
-    yield from stack_items(run, made, "Allocated by")
+    yield from stack_items(run, allocated, "Allocated by")
     if freed != NEVER:
         yield from stack_items(run, freed, "Freed by")

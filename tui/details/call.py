@@ -4,9 +4,10 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from graphreel.model.nvtx_ranges import NvtxRanges
+from graphreel.model.facts import Facts
 from graphreel.report.calls_text import function_label, result_text
 from graphreel.text import duration_text
+from graphreel.tui.details.facts import fact_items, scope_items
 from graphreel.tui.details.fields import (
     argument_items,
     call_attribute_items,
@@ -38,9 +39,8 @@ def call_items(state: ViewState, row: int) -> Iterator[Item]:
     yield Item(
         f"{clock_text(run, row)}, for {duration_text(call.duration)}, on {thread}", ("time", "dim")
     )
-    ranges = run.derived(NvtxRanges)
-    if (inside := int(ranges.at(np.array([row]))[0])) >= 0:
-        yield Item(ranges.names[ranges.name_index[inside]], ("in range", "dim"))
+    yield from fact_items(run.derived(Facts).of_calls(np.array([row])))
+    yield from scope_items(run, row)
     if is_kernel := call.operation.kind == "kernel":
         yield Item(work_text(run, row), ("kernel", "dim"))
         yield launch_item(run, row)

@@ -10,6 +10,7 @@ from graphreel.analysis.updates.param_diff import field_text
 from graphreel.analysis.updates.wording import listed
 from graphreel.model.allocations import Allocations
 from graphreel.model.arrays import NEVER
+from graphreel.model.facts import Facts
 from graphreel.model.kernels import split_arguments
 from graphreel.model.labels import handle_label, location_label, node_label
 from graphreel.model.pointers import Pointers, find_pointers
@@ -31,14 +32,15 @@ _LONGEST_TYPE = 40
 _UNSHOWN = HIDDEN_FIELDS | {"shared_bytes", "attributes", "edge_data"}
 
 
-def _pointee(run: Run, address: int, allocation: int) -> Line:
-    """`→ 4 KiB from serve.py:41, freed at :88`."""
-    table = run.derived(Allocations)
-    offset, freed = address - int(table.address[allocation]), int(table.freed[allocation])
+def _pointee(run: Run, row: int, address: int, allocation: int) -> Line:
+    """`→ 4 KiB from serve.py:41, freed at :88`, or `→ lm_head.weight bf16[8, 512] from …`."""
+    table, tensor = run.derived(Allocations), run.derived(Facts).tensor_at(row, address)
+    offset = address - (tensor.address if tensor else int(table.address[allocation]))
+    freed = int(table.freed[allocation])
     made = location_label(run.trace, table.allocated[allocation])
     text = line(
         (f"→ byte {offset:,} of " if offset else "→ ", "dim"),
-        (size_text(int(table.size[allocation])), "link"),
+        (tensor.text if tensor else size_text(int(table.size[allocation])), "link"),
         (" from ", "dim"),
         (made, "location"),
     )
@@ -62,13 +64,15 @@ def launch_item(run: Run, row: int) -> Item:
     return Item(text, ("launch", "dim"))
 
 
-def _member_items(run: Run, found: Pointers, start: int) -> Iterator[Item]:
+def _member_items(run: Run, row: int, found: Pointers, start: int) -> Iterator[Item]:
     """The pointers inside a struct. Libraries repeat one many times, so each is listed once."""
     offsets: dict[tuple[int, int], list[int]] = {}
     for offset, *target in zip(found.arg_offset, found.address, found.allocation, strict=True):
         offsets.setdefault((int(target[0]), int(target[1])), []).append(int(offset) - start)
     for (address, allocation), (first, *others) in islice(offsets.items(), _POINTERS_SHOWN):
-        text = line((f"+{first} ", "dim"), f"{address:#x} ", _pointee(run, address, allocation))
+        text = line(
+            (f"+{first} ", "dim"), f"{address:#x} ", _pointee(run, row, address, allocation)
+        )
         below = [(f"also at {listed([f'+{each}' for each in others], _OFFSETS_SHOWN)}", "dim")]
         yield Item(text, " ", AtAllocation(allocation), below if others else [])
     yield from and_more(len(offsets) - _POINTERS_SHOWN, "pointers")
@@ -86,9 +90,10 @@ def argument_items(run: Run, row: int) -> Iterator[Item]:
         own = found[
             (found.arg_offset >= argument.offset) & (found.arg_offset < argument.offset + size)
         ]
-        kind = clipped((argument.type, "dim"), _LONGEST_TYPE)
+        name = run.derived(Facts).argument_name(row, argument.offset)
+        kind = joined([clipped((argument.type, "dim"), _LONGEST_TYPE), (name, "strong")], " ")
         if size == 8 and len(own):
-            target = _pointee(run, int(own.address[0]), int(own.allocation[0]))
+            target = _pointee(run, row, int(own.address[0]), int(own.allocation[0]))
             yield Item(
                 joined([kind, argument.text, target], " "),
                 label,
@@ -96,7 +101,7 @@ def argument_items(run: Run, row: int) -> Iterator[Item]:
             )
             continue
         yield Item(joined([kind, counted(size, "byte") if len(own) else argument.text], " "), label)
-        yield from _member_items(run, own, argument.offset)
+        yield from _member_items(run, row, own, argument.offset)
     yield heading("Kernel")
     yield remark(kernel.demangled or kernel.name or "The runtime did not name it.")
 
@@ -129,7 +134,7 @@ def _field_items(run: Run, row: int, name: str) -> Iterator[Item]:
         allocation = int(
             run.derived(Allocations).at(np.array([value]), np.array([row - before]))[0]
         )
-        target = _pointee(run, value, allocation) if allocation >= 0 else []
+        target = _pointee(run, row, value, allocation) if allocation >= 0 else []
         yield Item(
             joined([hex(value), target], " "), label, AtAllocation(allocation) if target else None
         )

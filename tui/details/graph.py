@@ -40,7 +40,8 @@ def size_phrase(graph: Graph) -> str:
 def preview_items(run: Run, graph: Graph, marks: Marks, node: int = 0) -> Iterator[Item]:
     """The part of the drawing around a node."""
     drawing = draw(run, graph, marks)
-    rows, slot = GraphRows(drawing), drawing.tree.slot_of(node)
+    slot = drawing.tree.slot_of(node)
+    rows = GraphRows(drawing := drawing.showing(slot))
     rows.fit(_PREVIEW_WIDTH, _ROWS_SHOWN // 3)
     middle = rows.lines_of(drawing.outline.index_of(slot)).start if slot else 0
     start = max(middle - _ROWS_SHOWN // 4, 0) if rows.height > _ROWS_SHOWN else 0

@@ -1,23 +1,27 @@
-"""One node of a graph, and one repeated block."""
+"""One node of a graph, one module, and one repeated block."""
 
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
 
+import numpy as np
+
 from graphreel.analysis.evidence_text import node_role
 from graphreel.analysis.updates.wording import node_text, work_name
 from graphreel.format.array_types import Indices
+from graphreel.model.facts import Facts
 from graphreel.model.graph import Graph
 from graphreel.report.measures import edge_text
 from graphreel.text import counted
 from graphreel.tui.details.divergence import divergence_items
 from graphreel.tui.details.elements import value_items
+from graphreel.tui.details.facts import fact_items, scope_items
 from graphreel.tui.details.fields import argument_items, attribute_item, field_items, launch_item
 from graphreel.tui.details.finding import findings_items
 from graphreel.tui.details.sources import call_item, stack_items
 from graphreel.tui.labels import work_text
 from graphreel.tui.layout.outline import OutlineRow
-from graphreel.tui.lines import joined
+from graphreel.tui.lines import joined, restyled
 from graphreel.tui.links import AtGraph
 from graphreel.tui.rows.document import Item, and_more, heading, remark
 from graphreel.tui.state import ViewState
@@ -25,6 +29,7 @@ from graphreel.tui.state import ViewState
 _NEIGHBOURS_SHOWN = 8
 _DIVERGENCES_SHOWN = 3
 _KINDS_SHOWN = 20
+_NODES_OF_MODULE_SHOWN = 100
 _STRUCTURE = "graph", "node", "dependencies", "capture", "executable", "bodies", "blocking"
 
 
@@ -55,7 +60,10 @@ def node_items(state: ViewState, at: AtGraph, graph: Graph, position: int) -> It
     yield from value_lines
     if findings or diverging or value_lines[1:]:
         yield heading("Node")
-    for each in dict.fromkeys([int(run.nodes.first_param_row[node]), row]):
+    first_row = int(run.nodes.first_param_row[node])
+    yield from fact_items(run.derived(Facts).of_nodes(np.array([node])))
+    yield from scope_items(run, first_row)
+    for each in dict.fromkeys([first_row, row]):
         yield call_item(run, node_role(run, each), each)
     if not graph.enabled[position]:
         yield Item(("disabled: launches skip it", "warning"), ("state", "dim"))
@@ -87,10 +95,29 @@ def tally_items(graph: Graph, positions: list[int]) -> Iterator[Item]:
     yield from and_more(len(counts) - _KINDS_SHOWN)
 
 
+def module_items(state: ViewState, at: AtGraph, outline_row: OutlineRow) -> Iterator[Item]:
+    """The nodes of a closed module, and the findings among them."""
+    module, graph = outline_row.repeat, outline_row.graph
+    assert module
+    positions = outline_row.level.nodes.order[module.start : module.stop]
+    node_ids, numbers = graph.node_ids[positions], graph.numbers[positions]
+    found = (state.findings_by_node.get(node, ()) for node in node_ids.tolist())
+    yield from findings_items(state.run, [*{id(f): f for each in found for f in each}.values()])
+    yield heading(f"{counted(len(positions), 'node')}, from {numbers.min()} to {numbers.max()}")
+    facts = state.run.derived(Facts).of_nodes(node_ids[:_NODES_OF_MODULE_SHOWN])
+    for index, position in enumerate(positions[:_NODES_OF_MODULE_SHOWN].tolist()):
+        submodule = facts["module"].text(index).removeprefix(module.module).lstrip(".")
+        work = restyled(work_text(state.run, graph.param_rows[position]), "dim")
+        text = joined([(submodule, "module"), facts["op"].text(index), work], "  ")
+        link = replace(at, node=int(node_ids[index]))
+        yield Item(text, (str(numbers[index]), "link"), link, wraps=False)
+    yield from and_more(len(positions) - _NODES_OF_MODULE_SHOWN, "nodes; Space opens the module")
+
+
 def repeat_items(state: ViewState, outline_row: OutlineRow) -> Iterator[Item]:
     repeat = outline_row.repeat
     assert repeat
-    graph, order = outline_row.level.graph, outline_row.level.nodes.order
+    graph, order = outline_row.graph, outline_row.level.nodes.order
     positions = order[repeat.start : repeat.start + repeat.period].tolist()
     block = (
         work_text(state.run, graph.param_rows[positions[0]])

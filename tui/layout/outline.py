@@ -1,4 +1,4 @@
-"""A graph as a list of rows, with its repeats folded and its inner graphs opened in place.
+"""A graph as a list of rows, with its modules or repeats folded and its inner graphs opened.
 
 A node is known by its *slot*: its position in the outermost graph's `walk`.
 """
@@ -14,11 +14,14 @@ import numpy as np
 
 from graphreel.format.array_types import Hashes, NodeIds
 from graphreel.format.ragged import Ragged
+from graphreel.model.fact_column import FactColumn
 from graphreel.model.graph import Graph
 from graphreel.tui.layout.lanes import Lanes, drawing_order
+from graphreel.tui.layout.modules import module_folds, open_at_first
 from graphreel.tui.layout.repeats import Repeat, find_repeats
 
 SMALLEST_TO_FOLD = 13
+_SMALLEST_TO_SEARCH_IN_MODULE = 40
 
 Fold = tuple[int, ...]
 """Names what can be opened: a node by its slot, or a repeat by its graph, start and period."""
@@ -27,13 +30,24 @@ Fold = tuple[int, ...]
 class OrderedNodes:
     """One graph's nodes in drawing order. A *rank* is an index in that order."""
 
-    def __init__(self, graph: Graph, keys: Hashes) -> None:
+    def __init__(self, graph: Graph, keys: Hashes, paths: FactColumn | None = None) -> None:
         self.graph, self.order = graph, drawing_order(graph.dependencies)
         self.rank = np.argsort(self.order)
         listed = graph.dependencies.take(self.order)
         self.dependencies = Ragged(listed.offsets, self.rank[listed.items])
-        is_large = len(graph) >= SMALLEST_TO_FOLD
-        self.repeats = find_repeats(keys[self.order], self.dependencies) if is_large else []
+        self._keys = keys[self.order]
+        self.repeats: list[Repeat] = []
+        if len(graph) >= SMALLEST_TO_FOLD and paths:
+            in_order = FactColumn(paths.labels, paths.indices[self.order])
+            self.repeats = module_folds(in_order, self._repeats_in)
+        elif len(graph) >= SMALLEST_TO_FOLD:
+            self.repeats = find_repeats(self._keys, self.dependencies)
+
+    def _repeats_in(self, start: int, stop: int) -> list[Repeat]:
+        if stop - start < _SMALLEST_TO_SEARCH_IN_MODULE:
+            return []
+        found = find_repeats(self._keys[start:stop], self.dependencies.take(np.arange(start, stop)))
+        return [each.shifted(start) for each in found]
 
     def fold(self, repeat: Repeat) -> Fold:
         return self.graph.first_slot, repeat.start, repeat.period
@@ -58,10 +72,12 @@ class OutlineLevel:
         begins, closed = np.ones(len(nodes.graph), bool), {}
         repeats = list(nodes.repeats)
         for repeat in repeats:
-            repeats += repeat.inner
-            if nodes.fold(repeat) not in opened:
-                begins[repeat.start + repeat.period + 1 : repeat.stop] = False
-                closed[repeat.start + repeat.period] = repeat
+            is_closed = nodes.fold(repeat) not in opened
+            if is_closed:
+                begins[repeat.first_hidden + 1 : repeat.stop] = False
+                closed[repeat.first_hidden] = repeat
+            if not (is_closed and repeat.module):
+                repeats += repeat.inner
         self.starts = np.flatnonzero(begins)
         """Each row's first rank."""
         self.row_of = np.cumsum(begins) - 1
@@ -74,7 +90,7 @@ class OutlineLevel:
 
 
 class OutlineRow(NamedTuple):
-    """One row of an outline: a node, a repeat's further rounds, or the title of an inner graph."""
+    """One row of an outline: a node, the nodes of a closed fold, or the title of an inner graph."""
 
     level: OutlineLevel
     row: int
@@ -85,6 +101,10 @@ class OutlineRow(NamedTuple):
     @property
     def repeat(self) -> Repeat | None:
         return self.level.closed.get(self.row)
+
+    @property
+    def graph(self) -> Graph:
+        return self.level.graph
 
     @property
     def position(self) -> int:
@@ -101,6 +121,8 @@ class GraphTree:
 
     graph: Graph
     keys: Callable[[Graph], Hashes] = attrgetter("kinds")
+    paths: Callable[[Graph], FactColumn] | None = None
+    """Each node's module, if the graph is to fold by module."""
 
     @cached_property
     def _parts(self) -> list[Graph]:
@@ -122,7 +144,9 @@ class GraphTree:
 
     def ordered(self, graph: Graph) -> OrderedNodes:
         if id(graph) not in self._ordered:
-            self._ordered[id(graph)] = OrderedNodes(graph, self.keys(graph))
+            self._ordered[id(graph)] = OrderedNodes(
+                graph, self.keys(graph), self.paths(graph) if self.paths else None
+            )
         return self._ordered[id(graph)]
 
     def slot_of(self, node: int) -> int | None:
@@ -141,7 +165,7 @@ class GraphTree:
         graph, position = self.locate(slot)
         nodes = self.ordered(graph)
         for repeat in nodes.around(rank := int(nodes.rank[position])):
-            if rank >= repeat.start + repeat.period:
+            if rank >= repeat.first_hidden:
                 yield nodes.fold(repeat)
         if (parent := self.parent_slot(slot)) is not None:
             yield (parent,)
@@ -149,6 +173,10 @@ class GraphTree:
 
     def inner_folds(self) -> frozenset[Fold]:
         return frozenset((slot,) for slot in self._parent_slots.values())
+
+    def main_modules(self) -> frozenset[Fold]:
+        nodes = self.ordered(self.graph)
+        return frozenset(map(nodes.fold, open_at_first(nodes.repeats, len(self.graph))))
 
     def all_folds(self) -> frozenset[Fold]:
         folds = set(self.inner_folds())

@@ -17,11 +17,22 @@ _SHORTEST_PAIR = 8
 
 
 class Repeat(NamedTuple):
+    """Nodes that fold into one row: the later rounds of a block, or the one round of a module."""
+
     start: int
     period: int
     rounds: int
     inner: tuple["Repeat", ...] = ()
     """Those inside the first round."""
+    module: str = ""
+
+    @property
+    def first_hidden(self) -> int:
+        return self.start if self.module else self.start + self.period
+
+    def shifted(self, by: int) -> "Repeat":
+        inner = tuple(each.shifted(by) for each in self.inner)
+        return self._replace(start=self.start + by, inner=inner)
 
     @property
     def stop(self) -> int:

@@ -33,7 +33,9 @@ class GraphRows(Rows):
         ]
         """The rows at both ends of each missing edge. The first of them is drawn."""
         parts = map(drawing.tree.ordered, drawing.tree.graph.walk())
-        self._has_brackets = any(repeat.period > 1 for part in parts for repeat in part.repeats)
+        self._has_brackets = any(
+            repeat.period > 1 and not repeat.module for part in parts for repeat in part.repeats
+        )
 
     def __len__(self) -> int:
         return len(self._outline)
@@ -118,14 +120,14 @@ class GraphRows(Rows):
     def _sign(self, outline_row: OutlineRow) -> Span:
         if outline_row.repeat:
             return _FOLDED
-        sign, style = kind_sign(outline_row.level.graph.kind(outline_row.position))
-        return sign, style if outline_row.level.graph.enabled[outline_row.position] else "dim"
+        sign, style = kind_sign(outline_row.graph.kind(outline_row.position))
+        return sign, style if outline_row.graph.enabled[outline_row.position] else "dim"
 
     def _bracket(self, outline_row: OutlineRow, is_gap: bool) -> Span:
         """Spans a round of the outermost repeat."""
         sign = " "
         rank = outline_row.level.starts[outline_row.row] if outline_row.row >= 0 else -1
-        if found := outline_row.level.nodes.around(rank):
+        if found := [each for each in outline_row.level.nodes.around(rank) if not each.module]:
             repeat, is_open = (
                 found[0],
                 outline_row.level.nodes.fold(found[0]) in self._outline.opened,

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from graphreel.format.array_types import Indices
 from graphreel.model.allocations import MEMORY_KINDS, Allocations
 from graphreel.model.arrays import NEVER
+from graphreel.report.call_facts import tensor_texts
 from graphreel.text import size_text
 from graphreel.tui.labels import source_location
 from graphreel.tui.lines import Line, Span, cell, joined, line, tail, width_of
@@ -13,6 +14,7 @@ from graphreel.tui.rows.base import Rows
 from graphreel.tui.state import ViewState
 
 _WIDE = 100
+_ADDRESS = 14
 
 
 class MemoryRows(Rows):
@@ -21,18 +23,20 @@ class MemoryRows(Rows):
         self._table = state.run.derived(Allocations)
         own = [len(frame.place) for frame in state.trace.definitions.frames if frame.own]
         self._location_width = max(max(own, default=22), 9)
+        self._has_tensors = len(state.trace.definitions.tensor_types) > 1
 
     def __len__(self) -> int:
         return len(self.shown)
 
-    def _columns(self, address: Span, size: Span, kind: Span, allocated: Span, freed: Span) -> Line:
-        width = min(self._location_width, (self.width - 36) // 2 if self.width < _WIDE else 24)
+    def _columns(self, what: Span, size: Span, kind: Span, allocated: Span, freed: Span) -> Line:
+        what_width = max(self.width * 2 // 5, _ADDRESS) if self._has_tensors else _ADDRESS
+        width = min(self._location_width, (self.width - what_width - 22) // 2, 24)
         gap = "  " if self.width >= _WIDE else " "
         locations = [cell((tail(text, width), style), width) for text, style in (allocated, freed)]
         return line(
             joined(
                 [
-                    cell(address, 14),
+                    cell((tail(what[0], what_width), what[1]), what_width),
                     cell(size, 8, True),
                     cell(kind, 7 if self.width >= _WIDE else 0),
                     *locations,
@@ -43,7 +47,8 @@ class MemoryRows(Rows):
         )
 
     def heading(self) -> Sequence[Line]:
-        names = ((name, "dim") for name in ("address", "size", "kind", "allocated", "freed"))
+        what = "tensor or address" if self._has_tensors else "address"
+        names = ((name, "dim") for name in (what, "size", "kind", "allocated", "freed"))
         return [line("  ", self._columns(*names), ("lifetime", "dim"))]
 
     def _bar(self, allocated: int, freed: int, width: int, style: str) -> Line:
@@ -61,11 +66,12 @@ class MemoryRows(Rows):
         mark = next(
             (finding_mark(by_row[row][0]) for row in (allocated, freed) if row in by_row), None
         )
+        what = tensor_texts(run, self.shown[[y]])[0] if self._has_tensors else ""
         unfreed = "by node" if table.is_from_alloc_node[index] else "never"
         start = line(
             *(mark.span if mark else " ", " "),
             self._columns(
-                (f"{table.address[index]:#x}", mark.style if mark else "text"),
+                (what or f"{table.address[index]:#x}", mark.style if mark else "text"),
                 (size_text(int(table.size[index])), "text"),
                 (MEMORY_KINDS[table.kind[index]], "dim"),
                 (source_location(run, allocated), "location"),

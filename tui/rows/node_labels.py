@@ -1,76 +1,37 @@
 """What a row of a graph says, to the right of its lanes."""
 
-from collections.abc import Callable, Iterator
-from typing import NamedTuple
+from collections.abc import Iterator
 
 import numpy as np
 
-from graphreel.model.arrays import factorize, hash_rows
-from graphreel.report.measures import chevrons_text, edge_text, launch_shape
+from graphreel.report.measures import edge_text
 from graphreel.spec.enums import CONDITION
 from graphreel.text import counted
 from graphreel.tui.drawing import Drawing
-from graphreel.tui.labels import source_location, work_text
+from graphreel.tui.labels import work_text
 from graphreel.tui.layout.outline import OutlineRow
+from graphreel.tui.layout.repeats import Repeat
 from graphreel.tui.lines import Line, Span, cell, clipped, joined, line, tail, width_of
+from graphreel.tui.rows.node_columns import NodeColumns, cells_after, cells_before
 
-_WIDEST_COLUMN = 25
-_EXAMPLES = 512
 _ROOM_FOR_TAGS = 18
-_SHORTEST_CUT_NAME = 38
 _EDGES_SHOWN = 3
-
-
-class _Column(NamedTuple):
-    text: Callable[[int], str]
-    style: str
-    width: int
 
 
 class NodeLabels:
     def __init__(self, drawing: Drawing) -> None:
         self._drawing, self._run = drawing, (run := drawing.run)
-        parts = list(drawing.tree.graph.walk())
-        self._digits = len(str(max(part.numbers.max(initial=0) for part in parts)))
-        rows = np.concatenate([part.param_rows for part in parts])
-        looks = hash_rows(*(run.calls[name][rows] for name in ("stack", "kernel", "grid_x")))
-        examples = rows[factorize(looks)[0][:_EXAMPLES]].tolist()
-        self._name_width = max((width_of(work_text(run, row)) for row in examples), default=0)
-        # A compiler such as XLA makes every node from one function, which then tells nothing.
-        inner = [(self._inner, "dim")] if len({*map(self._inner, examples)}) > 1 else []
-        texts = *inner, (self._location, "location"), (self._shape, "dim")
-        columns = (
-            _Column(text, style, max(map(len, map(text, examples)), default=0))
-            for text, style in texts
-        )
-        self._columns = [
-            each._replace(width=min(each.width, _WIDEST_COLUMN)) for each in columns if each.width
-        ]
-        """Most useful first."""
-
-    def _inner(self, row: int) -> str:
-        """The library function that the user's line had called."""
-        frame = next(iter(self._run.trace.stack(row)), None)
-        return frame.function if frame and frame.file.endswith(".py") and not frame.own else ""
-
-    def _location(self, row: int) -> str:
-        return tail(source_location(self._run, row), _WIDEST_COLUMN)
-
-    def _shape(self, row: int) -> str:
-        if self._run.calls.operation(row).kind != "kernel":
-            return ""
-        return chevrons_text(*launch_shape(self._run.calls, row))
+        graph = drawing.tree.graph
+        self._digits = len(str(max(part.numbers.max(initial=0) for part in graph.walk())))
+        first_rows = run.nodes.first_param_row[drawing.tree.node_ids]
+        self._columns = NodeColumns(run, graph.all_param_rows(), first_rows)
 
     def _tags(self, outline_row: OutlineRow) -> Iterator[Span]:
-        graph, nodes, position = (
-            outline_row.level.graph,
-            outline_row.level.nodes,
-            outline_row.position,
-        )
+        graph, nodes, position = outline_row.graph, outline_row.level.nodes, outline_row.position
         rank, opened = nodes.rank[position], self._drawing.outline.opened
         for repeat in nodes.around(rank):
             done, step = divmod(rank - repeat.start, repeat.period)
-            if repeat.period > 1 and not step:
+            if repeat.period > 1 and not step and not repeat.module:
                 count = f"{done + 1:,} of" if nodes.fold(repeat) in opened else "×"
                 yield f"{count} {repeat.rounds:,}", "heading"
         if mark := self._drawing.marks.get(outline_row.slot):
@@ -91,26 +52,34 @@ class NodeLabels:
             yield f"and {rest:,} more", "dim"
 
     def _node(self, outline_row: OutlineRow, room: int) -> Line:
-        row, mark = (
-            int(outline_row.level.graph.param_rows[outline_row.position]),
-            self._drawing.mark_at(outline_row),
-        )
+        slot, mark = outline_row.slot, self._drawing.mark_at(outline_row)
+        row = int(outline_row.graph.param_rows[outline_row.position])
         name, tags = work_text(self._run, row), joined(self._tags(outline_row), "  ")
         if mark and not mark.is_minor:
             name[0] = name[0][0], mark.style
-        wanted, columns, left = self._name_width + _ROOM_FOR_TAGS, list[Line](), room
-        for text_of, style, width in self._columns:
-            if left - width - 2 >= min(wanted, _SHORTEST_CUT_NAME + 8 * len(columns)):
-                columns.append(line("  ", cell((text_of(row), style), width)))
-                left -= width + 2
-        text, left = joined([name, tags], "  "), min(left, wanted + _ROOM_FOR_TAGS)
+        text, wanted = joined([name, tags], "  "), self._columns.name_width + _ROOM_FOR_TAGS
+        before = cells_before(self._columns.before(room), slot)
+        left = room - width_of(before)
+        after = cells_after(self._columns.after(left, wanted), slot)
+        left = min(left - width_of(after), wanted + _ROOM_FOR_TAGS)
         if not tags or width_of(text) <= left:
-            return line(cell(text, left), *columns)
+            return line(before, cell(text, left), after)
         # Tags matter more than the columns, and than the end of a long name.
+        if width_of(before) + width_of(tags) + 2 <= room:
+            return line(before, clipped(name, room - width_of(before + tags) - 2), "  ", tags)
         return joined([clipped(name, max(room - width_of(tags) - 2, room // 2)), tags], "  ")
 
+    def _module(self, outline_row: OutlineRow, module: Repeat, room: int) -> Line:
+        mark, count = self._drawing.mark_at(outline_row), f"▸ {counted(module.period, 'node')}"
+        tags = joined([(count, "inner"), (mark.text, mark.style) if mark else ""], "  ")
+        columns = self._columns.before(room)
+        width = min(
+            columns[0].width if columns else room, max(room - width_of(tags) - 2, room // 3)
+        )
+        return line(cell((tail(module.module, width), "module"), width), "  ", tags)
+
     def _title(self, outline_row: OutlineRow) -> Line:
-        parent, body = outline_row.outer[-1], outline_row.level.graph
+        parent, body = outline_row.outer[-1], outline_row.graph
         graph, role = parent.level.graph, "child"
         if graph.kind(parent.position) == "conditional":
             body_index = graph.bodies[parent.position].index(body)
@@ -119,21 +88,20 @@ class NodeLabels:
             role = roles.get(condition, f"case {body_index}")
         return line(
             (f"{role}: graph {body.id}", "inner"),
-            ((", with no nodes" if not len(body) else ""), "dim"),
+            ("" if len(body) else ", with no nodes", "dim"),
         )
 
     def label(self, outline_row: OutlineRow, room: int) -> Line:
         if outline_row.row < 0:
             return line(" " * (self._digits + 3), self._title(outline_row))
-        graph, mark, repeat = (
-            outline_row.level.graph,
-            self._drawing.mark_at(outline_row),
-            outline_row.repeat,
-        )
+        graph, repeat = outline_row.graph, outline_row.repeat
+        mark = self._drawing.mark_at(outline_row)
         number = "" if repeat else graph.numbers[outline_row.position]
         start = line(mark.span if mark else " ", (f" {number:>{self._digits}} ", "dim"))
         if not repeat:
             return start + self._node(outline_row, room - width_of(start))
+        if repeat.module:
+            return start + self._module(outline_row, repeat, room - width_of(start))
         what = "the node above" if repeat.period == 1 else f"the {repeat.period:,} nodes above"
         last = graph.numbers[self._drawing.hidden(outline_row)].max()
         rest = f", {counted(repeat.rounds - 1, 'more time')}, up to node {last}"

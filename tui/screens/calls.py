@@ -81,7 +81,7 @@ class CallsView(BaseView[AtCall]):
         key(
             "slash",
             "search",
-            "search functions, kernels, results, lines and addresses",
+            "search functions, kernels, modules, results, lines and addresses",
             "/",
             "search",
         ),
@@ -234,7 +234,9 @@ class CallsView(BaseView[AtCall]):
                 self.main.repaint(anew=True)
 
         await viewer_of(self).ask(
-            "Search the calls", "a function, kernel, result, file:line or address", answered
+            "Search the calls",
+            "a function, kernel, module, tensor, result, file:line or address",
+            answered,
         )
 
     def action_seek(self, step: int) -> None:

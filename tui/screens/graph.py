@@ -8,19 +8,20 @@ import numpy as np
 from textual.app import ComposeResult
 from textual.binding import BindingType
 
-from graphreel.analysis.call_filter import CallFilter, select_calls
-from graphreel.analysis.updates.wording import node_text
+from graphreel.analysis.call_filter import CallFilter, rows_in_scope, select_calls
+from graphreel.analysis.updates.wording import work_name
 from graphreel.errors import GraphreelError
 from graphreel.format.array_types import CallRows, HandleIds
 from graphreel.format.values import has_values
+from graphreel.model.labels import node_text
 from graphreel.model.main_graph import main_graph, outermost_graphs
 from graphreel.model.run import Run
 from graphreel.spec.effects import Effect
 from graphreel.text import counted
 from graphreel.tui.app_access import viewer_of
 from graphreel.tui.details.graph import graph_of, life_items, size_phrase
-from graphreel.tui.details.node import node_items, repeat_items
-from graphreel.tui.drawing import draw
+from graphreel.tui.details.node import module_items, node_items, repeat_items
+from graphreel.tui.drawing import draw, has_modules
 from graphreel.tui.keys import key
 from graphreel.tui.labels import call_label, source_location
 from graphreel.tui.layout.outline import GraphTree
@@ -56,10 +57,11 @@ def _handle_ids(run: Run, kind: str) -> HandleIds:
 
 
 def _matching_slots(run: Run, tree: GraphTree, text: str) -> tuple[int, ...]:
-    param_rows = tree.graph.all_param_rows()
-    return tuple(
-        np.flatnonzero(np.isin(param_rows, select_calls(run, CallFilter(text=text)))).tolist()
-    )
+    rows = select_calls(run, CallFilter(text=text))
+    is_match = np.isin(tree.graph.all_param_rows(), rows)
+    # An update sets a node's parameters, but only its first call has the framework's names.
+    is_match |= np.isin(run.nodes.first_param_row[tree.node_ids], rows_in_scope(run, text))
+    return tuple(np.flatnonzero(is_match).tolist())
 
 
 class GraphView(BaseView[AtGraph]):
@@ -68,13 +70,20 @@ class GraphView(BaseView[AtGraph]):
     main: GraphPane
     BINDINGS: ClassVar[list[BindingType]] = [
         key("v", "values", "list the values that differ after the node", "v", "values"),
+        key("m", "switch_folding", "fold by module, or by repeated block", "m", "modules"),
         key("p", "pick", "pick a graph or an executable", "p", "graphs"),
         key("right_parenthesis", "neighbour(1)", "the next graph", ")"),
         key("left_parenthesis", "neighbour(-1)", "the previous graph", "("),
         key("less_than_sign", "travel(-1)", "the graph one change earlier", "<", "time"),
         key("greater_than_sign", "travel(1)", "the graph one change later", ">"),
         key("at", "ask_call", "the graph at a call or a time of day", "@"),
-        key("slash", "search", "search kernels, source lines and addresses", "/", "search"),
+        key(
+            "slash",
+            "search",
+            "search modules, ops, tensors, kernels, lines and addresses",
+            "/",
+            "search",
+        ),
         key("colon", "ask_node", "go to a node by its number", ":"),
     ]
 
@@ -82,6 +91,7 @@ class GraphView(BaseView[AtGraph]):
         super().__init__()
         self.main = GraphPane(self._moved, self._chosen, classes="main")
         self._at = self.start
+        self._by_module, self._has_modules = True, False
 
     def compose(self) -> ComposeResult:
         yield self.main
@@ -94,7 +104,7 @@ class GraphView(BaseView[AtGraph]):
         return replace(self._at, node=int(self.main.drawing.tree.node_ids[outline_row.slot]))
 
     def fill(self, link: AtGraph, before: ViewState | None) -> None:
-        state, drawing = self.state, self.main.drawing
+        state, drawing, by_module = self.state, self.main.drawing, self._by_module
         if not link.id and self._at.id:
             link = self.current_link()
         is_same = (link.kind, link.id) == (self._at.kind, self._at.id)
@@ -110,7 +120,9 @@ class GraphView(BaseView[AtGraph]):
             at = replace(link, id=link.id or main_graph(state.run))
             graph = graph_of(state.run, at)
             opened = drawing.outline.opened if drawing and is_same else None
-            new = draw(state.run, graph, node_marks(state, graph, at.row), opened)
+            new = draw(
+                state.run, graph, node_marks(state, graph, at.row), opened, by_module=by_module
+            )
             if (slot := new.tree.slot_of(at.node)) is None:
                 slot = (
                     len(graph) - 1
@@ -131,8 +143,9 @@ class GraphView(BaseView[AtGraph]):
             rows.drawing.tree.graph,
             "" if at.row >= len(run.calls) else f" after {call_label(run, at.row)}",
         )
-        holds = f" (graph {graph.id})" if at.kind == "executable" and bool(graph.id) else ""
-        repeats = rows.drawing.tree.ordered(graph).repeats
+        holds = f" (graph {graph.id})" if at.kind == "executable" and graph.id else ""
+        self._has_modules = has_modules(run, graph)
+        repeats = (each for each in rows.drawing.tree.ordered(graph).repeats if not each.module)
         largest = max(repeats, key=lambda each: each.stop - each.start, default=None)
         block = f", a block of {largest.period:,} × {largest.rounds:,}" if largest else ""
         self.main.set_titles(f"{at.kind} {at.id}{holds}{when}", size_phrase(graph) + block)
@@ -142,26 +155,18 @@ class GraphView(BaseView[AtGraph]):
     def _moved(self) -> None:
         state, at, outline_row = self.state, self._at, self.main.outline_row
         if not outline_row or outline_row.row < 0:
-            handle_id = (
-                outline_row.level.graph.id
-                if outline_row
-                else at.id
-                if at.kind == "graph"
-                else int(state.run.executables.graph[at.id])
-            )
-            self.details.describe(
-                (f"graph {handle_id}" if handle_id else ""),
-                partial(life_items, state.run, handle_id),
-            )
-        elif outline_row.repeat:
-            self.details.describe(
-                f"× {outline_row.repeat.rounds:,}", partial(repeat_items, state, outline_row)
-            )
+            graph_id = at.id if at.kind == "graph" else int(state.run.executables.graph[at.id])
+            graph_id = outline_row.graph.id if outline_row else graph_id
+            title = f"graph {graph_id}" if graph_id else ""
+            self.details.describe(title, partial(life_items, state.run, graph_id))
+        elif (repeat := outline_row.repeat) and repeat.module:
+            self.details.describe(repeat.module, partial(module_items, state, at, outline_row))
+        elif repeat:
+            self.details.describe(f"× {repeat.rounds:,}", partial(repeat_items, state, outline_row))
         else:
-            graph, position = outline_row.level.graph, outline_row.position
-            title = node_text(graph, position) + (
-                f" of graph {graph.id}" if outline_row.outer else ""
-            )
+            graph, position = outline_row.graph, outline_row.position
+            graph_id = graph.id if outline_row.outer else 0
+            title = node_text(graph.numbers[position], work_name(graph, position), graph_id)
             self.details.describe(title, partial(node_items, state, at, graph, position))
 
     def _chosen(self) -> None:
@@ -170,16 +175,22 @@ class GraphView(BaseView[AtGraph]):
         if (
             outline_row.row < 0
             or outline_row.repeat
-            or outline_row.position in outline_row.level.graph.bodies
+            or outline_row.position in outline_row.graph.bodies
         ):
             self.main.action_toggle_fold()
         else:
             viewer_of(self).main_screen.go(
-                AtCall(int(outline_row.level.graph.param_rows[outline_row.position]))
+                AtCall(int(outline_row.graph.param_rows[outline_row.position]))
             )
 
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
-        return bool(self.link.id) and (action != "values" or has_values(self.state.trace))
+        possible = {"values": has_values(self.state.trace), "switch_folding": self._has_modules}
+        return bool(self.link.id) and possible.get(action, True)
+
+    def action_switch_folding(self) -> None:
+        link, self._by_module = self.link, not self._by_module
+        self.main.show_text("Working…")
+        self.enter(self.state, link)
 
     def action_values(self) -> None:
         viewer_of(self).show_elements(ShowElements(self.link.node, self.link.row))
@@ -248,7 +259,7 @@ class GraphView(BaseView[AtGraph]):
         def answered(text: str) -> None:
             outline_row = self.main.outline_row
             if outline_row and text:
-                graph = outline_row.level.graph
+                graph = outline_row.graph
                 if not len(found := np.flatnonzero(graph.numbers == typed_number(text))):
                     raise GraphreelError(f"graph {graph.id} has no node {text}")
                 viewer_of(self).main_screen.go(
@@ -276,5 +287,7 @@ class GraphView(BaseView[AtGraph]):
                 )
 
         await viewer_of(self).ask(
-            "Search the nodes", "part of a kernel's name, a file:line or an address", answered
+            "Search the nodes",
+            "a module, op, tensor or kernel, a file:line or an address",
+            answered,
         )

@@ -35,7 +35,7 @@ def _sign_items() -> Iterator[Item]:
             (("-", "error"), "removed"),
             (("~", "note"), "changed"),
             (("↕", "warning"), "reordered"),
-            (("┋", "strong"), "the other rounds of a repeat"),
+            (("┋", "strong"), "a closed module, or the other rounds of a repeat"),
         ]
     )
     yield heading("Edges")

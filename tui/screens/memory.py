@@ -145,7 +145,7 @@ class MemoryView(BaseView[AtAllocation]):
     async def action_search(self) -> None:
         await viewer_of(self).ask(
             "Search the allocations",
-            "an address or a file:line",
+            "a tensor's name, an address or a file:line",
             partial(self._narrow, self._filter),
         )
 

@@ -31,13 +31,13 @@ class GraphPane(Pane):
         key(
             "space",
             "toggle_fold",
-            "open or close a repeated block or an inner graph",
+            "open or close a module, a repeated block or an inner graph",
             "space",
             "fold",
         ),
-        key("right,l", "open_fold", "open a repeated block or an inner graph", "→ l"),
-        key("left,h", "close_fold", "close the block or graph around the cursor", "← h"),
-        key("a", "toggle_all", "open or close all blocks and inner graphs", "a"),
+        key("right,l", "open_fold", "open a module, a repeated block or an inner graph", "→ l"),
+        key("left,h", "close_fold", "close the module, block or graph around the cursor", "← h"),
+        key("a", "toggle_all", "open or close them all", "a"),
         key("n", "seek(1)", "the next match, or else marked node or repeat", "n"),
         key("N", "seek(-1)", "the previous match, marked node or repeat", "N"),
     ]
@@ -97,7 +97,7 @@ class GraphPane(Pane):
     def action_follow(self, step: int) -> None:
         if not (outline_row := self.outline_row) or outline_row.row < 0:
             return
-        level, graph = outline_row.level, outline_row.level.graph
+        level, graph = outline_row.level, outline_row.graph
         edges = graph.dependents if step > 0 else graph.dependencies
         ranks = (
             np.arange(level.starts[outline_row.row], outline_row.repeat.stop)
@@ -139,7 +139,7 @@ class GraphPane(Pane):
             return None
         if outline_row.repeat:
             return nodes.fold(outline_row.repeat)
-        if outline_row.position in outline_row.level.graph.bodies:
+        if outline_row.position in outline_row.graph.bodies:
             return None if (outline_row.slot,) in opened else (outline_row.slot,)
         around = map(nodes.fold, reversed(nodes.around(nodes.rank[outline_row.position])))
         return next((fold for fold in around if fold not in opened), None)

@@ -61,7 +61,7 @@ def graph_sides(run: Run, explanation: UpdateExplanation) -> GraphSides:
                 latest = latest if partner is None else partner
                 found[graph.first_slot + position] = other.first_slot + latest
     old, new = (
-        GraphRows(draw(run, graph, own, by_marks=True))
+        GraphRows(draw(run, graph, own, by_marks=True, by_module=False))
         for graph, own in zip((matching.old, matching.new), marks, strict=True)
     )
     old.spaced_for = new.spaced_for = max(len(old), len(new))
@@ -123,7 +123,7 @@ class SideBySide(Horizontal, inherit_bindings=False):
         run, row, node = (
             pane.drawing.run,
             self.compared.row,
-            int(outline_row.level.graph.node_ids[outline_row.position]),
+            int(outline_row.graph.node_ids[outline_row.position]),
         )
         held = AtGraph("executable", int(run.calls["executable"][row]), row - 1, node)
         viewer_of(self).main_screen.go(node_link(run, node, row) if side else held)
