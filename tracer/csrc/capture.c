@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "pack.h"
+#include "scopes.h"
 #include "wrapper.h"
 
 atomic_int open_captures;
@@ -33,6 +34,7 @@ static CaptureState capture_state(const Call *call) {
 }
 
 void capture_before(Call *call) {
+  if (atomic_load_explicit(&graphreel_observing, memory_order_relaxed)) scope_before(call);
   if (!atomic_load_explicit(&open_captures, memory_order_relaxed)) return;
   CaptureState state = capture_state(call);
   set(call, F_capture, state.status);
@@ -41,6 +43,7 @@ void capture_before(Call *call) {
 }
 
 void capture_after(Call *call) {
+  if (atomic_load_explicit(&graphreel_observing, memory_order_relaxed)) scope_after(call);
   bool may_have_joined = call->operation == OP_wait_event && !get(call, F_capture) && open_captures;
   if (may_have_joined && !call->result) set(call, F_graph, capture_state(call).graph);
 }
@@ -93,6 +96,7 @@ void capture_begin_after(Call *call) {
     open_captures--;
   else
     set(call, F_graph, capture_state(call).graph);
+  update_observing();
   if (call->operation == OP_begin_recapture)
     note("the nodes that a recapture changes are not followed");
 }
@@ -103,4 +107,5 @@ void capture_end_after(Call *call) {
                      call->result == CUDA_RESULT_STREAM_CAPTURE_UNJOINED;
   bool has_ended = !call->result || (is_given_up && call->runtime->vendor == CUDA);
   if (has_ended && get(call, F_capture)) open_captures--;
+  update_observing();
 }

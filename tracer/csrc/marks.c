@@ -13,8 +13,13 @@ void record_mark(enum Symbol symbol, enum Operation operation, Mark mark,
   set(&call, F_address, mark.address);
   set(&call, F_size, mark.size);
   set(&call, F_device, mark.device);
+  if (mark.tensor) set_tensors(&call, mark.tensor, 1);
+  bool has_scope = operation == OP_allocate_block && graphreel_observing;
+  if (has_scope) scope_before(&call);
   call_enter(&call, return_slot);
   call_returned(&call, 0);
+  if (has_scope) scope_after(&call);
+  if (chosen.values && values_after) values_after(&call);
   call_close(&call);
 }
 

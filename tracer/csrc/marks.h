@@ -1,6 +1,6 @@
 // Calls that come from no GPU runtime: blocks of a framework's allocator, ranges and marks.
 #pragma once
-#include "call.h"
+#include "scopes.h"
 
 enum { MAX_MARK_TEXT = 1024 };
 
@@ -9,6 +9,7 @@ typedef struct {
   const char *text;
   uint64_t value, flags, address, size;
   int device;
+  const TensorView *tensor;
 } Mark;
 
 void record_mark(enum Symbol symbol, enum Operation operation, Mark mark,

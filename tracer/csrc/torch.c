@@ -36,7 +36,10 @@ typedef DataPtr *Allocate(DataPtr *out, void *self, size_t size, uint64_t, uint6
 static Allocate *real_allocate;
 static void (*_Atomic real_deleter)(void *);
 static Object torch_library;
+static uint64_t pinned_flags;
 static Table pinned_blocks;  // context to Mark, under REGIONS_LOCK
+
+EXPORT void graphreel_set_pinned_flags(uint64_t flags) { pinned_flags = flags; }
 
 static void delete_pinned(void *context) {
   lock(REGIONS_LOCK);
@@ -64,7 +67,7 @@ static DataPtr *allocate_pinned(DataPtr *out, void *self, size_t size, uint64_t 
                                 uint64_t c) {
   DataPtr *result = real_allocate(out, self, size, a, b, c);
   if (result != out || !size || !is_understood(out, size)) return result;
-  Mark block = {.address = WORD(out->data), .size = size, .device = -1};
+  Mark block = {.address = WORD(out->data), .size = size, .device = -1, .flags = pinned_flags};
   record_mark(S_pinned_allocator, OP_allocate_block, block, RETURN_SLOT);
   lock(REGIONS_LOCK);
   free(AT(table_put(&pinned_blocks, WORD(out->context), WORD(duplicate(&block, sizeof block)))));

@@ -52,9 +52,11 @@ void unregister_fat_binary(const Watched *watched);
 void register_function(const Watched *watched);
 void register_variable(const Watched *watched);
 void register_managed_variable(const Watched *watched);
+void yield_cupti(const Watched *watched);
 void record_roctx(const Watched *watched);
 void wrap_pinned_allocator(const Watched *watched);
 void record_torch_block(const Watched *watched);
+void record_torch_set_data(const Watched *watched);
 
 // borrowed.c
 extern atomic_bool any_loans;

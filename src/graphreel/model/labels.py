@@ -1,17 +1,14 @@
 """What users see for a handle, a node or a call. Every command takes it from here."""
 
 from functools import cache, partial
-from typing import TYPE_CHECKING
 
 from graphreel.format.array_types import CallRows
 from graphreel.format.trace import Trace
 from graphreel.model.kernels import short_name
+from graphreel.model.run import Run
 from graphreel.model.scopes import CallScopes
 from graphreel.spec import OPERATIONS
 from graphreel.spec.fields import DEFAULT_STREAM, PER_THREAD_STREAM
-
-if TYPE_CHECKING:
-    from graphreel.model.run import Run
 
 _NOUNS = {"physical": "physical allocation", "user_object": "user object"}
 
@@ -45,7 +42,7 @@ def work_labels(trace: Trace, rows: CallRows) -> list[str]:
     return list(map(cache(partial(_work_text, trace)), *columns))
 
 
-def scoped_work_label(run: "Run", row: int, scope_row: int | None = None) -> str:
+def scoped_work_label(run: Run, row: int, scope_row: int | None = None) -> str:
     """`mul_kernel, aten::mul in layers.4.mlp`. `scope_row` is the call that has the names."""
     work = work_label(run.trace, row)
     scope = run.derived(CallScopes).phrase(row if scope_row is None else scope_row)
@@ -57,7 +54,7 @@ def node_text(number: int, work: str, graph_id: int = 0) -> str:
     return f"{text} of graph {graph_id}" if graph_id else text
 
 
-def node_label(run: "Run", node: int, holder: int | None = None, with_graph: bool = False) -> str:
+def node_label(run: Run, node: int, holder: int | None = None, with_graph: bool = False) -> str:
     """`node 17 (mul_kernel, aten::mul in layers.4.mlp)`.
 
     `holder` is the call with the node's parameters, if they were changed. A node of an inner graph

@@ -1,7 +1,6 @@
 """The ranges that a program marked with NVTX or ROCTX, or that a test runner marked for it."""
 
 from functools import cached_property
-from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -18,10 +17,8 @@ from graphreel.model.arrays import (
     pack_pair,
     take_or,
 )
+from graphreel.model.run import Run
 from graphreel.spec.hooks import OWN_RANGES
-
-if TYPE_CHECKING:
-    from graphreel.model.run import Run
 
 _WHOLE_PROCESS = 0
 """The owner of started ranges. A pushed range's owner is its thread's index plus 1."""
@@ -72,7 +69,7 @@ class NvtxRanges:
     A pushed range holds its own thread's calls, and a started one those of every thread.
     """
 
-    def __init__(self, run: "Run") -> None:
+    def __init__(self, run: Run) -> None:
         self._calls = calls = run.calls
         self._symbols = run.trace.definitions.symbols
         pushed, started = _pushed(calls), _started(calls)

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from functools import cached_property
-from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -11,20 +10,13 @@ from graphreel.format.records import Scope
 from graphreel.model.arrays import NONE, factorize, pack_pair, take_or
 from graphreel.model.fact_column import FactColumn
 from graphreel.model.nvtx_ranges import NvtxRanges
-
-if TYPE_CHECKING:
-    from graphreel.model.run import Run
+from graphreel.model.run import Run
 
 _RANGES_IN_PATH = 4
-_MODULES_SHOWN = 3
 
 
 def module_text(scope: Scope) -> str:
-    """The module, or for a fused kernel whose modules have no common parent, some of those."""
-    if scope.module:
-        return scope.module
-    more = len(scope.modules) - _MODULES_SHOWN
-    return " + ".join([*scope.modules[:_MODULES_SHOWN], *([f"{more} more"] if more > 0 else [])])
+    return scope.module
 
 
 def _op_text(scope: Scope) -> str:
@@ -36,7 +28,7 @@ def _scope_text(scope: Scope) -> str:
 
 
 class CallScopes:
-    def __init__(self, run: "Run") -> None:
+    def __init__(self, run: Run) -> None:
         self._run, self._calls = run, run.calls
         self._scopes = run.trace.definitions.scopes
         self._by_scope: dict[Callable[[Scope], str], FactColumn] = {}

@@ -20,3 +20,5 @@ ASSIGNED = 4
 """The call is the assignment itself. Otherwise the name was found by a search at a capture."""
 LAST_ASSIGNMENT = 8
 """The name changes so often that later assignments are not recorded."""
+IN_MODULE = 16
+"""A module was running, as when its `forward` keeps an input or rebuilds a cache."""

@@ -54,6 +54,8 @@ HOOKED_FUNCTIONS = {
     "hipGetProcAddress": HookedFunction("hip", 5, "wrap_entry_point"),
     "hipGetDriverEntryPoint": HookedFunction("hip", 4, "wrap_entry_point"),
     "hipGetDriverEntryPoint_spt": HookedFunction("hip", 4, "wrap_entry_point"),
+    # A profiler in the program starts with this.
+    "cuptiActivityRegisterCallbacks": HookedFunction(None, 2, "yield_cupti"),
     "__hipRegisterFatBinary": HookedFunction("hip", 1, "register_fat_binary"),
     "__hipUnregisterFatBinary": HookedFunction("hip", 1, "unregister_fat_binary"),
     "__hipRegisterFunction": HookedFunction("hip", 10, "register_function"),
@@ -66,6 +68,7 @@ HOOKED_FUNCTIONS = {
     "_ZN2at16setHostAllocatorEN3c1010DeviceTypeEPNS_13HostAllocatorEh": HookedFunction(
         None, 3, "wrap_pinned_allocator"
     ),
+    "_ZNK2at10TensorBase8set_dataERKS0_": HookedFunction(None, 2, "record_torch_set_data"),
     "_ZN3c1027reportMemoryUsageToProfilerEPvlmmNS_6DeviceE": HookedFunction(
         None, 5, "record_torch_block", TORCH_REPORT
     ),

@@ -1,0 +1,160 @@
+"""The paths of PyTorch's modules, and the names of what modules and optimizers hold."""
+
+import ctypes
+import functools
+import weakref
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from . import recorder, tensor_names
+from .recorder import MODULE_STATE, VARIABLE
+from .tensor_names import Members, Name, Search, attributes_of, visit_members
+from .variables import local_variables, running_frames
+
+
+class KnownModule(NamedTuple):
+    path: str
+    root: "weakref.ref[Any]"
+    """The model whose `named_modules` gives that path."""
+    on_death: "weakref.ref[Any]"
+
+
+# torch.compile wraps a model in a module with only this child.
+_COMPILED_CHILD = "_orig_mod"
+_STATE = "_parameters", "_buffers"
+
+
+def _children(module: Any) -> dict[str, Any]:
+    children = attributes_of(module).get("_modules")
+    return children if issubclass(type(children), dict) else {}  # type: ignore[return-value]
+
+
+def _tree(module: Any, path: str, seen: set[int]) -> Iterator[tuple[Any, str]]:
+    """As `named_modules`, which a subclass can override."""
+    if module is not None and id(module) not in seen:
+        seen.add(id(module))
+        yield module, path
+        for key, child in list(dict.items(_children(module))):
+            inner = path if key == _COMPILED_CHILD else f"{path}.{key}".removeprefix(".")
+            yield from _tree(child, inner, seen)
+
+
+@recorder.entry_point
+def _forget(known: dict[int, KnownModule], address: int, _: object) -> None:
+    known.pop(address, None)
+    recorder.forget_module(address)
+
+
+class TorchModules:
+    def __init__(self, torch: Any) -> None:
+        self._module_type, self._optimizer_type = torch.nn.Module, torch.optim.Optimizer
+        self._call_code = torch.nn.Module._wrapped_call_impl.__code__
+        self._own_attributes = frozenset(vars(torch.nn.Module()))
+        self._known: dict[int, KnownModule] = {}
+        self._models: dict[int, Name] = {}
+        tensor_names.special_types[self._module_type] = self._visit_module
+        tensor_names.special_types[self._optimizer_type] = self._visit_optimizer
+        tensor_names.finishers.append(self._finish)
+        recorder.handlers[recorder.NAME_MODULE] = self._name_running_module
+        recorder.set_module_call(self._call_code)
+
+    # Paths
+
+    def _remember(self, module: Any, path: str, root: "weakref.ref[Any]") -> None:
+        if (address := id(module)) not in self._known:
+            self._models.pop(address, None)
+            on_death = weakref.ref(module, functools.partial(_forget, self._known, address))
+            self._known[address] = KnownModule(path, root, on_death)
+            recorder.name_module(address, recorder.encoded(path))
+
+    def adopt(self, modules: list[Any]) -> None:
+        """Gives a path to each module. The largest trees go first, as the others may be in them."""
+        trees = [list(_tree(each, "", set())) for each in modules if id(each) not in self._known]
+        for tree in sorted(trees, key=len, reverse=True):
+            root = weakref.ref(tree[0][0])
+            for module, path in tree:
+                self._remember(module, path, root)
+
+    def running_modules(self) -> list[Any]:
+        """Innermost first."""
+        frames = (each for each in running_frames() if each.f_code is self._call_code)
+        return [local_variables(frame)["self"] for frame in frames]
+
+    def _name_running_module(self, address: int, *_: int) -> None:
+        module = ctypes.cast(address, ctypes.py_object).value
+        running = [module, *self.running_modules()]
+        outer = next((each for each in running if id(each) in self._known), None)
+        if outer is None:
+            tensor_names.search_frames(running, only_modules=not recorder.records_values)
+            return
+        # It was added after the model got its paths, or is made anew for each step.
+        path, root, _ = self._known[id(outer)]
+        for each in (*_tree(outer, path, set()), *((each, path) for each in running)):
+            self._remember(*each, root)
+            if each[0] is module:
+                break
+
+    def path_at(self, address: int) -> str | None:
+        return self._known[address].path if address in self._known else None
+
+    # Tensors
+
+    def _visit_module(self, search: Search, name: Name, module: Any, depth: int) -> None:
+        if name.holder == MODULE_STATE:
+            self._visit_state(search, name, module)
+        elif name.model and search.flags:
+            self._visit_state(search, name.model, module)
+        else:
+            search.later.append((name, module))
+
+    def _visit_optimizer(self, search: Search, name: Name, optimizer: Any, depth: int) -> None:
+        search.later.append((name, optimizer))
+
+    def _visit_state(self, search: Search, name: Name, module: Any) -> None:
+        if id(module) in search.seen:
+            return
+        search.seen.add(id(module))
+        attributes, children = attributes_of(module), _children(module)
+        if _COMPILED_CHILD in children:
+            return self._visit_state(search, name, children[_COMPILED_CHILD])
+        for values in [*(attributes.get(key, {}) for key in _STATE), children]:
+            if issubclass(type(values), dict) and dict.__len__(values):
+                members = Members(values, True, MODULE_STATE, dict.items(values))
+                visit_members(search, name, members, 0)
+        if others := attributes.keys() - self._own_attributes:
+            items = [(key, attributes[key]) for key in sorted(others)]
+            visit_members(search, name, Members(attributes, True, items=items), 1)
+
+    def _name_optimizer_state(self, search: Search, name: Name, optimizer: Any) -> None:
+        parameter_names = {id(tensor): each.text for each, tensor in reversed(search.tensors)}
+        attributes = attributes_of(optimizer)
+        groups, state = attributes.get("param_groups", ()), attributes.get("state", {})
+        for number, parameter in enumerate(each for group in groups for each in group["params"]):
+            text = parameter_names.get(id(parameter), f"parameter {number}")
+            held = {f"{text}.grad": parameter.grad if parameter.is_leaf else None}
+            for key, value in dict.get(state, parameter, {}).items():
+                held[f"{name.text or 'optimizer'}.state[{text}].{key}"] = value
+            for key, value in held.items():
+                if tensor_names.tensor_view(value):
+                    member = name.members.setdefault(key, Name(key, MODULE_STATE))
+                    search.tensors.append((member, value))
+
+    def _finish(self, search: Search) -> None:
+        found = [each for each in search.later if issubclass(type(each[1]), self._module_type)]
+        self.adopt([module for _, module in found])
+        if search.only_modules:
+            return
+        for name, module in found:
+            root = self._known[id(module)].root()
+            root = module if root is None else root
+            model = self._models.setdefault(id(root), Name("", VARIABLE))
+            if root is module:
+                name.model = model
+            self._visit_state(search, model, root)
+        for name, optimizer in search.later:
+            if (
+                issubclass(type(optimizer), self._optimizer_type)
+                and id(optimizer) not in search.seen
+            ):
+                search.seen.add(id(optimizer))
+                self._name_optimizer_state(search, name, optimizer)
