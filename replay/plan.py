@@ -1,4 +1,4 @@
-"""What the worker needs to know from the model."""
+"""Works out from the model what the worker needs to know."""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -6,37 +6,37 @@ from dataclasses import replace
 
 import numpy as np
 
-from graphreel.format.array_types import Array
+from graphreel.format.array_types import CallRows
+from graphreel.format.records import Snapshot
+from graphreel.model.allocations import Allocations
 from graphreel.model.arrays import distinct, take_or
-from graphreel.model.kernels import short_name
-from graphreel.model.pointers import find_pointers, may_be_padding
+from graphreel.model.graph import Graph
+from graphreel.model.pointers import SOURCE, find_pointers, may_be_padding
 from graphreel.model.run import Run
 from graphreel.replay.protocol import LaunchToRestore, RecentLaunches, ReplayJob
 from graphreel.replay.unreplayable import (
-    LAUNCHES_A_GRAPH,
-    USES_GRAPH_MEMORY,
-    Extents,
-    graph_launchers,
-    graph_memory_readers,
-    has_textures,
+    HOST_FUNCTION,
+    address_set,
+    launch_memory,
+    missing_code,
     node_memory,
-    waits_for_processes,
+    rows_of_kind,
+    unreplayable_nodes,
+    unrestored_inputs,
 )
 from graphreel.spec.enums import NODE_KIND
 
-_WAITING_KINDS = ("wait_semaphore", "signal_semaphore", "memcpy_batch")
+
+def _last_launch_of_nodes(run: Run) -> CallRows:
+    nodes, launches = run.exec_nodes, run.launches
+    last = take_or(launches.row, launches.timeline.latest(nodes.executable, nodes.stop - 1))
+    is_launched = (last >= nodes.start) & (nodes.param_row >= 0)
+    last_launches = np.zeros(len(run.calls), np.int32)
+    np.maximum.at(last_launches, nodes.param_row[is_launched], last[is_launched])
+    return last_launches
 
 
-def _needed_until(run: Run) -> Array:
-    contents, launches = run.exec_nodes, run.launches
-    last = take_or(launches.row, launches.timeline.latest(contents.executable, contents.stop - 1))
-    launched = (last >= contents.start) & (contents.param_row >= 0)
-    needed = np.zeros(len(run.calls), np.int32)
-    np.maximum.at(needed, contents.param_row[launched], last[launched])
-    return needed
-
-
-def _watched(run: Run) -> Array:
+def _launches_to_watch(run: Run) -> CallRows:
     """The first launch after each instantiation and each update, accepted or not."""
     rows = np.concatenate([run.calls.rows("instantiate"), run.executables.updates])
     launches = run.launches
@@ -44,108 +44,132 @@ def _watched(run: Run) -> Array:
     return np.asarray(launches.row[np.unique(following[following >= 0])])
 
 
-def _is_any_outside(addresses: Array, ranges: list[tuple[int, int]]) -> bool:
-    asked = set(addresses.tolist())
-    return any(all(not start <= each < start + size for start, size in ranges) for each in asked)
+def _frees_of_other_graphs(run: Run) -> CallRows:
+    """The free nodes whose memory another graph allocated."""
+    calls = run.calls
+    rows = np.flatnonzero(calls.where(lambda op: op.kind == "free"))
+    found = find_pointers(run, rows[calls.at("node", rows) != 0])
+    alloc_rows = run.derived(Allocations).allocated[found.allocation]
+    return np.asarray(found.row[calls.at("graph", alloc_rows) != calls.at("graph", found.row)])
 
 
-def _restore(run: Run, index: int, row: int, filled: Extents) -> LaunchToRestore:
-    graph = run.executable(int(run.calls["executable"][row]), row)
-    kinds = np.concatenate([each.kinds for each in graph.walk()])
-    return _for_nodes(run, index, row, kinds, graph.all_param_rows(), filled)
+def _unfreed_allocations(run: Run, param_rows: CallRows) -> tuple[int, ...]:
+    """A graph can free an address and then allocate it again."""
+    alive: dict[int, int] = {}
+    for row in distinct(rows_of_kind(run, param_rows, "alloc", "free")).tolist():
+        if run.calls.operation(row).allocates:
+            alive[run.calls.value("address", row)] = row
+        else:
+            alive.pop(run.calls.value("address", row), None)
+    return tuple(alive.values())
 
 
-def _for_nodes(
-    run: Run, index: int, row: int, kinds: Array, holders: Array, filled: Extents = ()
+def _reasons_not_to_run(
+    run: Run, launch_row: int, param_rows: CallRows, snapshot: Snapshot
+) -> Iterator[str]:
+    calls = run.calls
+    freed = calls.at("address", rows_of_kind(run, param_rows, "free")).tolist()
+    if calls["result"][launch_row]:
+        yield "it failed in the recording"
+    if any(each.size and not each.after and each.address not in freed for each in snapshot.regions):
+        yield "the memory after it was not recorded"
+    for row, why in unreplayable_nodes(run, param_rows, snapshot.regions).items():
+        if why != HOST_FUNCTION:
+            yield f"the node of call {calls.value('number', row):,} cannot run: {why}"
+    for kernel_id in distinct(calls.at("kernel", rows_of_kind(run, param_rows, "kernel"))).tolist():
+        if why := missing_code(run.trace, kernel_id):
+            yield why
+
+
+def _work_follows_a_host_function(graph: Graph) -> bool:
+    outermost, *inner = graph.walk()
+    is_host = outermost.kinds == NODE_KIND["host"]
+    is_followed = bool(is_host[outermost.dependencies.items].any())
+    return is_followed or any(NODE_KIND["host"] in each.kinds for each in inner)
+
+
+def _launch_to_restore(
+    run: Run, snapshot_index: int, launch_row: int, param_rows: CallRows | None = None
 ) -> LaunchToRestore:
-    """`filled` is the graph memory of the launches that are restored before this one."""
-    calls, definitions = run.calls, run.trace.definitions
-    snapshot = definitions.snapshots[index]
+    """`param_rows` are those of the launch itself, unless others are given."""
+    calls, snapshot = run.calls, run.trace.definitions.snapshots[snapshot_index]
+    graph = run.executable(calls.value("executable", launch_row), launch_row)
+    param_rows = graph.all_param_rows() if param_rows is None else param_rows
 
-    def of_kind(*names: str) -> Array:
-        return holders[np.isin(kinds, [NODE_KIND[name] for name in names])]
+    def distinct_values(field: str, kind: str) -> frozenset[int]:
+        return frozenset(calls.at(field, rows_of_kind(run, param_rows, kind)).tolist())
 
-    kernels = frozenset(calls["kernel"][of_kind("kernel")].tolist())
-    own = node_memory(run, of_kind("alloc"))
-    ranges = [*own, *((region.address, region.size) for region in snapshot.regions)]
-
-    obstacles = []
-    if calls["result"][row] or any(each.size and not each.after for each in snapshot.regions):
-        obstacles.append("it did not end well in the recording")
-    for kernel in (definitions.kernels[each] for each in sorted(kernels)):
-        if waits_for_processes(kernel):
-            obstacles.append(f"{short_name(kernel)} waits for other processes")
-        elif f"image/{kernel.image}" not in run.trace.blobs or kernel.parameters is None:
-            obstacles.append(f"the trace lacks the code or the layout of {short_name(kernel)}")
-    if len(of_kind(*_WAITING_KINDS)):
-        obstacles.append("it has a node that no replay can make")
-    if _is_any_outside(calls["source"][of_kind("memcpy")], ranges):
-        obstacles.append("it copies from memory that was not recorded")
-    if len(graph_launchers(run, holders)):
-        obstacles.append(LAUNCHES_A_GRAPH)
-    readers = graph_memory_readers(run, holders, own)
-    if len(readers) and len(graph_memory_readers(run, readers, [*own, *filled])):
-        obstacles.append(USES_GRAPH_MEMORY)
-    caveats = {
-        USES_GRAPH_MEMORY: len(readers),
-        "its host nodes ran as stand-ins that write nothing": len(of_kind("host")),
-        "the program's textures are not restored": has_textures(run, row),
-    }
+    doubts = [*unrestored_inputs(run, launch_row, param_rows, snapshot)]
+    if _work_follows_a_host_function(graph):
+        doubts.append("its host functions do nothing in a replay")
     return LaunchToRestore(
-        index,
-        kernels,
-        frozenset(calls["condition"][of_kind("conditional")].tolist()),
-        own,
-        obstacles[0] if obstacles else "",
-        "; ".join(text for text, holds in caveats.items() if holds),
+        snapshot_index,
+        distinct_values("kernel", "kernel"),
+        distinct_values("condition", "conditional"),
+        node_memory(run, rows_of_kind(run, param_rows, "alloc")),
+        why_unreplayable=next(_reasons_not_to_run(run, launch_row, param_rows, snapshot), ""),
+        doubt="; ".join(doubts),
+        has_host_function=bool(len(rows_of_kind(run, param_rows, "host"))),
+        unfreed_allocations=_unfreed_allocations(run, param_rows),
     )
 
 
-def _restores(run: Run) -> dict[int, LaunchToRestore]:
-    restores, filled = {}, set[tuple[int, int]]()
+def _launches_with_snapshots(run: Run) -> dict[int, LaunchToRestore]:
+    launches = {}
     for index, snapshot in enumerate(run.trace.definitions.snapshots):
         row = run.calls.row_of(snapshot.call)
         if row is not None and run.calls.operation(row).name == "launch_graph":
-            restores[row] = restore = _restore(run, index, row, filled)
-            filled.update(() if restore.why_unreplayable else restore.node_memory)
-    return restores
+            launches[row] = _launch_to_restore(run, index, row)
+    return launches
 
 
-def _rerun(run: Run, rows: Array, baselines: dict[int, LaunchToRestore]) -> RecentLaunches:
+def _plan_recent(
+    run: Run, rows: CallRows, starting_row: int, snapshot_index: int
+) -> RecentLaunches:
     """The nodes may have been updated since, and real code must still find all its memory."""
-    contents, baseline = run.exec_nodes, min(baselines)
-    own = (contents.executable == run.calls["executable"][baseline]) & (contents.param_row >= 0)
-    own &= (contents.stop > rows[0]) & (contents.start <= rows[-1])
-    kinds, holders = run.nodes.kind[contents.node[own]], contents.param_row[own]
-    restore = _for_nodes(run, baselines[baseline].snapshot, baseline, kinds, holders)
-    regions = run.trace.definitions.snapshots[restore.snapshot].regions
-    ranges = [*restore.node_memory, *((each.address, each.size) for each in regions)]
-    updated = distinct(holders[contents.start[own] > baseline])
-    if len(updated) and not restore.why_unreplayable:
-        found = find_pointers(run, updated)
-        if _is_any_outside(found.address[~may_be_padding(run, found)], ranges):
-            restore = replace(
-                restore, why_unreplayable="an update led it to memory that its baseline lacks"
-            )
-    return RecentLaunches(rows, baseline, restore)
+    nodes, regions = run.exec_nodes, run.trace.definitions.snapshots[snapshot_index].regions
+    is_used = (nodes.executable == run.calls["executable"][starting_row]) & (nodes.param_row >= 0)
+    is_used &= (nodes.stop > rows[0]) & (nodes.start <= rows[-1])
+    param_rows = nodes.param_row[is_used]
+    needs = _launch_to_restore(run, snapshot_index, starting_row, param_rows)
+
+    found = find_pointers(run, distinct(param_rows[nodes.start[is_used] > starting_row]))
+    found = found[~may_be_padding(run, found)]
+    if not launch_memory(run, param_rows, regions).overlaps(found.address, found.end).all():
+        why = "after an update, the graph points to memory outside the starting snapshot"
+        needs = replace(needs, why_unreplayable=needs.why_unreplayable or why)
+
+    on_host = address_set((each.address, each.size) for each in regions if each.on_host)
+    found = find_pointers(run, param_rows, on_host, dead=True)
+    if (found.arg_offset >= 0).any() or needs.has_host_function:
+        doubt = "the host may have written to memory that its kernels or host functions use"
+        needs = replace(needs, doubt=needs.doubt or doubt)
+    host_sources = frozenset(found.address[found.arg_offset == SOURCE].tolist())
+    return RecentLaunches(rows, starting_row, needs, host_sources)
 
 
-def _reruns(run: Run, restores: dict[int, LaunchToRestore]) -> Iterator[RecentLaunches]:
+def _recent_launches(run: Run, restored: dict[int, LaunchToRestore]) -> Iterator[RecentLaunches]:
     calls, launches = run.calls, run.launches
-    by_executable: dict[int, dict[int, LaunchToRestore]] = defaultdict(dict)
-    for row, restore in restores.items():
-        by_executable[int(calls["executable"][row])][row] = restore
-    first = calls.after_last_gap()
-    for name, baselines in by_executable.items():
-        since = np.array([max(first, min(baselines))])
-        rows = launches.row[launches.timeline.between([name], since, [len(calls)]).items]
-        if len(rows := np.setdiff1d(rows[calls["result"][rows] <= 0], [*baselines])):
-            yield _rerun(run, rows, baselines)
+    restored_rows: dict[int, list[int]] = defaultdict(list)
+    for row in sorted(restored):
+        restored_rows[calls.value("executable", row)].append(row)
+    first_recent = calls.after_last_gap()
+    for exec_id, own in restored_rows.items():
+        since = np.array([max(first_recent, own[0])])
+        rows = launches.row[launches.timeline.between([exec_id], since, [len(calls)]).items]
+        if len(rows := np.setdiff1d(rows[calls["result"][rows] <= 0], own)):
+            yield _plan_recent(run, rows, own[0], restored[own[0]].snapshot)
 
 
 def plan_job(run: Run, memory: bool, relocate: bool, left_out: frozenset[int]) -> ReplayJob:
-    rows = frozenset(row for number in left_out if (row := run.calls.row_of(number)) is not None)
-    watched = frozenset(_watched(run).tolist())
-    restores = _restores(run) if memory else {}
-    reruns = tuple(_reruns(run, restores)) if run.trace.header.keep else ()
-    return ReplayJob(_needed_until(run), watched, restores, relocate, rows, recent_launches=reruns)
+    """`left_out` holds the numbers of calls."""
+    restored = _launches_with_snapshots(run) if memory else {}
+    return ReplayJob(
+        _last_launch_of_nodes(run),
+        frozenset(_launches_to_watch(run).tolist()),
+        restored,
+        relocate,
+        frozenset(row for number in left_out if (row := run.calls.row_of(number)) is not None),
+        recent_launches=tuple(_recent_launches(run, restored)) if run.trace.header.keep else (),
+        frees_of_other_graphs=tuple(_frees_of_other_graphs(run).tolist()) if restored else (),
+    )

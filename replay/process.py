@@ -74,13 +74,13 @@ def run_worker(
     folder: WorkerFolder,
     target: Target,
     task: str,
-    board: SharedResults,
+    shared: SharedResults,
     timeout: float,
     progress: Callable[[int], None] = lambda row: None,
 ) -> WorkerExit:
-    """Runs `task`, a module of `graphreel.replay.worker`. It hangs if the board stands still."""
+    """Runs `task`, a module of `graphreel.replay.worker`. It has hung if `shared` stands still."""
     folder.put("target", target)
-    board.state[ROW] = -1
+    shared.state[ROW] = -1
     libraries = filter(None, (target.soft_gpu, target.library))
     command = [sys.executable, "-P", "-m", "graphreel.replay.worker", str(folder.path), task]
     with (
@@ -99,8 +99,8 @@ def run_worker(
                 try:
                     return WorkerExit(False, _describe(worker.wait(_POLL_SECONDS), folder))
                 except subprocess.TimeoutExpired:
-                    row = int(board.state[ROW])
-                if seen != (now := (row, int(board.state[HEARTBEAT]))):
+                    row = int(shared.state[ROW])
+                if seen != (now := (row, int(shared.state[HEARTBEAT]))):
                     seen, since = now, time.monotonic()
                 limit = timeout if row >= 0 else max(timeout, SET_UP_SECONDS)
                 if time.monotonic() - since > limit:
@@ -110,24 +110,24 @@ def run_worker(
             worker.kill()
 
 
-def failure_to_start(target: Target, ended: WorkerExit) -> UnavailableError:
+def failure_to_start(target: Target, worker_exit: WorkerExit) -> UnavailableError:
     advice = "`graphreel doctor` says what this machine can run."
-    if target.soft_gpu and "SIGILL" in ended.detail:
+    if target.soft_gpu and "SIGILL" in worker_exit.detail:
         advice = "AMD's runtime does not support this processor. Replay on another machine."
     elif target.soft_gpu:
         advice = "Install it anew with `graphreel setup --force`."
     return UnavailableError(
-        f"the {target.vendor.upper()} runtime did not start ({ended.detail})", advice
+        f"the {target.vendor.upper()} runtime did not start ({worker_exit.detail})", advice
     )
 
 
 def probe(target: Target) -> Started:
     """Starts the runtime and no more."""
     with private_folder() as folder:
-        ended = run_worker(folder, target, "probe", folder.shared_results(0), SET_UP_SECONDS)
+        worker_exit = run_worker(folder, target, "probe", folder.shared_results(0), SET_UP_SECONDS)
         for message in folder.take_messages():
             if isinstance(message, GraphreelError):
                 raise message
             if isinstance(message, Started):
                 return message
-    raise failure_to_start(target, ended)
+    raise failure_to_start(target, worker_exit)

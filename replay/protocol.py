@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from graphreel.errors import GraphreelError
-from graphreel.format.array_types import Array
+from graphreel.format.array_types import Array, CallRows
 from graphreel.format.calls import DTYPES, Calls
 from graphreel.format.reader import read_trace
 from graphreel.format.records import Device, Runtime
@@ -19,7 +19,7 @@ from graphreel.format.trace import Trace
 from graphreel.spec.fields import DIAGNOSTICS
 
 UNKNOWN_NODE = -1
-"""In a column of error nodes: one that the trace has no name for."""
+"""In a column of error nodes: one that has no id in the trace."""
 
 
 class UnavailableError(GraphreelError):
@@ -37,24 +37,29 @@ class LaunchToRestore:
     node_memory: tuple[tuple[int, int], ...]
     """The address and size that each of its allocation nodes had."""
     why_unreplayable: str = ""
-    """Why it cannot run."""
-    caveat: str = ""
+    doubt: str = ""
+    """What the replay lacks, so that other bytes would be no divergence."""
+    has_host_function: bool = False
+    unfreed_allocations: tuple[int, ...] = ()
+    """The rows of its allocation nodes whose memory outlives the launch."""
 
 
 @dataclass(frozen=True)
 class RecentLaunches:
-    """One executable's recent launches in a --keep recording, which follow its baseline."""
+    """One executable graph's launches in a --keep recording, after its starting snapshot."""
 
-    rows: Array
+    rows: CallRows
     starting_row: int
-    """The row of the launch whose memory was recorded."""
-    restore: LaunchToRestore
+    """The launch whose memory was recorded."""
+    needs: LaunchToRestore
     """What all of them need."""
+    host_sources: frozenset[int]
+    """The host addresses that their copy nodes read."""
 
 
 @dataclass(frozen=True)
 class ReplayJob:
-    needed_until: Array
+    last_launch: CallRows
     """For each row that describes a node, the last launch that runs it, or 0."""
     watched: frozenset[int]
     """The rows of the launches whose dispatches are read back."""
@@ -65,13 +70,17 @@ class ReplayJob:
     kernels: tuple[Path, ...] = ()
     """The user's own, which the soft GPU dispatches in place of stand-ins."""
     recent_launches: tuple[RecentLaunches, ...] = ()
+    frees_of_other_graphs: tuple[int, ...] = ()
+    """The rows of the free nodes whose memory another graph allocated."""
+    pins_host_memory: bool = False
+    """Whether recorded pageable memory is pinned, so that a kernel can scan it."""
 
 
 @dataclass(frozen=True)
 class Attempt:
     """One worker's share. Rows before `resume` only rebuild what an earlier worker had."""
 
-    rows: Array
+    rows: CallRows
     resume: int = 0
     crashed: tuple[int, ...] = ()
 
@@ -93,7 +102,7 @@ class SkipReason:
 
     kind: RemarkKind
     text: str
-    rows: Array = field(default_factory=lambda: np.zeros(0, np.int64))
+    rows: CallRows = field(default_factory=lambda: np.zeros(0, np.int64))
     code: int = 0
 
 
@@ -119,7 +128,7 @@ ROW, HEARTBEAT = 0, 1
 class SharedResults:
     """Columns that both processes see, so that a crash loses no result.
 
-    `state[ROW]` is the row in flight, or -1 during set-up. `state[PULSE]` moves in long work.
+    `state[ROW]` is the row in flight, or -1 during set-up. `state[HEARTBEAT]` rises in long work.
     """
 
     def __init__(self, count: int, path: Path | None = None) -> None:

@@ -1,4 +1,4 @@
-"""Faults that only a replay can show, for `reduce`."""
+"""What `reduce` keeps, where only a replay can show it."""
 
 from collections.abc import Callable
 
@@ -25,12 +25,12 @@ _WORST_FIRST = "crash", "hang", "values", "order"
 Replayer = Callable[[Trace], Replay]
 
 
-def _judge(replay: Replay) -> str:
+def _runtime_text(replay: Replay) -> str:
     device = "the soft GPU" if replay.device.kind == "soft" else replay.device.name
     return f"replays with {replay.runtime.release} on {device}"
 
 
-def _around(run: Run, call: int | None) -> Trace:
+def _trimmed_around(run: Run, call: int | None) -> Trace:
     return trim_to_rows(
         run, select_rows(run, Selection(calls=None if call is None else (call, call)))
     )
@@ -51,7 +51,7 @@ def _choose(replay: Replay, kind: str, call: int | None) -> Divergence:
     known = [f"{name} at call {listed(numbers)}" for name, numbers in calls.items()]
     what = "divergence" if kind == ANY_DIVERGENCE else f"divergence of kind '{kind}'"
     raise GraphreelError(
-        f"{_judge(replay)} show no {what}" + ("" if call is None else f" at call {call:,}"),
+        f"{_runtime_text(replay)} show no {what}" + ("" if call is None else f" at call {call:,}"),
         "\n".join(["They show:", *known]) if known else "",
     )
 
@@ -63,7 +63,9 @@ def _prediction(run: Run, call: int, vendor: Vendor) -> str:
     return RESULTS[predict_batch(run, vendor).result[update]] if update >= 0 else ""
 
 
-def _screened(replay: Replay, call: int, holds: Callable[[Run], bool]) -> Callable[[Run], bool]:
+def _with_quick_rejection(
+    replay: Replay, call: int, holds: Callable[[Run], bool]
+) -> Callable[[Run], bool]:
     """A replay takes a second. Where the rules were right, they can refuse a candidate at once."""
     vendor, row = replay.runtime.vendor, replay.trace.calls.row_of(call) or 0
     expected = _prediction(replay.original, call, vendor)
@@ -76,7 +78,7 @@ def divergence_fault(
     run: Run, replayer: Replayer, kind: str, call: int | None = None
 ) -> ReduceTarget:
     """The first crash, hang or wrong effect, or else the first divergence, that fits."""
-    replay = replayer(_around(run, call))
+    replay = replayer(_trimmed_around(run, call))
     wanted = _choose(replay, kind, call)
     key = wanted.kind, wanted.call, wanted.topic
 
@@ -86,7 +88,9 @@ def divergence_fault(
 
     description = f"{wanted.kind} at call {wanted.call:,}: {wanted.message}"
     number = wanted.call or 0
-    return ReduceTarget(description, (number,), _screened(replay, number, holds), _judge(replay))
+    return ReduceTarget(
+        description, (number,), _with_quick_rejection(replay, number, holds), _runtime_text(replay)
+    )
 
 
 def replayed_verdict_fault(run: Run, replayer: Replayer, row: int) -> ReduceTarget:
@@ -96,15 +100,16 @@ def replayed_verdict_fault(run: Run, replayer: Replayer, row: int) -> ReduceTarg
     def answer(replay: Replay) -> str:
         return recorded_result(Run(replay.trace), replay.trace.calls.row_of(number) or 0)
 
-    replay = replayer(_around(run, number))
+    replay = replayer(_trimmed_around(run, number))
     if (replayed := answer(replay)) != result:
         raise GraphreelError(
-            f"call {number:,} was recorded with {result}, and {_judge(replay)} give {replayed}",
+            f"call {number:,} was recorded with {result}, "
+            f"and {_runtime_text(replay)} give {replayed}",
             f"To keep that difference, pass --divergence {ANY_DIVERGENCE} --call {number}.",
         )
     return ReduceTarget(
         f"{result} at call {number:,}",
         (number,),
         lambda smaller: answer(replayer(smaller.trace)) == result,
-        _judge(replay),
+        _runtime_text(replay),
     )

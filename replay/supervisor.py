@@ -66,33 +66,35 @@ def supervise(
     run: Run, folder: WorkerFolder, target: Target, timeout: float, progress: Callable[[int], None]
 ) -> WorkerReports:
     count = len(run.calls)
-    board = folder.shared_results(count)
-    outcome, results = WorkerReports(board.columns), board.columns["result"]
+    shared = folder.shared_results(count)
+    reports, results = WorkerReports(shared.columns), shared.columns["result"]
     results[:] = NOT_REPLAYED
     attempt = Attempt(np.arange(count))
     for _ in range(MAX_WORKERS):
         folder.put("attempt", attempt)
-        ended = run_worker(folder, target, "engine", board, timeout, progress)
-        finished = outcome.gather(folder, attempt.resume)
-        row, crashed = int(board.state[ROW]), attempt.crashed
+        worker_exit = run_worker(folder, target, "engine", shared, timeout, progress)
+        finished = reports.gather(folder, attempt.resume)
+        row, crashed = int(shared.state[ROW]), attempt.crashed
         if finished:
             resume = finished.next_row
-        elif not outcome.started:
-            raise failure_to_start(target, ended)
+        elif not reports.started:
+            raise failure_to_start(target, worker_exit)
         elif row < 0:
             raise GraphreelError(
-                f"the runtime failed before the first call ({ended.detail})",
+                f"the runtime failed before the first call ({worker_exit.detail})",
                 "If the trace holds kernel code, try --no-memory.",
             )
         else:
             resume, crashed = max(row + 1, attempt.resume), (*crashed, row)
             results[row] = IN_FLIGHT
             number = int(run.calls["number"][row])
-            fault = RuntimeFailure(number, "hang" if ended.hung else "crash", ended.detail)
-            outcome.replayed.faults.append(fault)
+            failure = RuntimeFailure(
+                number, "hang" if worker_exit.hung else "crash", worker_exit.detail
+            )
+            reports.replayed.faults.append(failure)
         if resume >= count:
-            return outcome
+            return reports
         attempt = Attempt(rows_after_crash(run, results, resume), resume, crashed)
     why = f"the runtime had already failed {MAX_WORKERS} times"
-    outcome.reasons.append(SkipReason("dependent", why, np.arange(attempt.resume, count)))
-    return outcome
+    reports.reasons.append(SkipReason("dependent", why, np.arange(attempt.resume, count)))
+    return reports

@@ -15,6 +15,7 @@ from graphreel.format.records import Device, Runtime
 from graphreel.replay.backends.stand_ins import StandIn
 from graphreel.spec.enumeration import Vendor
 from graphreel.spec.enums import CAPTURE_MODE, NODE_KIND, RESULT
+from graphreel.spec.releases import ReleaseRules, nearest_rules
 
 
 class RuntimeCallError(GraphreelError):
@@ -55,6 +56,10 @@ class Backend(ABC):
     _capture_query: Callable[..., int]
     _capture_outputs: tuple[int, ...]
 
+    @property
+    def rules(self) -> ReleaseRules:
+        return nearest_rules(self.vendor, self.runtime.version)
+
     def has(self, symbol: str) -> bool:
         return hasattr(self.library, symbol)
 
@@ -91,9 +96,10 @@ class Backend(ABC):
     def prepare_capture_query(self, symbol: str, has_edge_data: bool) -> None:
         self._capture = (c_uint64 * 6)()
         status, number, graph, nodes, data, count = (
-            ctypes.addressof(self._capture) + 8 * place for place in range(6)
+            ctypes.addressof(self._capture) + 8 * index for index in range(6)
         )
-        self._capture_outputs = (status, number, graph, nodes, *[data] * has_edge_data, count)
+        edge_data = [data] if has_edge_data else []
+        self._capture_outputs = (status, number, graph, nodes, *edge_data, count)
         self._capture_query = self.entry(symbol, 1 + len(self._capture_outputs))
 
     def capture_state(self, stream: int) -> tuple[int, int]:
@@ -119,6 +125,12 @@ class Backend(ABC):
         if NODE_KIND.from_vendor(kind.value, self.vendor) == NODE_KIND["child"]:
             self.call("GraphChildGraphNodeGetGraph", node, byref(graph))
         return graph.value
+
+    def free(self, address: int) -> None:
+        self.call("Free", address)
+
+    def fill_with_zeros(self, address: int, size: int) -> None:
+        self.call("MemsetD8", address, 0, size)
 
     def claim_from_pool(self, ranges: list[tuple[int, int]]) -> int:
         """Gets memory at addresses that cannot be reserved. Returns how many, from the first."""

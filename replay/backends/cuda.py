@@ -87,6 +87,12 @@ class CudaBackend(Backend):
     def allocate(self, size: int) -> int:
         return int(self._driver("cuMemAlloc", size))
 
+    def free(self, address: int) -> None:
+        self._driver("cuMemFree", address)
+
+    def fill_with_zeros(self, address: int, size: int) -> None:
+        self._driver("cuMemsetD8", address, 0, size)
+
     def allocate_pinned(self, size: int) -> int:
         return int(self._driver("cuMemHostAlloc", size, _PORTABLE_AND_MAPPED))
 

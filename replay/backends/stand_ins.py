@@ -1,6 +1,6 @@
 """Kernels with a recorded kernel's name and argument layout, and none of its code.
 
-On a real GPU each appends an entry to a log: its number, grid, block and shared bytes as eight
+On a real GPU each appends an entry to a log: its kernel id, grid, block and shared bytes as eight
 32-bit words, then its arguments. The log's first word says how many of its bytes are taken.
 """
 
@@ -12,6 +12,8 @@ from itertools import pairwise
 
 from graphreel.format.records import Kernel
 
+DEFAULT_SHARED_LIMIT = 48 << 10
+"""A kernel that uses more dynamic shared memory must ask for it first."""
 LOG_BYTES = 16 << 20
 LOG_START = 8
 ENTRY_HEAD = struct.Struct("<8I")
@@ -29,13 +31,13 @@ class StandIn:
     """Where each argument starts, and where the last ends. Each has the gap that follows it."""
 
     @classmethod
-    def like(cls, number: int, kernel: Kernel, longest: int) -> "StandIn":
+    def like(cls, kernel_id: int, kernel: Kernel, longest: int) -> "StandIn":
         """`longest` is the most argument bytes that any call gave the kernel."""
-        places = kernel.parameters or ()
-        end = max([longest, *(offset + size for offset, size in places)])
-        edges = tuple(sorted({0, end, *(offset for offset, _ in places)}))
+        layout = kernel.parameters or ()
+        end = max([longest, *(offset + size for offset, size in layout)])
+        offsets = tuple(sorted({0, end, *(offset for offset, _ in layout)}))
         usable = _USABLE_NAME.fullmatch(kernel.name)
-        return cls(number, kernel.name if usable else f"stand_in_{number}", edges)
+        return cls(kernel_id, kernel.name if usable else f"stand_in_{kernel_id}", offsets)
 
     @property
     def sizes(self) -> list[int]:
@@ -100,8 +102,8 @@ def ptx_source(kernels: Sequence[StandIn], log: int, capability: int) -> str:
         _PTX_KERNEL.format(
             name=kernel.name,
             parameters=", ".join(
-                f".param .align 1 .b8 $argument{place}[{size}]"
-                for place, size in enumerate(kernel.sizes)
+                f".param .align 1 .b8 $argument{index}[{size}]"
+                for index, size in enumerate(kernel.sizes)
             ),
             log=log,
             entry_size=kernel.entry_size,

@@ -16,13 +16,15 @@ from graphreel.model.run import Run
 from graphreel.replay.protocol import SkipReason
 from graphreel.replay.reproducer.kernels import KernelDeclarations
 from graphreel.replay.reproducer.spelling import comment
-from graphreel.replay.reproducer.statement import Scope, Statement
+from graphreel.replay.reproducer.statement import ProgramScope, Statement
 from graphreel.replay.reproducer.variables import HandleVariables, LeftOutError, MemoryVariables
-from graphreel.replay.worker.exclusions import exclusions
+from graphreel.replay.worker.exclusions import calls_never_made
 from graphreel.replay.worker.function_choice import choose_bindings, unsupported_texts
 from graphreel.replay.worker.lowering import Lowering
 from graphreel.spec import OPERATIONS, Vendor
+from graphreel.spec.effects import Effect
 from graphreel.spec.notation import Binding
+from graphreel.spec.releases import ReleaseRules, newest_rules
 
 # CUDA 12.4's or HIP 6's header lacks these, and CUDA 13's has retired what came before a `_v2`.
 _TOO_NEW = {"cuGraphAddNode_v3", "cuGraphNodeSetParams_v2", "cuCtxSynchronize_v2"}
@@ -38,7 +40,7 @@ _SHARED_LIMITS: dict[Vendor, int] = {"cuda": 227 << 10, "hip": 64 << 10}
 
 @dataclass(frozen=True)
 class _Device:
-    vendor: Vendor
+    rules: ReleaseRules
     shared_limit: int
     ordinal: int = 0
 
@@ -62,7 +64,7 @@ class Block:
 
 @dataclass
 class Body:
-    scope: Scope
+    scope: ProgramScope
     blocks: list[Block] = field(default_factory=list)
     made: int = 0
     left_out: Counter[str] = field(default_factory=Counter)
@@ -85,46 +87,50 @@ def _plan(trace: Trace, vendor: Vendor) -> dict[int, Binding | str]:
                 for text, some in unsupported_texts(calls, operation, name, own):
                     plan |= dict.fromkeys(some.tolist(), f"{vendor.upper()} has no {text}")
     unmade = "the replay that this trace holds did not make it", calls["result"] == NOT_REPLAYED
-    for why, mask in [*exclusions(calls), unmade]:
+    for why, mask in [*calls_never_made(trace), unmade]:
         rows = np.flatnonzero(mask & calls.where(lambda op: op.replay != "setup"))
         plan |= dict.fromkeys(rows.tolist(), why)
     return plan
 
 
-def _copies(scope: Scope, call: Call) -> Iterator[str]:
-    """Names for those of the copied graphs and nodes that are used."""
+def _copies(scope: ProgramScope, call: Call) -> Iterator[str]:
+    """Variables for those of the copied graphs and nodes that are used."""
     run, handles = scope.run, scope.handles
 
-    def name_graph(graph: int) -> Iterator[str]:
+    def declare_graph(graph: int) -> Iterator[str]:
         if not handles.has("graph", graph) and (parent := int(run.graphs.parent_node[graph])):
-            yield from name_node(parent)
+            yield from declare_node(parent)
             if handles.has("node", parent):
-                holder = handles.use("node", parent)
-                yield f"{handles.make('graph', graph)} = child_graph({holder});"
+                parent_node = handles.use("node", parent)
+                yield f"{handles.make('graph', graph)} = child_graph({parent_node});"
 
-    def name_node(node: int) -> Iterator[str]:
+    def declare_node(node: int) -> Iterator[str]:
         origin, graph = int(run.nodes.cloned_from[node]), int(run.nodes.graph[node])
         if handles.has("node", node) or not handles.has("node", origin):
             return
-        yield from name_graph(graph)
+        yield from declare_graph(graph)
         if handles.has("graph", graph) and handles.has("graph", int(run.nodes.graph[origin])):
             found = f"{handles.use('node', origin)}, graph{run.nodes.graph[origin]}, graph{graph}"
             yield f"{handles.make('node', node)} = copy_of({found});"
 
     for graph in call["copied_graphs"]:
         if handles.wanted_graphs[graph]:
-            yield from name_graph(graph)
+            yield from declare_graph(graph)
     for node in call["copied_nodes"]:
         if handles.wanted_nodes[node]:
-            yield from name_node(node)
+            yield from declare_node(node)
 
 
-def _observed(scope: Scope, call: Call) -> Iterator[str]:
-    """Names for what the call made and did not return."""
+def _observed(scope: ProgramScope, call: Call) -> Iterator[str]:
+    """Variables for what the call made and did not return."""
     run, handles, observers = scope.run, scope.handles, call.operation.observers.split()
     if "copies" in observers:
         yield from _copies(scope, call)
-    if "capture_begin" in observers and "graph" in call.operation.created and call["graph"]:
+    if (
+        call.operation.has(Effect.BEGINS_CAPTURE)
+        and "graph" in call.operation.created
+        and call["graph"]
+    ):
         graph, capture = (
             handles.make("graph", call["graph"]),
             run.captures.of_rows(np.array([call.row])),
@@ -137,11 +143,11 @@ def _observed(scope: Scope, call: Call) -> Iterator[str]:
         yield f"{handles.make('node', call['node'])} = capture_of({stream}).last;"
 
 
-def _lines(scope: Scope, call: Call, binding: Binding) -> list[str]:
+def _lines(scope: ProgramScope, call: Call, binding: Binding) -> list[str]:
     if "capture" in call.operation.observed and call["graph"]:
         # Work that was captured must not run instead.
         scope.handles.use("graph", call["graph"])
-    if call.operation.name == "end_capture" and not call.result and not call["graph"]:
+    if call.operation.has(Effect.ENDS_CAPTURE) and not call.result and not call["graph"]:
         # The end of a capture into an existing graph does not name it.
         captures = scope.run.captures
         for graph in captures.graph[captures.end == call.row].tolist():
@@ -159,12 +165,12 @@ def _only_on_newer_hip(lines: list[str], call: Call, symbol: str) -> list[str]:
 
 def write_body(trace: Trace, vendor: Vendor) -> Body:
     is_ported = vendor != trace.header.vendor
-    device = _Device(vendor, _SHARED_LIMITS[vendor] if is_ported else 1 << 31)
+    device = _Device(newest_rules(vendor), _SHARED_LIMITS[vendor] if is_ported else 1 << 31)
     # A port to HIP is most often run on the soft GPU.
     lowering = Lowering(trace, device, has_real_code=False, is_soft=is_ported and vendor == "hip")
     trace, run = lowering.trace, Run(lowering.trace)
     body = Body(
-        Scope(
+        ProgramScope(
             run,
             vendor,
             HandleVariables(run, vendor),
@@ -179,11 +185,12 @@ def write_body(trace: Trace, vendor: Vendor) -> Body:
                 changes.setdefault(row, []).append(note.text)
         else:
             body.labels.append(note.text)
-    plan, last_place = _plan(trace, vendor), ""
+    plan, last_location = _plan(trace, vendor), ""
     for row in sorted(plan):
         call, binding = trace.calls.call(row), plan[row]
         remarks = [f"changed: {text}" for text in changes.get(row, [])]
-        remarks += ["in the recording, this call never returned"] * (call.result == IN_FLIGHT)
+        if call.result == IN_FLIGHT:
+            remarks.append("in the recording, this call never returned")
         try:
             if isinstance(binding, str):
                 raise LeftOutError(binding)
@@ -200,9 +207,9 @@ def write_body(trace: Trace, vendor: Vendor) -> Body:
             body.made += 1
             body.changed.update(changes.get(row, []))
         frame = trace.source(row)
-        place = frame and f"{location_label(trace, row)}  {frame.text.strip()[:100]}"
-        if place and place != last_place:
-            remarks, last_place = [place, *remarks], place
+        location = frame and f"{location_label(trace, row)}  {frame.text.strip()[:100]}"
+        if location and location != last_location:
+            remarks, last_location = [location, *remarks], location
         body.blocks.append(Block(call.thread, [*map(comment, remarks), *lines]))
     return body
 

@@ -1,6 +1,5 @@
 """Finds the vendors' headers, on a machine that may have no toolkit."""
 
-import fcntl
 import os
 import subprocess
 import sys
@@ -46,6 +45,8 @@ def wheel_headers(
     requirement: str, inside: str, say: Callable[[str], None] = lambda line: None
 ) -> Path:
     """A folder of a wheel, kept in the user's cache. Nothing is installed or run."""
+    import fcntl  # Windows has none, and can still write a reproducer.
+
     folder = cache_folder() / "headers" / requirement.replace("==", "-")
     folder.parent.mkdir(parents=True, exist_ok=True)
     with open(f"{folder}.lock", "w") as lock:

@@ -12,13 +12,12 @@ import numpy as np
 from graphreel.format.records import MAX_ARGUMENT_BYTES
 from graphreel.format.trace import Trace
 from graphreel.model.kernels import Argument, short_name, split_arguments
-from graphreel.replay.backends.stand_ins import StandIn
+from graphreel.replay.backends.stand_ins import DEFAULT_SHARED_LIMIT, StandIn
 from graphreel.replay.reproducer.spelling import comment, constant_name
 from graphreel.replay.reproducer.variables import LeftOutError, MemoryVariables, declaration
 from graphreel.spec import Vendor
 from graphreel.spec.enums import KERNEL_ATTRIBUTE
 
-_SHARED_WITHOUT_ASKING = 48 << 10
 _PADDED_VALUE = 256
 _INTEGERS = {1: "uint8_t({})", 2: "uint16_t({})", 4: "{}u", 8: "{}ull"}
 
@@ -46,25 +45,25 @@ class KernelDeclarations:
         accepted = calls["result"] == 0
         np.maximum.at(self._shared, calls["kernel"][accepted], calls["shared_bytes"][accepted])
 
-    def _stand_in(self, number: int) -> StandIn:
-        if number not in self._used:
-            kernel = self._trace.definitions.kernels[number]
-            like = StandIn.like(number, kernel, int(self._longest[number]))
+    def _stand_in(self, kernel_id: int) -> StandIn:
+        if kernel_id not in self._used:
+            kernel = self._trace.definitions.kernels[kernel_id]
+            like = StandIn.like(kernel_id, kernel, int(self._longest[kernel_id]))
             if like.size > MAX_ARGUMENT_BYTES:
                 raise LeftOutError("its kernel has more arguments than any runtime takes")
-            name = "_".join([f"kernel{number}", *re.findall("[A-Za-z0-9]+", short_name(kernel))])
-            self._used[number] = StandIn(number, name[:48].rstrip("_"), like.arg_offsets)
-        return self._used[number]
+            name = "_".join([f"kernel{kernel_id}", *re.findall("[A-Za-z0-9]+", short_name(kernel))])
+            self._used[kernel_id] = StandIn(kernel_id, name[:48].rstrip("_"), like.arg_offsets)
+        return self._used[kernel_id]
 
-    def function(self, number: int) -> str:
-        return self._stand_in(number).name
+    def function(self, kernel_id: int) -> str:
+        return self._stand_in(kernel_id).name
 
-    def arguments(self, number: int, content: bytes, memory: MemoryVariables) -> str:
-        edges = self._stand_in(number).arg_offsets
-        content = content.ljust(edges[-1], b"\0")
-        typed = split_arguments(self._trace.definitions.kernels[number], content)
+    def arguments(self, kernel_id: int, content: bytes, memory: MemoryVariables) -> str:
+        offsets = self._stand_in(kernel_id).arg_offsets
+        content = content.ljust(offsets[-1], b"\0")
+        typed = split_arguments(self._trace.definitions.kernels[kernel_id], content)
         by_offset, texts = {argument.offset: argument for argument in typed}, []
-        for start, stop in pairwise(edges):
+        for start, stop in pairwise(offsets):
             piece, argument = content[start:stop], by_offset.get(start)
             fits = argument and argument.content.ljust(len(piece), b"\0") == piece
             value = argument and fits and len(piece) <= _PADDED_VALUE and _value(argument, memory)
@@ -75,7 +74,7 @@ class KernelDeclarations:
 
     def _entry(self, kernel: StandIn) -> str:
         if self._vendor == "cuda":
-            sizes = (f".param .b8 a{place}[{size}]" for place, size in enumerate(kernel.sizes))
+            sizes = (f".param .b8 a{index}[{size}]" for index, size in enumerate(kernel.sizes))
             return f".visible .entry {kernel.name}({', '.join(sizes)}) {{ ret; }}"
         sizes = (f"Bytes<{size}>" for size in kernel.sizes)
         return f'extern "C" __global__ void {kernel.name}({", ".join(sizes)}) {{}}'
@@ -84,8 +83,8 @@ class KernelDeclarations:
         if not self._used:
             return
         yield "// The kernels have the recorded argument layouts, and do nothing."
-        for number, kernel in sorted(self._used.items()):
-            recorded = self._trace.definitions.kernels[number]
+        for kernel_id, kernel in sorted(self._used.items()):
+            recorded = self._trace.definitions.kernels[kernel_id]
             yield comment(f"{kernel.name}: {shorten(recorded.demangled or recorded.name, 300)}")
         yield 'static const char kernels[] = R"('
         if self._vendor == "hip":
@@ -98,12 +97,12 @@ class KernelDeclarations:
 
     @property
     def set_up(self) -> list[str]:
-        lines = ["auto module = load_kernels(kernels);"] * bool(self._used)
+        lines = ["auto module = load_kernels(kernels);"] if self._used else []
         limit = constant_name(KERNEL_ATTRIBUTE, "MAX_DYNAMIC_SHARED_SIZE_BYTES", self._vendor)
-        for number, kernel in sorted(self._used.items()):
+        for kernel_id, kernel in sorted(self._used.items()):
             lines.append(
                 f'SET_UP(API(ModuleGetFunction)(&{kernel.name}, module, "{kernel.name}"));'
             )
-            if (size := self._shared[number]) > _SHARED_WITHOUT_ASKING:
+            if (size := self._shared[kernel_id]) > DEFAULT_SHARED_LIMIT:
                 lines.append(f"(void)API(FuncSetAttribute)({kernel.name}, {limit}, {size});")
         return lines

@@ -89,7 +89,8 @@ def _functions(body: Body) -> Iterator[str]:
     scope, steps, workers = body.scope, [], dict[str, None]()
     set_up = [*scope.kernels.set_up, *scope.handles.set_up, *scope.memory.set_up]
     functions = {"prepare": set_up} if set_up else {}
-    steps += ["prepare();"] * len(functions)
+    if set_up:
+        steps.append("prepare();")
     for number, (thread, lines) in enumerate(by_thread(body.blocks, _CALLS_IN_A_FUNCTION), 1):
         functions[f"part{number}"] = lines
         if thread == body.blocks[0].thread:

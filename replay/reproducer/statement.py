@@ -1,6 +1,5 @@
 """One call as C++, term by term of its binding."""
 
-import struct
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -12,7 +11,7 @@ from graphreel.model.run import Run
 from graphreel.replay.reproducer.kernels import KernelDeclarations
 from graphreel.replay.reproducer.spelling import HANDLE_TYPES, constant, integer
 from graphreel.replay.reproducer.variables import HandleVariables, LeftOutError, MemoryVariables
-from graphreel.replay.worker.transfers import copy_directions, transfer_extents
+from graphreel.replay.worker.transfers import copy_directions, transfer_span
 from graphreel.spec import FIELDS, Vendor
 from graphreel.spec.enums import (
     CAPTURE_MODE,
@@ -23,20 +22,27 @@ from graphreel.spec.enums import (
     UPDATE_RESULT,
 )
 from graphreel.spec.fields import DIAGNOSTICS
+from graphreel.spec.list_items import (
+    ACCESS,
+    ATTRIBUTE,
+    ATTRIBUTES_WITH_EVENTS,
+    MEMORY_OP_PARAMS,
+    MEMORY_OP_WAITS,
+    MEMORY_OP_WRITES,
+    EdgeData,
+)
 from graphreel.spec.notation import Binding, Term
 
 _HOST, _DEVICE = MEMORY_TYPE["HOST"], MEMORY_TYPE["DEVICE"]
 _DIRECTIONS = "HostToHost HostToDevice DeviceToHost DeviceToDevice Default".split()
 # Enums that a trace holds as plain numbers.
 _UNNAMED_ENUMS = {"allocation_type", "handle_types", "setting", "ownership"}
-_WITH_EVENTS = [LAUNCH_ATTRIBUTE["PROGRAMMATIC_EVENT"], LAUNCH_ATTRIBUTE["LAUNCH_COMPLETION_EVENT"]]
-_WAITING_OPS, _WRITING_OPS = (1, 4), (2, 5)
 _ZEROS = ("0", "nullptr", "Value(0)", "Value(0) /* NONE */")
 _UPDATE_RESULT_TYPES = {"cuda": "CUgraphExecUpdateResult", "hip": "hipGraphExecUpdateResult"}
 
 
 @dataclass(frozen=True)
-class Scope:
+class ProgramScope:
     """What all the statements of a program share."""
 
     run: Run
@@ -51,9 +57,9 @@ def _braced(items: Iterator[str] | list[str]) -> str:
 
 
 class Statement:
-    """Raises LeftOutError before it has made any name."""
+    """Raises LeftOutError before it has declared any variable."""
 
-    def __init__(self, scope: Scope, call: Call, binding: Binding) -> None:
+    def __init__(self, scope: ProgramScope, call: Call, binding: Binding) -> None:
         self._scope, self._call, self._binding = scope, call, binding
         self._vendor, self._succeeded = scope.vendor, call.result <= 0
         self._before: list[str] = []
@@ -61,9 +67,9 @@ class Statement:
         self._outputs: dict[str, str] = {}
         """Where the function returns each field."""
         parameters = [self._input(term) for term in binding.parameters]
-        for place, term in enumerate(binding.parameters):
+        for index, term in enumerate(binding.parameters):
             if term.form == "out":
-                parameters[place] = self._output(term)
+                parameters[index] = self._output(term)
         self._take_outputs()
         invocation = f"{binding.symbol}({', '.join(parameters)})"
         if self._succeeded or call.result == RESULT["NOT_READY"]:
@@ -138,10 +144,10 @@ class Statement:
 
     def _side(self, side: str) -> str:
         call = self._call
-        size = int(transfer_extents(self._scope.run.calls, side, np.array([call.row]))[0])
+        size = int(transfer_span(self._scope.run.calls, side, np.array([call.row]))[1][0])
         return self._touched(call[side], size, call.values.get(f"{side}_type", _DEVICE) != _DEVICE)
 
-    def _place(self, side: str, which: str) -> str:
+    def _host_or_device(self, side: str, which: str) -> str:
         has_both = any(term.name == f"{side}_host" for term in self._binding.terms())
         used = "host" if has_both and self._call[f"{side}_type"] == _HOST else "device"
         return self._side(side) if which == used else "0"
@@ -160,7 +166,7 @@ class Statement:
                 direction = copy_directions(scope.run.calls, np.array([call.row]))[0]
                 return f"hipMemcpy{_DIRECTIONS[direction]}"
             case ["source" | "destination" as side, which]:
-                return self._place(side, which)
+                return self._host_or_device(side, which)
             case ["exchanged", "mode"]:
                 mode = constant(CAPTURE_MODE, call["capture_mode"], self._vendor)
                 prefix = "CUstream" if self._vendor == "cuda" else "hipStream"
@@ -171,7 +177,7 @@ class Statement:
         return "nullptr"
 
     def _attributes(self, part: str) -> str:
-        records = [*struct.iter_unpack("<Q16I", self._call["attributes"])]
+        records = [*ATTRIBUTE.iter_unpack(self._call["attributes"])]
         if part == "count":
             return str(len(records))
         if not records and part == "list":
@@ -181,14 +187,15 @@ class Statement:
         if part == "id":
             return "attributes[0].id"
         listed, events = [], []
-        for place, (code, *words) in enumerate(records):
-            if code in _WITH_EVENTS and (raw := words[0] | words[1] << 32):
-                names = np.flatnonzero(self._scope.run.trace.handles["event"] == raw).tolist()
-                made = [name for name in names if self._scope.handles.has("event", name)]
+        for index, (code, content) in enumerate(records):
+            words = np.frombuffer(content, "<u4").tolist()
+            if code in ATTRIBUTES_WITH_EVENTS and (raw := words[0] | words[1] << 32):
+                event_ids = np.flatnonzero(self._scope.run.trace.handles["event"] == raw).tolist()
+                made = [each for each in event_ids if self._scope.handles.has("event", each)]
                 if not made:
                     raise LeftOutError("its event is not made here")
                 event, words[:2] = self._scope.handles.use("event", made[-1]), (0, 0)
-                events.append(f"attributes[{place}].value.event = {event};")
+                events.append(f"attributes[{index}].value.event = {event};")
             value = _braced([integer(word) for word in np.trim_zeros(words, "b")])
             listed.append(f"{{{constant(LAUNCH_ATTRIBUTE, code, self._vendor)}, {{{value}}}}}")
         self._before += [f"Attribute attributes[] = {_braced(listed)};", *events]
@@ -196,12 +203,12 @@ class Statement:
 
     def _memory_operations(self, content: bytes) -> Iterator[str]:
         """A wait becomes one that is over at once, since nobody would write what it waits for."""
-        for what, second, address, value, flags in struct.iter_unpack("<IIQQI20x", content):
-            if what in _WAITING_OPS:
+        for what, second, address, value, flags in MEMORY_OP_PARAMS.iter_unpack(content):
+            if what in MEMORY_OP_WAITS:
                 yield f"{{{what}, {self._scope.memory.stand_in(0, 8, on_host=False)}}}"
-            elif what in _WRITING_OPS:
-                place = self._touched(address, 8, on_host=False)
-                yield f"{{{what}, {place}, {integer(value)}, {flags}}}"
+            elif what in MEMORY_OP_WRITES:
+                expression = self._touched(address, 8, on_host=False)
+                yield f"{{{what}, {expression}, {integer(value)}, {flags}}}"
             else:
                 yield f"{{{integer(what | second << 32)}}}"
 
@@ -213,10 +220,10 @@ class Statement:
             texts = [self._scope.handles.use(kind, item) for item in items]
         elif name == "edge_data":
             array = "CUgraphEdgeData edge_data[]"
-            texts = [_braced([str(item >> at & 255) for at in (0, 8, 16)]) for item in items]
+            texts = [_braced(map(str, EdgeData.unpack(item))) for item in items]
         elif name == "access":
             array = "int access[][3]"
-            texts = [_braced(map(str, each)) for each in struct.iter_unpack("<3i", items)]
+            texts = [_braced(map(str, each)) for each in ACCESS.iter_unpack(items)]
         elif name == "operations":
             array, texts = "Value operations[][6]", [*self._memory_operations(items)]
         else:
@@ -251,13 +258,13 @@ class Statement:
 
     def _take_outputs(self) -> None:
         call, outputs = self._call, self._outputs
-        for name, place in outputs.items():
+        for name, expression in outputs.items():
             if name == "body_list" and not call.result:
                 for index, body in enumerate(call["bodies"][: call["count"]]):
                     graph = self._scope.handles.make("graph", body)
-                    self._after.append(f"if ({place}) {graph} = {place}[{index}];")
+                    self._after.append(f"if ({expression}) {graph} = {expression}[{index}];")
             elif name != "body_list" and (variable := self._made(name)):
-                self._after.append(f"{variable} = {place};")
+                self._after.append(f"{variable} = {expression};")
         if "update_result" in outputs:
             self._after.append(self._verdict())
 
@@ -266,12 +273,12 @@ class Statement:
         symbol = run.trace.definitions.symbols[call.symbol]
         both_tell = "error_from_node" in outputs and symbol == self._binding.symbol
         recorded = UPDATE_RESULT.name_of(call["update_result"])
-        roles = {"error_node": "at", "error_from_node": "from" * both_tell}
+        roles = {"error_node": "at", "error_from_node": "from" if both_tell else ""}
         for name, role in roles.items():
             if role and call["update_result"] and (node := call[name]):
-                place = f"graph {run.nodes.graph[node]} node {run.nodes.number[node]}"
+                label = f"graph {run.nodes.graph[node]} node {run.nodes.number[node]}"
                 named = self._scope.handles.has("node", node)
-                recorded += f" {role} {place if named else 'a node without a name'}"
+                recorded += f" {role} {label if named else 'a node without a name'}"
         recorded = recorded_result(run, call.row) if call.result < 0 else recorded
         source = outputs["error_from_node"] if both_tell else "nullptr"
         blamed = (int(run.nodes.graph[call[name]]) for name in roles)

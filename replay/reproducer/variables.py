@@ -6,7 +6,7 @@ from textwrap import wrap
 
 import numpy as np
 
-from graphreel.format.array_types import Array
+from graphreel.format.array_types import Mask
 from graphreel.format.ragged import Ragged
 from graphreel.model.run import Run
 from graphreel.replay.reproducer.spelling import DEFAULT_STREAMS, HANDLE_TYPES, integer
@@ -15,9 +15,10 @@ from graphreel.spec import FIELDS, Vendor
 from graphreel.spec.fields import DIAGNOSTICS
 
 _LARGEST_STAND_IN = 1 << 32
-_OUTSIDERS = {
-    "stream": "SET_UP(API(StreamCreateWithPriority)(&{}, 1, 0));",
-    "event": "SET_UP(API(EventCreate{})(&{}, 0));",
+# For streams and events that no call of the trace creates.
+_CREATE_MISSING = {
+    "stream": "SET_UP(API(StreamCreateWithPriority)(&{variable}, 1, 0));",
+    "event": "SET_UP(API(EventCreate{suffix})(&{variable}, 0));",
 }
 
 
@@ -39,7 +40,7 @@ class HandleVariables:
         """The graphs of which a node has a variable."""
         self._created = {
             kind: set(run.calls[kind][run.calls.rows(f"create_{kind}")].tolist())
-            for kind in _OUTSIDERS
+            for kind in _CREATE_MISSING
         }
         self.wanted_nodes = self._wanted_nodes()
         """A mask of the nodes that a later call or a verdict can name."""
@@ -50,7 +51,7 @@ class HandleVariables:
             True
         )
 
-    def _wanted_nodes(self) -> Array:
+    def _wanted_nodes(self) -> Mask:
         run, calls = self._run, self._run.calls
         wanted = np.zeros(len(run.nodes), bool)
         for name in (name for name, field in FIELDS.items() if field.handle == "node"):
@@ -69,39 +70,44 @@ class HandleVariables:
                 return wanted
             wanted[more[more != 0]] = True
 
-    def _variable(self, kind: str, name: int) -> str:
+    def _variable(self, kind: str, handle_id: int) -> str:
         if kind == "node":
-            return f"graph{self._run.nodes.graph[name]}_nodes[{self._run.nodes.number[name]}]"
-        return f"{kind}{name}"
+            nodes = self._run.nodes
+            return f"graph{nodes.graph[handle_id]}_nodes[{nodes.number[handle_id]}]"
+        return f"{kind}{handle_id}"
 
-    def has(self, kind: str, name: int) -> bool:
-        return name in self._made[kind]
+    def has(self, kind: str, handle_id: int) -> bool:
+        return handle_id in self._made[kind]
 
-    def make(self, kind: str, name: int) -> str:
-        self._made[kind].add(name)
+    def make(self, kind: str, handle_id: int) -> str:
+        self._made[kind].add(handle_id)
         if kind == "node":
-            self.node_arrays.add(int(self._run.nodes.graph[name]))
-        return self._variable(kind, name)
+            self.node_arrays.add(int(self._run.nodes.graph[handle_id]))
+        return self._variable(kind, handle_id)
 
-    def use(self, kind: str, name: int) -> str:
-        if not name:
+    def use(self, kind: str, handle_id: int) -> str:
+        if not handle_id:
             return "0" if kind in ("condition", "physical") else "nullptr"
-        raw = int(self._run.trace.handles[kind][name])
+        raw = int(self._run.trace.handles[kind][handle_id])
         if kind == "stream" and raw in DEFAULT_STREAMS[self._vendor]:
             return DEFAULT_STREAMS[self._vendor][raw]
-        if not self.has(kind, name):
-            if kind not in _OUTSIDERS or name in self._created[kind]:
+        if not self.has(kind, handle_id):
+            if kind not in _CREATE_MISSING or handle_id in self._created[kind]:
                 raise LeftOutError(f"its {kind.replace('_', ' ')} is not made here")
-            ending = ["" if self._vendor == "cuda" else "WithFlags"] * (kind == "event")
-            self.set_up.append(_OUTSIDERS[kind].format(*ending, self.make(kind, name)))
-        return self._variable(kind, name)
+            suffix = "" if self._vendor == "cuda" else "WithFlags"
+            variable = self.make(kind, handle_id)
+            self.set_up.append(_CREATE_MISSING[kind].format(suffix=suffix, variable=variable))
+        return self._variable(kind, handle_id)
 
     def declarations(self) -> Iterator[str]:
         sizes = self._run.nodes.of_graph.lengths
         for kind, types in HANDLE_TYPES.items():
-            names = [f"{kind}{name}" for name in sorted(self._made[kind])]
+            names = [f"{kind}{handle_id}" for handle_id in sorted(self._made[kind])]
             if kind == "node":
-                names = [f"graph{name}_nodes[{sizes[name]}]" for name in sorted(self.node_arrays)]
+                names = [
+                    f"graph{handle_id}_nodes[{sizes[handle_id]}]"
+                    for handle_id in sorted(self.node_arrays)
+                ]
             yield from declaration(types.get(self._vendor, ""), names)
 
 

@@ -54,7 +54,12 @@ def _libraries(target: Target) -> list[str]:
     folder = Path(target.library).parent
     search = [f"-L{folder}", "-Xlinker", f"-rpath={folder}", "-Wl,--disable-new-dtags"]
     # The runtime can need a newer C and C++ library than the compiler's, and brings its own.
-    return [*search * bool(folder.name), "-lamdhip64", "-lhiprtc", "-Wl,--allow-shlib-undefined"]
+    return [
+        *(search if folder.name else ()),
+        "-lamdhip64",
+        "-lhiprtc",
+        "-Wl,--allow-shlib-undefined",
+    ]
 
 
 def _build_command(source: Path, target: Target, say: Callable[[str], None]) -> list[str | Path]:

@@ -11,14 +11,13 @@ from graphreel.analysis.values.elements import declared_dtype
 from graphreel.analysis.values.memory import MemoryLayout
 from graphreel.errors import GraphreelError, TraceError
 from graphreel.format.array_types import Array
-from graphreel.format.records import PAGE_SIZE, Device, Region
+from graphreel.format.records import PAGE_SIZE, Device, Region, Snapshot
 from graphreel.format.values import MAX_MEMORY_BYTES, Buffer, LaunchValues, NodePointer, NodeStep
 from graphreel.model.address_ranges import AddressSet
 from graphreel.model.allocations import Allocations
 from graphreel.model.kernels import argument_at, parameter_types
 from graphreel.model.pointers import (
     DESTINATION,
-    SOURCE,
     Pointers,
     find_pointers,
     is_whole_argument,
@@ -28,23 +27,10 @@ from graphreel.model.pointers import (
 from graphreel.model.run import Run
 from graphreel.replay.stepping.flat_graph import FlatNode, flatten_launch
 from graphreel.replay.stepping.launch_selection import LaunchStart, faulted_launch
-from graphreel.replay.unreplayable import (
-    LAUNCHES_A_GRAPH,
-    USES_GRAPH_MEMORY,
-    graph_launchers,
-    graph_memory_readers,
-    has_textures,
-    node_memory,
-    waits_for_processes,
-)
+from graphreel.replay.unreplayable import USES_GRAPH_MEMORY, lacks_textures, unreplayable_nodes
 from graphreel.text import size_text
 
 WORKING_KINDS = ("kernel", "memcpy", "memset", "memory_ops", "conditional")
-_FOREIGN_KINDS = {
-    "host": "it is a host function",
-    "wait_semaphore": "it waits for another program",
-    "memcpy_batch": "a batch of copies cannot be replayed",
-}
 
 
 @dataclass(frozen=True)
@@ -149,27 +135,13 @@ def _pointers_into(run: Run, layout: MemoryLayout, rows: Array) -> tuple[Pointer
     return found, is_sure
 
 
-def _obstacle(run: Run, piece: FlatNode, places: set[int]) -> str:
-    """Why no replay can run the node. `places` are those of its pointers into recorded memory."""
-    calls = run.calls
-    if piece.kind == "kernel":
-        kernel = run.trace.definitions.kernels[calls["kernel"][piece.param_row]]
-        return "it waits for other processes" if waits_for_processes(kernel) else ""
-    if piece.kind == "memcpy" and DESTINATION in places and SOURCE not in places:
-        return "it copies from memory that was not recorded"
-    return _FOREIGN_KINDS.get(piece.kind, "")
-
-
-def _lacking(run: Run, row: int, pieces: list[FlatNode]) -> dict[int, str]:
-    """What nodes need that the launch's memory lacks, by the call that holds their parameters."""
-    holders = np.array([each.param_row for each in pieces], np.int64)
-    lacking = dict.fromkeys(graph_launchers(run, holders).tolist(), LAUNCHES_A_GRAPH)
+def _lacking(run: Run, start: LaunchStart, pieces: list[FlatNode]) -> dict[int, str]:
+    """Why nodes cannot run, by the call that holds their parameters."""
+    param_rows = np.array([each.param_row for each in pieces], np.int64)
+    lacking = unreplayable_nodes(run, param_rows, start.regions)
     # To find a fault, running on zeros is better than not running.
-    if row != faulted_launch(run):
-        own = node_memory(run, holders[[each.kind == "alloc" for each in pieces]])
-        lacking |= dict.fromkeys(
-            graph_memory_readers(run, holders, own).tolist(), USES_GRAPH_MEMORY
-        )
+    if start.row == faulted_launch(run):
+        return {row: why for row, why in lacking.items() if why != USES_GRAPH_MEMORY}
     return lacking
 
 
@@ -178,7 +150,6 @@ def _step(
 ) -> NodeStep:
     members = [each for piece in group for each in piece.walk()]
     obstacles = [lacking[each.param_row] for each in members if each.param_row in lacking]
-    obstacles += [why for each in members if (why := _obstacle(run, each, places[id(each)]))]
     for each in members:
         writes_nothing = each.kind in ("memcpy", "memset") and DESTINATION not in places[id(each)]
         if writes_nothing or run.calls.operation(each.param_row).name == "wait_value":
@@ -212,7 +183,7 @@ def plan_launch(run: Run, start: LaunchStart, wishes: StepOptions) -> StepPlan:
     places: dict[int, set[int]] = {id(e): set() for g in groups for p in g for e in p.walk()}
     for owner, place, *_ in listed:
         places[id(members[owner][1])].add(place)
-    lacking = _lacking(run, start.row, [each for _, each in members])
+    lacking = _lacking(run, start, [each for _, each in members])
     steps = [_step(run, group, places, lacking) for group in groups]
     buffers = _Buffers(run, layout, start.row)
     for owner, place, address, size, allocation, sure in listed:
@@ -228,6 +199,6 @@ def plan_launch(run: Run, start: LaunchStart, wishes: StepOptions) -> StepPlan:
     number = int(run.calls["number"][start.row])
     values = LaunchValues(number, Device(""), list(layout.regions), buffers.all, steps)
     values.notes = list(start.notes)
-    if has_textures(run, start.row):
+    if lacks_textures(run, start.row, Snapshot(number, [])):
         values.notes.append("nodes that use a texture: the program's textures are not restored")
     return StepPlan(values, groups, wishes)

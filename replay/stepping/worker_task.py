@@ -22,8 +22,7 @@ from graphreel.replay.stepping.step_plan import StepPlan
 from graphreel.replay.stepping.stepper import Stepper
 from graphreel.replay.stepping.unchanged_outputs import find_unchanged_outputs
 from graphreel.replay.targets import Target
-from graphreel.replay.worker.exclusions import DEVICE_FAULTS
-from graphreel.spec.enums import RESULT
+from graphreel.spec.enums import DEVICE_FAULTS, RESULT
 
 
 def hold_back(values: LaunchValues, obstacles: dict[int, str]) -> None:

@@ -4,7 +4,7 @@ import mmap
 
 import numpy as np
 
-from graphreel.format.array_types import Array
+from graphreel.format.array_types import Bytes, CallRows
 from graphreel.format.calls import Calls
 from graphreel.replay.backends.base import Backend, RuntimeCallError, address_of
 from graphreel.replay.worker.caller import Skip
@@ -16,29 +16,31 @@ _SMALLEST_SCRATCH = 2 << 20
 _LARGEST_SCRATCH = 1 << 38
 
 
-def host_memory(size: int) -> Array:
+def host_memory(size: int) -> Bytes:
     """Zeros at a page's start, which cost nothing until they are touched."""
     no_reserve = 0x4000
     return np.frombuffer(mmap.mmap(-1, size, mmap.MAP_PRIVATE | no_reserve), "u1")
 
 
 class AddressSpace:
-    def __init__(self, calls: Calls, backend: Backend, needed_until: Array) -> None:
-        self._backend, self._needed_until = backend, needed_until.data
+    def __init__(self, calls: Calls, backend: Backend, last_launch: CallRows) -> None:
+        self._backend, self._last_launch = backend, last_launch.data
         self._results, self._nodes = calls["result"].data, calls["node"].data
         self.allocations, self.reservations = RangeMap(), RangeMap()
         self.restore_regions = RangeMap()
         """Memory that snapshots are restored to. It outlives the program's own allocations."""
-        self.device_regions: set[int] = set()
-        """Where the snapshots' device memory starts. A pinned neighbour makes its home pinned."""
+        self.device_addresses: set[int] = set()
+        """Where the snapshots' device allocations start. One can lie in a pinned region."""
         self.globals = RangeMap()
-        """Device globals that snapshots hold. One can lie in a page that is also a home."""
-        self.origins = RangeMap()
+        """Device globals that snapshots hold. One can share a page with a restore region."""
+        self.pageable = RangeMap()
+        """The pageable memory that snapshots hold."""
+        self._recorded_ranges = RangeMap()
         """The reverse, for what nodes touch: here `actual` is the recorded address."""
         self._scratch: dict[tuple[str, bool, int], int] = {}
-        self.held: list[Array] = []
+        self.host_buffers: list[Bytes] = []
         """Host memory that the runtime may still touch."""
-        frees = calls.where(lambda op: op.frees) & ~calls.mask("free_block") & (calls["node"] == 0)
+        frees = calls.where(lambda op: op.frees and not op.marks) & (calls["node"] == 0)
         self._free_rows = np.flatnonzero(frees & (calls["result"] == 0))
         self._free_starts = calls["address"][self._free_rows]
         self._free_ends = self._free_starts + np.maximum(calls["size"][self._free_rows], 1)
@@ -55,7 +57,7 @@ class AddressSpace:
 
     def _holds(self, allocation: MappedRange, address: int, extent: int, row: int) -> bool:
         """Whether the bytes exist for as long as the call or its node needs them."""
-        launch = self._needed_until[row]
+        launch = self._last_launch[row]
         if allocation.kind == "graph" and not self._nodes[row]:
             return False
         part: MappedRange | None = allocation
@@ -77,33 +79,46 @@ class AddressSpace:
                 self._scratch[key] = self._allocate(kind, size)
             except (RuntimeCallError, OSError) as error:
                 raise too_large from error
+            self._recorded_ranges.remove(self._scratch[key], size)
         return self._scratch[key]
 
     def _allocate(self, kind: str, size: int) -> int:
         if kind == "pageable":
-            self.held.append(host_memory(size))
-            return address_of(self.held[-1])
+            self.host_buffers.append(host_memory(size))
+            return address_of(self.host_buffers[-1])
         backend = self._backend
         with backend.relaxed():
             if kind == "pinned":
                 return backend.allocate_pinned(size)
             if not self.restore_regions:
                 return backend.allocate(size)
-            # Of the same sort as the homes, so that an update may move a copy between the two.
+            # Of the same sort as the restore regions, so that an update may move a copy to one.
             address = backend.reserve(0, size)
             backend.map_new_memory(address, size)
             return address
 
-    def resolve(self, address: int, extent: int, declared: int, row: int, is_source: bool) -> int:
-        """An address at which `extent` bytes may be touched. `declared` is a MEMORY_TYPE."""
+    def resolve(
+        self, address: int, extent: int, declared: int, row: int, is_source: bool, skipped: int = 0
+    ) -> int:
+        """An address at which `extent` bytes may be touched, of which the first `skipped` are not.
+
+        `declared` is a MEMORY_TYPE.
+        """
         found = self.allocations.find(address)
-        home = self.globals.find(address) or self.restore_regions.find(address)
-        if home and found and (found.kind == "pinned") != (home.kind == "pinned"):
-            home = home if found.kind != "pinned" and found.address in self.device_regions else None
-        if home and address + extent <= home.end and (found or self._needed_until[row]):
-            return self._noted(home, address, row)
+        region = self.globals.find(address) or self.restore_regions.find(address)
+        if region and found and (found.kind == "pinned") != (region.kind == "pinned"):
+            region = (
+                region
+                if found.kind != "pinned" and found.address in self.device_addresses
+                else None
+            )
+        if region and address + extent <= region.end and (found or self._last_launch[row]):
+            return self._translate(region, address, row)
         if found and self._holds(found, address, extent, row):
-            return self._noted(found, address, row)
+            return self._translate(found, address, row)
+        pageable = self.pageable.find(address + skipped) if self._last_launch[row] else None
+        if pageable and not found and address + extent <= pageable.end:
+            return self._translate(pageable, address, row)
         if not address or self._results[row] == RESULT["INVALID_VALUE"]:
             return 0
         if found:
@@ -112,14 +127,15 @@ class AddressSpace:
             kind = "device" if declared == MEMORY_TYPE["DEVICE"] else "pageable"
         return self.scratch(kind, extent, is_source) + address % _ALIGNMENT
 
-    def _noted(self, place: MappedRange, address: int, row: int) -> int:
+    def _translate(self, mapped: MappedRange, address: int, row: int) -> int:
         if self._nodes[row]:
-            known = self.origins.find(place.actual)
-            if not known or (known.actual, known.size) != (place.address, place.size):
-                self.origins.add(MappedRange(place.actual, place.size, place.address))
-        return place.translate(address)
+            reverse = mapped.actual, mapped.backed, mapped.address
+            known = self._recorded_ranges.find(mapped.actual)
+            if not known or (known.address, known.size, known.actual) != reverse:
+                self._recorded_ranges.add(MappedRange(*reverse))
+        return mapped.translate(address)
 
-    def recorded(self, actual: int) -> int:
+    def recorded_address(self, actual: int) -> int:
         """The recorded address that one of the replay's stands for, or 0."""
-        origin = self.origins.find(actual)
+        origin = self._recorded_ranges.find(actual)
         return origin.translate(actual) if origin else 0

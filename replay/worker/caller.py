@@ -10,7 +10,7 @@ from itertools import chain
 
 import numpy as np
 
-from graphreel.format.array_types import Array
+from graphreel.format.array_types import CallRows, Words
 from graphreel.format.calls import Calls
 from graphreel.format.replayed import RemarkKind
 from graphreel.replay.backends.base import Backend, address_of
@@ -20,7 +20,7 @@ from graphreel.spec.enums import NODE_KIND, RESULT
 from graphreel.spec.notation import Binding, Term
 
 _BLOCK_ROWS = 4096
-_CODES = {1: "B", 2: "H", 4: "I", 8: "Q"}
+_STRUCT_CODES = {1: "B", 2: "H", 4: "I", 8: "Q"}
 
 CallArguments = list[int]
 CallStep = Callable[[int], int]
@@ -28,23 +28,24 @@ CallStep = Callable[[int], int]
 
 
 class Skip(Exception):
-    """The call is not made."""
+    """The call is not made, or its result does not count."""
 
-    def __init__(self, kind: RemarkKind, text: str) -> None:
-        self.kind, self.text = kind, text
+    def __init__(self, kind: RemarkKind, text: str, has_faulted: bool = False) -> None:
+        """`has_faulted` says that the device has, so that no later call can work."""
+        self.kind, self.text, self.has_faulted = kind, text, has_faulted
 
 
 def _layout(members: list[Term], size: int) -> struct.Struct:
     layout, end = "<", 0
     for member in members:
-        layout += f"{member.offset - end}x{_CODES[member.width]}"
+        layout += f"{member.offset - end}x{_STRUCT_CODES[member.width]}"
         end = member.offset + member.width
     return struct.Struct(f"{layout}{size - end}x")
 
 
 class Caller:
     def __init__(
-        self, backend: Backend, calls: Calls, operation: Operation, binding: Binding, rows: Array
+        self, backend: Backend, calls: Calls, operation: Operation, binding: Binding, rows: CallRows
     ) -> None:
         self.calls, self.operation, self.binding, self.rows = calls, operation, binding, rows
         self._backend = backend
@@ -60,10 +61,10 @@ class Caller:
         self._layout = _layout(members, size)
         self._buffer = np.zeros(size // 8, np.uint64)
         self.words = self._buffer.data
-        self.known: dict[str, Callable[[Array], Array | int]] = {}
+        self.computed: dict[str, Callable[[CallRows], Words | int]] = {}
         """By a term's name: its values for some rows, where they are not simply the field's."""
         self.handles: list[tuple[int, list[int | None], Callable[[int], Skip]]] = []
-        """For each name to look up: its slot, its table, and what to raise if it has no handle."""
+        """For each id to look up: its slot, its table, and what to raise if it has no handle."""
         self.before: list[Callable[[CallArguments, int], None]] = []
         self.after: list[Callable[[CallArguments, int], None]] = []
         """These run only if the call succeeded."""
@@ -81,7 +82,7 @@ class Caller:
         """Where in `words` the function returns something, if it does."""
         return self._offsets[name] // 8 if name in self._offsets else None
 
-    def _list_term(self, term: Term, rows: Array) -> Array:
+    def _list_term(self, term: Term, rows: CallRows) -> Words:
         field, lists = FIELDS[term.name], self.calls.lists(term.name)
         starts = lists.offsets[rows]
         lengths = lists.offsets[rows + 1] - starts
@@ -89,9 +90,9 @@ class Caller:
             return np.asarray(lengths // (field.width if field.dtype == "u1" else 1))
         return np.where(lengths > 0, address_of(lists.items) + starts * lists.items.itemsize, 0)
 
-    def _column(self, term: Term, rows: Array) -> Array | int:
-        if term.name in self.known and term.form != "count":
-            return self.known[term.name](rows)
+    def _column(self, term: Term, rows: CallRows) -> Words | int:
+        if term.name in self.computed and term.form != "count":
+            return self.computed[term.name](rows)
         if term.form == "pointer":
             return address_of(self._buffer)
         if term.form == "out":
@@ -118,15 +119,15 @@ class Caller:
     def _pair_step(self, function: Callable[..., int]) -> CallStep:
         """For a function of two handles and nothing else, as a graph launch is."""
         (_, firsts, first_missing), (_, seconds, second_missing) = self.handles
-        first_names, second_names = (self.calls[term.name].data for term in self.terms)
+        first_ids, second_ids = (self.calls[term.name].data for term in self.terms)
         convert, vendor = RESULT.from_vendor, self.binding.vendor
 
         def call(row: int) -> int:
-            first, second = firsts[first_names[row]], seconds[second_names[row]]
+            first, second = firsts[first_ids[row]], seconds[second_ids[row]]
             if first is None:
-                raise first_missing(first_names[row])
+                raise first_missing(first_ids[row])
             if second is None:
-                raise second_missing(second_names[row])
+                raise second_missing(second_ids[row])
             result = function(first, second)
             return result and convert(result, vendor)
 

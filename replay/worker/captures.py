@@ -1,9 +1,15 @@
-"""Names the graphs and nodes that captures make."""
+"""Finds the handles of the graphs and nodes that captures make."""
 
-from graphreel.replay.backends.base import Backend
+from contextlib import suppress
+
+import numpy as np
+
+from graphreel.format.calls import Calls
+from graphreel.replay.backends.base import Backend, RuntimeCallError
 from graphreel.replay.worker.caller import CallArguments, Caller, Skip
 from graphreel.replay.worker.handles import HandleTables
-from graphreel.spec.enums import RESULT
+from graphreel.spec.effects import Effect
+from graphreel.spec.enums import CAPTURE_STATUS, RESULT
 
 # After these answers the capture goes on, if there is one.
 _NOT_ENDING = (RESULT["STREAM_CAPTURE_UNMATCHED"], RESULT["ILLEGAL_STATE"])
@@ -14,23 +20,34 @@ class CaptureTracker:
     def __init__(self, backend: Backend, handles: HandleTables, has_real_code: bool) -> None:
         self._backend, self._handles, self._has_real_code = backend, handles, has_real_code
         self.open: dict[int, int] = {}
-        """The name of the graph that each stream has begun and not ended, by the stream's name."""
+        """The id of the graph that each stream has begun and not ended, by the stream's id."""
 
     def add_hooks(self, caller: Caller) -> None:
-        observers = caller.operation.observers.split()
-        if "capture_begin" in observers:
-            self._wire_begin(caller)
-        if "capture_end" in observers:
-            self._wire_end(caller)
-        if "captured_node" in observers and any(
+        if caller.operation.has(Effect.BEGINS_CAPTURE):
+            self._hook_begin(caller)
+        if caller.operation.has(Effect.ENDS_CAPTURE):
+            self._hook_end(caller)
+        if caller.operation.verb == "run" and any(
             caller.calls[name][caller.rows].any() for name in ("graph", "node")
         ):
-            self._wire_work(caller)
+            self._hook_work(caller)
 
     def _is_capturing(self, stream: int) -> bool:
         return bool(self._backend.capture_state(self._handles.tables["stream"][stream] or 0)[0])
 
-    def _wire_begin(self, caller: Caller) -> None:
+    def invalidate_as_recorded(self, calls: Calls, row: int) -> None:
+        """For a failed call that the replay does not repeat. It may have broken its capture."""
+        if not (graph := calls.value("graph", row)) or not calls.value("capture", row):
+            return
+        begun = [stream for stream, own in self.open.items() if own == graph]
+        stream = calls.value("stream", row)
+        is_later = np.isin(calls["stream"][row + 1 :], [stream, *begun])
+        later = calls["capture"][row + 1 :][is_later]
+        if later[later != 0][:1].tolist() == [CAPTURE_STATUS["INVALIDATED"]]:
+            with suppress(RuntimeCallError):
+                self._backend.call("StreamSynchronize", self._handles.tables["stream"][stream] or 0)
+
+    def _hook_begin(self, caller: Caller) -> None:
         (slot,) = caller.slots("stream")
         streams, graphs = caller.calls["stream"].data, caller.calls["graph"].data
         is_new = "graph" in caller.operation.created
@@ -43,14 +60,14 @@ class CaptureTracker:
 
         caller.after.append(begun)
 
-    def _wire_end(self, caller: Caller) -> None:
+    def _hook_end(self, caller: Caller) -> None:
         streams, graphs = caller.calls["stream"].data, caller.calls["graph"].data
         recorded, table = caller.calls["result"].data, self._handles.tables["graph"]
 
         def needs_capture(values: CallArguments, row: int) -> None:
             if table[graphs[row]] is None and streams[row] not in self.open:
                 raise self._handles.missing("graph", graphs[row])
-            # The end of a capture into an existing graph names none.
+            # The end of a capture into an existing graph has no graph id.
             is_unbegun = not graphs[row] and streams[row] not in self.open
             if is_unbegun and not recorded[row] and not self._is_capturing(streams[row]):
                 raise Skip("dependent", _NOT_CAPTURING)
@@ -66,7 +83,7 @@ class CaptureTracker:
         caller.after.append(ended)
         caller.after_failure.append(failed)
 
-    def _wire_work(self, caller: Caller) -> None:
+    def _hook_work(self, caller: Caller) -> None:
         streams, graphs, nodes = (caller.calls[name].data for name in ("stream", "graph", "node"))
         handles, state, captures = self._handles, self._backend.capture_state, self.open
         stream_table, graph_table = handles.tables["stream"], handles.tables["graph"]
@@ -80,11 +97,12 @@ class CaptureTracker:
             if nodes[row] and not self._is_capturing(streams[row]):
                 raise Skip("dependent", _NOT_CAPTURING)
 
-        def name_node(values: CallArguments, row: int) -> None:
+        def bind_node_id(values: CallArguments, row: int) -> None:
             if nodes[row]:
                 _, node = state(stream_table[streams[row]] or 0)
                 handles.bind_node(nodes[row], node, graphs[row])
 
         caller.before.append(needs_capture)
-        caller.before += [needs_own_capture] * self._has_real_code
-        caller.after.append(name_node)
+        if self._has_real_code:
+            caller.before.append(needs_own_capture)
+        caller.after.append(bind_node_id)

@@ -8,9 +8,11 @@ from typing import Any, Literal, Protocol
 
 import numpy as np
 
-from graphreel.format.replayed import Dispatch
-from graphreel.replay.backends.base import Backend
+from graphreel.format.replayed import Dispatch, Observation
+from graphreel.replay.backends.base import Backend, RuntimeCallError
 from graphreel.replay.backends.stand_ins import ENTRY_HEAD, LOG_BYTES, LOG_START, StandIn
+from graphreel.replay.protocol import Label, Message
+from graphreel.text import size_text
 
 Order = Literal["enforced", "seen", "unknown"]
 
@@ -27,38 +29,67 @@ class Watcher(Protocol):
         """Waits for the device. None means that there was too much to keep."""
 
 
+def watch_launch(
+    backend: Backend,
+    watcher: Watcher,
+    launch: Callable[[], int],
+    call_number: int,
+    is_capturing: bool,
+    send: Callable[[Message], None],
+) -> int:
+    """Makes the launch, sends what it dispatched, and returns its result."""
+    # Waiting for the device would break an open capture.
+    if is_capturing:
+        send(Label("launches during a capture were not read back"))
+        return launch()
+    backend.synchronize()
+    watcher.start()
+    try:
+        result = launch()
+    finally:
+        try:
+            seen = watcher.finish()
+        except RuntimeCallError as error:
+            seen, result = None, error.result
+    if seen and not result:
+        send(Observation(call_number, *seen))
+    elif not result:
+        send(Label(f"a launch with over {size_text(LOG_BYTES)} of arguments was not read back"))
+    return result
+
+
 class LogWatcher:
     """On hardware, stand-ins say what they received, in the order in which they happened to run."""
 
     def __init__(self, backend: Backend, stand_ins: dict[int, StandIn]) -> None:
         self._backend, self._stand_ins = backend, stand_ins
         self.log = backend.allocate(LOG_BYTES)
-        self._set_taken(LOG_BYTES)
+        self._set_used_bytes(LOG_BYTES)
 
-    def _set_taken(self, size: int) -> None:
+    def _set_used_bytes(self, size: int) -> None:
         self._backend.write(self.log, np.array([size], np.uint64))
         self._backend.synchronize()
 
     def start(self) -> None:
-        self._set_taken(LOG_START)
+        self._set_used_bytes(LOG_START)
 
     def finish(self) -> tuple[list[Dispatch], Order] | None:
         self._backend.synchronize()
-        taken = np.zeros(1, np.uint64)
-        self._backend.read(self.log, taken)
-        content = np.zeros(min(int(taken[0]), LOG_BYTES), "u1")
+        used_bytes = np.zeros(1, np.uint64)
+        self._backend.read(self.log, used_bytes)
+        content = np.zeros(min(int(used_bytes[0]), LOG_BYTES), "u1")
         self._backend.read(self.log, content)
-        self._set_taken(LOG_BYTES)
+        self._set_used_bytes(LOG_BYTES)
         if len(content) == LOG_BYTES:
             return None
         dispatches: list[Dispatch] = []
         log, at = content.tobytes(), LOG_START
         while at < len(log):
-            number, *shape = ENTRY_HEAD.unpack_from(log, at)
-            kernel, start = self._stand_ins[number], at + ENTRY_HEAD.size
+            kernel_id, *shape = ENTRY_HEAD.unpack_from(log, at)
+            kernel, start = self._stand_ins[kernel_id], at + ENTRY_HEAD.size
             before = (len(dispatches) - 1,) if dispatches else ()
             arguments = log[start : start + kernel.size]
-            dispatches.append(Dispatch("kernel", number, tuple(shape), arguments, after=before))
+            dispatches.append(Dispatch("kernel", kernel_id, tuple(shape), arguments, after=before))
             at += kernel.entry_size
         return dispatches, "seen"
 
@@ -73,9 +104,9 @@ class SoftWatcher:
         backend: Backend,
         path: str,
         stand_ins: dict[int, StandIn],
-        recorded: Callable[[int], int],
+        recorded_address: Callable[[int], int],
     ) -> None:
-        self._backend, self._recorded = backend, recorded
+        self._backend, self._recorded_address = backend, recorded_address
         self._device = ctypes.CDLL(path)
         self._device.softgpu_take_trace.restype = ctypes.c_char_p
         self._named: defaultdict[str, list[StandIn]] = defaultdict(list)
@@ -100,8 +131,8 @@ class SoftWatcher:
             "memcpy" if line["op"] == "copy" else "memset",
             shape=tuple(line["extent"]),
             content=bytes.fromhex(line.get("pattern", "")),
-            destination=self._recorded(line["dst"]),
-            source=self._recorded(line.get("src", 0)),
+            destination=self._recorded_address(line["dst"]),
+            source=self._recorded_address(line.get("src", 0)),
             after=after,
         )
 

@@ -5,7 +5,7 @@ from functools import cache
 
 import numpy as np
 
-from graphreel.format.array_types import Array
+from graphreel.format.array_types import CallRows, Counts, Indices, Mask, Words
 from graphreel.format.calls import Calls
 from graphreel.format.trace import Trace
 from graphreel.spec import FIELDS, OPERATIONS, Operation, Vendor
@@ -23,20 +23,20 @@ def symbols_of(vendor: Vendor) -> list[str]:
     return sorted({each.symbol for operation in OPERATIONS for each in operation.bindings[vendor]})
 
 
-def vendor_numbers(enum: Enumeration, codes: Array, vendor: Vendor) -> Array:
+def vendor_numbers(enum: Enumeration, codes: Indices, vendor: Vendor) -> Words:
     """Converts by name. NO_NUMBER stands for a constant that the vendor lacks."""
-    distinct, places = np.unique(codes, return_inverse=True)
+    distinct, indices = np.unique(codes, return_inverse=True)
     numbers = (enum.to_vendor(code, vendor) for code in distinct.tolist())
-    return np.array([NO_NUMBER if each is None else each for each in numbers], np.uint64)[places]
+    return np.array([NO_NUMBER if each is None else each for each in numbers], np.uint64)[indices]
 
 
-def _lengths(calls: Calls, name: str, rows: Array) -> Array:
+def _lengths(calls: Calls, name: str, rows: CallRows) -> Counts:
     offsets = calls.lists(name).offsets
-    lengths: Array = offsets[rows + 1] - offsets[rows]
+    lengths: Counts = offsets[rows + 1] - offsets[rows]
     return lengths
 
 
-def _fits(binding: Binding, calls: Calls, name: str, rows: Array) -> Array:
+def _fits(binding: Binding, calls: Calls, name: str, rows: CallRows) -> Mask:
     """Whether the function can be given each row's value of a field."""
     field = FIELDS[name]
     if field.is_list:
@@ -58,16 +58,16 @@ def _fits(binding: Binding, calls: Calls, name: str, rows: Array) -> Array:
     return np.ones(len(rows), bool)
 
 
-def _obstacles(
-    operation: Operation, binding: Binding, calls: Calls, rows: Array
-) -> dict[str, Array]:
+def _unfit_fields(
+    operation: Operation, binding: Binding, calls: Calls, rows: CallRows
+) -> dict[str, Mask]:
     """For each field, the rows whose value the function cannot take."""
     inputs = [name for name in operation.inputs.split() if name not in binding.irrelevant]
-    obstacles = {name: ~_fits(binding, calls, name, rows) for name in inputs}
+    unfit = {name: ~_fits(binding, calls, name, rows) for name in inputs}
     if operation.name == "instantiate" and "stream" not in binding.carried:
         uploads = calls["instantiate_flags"][rows] & INSTANTIATE_FLAGS["UPLOAD"] != 0
-        obstacles["instantiate_flags"] |= uploads & (calls["result"][rows] == 0)
-    return obstacles
+        unfit["instantiate_flags"] |= uploads & (calls["result"][rows] == 0)
+    return unfit
 
 
 def _usable(binding: Binding, exists: Callable[[str], bool]) -> bool:
@@ -77,40 +77,49 @@ def _usable(binding: Binding, exists: Callable[[str], bool]) -> bool:
 
 
 def choose_bindings(
-    trace: Trace, operation: Operation, rows: Array, vendor: Vendor, exists: Callable[[str], bool]
-) -> tuple[dict[Binding, Array], dict[str, Array]]:
+    trace: Trace,
+    operation: Operation,
+    rows: CallRows,
+    vendor: Vendor,
+    exists: Callable[[str], bool],
+) -> tuple[dict[Binding, CallRows], dict[str, CallRows]]:
     """The rows for each function, and the rows that none can make, by what stands in the way.
 
-    The recorded function is the first choice. That obstacle is a field, or "" for the operation.
+    The recorded function is the first choice. What is in the way is a field, or ""
+    for the whole operation.
     """
     calls = trace.calls
     bindings = [each for each in operation.bindings[vendor] if _usable(each, exists)]
     if not bindings:
         return {}, {"": rows}
     per_thread = trace.handles["stream"][calls["stream"][rows]] == PER_THREAD_STREAM
-    recorded = np.array([each.removesuffix(_twin(each)) for each in trace.definitions.symbols])
+    recorded = np.array(
+        [each.removesuffix(_per_thread_suffix(each)) for each in trace.definitions.symbols]
+    )
     best, choice = np.zeros(len(rows), int), np.zeros(len(rows), int)
-    fewest, blame = np.full(len(rows), len(FIELDS)), np.full(len(rows), "", object)
+    fewest, worst_field = np.full(len(rows), len(FIELDS)), np.full(len(rows), "", object)
     for index, binding in enumerate(bindings):
-        obstacles = _obstacles(operation, binding, calls, rows)
-        count = sum(obstacles.values(), np.zeros(len(rows), int))
-        for name, blocked in obstacles.items():
-            blame[blocked & (count < fewest)] = name
+        unfit = _unfit_fields(operation, binding, calls, rows)
+        count = sum(unfit.values(), np.zeros(len(rows), int))
+        for name, blocked in unfit.items():
+            worst_field[blocked & (count < fewest)] = name
         fewest = np.minimum(fewest, count)
-        same = (recorded == binding.symbol.removesuffix(_twin(binding.symbol)))[
+        same = (recorded == binding.symbol.removesuffix(_per_thread_suffix(binding.symbol)))[
             calls["symbol"][rows]
         ]
-        # A twin reads a null stream as the thread's own, so it suits only calls on that stream.
+        # A per-thread function reads a null stream as the thread's own, so it suits only that one.
         suits = (count == 0) & (per_thread | (not binding.per_thread))
-        score = suits * (1 + binding.per_thread + 2 * same)
+        score = np.where(suits, 1 + binding.per_thread + 2 * same, 0)
         choice[score > best], best = index, np.maximum(best, score)
     chosen = {bindings[each]: rows[(best > 0) & (choice == each)] for each in set(choice[best > 0])}
-    return chosen, {name: rows[(best == 0) & (blame == name)] for name in set(blame[best == 0])}
+    return chosen, {
+        name: rows[(best == 0) & (worst_field == name)] for name in set(worst_field[best == 0])
+    }
 
 
 def unsupported_texts(
-    calls: Calls, operation: Operation, name: str, rows: Array
-) -> Iterator[tuple[str, Array]]:
+    calls: Calls, operation: Operation, name: str, rows: CallRows
+) -> Iterator[tuple[str, CallRows]]:
     """What the vendor has none of, as `choose_bindings` found it, with the rows for each."""
     what = operation.name.replace("_", " ")
     if not name:
@@ -125,5 +134,5 @@ def unsupported_texts(
         yield f'function for "{what}" that takes this {name.replace("_", " ")}', rows
 
 
-def _twin(symbol: str) -> str:
+def _per_thread_suffix(symbol: str) -> str:
     return next((end for end in ("_ptsz", "_ptds", "_spt") if symbol.endswith(end)), "")

@@ -1,4 +1,4 @@
-"""The runtime's handle for each of a trace's names."""
+"""The runtime's handle for each of a trace's ids."""
 
 import ctypes
 from collections import defaultdict
@@ -14,18 +14,11 @@ from graphreel.replay.worker.caller import CallArguments, Caller, Skip
 from graphreel.spec import FIELDS
 from graphreel.spec.fields import DEFAULT_STREAM, PER_THREAD_STREAM
 
-_DESTROYS = {
-    "destroy_stream": "stream",
-    "destroy_event": "event",
-    "destroy_graph": "graph",
-    "destroy_node": "node",
-    "destroy_executable": "executable",
-    "destroy_pool": "pool",
-}
+_REFERENCE_COUNTED = "user_object", "physical"
 
 
 class HandleTables:
-    """A name is looked up in its own kind's table. It holds None until made, and once destroyed."""
+    """An id is looked up in its own kind's table. It holds None until made, and once destroyed."""
 
     def __init__(self, trace: Trace, backend: Backend) -> None:
         self.tables: dict[str, list[int | None]] = {
@@ -35,58 +28,60 @@ class HandleTables:
         self._destroyed = {kind: bytearray(len(raw)) for kind, raw in trace.handles.items()}
         self._nodes_in: defaultdict[int, list[int]] = defaultdict(list)
         self._graphs_in: defaultdict[int, list[int]] = defaultdict(list)
-        self._make_outsiders(trace, backend)
+        self._make_uncreated(trace, backend)
 
-    def _make_outsiders(self, trace: Trace, backend: Backend) -> None:
+    def _make_uncreated(self, trace: Trace, backend: Backend) -> None:
         """Streams and events that no call of the trace creates."""
         calls = trace.calls
         for kind, make in ("stream", backend.new_stream), ("event", backend.new_event):
-            outside = np.zeros(len(trace.handles[kind]), bool)
-            outside[calls[kind][calls["result"] == 0]] = True
-            outside[calls[kind][calls.rows(f"create_{kind}")]] = False
+            is_uncreated = np.zeros(len(trace.handles[kind]), bool)
+            is_uncreated[calls[kind][calls["result"] == 0]] = True
+            is_uncreated[calls[kind][calls.rows(f"create_{kind}")]] = False
             if kind == "stream":
                 for raw, own in (DEFAULT_STREAM, 0), (PER_THREAD_STREAM, PER_THREAD_STREAM):
-                    for name in np.flatnonzero(trace.handles[kind] == raw).tolist():
-                        self.tables[kind][name], outside[name] = own, False
-            for name in (np.flatnonzero(outside[1:]) + 1).tolist():
-                self.tables[kind][name] = make()
+                    for handle_id in np.flatnonzero(trace.handles[kind] == raw).tolist():
+                        self.tables[kind][handle_id], is_uncreated[handle_id] = own, False
+            for handle_id in (np.flatnonzero(is_uncreated[1:]) + 1).tolist():
+                self.tables[kind][handle_id] = make()
 
-    def missing(self, kind: str, name: int) -> Skip:
+    def missing(self, kind: str, handle_id: int) -> Skip:
         noun = kind.replace("_", " ")
-        if self._destroyed[kind][name]:
+        if self._destroyed[kind][handle_id]:
             return Skip("skipped", f"its {noun} had been destroyed")
         return Skip("dependent", f"its {noun} does not exist in the replay")
 
-    def bind(self, kind: str, name: int, handle: int) -> None:
-        if name:
-            self.tables[kind][name] = handle or None
+    def bind(self, kind: str, handle_id: int, handle: int) -> None:
+        if handle_id:
+            self.tables[kind][handle_id] = handle or None
 
-    def bind_node(self, name: int, handle: int, graph: int) -> None:
-        if name and handle:
-            self.tables["node"][name], self.node_ids[handle] = handle, name
-            self._nodes_in[graph].append(name)
+    def bind_node(self, handle_id: int, handle: int, graph: int) -> None:
+        if handle_id and handle:
+            self.tables["node"][handle_id], self.node_ids[handle] = handle, handle_id
+            self._nodes_in[graph].append(handle_id)
 
-    def bind_inner(self, name: int, handle: int, node: int) -> None:
+    def bind_inner(self, handle_id: int, handle: int, node: int) -> None:
         """A graph that lives as long as a node does."""
-        self.bind("graph", name, handle)
-        self._graphs_in[node].append(name)
+        self.bind("graph", handle_id, handle)
+        self._graphs_in[node].append(handle_id)
 
     def id_of_node(self, handle: int) -> int:
-        name = self.node_ids.get(handle, 0)
-        return name if self.tables["node"][name] == handle else UNKNOWN_NODE
+        handle_id = self.node_ids.get(handle, 0)
+        return handle_id if self.tables["node"][handle_id] == handle else UNKNOWN_NODE
 
-    def forget(self, kind: str, name: int, destroyed: bool = True) -> None:
+    def forget(self, kind: str, handle_id: int, destroyed: bool = True) -> None:
         """A graph takes its nodes with it, and they the graphs inside them."""
         nodes, destroyed_nodes = self.tables["node"], self._destroyed["node"]
-        doomed = [(kind, name)]
-        for kind, name in doomed:
-            self.bind(kind, name, 0)
-            self._destroyed[kind][name] = destroyed
-            members = self._nodes_in.pop(name, []) if kind == "graph" else [name] * (kind == "node")
+        to_forget = [(kind, handle_id)]
+        for kind, handle_id in to_forget:
+            self.bind(kind, handle_id, 0)
+            self._destroyed[kind][handle_id] = destroyed
+            members = self._nodes_in.pop(handle_id, []) if kind == "graph" else []
+            if kind == "node":
+                members = [handle_id]
             for node in members:
                 nodes[node], destroyed_nodes[node] = None, destroyed
                 if node in self._graphs_in:
-                    doomed.extend(("graph", graph) for graph in self._graphs_in.pop(node))
+                    to_forget.extend(("graph", graph) for graph in self._graphs_in.pop(node))
         nodes[0] = 0
 
 
@@ -105,55 +100,55 @@ def _look_up_list(caller: Caller, handles: HandleTables, name: str) -> None:
     lengths = lists.offsets[caller.rows + 1] - lists.offsets[caller.rows]
     buffer = np.zeros(lengths.max(), np.uint64)
     words = buffer.data
-    caller.known[name] = lambda rows: np.where(
+    caller.computed[name] = lambda rows: np.where(
         lists.offsets[rows + 1] > lists.offsets[rows], address_of(buffer), 0
     )
 
     def look_up(values: CallArguments, row: int) -> None:
         start = offsets[row]
-        for place in range(start, offsets[row + 1]):
-            handle = table[items[place]]
+        for index in range(start, offsets[row + 1]):
+            handle = table[items[index]]
             if handle is None:
-                raise handles.missing("node", items[place])
-            words[place - start] = handle
+                raise handles.missing("node", items[index])
+            words[index - start] = handle
 
     caller.before.append(look_up)
 
 
-def _keep(caller: Caller, handles: HandleTables, name: str, word: int) -> None:
-    kind, names, words = FIELDS[name].handle, caller.calls[name].data, caller.words
+def _bind_output(caller: Caller, handles: HandleTables, name: str, word: int) -> None:
+    kind, ids, words = FIELDS[name].handle, caller.calls[name].data, caller.words
     graphs, bind_node = caller.calls["graph"].data, handles.bind_node
     assert kind
     if name == "node":
-        caller.after.append(lambda _, row: bind_node(names[row], words[word], graphs[row]))
+        caller.after.append(lambda _, row: bind_node(ids[row], words[word], graphs[row]))
     else:
-        caller.after.append(lambda _, row: handles.bind(kind, names[row], words[word]))
+        caller.after.append(lambda _, row: handles.bind(kind, ids[row], words[word]))
 
 
 def _pair_copies(backend: Backend, original: int, copy: int) -> tuple[dict[int, int], ...]:
     """Each node's and graph's copy, and the node that holds each inner copy."""
-    nodes, graphs, holders = {}, {original: copy}, {}
+    nodes, graphs, parents = {}, {original: copy}, {}
     pairs = [(original, copy)]
     for old_graph, new_graph in pairs:
         for old, new in zip(backend.nodes(old_graph), backend.nodes(new_graph), strict=False):
-            nodes[old], holders[new] = new, new_graph
+            nodes[old], parents[new] = new, new_graph
             if inner := backend.child_graph(old):
                 graphs[inner] = backend.child_graph(new)
-                holders[graphs[inner]] = new
+                parents[graphs[inner]] = new
                 pairs.append((inner, graphs[inner]))
-    return nodes, graphs, holders
+    return nodes, graphs, parents
 
 
-def _name_copies(caller: Caller, handles: HandleTables, backend: Backend) -> None:
+def _bind_copies(caller: Caller, handles: HandleTables, backend: Backend) -> None:
     calls, tables = caller.calls, handles.tables
 
-    def partners(row: int, kind: str, copies: dict[int, int]) -> dict[int, int]:
-        """The name that the recording gave each of the runtime's copies."""
+    def ids_of(row: int, kind: str, copies: dict[int, int]) -> dict[int, int]:
+        """The id that the recording gave each of the runtime's copies."""
         listed = (calls.value(f"{side}_{kind}s", row) for side in ("original", "copied"))
         pairs = ((tables[kind][old], new) for old, new in zip(*listed, strict=False))
         return {copies[old]: new for old, new in pairs if old in copies}
 
-    def name_copies(values: CallArguments, row: int) -> None:
+    def bind_copies(values: CallArguments, row: int) -> None:
         node, source = calls.value("node", row), calls.value("source_graph", row)
         original, outer = tables["graph"][source], tables["graph"][calls.value("graph", row)]
         if calls.value("ownership", row):
@@ -161,28 +156,28 @@ def _name_copies(caller: Caller, handles: HandleTables, backend: Backend) -> Non
             return
         with suppress(RuntimeCallError):
             copy = backend.child_graph(tables["node"][node] or 0) if node else outer
-            nodes, graphs, holders = _pair_copies(backend, original or 0, copy or 0)
-            node_names, graph_names = partners(row, "node", nodes), partners(row, "graph", graphs)
-            for handle, name in graph_names.items():
-                handles.bind_inner(name, handle, node_names.get(holders.get(handle, 0), node))
-            for handle, name in node_names.items():
-                handles.bind_node(name, handle, graph_names.get(holders[handle], 0))
+            nodes, graphs, parents = _pair_copies(backend, original or 0, copy or 0)
+            node_ids, graph_ids = ids_of(row, "node", nodes), ids_of(row, "graph", graphs)
+            for handle, own_id in graph_ids.items():
+                handles.bind_inner(own_id, handle, node_ids.get(parents.get(handle, 0), node))
+            for handle, own_id in node_ids.items():
+                handles.bind_node(own_id, handle, graph_ids.get(parents[handle], 0))
 
-    caller.after.append(name_copies)
+    caller.after.append(bind_copies)
 
 
-def _name_bodies(caller: Caller, handles: HandleTables, word: int) -> None:
-    def name_bodies(values: CallArguments, row: int) -> None:
+def _bind_bodies(caller: Caller, handles: HandleTables, word: int) -> None:
+    def bind_bodies(values: CallArguments, row: int) -> None:
         node, count = caller.calls.value("node", row), caller.calls.value("count", row)
         if address := caller.words[word]:
             bodies = (ctypes.c_uint64 * count).from_address(address)
-            for name, body in zip(caller.calls.value("bodies", row), bodies, strict=False):
-                handles.bind_inner(name, body, node)
+            for graph_id, body in zip(caller.calls.value("bodies", row), bodies, strict=False):
+                handles.bind_inner(graph_id, body, node)
 
-    caller.after.append(name_bodies)
+    caller.after.append(bind_bodies)
 
 
-def _hold_place(caller: Caller, handles: HandleTables, backend: Backend) -> None:
+def _add_placeholders(caller: Caller, handles: HandleTables, backend: Backend) -> None:
     """An empty node stands where the runtime refuses one, so that its dependents can be made."""
     calls, tables = caller.calls, handles.tables
 
@@ -190,7 +185,7 @@ def _hold_place(caller: Caller, handles: HandleTables, backend: Backend) -> None
         if calls["result"][row]:
             return
         graph = calls.value("graph", row)
-        before = [tables["node"][name] or 0 for name in calls.value("dependencies", row)]
+        before = [tables["node"][each] or 0 for each in calls.value("dependencies", row)]
         listed = (ctypes.c_uint64 * len(before))(*before) if before else 0
         with suppress(RuntimeCallError):
             node = backend.new("GraphAddEmptyNode", tables["graph"][graph], listed, len(before))
@@ -207,13 +202,14 @@ def add_handle_hooks(caller: Caller, handles: HandleTables, backend: Backend) ->
             _look_up_list(caller, handles, name)
     for name in f"{operation.creates} {operation.finds}".split():
         if (word := caller.word(name)) is not None:
-            _keep(caller, handles, name, word)
+            _bind_output(caller, handles, name, word)
     if (word := caller.word("body_list")) is not None:
-        _name_bodies(caller, handles, word)
+        _bind_bodies(caller, handles, word)
     if "copies" in operation.observers.split():
-        _name_copies(caller, handles, backend)
+        _bind_copies(caller, handles, backend)
     if operation.verb == "add":
-        _hold_place(caller, handles, backend)
-    if kind := _DESTROYS.get(operation.name):
-        names = caller.calls[kind].data
-        caller.after.append(lambda _, row: handles.forget(kind, names[row]))
+        _add_placeholders(caller, handles, backend)
+    # Other objects have references, and are gone only with the last one.
+    if (kind := operation.destroys) and kind not in _REFERENCE_COUNTED:
+        ids = caller.calls[kind].data
+        caller.after.append(lambda _, row: handles.forget(kind, ids[row]))

@@ -7,33 +7,30 @@ from pathlib import Path
 import numpy as np
 
 from graphreel.errors import TraceError
-from graphreel.format.array_types import Array
+from graphreel.format.array_types import Addresses, CallRows, KernelIds, Mask, Sizes
 from graphreel.format.calls import Calls
 from graphreel.format.ragged import Ragged
 from graphreel.format.records import MAX_ARGUMENT_BYTES
 from graphreel.format.trace import Trace
 from graphreel.replay.backends.base import Backend, RuntimeCallError, address_of
-from graphreel.replay.backends.stand_ins import StandIn
+from graphreel.replay.backends.stand_ins import DEFAULT_SHARED_LIMIT, StandIn
 from graphreel.replay.worker.caller import CallArguments, Caller
 from graphreel.spec.enums import KERNEL_ATTRIBUTE
 
-_SHARED_WITHOUT_ASKING = 48 << 10
 
-
-def _largest(count: int, kernels: Array, values: Array) -> Array:
+def _largest(count: int, kernel_ids: KernelIds, values: Sizes) -> Sizes:
     largest = np.zeros(count, np.int64)
-    np.maximum.at(largest, kernels, values)
+    np.maximum.at(largest, kernel_ids, values)
     return largest
 
 
 def _with_distinct_names(kernels: list[StandIn]) -> list[list[StandIn]]:
     """Kernels of different images can share a name, and those of one module cannot."""
     modules: list[dict[str, StandIn]] = []
-    taken: dict[str, int] = {}
     for kernel in kernels:
-        place = taken[kernel.name] = taken.get(kernel.name, -1) + 1
-        modules += [{}] * (place == len(modules))
-        modules[place][kernel.name] = kernel
+        if (free := next((each for each in modules if kernel.name not in each), None)) is None:
+            modules.append(free := {})
+        free[kernel.name] = kernel
     return [list(module.values()) for module in modules]
 
 
@@ -45,11 +42,11 @@ class KernelLoader:
         calls, kernels = trace.calls, trace.definitions.kernels
         used = calls.where(lambda op: op.kind == "kernel")
         used &= (calls["kernel"] != 0) | (calls["result"] == 0)
-        numbers = calls["kernel"][used]
-        longest = _largest(len(kernels), numbers, calls.lists("arguments").lengths[used])
+        kernel_ids = calls["kernel"][used]
+        longest = _largest(len(kernels), kernel_ids, calls.lists("arguments").lengths[used])
         self.stand_ins = {
-            number: StandIn.like(number, kernels[number], int(longest[number]))
-            for number in np.unique(numbers).tolist()
+            kernel_id: StandIn.like(kernel_id, kernels[kernel_id], int(longest[kernel_id]))
+            for kernel_id in np.unique(kernel_ids).tolist()
         }
         if any(each.size > MAX_ARGUMENT_BYTES for each in self.stand_ins.values()):
             raise TraceError(f"a kernel's arguments are past {MAX_ARGUMENT_BYTES:,} bytes")
@@ -73,11 +70,11 @@ class KernelLoader:
         )
         """A copy that relocation may patch, with room for a call that has too few bytes."""
 
-    def _function(self, module: int, number: int, name: str) -> int:
-        """A cut trace can lack the call that allowed a kernel its shared memory."""
+    def _function(self, module: int, kernel_id: int, name: str) -> int:
+        """A trimmed trace can lack the call that allowed a kernel its shared memory."""
         function = self._backend.function(module, name)
-        if self._shared[number] > _SHARED_WITHOUT_ASKING:
-            size = min(int(self._shared[number]), self._backend.shared_limit)
+        if self._shared[kernel_id] > DEFAULT_SHARED_LIMIT:
+            size = min(int(self._shared[kernel_id]), self._backend.shared_limit)
             self._set_attribute(function, KERNEL_ATTRIBUTE["MAX_DYNAMIC_SHARED_SIZE_BYTES"], size)
         return function
 
@@ -104,29 +101,31 @@ class KernelLoader:
             self._modules[image] = self._backend.load_module(self._trace.image(image) or bytes(64))
         return self._modules[image]
 
-    def load_real(self, number: int) -> None:
-        if not self.real_functions[number]:
-            kernel = self._trace.definitions.kernels[number]
+    def load_real(self, kernel_id: int) -> None:
+        if not self.real_functions[kernel_id]:
+            kernel = self._trace.definitions.kernels[kernel_id]
             module = self.module(kernel.image)
-            self.real_functions[number] = self._function(module, number, kernel.name)
+            self.real_functions[kernel_id] = self._function(module, kernel_id, kernel.name)
 
-    def runs_real_code(self, calls: Calls, rows: Array) -> Array:
+    def runs_real_code(self, calls: Calls, rows: CallRows) -> Mask:
         """Only nodes get real code, and only a launch on restored memory runs them."""
         in_graph = (calls["node"][rows] != 0) | (calls["executable"][rows] != 0)
         return np.asarray(in_graph & (self.real_functions[calls["kernel"][rows]] != 0))
 
     def add_hooks(self, caller: Caller) -> None:
         calls = caller.calls
-        held: list[Array] = []
+        held: list[Addresses] = []
 
-        def functions(rows: Array) -> Array:
-            numbers = calls["kernel"][rows]
+        def functions(rows: CallRows) -> Addresses:
+            kernel_ids = calls["kernel"][rows]
             real = self.runs_real_code(calls, rows)
-            return np.where(real, self.real_functions[numbers], self.stand_in_functions[numbers])
+            return np.where(
+                real, self.real_functions[kernel_ids], self.stand_in_functions[kernel_ids]
+            )
 
-        def parameters(rows: Array) -> Array:
+        def parameters(rows: CallRows) -> Addresses:
             """For each row, the address of its array of pointers to the arguments."""
-            skip = self.runs_real_code(calls, rows) * len(self.real_functions)
+            skip = np.where(self.runs_real_code(calls, rows), len(self.real_functions), 0)
             starts = self._starts.take(calls["kernel"][rows] + skip)
             firsts = address_of(self.arguments.items) + self.arguments.offsets[rows]
             held[:] = [np.append(firsts[starts.owners] + starts.items, 0)]
@@ -139,6 +138,6 @@ class KernelLoader:
                 )
                 self._set_attribute(function, attribute, value)
 
-        caller.known |= {"function": functions, "parameters": parameters}
+        caller.computed |= {"function": functions, "parameters": parameters}
         if caller.operation.name == "set_kernel_attribute":
             caller.after.append(set_real_attribute)

@@ -7,12 +7,12 @@ from typing import Protocol
 
 import numpy as np
 
-from graphreel.format.array_types import Array
+from graphreel.format.array_types import CallRows, Mask, Words
 from graphreel.format.calls import Column
 from graphreel.format.ragged import Ragged, spans
 from graphreel.format.trace import Trace
 from graphreel.replay.protocol import Label, SkipReason
-from graphreel.spec import CODES, FIELDS, Vendor
+from graphreel.spec import CODES, FIELDS
 from graphreel.spec.enums import (
     CONDITION,
     INSTANTIATE_FLAGS,
@@ -21,21 +21,20 @@ from graphreel.spec.enums import (
     LAUNCH_ATTRIBUTE_SIZES,
     LOCATION,
 )
+from graphreel.spec.list_items import ACCESS, ATTRIBUTE
+from graphreel.spec.releases import Feature, ReleaseRules
 from graphreel.text import size_text
 
 _LONGEST_EAGER_TRANSFER = 64 << 10
-_ATTRIBUTE = FIELDS["attributes"].width
 _ASSIGN_DEFAULT = 1
 _REGISTER_IO_MEMORY = 4
-# HIP's header has this flag, and its runtime refuses it.
-_REFUSED_FLAGS = {("hip", "instantiate_flags"): {"DEVICE_LAUNCH"}}
 
 
 class DeviceLimits(Protocol):
     """What lowering asks of a backend."""
 
     @property
-    def vendor(self) -> Vendor: ...
+    def rules(self) -> ReleaseRules: ...
 
     @property
     def ordinal(self) -> int: ...
@@ -50,10 +49,10 @@ class Lowering:
     ) -> None:
         self._calls, self._backend = trace.calls, backend
         self._columns: dict[str, Column] = {}
-        self._vendor = backend.vendor.upper()
-        self._crosses = trace.header.vendor != backend.vendor
+        self._rules, self._vendor = backend.rules, backend.rules.vendor.upper()
+        self._is_other_vendor = trace.header.vendor != self._rules.vendor
         self.notes: list[SkipReason | Label] = []
-        self._onto_one_device()
+        self._move_onto_one_device()
         self._replace_host_pointers()
         self._shorten_eager_transfers()
         self._narrow_values()
@@ -61,23 +60,23 @@ class Lowering:
         self._lower_attributes()
         self._lower_flags()
         self._limit_shared_memory()
-        if backend.vendor == "hip":
+        if Feature.EDGE_DATA in self._rules.lacks:
             self._drop_edge_data()
-        elif not has_real_code:
+        if not has_real_code and Feature.CONDITIONAL_NODES not in self._rules.lacks:
             self._run_loops_once()
         self.trace = replace(trace, calls=trace.calls.replace(**self._columns))
 
-    def _set(self, name: str, where: Array, values: Array | int) -> None:
+    def _set(self, name: str, where: Mask, values: Words | int) -> None:
         if where.any():
             column = self._columns.get(name)
             column = self._calls[name] if column is None else column
             assert not isinstance(column, Ragged)
             self._columns[name] = np.where(where, values, column).astype(column.dtype)
 
-    def _dropped(self, text: str, rows: Array) -> None:
+    def _report_dropped(self, text: str, rows: CallRows) -> None:
         self.notes.append(SkipReason("dropped", text, rows))
 
-    def _onto_one_device(self) -> None:
+    def _move_onto_one_device(self) -> None:
         calls, ordinal = self._calls, self._backend.ordinal
         named = calls.where(lambda op: op.replay == "call" and "device" in op.fields)
         named &= calls["location"] <= LOCATION["DEVICE"]
@@ -87,7 +86,7 @@ class Lowering:
         self._set("handle_types", (calls["handle_types"] != 0) & (calls["result"] <= 0), 0)
         self._set("wanted_address", calls["wanted_address"] != 0, 0)
         access = calls.lists("access")
-        if len(access.items) and not np.any(access.lengths % FIELDS["access"].width):
+        if len(access.items) and not np.any(access.lengths % ACCESS.size):
             rules = access.items.copy().view("<i4").reshape(-1, 3)
             rules[rules[:, 0] == LOCATION["DEVICE"], 1] = ordinal
             self._columns["access"] = Ragged(access.offsets, rules.view("u1").reshape(-1))
@@ -116,7 +115,7 @@ class Lowering:
         calls = self._calls
         narrow = calls.where(lambda op: op.kind == "memset") & (calls["result"] == 0)
         narrow &= calls["element_size"] == 1
-        self._set("value", narrow & self._crosses, calls["value"] & 0xFF)
+        self._set("value", narrow & self._is_other_vendor, calls["value"] & 0xFF)
         self._set("value", calls.mask("set_kernel_attribute"), calls["value"] & 0xFFFFFFFF)
 
     def _keep_pitches(self, is_soft: bool) -> None:
@@ -131,10 +130,10 @@ class Lowering:
         calls, lists = self._calls, self._calls.lists("attributes")
         if not len(lists.items):
             return
-        counts = lists.lengths // _ATTRIBUTE
+        counts = lists.lengths // ATTRIBUTE.size
         rows = np.repeat(np.arange(len(counts)), counts)
-        records = lists.items[spans(lists.offsets[:-1], counts * _ATTRIBUTE)].reshape(
-            -1, _ATTRIBUTE
+        records = lists.items[spans(lists.offsets[:-1], counts * ATTRIBUTE.size)].reshape(
+            -1, ATTRIBUTE.size
         )
         codes, keep = records.view("<u8")[:, 0], np.ones(len(rows), bool)
         launches = calls.mask("launch_kernel")[rows]
@@ -144,47 +143,50 @@ class Lowering:
             if name == "ACCESS_POLICY_WINDOW":
                 # An empty window: the range is only a hint to the cache.
                 records[these, 8:24] = 0
-            lacking = LAUNCH_ATTRIBUTE.to_vendor(code, self._backend.vendor) is None
-            gone = these & (lacking | launches & (self._backend.vendor == "hip"))
+            lacking = LAUNCH_ATTRIBUTE.to_vendor(code, self._rules.vendor) is None
+            gone = these & (lacking | launches & (Feature.LAUNCH_ATTRIBUTES in self._rules.lacks))
             keep &= ~gone
             is_set = gone & (records[:, 8:].any(axis=1) | ~launches)
             if name == "COOPERATIVE":
                 self._set("cooperative", np.bincount(rows[is_set], minlength=len(calls)) > 0, 1)
             else:
-                self._dropped(f"{self._vendor} has no launch attribute {name}", rows[is_set])
-        lengths = np.bincount(rows[keep], minlength=len(calls)) * _ATTRIBUTE
+                self._report_dropped(f"{self._vendor} has no launch attribute {name}", rows[is_set])
+        lengths = np.bincount(rows[keep], minlength=len(calls)) * ATTRIBUTE.size
         self._columns["attributes"] = Ragged.from_lengths(lengths, records[keep].reshape(-1))
 
     def _lacking_flags(self, name: str) -> Iterator[tuple[str, int]]:
-        enum, vendor = FIELDS[name].enum, self._backend.vendor
+        enum, vendor = FIELDS[name].enum, self._rules.vendor
         assert enum
-        refused = _REFUSED_FLAGS.get((vendor, name), set())
         for flag, bit in enum.codes.items():
-            if flag not in enum.numbers(vendor) or flag in refused:
+            # A header can have the flag, and the runtime still refuse it.
+            is_refused = flag == "DEVICE_LAUNCH" and Feature.DEVICE_LAUNCH in self._rules.lacks
+            if flag not in enum.numbers(vendor) or is_refused:
                 yield flag, bit
 
     def _lower_flags(self) -> None:
-        if not self._crosses:
+        if not self._is_other_vendor:
             return
+        takes_one_flag = Feature.COMBINED_INSTANTIATE_FLAGS in self._rules.lacks
         for name in (name for name, field in FIELDS.items() if field.enum and field.enum.is_mask):
             values = self._calls[name].astype(np.uint64)
             for flag, bit in self._lacking_flags(name):
                 rows = np.flatnonzero(values & np.uint64(bit))
-                self._dropped(f"{self._vendor} does not take the flag {flag}", rows)
+                self._report_dropped(f"{self._vendor} does not take the flag {flag}", rows)
                 values &= ~np.uint64(bit)
-            if (self._backend.vendor, name) == ("hip", "instantiate_flags"):
+            if name == "instantiate_flags" and takes_one_flag:
                 self._keep_lowest_flag(values)
             self._set(name, values != self._calls[name], values)
         moved = self._calls["ownership"] != 0
-        self._dropped(f"{self._vendor} cannot move a child graph", np.flatnonzero(moved))
+        self._report_dropped(f"{self._vendor} cannot move a child graph", np.flatnonzero(moved))
         self._set("ownership", moved, 0)
 
-    def _keep_lowest_flag(self, values: Array) -> None:
-        """HIP refuses two flags together. The lowest matters most, as it frees memory."""
+    def _keep_lowest_flag(self, values: Words) -> None:
+        """The lowest matters most, as it frees memory."""
         others = values & (values - np.uint64(1))
         for flags in np.unique(others[others != 0]).tolist():
-            text = f"HIP does not take {INSTANTIATE_FLAGS.name_of(flags)} beside another flag"
-            self._dropped(text, np.flatnonzero(others == flags))
+            name = INSTANTIATE_FLAGS.name_of(flags)
+            text = f"{self._vendor} does not take {name} beside another flag"
+            self._report_dropped(text, np.flatnonzero(others == flags))
         values ^= others
 
     def _limit_shared_memory(self) -> None:
@@ -195,14 +197,16 @@ class Lowering:
         over = accepted & (calls["shared_bytes"] > limit)
         self._set("shared_bytes", over, limit)
         text = f"a block on this device has at most {size_text(limit)} of shared memory"
-        self._dropped(text, np.flatnonzero(over))
+        self._report_dropped(text, np.flatnonzero(over))
 
     def _drop_edge_data(self) -> None:
         data = self._calls.lists("edge_data")
         if len(data.items):
             given = self._calls.where(lambda op: "edge_data" in op.inputs.split())
             rows = np.unique(data.owners[data.items != 0])
-            self._dropped("HIP has no edge data, so the edge is a plain one", rows[given[rows]])
+            self._report_dropped(
+                f"{self._vendor} has no edge data, so the edge is a plain one", rows[given[rows]]
+            )
             self._columns["edge_data"] = Ragged(np.zeros_like(data.offsets), data.items[:0])
 
     def _run_loops_once(self) -> None:

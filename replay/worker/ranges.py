@@ -20,6 +20,10 @@ class MappedRange:
     def end(self) -> int:
         return self.address + self.size
 
+    @property
+    def is_moved(self) -> bool:
+        return self.actual != self.address
+
     def translate(self, address: int) -> int:
         return self.actual + address - self.address
 
@@ -38,8 +42,8 @@ class RangeMap:
         return bool(self._ranges)
 
     def find(self, address: int) -> MappedRange | None:
-        place = bisect_right(self._starts, address) - 1
-        if place >= 0 and address < (found := self._ranges[place]).address + found.size:
+        index = bisect_right(self._starts, address) - 1
+        if index >= 0 and address < (found := self._ranges[index]).address + found.size:
             return found
         return None
 
@@ -47,15 +51,15 @@ class RangeMap:
         """Takes out all that overlap these bytes."""
         first = self.find(address)
         start = bisect_left(self._starts, first.address if first else address)
-        places = slice(start, bisect_left(self._starts, address + max(size, 1)))
-        removed = self._ranges[places]
-        del self._starts[places], self._ranges[places]
+        indices = slice(start, bisect_left(self._starts, address + max(size, 1)))
+        removed = self._ranges[indices]
+        del self._starts[indices], self._ranges[indices]
         return removed
 
     def add(self, new: MappedRange) -> list[MappedRange]:
         """Returns those that it displaces."""
         displaced = self.remove(new.address, new.size)
-        place = bisect_left(self._starts, new.address)
-        self._starts.insert(place, new.address)
-        self._ranges.insert(place, new)
+        index = bisect_left(self._starts, new.address)
+        self._starts.insert(index, new.address)
+        self._ranges.insert(index, new)
         return displaced

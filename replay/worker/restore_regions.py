@@ -1,4 +1,4 @@
-"""Memory for snapshots: at the recorded addresses if they are free, else relocated."""
+"""Maps the memory that snapshots are restored to: at the recorded addresses, if they are free."""
 
 import ctypes
 import mmap
@@ -7,33 +7,38 @@ from collections.abc import Callable, Iterable
 import numpy as np
 
 from graphreel.errors import GraphreelError
-from graphreel.format.array_types import Array
+from graphreel.format.array_types import Bytes
 from graphreel.replay.backends.base import Backend, RuntimeCallError
 from graphreel.replay.worker.ranges import MappedRange, RangeMap
 from graphreel.text import size_text
 
-_MAPPING = 2 << 20
-# NVIDIA's driver takes addresses from the system in these steps, and honours no finer wish.
-_RESERVATION = 32 << 20
+_DEVICE_PAGE = 2 << 20
+# NVIDIA's driver takes addresses from the system in these steps, and honours no finer request.
+_RESERVATION_STEP = 32 << 20
 _MAP_FIXED = 0x10
 
 
-def _merged(ranges: Iterable[MappedRange], page: Callable[[MappedRange], int]) -> list[MappedRange]:
+def merge_pages(
+    ranges: Iterable[MappedRange], page_size: Callable[[MappedRange], int]
+) -> list[MappedRange]:
     """Whole pages. Where the program used an address both ways, pinned memory serves for both."""
     merged: list[MappedRange] = []
     for each in sorted(ranges, key=lambda each: each.address):
-        step = page(each)
-        home = MappedRange(each.address // step * step, 0, kind=each.kind)
-        home.size = -(-each.end // step) * step - home.address
-        while merged and home.address < merged[-1].end + (home.kind == merged[-1].kind):
+        step = page_size(each)
+        start = each.address // step * step
+        new = MappedRange(start, -(-each.end // step) * step - start, kind=each.kind)
+        while merged and (
+            new.address < merged[-1].end
+            or (new.address == merged[-1].end and new.kind == merged[-1].kind)
+        ):
             last = merged.pop()
-            start, kind = min(last.address, home.address), max(last.kind, home.kind)
-            home = MappedRange(start, max(last.end, home.end) - start, kind=kind)
-        merged.append(home)
+            start, kind = min(last.address, new.address), max(last.kind, new.kind)
+            new = MappedRange(start, max(last.end, new.end) - start, kind=kind)
+        merged.append(new)
     return merged
 
 
-def _map_host(address: int, size: int) -> None:
+def _map_host_memory(address: int, size: int) -> None:
     """Over addresses that the runtime has reserved for this."""
     allocate = ctypes.CDLL(None).mmap
     allocate.restype, allocate.argtypes = ctypes.c_uint64, [ctypes.c_uint64] * 6
@@ -49,46 +54,48 @@ def _reserve(backend: Backend, wanted: int, size: int) -> int:
         return backend.reserve(0, size)
 
 
-def map_restore_regions(
-    backend: Backend, wanted: Iterable[MappedRange], relocate: bool
-) -> RangeMap:
-    """Each wanted range is of the kind `device` or `pinned`."""
-    merged = _merged(
-        (each for each in wanted if each.size),
-        lambda each: mmap.PAGESIZE if each.kind == "pinned" else _MAPPING,
-    )
-    needed = sum(home.size for home in merged if home.kind == "device")
+def _check_free_memory(backend: Backend, regions: list[MappedRange]) -> None:
+    needed = sum(region.size for region in regions if region.kind == "device")
     if needed > (free := backend.free_memory()):
         raise GraphreelError(
             f"the trace needs {size_text(needed)} of GPU memory, "
             f"and device {backend.ordinal} has {size_text(free)} free",
-            "Pick another GPU with --device, or replay the calls alone with --no-memory.",
+            "Choose another GPU with --device, or replay only the calls with --no-memory.",
         )
-    # All addresses are taken before any is used, since using one can make the runtime take more.
-    spans, homes = RangeMap(), RangeMap()
-    for span in _merged(
-        (MappedRange(each.address, each.size) for each in merged), lambda _: _RESERVATION
-    ):
+
+
+def map_restore_regions(
+    backend: Backend, wanted: Iterable[MappedRange], relocate: bool
+) -> RangeMap:
+    """Each wanted range is of the kind `device` or `pinned`."""
+    regions = merge_pages(
+        (each for each in wanted if each.size),
+        lambda each: mmap.PAGESIZE if each.kind == "pinned" else _DEVICE_PAGE,
+    )
+    _check_free_memory(backend, regions)
+    # All addresses are reserved before any is used, since using one can make the runtime take more.
+    reservations, mapped = RangeMap(), RangeMap()
+    without_kinds = (MappedRange(each.address, each.size) for each in regions)
+    for span in merge_pages(without_kinds, lambda _: _RESERVATION_STEP):
         span.actual = _reserve(backend, 0 if relocate else span.address, span.size)
-        spans.add(span)
-    refused = {span for span in spans if span.actual != span.address and not relocate}
-    lost = [
-        each for each in merged if spans.find(each.address) in refused and each.kind == "device"
-    ]
-    pooled = backend.claim_from_pool([(each.address, each.size) for each in lost]) if lost else 0
-    for home in merged:
-        span_around = spans.find(home.address)
-        assert span_around
-        home.actual, home.backed = span_around.translate(home.address), home.size
-        if home in lost[:pooled]:
-            home.actual = home.address
-        elif home.kind == "pinned":
-            _map_host(home.actual, home.size)
-            backend.pin(home.actual, home.size)
+        reservations.add(span)
+    for region in regions:
+        reservation = reservations.find(region.address)
+        assert reservation
+        region.actual, region.backed = reservation.translate(region.address), region.size
+    refused = [each for each in regions if each.is_moved and each.kind == "device" and not relocate]
+    ranges = [(each.address, each.size) for each in refused]
+    from_pool = set(refused[: backend.claim_from_pool(ranges)] if refused else ())
+    for region in regions:
+        if region in from_pool:
+            region.actual = region.address
+        elif region.kind == "pinned":
+            _map_host_memory(region.actual, region.size)
+            backend.pin(region.actual, region.size)
         else:
-            backend.map_new_memory(home.actual, home.size)
-        homes.add(home)
-    return homes
+            backend.map_new_memory(region.actual, region.size)
+        mapped.add(region)
+    return mapped
 
 
 class Relocation:
@@ -97,21 +104,25 @@ class Relocation:
     It can take a number for a pointer, and it misses a pointer that is packed or encoded.
     """
 
-    def __init__(self, places: Iterable[MappedRange]) -> None:
-        """Those that stayed count too: the start of one is not the end of its neighbour."""
-        ranges = sorted((each.address, each.end, each.actual) for each in places if each.size)
-        self._starts, self._ends, actuals = np.array(ranges, np.uint64).reshape(-1, 3).T
+    def __init__(self, ranges: Iterable[MappedRange]) -> None:
+        """Ranges that did not move count too: the start of one is not the end of its neighbour."""
+        table = sorted((each.address, each.end, each.actual) for each in ranges if each.size)
+        self._starts, self._ends, actuals = np.array(table, np.uint64).reshape(-1, 3).T
         self._shifts = actuals - self._starts
+        has_moved = self._shifts != 0
+        self._bounds = None
+        if has_moved.any():
+            self._bounds = self._starts[has_moved].min(), self._ends[has_moved].max()
 
     def __bool__(self) -> bool:
-        return bool(self._shifts.any())
+        return self._bounds is not None
 
-    def patch(self, content: Array) -> None:
-        """`content` is bytes that start at an aligned address."""
-        if not self:
+    def patch(self, content: Bytes) -> None:
+        """`content` starts at an aligned address."""
+        if self._bounds is None:
             return
-        words = content[: len(content) // 8 * 8].view("<u8")
-        near = np.flatnonzero(words - self._starts[0] <= self._ends.max() - self._starts[0])
-        places = np.searchsorted(self._starts, words[near], "right") - 1
-        inside = words[near] <= self._ends[places]
-        words[near[inside]] += self._shifts[places[inside]]
+        words, (lowest, highest) = content[: len(content) // 8 * 8].view("<u8"), self._bounds
+        near = np.flatnonzero((words >= lowest) & (words <= highest))
+        indices = np.searchsorted(self._starts, words[near], "right") - 1
+        is_inside = words[near] <= self._ends[indices]
+        words[near[is_inside]] += self._shifts[indices[is_inside]]

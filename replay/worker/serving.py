@@ -33,9 +33,9 @@ def _for_users(error: Exception) -> GraphreelError:
         return error
     if isinstance(error, MemoryError):
         return GraphreelError("this machine has too little memory for the replay")
-    place = traceback.extract_tb(error.__traceback__)[-1]
+    frame = traceback.extract_tb(error.__traceback__)[-1]
     return GraphreelError(
-        f"the replay failed in {Path(place.filename).name}:{place.lineno}: {error!r}",
+        f"the replay failed in {Path(frame.filename).name}:{frame.lineno}: {error!r}",
         "This is a fault in graphreel. Please report it, with the trace.",
     )
 

@@ -1,28 +1,42 @@
-"""Restores the memory before a launch, and compares the memory after it."""
+"""The memory that snapshots are restored to. `replay` and `bisect` both restore through it."""
 
-import ctypes
-from collections.abc import Callable, Iterable, Iterator
+import mmap
+from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property
 
 import numpy as np
 
 from graphreel.errors import TraceError
-from graphreel.format.array_types import Array
-from graphreel.format.records import PAGE_SIZE, Region, Snapshot
-from graphreel.format.replayed import MemoryDifference
-from graphreel.format.trace import Pages, Trace
-from graphreel.replay.backends.base import Backend
+from graphreel.format.array_types import Bytes, Indices, Words
+from graphreel.format.records import Region, Snapshot
+from graphreel.format.trace import Trace
+from graphreel.replay.backends.base import Backend, address_of
+from graphreel.replay.worker.address_space import host_memory
 from graphreel.replay.worker.kernels import KernelLoader
+from graphreel.replay.worker.page_pipeline import (
+    PART_BYTES,
+    PagePipeline,
+    RegionPart,
+    ThreadBuffers,
+    host_view,
+    pinned_buffer,
+    split_region,
+)
 from graphreel.replay.worker.ranges import MappedRange, RangeMap
-from graphreel.replay.worker.restore_regions import Relocation, map_restore_regions
+from graphreel.replay.worker.restore_regions import Relocation, map_restore_regions, merge_pages
+from graphreel.replay.worker.textures import MirroredArray, TextureObjects
 
-_STEP_PAGES = 128
-_STEP = _STEP_PAGES * PAGE_SIZE
-_SHOWN_BYTES = 16
+_GlobalKey = tuple[int, str]
+"""An image and a symbol."""
 
 
-def _view(address: int, size: int) -> Array:
-    return np.ctypeslib.as_array(ctypes.cast(address, ctypes.POINTER(ctypes.c_uint8)), (size,))
+def page_numbers(listed: bytes) -> Indices:
+    return np.frombuffer(listed, "<u4")
+
+
+def has_own_address(region: Region) -> bool:
+    """Whether it lies in a restore region. The others are wherever the replay finds room."""
+    return not (region.symbol or region.is_pageable or region.array)
 
 
 def _range_of(region: Region) -> MappedRange:
@@ -30,157 +44,178 @@ def _range_of(region: Region) -> MappedRange:
 
 
 class SnapshotMemory:
-    """Gives all that some snapshots hold a place in the replay, for as long as that lasts."""
+    """Has room for all that some snapshots hold, for as long as the worker runs."""
 
     def __init__(
         self,
         trace: Trace,
         backend: Backend,
-        snapshots: Iterable[Snapshot],
+        snapshots: Sequence[Snapshot],
         node_memory: Iterable[tuple[int, int]] = (),
         relocate: bool = False,
-        pulse: Callable[[], None] = lambda: None,
+        heartbeat: Callable[[], None] = lambda: None,
     ) -> None:
-        """`node_memory` is what allocation nodes had. Their kernels use a home instead."""
-        self._trace, self._backend, self._pulse, self._pages = trace, backend, pulse, Pages(trace)
+        """`node_memory` is what allocation nodes had. Their kernels use a restore region."""
+        self._trace, self._backend = trace, backend
+        self.pipeline = PagePipeline(trace, backend, heartbeat)
         regions = {
-            (each.address, each.size, each.on_host): each
+            (each.address, each.size, each.on_host, each.is_pageable, each.symbol): each
             for snapshot in snapshots
             for each in snapshot.regions
-            if not each.symbol
-        }
-        self._ranges = [
-            *map(_range_of, regions.values()),
-            *(MappedRange(*each) for each in node_memory),
-        ]
-        self.device_regions = {address for address, _, on_host in regions if not on_host}
+        }.values()
+        self._ranges = [_range_of(each) for each in regions if has_own_address(each)]
+        self.device_addresses = {each.address for each in self._ranges if each.kind == "device"}
+        self._ranges += [MappedRange(*each) for each in node_memory]
         self.restore_regions = map_restore_regions(backend, self._ranges, relocate)
-        self.is_relocated = any(home.actual != home.address for home in self.restore_regions)
-        self.globals: dict[tuple[int, str], MappedRange] = {}
-        self._loader_words: dict[tuple[int, str], tuple[Array, Array]] = {}
-        self._twins: dict[int, int] = {}
-        self._restored = RangeMap()
-        self._regions: dict[int, Region] = {}
+        self.is_relocated = any(each.is_moved for each in self.restore_regions)
+        self.globals: dict[_GlobalKey, MappedRange] = {}
+        self.pageable = RangeMap()
+        self._host_buffers: list[Bytes] = []
+        self._allocate_pageable(each for each in regions if each.is_pageable)
+        self._arrays: dict[tuple[int, bytes], MirroredArray] = {}
+        self._restored_arrays: dict[int, MirroredArray] = {}
+        handles = (each.handle for one in snapshots for each in one.textures if each.resource)
+        # This comes before any array is made, since an array can take a handle too.
+        self._textures = TextureObjects(backend, max(handles, default=0), self._texture_memory)
+        self._loader_words: dict[_GlobalKey, tuple[Indices, Words]] = {}
+        self._second_modules: dict[int, int] = {}
 
-    def place_global(self, region: Region, kernels: KernelLoader) -> None:
+    def _allocate_pageable(self, regions: Iterable[Region]) -> None:
+        """Only copy nodes use it, and their addresses can be translated."""
+        for pages in merge_pages(map(_range_of, regions), lambda _: mmap.PAGESIZE):
+            self._host_buffers.append(host_memory(pages.size))
+            pages.actual, pages.backed = address_of(self._host_buffers[-1]), pages.size
+            self.pageable.add(pages)
+
+    def pin_pageable(self) -> None:
+        """Lets kernels read it. The runtime then treats copies of it by other rules."""
+        for pages in self.pageable:
+            self._backend.pin(pages.actual, pages.size)
+
+    def locate_global(self, region: Region, kernels: KernelLoader) -> None:
         """Finds a device global in the replay's own module."""
         if (key := (region.image, region.symbol)) in self.globals:
             return
         address, size = self._backend.find_global(kernels.module(region.image), region.symbol)
         if size < region.size:
             raise TraceError(f"the trace holds more of the global {region.symbol} than it has")
-        # Words that differ between two loads of one image are addresses that the loader set.
-        if region.image not in self._twins:
-            self._twins[region.image] = self._backend.load_module(
-                self._trace.image(region.image) or b""
-            )
-        twin, _ = self._backend.find_global(self._twins[region.image], region.symbol)
-        own, other = np.zeros((2, region.size // 8), np.uint64)
-        if len(own):
-            self._backend.read(address, own)
-            self._backend.read(twin, other)
-        places = np.flatnonzero(own != other)
-        self._loader_words[key] = places, own[places]
         self.globals[key] = MappedRange(region.address, region.size, address, region.size)
+        if region.size >= 8:
+            self._find_loader_words(region, address)
+
+    def _find_loader_words(self, region: Region, address: int) -> None:
+        """Words that differ between two loads of one image are addresses that the loader set."""
+        own, other = np.zeros((2, region.size // 8), np.uint64)
+        self._backend.read(address, own)
+        if not own.any():
+            return
+        if region.image not in self._second_modules:
+            image = self._trace.image(region.image) or b""
+            self._second_modules[region.image] = self._backend.load_module(image)
+        second, _ = self._backend.find_global(self._second_modules[region.image], region.symbol)
+        self._backend.read(second, other)
+        indices = np.flatnonzero(own != other)
+        self._loader_words[region.image, region.symbol] = indices, own[indices]
 
     @cached_property
     def relocation(self) -> Relocation:
-        """Valid once all globals are placed."""
-        placed = (MappedRange(each.address, each.size, self.actual(each)) for each in self._ranges)
-        return Relocation([*placed, *self.globals.values()])
+        """Valid once all globals are located."""
+        ranges = (
+            MappedRange(each.address, each.size, self._translate(each.address))
+            for each in self._ranges
+        )
+        return Relocation([*ranges, *self.globals.values()])
 
-    def actual(self, place: MappedRange | Region) -> int:
-        if isinstance(place, Region) and place.symbol:
-            return self.globals[place.image, place.symbol].actual
-        home = self.restore_regions.find(place.address)
-        return home.translate(place.address) if home else place.address
+    def _translate(self, address: int) -> int:
+        around = self.restore_regions.find(address)
+        return around.translate(address) if around else 0
 
-    @cached_property
-    def _staging(self) -> tuple[Array, Array]:
-        with self._backend.relaxed():
-            both = _view(self._backend.allocate_pinned(2 * _STEP), 2 * _STEP)
-        return both[:_STEP], both[_STEP:]
+    def _array(self, region: Region) -> MirroredArray:
+        if (key := (region.address, region.array)) not in self._arrays:
+            self._arrays[key] = MirroredArray.create(self._backend, region)
+        return self._arrays[key]
 
-    def _parts(self, region: Region, listed: bytes) -> Iterator[tuple[int, Array]]:
-        """The region's recorded bytes as they should be here, a part at a time, with offsets."""
-        numbers = np.frombuffer(listed, "<u4")
-        for first in range(0, len(numbers), _STEP_PAGES):
-            offset = first * PAGE_SIZE
-            part = self._pages.read(numbers[first : first + _STEP_PAGES], self._staging[0])
-            part = part[: region.size - offset]
-            self.relocation.patch(part[-(region.address + offset) % 8 :])
-            if region.symbol:
-                places, words = self._loader_words[region.image, region.symbol]
-                here = (places >= offset // 8) & (places < (offset + len(part)) // 8)
-                part[: len(part) // 8 * 8].view("<u8")[places[here] - offset // 8] = words[here]
-            self._pulse()
-            yield offset, part
+    def _texture_memory(self, address: int) -> int:
+        if array := self._restored_arrays.get(address):
+            return array.handle
+        around = (each for each in self.globals.values() if each.address <= address < each.end)
+        return next((each.translate(address) for each in around), 0) or self._translate(address)
 
-    def _on_host(self, region: Region) -> bool:
-        home = None if region.symbol else self.restore_regions.find(region.address)
-        return bool(home and home.kind == "pinned")
+    def actual(self, region: Region) -> int:
+        """Where the region starts in the replay."""
+        if region.symbol:
+            return self.globals[region.image, region.symbol].actual
+        if region.array:
+            return self._array(region).mirror
+        around = (self.pageable if region.is_pageable else self.restore_regions).find(
+            region.address
+        )
+        return around.translate(region.address) if around else region.address
 
-    def restore(self, snapshot: Snapshot) -> None:
-        for region in snapshot.regions:
-            for offset, part in self._parts(region, region.before):
-                self.put(region, offset, part)
-            self._restored.add(_range_of(region))
-            self._regions[region.address] = region
+    def is_on_host(self, region: Region) -> bool:
+        around = self.restore_regions.find(region.address) if has_own_address(region) else None
+        return region.is_pageable or bool(around and around.kind == "pinned")
 
-    def _restored_at(self, address: int, size: int) -> Region | None:
-        found = self._restored.find(address)
-        return self._regions[found.address] if found and address + size <= found.end else None
+    def expected(self, part: RegionPart, buffers: ThreadBuffers) -> Bytes:
+        """The part's recorded bytes, with the addresses that the replay has."""
+        region, content = part.region, buffers.read(part)
+        self.relocation.patch(content[-region.address % 8 :])
+        if loader_words := self._loader_words.get((region.image, region.symbol)):
+            indices, words = loader_words[0] - part.offset // 8, loader_words[1]
+            is_here = (indices >= 0) & (indices < len(content) // 8)
+            content[: len(content) // 8 * 8].view("<u8")[indices[is_here]] = words[is_here]
+        return content
 
-    def holds(self, address: int, size: int) -> bool:
-        """Whether a snapshot has been restored to all these bytes."""
-        return size <= _STEP and self._restored_at(address, size) is not None
-
-    def _as_here(self, address: int, content: Array) -> Array:
-        self.relocation.patch((patched := content.copy())[-address % 8 :])
-        return patched
-
-    def overwrite(self, address: int, content: Array) -> None:
-        """Does nothing outside the memory that has been restored."""
-        if region := self._restored_at(address, len(content)):
-            self.put(region, address - region.address, self._as_here(address, content))
-
-    def compare_at(self, address: int, content: Array) -> MemoryDifference | None:
-        region = self._restored_at(address, len(content))
-        assert region
-        return self._compare(region, [(address - region.address, self._as_here(address, content))])
-
-    def put(self, region: Region, offset: int, content: Array) -> None:
+    def _write(self, region: Region, offset: int, content: Bytes) -> None:
         address = self.actual(region) + offset
-        if self._on_host(region):
-            _view(address, len(content))[:] = content
+        if self.is_on_host(region):
+            host_view(address, len(content))[:] = content
         else:
             self._backend.write(address, content)
 
-    def current(self, region: Region, offset: int, size: int) -> Array:
-        """Up to 8 MiB of what the region holds now. The next call overwrites them."""
+    def _upload(self, part: RegionPart, buffers: ThreadBuffers) -> None:
+        region = part.region
+        is_zeros = part.size == PART_BYTES and not part.page_numbers.any()
+        if is_zeros and has_own_address(region) and not self.is_on_host(region):
+            self._backend.fill_with_zeros(self.actual(region) + part.offset, part.size)
+        else:
+            self._write(region, part.offset, self.expected(part, buffers))
+
+    def restore(self, snapshot: Snapshot, parts: Iterable[RegionPart] | None = None) -> None:
+        """Puts back the memory before a launch. If `parts` are given, the rest is there already."""
+        if parts is None:
+            lists = ((each, page_numbers(each.before)) for each in snapshot.regions)
+            parts = (
+                part
+                for region, numbers in lists
+                for part in split_region(region, numbers, np.ones(len(numbers), bool))
+            )
+        arrays = (each for each in snapshot.regions if each.array)
+        self._restored_arrays = {each.address: self._array(each) for each in arrays}
+        self.pipeline.map(self._upload, parts)
+        for array in self._restored_arrays.values():
+            array.copy(self._backend, to_mirror=False)
+        self._textures.restore(snapshot.textures)
+
+    def read_arrays(self) -> None:
+        """Brings the mirrors of the CUDA arrays up to date, since kernels can write to surfaces."""
+        for array in self._restored_arrays.values():
+            array.copy(self._backend, to_mirror=True)
+
+    def put(self, region: Region, offset: int, content: Bytes) -> None:
+        self._write(region, offset, content)
+        if region.array:
+            self._array(region).copy(self._backend, to_mirror=False)
+
+    @cached_property
+    def _download_buffer(self) -> Bytes:
+        return pinned_buffer(self._backend, 2 * PART_BYTES)
+
+    def current(self, region: Region, offset: int, size: int, buffer: Bytes | None = None) -> Bytes:
+        """What the region holds now. Without a `buffer`: up to 8 MiB, until the next call."""
         address = self.actual(region) + offset
-        if self._on_host(region):
-            return _view(address, size)
-        self._backend.read(address, self._staging[1][:size])
-        return self._staging[1][:size]
-
-    def compare(self, region: Region) -> MemoryDifference | None:
-        return self._compare(region, self._parts(region, region.after))
-
-    def _compare(
-        self, region: Region, parts: Iterable[tuple[int, Array]]
-    ) -> MemoryDifference | None:
-        difference = None
-        for offset, expected in parts:
-            found = self.current(region, offset, len(expected))
-            differs = found != expected
-            if not (count := int(np.count_nonzero(differs))):
-                continue
-            if not difference:
-                first = int(differs.argmax()) // 8 * 8
-                shown = (each[first : first + _SHOWN_BYTES].tobytes() for each in (expected, found))
-                difference = MemoryDifference(
-                    region.address, region.size, region.symbol, 0, offset + first, *shown
-                )
-            difference.count += count
-        return difference
+        if self.is_on_host(region):
+            return host_view(address, size)
+        content = (self._download_buffer if buffer is None else buffer)[:size]
+        self._backend.read(address, content)
+        return content

@@ -4,12 +4,13 @@ from collections.abc import Callable
 
 import numpy as np
 
-from graphreel.format.replayed import MemoryComparison
+from graphreel.format.records import Snapshot
 from graphreel.format.trace import Trace
 from graphreel.model.kernels import short_name
 from graphreel.replay.backends.base import Backend, RuntimeCallError
 from graphreel.replay.protocol import Label, LaunchToRestore, Message, ReplayJob, SkipReason
 from graphreel.replay.worker.kernels import KernelLoader
+from graphreel.replay.worker.memory_comparer import MemoryComparer
 from graphreel.replay.worker.snapshot_memory import SnapshotMemory
 from graphreel.spec.enums import RESULT
 
@@ -21,9 +22,9 @@ class SnapshotRestorer:
         backend: Backend,
         job: ReplayJob,
         send: Callable[[Message], None],
-        pulse: Callable[[], None],
+        heartbeat: Callable[[], None],
     ) -> None:
-        """This comes before anything else takes addresses."""
+        """This must come before anything else takes addresses."""
         self._trace, self._send = trace, send
         self.launches: dict[int, LaunchToRestore] = {}
         """Those that will run on restored memory, by row."""
@@ -32,52 +33,57 @@ class SnapshotRestorer:
         if job.restores and trace.header.vendor != backend.vendor:
             send(Label("the recorded memory is not used, since the code is the other vendor's"))
         else:
-            for row, restore in job.restores.items():
-                idle = restore.kernels and backend.device.kind == "soft"
-                if (
-                    obstacle := "the soft GPU runs no kernel code"
-                    if idle
-                    else restore.why_unreplayable
-                ):
-                    self.declined[row] = obstacle
+            for row, launch in job.restores.items():
+                if launch.kernels and backend.device.kind == "soft":
+                    self.declined[row] = "the soft GPU runs no kernel code"
+                elif launch.why_unreplayable:
+                    self.declined[row] = launch.why_unreplayable
                 else:
-                    self.launches[row] = restore
-        self.reruns = [each for each in job.recent_launches if each.starting_row in self.launches]
-        self.restored: set[int] = set()
-        """The executables whose memory has been restored so far."""
-        self.without_rerun: list[SkipReason] = []
-        restores = [*self.launches.values(), *(each.restore for each in self.reruns)]
-        snapshots = [trace.definitions.snapshots[each.snapshot] for each in self.launches.values()]
-        node_memory = {each for restore in restores for each in restore.node_memory}
-        self.memory = SnapshotMemory(trace, backend, snapshots, node_memory, job.relocate, pulse)
+                    self.launches[row] = launch
+        self.recent = [each for each in job.recent_launches if each.starting_row in self.launches]
+        self.skipped_recent: list[SkipReason] = []
+        self.restored_execs: set[int] = set()
+        """The executable graphs whose memory has been restored so far."""
+        needs = [*self.launches.values(), *(each.needs for each in self.recent)]
+        snapshots = [*map(self.snapshot_of, self.launches.values())]
+        node_memory = {each for launch in needs for each in launch.node_memory}
+        self.memory = SnapshotMemory(
+            trace, backend, snapshots, node_memory, job.relocate, heartbeat
+        )
+        if job.pins_host_memory:
+            self.memory.pin_pageable()
+        self.comparer = MemoryComparer(backend, self.memory)
 
-    def _load(self, restore: LaunchToRestore, kernels: KernelLoader) -> str:
+    def snapshot_of(self, launch: LaunchToRestore) -> Snapshot:
+        return self._trace.definitions.snapshots[launch.snapshot]
+
+    def _load(self, launch: LaunchToRestore, kernels: KernelLoader) -> str:
         """Returns what could not be loaded, if anything."""
-        definitions, what = self._trace.definitions, ""
+        name = ""
         try:
-            for number in restore.kernels:
-                what = short_name(definitions.kernels[number])
-                kernels.load_real(number)
-            for region in definitions.snapshots[restore.snapshot].regions:
-                if what := region.symbol:
-                    self.memory.place_global(region, kernels)
+            for kernel_id in launch.kernels:
+                name = short_name(self._trace.definitions.kernels[kernel_id])
+                kernels.load_real(kernel_id)
+            for region in self.snapshot_of(launch).regions:
+                if name := region.symbol:
+                    self.memory.locate_global(region, kernels)
         except RuntimeCallError as error:
             if error.result == RESULT["OUT_OF_MEMORY"]:
                 raise
-            return f"this device cannot load {what} ({RESULT.name_of(error.result)})"
+            return f"this device cannot load {name} ({RESULT.name_of(error.result)})"
         return ""
 
     def load_code(self, kernels: KernelLoader) -> None:
-        for row, restore in list(self.launches.items()):
-            if obstacle := self._load(restore, kernels):
-                self.declined[row] = obstacle
+        for row, launch in list(self.launches.items()):
+            if why := self._load(launch, kernels):
+                self.declined[row] = why
                 del self.launches[row]
-        wanted, self.reruns = self.reruns, []
-        for rerun in (each for each in wanted if each.starting_row in self.launches):
-            if obstacle := rerun.restore.why_unreplayable or self._load(rerun.restore, kernels):
-                self.without_rerun.append(SkipReason("skipped", obstacle, rerun.rows))
+        candidates, self.recent = self.recent, []
+        for recent in (each for each in candidates if each.starting_row in self.launches):
+            if why := recent.needs.why_unreplayable or self._load(recent.needs, kernels):
+                self.skipped_recent.append(SkipReason("skipped", why, recent.rows))
             else:
-                self.reruns.append(rerun)
+                self.recent.append(recent)
         if not self.launches:
             kernels.real_functions[:] = 0
         if self.memory.is_relocated:
@@ -89,19 +95,3 @@ class SnapshotRestorer:
             rows = np.flatnonzero(calls.where(lambda op: op.kind == "kernel"))
             for row in rows[kernels.runs_real_code(calls, rows)].tolist():
                 self.memory.relocation.patch(kernels.arguments[row])
-
-    def decline(self, row: int, why: str) -> None:
-        self._send(MemoryComparison(self._trace.calls.value("number", row), caveat=why))
-
-    def restore(self, row: int) -> None:
-        self.memory.restore(self._trace.definitions.snapshots[self.launches[row].snapshot])
-        self.restored.add(self._trace.calls.value("executable", row))
-
-    def compare(self, row: int) -> None:
-        restore = self.launches[row]
-        snapshot = self._trace.definitions.snapshots[restore.snapshot]
-        differences = [each for each in map(self.memory.compare, snapshot.regions) if each]
-        size = sum(region.size for region in snapshot.regions)
-        self._send(
-            MemoryComparison(snapshot.call, size, differences, restore.caveat * bool(differences))
-        )

@@ -1,26 +1,34 @@
 """Gives each row of a trace the step that replays it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from functools import partial
 
 import numpy as np
 
-from graphreel.format.array_types import Array
+from graphreel.format.array_types import CallRows, Mask
 from graphreel.format.calls import NOT_REPLAYED
-from graphreel.format.replayed import RemarkKind
+from graphreel.format.replayed import MemoryComparison, RemarkKind
 from graphreel.replay.protocol import Attempt, Message, ReplayJob, SharedResults, SkipReason
-from graphreel.replay.worker.allocator import VIRTUAL_MEMORY
 from graphreel.replay.worker.caller import Caller, CallStep
-from graphreel.replay.worker.context import ATTRIBUTE_SETTINGS, SETTINGS, ReplayContext
-from graphreel.replay.worker.exclusions import exclusions
+from graphreel.replay.worker.context import ReplayContext, is_setting
+from graphreel.replay.worker.dispatch_watchers import watch_launch
+from graphreel.replay.worker.exclusions import calls_never_made
 from graphreel.replay.worker.function_choice import choose_bindings, symbols_of, unsupported_texts
-from graphreel.replay.worker.graph_launcher import GraphLauncher
 from graphreel.replay.worker.recent_launches import RecentLaunchReplayer
+from graphreel.replay.worker.restored_launch import RestoredLaunch
 from graphreel.spec import CODES, FIELDS, OPERATIONS, Operation
-from graphreel.spec.enums import RESULT
+from graphreel.spec.effects import Effect
+from graphreel.spec.enums import CAPTURE_STATUS, RESULT
 from graphreel.spec.fields import DIAGNOSTICS
 
-_NOTED_ONLY = ("get_global", "import_memory", "close_memory", "map_memory", "unmap_memory")
 _LEFT_OUT = "it was left out on request"
+_LAUNCH_GRAPH = OPERATIONS[CODES["launch_graph"]]
+
+
+def _changes_device_addresses(operation: Operation) -> bool:
+    """A framework's blocks lie inside the driver's allocations, and change nothing."""
+    is_lookup = operation.replay == "setup" and "address" in operation.returned
+    return not operation.marks and bool(operation.allocates or operation.frees or is_lookup)
 
 
 class StepTable:
@@ -28,138 +36,168 @@ class StepTable:
 
     def __init__(
         self,
-        wiring: ReplayContext,
+        context: ReplayContext,
         job: ReplayJob,
         attempt: Attempt,
-        board: SharedResults,
+        results: SharedResults,
         send: Callable[[Message], None],
     ) -> None:
-        self.attempt, self._job, self._wiring = attempt, job, wiring
-        self._board, self._send = board.columns, send
-        self._calls = calls = wiring.trace.calls
+        self.attempt, self._job, self._context = attempt, job, context
+        self._results, self._send = results.columns, send
+        self._calls = calls = context.trace.calls
         self.steps = np.full(len(calls), None, object)
-        self._waiting = self._mask(attempt.rows)
-        self.steps[self._take(self._mask(list(attempt.crashed)))] = self._abandon
-        for why, mask in exclusions(calls):
+        self._is_unassigned = self._mask(attempt.rows)
+        self.steps[self._take(self._mask(attempt.crashed))] = self._forget_after_crash
+        for why, mask in calls_never_made(context.trace):
             self._leave_out("skipped", why, self._take(mask))
         self._assign_set_up()
-        rerunning = RecentLaunchReplayer(wiring, send)
-        self._assign_launches(rerunning)
-        self._leave_out("skipped", _LEFT_OUT, self._take(self._mask(list(job.left_out))))
-        for code in np.flatnonzero(np.bincount(calls["operation"][self._waiting])).tolist():
+        recent = RecentLaunchReplayer(context, send)
+        self._assign_restored_launches(recent)
+        self._assign_watched_launches()
+        self._leave_out("skipped", _LEFT_OUT, self._take(self._mask([*job.left_out])))
+        for code in np.flatnonzero(np.bincount(calls["operation"][self._is_unassigned])).tolist():
             self._assign(OPERATIONS[code], self._take(calls["operation"] == code))
-        for row in rerunning.copies:
+        for row in recent.copies:
             if self.steps[row] and row >= attempt.resume:
-                self.steps[row] = rerunning.with_copies(self.steps[row])
+                self.steps[row] = recent.with_copies(self.steps[row])
 
-    def _mask(self, rows: Array | list[int]) -> Array:
+    def _mask(self, rows: CallRows | Sequence[int]) -> Mask:
         mask = np.zeros(len(self._calls), bool)
-        mask[rows] = True
+        mask[np.asarray(rows, np.int64)] = True
         return mask
 
-    def _take(self, mask: Array) -> Array:
-        """The rows of the mask that nothing has claimed yet."""
-        rows = np.flatnonzero(mask & self._waiting)
-        self._waiting[rows] = False
+    def _take(self, mask: Mask) -> CallRows:
+        """The rows of the mask that have no step yet. The caller gives them one."""
+        rows = np.flatnonzero(mask & self._is_unassigned)
+        self._is_unassigned[rows] = False
         return rows
 
-    def _leave_out(self, kind: RemarkKind, text: str, rows: Array) -> None:
+    def _leave_out(self, kind: RemarkKind, text: str, rows: CallRows) -> None:
         """An empty node takes the place of one that is not made, so that the rest can be."""
         if not len(rows):
             return
+        calls = self._calls
         self._send(SkipReason(kind, text, rows))
-        adds = self._calls.where(lambda op: op.verb == "add")[rows]
-        if len(rows := rows[adds & (self._calls["result"][rows] == 0)]):
+        results, adds_node = calls["result"][rows], calls.where(lambda op: op.verb == "add")[rows]
+        if len(nodes := rows[adds_node & (results == 0)]):
             empty = OPERATIONS[CODES["add_empty_node"]]
-            binding = empty.bindings[self._wiring.backend.vendor][0]
-            self.steps[rows] = self._wiring.caller(empty, binding, rows).step()
+            binding = empty.bindings[self._context.backend.vendor][0]
+            self.steps[nodes] = self._context.caller(empty, binding, nodes).step()
+        was_capturing = calls["capture"][rows] == CAPTURE_STATUS["ACTIVE"]
+        if kind == "skipped":
+            self.steps[rows[was_capturing & (results > 0)]] = self._invalidate_capture
 
-    def _abandon(self, row: int) -> int:
-        """After a crash, what the fatal call worked on is gone."""
-        calls, handles = self._calls, self._wiring.handles
-        if executable := calls.value("executable", row):
-            handles.forget("executable", executable, destroyed=False)
+    def _invalidate_capture(self, row: int) -> int:
+        self._context.captures.invalidate_as_recorded(self._calls, row)
+        return NOT_REPLAYED
+
+    def _forget_after_crash(self, row: int) -> int:
+        """What the fatal call worked on is gone."""
+        calls, handles = self._calls, self._context.handles
+        if exec_id := calls.value("executable", row):
+            handles.forget("executable", exec_id, destroyed=False)
         elif calls.operation(row).verb == "add":
             handles.forget("graph", calls.value("graph", row), destroyed=False)
         return NOT_REPLAYED
 
     def _assign_set_up(self) -> None:
-        calls, allocating = self._calls, self._wiring.allocator
-        own = calls.where(lambda op: op.replay == "setup")
+        calls, allocator = self._calls, self._context.allocator
+        is_set_up = calls.where(lambda op: op.replay == "setup")
+        if not allocator.maps_virtual_memory:
+            is_set_up |= calls.mask(Effect.VIRTUAL_MEMORY)
+        is_noted = is_set_up & calls.where(_changes_device_addresses)
         # The driver was shutting down, and did nothing.
-        own |= calls["result"] == RESULT["DEINITIALIZED"]
-        if not allocating.maps_virtual_memory:
-            own |= calls.mask(*VIRTUAL_MEMORY)
+        is_set_up |= calls["result"] == RESULT["DEINITIALIZED"]
         # A kernel that nothing launches has no stand-in.
-        unused = self._wiring.kernels.stand_in_functions[calls["kernel"]] == 0
-        rows = self._take(own | calls.mask("set_kernel_attribute") & unused)
-        fresh = rows[rows >= self.attempt.resume]
-        self._board["result"][fresh] = np.maximum(calls["result"][fresh], 0)
-        self.steps[rows[calls.mask(*_NOTED_ONLY)[rows]]] = allocating.note_only
+        is_unused = self._context.kernels.stand_in_functions[calls["kernel"]] == 0
+        rows = self._take(is_set_up | calls.mask("set_kernel_attribute") & is_unused)
+        new_rows = rows[rows >= self.attempt.resume]
+        self._results["result"][new_rows] = np.maximum(calls["result"][new_rows], 0)
+        self.steps[rows[is_noted[rows]]] = allocator.note_without_call
         # Lowering has said why a call's only attribute is gone.
-        self._take(calls.mask(*ATTRIBUTE_SETTINGS) & (calls.lists("attributes").lengths == 0))
+        sets_attribute = calls.where(lambda op: is_setting(op) and "attributes" in op.fields)
+        self._take(sets_attribute & (calls.lists("attributes").lengths == 0))
 
-    def _assign_launches(self, rerunning: RecentLaunchReplayer) -> None:
-        calls, wiring, resume = self._calls, self._wiring, self.attempt.resume
-        operation, restoring = OPERATIONS[CODES["launch_graph"]], wiring.restorer
-        launching = GraphLauncher(
-            wiring.trace, wiring.backend, wiring.handles, wiring.captures, self._send
-        )
-        for row, why in {} if resume else restoring.declined.items():
-            restoring.decline(row, why)
-        restored = self._mask([row for row in restoring.launches if row >= resume])
-        for row in self._take(restored).tolist():
-            self.steps[row] = lambda row: 0
-            if row in self._job.left_out:
-                self._leave_out("skipped", _LEFT_OUT, np.array([row]))
-            else:
-                self._assign(operation, np.array([row]))
-            self.steps[row] = launching.restored(self.steps[row], restoring)
-        rerunning.say_what_is_restored()
-        for reason in restoring.without_rerun:
+    def _assign_restored_launches(self, recent: RecentLaunchReplayer) -> None:
+        calls, restorer, resume = self._calls, self._context.restorer, self.attempt.resume
+        if not resume:
+            for row, why in restorer.declined.items():
+                self._send(MemoryComparison(calls.value("number", row), caveat=why))
+        if not restorer.launches:
+            return
+        rows = self._take(self._mask([row for row in restorer.launches if row >= resume]))
+        is_left_out = np.isin(rows, [*self._job.left_out])
+        self._leave_out("skipped", _LEFT_OUT, rows[is_left_out])
+        for row in rows[~is_left_out].tolist():
+            self._assign(_LAUNCH_GRAPH, np.array([row]))
+        for row in rows.tolist():
+            launch = RestoredLaunch(self._context, row, self._send)
+            self.steps[row] = partial(launch.run, self.steps[row])
+        recent.say_what_is_restored()
+        for reason in restorer.skipped_recent:
             self._leave_out(reason.kind, reason.text, self._take(self._mask(reason.rows)))
-        reruns = self._mask(rerunning.rows) & ~self._mask(list(self._job.left_out))
-        self._assign(operation, self._take(reruns), rerunning.launch)
-        launches = calls.mask("launch_graph") & (calls["node"] == 0)
-        if restoring.launches:
-            why = "recorded code runs only where the memory before the launch was recorded"
-            self._leave_out("skipped", why, self._take(launches))
-        watched = [row for row in self._job.watched - self._job.left_out if row >= resume]
-        rows = self._take(launches & self._mask(watched))
-        self._assign(operation, rows, lambda step: launching.watched(step, wiring.watcher))
+        is_recent = self._mask(recent.rows) & ~self._mask([*self._job.left_out])
+        self._assign(_LAUNCH_GRAPH, self._take(is_recent), recent.launch)
+        why = "recorded code runs only where the memory before the launch was recorded"
+        self._leave_out("skipped", why, self._take(self._is_uncaptured_launch()))
+        why = "it frees another graph's memory, which the replay keeps for its snapshots"
+        self._leave_out("skipped", why, self._take(self._mask(self._job.frees_of_other_graphs)))
+
+    def _is_uncaptured_launch(self) -> Mask:
+        return np.asarray(self._calls.mask("launch_graph") & (self._calls["node"] == 0))
+
+    def _assign_watched_launches(self) -> None:
+        context, wanted = self._context, self._job.watched - self._job.left_out
+        is_wanted = self._mask([row for row in wanted if row >= self.attempt.resume])
+        numbers, captures = self._calls["number"], context.captures.open
+
+        def watched(launch: CallStep) -> CallStep:
+            return lambda row: watch_launch(
+                context.backend,
+                context.watcher,
+                partial(launch, row),
+                int(numbers[row]),
+                bool(captures),
+                self._send,
+            )
+
+        self._assign(_LAUNCH_GRAPH, self._take(self._is_uncaptured_launch() & is_wanted), watched)
 
     def _assign(
         self,
         operation: Operation,
-        rows: Array,
+        rows: CallRows,
         wrap: Callable[[CallStep], CallStep] = lambda step: step,
     ) -> None:
         if not len(rows):
             return
-        wiring, backend = self._wiring, self._wiring.backend
+        context, backend = self._context, self._context.backend
         chosen, blocked = choose_bindings(
-            wiring.trace, operation, rows, backend.vendor, backend.has
+            context.trace, operation, rows, backend.vendor, backend.has
         )
-        for binding, own in chosen.items():
-            caller = wiring.caller(operation, binding, own)
+        for binding, own_rows in chosen.items():
+            caller = context.caller(operation, binding, own_rows)
             self._keep_diagnostics(caller)
-            self.steps[own] = wrap(caller.step())
-            self._board["symbol"][own] = 1 + symbols_of(backend.vendor).index(binding.symbol)
-        kind: RemarkKind = "dropped" if operation.name in SETTINGS else "unsupported"
-        for field, own in blocked.items():
-            for text, some in unsupported_texts(self._calls, operation, field, own):
-                self._leave_out(kind, f"{backend.runtime.release} has no {text}", some)
+            self.steps[own_rows] = wrap(caller.step())
+            self._results["symbol"][own_rows] = 1 + symbols_of(backend.vendor).index(binding.symbol)
+        kind: RemarkKind = "dropped" if is_setting(operation) else "unsupported"
+        for field, own_rows in blocked.items():
+            for text, some_rows in unsupported_texts(self._calls, operation, field, own_rows):
+                self._leave_out(kind, f"{backend.runtime.release} has no {text}", some_rows)
 
     def _keep_diagnostics(self, caller: Caller) -> None:
         outputs = [(name, word) for name in DIAGNOSTICS if (word := caller.word(name)) is not None]
 
         def keep(row: int, result: int) -> None:
-            for name, word in outputs if row >= self.attempt.resume else ():
+            if row < self.attempt.resume:
+                return
+            for name, word in outputs:
                 value, enum = caller.words[word], FIELDS[name].enum
                 if enum:
                     value = enum.from_vendor(value & 0xFFFF, caller.binding.vendor)
                 elif value:
-                    value = self._wiring.handles.id_of_node(value)
-                self._board[name][row] = value
+                    value = self._context.handles.id_of_node(value)
+                self._results[name][row] = value
 
-        caller.after_failure += [keep] * bool(outputs)
+        if outputs:
+            caller.after_failure.append(keep)

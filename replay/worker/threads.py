@@ -1,4 +1,4 @@
-"""Makes each call on a thread of its own recorded thread's, one call at a time and in order.
+"""Makes the calls one at a time and in order, with a thread for each recorded thread.
 
 What a capture allows depends on the thread.
 """
@@ -9,28 +9,28 @@ from itertools import pairwise
 
 import numpy as np
 
-from graphreel.format.array_types import Array
+from graphreel.format.array_types import Indices
 
 
 def run_on_recorded_threads(
-    threads: Array, enter: Callable[[], None], work: Callable[[int, int], bool]
+    threads: Indices, enter: Callable[[], None], work: Callable[[int, int], bool]
 ) -> None:
     """Calls `work(start, stop)` for each run of one thread's calls, until it returns False."""
-    edges = [0, *(np.flatnonzero(np.diff(threads)) + 1).tolist(), len(threads)]
+    bounds = [0, *(np.flatnonzero(np.diff(threads)) + 1).tolist(), len(threads)]
     if not len(threads):
         return
-    owners = threads[edges[:-1]].tolist()
-    last_stops = dict(zip(owners, edges[1:], strict=True))
+    span_threads = threads[bounds[:-1]].tolist()
+    last_stops = dict(zip(span_threads, bounds[1:], strict=True))
     others: dict[int, ThreadPoolExecutor] = {}
-    for owner, (start, stop) in zip(owners, pairwise(edges), strict=True):
-        if owner == owners[0]:
-            goes_on = work(start, stop)
+    for thread, (start, stop) in zip(span_threads, pairwise(bounds), strict=True):
+        if thread == span_threads[0]:
+            should_continue = work(start, stop)
         else:
-            if owner not in others:
-                others[owner] = ThreadPoolExecutor(1)
-                others[owner].submit(enter).result()
-            goes_on = others[owner].submit(work, start, stop).result()
-            if stop == last_stops[owner]:
-                others.pop(owner).shutdown()
-        if not goes_on:
+            if thread not in others:
+                others[thread] = ThreadPoolExecutor(1)
+                others[thread].submit(enter).result()
+            should_continue = others[thread].submit(work, start, stop).result()
+            if stop == last_stops[thread]:
+                others.pop(thread).shutdown()
+        if not should_continue:
             return

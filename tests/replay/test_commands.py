@@ -28,7 +28,8 @@ def test_a_replay_is_a_trace_and_diff_finds_the_same_divergences(tmp_path):
 @pytest.mark.parametrize(
     ("arguments", "environment", "message"),
     [
-        (["-o", EFFECTS], {}, "exists"),
+        (["-o", EFFECTS], {}, "is the input"),
+        (["--force", "-o", EFFECTS], {}, "is the input"),
         (["--device", "first"], {}, "neither a GPU's number nor 'soft'"),
         (["--on", "cuda", "--device", "soft"], {}, "runs only HIP"),
         (["--driver", "missing.so"], {}, "is not a file"),

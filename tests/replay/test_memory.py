@@ -103,7 +103,7 @@ def test_a_launch_that_cannot_run_is_not_compared_and_says_why(driver, kernel, i
     assert any(why in note for note in diff.notes)
 
 
-@pytest.mark.parametrize(("kernel", "kind"), [("fault", "result"), ("spin", "hang")])
+@pytest.mark.parametrize(("kernel", "kind"), [("fault", None), ("spin", "hang")])
 def test_after_a_fault_or_a_hang_a_new_worker_compares_the_next_launch(driver, kernel, kind):
     program = ProgramWithMemory()
     numbers = []
@@ -112,8 +112,12 @@ def test_after_a_fault_or_a_hang_a_new_worker_compares_the_next_launch(driver, k
         program.kernel_node(graph, name, DATA, 2)
         region = program.region(DATA, floats(1), floats(3))
         numbers.append(program.launch_with(program.instantiate(graph), region))
-    diff = replay_trace(program.build(), driver=driver, timeout=0.5).diff
-    assert [(each.kind, each.call) for each in diff.divergences] == [(kind, numbers[0])]
+    replay = replay_trace(program.build(), driver=driver, timeout=0.5)
+    diff = replay.diff
+    if kind:
+        assert [(each.kind, each.call) for each in diff.divergences] == [(kind, numbers[0])]
+    else:
+        assert not kinds(diff) and "outside its snapshot" in replay.not_compared[0].caveat
     assert (diff.compared_bytes, diff.differing_bytes) == (4, 0)
 
 
@@ -141,28 +145,29 @@ def test_copies_on_the_real_hip_runtime_leave_the_recorded_bytes(spoiled):
 
 
 @pytest.mark.parametrize("has_texture", [False, True])
-def test_other_bytes_come_with_the_caveat_of_textures(driver, has_texture):
+def test_other_bytes_are_not_compared_if_a_texture_was_not_recorded(driver, has_texture):
     program = ProgramWithMemory()
     if has_texture:
         program.call("create_texture")
     graph = program.graph()
     program.kernel_node(graph, "add", DATA, 2)
     program.launch_with(program.instantiate(graph), program.region(DATA, floats(1), floats(4)))
-    (divergence,) = replay_trace(program.build(), driver=driver).diff.divergences
-    assert ("textures are not restored" in divergence.message) == has_texture
+    replay = replay_trace(program.build(), driver=driver)
+    assert kinds(replay.diff) == ([] if has_texture else ["values"])
+    assert ["textures" in each.caveat for each in replay.not_compared] == [True] * has_texture
 
 
-@pytest.mark.parametrize("is_restored", [False, True])
-def test_another_graphs_memory_is_used_only_after_that_graph_has_run(is_restored):
+@pytest.mark.parametrize("is_recorded", [False, True])
+def test_another_graphs_memory_is_used_only_if_the_snapshot_holds_it(is_recorded):
     program, kept = ProgramWithMemory(), DATA + (1 << 30)
     maker, user = program.graph(), program.graph()
     program.add(maker, "alloc", address=kept, size=256)
-    (program.launch_with if is_restored else program.launch)(program.instantiate(maker))
+    program.launch(program.instantiate(maker))
     program.kernel_node(user, "add", kept, 2)
-    row = program.launch_with(program.instantiate(user)) - 1
-    restore = plan_job(Run(program.build()), True, False, frozenset()).restores[row]
-    assert "another graph allocated" in restore.caveat
-    assert restore.why_unreplayable == ("" if is_restored else restore.caveat)
+    regions = [program.region(kept, bytes(256))] if is_recorded else []
+    row = program.launch_with(program.instantiate(user), *regions) - 1
+    why = plan_job(Run(program.build()), True, False, frozenset()).restores[row].why_unreplayable
+    assert why == "" if is_recorded else "another graph allocated" in why
 
 
 @pytest.mark.parametrize("flags", [0, "DEVICE_LAUNCH"])

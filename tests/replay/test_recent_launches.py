@@ -1,4 +1,4 @@
-"""--keep with --memory: recent launches run again from a baseline, on two fake CUDA drivers."""
+"""--keep with --memory: recent launches run again from a snapshot, on two fake CUDA drivers."""
 
 import struct
 from dataclasses import replace
@@ -30,7 +30,7 @@ def serve(tmp_path_factory):
     return recorded
 
 
-def after_baseline(replay):
+def compared_downloads(replay):
     return [each for each in replay.account.comparisons if each.compared_bytes == 4]
 
 
@@ -42,7 +42,7 @@ def test_the_last_of_many_requests_gives_the_answer_that_it_gave(serve, driver, 
     assert download.content.tobytes() == struct.pack("f", REQUESTS - 0.5)
     replay = replay_trace(trace, driver=driver)
     assert (kinds(replay.diff), replay.diff.differing_bytes) == ([], 0)
-    assert after_baseline(replay)[-1].call == trace.calls["number"][-2] > 4 * REQUESTS
+    assert compared_downloads(replay)[-1].call == trace.calls["number"][-2] > 4 * REQUESTS
     assert len(trace.calls) < REQUESTS and len(trace.definitions.snapshots) == 1
     assert any("not restored: what the dropped calls" in each for each in replay.labels)
 
@@ -53,7 +53,7 @@ def test_a_request_that_lost_its_first_calls_is_no_divergence(serve, driver, cut
     launches, rows = trace.calls.rows("launch_graph"), np.arange(len(trace.calls))
     calls = trace.calls.take(np.append(rows[: launches[0] + 1], rows[launches[10] + cut :]))
     replay = replay_trace(replace(trace, calls=calls), driver=driver)
-    assert (kinds(replay.diff), replay.skipped) == ([], 0) and len(after_baseline(replay)) >= 8
+    assert (kinds(replay.diff), replay.skipped) == ([], 0) and len(compared_downloads(replay)) >= 8
 
 
 def test_another_upload_gives_another_answer_in_that_request_alone(serve, driver):
@@ -64,24 +64,25 @@ def test_another_upload_gives_another_answer_in_that_request_alone(serve, driver
     calls = trace.calls.replace(small_copies=Ragged(column.offsets, items))
     (found,) = replay_trace(replace(trace, calls=calls), driver=driver).diff.divergences
     assert (found.kind, found.call) == ("values", calls["number"][row + 2])
-    assert struct.pack("f", 10.5).hex() in found.message and "baseline" in found.message
+    assert struct.pack("f", 10.5).hex() in found.message and "starting snapshot" in found.message
 
 
-def test_an_upload_that_was_too_large_is_named_beside_the_difference(serve, driver):
+def test_an_upload_that_was_too_large_is_not_compared(serve, driver):
     replay = replay_trace(serve("large", 3), driver=driver)
     assert any("large or unusual copy: 3 calls" in each for each in replay.labels)
-    assert "does not restore the work of call" in replay.diff.divergences[-1].message
+    assert not kinds(replay.diff)
+    assert "does not restore the work of call" in replay.not_compared[-1].caveat
 
 
 def test_what_a_kernel_outside_a_graph_computed_is_not_compared(serve, driver):
     replay = replay_trace(serve("eager"), driver=driver)
     assert any("kernel outside a graph: 20 calls" in each for each in replay.labels)
-    assert not after_baseline(replay) and "values" not in kinds(replay.diff)
+    assert not compared_downloads(replay) and "values" not in kinds(replay.diff)
 
 
-def test_real_code_does_not_run_on_memory_that_the_baseline_lacks(serve, driver):
+def test_real_code_does_not_run_on_memory_outside_the_starting_snapshot(serve, driver):
     remarks = replay_trace(serve("update"), driver=driver).account.remarks
-    (remark,) = (each for each in remarks if "its baseline lacks" in each.text)
+    (remark,) = (each for each in remarks if "outside the starting snapshot" in each.text)
     assert len(remark.numbers) == 19
 
 
@@ -115,4 +116,4 @@ def test_each_form_of_copy_and_of_wait_on_the_real_hip_runtime(tmp_path):
     ]
     replay = on_soft(trace)
     assert (kinds(replay.diff), replay.diff.differing_bytes, replay.skipped) == ([], 0, 0)
-    assert len(after_baseline(replay)) == 18
+    assert len(compared_downloads(replay)) == 18

@@ -34,7 +34,7 @@ def senseless(seed, count):
         if field.is_address:
             return chance.choice([0, BUFFER, BUFFER, BUFFER + 4096, 2**64 - 1])
         largest = 2 ** (8 * field.width - field.signed) - 1
-        return chance.choice([0, 0, 1, 1, 1, 1, 2, 4, 4096, largest])
+        return chance.choice([0, 0, 1, 1, 1, 1, 2, 4, min(4096, largest), largest])
 
     for _ in range(count):
         operation = chance.choice(OPERATIONS)

@@ -4,7 +4,7 @@ from typing import Literal
 
 import click
 
-from graphreel.cli import EXIT_FOUND
+from graphreel.cli import EXIT_FOUND, EXIT_TROUBLE
 from graphreel.cli.options import (
     device_option,
     driver_option,
@@ -51,7 +51,8 @@ def command(
 ) -> None:
     """Make a trace's calls again, on CUDA or HIP, and show where the replay diverges.
 
-    The replay is a trace too, for `diff` and `view`. Exits with 1 if it diverges.
+    The replay is a trace too, for `diff` and `view`. Exits with 1 if it diverges, and else
+    with 2 if the recorded memory of a launch could not be compared.
 
     \b
     graphreel replay run.reel --on hip -o on-hip.reel
@@ -67,7 +68,7 @@ def command(
         raise click.UsageError("--values and --kernels need the memory that --no-memory leaves out")
     trace = read_trace(path)
     stem = Path(f"{path.stem}-replay")
-    check_output(output or unused_name(stem, ".reel"), force)
+    check_output(output or unused_name(stem, ".reel"), force, inputs=[path, driver, *kernels])
     if not (no_memory or kernels) and any(label.startswith("image/") for label in trace.blobs):
         print_status("this trace holds kernel code, which a GPU of its vendor will run")
     with progress("replaying") as show:
@@ -93,4 +94,6 @@ def command(
         print_lines(replay_lines(replay))
     sys.stdout.flush()
     print_status(f"wrote {output}")
-    sys.exit(EXIT_FOUND if replay.diff.divergences else 0)
+    if replay.diff.divergences:
+        sys.exit(EXIT_FOUND)
+    sys.exit(EXIT_TROUBLE if replay.not_compared and not kernels else 0)

@@ -1,0 +1,140 @@
+"""Runs a launch on its snapshot's memory, and judges the memory that it leaves."""
+
+import time
+from collections.abc import Callable
+
+from graphreel.format.replayed import MemoryComparison
+from graphreel.replay.backends.base import RuntimeCallError
+from graphreel.replay.protocol import Label, Message
+from graphreel.replay.worker.caller import CallStep, Skip
+from graphreel.replay.worker.context import ReplayContext
+from graphreel.replay.worker.memory_comparer import RegionDifference
+from graphreel.replay.worker.snapshot_memory import has_own_address
+from graphreel.replay.worker.textures import TextureError
+from graphreel.spec.enums import RESULT
+
+# Atomics can give the same sum many times in a row, so two launches would not show that it varies.
+_MOST_REPEATS, _MOST_REPEAT_SECONDS = 64, 2.0
+_USES_UNRECORDED_MEMORY = (
+    "it used an address outside its snapshot (ILLEGAL_ADDRESS), as a kernel does that uses the "
+    "malloc heap or another GPU's memory, or that reads out of bounds"
+)
+_VARIES_BY_ROUNDING = (
+    "not compared: floats that vary from launch to launch within rounding error, "
+    "as sums of atomics do"
+)
+
+
+def not_compared(call: int, doubt: str) -> MemoryComparison:
+    """For a difference that the replay itself may have caused."""
+    return MemoryComparison(call, caveat=f"the replay left other bytes, but {doubt}")
+
+
+class RestoredLaunch:
+    def __init__(self, context: ReplayContext, row: int, send: Callable[[Message], None]) -> None:
+        self._context, self._send = context, send
+        self._launch = context.restorer.launches[row]
+        self._snapshot = context.restorer.snapshot_of(self._launch)
+        self._comparer, self._backend = context.restorer.comparer, context.backend
+        self._exec_id = context.trace.calls.value("executable", row)
+
+    def _why_not_now(self) -> str:
+        tables = self._context.handles.tables
+        if tables["executable"][self._exec_id] is None:
+            return "its executable graph does not exist in the replay"
+        if self._context.captures.open:
+            return "another stream was capturing"
+        recorded = self._context.trace.handles["condition"]
+        if any(tables["condition"][each] != recorded[each] for each in self._launch.conditions):
+            return "a conditional handle, which its kernels hold, has another value here"
+        return ""
+
+    def _decline(self, why: str) -> None:
+        self._send(MemoryComparison(self._snapshot.call, caveat=why))
+
+    def _restore(self) -> None:
+        self._backend.synchronize()
+        self._comparer.restore(self._snapshot)
+        self._backend.synchronize()
+
+    def _wait_and_free(self) -> None:
+        self._backend.synchronize()
+        self._context.allocator.free_graph_memory(self._launch.unfreed_allocations)
+
+    def _doubt(self) -> str:
+        memory = self._context.restorer.memory
+        regions = filter(has_own_address, self._snapshot.regions)
+        if any(memory.actual(region) != region.address for region in regions):
+            return self._launch.doubt or "its memory is relocated, and a scan can miss a pointer"
+        return self._launch.doubt
+
+    def _compare(self) -> tuple[list[RegionDifference], int]:
+        """Also returns how many bytes were compared."""
+        differences = self._comparer.compare(self._snapshot)
+        size = sum(region.size for region in self._snapshot.regions if region.after)
+        if self._launch.has_host_function and any(each.region.on_host for each in differences):
+            self._send(Label("not compared: host memory that a host function may have written"))
+            size -= sum(each.region.size for each in differences if each.region.on_host)
+            differences = [each for each in differences if not each.region.on_host]
+        return differences, size
+
+    def _repeat(self, first: list[RegionDifference]) -> tuple[list[RegionDifference], set[int]]:
+        """The differences of a later launch, and the addresses of the regions that vary."""
+        handle = self._context.handles.tables["executable"][self._exec_id]
+        digests = {each.region.address: each.digest for each in first}
+        latest, varying, deadline = first, set[int](), time.monotonic() + _MOST_REPEAT_SECONDS
+        for _ in range(_MOST_REPEATS):
+            self._restore()
+            self._backend.call("GraphLaunch", handle, 0)
+            self._wait_and_free()
+            latest, _ = self._compare()
+            now = {each.region.address: each.digest for each in latest}
+            varying |= {address for address, _ in now.items() ^ digests.items()}
+            if varying >= now.keys() or time.monotonic() > deadline:
+                break
+        # One that has come out as recorded can vary by more than rounding, and still counts.
+        matching = [each for each in first if each.region.address not in now]
+        return [*latest, *matching], varying
+
+    def _judge(self, can_repeat: bool) -> MemoryComparison:
+        (differences, size), call = self._compare(), self._snapshot.call
+        if differences and (doubt := self._doubt()):
+            return not_compared(call, doubt)
+        caveat = ""
+        if differences and can_repeat:
+            large = {e.region.address for e in differences if not self._comparer.is_rounding(e)}
+            differences, varying = self._repeat(differences)
+            rounded = [each for each in differences if each.region.address in varying - large]
+            if rounded:
+                self._send(Label(_VARIES_BY_ROUNDING))
+                size -= sum(each.summary.count for each in rounded)
+            differences = [e for e in differences if e.region.address not in varying - large]
+            if varying & large:
+                caveat = "two replays of it differ from each other too"
+        return MemoryComparison(call, size, [each.summary for each in differences], caveat)
+
+    def run(self, launch: CallStep | None, row: int) -> int:
+        """Without `launch`, it compares the memory as it was restored."""
+        try:
+            if not (why := self._why_not_now()):
+                self._restore()
+        except TextureError as error:
+            why = error.message
+        if why:
+            self._decline(why)
+            raise Skip("skipped", why)
+        self._context.restorer.restored_execs.add(self._exec_id)
+        try:
+            if not (result := launch(row) if launch else 0):
+                self._wait_and_free()
+                self._send(self._judge(can_repeat=launch is not None))
+                if self._launch.unfreed_allocations:
+                    self._send(Label("not compared: memory that a launch allocates and keeps"))
+                return 0
+        except RuntimeCallError as error:
+            result = error.result
+        if result == RESULT["ILLEGAL_ADDRESS"]:
+            self._decline(_USES_UNRECORDED_MEMORY)
+            raise Skip("skipped", _USES_UNRECORDED_MEMORY, has_faulted=True)
+        self._decline("it failed in the replay")
+        return result
