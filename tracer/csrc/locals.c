@@ -1,10 +1,13 @@
 #include "locals.h"
 
 #include <pthread.h>
+#include <stdlib.h>
 #include <unwind.h>
 
 #include "contents.h"
+#include "cpu.h"
 #include "objects.h"
+#include "pack.h"
 #include "regions.h"
 
 atomic_bool any_locals;
@@ -21,13 +24,19 @@ static void find_stack(Thread *thread) {
   thread->stack_start = WORD(start), thread->stack_end = WORD(start) + size;
 }
 
+typedef struct {
+  Local local;
+  Callee callee;
+} Search;
+
 // A function's variables lie below its return address, and above those of its callees.
 READS_THE_STACK static _Unwind_Reason_Code try_frame(struct _Unwind_Context *context, void *state) {
-  Local *local = state;
-  uint64_t slot = _Unwind_GetCFA(context) - sizeof slot, address = _Unwind_GetIP(context);
-  if (slot < local->address) return _URC_NO_REASON;
-  if (address && slot < local->stack_end && *(uint64_t *)AT(slot) == address)
-    local->slot = slot, local->return_address = address;
+  Search *search = state;
+  Local *local = &search->local;
+  const uintptr_t *slot = find_return_slot(context, &search->callee);
+  if (_Unwind_GetCFA(context) <= local->address) return _URC_NO_REASON;
+  if (slot && WORD(slot) < local->stack_end)
+    local->slot = WORD(slot), local->return_address = *slot;
   return _URC_END_OF_STACK;
 }
 
@@ -37,17 +46,17 @@ static Local local_at(Thread *thread, uint64_t address) {
   if (!thread->stack_end) find_stack(thread);
   // A coroutine runs on a stack of its own, whose end is not known.
   if (here < thread->stack_start || address >= thread->stack_end) return (Local){0};
-  Local local = {address, .stack_start = thread->stack_start, .stack_end = thread->stack_end};
-  each_frame(try_frame, &local);
-  if (!local.slot) return (Local){0};
+  Search search = {{address, .stack_start = thread->stack_start, .stack_end = thread->stack_end}};
+  each_frame(try_frame, &search);
+  if (!search.local.slot) return (Local){0};
   any_locals = true;
-  return local;
+  return search.local;
 }
 
 Local find_local(const Call *call) {
   if (get(call, F_user_data)) return local_at(call->thread, get(call, F_user_data));
   Local local = {0};
-  if (!call->places[F_source_type]) return local;
+  if (!has_field(call, F_source_type)) return local;
   if (get(call, F_source_type) != CUDA_MEMORY_TYPE_DEVICE)
     local = local_at(call->thread, get(call, F_source));
   if (!local.address && get(call, F_destination_type) != CUDA_MEMORY_TYPE_DEVICE)
@@ -66,15 +75,16 @@ READS_THE_STACK static bool has_returned(const Local *local, uint64_t here) {
 }
 
 void local_before(Call *call) {
-  uint64_t dead[MOST_SOURCES], count = 0;
+  Pack dead = {0};
   if (get(call, F_capture)) return;
   lock_to_read(CONTENTS_LOCK);
   const Table *held = sources_of(call);
   EACH_ENTRY (entry, held) {
     const Local *local = &((const Contents *)AT(entry->value))->local;
-    if (local->address && count < MOST_SOURCES && has_returned(local, WORD(call->thread->busy)))
-      dead[count++] = local->address;
+    if (local->address && has_returned(local, WORD(call->thread->busy)))
+      pack_raw(&dead, &local->address, sizeof local->address);
   }
   unlock_after_reading(CONTENTS_LOCK);
-  set_list(call, F_dead_locals, dead, count, sizeof *dead);
+  set_list(call, F_dead_locals, dead.bytes, dead.size / sizeof(uint64_t), sizeof(uint64_t));
+  free(dead.bytes);
 }

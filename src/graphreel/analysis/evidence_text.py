@@ -3,12 +3,12 @@
 import numpy as np
 
 from graphreel.analysis.findings import Evidence, cite
-from graphreel.format.array_types import Array
+from graphreel.format.array_types import CallRows, Hashes
 from graphreel.format.calls import IN_FLIGHT
 from graphreel.model.allocations import Allocations
 from graphreel.model.arrays import distinct, hash_rows
-from graphreel.model.arrays import group_by as group_by
-from graphreel.model.labels import node_label, work_label
+from graphreel.model.facts import Facts
+from graphreel.model.labels import handle_label, node_label, scoped_work_label
 from graphreel.model.node_pointers import NodePointers
 from graphreel.model.pointers import Pointers, pointer_label
 from graphreel.model.run import Run
@@ -16,8 +16,8 @@ from graphreel.spec.enums import RESULT
 from graphreel.text import counted, size_text
 
 
-def call_site_keys(run: Run, rows: Array) -> Array:
-    """A number that calls share if they are one operation, from the same lines of the user's."""
+def call_site_keys(run: Run, rows: CallRows) -> Hashes:
+    """Equal for calls of one operation that come from the same lines of the user's code."""
     definitions, stacks = run.trace.definitions, run.calls.at("stack", rows)
     site_of, seen = np.arange(len(definitions.stacks)), dict[object, int]()
     for stack in distinct(stacks).tolist():
@@ -42,7 +42,7 @@ def result_text(run: Run, row: int) -> str:
 
 
 def stream_text(run: Run, row: int) -> str:
-    label = run.label("stream", int(run.calls.at("stream", row)))
+    label = handle_label(run.trace, "stream", int(run.calls.at("stream", row)))
     return f"the {label}" if label == "default stream" else label
 
 
@@ -52,10 +52,9 @@ def thread_text(run: Run, row: int) -> str:
 
 def graph_text(run: Run, executable: int, row: int) -> str:
     """The graph that an executable runs at a row, which is how users think of it."""
-    load = int(run.exec_versions.current(executable, row))
-    return run.label(
-        *(("graph", run.exec_versions.graph[load]) if load >= 0 else ("executable", executable))
-    )
+    if (version := int(run.exec_versions.current(executable, row))) < 0:
+        return handle_label(run.trace, "executable", executable)
+    return handle_label(run.trace, "graph", run.exec_versions.graph[version])
 
 
 def launched_text(run: Run, row: int) -> str:
@@ -65,7 +64,7 @@ def launched_text(run: Run, row: int) -> str:
 def work_text(run: Run, row: int) -> str:
     """`softmax on stream 2`, `graph 1 on the default stream`."""
     is_graph = run.calls.operation(row).name == "launch_graph"
-    what = launched_text(run, row) if is_graph else work_label(run.trace, row)
+    what = launched_text(run, row) if is_graph else scoped_work_label(run, row)
     return f"{what} on {stream_text(run, row)}"
 
 
@@ -73,17 +72,26 @@ def later_text(count: int, noun: str) -> str:
     return f"; and {counted(count, f'later {noun}')}" if count > 0 else ""
 
 
+def tensor_text(run: Run, found: Pointers, index: int) -> str:
+    """`layers.3.weight bf16[512, 1408]` for the tensor that a pointer points into, or nothing."""
+    tensor = run.derived(Facts).tensor_at(int(found.row[index]), int(found.address[index]))
+    return tensor.text if tensor else ""
+
+
 def memory_text(run: Run, allocation: int) -> str:
-    allocations = run.derived(Allocations)
+    """`0x7f3a00000000, 4 KiB`, after the tensor's name and type if they are known."""
+    allocations, tensor = run.derived(Allocations), run.derived(Facts).tensor_of(allocation)
+    name = f"{tensor.text} at " if tensor else ""
     pinned = " of pinned memory" if allocations.on_host[allocation] else ""
     return (
-        f"{allocations.address[allocation]:#x}, {size_text(allocations.size[allocation])}{pinned}"
+        f"{name}{allocations.address[allocation]:#x}, "
+        f"{size_text(allocations.size[allocation])}{pinned}"
     )
 
 
 def cite_allocation(run: Run, allocation: int) -> Evidence:
-    made = run.derived(Allocations).allocated[allocation]
-    return cite(run.trace, "allocated", made, memory_text(run, allocation))
+    row = run.derived(Allocations).allocated[allocation]
+    return cite(run.trace, "allocated", row, memory_text(run, allocation))
 
 
 def cite_allocation_node(run: Run, allocation: int, remark: str = "") -> Evidence:
@@ -94,13 +102,24 @@ def cite_allocation_node(run: Run, allocation: int, remark: str = "") -> Evidenc
 
 
 def pointer_text(run: Run, found: Pointers, index: int) -> str:
-    return pointer_label(run.trace, int(found.row[index]), int(found.arg_offset[index]))
+    """`argument 2`, `argument 2 (scores)`, `source` or `destination`."""
+    row, arg_offset = int(found.row[index]), int(found.arg_offset[index])
+    label = pointer_label(run.trace, row, arg_offset)
+    name = run.derived(Facts).argument_name(row, arg_offset) if arg_offset >= 0 else ""
+    return f"{label} ({name})" if name else label
 
 
 def node_pointer_text(run: Run, used: NodePointers, index: int) -> str:
     """`node 17 (layer_norm_kernel), argument 2`."""
-    node, holder = run.exec_nodes.node[used.entry[index]], int(used.pointers.row[index])
-    return f"{node_label(run, node, holder)}, {pointer_text(run, used.pointers, index)}"
+    node, param_row = run.exec_nodes.node[used.entry[index]], int(used.pointers.row[index])
+    return f"{node_label(run, node, param_row)}, {pointer_text(run, used.pointers, index)}"
+
+
+def work_pointer_text(run: Run, row: int, found: Pointers, index: int) -> str:
+    """`softmax, argument 2` for the work at `row`, after `graph 1: ` if that is a graph launch."""
+    param_row = int(found.row[index])
+    text = f"{scoped_work_label(run, param_row)}, {pointer_text(run, found, index)}"
+    return text if row == param_row else f"{launched_text(run, row)}: {text}"
 
 
 def node_role(run: Run, row: int) -> str:

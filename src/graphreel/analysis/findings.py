@@ -14,7 +14,7 @@ Severity = Literal["error", "warning", "note"]
 SEVERITIES: tuple[Severity, ...] = ("error", "warning", "note")
 
 _CALLERS_SHOWN = 3
-_CALLS_SEARCHED = 100_000
+_CALLS_AT_A_TIME = 4096
 
 
 @dataclass(frozen=True)
@@ -29,7 +29,7 @@ class Evidence:
     callers: tuple[Frame, ...] = ()
     """The user's next frames outwards, since the line itself is often in a helper."""
     node: int = 0
-    """The trace-wide name of the node that the line speaks of, or 0."""
+    """The id of the node that the line is about, or 0."""
 
 
 @dataclass(frozen=True)
@@ -54,11 +54,6 @@ class Finding:
     """The framework's op that it is about, such as `aten::mul`."""
 
     @property
-    def headline(self) -> str:
-        repeats = f" ({self.count:,} times)" if self.count > 1 else ""
-        return f"{self.severity}[{self.code}]: {self.message}{repeats}"
-
-    @property
     def calls(self) -> set[int]:
         return {line.call for line in self.evidence}
 
@@ -68,6 +63,8 @@ class Unchecked:
     """Something that a check could not see in this trace."""
 
     message: str
+    past_limit: bool = False
+    """Whether the check gave up because of the trace's size. Then `check` does not exit with 0."""
 
 
 def _line_before(trace: Trace, row: int) -> Frame | None:
@@ -75,10 +72,13 @@ def _line_before(trace: Trace, row: int) -> Frame | None:
     calls = trace.calls
     if not calls.at("capture", row) or not (graph := calls.at("graph", row)):
         return None
-    rows = np.arange(max(row - _CALLS_SEARCHED, 0), row)
-    stacks = calls.at("stack", rows[calls.at("graph", rows) == graph])
-    frames = map(trace.source_of, dict.fromkeys(stacks[::-1].tolist()))
-    return next((frame for frame in frames if frame and frame.is_own_line), None)
+    for stop in range(row, 0, -_CALLS_AT_A_TIME):
+        rows = np.arange(max(stop - _CALLS_AT_A_TIME, 0), stop)
+        stacks = calls.at("stack", rows[calls.at("graph", rows) == graph])
+        for frame in map(trace.source_of, dict.fromkeys(stacks[::-1].tolist())):
+            if frame and frame.is_own_line:
+                return frame
+    return None
 
 
 def cite(trace: Trace, role: str, row: int, detail: str = "", node: int = 0) -> Evidence:
@@ -90,7 +90,7 @@ def cite(trace: Trace, role: str, row: int, detail: str = "", node: int = 0) -> 
 
 
 def _without_common_callers(evidence: Sequence[Evidence]) -> tuple[Evidence, ...]:
-    """The outer frames that nearly all the lines share, such as `main`, tell none of them apart."""
+    """Leaves out the outer frames that nearly all the lines share, such as `main`."""
     stacks = list({(line.source, *line.callers) for line in evidence})
     if len(stacks) == 1:
         return tuple(replace(line, callers=line.callers[:1]) for line in evidence)
@@ -107,7 +107,7 @@ def _without_common_callers(evidence: Sequence[Evidence]) -> tuple[Evidence, ...
             if kept[-1:] != (frame,):
                 break
             kept = kept[:-1]
-        # Of a long way in, the outermost frame says most about which part of the program it was.
+        # In a deep stack, the outermost frame says best which part of the program it was.
         return kept if len(kept) <= _CALLERS_SHOWN else (*kept[: _CALLERS_SHOWN - 1], kept[-1])
 
     return tuple(replace(line, callers=callers(line)) for line in evidence)

@@ -1,15 +1,15 @@
-"""Questions about ranges of addresses, asked of whole arrays. A range is [begin, end)."""
+"""Searches in many ranges of addresses at once. A range is [begin, end)."""
 
 import numpy as np
 
-from graphreel.format.array_types import Array
+from graphreel.format.array_types import Addresses, Array, CallRows, Counts, Indices, Mask
 from graphreel.format.ragged import spans
 from graphreel.model.arrays import NONE, Timeline, batch_slices, distinct, pack_pair, take_or
 
 _LIMIT = 1 << 57
 
 
-def as_addresses(values: Array) -> Array:
+def as_addresses(values: Array) -> Addresses:
     """Signed, so that sums and differences are safe. What no machine can address becomes 0."""
     return np.where(values < _LIMIT, values, 0).astype(np.int64)
 
@@ -17,7 +17,7 @@ def as_addresses(values: Array) -> Array:
 class AddressSet:
     """The union of some ranges."""
 
-    def __init__(self, begins: Array, ends: Array) -> None:
+    def __init__(self, begins: Addresses, ends: Addresses) -> None:
         begins, ends = np.sort(begins), np.sort(ends)
         gaps = np.flatnonzero(begins[1:] > ends[:-1])
         self.begins = np.concatenate([begins[:1], begins[gaps + 1]])
@@ -26,7 +26,7 @@ class AddressSet:
     def __bool__(self) -> bool:
         return len(self.begins) > 0
 
-    def overlaps(self, begins: Array, ends: Array) -> Array:
+    def overlaps(self, begins: Addresses, ends: Addresses) -> Mask:
         before = np.searchsorted(self.begins, ends) - 1
         return take_or(self.ends, before, 0) > begins
 
@@ -38,7 +38,9 @@ class LiveRanges:
     most one of them lives at any row, and a query costs one search for each level.
     """
 
-    def __init__(self, begins: Array, ends: Array, starts: Array, stops: Array) -> None:
+    def __init__(
+        self, begins: Addresses, ends: Addresses, starts: CallRows, stops: CallRows
+    ) -> None:
         self._bounds = distinct(np.concatenate([begins, ends]))
         self._leaves = 1 << len(self._bounds).bit_length()
         self._low = np.searchsorted(self._bounds, begins, "right") + self._leaves
@@ -54,41 +56,41 @@ class LiveRanges:
             closed = np.bincount(self._high[own] + 1 - self._leaves, minlength=size)
             self._levels.append((level, np.cumsum(opened - closed) > 0))
 
-    def at(self, addresses: Array, rows: Array) -> Array:
+    def at(self, addresses: Addresses, rows: CallRows) -> Indices:
         """The range that holds each address at each row, or NONE."""
         found = np.full(len(addresses), NONE)
-        stretches = np.searchsorted(self._bounds, addresses, "right")
+        intervals = np.searchsorted(self._bounds, addresses, "right")
         for level, is_covered in self._levels:
-            if not len(asked := np.flatnonzero(is_covered[stretches] & (found < 0))):
+            if not len(asked := np.flatnonzero(is_covered[intervals] & (found < 0))):
                 continue
-            leaves, when = stretches[asked] + self._leaves, rows[asked]
+            leaves, when = intervals[asked] + self._leaves, rows[asked]
             each = self._timeline.latest(leaves >> level, when)
             holds = (self._low[each] <= leaves) & (leaves <= self._high[each])
             found[asked] = np.where(holds & (when < self._stops[each]), each, NONE)
         return found
 
 
-GroupedRanges = tuple[Array, Array, Array]
+GroupedRanges = tuple[Array, Addresses, Addresses]
 """Ranges as (groups, begins, ends). Only those of the same group can overlap."""
 
 
-def _on_one_line(left: GroupedRanges, right: GroupedRanges) -> list[Array]:
+def _as_sort_keys(left: GroupedRanges, right: GroupedRanges) -> list[Array]:
     """The begins and ends of both lists, as numbers that keep the groups apart."""
     bounds = distinct(np.concatenate([distinct(edge) for edge in (*left[1:], *right[1:])]))
-    lines = []
+    all_keys = []
     for groups, *edges in left, right:
         for edge in edges:
-            line = np.searchsorted(bounds, edge)
-            for batch in batch_slices(len(line)):
-                line[batch] = pack_pair(groups[batch], line[batch])
-            lines.append(line)
-    return lines
+            keys = np.searchsorted(bounds, edge)
+            for batch in batch_slices(len(keys)):
+                keys[batch] = pack_pair(groups[batch], keys[batch])
+            all_keys.append(keys)
+    return all_keys
 
 
-def count_overlaps(left: GroupedRanges, right: GroupedRanges) -> Array:
+def count_overlaps(left: GroupedRanges, right: GroupedRanges) -> Counts:
     """For each range on the left, how many on the right overlap it."""
-    begins, ends, other_begins, other_ends = _on_one_line(left, right)
-    begun: Array = np.searchsorted(np.sort(other_begins), ends)
+    begins, ends, other_begins, other_ends = _as_sort_keys(left, right)
+    begun: Counts = np.searchsorted(np.sort(other_begins), ends)
     return begun - np.searchsorted(np.sort(other_ends), begins, "right")
 
 
@@ -96,14 +98,14 @@ class RangeOverlaps:
     """Which ranges of one list overlap which of another. `count` says how many pairs do."""
 
     def __init__(self, left: GroupedRanges, right: GroupedRanges) -> None:
-        begins, ends, other_begins, other_ends = _on_one_line(left, right)
+        begins, ends, other_begins, other_ends = _as_sort_keys(left, right)
         # Of two ranges that overlap, one begins inside the other.
-        self._right_in_left = _inside(other_begins, begins, ends)
-        self._left_in_right = _inside(begins, other_begins + 1, other_ends)
+        self._right_in_left = _points_inside(other_begins, begins, ends)
+        self._left_in_right = _points_inside(begins, other_begins + 1, other_ends)
         self.count = int(self._right_in_left[2].sum() + self._left_in_right[2].sum())
 
-    def pairs(self, most: int) -> tuple[Array, Array]:
-        """Places in the two lists. Past `most` pairs, each range keeps only its first partners."""
+    def pairs(self, most: int) -> tuple[Indices, Indices]:
+        """Indices into the two lists. Past `most` pairs, each range keeps only its first ones."""
         sides = []
         for order, first, counts in (self._right_in_left, self._left_in_right):
             counts = counts if self.count <= most else capped(counts, most // 2)
@@ -112,14 +114,16 @@ class RangeOverlaps:
         return np.concatenate([left, more_left]), np.concatenate([right, more_right])
 
 
-def _inside(points: Array, begins: Array, ends: Array) -> tuple[Array, Array, Array]:
+def _points_inside(
+    points: Addresses, begins: Addresses, ends: Addresses
+) -> tuple[Indices, Indices, Counts]:
     order = np.argsort(points, kind="stable").astype(np.int32)
     points = points[order]
     first, stop = (np.searchsorted(points, edge).astype(np.int32) for edge in (begins, ends))
     return order, first, np.maximum(stop - first, 0)
 
 
-def capped(counts: Array, total: int) -> Array:
+def capped(counts: Counts, total: int) -> Counts:
     """The largest counts cut down, though not to zero, until they sum to at most `total`."""
     cap = int(counts.max(initial=0))
     while cap > 1 and counts.sum() > total:

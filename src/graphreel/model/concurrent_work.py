@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from graphreel.format.array_types import Array
+from graphreel.format.array_types import CallRows, HandleIds
 from graphreel.model.arrays import indices_by_key
 from graphreel.model.run import Run
 from graphreel.model.stream_order import StreamOrder, eager_work
@@ -14,12 +14,12 @@ _SPARE_STEPS, _STEPS_FOR_A_CALL = 200_000_000, 100
 
 
 class ConcurrentWork(NamedTuple):
-    """Work, each with a stream and those of its rows, start up to stop, that are unordered."""
+    """Calls, each with a stream whose launches from start up to stop it is not ordered against."""
 
-    row: Array
-    stream: Array
-    start: Array
-    stop: Array
+    row: CallRows
+    stream: HandleIds
+    start: CallRows
+    stop: CallRows
 
 
 def concurrent_work(run: Run) -> ConcurrentWork | None:
@@ -29,8 +29,8 @@ def concurrent_work(run: Run) -> ConcurrentWork | None:
     launches = np.flatnonzero(run.calls.at("executable", rows))
     if not len(launches) or streams.min() == streams.max():
         return found[0]
-    ordering = run.derived(StreamOrder)
-    finished, precedence = ordering.assumed_finished(rows), ordering.happens_before
+    order = run.derived(StreamOrder)
+    finished, happens_before = order.assumed_finished(rows), order.happens_before
     all_finished = np.maximum.accumulate(finished)
     by_stream, steps = indices_by_key(streams[launches], 0), 0
     for stream in np.flatnonzero(by_stream.lengths).tolist():
@@ -44,18 +44,18 @@ def concurrent_work(run: Run) -> ConcurrentWork | None:
         stop = np.searchsorted(own_rows, finished[others], "right")
         others, first, stop = (each[first < stop] for each in (others, first, stop))
         steps += window.stop - window.start
-        if steps + precedence.steps > _SPARE_STEPS + _STEPS_FOR_A_CALL * len(run.calls):
+        if steps + happens_before.steps > _SPARE_STEPS + _STEPS_FOR_A_CALL * len(run.calls):
             return None
         if not len(others):
             continue
         asked = stream, streams[others], rows[others]
         first = np.maximum(
-            first, np.searchsorted(own_rows, precedence.last_before(*asked), "right")
+            first, np.searchsorted(own_rows, happens_before.last_before(*asked), "right")
         )
-        stop = np.minimum(stop, np.searchsorted(own_rows, precedence.first_after(*asked)))
+        stop = np.minimum(stop, np.searchsorted(own_rows, happens_before.first_after(*asked)))
         others, first, stop = (each[first < stop] for each in (others, first, stop))
         lane = np.full(len(others), stream)
         columns = rows[others], lane, own_rows[first], own_rows[stop - 1] + 1
         found.append(ConcurrentWork(*(each.astype(np.int32) for each in columns)))
     whole = ConcurrentWork(*map(np.concatenate, zip(*found, strict=True)))
-    return whole if precedence.is_exact else None
+    return whole if happens_before.is_exact else None

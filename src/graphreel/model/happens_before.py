@@ -1,10 +1,10 @@
-"""What comes before what, among lanes of calls that links tie together."""
+"""The happens-before relation among *lanes* of ordered calls, such as streams and the host."""
 
 from typing import NamedTuple
 
 import numpy as np
 
-from graphreel.format.array_types import Array
+from graphreel.format.array_types import CallRows, HandleIds
 from graphreel.model.arrays import NEVER, NONE, Timeline, pack_pair, take_or
 
 _MOST_STEPS = 100_000_000
@@ -15,10 +15,10 @@ _LAST = NEVER - 1
 class OrderLinks(NamedTuple):
     """All of one lane up to a row comes before all of another lane from a row on."""
 
-    from_lane: Array
-    from_row: Array
-    to_lane: Array
-    to_row: Array
+    from_lane: HandleIds
+    from_row: CallRows
+    to_lane: HandleIds
+    to_row: CallRows
 
 
 class _Flow:
@@ -29,7 +29,7 @@ class _Flow:
         self._feeder = self._arrivals.latest(links.from_lane, links.from_row)
         self.is_exact, self.steps = True, 0
 
-    def latest(self, lane: int, lanes: Array, rows: Array) -> Array:
+    def latest(self, lane: int, lanes: HandleIds, rows: CallRows) -> CallRows:
         links = self._links
         floor = pack_pair(links.to_lane, 1)
         known = np.where(links.from_lane == lane, links.from_row, NONE)
@@ -71,11 +71,11 @@ class HappensBefore:
         """The work that the questions have taken so far."""
         return sum(flow.steps for flow in self._flows.values())
 
-    def last_before(self, lane: int, lanes: Array, rows: Array) -> Array:
+    def last_before(self, lane: int, lanes: HandleIds, rows: CallRows) -> CallRows:
         """The last row of `lane` that comes before each row of another lane, or NONE."""
         return self._flow(backwards=False).latest(lane, lanes, rows)
 
-    def first_after(self, lane: int, lanes: Array, rows: Array) -> Array:
+    def first_after(self, lane: int, lanes: HandleIds, rows: CallRows) -> CallRows:
         """The first row of `lane` that comes after each row of another lane, or NEVER."""
         mirrored = self._flow(backwards=True).latest(lane, lanes, _LAST - rows)
         return np.where(mirrored >= 0, _LAST - mirrored, NEVER)

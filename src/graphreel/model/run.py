@@ -17,6 +17,7 @@ from graphreel.model.graph import Graph
 from graphreel.model.graph_tables import GraphTables
 from graphreel.model.graph_versions import GraphVersions
 from graphreel.model.launches import Launches
+from graphreel.model.work_limits import WorkLimits
 from graphreel.spec import VENDORS
 from graphreel.spec.releases import named_rules, newest_rules
 
@@ -35,6 +36,7 @@ class Run(GraphTables):
         self.predicted_rules[self.vendor] = self.rules
         if hip is not None:
             self.predicted_rules["hip"] = named_rules("hip", hip)
+        self.limits = WorkLimits()
         self._derived: dict[object, Any] = {}
 
     def derived(self, build: Callable[["Run"], _Table]) -> _Table:

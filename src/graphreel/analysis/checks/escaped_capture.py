@@ -1,27 +1,33 @@
-"""Work that was meant for a graph, and ran once beside its capture instead."""
+"""Work that was meant for a graph, but ran once on another stream during its capture."""
 
 from collections.abc import Iterator
 
 import numpy as np
 
-from graphreel.analysis import evidence_text
 from graphreel.analysis.checks.registry import check
+from graphreel.analysis.evidence_text import (
+    call_site_keys,
+    cite_allocation,
+    pointer_text,
+    stream_text,
+    thread_text,
+    work_text,
+)
+from graphreel.analysis.faults.access import access_of
 from graphreel.analysis.findings import Finding, Severity, cite, finding
-from graphreel.format.array_types import Array
+from graphreel.format.array_types import Addresses, CallRows, Indices
 from graphreel.format.ragged import spans
-from graphreel.model.address_ranges import RangeOverlaps, capped
 from graphreel.model.allocations import Allocations
 from graphreel.model.arrays import distinct, find_sorted, group_by, pack_pair
-from graphreel.model.labels import node_label, work_label
+from graphreel.model.labels import handle_label, node_label, work_label
 from graphreel.model.pointers import FREED, Pointers, find_pointers, may_be_padding
 from graphreel.model.run import Run
 from graphreel.model.stream_order import eager_work
 from graphreel.spec.fields import LAUNCH_SHAPE
+from graphreel.spec.frameworks import WRITTEN
 
-_MOST_PAIRS = 4_000_000
 
-
-def _likely_ends(run: Run, found: Pointers) -> Array:
+def _likely_ends(run: Run, found: Pointers) -> Addresses:
     """A kernel is taken to reach the end of a block, and elsewhere a word for each thread."""
     calls, allocations = run.calls, run.derived(Allocations)
     threads = np.full(len(found), 4.0)
@@ -35,25 +41,24 @@ def _likely_ends(run: Run, found: Pointers) -> Array:
 
 def _finding(run: Run, work: Pointers, used: Pointers, sure: bool, count: int) -> Finding:
     calls, trace = run.calls, run.trace
-    row, holder = int(work.row[0]), int(used.row[0])
-    capture, node = int(run.captures.of_rows(used.row[:1])[0]), int(calls.at("node", holder))
-    begin, graph = int(run.captures.begin[capture]), run.label("graph", calls.at("graph", holder))
+    row, param_row = int(work.row[0]), int(used.row[0])
+    capture, node = int(run.captures.of_rows(used.row[:1])[0]), int(calls.at("node", param_row))
+    begin, graph = (
+        int(run.captures.begin[capture]),
+        handle_label(run.trace, "graph", calls.at("graph", param_row)),
+    )
     elsewhere = calls.at("thread", row) != calls.at("thread", begin)
-    where = evidence_text.work_text(run, row) + (
-        f", {evidence_text.thread_text(run, row)}" if elsewhere else ""
-    )
-    uses = (
-        f"{node_label(run, node)}, {evidence_text.pointer_text(run, used, 0)}, is the same memory"
-    )
+    where = work_text(run, row) + (f", {thread_text(run, row)}" if elsewhere else "")
+    uses = f"{node_label(run, node)}, {pointer_text(run, used, 0)}, is the same memory"
     evidence = [
-        cite(trace, "ran once", row, f"{where}, {evidence_text.pointer_text(run, work, 0)}"),
-        cite(trace, "captured", holder, uses, node),
-        cite(trace, "began", begin, f"the capture, on {evidence_text.stream_text(run, begin)}"),
-        evidence_text.cite_allocation(run, int(used.allocation[0])),
+        cite(trace, "ran once", row, f"{where}, {pointer_text(run, work, 0)}"),
+        cite(trace, "captured", param_row, uses, node),
+        cite(trace, "began", begin, f"the capture, on {stream_text(run, begin)}"),
+        cite_allocation(run, int(used.allocation[0])),
     ]
     message = f"{work_label(trace, row)} ran once during the capture of {graph}, and is not in it"
     advice = (
-        f"launch it on {evidence_text.stream_text(run, begin)}, or on a stream that "
+        f"launch it on {stream_text(run, begin)}, or on a stream that "
         "waits for an event of "
         "it; if it is meant to run once, move it before the capture"
     )
@@ -63,22 +68,22 @@ def _finding(run: Run, work: Pointers, used: Pointers, sure: bool, count: int) -
     return finding("escaped-capture", message, evidence, advice, severity, count)
 
 
-def _instead_of_graphs(run: Run, rows: Array, during: Array) -> Iterator[Finding]:
-    """Captures that got no node at all, as their own thread sent everything elsewhere."""
+def _empty_graphs(run: Run, rows: CallRows, during: Indices) -> Iterator[Finding]:
+    """Captures that got no node at all, because their thread sent all work to other streams."""
     calls, captures = run.calls, run.captures
     is_empty = run.nodes.of_graph.lengths[captures.graph[during]] == 0
     is_launched = np.isin(captures.graph[during], run.executables.graph[run.launches.executable])
     escaped = is_empty & is_launched & (calls.at("thread", rows) == captures.thread[during])
     during, first = np.unique(during[escaped], return_index=True)
     rows, begins = rows[escaped][first], captures.begin[during]
-    for group in group_by(rows, evidence_text.call_site_keys(run, rows)):
+    for group in group_by(rows, call_site_keys(run, rows)):
         row, begin = int(rows[group[0]]), int(begins[group[0]])
         graph, stream = (
-            run.label("graph", calls.at("graph", begin)),
-            evidence_text.stream_text(run, begin),
+            handle_label(run.trace, "graph", calls.at("graph", begin)),
+            stream_text(run, begin),
         )
         evidence = [
-            cite(run.trace, "ran once", row, evidence_text.work_text(run, row)),
+            cite(run.trace, "ran once", row, work_text(run, row)),
             cite(run.trace, "began", begin, f"the capture, on {stream}"),
         ]
         message = f"{graph} is empty: the work during its capture ran once, on another stream"
@@ -91,11 +96,12 @@ def escaped_work(run: Run) -> Iterator[Finding]:
     calls, captures, rows = run.calls, run.captures, run.derived(eager_work)
     whole = np.flatnonzero(captures.result == 0)
     first = np.searchsorted(rows, captures.begin[whole])
-    counts = capped(np.searchsorted(rows, captures.end[whole]) - first, len(rows) + _MOST_PAIRS)
+    counts = np.searchsorted(rows, captures.end[whole]) - first
+    counts = run.limits.counts(counts, "eager calls during captures")
     if not counts.any():
         return
     rows, during = rows[spans(first, counts)], np.repeat(whole, counts)
-    yield from _instead_of_graphs(run, rows, during)
+    yield from _empty_graphs(run, rows, during)
     allocations, work = run.derived(Allocations), find_pointers(run, rows)
     work = work[work.arg_offset != FREED]
     during = during[work.call_index]
@@ -104,11 +110,11 @@ def escaped_work(run: Run) -> Iterator[Finding]:
     owners = captures.of_rows(nodes)
     nodes, owners = (each[find_sorted(distinct(during), owners) >= 0] for each in (nodes, owners))
     used = find_pointers(run, nodes, allocations.addresses_of(distinct(work.allocation)))
-    overlaps = RangeOverlaps(
+    left, right = run.limits.overlaps(
         (during, work.address, _likely_ends(run, work)),
         (owners[used.call_index], used.address, _likely_ends(run, used)),
+        "memory that captures share with eager work",
     )
-    left, right = overlaps.pairs(_MOST_PAIRS)
     same = work.allocation[left] == used.allocation[right]
     work, used, during = work[left[same]], used[right[same]], during[left[same]]
     real = ~may_be_padding(run, work) & ~may_be_padding(run, used)
@@ -117,9 +123,9 @@ def escaped_work(run: Run) -> Iterator[Finding]:
     # Another thread may well be serving requests with the same weights.
     capturing = distinct(pack_pair(owners, calls.at("thread", nodes)))
     sure = find_sorted(capturing, pack_pair(during, calls.at("thread", work.row))) >= 0
-    sure |= work.is_write | (allocations.capture[used.allocation] == during)
+    sure |= (access_of(run, work) & WRITTEN != 0) | (allocations.capture[used.allocation] == during)
     # Best is a node that came after the work, and takes what its last argument points to.
-    merit = np.lexsort((used.row, -work.arg_offset, used.row < work.row, work.row, ~sure))
-    for group in group_by(np.argsort(merit), evidence_text.call_site_keys(run, work.row)):
+    preference = np.lexsort((used.row, -work.arg_offset, used.row < work.row, work.row, ~sure))
+    for group in group_by(np.argsort(preference), call_site_keys(run, work.row)):
         count = len(distinct(work.row[group]))
         yield _finding(run, work[group[:1]], used[group[:1]], bool(sure[group[0]]), count)

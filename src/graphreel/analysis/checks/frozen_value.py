@@ -4,8 +4,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from graphreel.analysis import evidence_text
 from graphreel.analysis.checks.registry import check
+from graphreel.analysis.evidence_text import cite_node, launched_text
 from graphreel.analysis.faults.changing_scalars import ChangingScalar, changing_scalars
 from graphreel.analysis.findings import Finding, cite, finding
 from graphreel.format.array_types import Array
@@ -79,22 +79,19 @@ def _histories(run: Run, nodes: Array, eager: Array, size: int) -> Iterator[tupl
 
 
 def _finding(run: Run, entry: int, history: Array, scalar: ChangingScalar) -> Finding:
-    contents, trace = run.exec_nodes, run.trace
-    holder, node, executable = (
-        int(each[entry]) for each in (contents.param_row, contents.node, contents.executable)
+    nodes, trace = run.exec_nodes, run.trace
+    param_row, node, executable = (
+        int(each[entry]) for each in (nodes.param_row, nodes.node, nodes.executable)
     )
-    kernel = trace.definitions.kernels[run.calls.at("kernel", holder)]
+    kernel = trace.definitions.kernels[run.calls.at("kernel", param_row)]
     *before, held = (f"{value:.7g}" for value in scalar.values.tolist())
     launch, count = map(
-        int, run.launches.between(executable, contents.start[entry], contents.stop[entry])
+        int, run.launches.between(executable, nodes.start[entry], nodes.stop[entry])
     )
-    argument, graph = (
-        argument_label(kernel, scalar.offset),
-        evidence_text.launched_text(run, launch),
-    )
+    argument, graph = (argument_label(kernel, scalar.offset), launched_text(run, launch))
     evidence = [
-        evidence_text.cite_node(
-            run, holder, node, f"{node_label(run, node, holder)}, {argument}, is {held}"
+        cite_node(
+            run, param_row, node, f"{node_label(run, node, param_row)}, {argument}, is {held}"
         ),
         cite(trace, "changing", history[-1], f"eager launches gave it {', '.join(before)}"),
         cite(trace, "launched", launch, f"{counted(count, 'time')}, always with {held}"),
@@ -110,14 +107,14 @@ def _finding(run: Run, entry: int, history: Array, scalar: ChangingScalar) -> Fi
 
 def _constant_entries(run: Run) -> Array:
     """The kernel nodes that were launched many times and never changed, in their calls' order."""
-    contents = run.exec_nodes
-    never_changed = contents.is_first & np.append(contents.is_first[1:], True) & contents.enabled
+    history = run.exec_nodes
+    never_changed = history.is_first & np.append(history.is_first[1:], True) & history.enabled
     entries = np.flatnonzero(never_changed)
-    entries = entries[run.calls.at("kernel", contents.param_row[entries]) != 0]
-    stretches = contents.executable[entries], contents.start[entries], contents.stop[entries]
+    entries = entries[run.calls.at("kernel", history.param_row[entries]) != 0]
+    stretches = history.executable[entries], history.start[entries], history.stop[entries]
     entries = entries[run.launches.between(*stretches)[1] >= _FEWEST_LAUNCHES]
-    entries = entries[np.argsort(contents.param_row[entries], kind="stable")]
-    return np.compress(differs_from_previous(contents.param_row[entries]), entries)
+    entries = entries[np.argsort(history.param_row[entries], kind="stable")]
+    return np.compress(differs_from_previous(history.param_row[entries]), entries)
 
 
 def _of_one_kernel(run: Run, kernel: Kernel, entries: Array, eager: Array) -> Iterator[Finding]:

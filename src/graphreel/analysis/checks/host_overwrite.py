@@ -4,10 +4,10 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from graphreel.analysis import evidence_text
 from graphreel.analysis.checks.registry import check
+from graphreel.analysis.evidence_text import call_site_keys, cite_allocation, work_text
 from graphreel.analysis.findings import Finding, cite, finding
-from graphreel.format.array_types import Array
+from graphreel.format.array_types import Addresses, CallRows, Hashes, Mask, Sizes
 from graphreel.model.address_ranges import AddressSet, as_addresses
 from graphreel.model.allocations import Allocations
 from graphreel.model.arrays import group_by, hash_rows, index_within
@@ -18,20 +18,20 @@ from graphreel.spec.enums import NODE_KIND
 from graphreel.text import size_text
 
 
-def _submissions(run: Run) -> tuple[Array, Array, Array, Array]:
+def _submissions(run: Run) -> tuple[CallRows, Addresses, Sizes, Hashes]:
     """The row, address, size and hash of each source, sorted by source and then by row."""
     rows = np.flatnonzero(run.derived(eager_mask))
     rows = rows[run.calls.lengths_at("source_hashes", rows) >= 3]
     lists = run.calls.lists_at("source_hashes", rows)
     counts = lists.lengths // 3
-    places = np.repeat(lists.offsets[:-1], counts) + 3 * index_within(counts)
-    address, size, hashed = (lists.items[places + field] for field in range(3))
+    starts = np.repeat(lists.offsets[:-1], counts) + 3 * index_within(counts)
+    address, size, hashed = (lists.items[starts + field] for field in range(3))
     order = np.argsort(hash_rows(address, size), kind="stable")
     rows = np.repeat(rows, counts)
     return rows[order], as_addresses(address[order]), as_addresses(size[order]), hashed[order]
 
 
-def _written_in_order(run: Run, rows: Array, begins: Array, ends: Array) -> Array:
+def _written_in_order(run: Run, rows: CallRows, begins: Addresses, ends: Addresses) -> Mask:
     """Which sources the GPU or a host node may have changed, and so in the stream's own order."""
     calls = run.calls
     found = find_pointers(
@@ -41,7 +41,7 @@ def _written_in_order(run: Run, rows: Array, begins: Array, ends: Array) -> Arra
     found = found[~may_be_padding(run, found)]
     callbacks = run.nodes.kind[run.exec_nodes.node] == NODE_KIND["host"]
     has_host_node = np.isin(calls.at("executable", rows), run.exec_nodes.executable[callbacks])
-    mask: Array = AddressSet(found.address, found.end).overlaps(begins, ends) | has_host_node
+    mask: Mask = AddressSet(found.address, found.end).overlaps(begins, ends) | has_host_node
     return mask
 
 
@@ -60,24 +60,15 @@ def overwritten_sources(run: Run) -> Iterator[Finding]:
     begins = address[changes]
     changes = changes[~_written_in_order(run, rows[changes], begins, begins + size[changes])]
     earlier, later = rows[changes], rows[changes + 1]
-    for group in group_by(
-        later, evidence_text.call_site_keys(run, later), evidence_text.call_site_keys(run, earlier)
-    ):
+    for group in group_by(later, call_site_keys(run, later), call_site_keys(run, earlier)):
         first, second, source = int(earlier[group[0]]), int(later[group[0]]), changes[group[:1]]
         what = f"{size_text(size[source[0]])} at {address[source[0]]:#x}"
         evidence = [
-            cite(
-                run.trace,
-                "changed by",
-                second,
-                f"{evidence_text.work_text(run, second)}: other contents",
-            ),
-            cite(
-                run.trace, "submitted", first, f"{evidence_text.work_text(run, first)} reads {what}"
-            ),
+            cite(run.trace, "changed by", second, f"{work_text(run, second)}: other contents"),
+            cite(run.trace, "submitted", first, f"{work_text(run, first)} reads {what}"),
         ]
         for allocation in run.derived(Allocations).at(address[source], rows[source]):
-            evidence += [evidence_text.cite_allocation(run, allocation)] if allocation >= 0 else []
+            evidence += [cite_allocation(run, allocation)] if allocation >= 0 else []
         yield finding(
             "host-overwrite",
             "the host changed a pinned source without waiting for the copy that reads it",

@@ -7,11 +7,9 @@ import numpy as np
 from graphreel.analysis.checks.registry import check
 from graphreel.analysis.findings import Evidence, Finding, cite, finding
 from graphreel.analysis.updates.applied_changes import call_sites
-from graphreel.analysis.updates.evidence import (
-    cite_launches,
-)
+from graphreel.analysis.updates.evidence import cite_launches
 from graphreel.analysis.updates.param_diff import params_differ
-from graphreel.format.array_types import Array
+from graphreel.format.array_types import CallRows, GraphIds, Mask
 from graphreel.model.arrays import (
     NEVER,
     NONE,
@@ -23,16 +21,14 @@ from graphreel.model.arrays import (
     next_rows,
     take_or,
 )
-from graphreel.model.labels import node_label
+from graphreel.model.labels import handle_label, node_label
 from graphreel.model.nodes import KIND_OF_OPERATION, successful_rows
 from graphreel.model.run import Run
-
-_STRUCTURE = ("destroy_node", "add_edges", "remove_edges")
-_ATTRIBUTES = ("set_node_attribute", "copy_node_attributes")
+from graphreel.spec.effects import Effect
 
 
-def _edits(run: Run) -> tuple[Array, Array]:
-    """The rows that changed a graph after something had been made from it, and those graphs."""
+def _edits(run: Run) -> tuple[CallRows, GraphIds]:
+    """The rows that changed a graph after it was first used, and those graphs."""
     calls, nodes = run.calls, run.nodes
     first_use = np.full(len(run.graphs), NEVER)
     graphs, rows = _uses(run)
@@ -44,7 +40,11 @@ def _edits(run: Run) -> tuple[Array, Array]:
     ]
     rows = np.sort(
         np.concatenate(
-            [late, run.parameters.set_rows, successful_rows(calls, *_STRUCTURE, *_ATTRIBUTES)]
+            [
+                late,
+                run.parameters.set_rows,
+                successful_rows(calls, Effect.EDITS_TOPOLOGY | Effect.EDITS_ATTRIBUTES),
+            ]
         )
     )
     named = calls.at("node", rows)
@@ -53,16 +53,16 @@ def _edits(run: Run) -> tuple[Array, Array]:
     return rows[after], graphs[after]
 
 
-def _uses(run: Run) -> tuple[Array, Array]:
-    """The outermost graphs that calls instantiated, offered or copied, and those calls."""
-    copies, rows = run.nodes.graph_clones, run.calls.rows("instantiate", "update_graph")
-    graphs = [run.calls.at("graph", rows), run.exec_versions.graph, copies.original]
-    rows = np.concatenate([rows, run.exec_versions.row, copies.row])
+def _uses(run: Run) -> tuple[GraphIds, CallRows]:
+    """The outermost graphs that were instantiated, updated from or copied, and those calls."""
+    clones, rows = run.nodes.graph_clones, run.calls.rows(Effect.LOADS_GRAPH)
+    graphs = [run.calls.at("graph", rows), run.exec_versions.graph, clones.original]
+    rows = np.concatenate([rows, run.exec_versions.row, clones.row])
     return run.graphs.root[np.concatenate(graphs)], rows
 
 
-def _unused_edits(run: Run) -> tuple[Array, Array, Array]:
-    """The edits that nothing was made from, their graphs, and the rows that overwrite them."""
+def _unused_edits(run: Run) -> tuple[CallRows, GraphIds, CallRows]:
+    """The edits after which the graph was not used, their graphs, and the next edits."""
     rows, graphs = _edits(run)
     sets, stops = run.parameters, np.full(len(rows), NEVER)
     is_set = find_sorted(sets.set_rows, rows) >= 0
@@ -78,7 +78,7 @@ def _unused_edits(run: Run) -> tuple[Array, Array, Array]:
     return rows[unused], graphs[unused], stops[unused]
 
 
-def _also_applied(run: Run, rows: Array, launches: Array) -> Array:
+def _also_applied(run: Run, rows: CallRows, launches: CallRows) -> Mask:
     """Whether each edit set a node to what an executable had, or was given, for that node."""
     calls, nodes = run.calls, run.calls.at("node", rows)
     applied = np.zeros(len(rows), bool)
@@ -109,30 +109,30 @@ def _describe_edit(run: Run, row: int) -> str:
     operation, node = run.calls.operation(row), int(run.calls.at("node", row))
     if not node:
         return f"edges were {'added' if operation.name == 'add_edges' else 'removed'}"
-    if operation.name in _ATTRIBUTES:
-        return f"{run.label('node', node)} got new attributes"
-    if operation.name == "destroy_node":
-        return f"{run.label('node', node)} was removed"
+    if operation.has(Effect.EDITS_ATTRIBUTES):
+        return f"{node_label(run, node)} got new attributes"
+    if operation.has(Effect.REMOVES_NODE):
+        return f"{node_label(run, node)} was removed"
     verb = "was added" if run.nodes.created[node] == row else "got new parameters"
     return f"{node_label(run, node, row)} {verb}"
 
 
 def _finding(
-    run: Run, row: int, graph: int, load: int, copied: int, launches: Evidence, count: int
+    run: Run, row: int, graph: int, version: int, copied: int, launches: Evidence, count: int
 ) -> Finding:
-    trace, loads = run.trace, run.exec_versions
+    trace, versions = run.trace, run.exec_versions
     evidence = [cite(trace, "edited", row, _describe_edit(run, row), run.calls.at("node", row))]
     advice = "update the executable from the edited graph, or set the node in the executable itself"
     if copied != NONE:
         evidence.append(cite(trace, "copied", copied, "the executable has this copy"))
         advice = "edit the clone or the child node's own graph, then update the executable"
-    role, loaded = (
-        "instantiated" if loads.is_instantiation[load] else "updated",
-        int(loads.row[load]),
+    role, taken_at = (
+        "instantiated" if versions.is_instantiation[version] else "updated",
+        int(versions.row[version]),
     )
-    evidence += cite(trace, role, loaded, "before the edit" if loaded < row else ""), launches
-    executable = run.label("executable", int(loads.executable[load]))
-    message = f"an edit of {run.label('graph', graph)} never reached {executable}"
+    evidence += cite(trace, role, taken_at, "before the edit" if taken_at < row else ""), launches
+    executable = handle_label(run.trace, "executable", int(versions.executable[version]))
+    message = f"an edit of {handle_label(run.trace, 'graph', graph)} never reached {executable}"
     return finding("stale-exec", message, evidence, help=advice, count=count)
 
 
@@ -143,14 +143,14 @@ def launches_after_edits(run: Run) -> Iterator[Finding]:
     rows, graphs, stops = _unused_edits(run)
     if not len(rows):
         return
-    held = run.exec_versions.current(run.launches.executable, run.launches.row)
-    launched, held = run.launches.row[held >= 0], held[held >= 0]
-    timeline = Timeline(run.graphs.root[run.exec_versions.graph[held]], launched)
+    current = run.exec_versions.current(run.launches.executable, run.launches.row)
+    launched, current = run.launches.row[current >= 0], current[current >= 0]
+    timeline = Timeline(run.graphs.root[run.exec_versions.graph[current]], launched)
     first, counts = timeline.index_ranges(graphs, rows, stops)
     # An edit of the original reaches neither its clone nor its copy in a child node.
-    copies = run.nodes.graph_clones
-    latest = Timeline(copies.original, copies.row).latest(graphs, rows)
-    of_copy = timeline.index_ranges(run.graphs.root[take_or(copies.clone, latest, 0)], rows, stops)
+    clones = run.nodes.graph_clones
+    latest = Timeline(clones.original, clones.row).latest(graphs, rows)
+    of_copy = timeline.index_ranges(run.graphs.root[take_or(clones.clone, latest, 0)], rows, stops)
     direct = (counts > 0) | (latest < 0)
     first, counts = np.where(direct, first, of_copy[0]), np.where(direct, counts, of_copy[1])
     stale = np.flatnonzero(counts > 0)
@@ -164,10 +164,10 @@ def launches_after_edits(run: Run) -> Iterator[Finding]:
     )
     for group in range(len(members)):
         own = members[group]
-        edit, load = stale[own[0]], held[entries[own[0]]]
+        edit, version = stale[own[0]], current[entries[own[0]]]
         launch = int(launched[entries[own[0]]])
         launches = cite_launches(run, launch, first[stale[own]], counts[stale[own]])
-        copied = NONE if direct[edit] else int(copies.row[latest[edit]])
+        copied = NONE if direct[edit] else int(clones.row[latest[edit]])
         yield _finding(
-            run, int(rows[edit]), int(graphs[edit]), int(load), copied, launches, len(own)
+            run, int(rows[edit]), int(graphs[edit]), int(version), copied, launches, len(own)
         )

@@ -5,8 +5,15 @@ from itertools import islice
 
 import numpy as np
 
-from graphreel.analysis import evidence_text
 from graphreel.analysis.checks.registry import check
+from graphreel.analysis.evidence_text import (
+    call_site_keys,
+    cite_node,
+    later_text,
+    launched_text,
+    memory_text,
+    node_pointer_text,
+)
 from graphreel.analysis.faults.run_failure import explained_calls
 from graphreel.analysis.findings import Evidence, Finding, Severity, cite, finding
 from graphreel.format.array_types import Array
@@ -88,9 +95,7 @@ def _afterwards(run: Run, owner: int, address: int, launch: int) -> Iterator[Evi
     takers &= (allocations.address <= address) & (address < allocations.end)
     if len(taken := np.flatnonzero(takers)):
         taker = int(taken[-1])
-        yield cite(
-            run.trace, "reused", allocations.allocated[taker], evidence_text.memory_text(run, taker)
-        )
+        yield cite(run.trace, "reused", allocations.allocated[taker], memory_text(run, taker))
 
 
 def _finding(run: Run, used: NodePointers, owners: Array, launches: Array, sure: bool) -> Finding:
@@ -103,18 +108,13 @@ def _finding(run: Run, used: NodePointers, owners: Array, launches: Array, sure:
     nodes = f", and {counted(others, 'more node')}" if others else ""
     graphs = len(distinct(used.executable)) - 1
     in_graphs = f", with {counted(graphs, 'more graph')}" if graphs else ""
-    launched = (
-        f"{evidence_text.node_pointer_text(run, used, 0)}{nodes}"
-        f"{evidence_text.later_text(later, 'launch')}{in_graphs}"
-    )
+    launched = f"{node_pointer_text(run, used, 0)}{nodes}{later_text(later, 'launch')}{in_graphs}"
     node = run.exec_nodes.node[used.entry[0]]
     evidence = [
-        cite(trace, "freed", allocations.freed[owner], evidence_text.memory_text(run, owner)),
+        cite(trace, "freed", allocations.freed[owner], memory_text(run, owner)),
         *_afterwards(run, owner, int(used.pointers.address[0]), launch),
         cite(trace, "launched", launch, launched, node),
-        evidence_text.cite_node(
-            run, used.pointers.row[0], node, f"with {used.pointers.address[0]:#x}"
-        ),
+        cite_node(run, used.pointers.row[0], node, f"with {used.pointers.address[0]:#x}"),
         cite(trace, "allocated", allocations.allocated[owner]),
     ]
     explains = explained_calls(run, used.executable, launches, used.stop)
@@ -126,7 +126,7 @@ def _finding(run: Run, used: NodePointers, owners: Array, launches: Array, sure:
         advice = "keep the tensor alive and copy_() new values into it, or capture the graph again"
     if not sure:
         advice = f"the word may be only a leftover in a struct's padding; if it is not, {advice}"
-    message = f"{evidence_text.launched_text(run, launch)} {verb} {what} that was freed"
+    message = f"{launched_text(run, launch)} {verb} {what} that was freed"
     severity: Severity = "error" if sure else "note"
     return finding("stale-pointer", message, evidence, advice, severity, explains=explains)
 
@@ -154,7 +154,7 @@ def stale_pointers(run: Run) -> Iterator[Finding]:
         return
     used, owners, launches = used[stale], owners[stale], launches[stale]
     doubtful = may_be_padding(run, used.pointers)
-    frees = evidence_text.call_site_keys(run, allocations.freed[owners])
+    frees = call_site_keys(run, allocations.freed[owners])
     for group in group_by(launches, frees):
         if sure := not doubtful[group].all():
             group = group[~doubtful[group]]

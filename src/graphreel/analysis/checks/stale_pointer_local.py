@@ -5,8 +5,8 @@ from itertools import islice
 
 import numpy as np
 
-from graphreel.analysis import evidence_text
 from graphreel.analysis.checks.registry import check
+from graphreel.analysis.evidence_text import call_site_keys, cite_node, later_text, launched_text
 from graphreel.analysis.faults.run_failure import explained_calls
 from graphreel.analysis.findings import Finding, cite, finding
 from graphreel.format.array_types import Array
@@ -21,30 +21,30 @@ _VERBS = {"source": "reads", "destination": "writes", "user_data": "passes its h
 def _first_use(run: Run, launches: Array, address: int) -> tuple[int, int, str] | None:
     """A launch, and the entry and field with the address. The recorder does not know which nodes
     are disabled, or which one an update has replaced."""
-    calls, contents = run.calls, run.exec_nodes
+    calls, history = run.calls, run.exec_nodes
     names = calls.at("executable", launches)
     examples, _ = factorize(run.executables.last_changes(names, launches))
     for row in launches[examples[:_MOST_STATES]].tolist():
-        entries = contents.at(int(names[0]), row)
-        entries = entries[contents.enabled[entries] & (contents.param_row[entries] >= 0)]
+        entries = history.at(int(names[0]), row)
+        entries = entries[history.enabled[entries] & (history.param_row[entries] >= 0)]
         for field in _VERBS:
-            if len(own := entries[calls.at(field, contents.param_row[entries]) == address]):
+            if len(own := entries[calls.at(field, history.param_row[entries]) == address]):
                 return row, int(own[0]), field
     return None
 
 
 def _finding(run: Run, launches: Array, entry: int, field: str) -> Finding:
-    launch, holder = int(launches[0]), int(run.exec_nodes.param_row[entry])
-    node, address = int(run.exec_nodes.node[entry]), run.calls.value(field, holder)
-    launched = node_label(run, node, holder) + evidence_text.later_text(len(launches) - 1, "launch")
+    launch, param_row = int(launches[0]), int(run.exec_nodes.param_row[entry])
+    node, address = int(run.exec_nodes.node[entry]), run.calls.value(field, param_row)
+    launched = node_label(run, node, param_row) + later_text(len(launches) - 1, "launch")
     evidence = [
-        evidence_text.cite_node(run, holder, node, f"with {address:#x}, which is on the stack"),
+        cite_node(run, param_row, node, f"with {address:#x}, which is on the stack"),
         cite(run.trace, "launched", launch, launched, node),
     ]
     what = "a local variable of a function that has returned"
     return finding(
         "stale-pointer",
-        f"{evidence_text.launched_text(run, launch)} {_VERBS[field]} {what}",
+        f"{launched_text(run, launch)} {_VERBS[field]} {what}",
         evidence,
         "a node keeps the address, not the value: use memory that lives as long as the graph",
         explains=explained_calls(run, run.calls.at("executable", launches), launches, launches + 1),
@@ -64,7 +64,7 @@ def dead_locals(run: Run) -> Iterator[Finding]:
     for group in islice(group_by(rows, names, places), _MOST_VARIABLES):
         if use := _first_use(run, rows[group], int(addresses[group[0]])):
             first, entry, field = use
-            site = int(evidence_text.call_site_keys(run, run.exec_nodes.param_row[[entry]])[0])
+            site = int(call_site_keys(run, run.exec_nodes.param_row[[entry]])[0])
             by_site.setdefault(site, ([], entry, field))[0].append(
                 rows[group][rows[group] >= first]
             )

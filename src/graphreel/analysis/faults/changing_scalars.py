@@ -1,18 +1,23 @@
-"""Tells a scalar that a program keeps changing from the noise in a kernel's arguments."""
+"""Tells a scalar that a program keeps changing from the junk in a kernel's arguments."""
 
-import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 
-from graphreel.format.array_types import Array
+from graphreel.format.array_types import Array, Bytes
 from graphreel.format.records import Kernel
+from graphreel.model.guesses import (
+    are_everyday_numbers,
+    is_random_kernel,
+    look_like_addresses,
+    look_like_heap_pointers,
+    look_like_philox_offsets,
+)
 from graphreel.model.kernels import argument_at, parameter_types
 from graphreel.model.pointers import LARGE_STRUCT
 
 _WIDE = {"double", "long", "long long", "unsigned long", "unsigned long long"}
-_RANDOM = re.compile("rand|philox|rng|dropout|distribution|bernoulli|threefry|noise|sampl", re.I)
 
 
 class ChangingScalar(NamedTuple):
@@ -21,14 +26,7 @@ class ChangingScalar(NamedTuple):
     """As eager launches gave it, then as the node has it."""
 
 
-def _is_plausible(values: Array) -> bool:
-    sizes = np.abs(values[values != 0].astype(float))
-    if values.dtype.kind == "i":
-        return bool(np.all(sizes < 1 << 28))
-    return bool(np.all((sizes > 1e-15) & (sizes < 1e12)))
-
-
-def _readings(kernel: Kernel, offset: int, total: int) -> tuple[list[str], int]:
+def _possible_types(kernel: Kernel, offset: int, total: int) -> tuple[list[str], int]:
     """The types that a scalar at the offset could have, and the size of the struct around it."""
     if kernel.parameters is None:
         return ["<i4", "<f4"], total
@@ -43,19 +41,19 @@ def _readings(kernel: Kernel, offset: int, total: int) -> tuple[list[str], int]:
     return ["<i8", "<i4", "<f4", "<f8"] if is_wide else ["<i4", "<f4"], size
 
 
-def changing_scalars(kernel: Kernel, content: Array) -> Iterator[ChangingScalar]:
+def changing_scalars(kernel: Kernel, content: Bytes) -> Iterator[ChangingScalar]:
     """`content` has the arguments of the eager launches, and last those of the node."""
     words = content.view("<u8")
-    is_address = ((words >> 32 > 0x100) & (words >> 48 == 0)).any(axis=0)
+    is_address = look_like_addresses(words).any(axis=0)
     changes = (words[1:-1] != words[:-2]).all(axis=0)
     for word in np.flatnonzero(changes & ~is_address).tolist():
         for offset in (8 * word, 8 * word + 4):
-            types, around = _readings(kernel, offset, content.shape[1])
+            types, struct_size = _possible_types(kernel, offset, content.shape[1])
             for dtype in map(np.dtype, types):
                 values = content[:, offset : offset + dtype.itemsize].copy().view(dtype)[:, 0]
-                if not _is_plausible(values):
+                if not are_everyday_numbers(values):
                     continue
-                if _keeps_changing(kernel, values) and _is_no_padding(values, around):
+                if _keeps_changing(kernel, values) and _is_regular_enough(values, struct_size):
                     yield ChangingScalar(offset, values)
                 if values.any():
                     break
@@ -68,24 +66,19 @@ def _keeps_changing(kernel: Kernel, values: Array) -> bool:
         return False
     if values.dtype.kind != "i":
         return True
-    # Philox advances by whole counters, which are four numbers each.
-    steps = np.diff(values)
-    is_offset = values.itemsize == 8 and np.all((steps >= 0) & (steps % 4 == 0))
-    return not is_offset and not _RANDOM.search(kernel.demangled or kernel.name)
+    return not look_like_philox_offsets(values) and not is_random_kernel(kernel)
 
 
-def _is_no_padding(values: Array, around: int) -> bool:
+def _is_regular_enough(values: Array, struct_size: int) -> bool:
     """A struct's unused bytes change too, so the larger it is, the more regular a run must be."""
     steps = np.diff(values)
-    if not around:
+    if not struct_size:
         return True
     if not np.all(steps >= 0) and not np.all(steps <= 0):
         return False
-    # The heap of a program at a fixed address lies below 4 GiB, so its pointers pass for numbers.
-    bits = values.view(f"<u{values.itemsize}")
-    if not np.any(bits & 7) and np.any(bits & 0xFFFF) and bits.max() >> 22:
+    if look_like_heap_pointers(values.view(f"<u{values.itemsize}")):
         return False
-    if around <= LARGE_STRUCT:
+    if struct_size <= LARGE_STRUCT:
         return True
     if values.dtype.kind == "i" or not np.all(values * values[0] > 0):
         return False

@@ -203,8 +203,8 @@ def _credible(run: Run, sides: Pointers, pairs: Array, is_write: bool) -> Array:
     kept &= ~may_be_padding(run, sides[use]) & ~may_be_padding(run, sides[side])
     if not is_write:
         # PyTorch sets up its random state on the capturing stream, just before every capture.
-        holders, streams = sides.row[use], run.calls["stream"]
-        kept &= (other >= holders) | (streams[other] != streams[holders])
+        param_rows, streams = sides.row[use], run.calls["stream"]
+        kept &= (other >= param_rows) | (streams[other] != streams[param_rows])
     return pairs[:, kept]
 
 
