@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from graphreel.analysis.findings import Evidence, Finding
 from graphreel.model.run import Run
-from graphreel.report.findings import headline, location_text
+from graphreel.report.findings import location_text
 from graphreel.tui.details.sources import source_text
 from graphreel.tui.lines import Line, joined, line
 from graphreel.tui.links import AtCall, AtUpdate, Link, node_link
@@ -30,7 +30,7 @@ def finding_link(run: Run, finding: Finding) -> Link | None:
 
 
 def finding_title(finding: Finding) -> Line:
-    code, _, message = headline(finding).partition(" ")
+    code, _, message = finding.headline.partition(" ")
     return line((code, finding.severity), " ", (message, "strong"))
 
 

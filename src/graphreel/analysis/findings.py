@@ -54,6 +54,11 @@ class Finding:
     """The framework's op that it is about, such as `aten::mul`."""
 
     @property
+    def headline(self) -> str:
+        repeats = f" ({self.count:,} times)" if self.count > 1 else ""
+        return f"{self.severity}[{self.code}]: {self.message}{repeats}"
+
+    @property
     def calls(self) -> set[int]:
         return {line.call for line in self.evidence}
 

@@ -1,4 +1,4 @@
-"""Findings as a compiler would print them, and as JSON. The lines are not yet made plain."""
+"""Findings as a compiler would print them, and as JSON. The caller escapes control characters."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -19,13 +19,8 @@ def location_text(line: Evidence) -> str:
     return line.source.place + (f" via {', '.join(callers)}" if callers else "")
 
 
-def headline(finding: Finding) -> str:
-    repeats = f" ({finding.count:,} times)" if finding.count > 1 else ""
-    return f"{finding.severity}[{finding.code}]: {finding.message}{repeats}"
-
-
 def finding_lines(finding: Finding) -> Iterator[str]:
-    yield headline(finding)
+    yield finding.headline
     table = [(line.role, location_text(line), f"call {line.call:,}") for line in finding.evidence]
     widths = [max(map(len, column)) for column in zip(*table, strict=True)]
     for cells, line in zip(table, finding.evidence, strict=True):

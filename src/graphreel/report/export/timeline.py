@@ -19,7 +19,6 @@ from graphreel.model.nvtx_ranges import NvtxRanges
 from graphreel.model.run import Run
 from graphreel.model.scopes import CallScopes
 from graphreel.report.calls_text import function_label, result_text
-from graphreel.report.findings import headline
 from graphreel.spec.effects import Effect
 from graphreel.text import plain
 
@@ -184,7 +183,7 @@ class _Process:
     def _findings(self) -> Iterator[bytes]:
         for finding in check_run(self._run).findings:
             if (row := self._calls.row_of(finding.call or 0)) is not None:
-                facts = {"call": finding.call, "message": plain(headline(finding))}
+                facts = {"call": finding.call, "message": plain(finding.headline)}
                 name, time = f"{finding.severity}[{finding.code}]", self._start[row] / 1000
                 yield _event(ph="i", s="p", pid=self._threads, name=name, ts=time, args=facts)
 
