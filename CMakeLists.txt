@@ -1,8 +1,19 @@
 cmake_minimum_required(VERSION 3.20)
-project(graphreel C)
+project(graphreel NONE)
 
-if(NOT CMAKE_SYSTEM_NAME STREQUAL "Linux" OR NOT CMAKE_SYSTEM_PROCESSOR STREQUAL "x86_64")
-  message(FATAL_ERROR "graphreel's recorder is written for Linux on x86-64")
+install(DIRECTORY traces/ DESTINATION graphreel/traces FILES_MATCHING PATTERN "*.reel")
+
+# Without the recorder, graphreel still reads, checks and views traces.
+option(GRAPHREEL_RECORDER "Build the recorder, on the systems that it runs on" ON)
+if(NOT GRAPHREEL_RECORDER OR NOT CMAKE_SYSTEM_NAME STREQUAL "Linux"
+   OR NOT CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|aarch64)$")
+  return()
+endif()
+enable_language(C)
+include(CheckSymbolExists)
+check_symbol_exists(__GLIBC__ features.h HAS_GLIBC)
+if(NOT HAS_GLIBC)
+  return()
 endif()
 
 find_package(Python REQUIRED COMPONENTS Interpreter)
@@ -26,4 +37,3 @@ target_link_options(graphreel PRIVATE -static-libgcc -Wl,--exclude-libs,ALL -Wl,
 target_link_libraries(graphreel PRIVATE dl pthread)
 
 install(TARGETS graphreel DESTINATION graphreel/tracer/lib)
-install(DIRECTORY traces/ DESTINATION graphreel/traces FILES_MATCHING PATTERN "*.reel")

@@ -1,7 +1,8 @@
 VENV := .venv
 BIN := $(VENV)/bin
+AARCH64_TESTS := $(foreach name,calls flight sources stress user_lines,tests/tracer/test_$(name).py)
 
-.PHONY: demo test lint install clean
+.PHONY: demo test test-aarch64 lint install wheels clean
 
 demo: install
 	$(BIN)/graphreel demo
@@ -10,6 +11,11 @@ test: install
 	$(BIN)/graphreel setup
 	$(BIN)/pytest -n auto
 	$(MAKE) lint
+
+# The recorder's tests again, with the recorder and the test programs under qemu-user.
+test-aarch64: install
+	$(BIN)/python wheels/toolchains.py aarch64 --emulator
+	GRAPHREEL_TEST_CPU=aarch64 $(BIN)/pytest -n auto $(AARCH64_TESTS)
 
 lint:
 	$(BIN)/ruff check .
@@ -21,6 +27,10 @@ lint:
 install: $(BIN)/uv
 	$(BIN)/uv pip install --quiet --compile-bytecode --python $(VENV) --editable . --group dev
 	$(BIN)/python -m compileall -q src replay tracer tui
+
+wheels: $(BIN)/uv
+	$(BIN)/uv pip install --quiet --python $(VENV) --group wheels
+	$(BIN)/python wheels/build_wheels.py
 
 $(BIN)/uv:
 	python3 -m venv $(VENV)
