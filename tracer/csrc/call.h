@@ -37,6 +37,7 @@ typedef struct Call {
   const char *text;
   uint64_t last_node;  // the capture's newest node before the call
   struct Snapshot *snapshot;
+  struct WatchedLaunch *watched;  // with --trigger, from before a launch until after it
 } Call;
 
 // False if the call is not to be recorded. Otherwise call_close must follow.

@@ -16,11 +16,16 @@
   X(execve) X(execv) X(execvp) X(execvpe) X(posix_spawn) X(posix_spawnp) \
   X(kill) X(wait) X(waitpid) X(wait3) X(wait4) X(waitid)
 
-#define DECLARE(name) static __typeof__(name) *next_##name;
+// Another library's constructor may call one before `find_next` has run.
+#define DECLARE(name)                                \
+  static __typeof__(name) *next_##name(void) {       \
+    static __typeof__(name) *next;                   \
+    if (!next) next = find_symbol(RTLD_NEXT, #name); \
+    return next;                                     \
+  }
 WRAPPED(DECLARE)
 
-// Another library's constructor may call one before this has run.
-#define NEXT(name) (next_##name ? next_##name : (next_##name = find_symbol(RTLD_NEXT, #name)))
+#define NEXT(name) next_##name()
 #define FIND(name) (void)NEXT(name);
 __attribute__((constructor)) static void find_next(void) { WRAPPED(FIND) }
 

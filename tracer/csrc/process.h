@@ -8,6 +8,8 @@
 
 #define EXPORT __attribute__((visibility("default")))
 
+enum Trigger { ON_NAN = 1, ON_FAULT = 2 };
+
 // What `record` asked for, through the environment.
 typedef struct {
   const char *journal_prefix, *run_id;
@@ -15,6 +17,7 @@ typedef struct {
   bool memory, values;
   bool timing;
   const char *cupti_paths;  // to try in turn, with colons between
+  unsigned trigger;  // a set of Trigger flags
   uint64_t memory_limit, every;
   uint64_t keep;                  // the journal's largest size in bytes, or 0 for no limit
   uint64_t small_copy;            // the longest copy whose bytes are recorded

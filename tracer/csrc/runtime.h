@@ -66,6 +66,11 @@ typedef uint64_t Handle;
   X(download, "cuMemcpyDtoHAsync_v2", "hipMemcpyDtoHAsync", void *, uint64_t, size_t, Handle)    \
   X(upload, "cuMemcpyHtoDAsync_v2", NULL, uint64_t, const void *, size_t, Handle)                \
   X(fill, "cuMemsetD8Async", NULL, uint64_t, unsigned char, size_t, Handle)                      \
+  X(memory_info, "cuMemGetInfo_v2", NULL, size_t *, size_t *)                                    \
+  X(allocate_device, "cuMemAlloc_v2", NULL, uint64_t *, size_t)                                  \
+  X(free_device, "cuMemFree_v2", NULL, uint64_t)                                                 \
+  X(allocate_pinned, "cuMemHostAlloc", NULL, void **, size_t, unsigned)                          \
+  X(free_pinned, "cuMemFreeHost", NULL, void *)                                                  \
   X(load_module, "cuModuleLoadData", NULL, Handle *, const void *)                               \
   X(module_function, "cuModuleGetFunction", NULL, Handle *, Handle, const char *)                \
   X(launch, "cuLaunchKernel", NULL, Handle, unsigned, unsigned, unsigned, unsigned, unsigned,    \

@@ -70,6 +70,25 @@ class ReplayOrigin(Struct):
     """What was not as recorded: stand-in kernels, relocated memory and the like."""
 
 
+class Trigger(Struct):
+    """What `record --trigger` watched for, and the launch that fired it."""
+
+    asked: list[Literal["nan", "fault"]] = []
+    kind: Literal["nan", "fault", ""] = ""
+    """Empty if it never fired."""
+    call: Natural = 0
+    launch: Natural = 0
+    """Counted from 1 over the whole process, also where --keep has dropped launches."""
+    lasted: bool = True
+    """False for a NaN that the program downloaded, and that later launches overwrote."""
+    address: Natural = 0
+    """Of the first new NaN or infinity, in a buffer that outlives the launch."""
+    dtype: str = ""
+    """Of that buffer, if a framework said."""
+    problem: str = ""
+    """Why the trace has no snapshot of that launch."""
+
+
 class Header(Struct):
     vendor: Vendor = "cuda"
     recorder: str = ""
@@ -103,6 +122,7 @@ class Header(Struct):
     notes: list[str] = []
     """What could not be recorded."""
     origin: ReplayOrigin | None = None
+    trigger: Trigger | None = None
     totals: Totals = field(default_factory=Totals)
 
     @property
