@@ -8,13 +8,14 @@ from graphreel.analysis.findings import SEVERITIES, Finding
 from graphreel.analysis.values import findings
 from graphreel.analysis.values.elements import EXACT, Tolerance
 from graphreel.analysis.values.final_state import compare_final_state
+from graphreel.analysis.values.kept_pages import trace_with_values
 from graphreel.analysis.values.launch_pairing import launch_number, pair_launches
+from graphreel.analysis.values.memory_findings import memory_findings
 from graphreel.analysis.values.node_diff import compare_steps
 from graphreel.analysis.values.non_finite import find_origin
 from graphreel.analysis.values.stepped import SteppedLaunch, stepped_launches
 from graphreel.errors import GraphreelError
 from graphreel.format.trace import Trace
-from graphreel.format.values import with_values
 from graphreel.model.run import Run
 from graphreel.replay.protocol import UnavailableError
 from graphreel.replay.stepping.launch_selection import (
@@ -55,9 +56,7 @@ class Bisection:
         return any(each.severity == "error" for each in self.findings)
 
     def trace_with_values(self, side: int = 0) -> Trace:
-        own = self.launches[side]
-        trace = own[0].run.trace
-        return with_values(trace, [e.values for e in own], [e.changes_alone() for e in own], trace)
+        return trace_with_values(self.launches[side])
 
 
 def _stored(run: Run, question: BisectRequest) -> dict[int, SteppedLaunch]:
@@ -101,7 +100,7 @@ class _Bisector:
         stepped, stop = passes.first, passes.first.values.stop
         self.result.launches[side].append(stepped)
         self.result.unchecked += [f"{name}{line}" for line in findings.unchecked_lines(stepped)]
-        if stop and stop.stage != "rewrites":
+        if stop and stepped.failure:
             self.result.findings.append(findings.stop_finding(stepped, stop, bool(wishes.kernels)))
         elif start.row == faulted_launch(run):
             self.result.findings += findings.freed_findings(stepped)
@@ -137,12 +136,15 @@ class _Bisector:
     def alone(self, run: Run, start: LaunchStart) -> None:
         question, found = self._question, list[Finding]()
         is_plain = not question.nan and start.is_recorded
-        wishes = StepOptions(question.kernels, repeat=is_plain, races=is_plain)
+        wishes = StepOptions(
+            question.kernels, repeat=is_plain, races=is_plain, memory_faults=not question.nan
+        )
         passes = self._passes(run, start, wishes, 0)
         if question.nan:
             found += self._non_finite(passes.first)
         else:
             found += findings.race_findings(passes.first)
+            found += memory_findings(passes.first)
             if passes.second and not passes.first.is_same_as(passes.second):
                 diff = compare_steps(passes.first, passes.second, question.tolerance)
                 found += findings.repeat_finding(diff)
@@ -196,8 +198,11 @@ def bisect_runs(
     bisector, starts = _Bisector(question, progress), _starts(run, question, not other)
     others = _starts(other, question, False) if other else starts
     if other:
-        rows, other_rows = ([each.row for each in side] for side in (starts, others))
-        pairs = pair_launches(run, rows, other, other_rows)
+        rows, other_rows = ({each.row: each.regions for each in side} for side in (starts, others))
+        pairs = [
+            (list(rows).index(a), list(other_rows).index(b))
+            for a, b in pair_launches(run, rows, other, other_rows).pairs
+        ]
     else:
         pairs = [(place, place) for place in range(len(starts))]
     done = 0

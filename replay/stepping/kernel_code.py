@@ -8,16 +8,17 @@ from msgspec.structs import replace
 from graphreel.errors import GraphreelError
 from graphreel.format.records import Region, Snapshot
 from graphreel.format.trace import Trace
-from graphreel.model.kernels import short_name
 from graphreel.replay.backends.base import Backend
 from graphreel.replay.own_kernels.matching import OwnKernels
+from graphreel.replay.stepping.flat_graph import members_of
 from graphreel.replay.stepping.step_plan import StepPlan
+from graphreel.replay.unreplayable import missing_code
 
 
 def _kernels_of(trace: Trace, plan: StepPlan) -> list[set[int]]:
     column = trace.calls["kernel"]
     return [
-        {int(column[e.param_row]) for piece in group for e in piece.walk() if e.kind == "kernel"}
+        {int(column[e.param_row]) for e in members_of(group) if e.kind == "kernel"}
         for group in plan.groups
     ]
 
@@ -28,9 +29,9 @@ def _with_own_code(
     """The user's images take numbers after the trace's. Globals move with their kernels."""
     kernels, images = list(trace.definitions.kernels), dict[int, int]()
     first = max(each.image for each in kernels) + 1
-    for number, match in own.matches.items():
-        images.setdefault(kernels[number].image, match.image)
-        kernels[number] = replace(kernels[number], image=first + match.image)
+    for kernel_id, match in own.matches.items():
+        images.setdefault(kernels[kernel_id].image, match.image)
+        kernels[kernel_id] = replace(kernels[kernel_id], image=first + match.image)
     kept = [each for each in regions if not each.symbol]
     for region in (each for each in regions if each.symbol and each.image in images):
         size = own.global_size(images[region.image], region.symbol)
@@ -49,7 +50,7 @@ def _with_own_code(
 
 def prepare_code(trace: Trace, plan: StepPlan, backend: Backend) -> tuple[Trace, dict[int, str]]:
     """The trace to build steps from, and why some have no code. It updates the plan's regions."""
-    values, wishes, used = plan.values, plan.options, _kernels_of(trace, plan)
+    values, options, used = plan.values, plan.options, _kernels_of(trace, plan)
     wanted = {n for own, s in zip(used, values.steps, strict=True) if not s.why for n in own}
     kernels, is_native = trace.definitions.kernels, trace.header.vendor == backend.vendor
     if wanted and backend.device.kind == "soft":
@@ -57,8 +58,10 @@ def prepare_code(trace: Trace, plan: StepPlan, backend: Backend) -> tuple[Trace,
             "the soft GPU runs no kernel code, so it has no values to look into",
             "This needs a real GPU.",
         )
-    if wishes.kernels and not (is_native and wishes.only_across_vendors):
-        own = OwnKernels(wishes.kernels, {number: kernels[number] for number in wanted}, backend)
+    if options.kernels and not (is_native and options.only_across_vendors):
+        own = OwnKernels(
+            options.kernels, {kernel_id: kernels[kernel_id] for kernel_id in wanted}, backend
+        )
         trace, values.regions = _with_own_code(trace, values.regions, own)
         problems = own.problems
     elif wanted and not is_native:
@@ -69,13 +72,10 @@ def prepare_code(trace: Trace, plan: StepPlan, backend: Backend) -> tuple[Trace,
         )
     else:
         problems = {
-            number: f"the trace lacks the code or the layout of {short_name(kernels[number])}"
-            for number in wanted
-            if f"image/{kernels[number].image}" not in trace.blobs
-            or kernels[number].parameters is None
+            kernel_id: why for kernel_id in wanted if (why := missing_code(trace, kernel_id))
         }
         # The globals of a library that never runs here, such as NCCL's, stay out.
-        images = {kernels[number].image for number in wanted - problems.keys()}
+        images = {kernels[kernel_id].image for kernel_id in wanted - problems.keys()}
         values.regions = [r for r in values.regions if not r.symbol or r.image in images]
     starts = {region.address for region in values.regions}
     for step in values.steps:
@@ -84,7 +84,7 @@ def prepare_code(trace: Trace, plan: StepPlan, backend: Backend) -> tuple[Trace,
             for each in step.pointers
             if not (buffer := values.buffers[each.buffer]).symbol or buffer.address in starts
         ]
-    snapshots = [Snapshot(values.call, values.regions)]
+    snapshots = [Snapshot(values.call, values.regions, plan.textures)]
     obstacles = {
         step: problems[min(own & problems.keys())]
         for step, own in enumerate(used)

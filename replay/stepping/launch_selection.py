@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from graphreel.analysis.faults.run_failure import blamed_row, find_failure
 from graphreel.analysis.values.launch_pairing import launch_number
 from graphreel.errors import GraphreelError
-from graphreel.format.records import PAGE_SIZE, Region, Snapshot
+from graphreel.format.records import PAGE_SIZE, Region, Snapshot, Texture
 from graphreel.model.allocations import Allocations
 from graphreel.model.run import Run
 from graphreel.replay.stepping.recent_uploads import with_uploads
@@ -23,6 +23,9 @@ class LaunchStart:
     is_recorded: bool = True
     """Whether the memory is this launch's own, and not an earlier one's."""
     notes: list[str] = field(default_factory=list)
+    missed: list[str] = field(default_factory=list)
+    """Why a replay that shows nothing does not clear the launch."""
+    textures: list[Texture] = field(default_factory=list)
     pages: dict[str, bytes] = field(default_factory=dict)
     """Blobs that its regions use, and that the trace lacks."""
 
@@ -98,7 +101,7 @@ def _from_earlier(run: Run, row: int) -> LaunchStart:
             f"what other work has written since launch {launch_number(run, since):,}: memory is "
             "that baseline, with the small uploads that the trace holds"
         )
-        return LaunchStart(row, regions, False, [note], pages)
+        return LaunchStart(row, regions, False, [note], pages=pages)
     note = (
         f"the launch's own inputs: memory is as launch {launch_number(run, since):,} left it, "
         f"less what was freed since (`record --memory --launch {launch_number(run, row)}` has them)"
@@ -108,7 +111,7 @@ def _from_earlier(run: Run, row: int) -> LaunchStart:
 
 def _start(run: Run, row: int) -> LaunchStart:
     if row in (snapshots := run.derived(_snapshots)):
-        return LaunchStart(row, snapshots[row].regions)
+        return LaunchStart(row, snapshots[row].regions, textures=snapshots[row].textures)
     return _from_earlier(run, row)
 
 

@@ -13,6 +13,7 @@ import xxhash
 
 from graphreel.analysis.values.elements import choose_dtype, is_rounding
 from graphreel.format.array_types import Array
+from graphreel.format.records import Kernel
 from graphreel.format.values import CHUNK, LaunchValues, NodeRace
 from graphreel.replay.stepping.node_orders import NodeOrders, members
 from graphreel.replay.stepping.stepper import MemoryEffect, Stepper
@@ -39,24 +40,24 @@ def _words(content: Array) -> Array:
 class _PairTest:
     """All states are of the chunks that either step ever changed."""
 
-    def __init__(self, machine: Stepper, steps: tuple[int, int]) -> None:
-        self._machine, self._steps = machine, steps
+    def __init__(self, stepper: Stepper, steps: tuple[int, int]) -> None:
+        self._stepper, self._steps = stepper, steps
         self._trials: tuple[list[list[MemoryEffect]], list[list[MemoryEffect]]] = [], []
 
     def _try_both(self) -> None:
         for trials, order in zip(self._trials, (self._steps, self._steps[::-1]), strict=True):
-            trials.append([self._machine.run(step) for step in order])
-            self._machine.undo(*trials[-1])
+            trials.append([self._stepper.run(step) for step in order])
+            self._stepper.undo(*trials[-1])
         effects = (each for trials in self._trials for trial in trials for each in trial)
         self._chunks = np.unique(np.concatenate([each.chunks for each in effects]))
 
     def _state(self, effects: Sequence[MemoryEffect]) -> Array:
-        state = self._machine.now.take(self._chunks)
+        state = self._stepper.now.take(self._chunks)
         for each in effects:
             state[np.searchsorted(self._chunks, each.chunks)] = each.new
         return state.reshape(-1)
 
-    def judge(self, kernel: str, declared: Callable[[int], str]) -> NodeRace | None:
+    def judge(self, kernel: Kernel, declared: Callable[[int], str]) -> NodeRace | None:
         self._try_both()
         if np.array_equal(self._state(self._trials[0][0]), self._state(self._trials[1][0])):
             return None
@@ -77,7 +78,7 @@ class _PairTest:
             is_noise = True
         first = int(differs.argmax()) // 8 * 8
         chunk, inside = divmod(first, CHUNK)
-        address = int(self._machine.layout.addresses(self._chunks[chunk : chunk + 1])[0]) + inside
+        address = int(self._stepper.layout.addresses(self._chunks[chunk : chunk + 1])[0]) + inside
         wrote = [
             (alone[0] != start) | (others[0] != alone[1]),
             (alone[1] != start) | (ends[0] != alone[0]),
@@ -102,10 +103,10 @@ class _PairTest:
 
 class RaceSearch:
     def __init__(
-        self, machine: Stepper, values: LaunchValues, kinds: Sequence[tuple[str, Hashable]]
+        self, stepper: Stepper, values: LaunchValues, kinds: Sequence[tuple[Kernel, Hashable]]
     ) -> None:
-        """`kinds` has each step's kernel and line. Pairs of the same kinds are one mistake."""
-        self._machine, self._values, self._kinds = machine, values, kinds
+        """`kinds` has each step's kernel and stack. Pairs of the same kinds are one mistake."""
+        self._stepper, self._values, self._kinds = stepper, values, kinds
         self._active = [each.outcome in ("ran", "recorded") for each in values.steps]
         self._orders = NodeOrders([each.after for each in values.steps], self._active)
         self._written: list[set[int]] = [set() for _ in values.steps]
@@ -114,10 +115,10 @@ class RaceSearch:
         self._deadline = time.monotonic() + SEARCH_SECONDS
 
     def _signatures(self, order: Sequence[int]) -> dict[int, int]:
-        self._machine.start_over()
+        self._stepper.start_over()
         signatures = {}
         for step in (each for each in order if self._active[each]):
-            effect = self._machine.run(step)
+            effect = self._stepper.run(step)
             self._written[step].update(effect.chunks.tolist())
             signatures[step] = signature(effect)
         return signatures
@@ -137,8 +138,8 @@ class RaceSearch:
             return any((each.first, each.second) == steps for each in self._values.races)
         self._tested.add(steps)
         upstream = members(self._orders.ancestors[step] | self._orders.ancestors[partner])
-        self._machine.start_over(each for each in upstream if self._active[each])
-        race = _PairTest(self._machine, steps).judge(
+        self._stepper.start_over(each for each in upstream if self._active[each])
+        race = _PairTest(self._stepper, steps).judge(
             kind[0][0], lambda address: self._declared(steps, address)
         )
         self._settled[kind] += both_write
@@ -147,7 +148,7 @@ class RaceSearch:
 
     def _partners(self, step: int, swapped: list[int]) -> Iterator[list[int]]:
         """Those that write what it writes, those that write where it points, and the rest."""
-        buffers, layout = self._values.buffers, self._machine.layout
+        buffers, layout = self._values.buffers, self._stepper.layout
         pointed = [buffers[each.buffer] for each in self._values.steps[step].pointers]
         reach = [layout.position((b.address, b.address)) for b in pointed]
         bounds = [
@@ -193,7 +194,7 @@ class RaceSearch:
             found = self._signatures(order)
             disturbed = {step for step in base if base[step] != found[step]}
             if not self._explain(order, disturbed, unsteady) or time.monotonic() > self._deadline:
-                self._values.notes.append(
+                self._values.missed.append(
                     f"races among {self._orders.pairs_left:,} of {counted(pairs, 'unordered pair')}"
                     f": the search stopped after {SEARCH_SECONDS} s"
                 )

@@ -21,7 +21,7 @@ from graphreel.replay.protocol import (
     SharedResults,
     SkipReason,
 )
-from graphreel.replay.stepping.flat_graph import FlatNode
+from graphreel.replay.stepping.flat_graph import FlatNode, members_of
 from graphreel.replay.stepping.step_plan import WORKING_KINDS
 from graphreel.replay.targets import Target
 from graphreel.replay.worker.caller import Skip
@@ -43,11 +43,11 @@ class _Script:
         """The step that each row serves, or -1."""
         self.counts = dict.fromkeys(HANDLE_KINDS, 0) | {"graph": count + 1, "executable": count}
         self.counts["condition"] = len(trace.handles["condition"]) - 1
-        members = {step: [e for p in group for e in p.walk()] for step, group in groups.items()}
-        holders = [
+        members = {step: members_of(group) for step, group in groups.items()}
+        param_rows = [
             each.param_row for own in members.values() for each in own if each.kind == "kernel"
         ]
-        self.kernels = frozenset(self._calls["kernel"][holders].tolist())
+        self.kernels = frozenset(self._calls["kernel"][param_rows].tolist())
         self._allow_kernels()
         for step in groups:
             self._add(step, "create_graph", graph=step + 1)
@@ -90,32 +90,32 @@ class _Script:
             step = self.conditions.get(values["condition"], -1)
             self._add(step, "create_condition", graph=step + 1 or spare_graph, **values)
 
-    def _parameters(self, piece: FlatNode) -> dict[str, Any]:
-        names = OPERATIONS[CODES[f"add_{piece.kind}_node"]].inputs.split()
-        call = self._calls.call(piece.param_row)
+    def _parameters(self, flat: FlatNode) -> dict[str, Any]:
+        names = OPERATIONS[CODES[f"add_{flat.kind}_node"]].inputs.split()
+        call = self._calls.call(flat.param_row)
         values = {name: call.values.get(name, 0) for name in names if name not in _PLACEMENT}
         if call.operation.name == "write_value":
             write = _WRITES.get(call["element_size"], 0), call["address"], call["value"]
             values = {"operations": struct.pack("<I4xQQ24x", *write)}
-        elif piece.kind == "memset":
+        elif flat.kind == "memset":
             size = values["element_size"]
             values["value"] &= (1 << 8 * size) - 1
             values["pitch"] = values["pitch"] or values["width"] * size
         return values
 
-    def _chain(self, step: int, graph: int, pieces: list[FlatNode]) -> None:
+    def _chain(self, step: int, graph: int, nodes: list[FlatNode]) -> None:
         after: list[int] = []
-        for piece in (each for each in pieces if each.kind in WORKING_KINDS):
-            node, values = self._new("node"), self._parameters(piece)
-            if piece.kind == "conditional":
-                values["bodies"] = [self._new("graph") for _ in piece.bodies]
-            name = f"add_{piece.kind}_node"
+        for flat in (each for each in nodes if each.kind in WORKING_KINDS):
+            node, values = self._new("node"), self._parameters(flat)
+            if flat.kind == "conditional":
+                values["bodies"] = [self._new("graph") for _ in flat.bodies]
+            name = f"add_{flat.kind}_node"
             self._add(step, name, graph=graph, node=node, dependencies=after, **values)
-            for attribute, content in piece.attributes.items():
+            for attribute, content in flat.attributes.items():
                 record = struct.pack("<Q", LAUNCH_ATTRIBUTE[attribute]) + content
                 self._add(step, "set_node_attribute", node=node, attributes=record)
-            for body, name_of_body in zip(piece.bodies, values.get("bodies", ()), strict=True):
-                self._chain(step, name_of_body, body)
+            for body, body_id in zip(flat.bodies, values.get("bodies", ()), strict=True):
+                self._chain(step, body_id, body)
             after = [node]
 
     def calls(self) -> Calls:
@@ -140,7 +140,7 @@ class StepExecs:
         groups: Mapping[int, list[FlatNode]],
         backend: Backend,
         target: Target,
-        pulse: Callable[[], None],
+        heartbeat: Callable[[], None],
         cache: Path,
     ) -> None:
         script = _Script(trace, groups, max(groups, default=0) + 1)
@@ -150,15 +150,20 @@ class StepExecs:
         (self.snapshot,) = trace.definitions.snapshots
         definitions = replace(trace.definitions, symbols=[""])
         restore = LaunchToRestore(0, script.kernels, frozenset(), ())
-        job = ReplayJob(np.ones(len(calls), np.int32), frozenset(), {len(calls) - 1: restore})
+        job = ReplayJob(
+            np.ones(len(calls), np.int32),
+            frozenset(),
+            {len(calls) - 1: restore},
+            pins_host_memory=True,
+        )
         messages: list[Message] = []
         own = Trace(header, calls, definitions, handles, trace.blobs)
-        wiring = ReplayContext(own, backend, target, job, messages.append, pulse, cache)
-        for why in wiring.restorer.declined.values():
+        context = ReplayContext(own, backend, target, job, messages.append, heartbeat, cache)
+        for why in context.restorer.declined.values():
             raise GraphreelError(why, "Pass --kernels with code that this device can run.")
-        self.memory = wiring.restorer.memory
+        self.memory = context.restorer.memory
         attempt = Attempt(np.arange(len(script.rows)))
-        session = StepTable(wiring, job, attempt, SharedResults(len(calls)), messages.append)
+        table = StepTable(context, job, attempt, SharedResults(len(calls)), messages.append)
         self.obstacles: dict[int, str] = {}
         """Why a step has no executable."""
         for reason in (each for each in messages if isinstance(each, SkipReason)):
@@ -166,12 +171,12 @@ class StepExecs:
                 self.obstacles.setdefault(script.owners[row], reason.text)
         for row, step in enumerate(script.owners):
             try:
-                if result := session.steps[row] and session.steps[row](row):
+                if result := table.steps[row] and table.steps[row](row):
                     name = calls.operation(row).name.replace("_", " ")
                     self.obstacles.setdefault(step, f'"{name}" gave {RESULT.name_of(result)}')
             except Skip as skip:
                 self.obstacles.setdefault(step, skip.text)
-        tables = wiring.handles.tables
+        tables = context.handles.tables
         for condition, step in script.conditions.items():
             if tables["condition"][condition] != trace.handles["condition"][condition]:
                 why = "its conditional handle, which kernels hold, has another value here"

@@ -1,20 +1,35 @@
 """What a worker needs to step through one launch."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
 from msgspec.structs import replace
 
-from graphreel.analysis.values.elements import declared_dtype
-from graphreel.analysis.values.memory import MemoryLayout
+from graphreel.analysis.values.memory import MemoryImage, MemoryLayout, Span
+from graphreel.analysis.values.stored_pointers import stale_pointer_candidates
+from graphreel.analysis.values.unwritten_memory import (
+    UnwrittenBuffer,
+    result_spans,
+    unwritten_buffers,
+)
 from graphreel.errors import GraphreelError, TraceError
-from graphreel.format.array_types import Array
-from graphreel.format.records import PAGE_SIZE, Device, Region, Snapshot
-from graphreel.format.values import MAX_MEMORY_BYTES, Buffer, LaunchValues, NodePointer, NodeStep
+from graphreel.format.array_types import CallRows, Mask
+from graphreel.format.records import PAGE_SIZE, Device, Region, Snapshot, Texture
+from graphreel.format.trace import Pages
+from graphreel.format.values import (
+    MAX_MEMORY_BYTES,
+    Buffer,
+    LaunchValues,
+    NodePointer,
+    NodeStep,
+    StalePointer,
+)
 from graphreel.model.address_ranges import AddressSet
 from graphreel.model.allocations import Allocations
+from graphreel.model.dtypes import declared_dtype
+from graphreel.model.facts import Facts
 from graphreel.model.kernels import argument_at, parameter_types
 from graphreel.model.pointers import (
     DESTINATION,
@@ -25,9 +40,10 @@ from graphreel.model.pointers import (
     pointer_label,
 )
 from graphreel.model.run import Run
-from graphreel.replay.stepping.flat_graph import FlatNode, flatten_launch
+from graphreel.replay.stepping.flat_graph import FlatNode, flatten_launch, members_of
 from graphreel.replay.stepping.launch_selection import LaunchStart, faulted_launch
-from graphreel.replay.unreplayable import USES_GRAPH_MEMORY, lacks_textures, unreplayable_nodes
+from graphreel.replay.unreplayable import USES_GRAPH_MEMORY, unreplayable_nodes, unrestored_inputs
+from graphreel.spec.frameworks import READ
 from graphreel.text import size_text
 
 WORKING_KINDS = ("kernel", "memcpy", "memset", "memory_ops", "conditional")
@@ -41,21 +57,29 @@ class StepOptions:
     """Where the trace's own code can run, it does."""
     repeat: bool = False
     races: bool = False
+    memory_faults: bool = False
+    """Whether to look for reads of unwritten memory, and for stale pointers in memory."""
 
 
-@dataclass(frozen=True)
+@dataclass
 class StepPlan:
     values: LaunchValues
     """A step that is `recorded` here may yet turn out to have no output in the trace."""
     groups: list[list[FlatNode]]
     """Each step's nodes."""
     options: StepOptions
+    textures: list[Texture]
+    results: list[Span] = field(default_factory=list)
+    """The buffers that outlive the launch."""
+    unwritten: list[UnwrittenBuffer] = field(default_factory=list)
+    stale_pointers: list[StalePointer] = field(default_factory=list)
+    """It is not yet known whether a node follows them."""
 
 
-def _with_zeros(run: Run, start: LaunchStart, pieces: list[FlatNode]) -> list[Region]:
+def _with_zeros(run: Run, start: LaunchStart, nodes: list[FlatNode]) -> list[Region]:
     """Adds what has an address but no recorded bytes: graph memory, and later allocations."""
     allocations = run.derived(Allocations)
-    rows = np.array([each.param_row for each in pieces], np.int64)
+    rows = np.array([each.param_row for each in nodes], np.int64)
     addresses = find_pointers(run, rows).address
     live = allocations.segment_at(addresses, np.full(len(addresses), start.row))
     live = live[live >= 0]
@@ -95,110 +119,115 @@ class _Buffers:
             for each, owner in zip(layout.regions, owners.tolist(), strict=True)
         ]
         self._blocks: dict[int, int] = {}
-        lives = allocations.is_block & (allocations.allocated < row) & (row < allocations.freed)
-        for block in np.flatnonzero(lives & layout.holds(allocations.address)).tolist():
-            self.index(int(allocations.address[block]), block, lives=True)
+        is_live = allocations.is_block & (allocations.allocated < row) & (row < allocations.freed)
+        for block in np.flatnonzero(is_live & layout.holds(allocations.address)).tolist():
+            self.index(int(allocations.address[block]), block, is_live=True)
 
     def _call(self, allocation: int) -> int | None:
         made = self._allocations.allocated
         return None if allocation < 0 else int(self._run.calls["number"][made[allocation]])
 
-    def index(self, address: int, allocation: int, lives: bool = False) -> int:
-        place = self._layout.region_at(address) or 0
+    def index(self, address: int, allocation: int, is_live: bool = False) -> int:
+        region_index = self._layout.region_at(address) or 0
         if allocation < 0 or not self._allocations.is_block[allocation]:
-            return place
+            return region_index
         if allocation not in self._blocks:
-            region, self._blocks[allocation] = self.all[place], len(self.all)
+            region, self._blocks[allocation] = self.all[region_index], len(self.all)
             start = max(int(self._allocations.address[allocation]), region.address)
             stop = min(int(self._allocations.end[allocation]), region.address + region.size)
-            is_temporary = bool(self._allocations.is_captured[allocation]) and not lives
+            is_temporary = bool(self._allocations.is_captured[allocation]) and not is_live
             self.all.append(Buffer(start, stop - start, self._call(allocation), "", is_temporary))
         return self._blocks[allocation]
 
 
-def _declared(run: Run, row: int, place: int) -> str:
+def _declared_dtype(run: Run, row: int, arg_offset: int) -> str:
     kernel = run.trace.definitions.kernels[run.calls["kernel"][row]]
-    found = argument_at(kernel, place)
+    found = argument_at(kernel, arg_offset)
     return declared_dtype(parameter_types(kernel)[found[0] - 1]) if found else ""
 
 
-def _pointers_into(run: Run, layout: MemoryLayout, rows: Array) -> tuple[Pointers, Array]:
+def _pointers_into(run: Run, layout: MemoryLayout, rows: CallRows) -> tuple[Pointers, Mask]:
     """With a mask of those that are sure."""
     found = find_pointers(
         run, rows, AddressSet(layout.starts, layout.starts + layout.sizes), dead=True
     )
-    allocations, alone = run.derived(Allocations), is_whole_argument(run, found)
+    allocations, is_whole = run.derived(Allocations), is_whole_argument(run, found)
     between_blocks = np.append(allocations.is_cached_segment | allocations.is_graph_pool, False)
-    found = found[layout.holds(found.address) & (alone | ~between_blocks[found.allocation])]
+    found = found[layout.holds(found.address) & (is_whole | ~between_blocks[found.allocation])]
     is_sure, known = is_whole_argument(run, found), found.allocation >= 0
     is_sure[known] |= ~may_be_padding(run, found[known])
     return found, is_sure
 
 
-def _lacking(run: Run, start: LaunchStart, pieces: list[FlatNode]) -> dict[int, str]:
-    """Why nodes cannot run, by the call that holds their parameters."""
-    param_rows = np.array([each.param_row for each in pieces], np.int64)
-    lacking = unreplayable_nodes(run, param_rows, start.regions)
+def _obstacles(run: Run, start: LaunchStart, rows: CallRows) -> dict[int, str]:
+    """Why nodes cannot run, by their param rows."""
+    obstacles = unreplayable_nodes(run, rows, start.regions)
     # To find a fault, running on zeros is better than not running.
     if start.row == faulted_launch(run):
-        return {row: why for row, why in lacking.items() if why != USES_GRAPH_MEMORY}
-    return lacking
+        return {row: why for row, why in obstacles.items() if why != USES_GRAPH_MEMORY}
+    return obstacles
 
 
 def _step(
-    run: Run, group: list[FlatNode], places: dict[int, set[int]], lacking: dict[int, str]
+    run: Run, group: list[FlatNode], writing_rows: set[int], obstacles: dict[int, str]
 ) -> NodeStep:
-    members = [each for piece in group for each in piece.walk()]
-    obstacles = [lacking[each.param_row] for each in members if each.param_row in lacking]
+    """`writing_rows` are the copies and fills whose destination is recorded."""
+    members = members_of(group)
     for each in members:
-        writes_nothing = each.kind in ("memcpy", "memset") and DESTINATION not in places[id(each)]
-        if writes_nothing or run.calls.operation(each.param_row).name == "wait_value":
+        writes_nothing = each.kind in ("memcpy", "memset") and each.param_row not in writing_rows
+        operation = run.calls.operation(each.param_row)
+        if writes_nothing or operation.name == "wait_value":
             each.kind = "empty"
     step = NodeStep(group[-1].node, int(run.calls["number"][group[-1].param_row]))
-    step.after = sorted({earlier for piece in group for earlier in piece.after})
+    step.after = sorted({earlier for node in group for earlier in node.after})
     step.others = [each.node for each in members if each is not group[-1]]
-    if obstacles:
-        step.outcome, step.why = "recorded", obstacles[0]
+    if reasons := [obstacles[each.param_row] for each in members if each.param_row in obstacles]:
+        step.outcome, step.why = "recorded", reasons[0]
     elif not any(each.kind in WORKING_KINDS for each in members):
         step.outcome = "idle"
     return step
 
 
-def plan_launch(run: Run, start: LaunchStart, wishes: StepOptions) -> StepPlan:
-    groups = flatten_launch(run, start.row)
-    members = [(n, each) for n, group in enumerate(groups) for p in group for each in p.walk()]
+def _planned_values(run: Run, start: LaunchStart, groups: list[list[FlatNode]]) -> LaunchValues:
+    members = [(step, each) for step, group in enumerate(groups) for each in members_of(group)]
     layout = MemoryLayout(_with_zeros(run, start, [each for _, each in members]))
-    members = [(n, each) for n, each in members if each.kind not in ("empty", "free")]
+    members = [(step, each) for step, each in members if each.kind not in ("empty", "free")]
     rows = np.array([each.param_row for _, each in members], np.int64)
     found, is_sure = _pointers_into(run, layout, rows)
-    columns = (
-        found.call_index,
-        found.arg_offset,
-        found.address,
-        found.size,
-        found.allocation,
-        is_sure,
-    )
-    listed = list(zip(*(each.tolist() for each in columns), strict=True))
-    places: dict[int, set[int]] = {id(e): set() for g in groups for p in g for e in p.walk()}
-    for owner, place, *_ in listed:
-        places[id(members[owner][1])].add(place)
-    lacking = _lacking(run, start, [each for _, each in members])
-    steps = [_step(run, group, places, lacking) for group in groups]
-    buffers = _Buffers(run, layout, start.row)
-    for owner, place, address, size, allocation, sure in listed:
-        step, piece = steps[members[owner][0]], members[owner][1]
-        role = pointer_label(run.trace, piece.param_row, place)
-        role += f" of node {run.nodes.number[piece.node]}" * bool(step.others)
+    is_input = run.derived(Facts).access(found.row, found.arg_offset, found.address) == READ
+    writing_rows = set(found.row[found.arg_offset == DESTINATION].tolist())
+    obstacles, buffers = _obstacles(run, start, rows), _Buffers(run, layout, start.row)
+    steps = [_step(run, group, writing_rows, obstacles) for group in groups]
+    columns = found.call_index, found.arg_offset, found.address, found.size, found.allocation
+    listed = zip(*(each.tolist() for each in (*columns, is_sure, is_input)), strict=True)
+    for member, arg_offset, address, size, allocation, *flags in listed:
+        step, node = steps[members[member][0]], members[member][1]
+        role = pointer_label(run.trace, node.param_row, arg_offset)
+        if step.others:
+            role += f" of node {run.nodes.number[node.node]}"
         buffer = buffers.index(address, allocation)
-        dtype = _declared(run, piece.param_row, place)
-        step.pointers.append(NodePointer(role, address, buffer, dtype, sure))
-        if place == DESTINATION and not step.others:
-            region = buffers.all[layout.region_at(address) or 0]
-            step.rewritten.append((address, min(size, region.address + region.size - address)))
+        dtype = _declared_dtype(run, node.param_row, arg_offset)
+        step.pointers.append(NodePointer(role, address, buffer, dtype, *flags))
+        if arg_offset == DESTINATION and not step.others:
+            step.rewritten.append((address, min(size, layout.end_of(address) - address)))
     number = int(run.calls["number"][start.row])
     values = LaunchValues(number, Device(""), list(layout.regions), buffers.all, steps)
-    values.notes = list(start.notes)
-    if lacks_textures(run, start.row, Snapshot(number, [])):
-        values.notes.append("nodes that use a texture: the program's textures are not restored")
-    return StepPlan(values, groups, wishes)
+    values.notes, values.missed = list(start.notes), list(start.missed)
+    snapshot = Snapshot(number, start.regions, start.textures)
+    values.doubts = list(unrestored_inputs(run, start.row, rows, snapshot))
+    return values
+
+
+def plan_launch(run: Run, start: LaunchStart, options: StepOptions) -> StepPlan:
+    groups = flatten_launch(run, start.row)
+    values = _planned_values(run, start, groups)
+    plan = StepPlan(values, groups, options, start.textures)
+    if options.memory_faults:
+        memory = MemoryImage(MemoryLayout(values.regions), Pages(run.trace))
+        step_rows = [[each.param_row for each in members_of(group)] for group in groups]
+        rows = np.array([row for own in step_rows for row in own], np.int64)
+        plan.results = result_spans(run, start.row, rows, memory.layout)
+        plan.stale_pointers = list(stale_pointer_candidates(run, start.row, values, memory))
+        if start.is_recorded:
+            plan.unwritten = unwritten_buffers(run, start.row, step_rows, memory)
+    return plan

@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from graphreel.analysis.values.memory import MemoryImage, MemoryLayout, Span, joined
-from graphreel.format.array_types import Array
+from graphreel.analysis.values.memory import MemoryImage, MemoryLayout, Span, join_changes
+from graphreel.format.array_types import Bytes, Indices
 from graphreel.format.records import PAGE_SIZE
 from graphreel.format.trace import Pages
 from graphreel.format.values import CHUNK, Changes, LaunchValues
@@ -24,9 +24,9 @@ _PAGES_PER_LAUNCH = 128
 
 
 class MemoryEffect(NamedTuple):
-    chunks: Array
-    old: Array
-    new: Array
+    chunks: Indices
+    old: Bytes
+    new: Bytes
 
 
 class Stepper:
@@ -35,16 +35,16 @@ class Stepper:
     def __init__(
         self,
         backend: Backend,
-        pieces: StepExecs,
+        execs: StepExecs,
         values: LaunchValues,
         pages: Pages,
-        board: SharedResults,
+        progress: SharedResults,
     ) -> None:
         self._values = values
-        self._backend, self._executables, self._board = backend, pieces.executables, board
-        self._device = device = pieces.memory
-        self.layout = layout = MemoryLayout(pieces.snapshot.regions)
-        self._initial, self.now = MemoryImage(layout, pages), MemoryImage(layout, pages)
+        self._backend, self._executables, self._progress = backend, execs.executables, progress
+        self._device = device = execs.memory
+        self.layout = layout = MemoryLayout(execs.snapshot.regions)
+        self.initial, self.now = MemoryImage(layout, pages), MemoryImage(layout, pages)
         self.recorded = MemoryImage(layout, pages, after=True)
         self.recorded_outputs: dict[int, list[Span]] = {}
         """For each step that cannot run, what it gets from the end of the recording."""
@@ -52,7 +52,7 @@ class Stepper:
         self._back = Relocation(
             MappedRange(device.actual(r), r.size, r.address) for r in layout.regions
         )
-        device.restore(pieces.snapshot)
+        device.restore(execs.snapshot)
         self.scanner = scanner_for(backend, layout, device)
         self._whole: PageRuns = [(0, len(layout.page_region))] * bool(layout.chunk_count)
         self._scopes: dict[int, PageRuns] = {}
@@ -88,31 +88,37 @@ class Stepper:
             if region.symbol and 8 <= region.size <= 1 << 20:
                 content = self._device.current(region, 0, region.size).copy()
                 self._back.patch(content)
-                for memory in self._initial, self.now:
+                for memory in self.initial, self.now:
                     memory.read((region.address, region.address + region.size))[:] = content
 
-    def _upload(self, span: Span, source: MemoryImage | None) -> None:
-        """Zeros, without a source."""
-        region = self.layout.regions[self.layout.region_at(span[0]) or 0]
-        for start in range(*span, _LONGEST_WRITE):
-            part = start, min(start + _LONGEST_WRITE, span[1])
-            content = source.read(part).copy() if source else np.zeros(part[1] - start, "u1")
-            self._device.relocation.patch(content[-start % 8 :])
-            self._device.put(region, start - region.address, content)
+    def write(self, address: int, content: Bytes) -> None:
+        """To the device alone. The next scan finds the change."""
+        region = self.layout.regions[self.layout.region_at(address) or 0]
+        for at in range(0, len(content), _LONGEST_WRITE):
+            part = content[at : at + _LONGEST_WRITE].copy()
+            self._device.relocation.patch(part[-(address + at) % 8 :])
+            self._device.put(region, address + at - region.address, part)
+
+    def fill(self, span: Span, byte: int) -> None:
+        self.write(span[0], np.broadcast_to(np.uint8(byte), span[1] - span[0]))
+
+    def wait(self) -> None:
+        """Raises the fault of the last step, if it had one."""
+        self._backend.synchronize()
 
     def launch(self, step: int) -> None:
-        self._board.state[ROW] = step
-        self._board.heartbeat()
+        self._progress.state[ROW] = step
+        self._progress.heartbeat()
         if step in self.recorded_outputs:
             self._backend.synchronize()
             for span in self.recorded_outputs[step]:
-                self._upload(span, self.recorded)
+                self.write(span[0], self.recorded.read(span))
         elif executable := self._executables.get(step):
             self._backend.call("GraphLaunch", executable, 0)
 
     def scan(self, step: int | None = None) -> MemoryEffect:
         """What changed since the last look, where a step can write or else anywhere."""
-        chunks, new = joined(list(self.scanner.changes(self._scope(step))))
+        chunks, new = join_changes(list(self.scanner.changes(self._scope(step))))
         if not len(chunks):
             return MemoryEffect(chunks, new, new)
         self._back.patch(new.reshape(-1))
@@ -127,14 +133,14 @@ class Stepper:
 
     def clear(self, span: Span, step: int) -> MemoryEffect:
         """The span is one that the step points to."""
-        self._upload(span, None)
+        self.fill(span, 0)
         return self.scan(step)
 
     def _set(self, changes: Changes) -> None:
         self.now.put(changes)
         spans = list(self.layout.spans(changes[0], _GAP))
         for span in spans:
-            self._upload(span, self.now)
+            self.write(span[0], self.now.read(span))
         self.scanner.catch_up(self._pages_of(spans))
 
     def undo(self, *effects: MemoryEffect) -> None:
@@ -146,7 +152,7 @@ class Stepper:
         """Back to the memory before the launch, and then through these steps."""
         self.scan()
         chunks = np.flatnonzero(self.is_dirty)
-        self._set((chunks, self._initial.take(chunks)))
+        self._set((chunks, self.initial.take(chunks)))
         self.is_dirty[:] = False
         for step in steps:
             self.launch(step)

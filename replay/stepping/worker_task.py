@@ -4,23 +4,27 @@ import gc
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 
 import numpy as np
 
 from graphreel.analysis.values.memory import Span
 from graphreel.errors import GraphreelError
 from graphreel.format.trace import Pages, Trace
-from graphreel.format.values import LaunchValues, StepFailure
+from graphreel.format.values import LaunchValues, Stage, StepFailure
 from graphreel.replay.backends.base import Backend, RuntimeCallError
 from graphreel.replay.protocol import ROW, Finished, WorkerFolder
 from graphreel.replay.stepping.change_file import ChangeWriter
 from graphreel.replay.stepping.change_scanner import HostScanner
+from graphreel.replay.stepping.followed_pointers import find_followed_pointers
 from graphreel.replay.stepping.kernel_code import prepare_code
 from graphreel.replay.stepping.race_search import RaceSearch
 from graphreel.replay.stepping.step_execs import StepExecs
 from graphreel.replay.stepping.step_plan import StepPlan
 from graphreel.replay.stepping.stepper import Stepper
+from graphreel.replay.stepping.trials import Trials
 from graphreel.replay.stepping.unchanged_outputs import find_unchanged_outputs
+from graphreel.replay.stepping.unwritten_reads import find_unwritten_reads
 from graphreel.replay.targets import Target
 from graphreel.spec.enums import DEVICE_FAULTS, RESULT
 
@@ -39,10 +43,10 @@ class _StrayWrite(Exception):
 
 class _Task:
     def __init__(
-        self, machine: Stepper, plan: StepPlan, trace: Trace, folder: WorkerFolder
+        self, backend: Backend, stepper: Stepper, plan: StepPlan, trace: Trace, folder: WorkerFolder
     ) -> None:
-        self._machine, self._plan, self._values = machine, plan, plan.values
-        self._trace, self._folder = trace, folder
+        self._stepper, self._plan, self._values = stepper, plan, plan.values
+        self._backend, self._trace, self._folder = backend, trace, folder
         self._quiet: set[int] = set()
 
     def _recorded_output(self, index: int) -> list[Span]:
@@ -53,7 +57,7 @@ class _Task:
         else:
             pointed = (values.buffers[each.buffer] for each in values.steps[index].pointers)
             own = sorted({(each.address, each.size) for each in pointed})
-        layout = self._machine.layout
+        layout = self._stepper.layout
         return [
             (address, address + size)
             for address, size in own
@@ -64,22 +68,22 @@ class _Task:
         obstacles = {}
         for index, step in enumerate(self._values.steps):
             if step.outcome == "recorded":
-                self._machine.recorded_outputs[index] = spans = self._recorded_output(index)
+                self._stepper.recorded_outputs[index] = spans = self._recorded_output(index)
                 if not spans and self._plan.groups[index][-1].kind != "host":
                     obstacles[index] = f"{step.why}, and the trace lacks its output"
         hold_back(self._values, obstacles)
 
     def _try_pass(self, name: str) -> int | None:
         """Returns a step whose recorded output proved to be a later node's, if one did."""
-        machine, writer = self._machine, ChangeWriter(self._folder.path / name)
+        stepper, writer = self._stepper, ChangeWriter(self._folder.path / name)
         self._quiet = set()
         suppliers, spoiled = list[tuple[int, np.ndarray, np.ndarray]](), list[int]()
         for index, step in enumerate(self._values.steps):
             if step.outcome not in ("ran", "recorded"):
                 continue
-            if not machine.scans_all_memory and len(machine.scan(index).chunks):
+            if not stepper.scans_all_memory and len(stepper.scan(index).chunks):
                 raise _StrayWrite
-            effect = machine.run(index)
+            effect = stepper.run(index)
             writer.write(index, (effect.chunks, effect.new))
             if not len(effect.chunks):
                 self._quiet |= {index} if self._plan.groups[index][-1].kind == "kernel" else set()
@@ -90,18 +94,18 @@ class _Task:
                     _, own, other = np.intersect1d(effect.chunks, chunks, True, True)
                     if np.any((effect.old[own] != effect.new[own]) & mask[other]):
                         spoiled.append(supplier)
-        if not machine.scans_all_memory and len(machine.scan().chunks):
+        if not stepper.scans_all_memory and len(stepper.scan().chunks):
             raise _StrayWrite
         if suppliers and not spoiled:
             spoiled = self._unconfirmed([supplier for supplier, _, _ in suppliers])
         return min(spoiled, default=None)
 
     def _pass(self, name: str) -> int | None:
-        if not self._machine.scans_all_memory:
+        if not self._stepper.scans_all_memory:
             with suppress(_StrayWrite):
                 return self._try_pass(name)
-            self._machine.scans_all_memory = True
-            self._machine.start_over()
+            self._stepper.scans_all_memory = True
+            self._stepper.start_over()
         return self._try_pass(name)
 
     def _unconfirmed(self, suppliers: list[int]) -> list[int]:
@@ -113,12 +117,12 @@ class _Task:
         return [] if self._ends_as_recorded() else suppliers
 
     def _ends_as_recorded(self) -> bool:
-        machine = self._machine
-        spans = machine.layout.spans(np.flatnonzero(machine.is_dirty))
+        stepper = self._stepper
+        spans = stepper.layout.spans(np.flatnonzero(stepper.is_dirty))
         return all(
-            np.array_equal(machine.now.read(span), machine.recorded.read(span))
+            np.array_equal(stepper.now.read(span), stepper.recorded.read(span))
             for span in spans
-            if self._values.regions[machine.layout.region_at(span[0]) or 0].after
+            if self._values.regions[stepper.layout.region_at(span[0]) or 0].after
         )
 
     def values(self) -> None:
@@ -132,10 +136,10 @@ class _Task:
                 return
             why = self._values.steps[spoiled].why
             hold_back(self._values, {spoiled: f"{why}, and its output does not last to the end"})
-            self._machine.start_over()
+            self._stepper.start_over()
 
     def repeat(self) -> None:
-        self._machine.start_over()
+        self._stepper.start_over()
         self._pass("repeated")
 
     def races(self) -> None:
@@ -143,38 +147,58 @@ class _Task:
             return
         calls, kernels = self._trace.calls, self._trace.definitions.kernels
         rows = [group[-1].param_row for group in self._plan.groups]
-        names = (kernels[each].demangled for each in calls["kernel"][rows].tolist())
-        kinds = list(zip(names, calls["stack"][rows].tolist(), strict=True))
-        search = RaceSearch(self._machine, self._values, kinds)
+        own = (kernels[each] for each in calls["kernel"][rows].tolist())
+        kinds = list(zip(own, calls["stack"][rows].tolist(), strict=True))
+        search = RaceSearch(self._stepper, self._values, kinds)
         search.run(lambda: self._folder.put("values", self._values))
 
     def rewrites(self) -> None:
         if quiet := {each for each in self._quiet if self._values.steps[each].outcome == "ran"}:
-            find_unchanged_outputs(self._machine, self._values, quiet)
+            find_unchanged_outputs(self._stepper, self._values, quiet)
+
+    def _trials(self) -> Trials:
+        return Trials(self._stepper, self._values, self._plan.results)
+
+    def pointers(self) -> None:
+        if candidates := self._plan.stale_pointers:
+            note = partial(self._folder.put, "pointer")
+            find_followed_pointers(self._trials(), self._backend, self._values, candidates, note)
+
+    def poison(self) -> None:
+        if self._plan.unwritten:
+            find_unwritten_reads(self._trials(), self._values, self._plan.unwritten)
 
 
 def run(backend: Backend, target: Target, folder: WorkerFolder) -> None:
     gc.disable()
-    plan, board = folder.get("plan"), folder.shared_results(0)
+    plan, progress = folder.get("plan"), folder.shared_results(0)
     assert isinstance(plan, StepPlan)
-    values, wishes = plan.values, plan.options
+    values, options = plan.values, plan.options
     values.device = backend.device
     trace, obstacles = prepare_code(folder.get_trace(), plan, backend)
     hold_back(values, obstacles)
     groups = {n: group for n, group in enumerate(plan.groups) if values.steps[n].outcome == "ran"}
-    pieces = StepExecs(trace, groups, backend, target, board.heartbeat, folder.path)
-    hold_back(values, pieces.obstacles)
-    machine = Stepper(backend, pieces, values, Pages(trace), board)
-    if pieces.memory.is_relocated:
+    execs = StepExecs(trace, groups, backend, target, progress.heartbeat, folder.path)
+    hold_back(values, execs.obstacles)
+    stepper = Stepper(backend, execs, values, Pages(trace), progress)
+    if execs.memory.is_relocated:
         values.notes.append("pointers that a scan cannot find: memory is relocated")
-    values.is_hashed_on_device = not isinstance(machine.scanner, HostScanner)
-    task = _Task(machine, plan, trace, folder)
-    stages: list[Callable[[], None]] = [task.values]
-    stages += [task.repeat] * wishes.repeat + [task.races] * wishes.races + [task.rewrites]
-    for stage in stages:
-        folder.put("stage", stage.__name__)
+    values.is_hashed_on_device = not isinstance(stepper.scanner, HostScanner)
+    task = _Task(backend, stepper, plan, trace, folder)
+    # The last three alter the program's data, so a kernel may fault in them.
+    stages: list[tuple[Stage, Callable[[], None], bool]] = [
+        ("values", task.values, True),
+        ("repeat", task.repeat, options.repeat),
+        ("races", task.races, options.races),
+        ("pointers", task.pointers, options.memory_faults),
+        ("poison", task.poison, options.memory_faults),
+        ("rewrites", task.rewrites, True),
+    ]
+    for name, stage, _ in (each for each in stages if each[2]):
+        folder.put("stage", name)
         try:
             stage()
+            values.stages.append(name)
         except OSError as error:
             raise GraphreelError(
                 f"the values cannot be kept in a temporary file: {error.strerror}",
@@ -183,7 +207,9 @@ def run(backend: Backend, target: Target, folder: WorkerFolder) -> None:
         except RuntimeCallError as error:
             if error.result not in DEVICE_FAULTS:
                 raise
-            values.stop = StepFailure(int(board.state[ROW]), "fault", RESULT.name_of(error.result))
+            values.stop = StepFailure(
+                int(progress.state[ROW]), "fault", RESULT.name_of(error.result)
+            )
         folder.put("values", values)
         if values.stop:
             break

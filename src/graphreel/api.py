@@ -32,6 +32,7 @@ if TYPE_CHECKING:
     from graphreel.analysis.diff.divergence import Diff
     from graphreel.analysis.gate.rules import Checked, FailOn
     from graphreel.analysis.jobs.rank_diff import JobDiff
+    from graphreel.format.array_types import Array
     from graphreel.replay.replaying import Replay
 
 
@@ -103,6 +104,16 @@ class OpenTrace(_Tables):
         if (row := self.run.calls.row_of(call)) is None:
             raise GraphreelError(f"the trace has no call {call}")
         return self.run.trace.stack(row)
+
+    def value(self, launch: int, node: int | tuple[int, int], argument: int | str) -> "Array":
+        """What a node's argument pointed to after the node ran, in a trace from `bisect -o`.
+
+        `launch` and `argument` count from 1, and `node` from 0, as in findings. `argument` can
+        also be "output", "input", or the name of an argument or a tensor.
+        """
+        from graphreel.analysis.values.node_values import node_value
+
+        return node_value(self.run, launch, node, argument)
 
 
 class OpenJob(_Tables):

@@ -5,7 +5,9 @@ import itertools
 import numpy as np
 import pytest
 
-from graphreel.analysis.values.elements import FLOATS, Tolerance, choose_dtype, declared_dtype
+from graphreel.analysis.values.elements import FLOATS, Tolerance, choose_dtype
+from graphreel.format.records import Kernel
+from graphreel.model.dtypes import declared_dtype
 from graphreel.replay.stepping.node_orders import NodeOrders
 
 
@@ -16,8 +18,8 @@ def encoded(numbers, name):
         return np.asarray(numbers, f"f{FLOATS[name].size}").view("u1")
 
 
-def guess(content, **more):
-    typed = choose_dtype(content.view("u1"), np.ones(content.nbytes, bool), **more)
+def guess(content, kernel="", **more):
+    typed = choose_dtype(content.view("u1"), np.ones(content.nbytes, bool), Kernel(kernel), **more)
     return typed.dtype.name, typed.is_guess
 
 
@@ -101,7 +103,7 @@ def test_a_kernels_name_settles_a_close_call():
 
 def test_a_declared_type_beats_a_given_one_which_yields_only_to_a_far_better_fit():
     halves = encoded(np.random.default_rng(4).normal(size=500), "f16")
-    assert guess(halves, declared="bf16", given="f32") == ("bf16", False)
+    assert guess(halves, known="bf16", given="f32") == ("bf16", False)
     assert guess(halves, given="bf16") == ("bf16", False)
     assert guess(np.arange(-250, 250), given="f16") == ("i64", True)
 

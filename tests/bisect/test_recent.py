@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from graphreel.analysis.values.final_state import final_memory
+from graphreel.analysis.values.stepped import final_memory
 from graphreel.format.records import PAGE_SIZE
 from graphreel.model.run import Run
 from graphreel.replay.stepping.bisection import BisectRequest, bisect_runs

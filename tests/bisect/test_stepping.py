@@ -4,35 +4,10 @@ import numpy as np
 import pytest
 
 from graphreel.analysis.values.elements import Tolerance
-from graphreel.analysis.values.final_state import final_memory
+from graphreel.analysis.values.stepped import final_memory
 from graphreel.errors import GraphreelError
 from graphreel.model.run import Run
-from graphreel.replay.stepping.bisection import BisectRequest, bisect_runs
-from graphreel.replay.stepping.report import bisection_lines
-from graphreel.replay.stepping.run_steps import TargetOptions
-from support.valued import BASE, Computation, ramp
-
-
-@pytest.fixture
-def bisect(driver):
-    def run(one, other=None, timeout=30, **question):
-        runs = (each.launched() if isinstance(each, Computation) else each for each in (one, other))
-        result = bisect_runs(
-            *runs, BisectRequest(target=TargetOptions(driver=driver, timeout=timeout), **question)
-        )
-        result.text = "\n".join(bisection_lines(result))
-        print(result.text)
-        return result
-
-    return run
-
-
-def found(result):
-    """Each finding's code, severity and the lines of the nodes that it cites."""
-    return [
-        (each.code, each.severity, [line.source.line for line in each.evidence if line.node])
-        for each in result.findings
-    ]
+from support.valued import BASE, Computation, found, ramp
 
 
 def floats_at(result, address, count=64):
@@ -298,7 +273,7 @@ def test_launches_pair_by_their_kernels_when_their_numbers_shift(bisect, order):
 
     result = bisect(run(("times", "exponent")), run(order))
     assert found(result) == []
-    assert [each.kernel_name(0) for each in result.launches[1]] == ["times", "exponent"]
+    assert [each.kernel(0).name for each in result.launches[1]] == ["times", "exponent"]
 
 
 def test_a_node_that_hangs_is_named_and_the_values_before_it_are_kept(bisect):

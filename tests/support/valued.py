@@ -20,6 +20,12 @@ class Computation(ProgramWithMemory):
 
     def buffer(self, content, apart=False):
         """`content` is an array, or a number of zeros."""
+        address = self.empty(content, apart)
+        self.call("memcpy", destination=address, width=len(self.contents[address]), height=1)
+        return address
+
+    def empty(self, content, apart=False):
+        """The program does not write it, so `content` is left over."""
         content = np.zeros(content, "f4") if isinstance(content, int) else np.asarray(content)
         content = content.astype("f4") if content.dtype == float else content
         address = self._free + apart * (64 << 20)
@@ -60,3 +66,11 @@ class Computation(ProgramWithMemory):
 
 def ramp(count=64, start=1.0):
     return (start + np.arange(count) * 0.37).astype("f4")
+
+
+def found(result):
+    """Each finding's code, severity and the lines of the nodes that it cites."""
+    return [
+        (each.code, each.severity, [line.source.line for line in each.evidence if line.node])
+        for each in result.findings
+    ]

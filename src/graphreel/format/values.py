@@ -15,7 +15,7 @@ import numpy as np
 from msgspec import Meta, Struct
 
 from graphreel.errors import TraceError
-from graphreel.format.array_types import Array
+from graphreel.format.array_types import Bytes, Indices
 from graphreel.format.container import decode, encode
 from graphreel.format.lazy import select_blobs
 from graphreel.format.records import PAGE_SIZE, Device, Natural, Region
@@ -24,13 +24,15 @@ from graphreel.format.trace import Trace
 CHUNK = 1024
 """Changes are kept in pieces of this size, counted from the start of their region."""
 MAX_MEMORY_BYTES = 1 << 40
+PAGE_LEFT_OUT = 0xFFFF_FFFF
+"""In place of the number of a page that `bisect -o` did not keep."""
 _INDEX = "values"
 
 Address = Annotated[int, Meta(ge=0, le=1 << 57)]
-Changes = tuple[Array, Array]
+Changes = tuple[Indices, Bytes]
 """Chunks' numbers, and a row of bytes for each. Regions follow each other, in whole pages."""
 StepOutcome = Literal["ran", "idle", "recorded", "not run"]
-Stage = Literal["values", "repeat", "races", "rewrites"]
+Stage = Literal["values", "repeat", "races", "rewrites", "pointers", "poison"]
 
 
 class Buffer(Struct, array_like=True):
@@ -54,10 +56,12 @@ class NodePointer(Struct, array_like=True):
     """As the kernel declares it, if it does."""
     is_sure: bool = True
     """A word inside a struct can be a leftover."""
+    is_input: bool = False
+    """The op or the kernel's signature says that the node only reads it."""
 
 
 class NodeStep(Struct, omit_defaults=True):
-    """A node that ran alone. A conditional runs with its bodies and the nodes that steer it."""
+    """A node that ran alone. A conditional runs with its bodies, and with what sets its handle."""
 
     node: Natural
     call: Natural
@@ -94,6 +98,43 @@ class NodeRace(Struct):
     """Both add to the bytes, and the sums differ only as rounding does."""
 
 
+class UnwrittenRead(Struct):
+    """A step that reads bytes which nothing wrote, with an effect on the launch's result."""
+
+    step: Natural
+    call: Natural
+    """The call that allocated the buffer."""
+    address: Address
+    size: Address
+    first: Address
+    stop: Address
+    count: Natural
+    """So many bytes from `first` up to `stop` were not written."""
+    result: Address = 0
+    result_count: Natural = 0
+    """So many bytes from `result` on changed with other contents. 0 if the step failed instead."""
+    is_confined: bool = False
+    """No larger a share of any result changed than of the buffer, as padding rows would do."""
+
+
+class StalePointer(Struct):
+    """An address in memory that outlives the allocation which it points into."""
+
+    steps: Annotated[list[Natural], Meta(min_length=1)]
+    """Those that follow it."""
+    table: Address
+    entry: Address
+    """Where the address is stored."""
+    target: Address
+    size: Address
+    """From the target to the end of its allocation."""
+    call: Natural
+    """The call that allocated the target."""
+    launch: Natural
+    """The call of the first launch after the free."""
+    is_written: bool = False
+
+
 class StepFailure(Struct):
     """The step that the device or the runtime did not survive."""
 
@@ -115,10 +156,18 @@ class LaunchValues(Struct):
     races: list[NodeRace] = []
     stop: StepFailure | None = None
     notes: list[str] = []
-    """What was not as recorded, and what was not looked into."""
+    """What was not as recorded."""
     seconds: float = 0.0
     """For one pass over the nodes."""
     is_hashed_on_device: bool = True
+    missed: list[str] = []
+    """What should have been looked into, and was not."""
+    doubts: list[str] = []
+    """What the recorded launch may have depended on, and the replay did not have."""
+    stages: list[Stage] = []
+    """Those that ran to their end."""
+    unwritten_reads: list[UnwrittenRead] = []
+    stale_pointers: list[StalePointer] = []
 
 
 def changes_label(call: int, step: int, part: int) -> str:
@@ -157,8 +206,8 @@ def _stays_in_regions(step: NodeStep, values: LaunchValues, starts: list[int]) -
             return False
         spans.append((buffer.address, buffer.size))
     for address, size in spans:
-        place = bisect_right(starts, address) - 1
-        if place < 0 or address + size > starts[place] + values.regions[place].size:
+        index = bisect_right(starts, address) - 1
+        if index < 0 or address + size > starts[index] + values.regions[index].size:
             return False
     return True
 
@@ -178,6 +227,8 @@ def _is_valid(values: LaunchValues, trace: Trace) -> bool:
         if len(race.in_order) != len(race.swapped) or race.in_order == race.swapped:
             return False
     named = [step for race in values.races for step in (race.first, race.second)]
+    named += [each.step for each in values.unwritten_reads]
+    named += [step for each in values.stale_pointers for step in each.steps]
     named += [values.stop.step] if values.stop else []
     return all(each < len(steps) for each in named) and trace.calls.row_of(values.call) is not None
 

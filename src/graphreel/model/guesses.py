@@ -132,6 +132,14 @@ def look_like_philox_offsets(values: Array) -> bool:
     return values.itemsize == 8 and bool(np.all((steps >= 0) & (steps % 4 == 0)))
 
 
+def is_arena(pointer_count: int) -> bool:
+    """Whether an allocation that a launch has so many different pointers into holds many buffers.
+
+    A few pointers are more often the parts of one buffer, which a node may read as a whole.
+    """
+    return pointer_count >= 8
+
+
 def are_everyday_numbers(values: Array) -> bool:
     """Bytes that are read as the wrong type, or are padding, tend to be huge or tiny."""
     sizes = np.abs(values[values != 0].astype(float))
@@ -183,6 +191,8 @@ def _float_costs(dtype: Dtype, bits: Array) -> Array:
     costs[(exponent == 0) & ~is_zero] += 1
     # Hardware makes only a few of the many NaNs, so any other nearly rules the type out.
     is_usual = np.isin(fraction, (0, full, (full + 1) // 2, full >> 29 << 29))
+    # All ones is -1 as an integer, and no GPU makes that NaN.
+    is_usual &= bits != (1 << 8 * dtype.size) - 1
     costs = np.where(exponent == top, np.where(is_usual, 4, 400), costs)
     if dtype.size == 2:
         # The low half of a single f32 sum is an f16 infinity once in a hundred times.

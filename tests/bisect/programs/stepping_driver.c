@@ -81,6 +81,7 @@ static void compute(Node *node) {
     else if (strstr(name, "subtract")) out[i] = in[i] - other[i];
     else if (strstr(name, "fill")) out[i] = value;
     else if (strstr(name, "accumulate")) out[i] += in[i] * value;
+    else if (strstr(name, "total")) for (int j = out[i] = 0; j < node->count; j++) out[i] += in[j];
     else if (strstr(name, "hide")) out[i] = i % 4 ? in[i] : -INFINITY;
     else if (strstr(name, "exponent")) out[i] = expf(in[i]);
     else if (strstr(name, "logarithm")) out[i] = logf(in[i]);

@@ -42,9 +42,12 @@ def compare_node_values(pair: AlignedRuns) -> None:
     if not (has_values(pair.first.trace) and has_values(pair.second.trace)):
         return
     from graphreel.analysis.values.findings import difference_text, unchecked_lines
-    from graphreel.analysis.values.trace_diff import diff_values
+    from graphreel.analysis.values.launch_pairing import unpaired_lines
+    from graphreel.analysis.values.trace_diff import diff_values, pair_stored_launches
 
     diff = pair.diff
+    runs = pair.first, pair.second
+    diff.notes += unpaired_lines(pair_stored_launches(*runs), runs, diff.sides)
     for found in diff_values(pair.first, pair.second):
         stepped = found.sides[0]
         diff.compared_bytes += found.compared_bytes
@@ -54,6 +57,9 @@ def compare_node_values(pair: AlignedRuns) -> None:
             [*found.notes, *unchecked_lines(stepped), *unchecked_lines(found.sides[1])]
         )
         diff.notes += [f"values not compared: {note}" for note in notes]
+        if found.extra:
+            message, topic = difference_text(found, diff.sides), "only one trace writes a result"
+            pair.report("values", stepped.launch_row, message, topic)
         if found.first:
             step = found.first.steps[0]
             message, node = difference_text(found, diff.sides), stepped.values.steps[step].node

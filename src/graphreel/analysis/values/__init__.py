@@ -1,1 +1,1 @@
-"""The values after each node: where two runs part, and where NaNs and infinities begin."""
+"""The values after each node: where two runs differ, and where NaNs and infinities begin."""

@@ -1,16 +1,15 @@
-"""The memory after the last node, held against the recording."""
+"""Compares the memory after the last node with what the recording has after the launch."""
 
 from dataclasses import dataclass, field
 
 import numpy as np
 
-from graphreel.analysis.values.elements import EXACT, Tolerance, choose_dtype
+from graphreel.analysis.values.differing_elements import DifferingElements, ViewComparison
+from graphreel.analysis.values.elements import EXACT, Tolerance
 from graphreel.analysis.values.memory import CHUNKS_PER_PAGE, MemoryImage, Span
-from graphreel.analysis.values.node_diff import DifferingElements
-from graphreel.analysis.values.stepped import StepCursor, SteppedLaunch
-from graphreel.analysis.values.views import BufferView, all_views, outside, windows
-from graphreel.format.array_types import Array
-from graphreel.format.ragged import spans
+from graphreel.analysis.values.stepped import StepCursor, SteppedLaunch, final_memory
+from graphreel.analysis.values.views import all_views, outside, relative, windows
+from graphreel.format.array_types import Indices
 from graphreel.format.replayed import MemoryDifference
 
 _SHOWN_BYTES = 16
@@ -20,91 +19,70 @@ _SHOWN_BYTES = 16
 class FinalStateDiff:
     compared_bytes: int = 0
     differences: list[MemoryDifference] = field(default_factory=list)
-    """By region, and exact."""
+    """By region, without any tolerance."""
     first: tuple[int, DifferingElements] | None = None
     """The earliest step whose output lasts to the end and differs, beyond the tolerance."""
 
 
-def final_memory(stepped: SteppedLaunch) -> MemoryImage:
-    return StepCursor(stepped).move_to(len(stepped) - 1).after
+def _has_all_run(stepped: SteppedLaunch) -> bool:
+    return all(step.outcome != "not run" and not step.why for step in stepped.values.steps)
 
 
-def _comparable(stepped: SteppedLaunch, chunks: Array) -> list[Span]:
-    """All of memory if every node ran. Else what changed, where no other node points."""
+def _comparable(stepped: SteppedLaunch, chunks: Indices) -> list[Span]:
+    """If every node ran, all that either side changed. Else only what no skipped node points to."""
     values, layout = stepped.values, stepped.layout
-    missing = [step for step in values.steps if step.outcome == "not run"]
-    if not missing and not any(step.why for step in values.steps):
-        recorded = np.flatnonzero(layout.numbers() != layout.numbers(after=True))
-        changed = spans(recorded * CHUNKS_PER_PAGE, np.full(len(recorded), CHUNKS_PER_PAGE))
-        return list(layout.spans(np.union1d(chunks, changed)))
-    buffers = {id(b): b for s in missing for b in (values.buffers[p.buffer] for p in s.pointers)}
-    taken = [(each.address, each.address + each.size) for each in buffers.values()]
+    if _has_all_run(stepped):
+        return list(
+            layout.page_spans(np.union1d(chunks // CHUNKS_PER_PAGE, layout.changed_pages()))
+        )
+    missing = (step for step in values.steps if step.outcome == "not run")
+    buffers = (values.buffers[n] for n in {p.buffer for step in missing for p in step.pointers})
+    taken = [(each.address, each.address + each.size) for each in buffers]
     return list(outside(layout.spans(chunks), taken))
 
 
-def _blame(
-    stepped: SteppedLaunch, wrong: Array, recorded: MemoryImage, tolerance: Tolerance
-) -> FinalStateDiff:
-    """`wrong` are the chunks that differ."""
-    layout, final, ending = stepped.layout, final_memory(stepped), FinalStateDiff()
-    differs = final.take(wrong) != recorded.take(wrong)
+def _first_writer(
+    stepped: SteppedLaunch,
+    wrong: Indices,
+    ends: tuple[MemoryImage, MemoryImage],
+    tolerance: Tolerance,
+) -> tuple[int, DifferingElements] | None:
+    """`wrong` are the chunks that differ between the recorded end and the replayed end."""
+    differs = ends[0].take(wrong) != ends[1].take(wrong)
     writers = np.full(differs.shape, -1, np.int32)
     cursor = StepCursor(stepped)
     for step in range(len(stepped)):
         chunks = cursor.move_to(step).changes[0]
-        _, own, places = np.intersect1d(chunks, wrong, True, True)
+        _, own, indices = np.intersect1d(chunks, wrong, True, True)
         changed = cursor.changes[1][own] != cursor.before.take(chunks[own])
-        writers[places] = np.where(changed & differs[places], step, writers[places])
+        writers[indices] = np.where(changed & differs[indices], step, writers[indices])
     cursor = StepCursor(stepped)
     for step in np.unique(writers[writers >= 0]).tolist():
-        rows = np.flatnonzero((writers == step).any(axis=1))
-        own_spans = list(layout.spans(wrong[rows]))
+        own_spans = list(stepped.layout.spans(wrong[(writers == step).any(axis=1)]))
         for view in all_views(cursor.move_to(step)):
-            if found := _elements(cursor, view, own_spans, (recorded, final), tolerance):
-                ending.first = step, found
-                return ending
-    return ending
-
-
-def _elements(
-    cursor: StepCursor,
-    view: BufferView,
-    own: list[Span],
-    ends: tuple[MemoryImage, MemoryImage],
-    tolerance: Tolerance,
-) -> DifferingElements | None:
-    found, kernel = None, cursor.stepped.kernel_name(cursor.step)
-    for window in windows(view.extent, ((a - view.origin, b - view.origin) for a, b in own)):
-        span = view.absolute(window)
-        expected, actual, mask = ends[0].read(span), ends[1].read(span), cursor.written(span)
-        if not mask.any():
-            continue
-        typed = found.typed if found else None
-        typed = typed or choose_dtype(actual, mask, kernel, view.dtype, tolerance.dtype)
-        dtype = typed.dtype
-        one, other = dtype.bits(expected), dtype.bits(actual)
-        lasts = (dtype.bits(mask.view("u1")) != 0) & (dtype.bits(cursor.after.read(span)) == other)
-        if len(places := np.flatnonzero(lasts & tolerance.differs(dtype, other, one))):
-            found = found or DifferingElements((view, view), typed)
-            found.add(places + window[0] // dtype.size, one[places], other[places])
-    return found
+            comparison = ViewComparison(ends, (view, view), stepped.kernel(step), tolerance)
+            for window in windows(view.extent, relative(own_spans, view)):
+                span = view.absolute(window)
+                lasts = cursor.after.read(span) == ends[1].read(span)
+                comparison.add(window, cursor.written(span) & lasts)
+            if comparison.found:
+                return step, comparison.found
+    return None
 
 
 def compare_final_state(stepped: SteppedLaunch, tolerance: Tolerance = EXACT) -> FinalStateDiff:
     """Nothing is compared if the recording has no result, or the replay did not reach its end."""
-    values, layout = stepped.values, stepped.layout
+    values, layout, diff = stepped.values, stepped.layout, FinalStateDiff()
     if (values.stop and values.stop.stage == "values") or not any(r.after for r in values.regions):
-        return FinalStateDiff()
-    cursor = StepCursor(stepped).move_to(len(stepped) - 1)
-    cursor.is_changed[cursor.changes[0]] = True
+        return diff
+    final, changed = final_memory(stepped), stepped.changed_chunks
     recorded, wrong = MemoryImage(layout, stepped.pages, after=True), []
     by_region: dict[int, MemoryDifference] = {}
-    compared = 0
-    for span in _comparable(stepped, np.flatnonzero(cursor.is_changed)):
+    for span in _comparable(stepped, changed):
         if not (region := values.regions[layout.region_at(span[0]) or 0]).after:
             continue
-        expected, found = recorded.read(span), cursor.after.read(span)
-        compared += len(found)
+        expected, found = recorded.read(span), final.read(span)
+        diff.compared_bytes += len(found)
         if count := int(np.count_nonzero(differs := expected != found)):
             first = int(differs.argmax()) // 8 * 8
             shown = (each[first : first + _SHOWN_BYTES].tobytes() for each in (expected, found))
@@ -112,10 +90,10 @@ def compare_final_state(stepped: SteppedLaunch, tolerance: Tolerance = EXACT) ->
             new = MemoryDifference(region.address, region.size, region.symbol, 0, offset, *shown)
             by_region.setdefault(region.address, new).count += count
             wrong.append(layout.chunks_of(span))
-    ending = FinalStateDiff()
     if wrong:
-        ending = _blame(stepped, np.unique(np.concatenate(wrong)), recorded, tolerance)
-    if all(step.outcome != "not run" and not step.why for step in values.steps):
-        compared = sum(region.size for region in values.regions if region.after)
-    ending.compared_bytes, ending.differences = compared, list(by_region.values())
-    return ending
+        chunks = np.unique(np.concatenate(wrong))
+        diff.first = _first_writer(stepped, chunks, (recorded, final), tolerance)
+    if _has_all_run(stepped):
+        diff.compared_bytes = sum(region.size for region in values.regions if region.after)
+    diff.differences = list(by_region.values())
+    return diff

@@ -1,55 +1,81 @@
 """What the values of a launch show, as findings."""
 
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
 
 from graphreel.analysis.evidence_text import cite_allocation, launched_text
 from graphreel.analysis.findings import Evidence, Finding, Severity, cite, finding
+from graphreel.analysis.values.differing_elements import DifferingElements
 from graphreel.analysis.values.final_state import FinalStateDiff
-from graphreel.analysis.values.node_diff import DifferingElements, NodeDifference, ValueDiff
+from graphreel.analysis.values.node_diff import ExtraOutput, NodeDifference, ValueDiff
 from graphreel.analysis.values.non_finite import NonFinite, NonFiniteOrigin
 from graphreel.analysis.values.race_elements import race_elements
 from graphreel.analysis.values.stepped import SteppedLaunch
 from graphreel.analysis.values.views import BufferView
 from graphreel.format.values import NodeRace, StepFailure
 from graphreel.model.allocations import Allocations
+from graphreel.model.facts import Facts
 from graphreel.model.pointers import find_pointers, may_be_padding, pointer_label
-from graphreel.text import counted, size_text
+from graphreel.model.scopes import module_text
+from graphreel.text import counted
 
-_MOST_BUFFERS = 3
+_BUFFERS_SHOWN = 3
 _STAGES = {
     "repeat": " when the launch is replayed a second time",
     "races": " in another order that the graph allows",
 }
 
 
-def _buffer_line(
+def node_finding(
+    stepped: SteppedLaunch,
+    step: int,
+    code: str,
+    message: str,
+    evidence: Sequence[Evidence],
+    advice: str = "",
+    severity: Severity = "error",
+    launch: int | None = None,
+) -> Finding:
+    scope = stepped.run.derived(Facts).scope(stepped.row(step))
+    found = finding(code, message, evidence, advice, severity)
+    module, op = module_text(scope) or None, scope.op or None
+    return replace(found, launch=launch or stepped.number, module=module, op=op)
+
+
+def buffer_line(
     stepped: SteppedLaunch, step: int, role: str, view: BufferView, detail: str
 ) -> Evidence:
     """At the line that allocated the buffer, if the trace has it."""
-    buffer = view.buffer
-    what = f"the global {buffer.symbol}" if buffer.symbol else ""
-    what = what or f"{size_text(buffer.size)} at {buffer.address:#x}"
-    row = None if buffer.call is None else stepped.run.calls.row_of(buffer.call)
-    text = f"{view.role}, {what}: {detail}" if view.role else f"{what}: {detail}"
-    return cite(stepped.run.trace, role, stepped.row(step) if row is None else row, text)
+    what = f"{view.role}, {view.memory_text}" if view.role else view.memory_text
+    row = stepped.allocating_row(view.buffer)
+    row = stepped.row(step) if row is None else row
+    return cite(stepped.run.trace, role, row, f"{what}: {detail}")
 
 
 def _count_text(outputs: list[DifferingElements]) -> str:
-    count, index = sum(each.count for each in outputs), outputs[0].first[0][0]
-    if count == 1:
-        return f"1 value differs, at element {index:,}"
-    return f"{count:,} values differ, the first at element {index:,}"
+    return outputs[0].count_text(sum(each.count for each in outputs))
+
+
+def _extra_text(diff: ValueDiff, extra: ExtraOutput, sides: tuple[str, str]) -> str:
+    label, name = diff.sides[extra.side].label(extra.step), sides[extra.side]
+    if extra.elements:
+        return f"{label} changes the result only in {name}: {extra.elements.count_text()}"
+    return f"{label} writes a result of {counted(extra.size, 'byte')} that only {name} has"
 
 
 def difference_text(diff: ValueDiff, sides: tuple[str, str]) -> str:
+    """For `diff`, in one sentence."""
+    stepped = diff.sides[0]
+    if diff.extra:
+        return f"in launch {stepped.number:,}, {_extra_text(diff, diff.extra, sides)}"
     assert diff.first
-    stepped, step, output = diff.sides[0], diff.first.steps[0], diff.first.outputs[0]
+    step, output = diff.first.steps[0], diff.first.outputs[0]
     return (
-        f"{stepped.label(step)}, from {stepped.location(step)}, is the first whose output differs: "
-        f"in {output.views[0].text(stepped)}, {output.text(sides)}"
+        f"in launch {stepped.number:,}, {stepped.label(step)}, from {stepped.location(step)}, is "
+        f"the first whose output differs: in {output.views[0].text(stepped)}, {output.text(sides)}"
     )
 
 
@@ -58,43 +84,68 @@ def _difference_lines(
 ) -> list[Evidence]:
     (one, other), (step, other_step) = diff.sides, first.steps
     label = other.label(other_step)
-    twin = f"; {sides[1]} has {label} here" if label != one.label(step) else ""
-    lines = [one.cite(step, "", twin)]
+    replaced = "" if label == one.label(step) else f"; {sides[1]} has {label} here"
+    lines = [one.cite(step, "", replaced)]
     for role, buffers in ("output", first.outputs), ("input", first.inputs):
-        lines += [
-            _buffer_line(one, step, role, each.views[0], each.text(sides))
-            for each in buffers[:_MOST_BUFFERS]
-        ]
-    later = f"; {counted(len(diff.differing) - 1, 'later node')} differ too".replace(
-        "node differ", "node differs"
-    )
-    launch = one.cite_launch()
-    return [*lines, replace(launch, detail=launch.detail + later * (len(diff.differing) > 1))]
+        details = [each.text(sides) for each in buffers[:_BUFFERS_SHOWN]]
+        if len(buffers) > _BUFFERS_SHOWN:
+            details[-1] += f"; and {counted(len(buffers) - _BUFFERS_SHOWN, f'more {role}')}"
+        for each, detail in zip(buffers, details, strict=False):
+            lines.append(buffer_line(one, step, role, each.views[0], detail))
+    later = len(diff.differing) - 1
+    verb = "differs" if later == 1 else "differ"
+    return [
+        *lines,
+        one.cite_launch(f"; {counted(later, 'later node')} {verb} too" if later else ""),
+    ]
+
+
+def _extra_finding(diff: ValueDiff, extra: ExtraOutput, sides: tuple[str, str]) -> Finding:
+    stepped, step = diff.sides[extra.side], extra.step
+    detail = extra.elements.text(sides) if extra.elements else "the other trace does not write it"
+    evidence = [
+        stepped.cite(step, "", f", in {sides[extra.side]}"),
+        buffer_line(stepped, step, "output", extra.view, detail),
+        stepped.cite_launch(),
+    ]
+    advice = "the two graphs do different work; `graphreel diff` shows the calls that differ"
+    return node_finding(stepped, step, "values", _extra_text(diff, extra, sides), evidence, advice)
 
 
 def difference_finding(diff: ValueDiff, sides: tuple[str, str]) -> Iterator[Finding]:
+    if diff.extra:
+        yield _extra_finding(diff, diff.extra, sides)
     if not (first := diff.first):
         return
     if first.inputs:
-        advice = "an input differs already, so look at what wrote that before the launch"
+        advice = "an input differs already, so look at what wrote it before the launch"
     elif all(each.is_rounding for each in first.outputs) and not diff.tolerance.rtol:
-        advice = "that is as little as rounding does; --rtol looks for the first larger difference"
+        advice = "the difference is within rounding error; use --rtol to find the first larger one"
+    elif not first.has_all_inputs:
+        advice = "these files leave out a large input of the node; bisect the recordings to see it"
     else:
-        advice = "all that it waits for agrees, so look at its kernel and its arguments"
-    label = diff.sides[0].label(first.steps[0])
-    message = f"{label} is the first whose output differs: {_count_text(first.outputs)}"
-    yield finding("values", message, _difference_lines(diff, first, sides), advice)
+        advice = "the outputs of all its dependencies match, so look at its kernel and arguments"
+    stepped, step = diff.sides[0], first.steps[0]
+    message = (
+        f"{stepped.label(step)} is the first whose output differs: {_count_text(first.outputs)}"
+    )
+    evidence = _difference_lines(diff, first, sides)
+    yield node_finding(stepped, step, "values", message, evidence, advice)
 
 
 def repeat_finding(diff: ValueDiff) -> Iterator[Finding]:
     if not (first := diff.first):
         return
-    label, rounds = diff.sides[0].label(first.steps[0]), all(e.is_rounding for e in first.outputs)
-    yield finding(
+    stepped, step = diff.sides[0], first.steps[0]
+    rounds = all(each.is_rounding for each in first.outputs)
+    yield node_finding(
+        stepped,
+        step,
         "nondeterministic",
-        f"{label} gives other values from the same inputs: {_count_text(first.outputs)}",
+        f"{stepped.label(step)} gives other values from the same inputs: "
+        f"{_count_text(first.outputs)}",
         _difference_lines(diff, first, ("one replay", "the next")),
-        "atomic adds round differently in each order; compare with --rtol to look past it"
+        "atomic adds round differently in each order; use --rtol to ignore this"
         if rounds
         else "this is more than rounding: look for atomics or a race between the kernel's threads",
         "note" if rounds else "warning",
@@ -102,22 +153,25 @@ def repeat_finding(diff: ValueDiff) -> Iterator[Finding]:
 
 
 def final_state_finding(
-    stepped: SteppedLaunch, ending: FinalStateDiff, severity: Severity
+    stepped: SteppedLaunch, diff: FinalStateDiff, severity: Severity
 ) -> Iterator[Finding]:
-    if not ending.first:
+    if not diff.first:
         return
-    step, elements = ending.first
+    step, elements = diff.first
     text = elements.text(("the recording", "the replay"))
-    yield finding(
+    yield node_finding(
+        stepped,
+        step,
         "values",
-        f"{stepped.label(step)} is the first whose lasting output is not as recorded: "
-        f"{_count_text([elements])}",
+        f"{stepped.label(step)} is the first whose final output differs from the recording: "
+        f"{elements.count_text()}",
         [
             stepped.cite(step, ""),
-            _buffer_line(stepped, step, "output", elements.views[0], text),
+            buffer_line(stepped, step, "output", elements.views[0], text),
             stepped.cite_launch(),
         ],
-        "a recording has only the launch's end, so the cause can be any node upstream of this one",
+        "a recording holds only the memory at the end of the launch, so an earlier node can be "
+        "the cause",
         severity,
     )
 
@@ -127,31 +181,34 @@ def _race_finding(stepped: SteppedLaunch, race: NodeRace) -> Finding:
     labels = [stepped.label(step) for step in steps]
     numbers = [stepped.run.nodes.number[stepped.values.steps[step].node] for step in steps]
     text = elements.text(("this order", "the other"))
-    bytes_line = _buffer_line(stepped, race.second, "memory", elements.views[0], text)
+    rest = [buffer_line(stepped, race.second, "memory", elements.views[0], text)]
+    rest.append(stepped.cite_launch())
     roles = ["writes" if each else "reads" for each in race.writers]
     lines = [stepped.cite(step, role) for step, role in zip(steps, roles, strict=True)]
-    both = f"{labels[0]} and {labels[1]}"
+    both, count = f"{labels[0]} and {labels[1]}", counted(race.count, "byte")
     if race.is_rounding:
         message = f"{both} add to the same values in either order, and the sums round differently"
         advice = "that is harmless if the adds are atomic; an edge between the two fixes the order"
-        evidence = [*lines, bytes_line, stepped.cite_launch()]
-        return finding("nondeterministic", message, evidence, advice, "note")
-    count = counted(race.count, "byte")
-    if all(race.writers):
-        message = f"{both} write the same {count}, and no edge orders them"
-    else:
-        # The one whose output differs is the one that reads what the other writes.
-        reader = race.writers.index(True) if any(race.writers) else 1
-        message = (
-            f"{labels[reader]} reads what {labels[1 - reader]} writes, and no edge orders them: "
-            f"{count} of its output depend on which runs first"
+        evidence = lines + rest
+        return node_finding(
+            stepped, steps[0], "nondeterministic", message, evidence, advice, "note"
         )
-        lines = [stepped.cite(steps[reader], "reads"), stepped.cite(steps[1 - reader], "writes")]
     advice = (
         f"add an edge from node {numbers[0]} to node {numbers[1]}: in a capture, make the second "
-        "one's stream wait for the first" + "; or give each its own memory" * all(race.writers)
+        "one's stream wait for the first"
     )
-    return finding("race", message, [*lines, bytes_line, stepped.cite_launch()], advice)
+    if all(race.writers):
+        message = f"{both} write the same {count}, and no edge orders them"
+        advice += "; or give each its own memory"
+        return node_finding(stepped, steps[0], "race", message, lines + rest, advice)
+    # The one whose output differs is the one that reads what the other writes.
+    reader = race.writers.index(True) if any(race.writers) else 1
+    message = (
+        f"{labels[reader]} reads what {labels[1 - reader]} writes, and no edge orders them: "
+        f"{count} of its output depend on which runs first"
+    )
+    lines = [stepped.cite(steps[reader], "reads"), stepped.cite(steps[1 - reader], "writes")]
+    return node_finding(stepped, steps[reader], "race", message, lines + rest, advice)
 
 
 def race_findings(stepped: SteppedLaunch) -> Iterator[Finding]:
@@ -164,44 +221,47 @@ def race_findings(stepped: SteppedLaunch) -> Iterator[Finding]:
     return iter(folded.values())
 
 
-def _kinds_text(found: NonFinite) -> str:
-    kinds = " and ".join(f"{count:,} {name}" for name, count in found.counts.items())
-    return f"{kinds} as {found.typed}, the first at element {found.first:,}"
-
-
 def _non_finite_line(stepped: SteppedLaunch, role: str, found: NonFinite) -> Evidence:
-    return _buffer_line(stepped, found.step, role, found.view, _kinds_text(found))
+    kinds = " and ".join(f"{count:,} {name}" for name, count in found.counts.items())
+    detail = f"{kinds} as {found.typed}, the first at {found.view.element_text(found.first)}"
+    return buffer_line(stepped, found.step, role, found.view, detail)
 
 
 def non_finite_findings(stepped: SteppedLaunch, origin: NonFiniteOrigin) -> Iterator[Finding]:
-    launch = stepped.cite_launch()
     if origin.carrier:
         output, source = origin.carrier
-        yield finding(
+        yield node_finding(
+            stepped,
+            output.step,
             "non-finite",
-            f"{stepped.label(output.step)} is the first to write {' and '.join(output.counts)}, "
-            f"and its input already held {' and '.join(source.counts)}",
+            f"in launch {stepped.number:,}, {stepped.label(output.step)} is the first to write "
+            f"{' and '.join(output.counts)}, and its input already held "
+            f"{' and '.join(source.counts)}",
             [
                 stepped.cite(output.step, ""),
                 _non_finite_line(stepped, "input", source),
                 _non_finite_line(stepped, "output", output),
-                launch,
+                stepped.cite_launch(),
             ],
             "look at what wrote that input: earlier work, or an earlier launch",
         )
     if found := origin.maker:
-        later = f"; {counted(origin.later, 'later node')} with some too" * bool(origin.later)
-        yield finding(
+        later = f"; {counted(origin.later, 'later node')} with some too" if origin.later else ""
+        advice = "look for an overflow, a division by zero or a value outside a function's domain"
+        if found.typed.is_guess:
+            advice += "; if the type is guessed wrong, pass --dtype"
+        yield node_finding(
+            stepped,
+            found.step,
             "non-finite",
-            f"{stepped.label(found.step)} is the first to write {' and '.join(found.counts)} "
-            "that was not in its inputs",
+            f"in launch {stepped.number:,}, {stepped.label(found.step)} is the first to write "
+            f"{' and '.join(found.counts)} that was not in its inputs",
             [
                 stepped.cite(found.step, ""),
                 _non_finite_line(stepped, "output", found),
-                replace(launch, detail=launch.detail + later),
+                stepped.cite_launch(later),
             ],
-            "look for an overflow, a division by zero or a value outside a function's domain"
-            + "; if the type is guessed wrong, pass --dtype" * found.typed.is_guess,
+            advice,
         )
 
 
@@ -217,22 +277,20 @@ def _freed_lines(stepped: SteppedLaunch, step: int) -> Iterator[Evidence]:
 
 def stop_finding(stepped: SteppedLaunch, stop: StepFailure, is_other_code: bool = False) -> Finding:
     """`is_other_code` says that the kernels are not those that were recorded."""
-    label, when = stepped.label(stop.step), _STAGES.get(stop.stage, "")
-    graph = launched_text(stepped.run, stepped.launch_row)
-    causes = list(_freed_lines(stepped, stop.step))
-    evidence = [stepped.cite(stop.step, ""), *causes, stepped.cite_launch()]
+    step, when = stop.step, _STAGES.get(stop.stage, "")
+    node = f"{stepped.label(step)} of {launched_text(stepped.run, stepped.launch_row)}"
+    causes = list(_freed_lines(stepped, step))
+    evidence = [stepped.cite(step, ""), *causes, stepped.cite_launch()]
     if stop.kind == "hang":
-        advice = (
-            "it may wait for the host or for a node beside it; if it is just slow, raise --timeout"
-        )
-        return finding("hang", f"{label} of {graph} hangs{when}: {stop.detail}", evidence, advice)
+        advice = "it may wait for the host or for a parallel node; if it is slow, raise --timeout"
+        message = f"{node} hangs{when}: {stop.detail}"
+        return node_finding(stepped, step, "hang", message, evidence, advice)
     if stop.kind == "crash":
-        return finding("crash", f"the runtime crashed in {label}{when} ({stop.detail})", evidence)
+        message = f"the runtime crashed in {stepped.label(step)}{when} ({stop.detail})"
+        return node_finding(stepped, step, "crash", message, evidence)
     severity: Severity = "error"
     if causes:
-        advice = (
-            "keep the buffer alive for as long as the graph, or update the node before launching"
-        )
+        advice = "keep the buffer alive for as long as the graph, or update the node before launch"
     elif stop.stage == "races":
         advice = "it needs the work of a node that it has no edge from"
     elif is_other_code or not any(each.after for each in stepped.values.regions):
@@ -240,27 +298,27 @@ def stop_finding(stepped: SteppedLaunch, stop: StepFailure, is_other_code: bool 
     else:
         severity = "warning"
         advice = (
-            "the launch ended well in the recording, so the node reads out of bounds, or uses "
-            "what is not recorded, such as memory from `malloc` in an earlier kernel"
+            "the launch did not fault in the recording, so the node reads out of bounds, or uses "
+            "memory that is not recorded, such as memory from `malloc` in an earlier kernel"
         )
-    message = f"{label} of {graph} faults{when}: {stop.detail}"
-    return finding("device-fault", message, evidence, advice, severity)
+    message = f"{node} faults{when}: {stop.detail}"
+    return node_finding(stepped, step, "device-fault", message, evidence, advice, severity)
 
 
 def freed_findings(stepped: SteppedLaunch) -> Iterator[Finding]:
     """For a recorded fault that the replay did not meet. A copy into freed memory is never made."""
-    for step in range(len(stepped)):
-        if stepped.values.steps[step].outcome != "ran" and (
-            lines := [*_freed_lines(stepped, step)]
-        ):
+    for step, own in enumerate(stepped.values.steps):
+        if own.outcome != "ran" and (lines := [*_freed_lines(stepped, step)]):
             message = f"{stepped.label(step)} uses memory that was freed, so it was not replayed"
-            yield finding("device-fault", message, [stepped.cite(step, ""), *lines])
+            evidence = [stepped.cite(step, ""), *lines]
+            yield node_finding(stepped, step, "device-fault", message, evidence)
             return
     yield finding(
         "device-fault",
         "the launch faulted in the recording, and no node does in the replay",
         [stepped.cite_launch()],
         "the fault may need other inputs, or be in other work, which `graphreel check` lists",
+        launch=stepped.number,
     )
 
 
@@ -272,24 +330,39 @@ def coverage_text(*launches: SteppedLaunch) -> str:
     return f"{ran:,} of {total} ran on {launches[0].values.device.name}"
 
 
+def _skipped_nodes(stepped: SteppedLaunch, outcome: str) -> Iterator[tuple[int, str]]:
+    """The first step with each reason, and a text that names it and the others."""
+    own = {n: step.why for n, step in enumerate(stepped.values.steps) if step.outcome == outcome}
+    counts = Counter(filter(None, own.values()))
+    for step, why in own.items():
+        if count := counts.pop(why, 0):
+            more = f" and {count - 1:,} like it" if count > 1 else ""
+            yield step, f"{stepped.label(step)} at {stepped.location(step)}{more}"
+
+
+def missed_lines(stepped: SteppedLaunch) -> Iterator[str]:
+    """What should have been looked at, and was not. With any of these, nothing is proven."""
+    values = stepped.values
+    for step, nodes in _skipped_nodes(stepped, "not run"):
+        behind = counted(len(stepped.downstream(step)), "node")
+        yield f"comparison stops at {nodes}, with {behind} after it: {values.steps[step].why}"
+    if (stop := values.stop) and stop.stage == "values" and stop.step + 1 < len(stepped):
+        yield f"{counted(len(stepped) - stop.step - 1, 'node')} after {stepped.label(stop.step)}"
+    yield from values.missed
+
+
 def unchecked_lines(stepped: SteppedLaunch) -> Iterator[str]:
-    """Where the values stop, and all else that was not looked into."""
-    values, told = stepped.values, set()
-    for index, step in enumerate(values.steps):
-        if step.why and (step.outcome, step.why) not in told:
-            told.add((step.outcome, step.why))
-            where = f"{stepped.label(index)} at {stepped.location(index)}"
-            more = sum((e.outcome, e.why) == (step.outcome, step.why) for e in values.steps) - 1
-            where += f" and {more:,} like it" * bool(more)
-            if step.outcome == "recorded":
-                yield f"{where}, stepped over with its recorded output: {step.why}"
-            else:
-                behind = counted(len(stepped.downstream(index)), "node")
-                yield f"comparison stops at {where}, with {behind} after it: {step.why}"
-        if step.others:
-            yield f"{counted(len(step.others), 'node')} that ran as one with {stepped.label(index)}"
+    """Those, and the ways in which the replay was not exactly as recorded."""
+    values = stepped.values
+    yield from missed_lines(stepped)
+    for step, nodes in _skipped_nodes(stepped, "recorded"):
+        yield f"{nodes}, stepped over with its recorded output: {values.steps[step].why}"
+    for step, own in enumerate(values.steps):
+        if own.others:
+            yield f"{counted(len(own.others), 'node')} that ran as one with {stepped.label(step)}"
+    if (stop := values.stop) and stop.stage in ("pointers", "poison"):
+        yield f"other contents in memory, on which {stepped.label(stop.step)} fails: {stop.detail}"
     if (stop := values.stop) and stop.stage == "rewrites":
         yield f"outputs that kept their old bytes, from {stepped.label(stop.step)} on"
-    elif stop and stop.stage == "values" and stop.step + 1 < len(stepped):
-        yield f"{counted(len(stepped) - stop.step - 1, 'node')} after {stepped.label(stop.step)}"
     yield from values.notes
+    yield from values.doubts

@@ -7,8 +7,8 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from graphreel.errors import TraceError
-from graphreel.format.array_types import Array
-from graphreel.format.ragged import offsets_of
+from graphreel.format.array_types import Addresses, Bytes, Indices, Mask
+from graphreel.format.ragged import offsets_of, spans
 from graphreel.format.records import PAGE_SIZE, Region
 from graphreel.format.trace import Pages
 from graphreel.format.values import CHUNK, Changes
@@ -20,7 +20,7 @@ Span = tuple[int, int]
 """A first address, and the one after the last."""
 
 
-def joined(parts: Sequence[Changes]) -> Changes:
+def join_changes(parts: Sequence[Changes]) -> Changes:
     """In the order of the chunks."""
     if not parts:
         return np.zeros(0, np.int64), np.zeros((0, CHUNK), "u1")
@@ -49,15 +49,20 @@ class MemoryLayout:
         self._starts: list[int] = self.starts.tolist()
 
     def region_at(self, address: int) -> int | None:
-        place = bisect_right(self._starts, address) - 1
-        inside = place >= 0 and address < self._starts[place] + self.regions[place].size
-        return place if inside else None
+        index = bisect_right(self._starts, address) - 1
+        inside = index >= 0 and address < self._starts[index] + self.regions[index].size
+        return index if inside else None
 
-    def holds(self, addresses: Array) -> Array:
+    def end_of(self, address: int) -> int:
+        """The end of the region that holds the address."""
+        region = self.regions[self.region_at(address) or 0]
+        return region.address + region.size
+
+    def holds(self, addresses: Addresses) -> Mask:
         if not self.regions:
             return np.zeros(len(addresses), bool)
-        places = np.searchsorted(self.starts, addresses, "right") - 1
-        return np.asarray((places >= 0) & (addresses < (self.starts + self.sizes)[places]))
+        indices = np.searchsorted(self.starts, addresses, "right") - 1
+        return np.asarray((indices >= 0) & (addresses < (self.starts + self.sizes)[indices]))
 
     def position(self, span: Span) -> int:
         """Where the span starts, in bytes from the first chunk. It must lie in one region."""
@@ -66,17 +71,24 @@ class MemoryLayout:
             raise TraceError("the trace's record of values names memory that it does not hold")
         return int(self.first_page[region]) * PAGE_SIZE + span[0] - self._starts[region]
 
-    def chunks_of(self, span: Span) -> Array:
+    def chunks_of(self, span: Span) -> Indices:
         start = self.position(span)
         return np.arange(start // CHUNK, -(-(start + span[1] - span[0]) // CHUNK))
 
-    def addresses(self, chunks: Array) -> Array:
+    def pages_of(self, span: Span) -> slice:
+        start = self.position(span)
+        return slice(start // PAGE_SIZE, -(-(start + span[1] - span[0]) // PAGE_SIZE))
+
+    def page_spans(self, pages: Indices) -> Iterator[Span]:
+        return self.spans(spans(pages * CHUNKS_PER_PAGE, np.full(len(pages), CHUNKS_PER_PAGE)))
+
+    def addresses(self, chunks: Indices) -> Addresses:
         pages, inside = np.divmod(chunks, CHUNKS_PER_PAGE)
         return np.asarray(
             self.starts[self.page_region[pages]] + self.page_offset[pages] + inside * CHUNK
         )
 
-    def spans(self, chunks: Array, gap: int = 0) -> Iterator[Span]:
+    def spans(self, chunks: Indices, gap: int = 0) -> Iterator[Span]:
         """The runs of some sorted chunks. Those at most `gap` bytes apart are one."""
         if not len(chunks):
             return
@@ -88,10 +100,14 @@ class MemoryLayout:
             if start < stop:
                 yield start, stop
 
-    def numbers(self, after: bool = False) -> Array:
+    def numbers(self, after: bool = False) -> Indices:
         """The trace's number for each page, before the launch or after it."""
         lists = (each.after if after and each.after else each.before for each in self.regions)
         return np.frombuffer(b"".join(lists), "<u4")
+
+    def changed_pages(self) -> Indices:
+        """Those that the launch changed in the recording."""
+        return np.flatnonzero(self.numbers() != self.numbers(after=True))
 
 
 class MemoryImage:
@@ -104,15 +120,15 @@ class MemoryImage:
         self._chunks = self._bytes.reshape(-1, CHUNK)
         self._missing = self._numbers != 0
 
-    def _load(self, pages: Array) -> None:
+    def _load(self, pages: Indices) -> None:
         for page in np.unique(pages[self._missing[pages]]).tolist():
             content = self._bytes[page * PAGE_SIZE : (page + 1) * PAGE_SIZE]
             self._pages.read(self._numbers[page : page + 1], content)
             content[self.layout.page_size[page] :] = 0
             self._missing[page] = False
 
-    def read(self, span: Span) -> Array:
-        """A view, which later changes show through."""
+    def read(self, span: Span) -> Bytes:
+        """A view, so later changes show in it."""
         start = self.layout.position(span)
         stop = start + span[1] - span[0]
         first, last = start // PAGE_SIZE, -(-stop // PAGE_SIZE)
@@ -120,7 +136,20 @@ class MemoryImage:
             self._load(np.arange(first, last))
         return self._bytes[start:stop]
 
-    def take(self, chunks: Array) -> Array:
+    def is_zero(self, span: Span) -> bool:
+        """Whether it was recorded as all zeros. A span that leaves its region is not."""
+        if self.layout.region_at(span[0]) is None or span[1] > self.layout.end_of(span[0]):
+            return False
+        # Only the first and the last page can hold other buffers too.
+        if self._numbers[self.layout.pages_of(span)][1:-1].any():
+            return False
+        ends = (
+            (span[0], min(span[0] + PAGE_SIZE, span[1])),
+            (max(span[1] - PAGE_SIZE, span[0]), span[1]),
+        )
+        return not any(self.read(each).any() for each in ends)
+
+    def take(self, chunks: Indices) -> Bytes:
         self._load(chunks // CHUNKS_PER_PAGE)
         return np.asarray(self._chunks[chunks])
 

@@ -1,63 +1,31 @@
 """The nodes whose values differ between two replays."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 import numpy as np
 
-from graphreel.analysis.values.elements import (
-    EXACT,
-    ElementType,
-    Tolerance,
-    choose_dtype,
-    is_rounding,
-    words_of,
+from graphreel.analysis.values.differing_elements import (
+    DifferingElements,
+    ViewComparison,
+    ViewPair,
 )
+from graphreel.analysis.values.elements import EXACT, Tolerance
 from graphreel.analysis.values.memory import Span
-from graphreel.analysis.values.node_pairing import ViewMatcher, ViewPair, pair_steps
-from graphreel.analysis.values.stepped import StepCursor, SteppedLaunch
-from graphreel.analysis.values.views import relative, windows, written_windows
-from graphreel.format.array_types import Array
+from graphreel.analysis.values.node_pairing import ViewMatcher, pair_steps
+from graphreel.analysis.values.stepped import StepCursor, SteppedLaunch, final_memory
+from graphreel.analysis.values.views import (
+    BufferView,
+    all_views,
+    as_input,
+    outside,
+    relative,
+    windows,
+    written_windows,
+)
 from graphreel.text import counted
 
-MOST_ELEMENTS = 4096
-_MOST_INPUT_BYTES = 1 << 30
-
-Cursors = tuple[StepCursor, StepCursor]
-
-
-@dataclass
-class DifferingElements:
-    """The elements of one buffer that differ."""
-
-    views: ViewPair
-    typed: ElementType
-    count: int = 0
-    largest: float = 0.0
-    """The widest gap. It is infinite where only one side is finite."""
-    is_rounding: bool = True
-    first: list[tuple[int, float, float]] = field(default_factory=list)
-    """The index and both values of up to MOST_ELEMENTS. Indices count from the pointer."""
-
-    def add(self, indices: Array, one: Array, other: Array, scale: float = 0.0) -> None:
-        """Takes the elements' bits."""
-        dtype, room = self.typed.dtype, MOST_ELEMENTS - len(self.first)
-        one, other = dtype.numbers(one), dtype.numbers(other)
-        with np.errstate(invalid="ignore", over="ignore"):
-            gaps = np.abs(one.astype(float) - other)
-        gaps = np.where(np.isnan(gaps), np.where(np.isnan(one) == np.isnan(other), 0, np.inf), gaps)
-        self.count += len(indices)
-        self.largest = max(self.largest, float(gaps.max(initial=0)))
-        self.is_rounding &= is_rounding(dtype, one, other, scale)
-        self.first += zip(*(each[:room].tolist() for each in (indices, one, other)), strict=True)
-
-    def text(self, sides: tuple[str, str]) -> str:
-        dtype, (index, one, other) = self.typed.dtype, self.first[0]
-        verb = "differs," if self.count == 1 else "differ, the first"
-        gap = f"; up to {self.largest:.3g} apart" if self.count > 1 else ""
-        return (
-            f"{counted(self.count, 'value')} {verb} at element {index:,}: as {self.typed}, "
-            f"{dtype.text(one)} in {sides[0]} and {dtype.text(other)} in {sides[1]}{gap}"
-        )
+__all__ = ["DifferingElements"]
 
 
 @dataclass
@@ -65,7 +33,22 @@ class NodeDifference:
     steps: tuple[int, int]
     outputs: list[DifferingElements]
     inputs: list[DifferingElements]
-    """What it points to and leaves alone, where that differed before the launch."""
+    """The buffers that it points to and does not write, if they differed before the launch."""
+    has_all_inputs: bool = True
+    """False if a trace with values has left out a large input."""
+
+
+@dataclass
+class ExtraOutput:
+    """A result of the launch that a node writes in only one of the two traces."""
+
+    side: int
+    step: int
+    view: BufferView
+    size: int
+    """The bytes that it writes."""
+    elements: DifferingElements | None
+    """None if the other trace has no such buffer."""
 
 
 @dataclass
@@ -73,6 +56,8 @@ class ValueDiff:
     sides: tuple[SteppedLaunch, SteppedLaunch]
     tolerance: Tolerance
     first: NodeDifference | None = None
+    extra: ExtraOutput | None = None
+    """It is looked for only if all paired nodes agree."""
     differing: list[int] = field(default_factory=list)
     """Steps of the first side, as are `compared`."""
     compared: list[int] = field(default_factory=list)
@@ -81,104 +66,146 @@ class ValueDiff:
     notes: list[str] = field(default_factory=list)
 
 
-def _are_pointers(cursors: Cursors, contents: list[Array]) -> Array:
-    """For each byte, whether both sides have an address there. Addresses differ between runs."""
-    words = [words_of(each) for each in contents]
-    both = words[0] != words[1]
-    for cursor, own in zip(cursors, words, strict=True):
-        both[both] = cursor.stepped.layout.holds(own[both])
-    return np.repeat(both, 8)[: len(contents[0])]
+def _common_extent(views: ViewPair) -> Span:
+    (start, stop), (other_start, other_stop) = views[0].extent, views[1].extent
+    return max(start, other_start), min(stop, other_stop)
 
 
-class _Comparer:
+class _StepComparer:
     def __init__(self, diff: ValueDiff) -> None:
-        self._diff, self._matcher = diff, ViewMatcher(*diff.sides)
+        self._diff, self.matcher = diff, ViewMatcher(*diff.sides)
         self._cursors = StepCursor(diff.sides[0]), StepCursor(diff.sides[1])
-        self.strangers = 0
+        self.unmatched: tuple[dict[int, list[BufferView]], ...] = {}, {}
+        """For each side and step, the outputs that the other side's step does not have."""
 
-    def _add(
-        self, found: DifferingElements | None, views: ViewPair, at: Span, mask: Array
-    ) -> DifferingElements | None:
-        """Compares the bytes of a window that `mask` marks."""
-        cursors, tolerance = self._cursors, self._diff.tolerance
-        contents = [cursors[n].after.read(views[n].absolute(at)) for n in (0, 1)]
-        if not np.any(mask & (contents[0] != contents[1])):
-            return found
-        mask = mask & ~_are_pointers(cursors, contents)
-        kernel, declared = cursors[0].stepped.kernel_name(cursors[0].step), views[0].dtype
-        typed = found.typed if found else None
-        if not typed:
-            # Either side can be all zeros, which fit any type.
-            fuller = max(contents, key=lambda each: np.count_nonzero(each[mask]))
-            typed = choose_dtype(fuller, mask, kernel, declared, tolerance.dtype)
-        dtype = typed.dtype
-        one, other = map(dtype.bits, contents)
-        counts = dtype.bits(mask.view("u1")) != 0
-        places = np.flatnonzero(counts & tolerance.differs(dtype, one, other))
-        if len(places):
-            found = found or DifferingElements(views, typed)
-            sizes = np.abs(dtype.numbers(one[counts][:MOST_ELEMENTS]).astype(float))
-            indices = places + at[0] // dtype.size
-            found.add(indices, one[places], other[places], float(np.median(sizes)))
-        return found
-
-    def _extent(self, views: ViewPair) -> Span:
-        (start, stop), (other_start, other_stop) = views[0].extent, views[1].extent
-        return max(start, other_start), min(stop, other_stop)
+    def _comparison(self, views: ViewPair) -> ViewComparison:
+        one, other = self._cursors
+        kernel = one.stepped.kernel(one.step)
+        return ViewComparison((one.after, other.after), views, kernel, self._diff.tolerance)
 
     def _output(self, views: ViewPair) -> DifferingElements | None:
         """A byte counts if either side wrote it. The rest is padding, or was left over."""
-        cursors, found = self._cursors, None
+        cursors, comparison = self._cursors, self._comparison(views)
         spans = [span for n in (0, 1) for span in relative(cursors[n].spans, views[n])]
-        for window in windows(self._extent(views), spans):
+        for window in windows(_common_extent(views), spans):
             mask, other = (cursors[n].written(views[n].absolute(window)) for n in (0, 1))
             mask |= other
             self._diff.compared_bytes += int(np.count_nonzero(mask))
-            found = self._add(found, views, window, mask)
-        return found
+            comparison.add(window, mask)
+        return comparison.found
 
-    def _input(self, views: ViewPair) -> DifferingElements | None:
-        cursors, found, extent = self._cursors, None, self._extent(views)
-        if not views[0].role or views[0].buffer.is_temporary or extent[1] > _MOST_INPUT_BYTES:
-            return None
-        for cursor, view in zip(cursors, views, strict=True):
-            own = view.start, view.stop
-            if any(written_windows(cursor, view)) or own[0] == own[1]:
-                return None
-            if cursor.is_changed[cursor.stepped.layout.chunks_of(own)].all():
-                return None
-        for window in windows(extent, [(0, extent[1])]):
-            found = self._add(found, views, window, np.ones(window[1] - window[0], bool))
-        return found
+    def _is_input(self, views: ViewPair) -> bool:
+        """Whether both steps only read it, and it is from before the launch."""
+        if not views[0].role or views[0].buffer.is_temporary:
+            return False
+        for cursor, view in zip(self._cursors, views, strict=True):
+            if view.start >= view.stop or any(written_windows(cursor, view)):
+                return False
+            if cursor.is_changed[cursor.stepped.layout.chunks_of((view.start, view.stop))].all():
+                return False
+        return True
+
+    def _add_inputs(self, found: NodeDifference, pairs: list[ViewPair]) -> None:
+        one, other = self._diff.sides
+        for whole in filter(self._is_input, pairs):
+            views = as_input(one, whole[0]), as_input(other, whole[1])
+            extent, comparison = _common_extent(views), self._comparison(views)
+            if not one.holds(views[0].absolute(extent)) or not other.holds(
+                views[1].absolute(extent)
+            ):
+                found.has_all_inputs = False
+                continue
+            for window in windows(extent, [extent]):
+                comparison.add(window, np.ones(window[1] - window[0], bool))
+            if comparison.found:
+                found.inputs.append(comparison.found)
+
+    def _overhang(self, views: ViewPair, side: int) -> Iterator[BufferView]:
+        """What a step wrote past the end of the other side's buffer."""
+        view, common = views[side], views[side].absolute(_common_extent(views))
+        for start, stop in outside([(view.start, view.stop)], [common]):
+            part = view.part(start, stop)
+            if any(written_windows(self._cursors[side], part)):
+                yield part
 
     def compare(self, steps: tuple[int, int], with_inputs: bool) -> NodeDifference | None:
         for cursor, step in zip(self._cursors, steps, strict=True):
             cursor.move_to(step)
-        pairs, strangers = self._matcher.views(self._cursors)
-        self.strangers += strangers
+        pairs, unmatched = self.matcher.views(self._cursors)
+        for side, views in enumerate(unmatched):
+            uneven = (pair for pair in pairs if pair[0].extent != pair[1].extent)
+            if own := [*views, *(part for pair in uneven for part in self._overhang(pair, side))]:
+                self.unmatched[side][steps[side]] = own
         if not (outputs := list(filter(None, map(self._output, pairs)))):
             return None
-        inputs = list(filter(None, map(self._input, pairs))) if with_inputs else []
-        return NodeDifference(steps, outputs, inputs)
+        found = NodeDifference(steps, outputs, [])
+        if with_inputs:
+            self._add_inputs(found, pairs)
+        return found
 
 
-def _note_gaps(diff: ValueDiff, pairs: list[tuple[int, int]], strangers: int) -> None:
+def _is_used_later(stepped: SteppedLaunch, step: int, view: BufferView, stop: int) -> bool:
+    start = min(view.start, view.origin)
+    later = (n for n in stepped.downstream(step) if stepped.has_values(n))
+    pointers = (pointer for n in later for pointer in stepped.values.steps[n].pointers)
+    return any(each.is_sure and start <= each.address < stop for each in pointers)
+
+
+def _extra_outputs(
+    diff: ValueDiff, matcher: ViewMatcher, side: int, unmatched: dict[int, list[BufferView] | None]
+) -> Iterator[ExtraOutput]:
+    """`unmatched` has None for a step without a partner, whose outputs all count.
+
+    What a later node uses is judged by that node's output: libraries differ in their scratch data.
+    """
+    stepped, finals = diff.sides[side], None
+    cursor = StepCursor(stepped)
+    for step, views in sorted(unmatched.items()):
+        cursor.move_to(step)
+        for view in views or all_views(cursor):
+            own = list(written_windows(cursor, view))
+            if not own or view.buffer.is_temporary:
+                continue
+            if _is_used_later(stepped, step, view, view.absolute(own[-1])[1]):
+                continue
+            masks = [cursor.written(view.absolute(window)) for window in own]
+            size = sum(map(np.count_nonzero, masks))
+            partner = matcher.partner(side, view)
+            if not partner or partner.extent[1] < own[-1][1]:
+                yield ExtraOutput(side, step, view, size, None)
+                continue
+            finals = finals or (final_memory(diff.sides[0]), final_memory(diff.sides[1]))
+            pair = (partner, view) if side else (view, partner)
+            comparison = ViewComparison(finals, pair, stepped.kernel(step), diff.tolerance)
+            for window, mask in zip(own, masks, strict=True):
+                comparison.add(window, mask)
+            diff.compared_bytes += size
+            if comparison.found:
+                yield ExtraOutput(side, step, view, size, comparison.found)
+
+
+def _judge_unmatched(
+    diff: ValueDiff, comparer: _StepComparer, pairs: list[tuple[int, int]]
+) -> None:
     for side, (stepped, name) in enumerate(zip(diff.sides, ("first", "second"), strict=True)):
         paired = {pair[side] for pair in pairs}
         alone = [n for n in range(len(stepped)) if n not in paired and stepped.has_values(n)]
         if alone:
             what = f"{counted(len(alone), 'node')} that only the {name} trace has"
-            diff.notes.append(f"{what}, from {stepped.label(alone[0])} on")
-    if strangers:
-        diff.notes.append(f"{counted(strangers, 'output')} with no twin in the other trace")
+            diff.notes.append(f"the scratch data of {what}, from {stepped.label(alone[0])} on")
+        if diff.compared and not diff.first and not diff.extra:
+            unmatched = {**comparer.unmatched[side], **dict.fromkeys(alone)}
+            diff.extra = next(_extra_outputs(diff, comparer.matcher, side, unmatched), None)
+    if count := sum(len(views) for side in comparer.unmatched for views in side.values()):
+        diff.notes.append(f"{counted(count, 'buffer')} that a node writes in only one trace")
 
 
 def compare_steps(
     one: SteppedLaunch, other: SteppedLaunch, tolerance: Tolerance = EXACT
 ) -> ValueDiff:
-    """Steps run after all that they wait for, so all upstream of the first that differs agrees."""
+    """Steps run after their dependencies, so all dependencies of the first that differs agree."""
     diff, pairs = ValueDiff((one, other), tolerance), pair_steps(one, other)
-    comparer = _Comparer(diff)
+    comparer = _StepComparer(diff)
     for steps in pairs:
         if one.has_values(steps[0]) and other.has_values(steps[1]):
             diff.compared.append(steps[0])
@@ -186,8 +213,10 @@ def compare_steps(
                 diff.first = diff.first or found
                 diff.differing.append(steps[0])
                 diff.differing_bytes += sum(e.count * e.typed.dtype.size for e in found.outputs)
+    _judge_unmatched(diff, comparer, pairs)
+    if diff.extra and (elements := diff.extra.elements):
+        diff.differing_bytes = elements.count * elements.typed.dtype.size
     diff.differing_bytes = min(diff.differing_bytes, diff.compared_bytes)
-    _note_gaps(diff, pairs, comparer.strangers)
     return diff
 
 
@@ -195,4 +224,5 @@ def node_difference(diff: ValueDiff, step: int, tolerance: Tolerance) -> NodeDif
     """The elements that differ after any one step of the first side."""
     if (partner := dict(pair_steps(*diff.sides)).get(step)) is None or step not in diff.compared:
         return None
-    return _Comparer(ValueDiff(diff.sides, tolerance)).compare((step, partner), with_inputs=True)
+    comparer = _StepComparer(ValueDiff(diff.sides, tolerance))
+    return comparer.compare((step, partner), with_inputs=True)

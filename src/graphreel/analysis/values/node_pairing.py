@@ -1,4 +1,4 @@
-"""Pairs the nodes of two launches, and the memory of two nodes by its role."""
+"""Pairs the nodes of two launches, and the buffers of two nodes."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -7,33 +7,34 @@ from itertools import pairwise
 import numpy as np
 
 from graphreel.analysis.diff.sequences import align
+from graphreel.analysis.values.differing_elements import ViewPair
 from graphreel.analysis.values.stepped import StepCursor, SteppedLaunch
 from graphreel.analysis.values.views import (
     BufferView,
     all_views,
+    argument_views,
     indirect_views,
-    views_of,
     written_windows,
 )
 from graphreel.format.values import Buffer, NodePointer
 
-ViewPair = tuple[BufferView, BufferView]
+_Cursors = tuple[StepCursor, StepCursor]
+_Matched = tuple[list[ViewPair], tuple[list[BufferView], list[BufferView]]]
+"""The pairs, and each side's outputs that have no partner."""
 
 
 def _work(stepped: SteppedLaunch, step: int) -> tuple[str, str]:
-    run, row = stepped.run, stepped.row(step)
-    kernel = run.trace.definitions.kernels[run.calls["kernel"][row]]
-    return run.calls.operation(row).kind or "", kernel.name
+    return stepped.run.calls.operation(stepped.row(step)).kind or "", stepped.kernel(step).name
 
 
 def pair_steps(one: SteppedLaunch, other: SteppedLaunch) -> list[tuple[int, int]]:
-    """Nodes that do the same work pair up, and so do those that stand in each other's place.
+    """Nodes with the same kind and kernel pair up, and so do those that replace each other.
 
     Where a library does one job in more nodes than before, the last of each has its result.
     """
-    numbers: dict[tuple[str, str], int] = {}
+    ids: dict[tuple[str, str], int] = {}
     tokens = [
-        np.array([numbers.setdefault(_work(each, n), len(numbers)) for n in range(len(each))], int)
+        np.array([ids.setdefault(_work(each, n), len(ids)) for n in range(len(each))], int)
         for each in (one, other)
     ]
     pairs = list(zip(*(each.tolist() for each in align(*tokens)), strict=True))
@@ -48,26 +49,31 @@ def pair_steps(one: SteppedLaunch, other: SteppedLaunch) -> list[tuple[int, int]
     return sorted(pairs)
 
 
-def _roles(stepped: SteppedLaunch) -> dict[tuple[str, int, int], Buffer]:
-    """A standing buffer is known by its name, or as the Nth allocation of its size."""
-    seen, roles = Counter[tuple[str, int]](), {}
+def _buffer_keys(stepped: SteppedLaunch) -> dict[tuple[str, int, int], Buffer]:
+    """A lasting buffer is known by its symbol, or as the Nth allocation of its size."""
+    seen, keys = Counter[tuple[str, int]](), {}
     for buffer in sorted(stepped.lasting_buffers, key=lambda each: each.call or 0):
         seen[buffer.symbol, buffer.size] += 1
-        roles[buffer.symbol, buffer.size, seen[buffer.symbol, buffer.size]] = buffer
-    return roles
-
-
-def _shifted(view: BufferView, buffer: Buffer) -> BufferView:
-    shift = buffer.address - view.buffer.address
-    return BufferView(buffer, view.origin + shift, view.start + shift, view.stop + shift)
+        keys[buffer.symbol, buffer.size, seen[buffer.symbol, buffer.size]] = buffer
+    return keys
 
 
 class ViewMatcher:
     def __init__(self, one: SteppedLaunch, other: SteppedLaunch) -> None:
         self._sides = one, other
-        roles, other_roles = _roles(one), _roles(other)
-        twins = [(roles[role], other_roles[role]) for role in roles.keys() & other_roles.keys()]
-        self._twins = {id(a): b for a, b in twins}, {id(b): a for a, b in twins}
+        keys, other_keys = _buffer_keys(one), _buffer_keys(other)
+        self._partners: tuple[dict[int, tuple[Buffer, int]], ...] = {}, {}
+        """For each side, by a buffer's identity: the other side's buffer, and the distance."""
+        for key in keys.keys() & other_keys.keys():
+            self._link(keys[key], other_keys[key], other_keys[key].address - keys[key].address)
+
+    def _link(self, one: Buffer, other: Buffer, shift: int) -> None:
+        self._partners[0][id(one)], self._partners[1][id(other)] = (other, shift), (one, -shift)
+
+    def partner(self, side: int, view: BufferView) -> BufferView | None:
+        """The same memory in the other run."""
+        buffer, shift = self._partners[side].get(id(view.buffer), (None, 0))
+        return view.moved(shift, buffer) if buffer else None
 
     def _same_arguments(self, steps: tuple[int, int]) -> Iterator[tuple[NodePointer, NodePointer]]:
         one, other = (each.values for each in self._sides)
@@ -76,49 +82,53 @@ class ViewMatcher:
         addresses: set[tuple[int, int]] = set()
         reached: tuple[set[int], set[int]] = set(), set()
         for a, b in sorted(pairs, key=lambda pair: not (pair[0].is_sure and pair[1].is_sure)):
-            if not (a.is_sure and b.is_sure):
-                left, right = one.buffers[a.buffer], other.buffers[b.buffer]
-                is_alike = a.address - left.address == b.address - right.address
-                if not is_alike or a.buffer in reached[0] or b.buffer in reached[1]:
-                    continue
+            left, right = one.buffers[a.buffer], other.buffers[b.buffer]
+            is_alike = a.address - left.address == b.address - right.address
+            if a.is_sure and b.is_sure:
+                if is_alike:
+                    self._link(left, right, b.address - a.address)
+            elif not is_alike or a.buffer in reached[0] or b.buffer in reached[1]:
+                continue
             if (a.address, b.address) not in addresses:
                 addresses.add((a.address, b.address))
                 reached[0].add(a.buffer)
                 reached[1].add(b.buffer)
                 yield a, b
 
-    def _by_role(self, cursors: tuple[StepCursor, StepCursor]) -> tuple[list[ViewPair], int]:
+    def _by_argument(self, cursors: _Cursors) -> _Matched:
         pointers = list(self._same_arguments((cursors[0].step, cursors[1].step)))
         direct = [
-            views_of(self._sides[n].values.buffers, [pair[n] for pair in pointers]) for n in (0, 1)
+            argument_views(each.stepped, each.step, [pair[n] for pair in pointers])
+            for n, each in enumerate(cursors)
         ]
-        pairs, strangers = list(zip(*direct, strict=True)), 0
+        pairs = list(zip(*direct, strict=True))
+        unmatched: tuple[list[BufferView], list[BufferView]] = [], []
         done: set[tuple[int, int]] = set()
         for side in 0, 1:
             for view in indirect_views(cursors[side], direct[side]):
-                if not (twin := self._twins[side].get(id(view.buffer))):
-                    strangers += 1
+                if not (partner := self.partner(side, view)):
+                    unmatched[side].append(view)
                     continue
-                pair = (_shifted(view, twin), view) if side else (view, _shifted(view, twin))
+                pair = (partner, view) if side else (view, partner)
                 if (pair[0].start, pair[0].stop) not in done:
                     done.add((pair[0].start, pair[0].stop))
                     pairs.append(pair)
-        return pairs, strangers
+        return pairs, unmatched
 
-    def _by_size(self, cursors: tuple[StepCursor, StepCursor]) -> tuple[list[ViewPair], int]:
+    def _by_size(self, cursors: _Cursors) -> _Matched:
         """Another kernel takes other arguments, but its results are as large."""
         outputs, others = (
             [view for view in all_views(each) if any(written_windows(each, view))]
             for each in cursors
         )
         pairs = []
-        for view in outputs:
-            if twin := next((each for each in others if each.extent == view.extent), None):
-                others.remove(twin)
-                pairs.append((view, twin))
-        return pairs, len(outputs) - len(pairs) + len(others)
+        for view in list(outputs):
+            if partner := next((each for each in others if each.extent == view.extent), None):
+                outputs.remove(view)
+                others.remove(partner)
+                pairs.append((view, partner))
+        return pairs, (outputs, others)
 
-    def views(self, cursors: tuple[StepCursor, StepCursor]) -> tuple[list[ViewPair], int]:
-        """The memory that two steps have in the same role, and how many outputs have no twin."""
+    def views(self, cursors: _Cursors) -> _Matched:
         one, other = (_work(each.stepped, each.step) for each in cursors)
-        return self._by_role(cursors) if one == other else self._by_size(cursors)
+        return self._by_argument(cursors) if one == other else self._by_size(cursors)

@@ -1,25 +1,32 @@
 """The first node that writes a NaN or an infinity that was not in its inputs."""
 
-import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
 import numpy as np
 
-from graphreel.analysis.values.elements import FLOATS, Dtype, ElementType, choose_dtype, words_of
-from graphreel.analysis.values.memory import Span
+from graphreel.analysis.values.elements import ElementType, choose_dtype
+from graphreel.analysis.values.memory import MemoryLayout, Span
 from graphreel.analysis.values.stepped import StepCursor, SteppedLaunch
-from graphreel.analysis.values.views import BufferView, all_views, windows, written_windows
-from graphreel.format.array_types import Array
+from graphreel.analysis.values.views import (
+    BufferView,
+    all_views,
+    as_input,
+    windows,
+    written_windows,
+)
+from graphreel.format.array_types import Array, Bytes, Mask
+from graphreel.model.dtypes import FLOATS, Dtype, words_of
+from graphreel.model.guesses import is_mask_kernel, look_like_addresses
 from graphreel.model.kernels import split_arguments
+from graphreel.spec.frameworks import WRITTEN
 
 NAN, POSITIVE, NEGATIVE = "NaN", "+inf", "-inf"
-_MASKING = re.compile("mask|tri[ul]|where", re.IGNORECASE)
 
 
 @dataclass(eq=False)
 class NonFinite:
-    """Those of one buffer."""
+    """The NaNs and infinities of one buffer."""
 
     step: int
     view: BufferView
@@ -45,44 +52,46 @@ class NonFiniteOrigin:
     """How many later steps write some too."""
 
 
-def _may_hold_any(content: Array) -> bool:
-    """In each format, the top 16 bits of such a number have all of these set."""
-    halves = FLOATS["f16"].bits(content)
-    return bool(np.any(halves & 0x7C00 == 0x7C00))
+def may_hold_non_finite(content: Bytes) -> bool:
+    """In every format, the top byte of a NaN or an infinity has these five bits set."""
+    return bool(np.any(content & 0x7C == 0x7C))
 
 
-def _kinds(dtype: Dtype, bits: Array) -> dict[str, Array]:
+def non_finite_masks(dtype: Dtype, bits: Array) -> dict[str, Mask]:
     sign = 1 << 8 * dtype.size - 1
+    if dtype.name == "f8e4m3":
+        return {NAN: bits & sign - 1 == sign - 1}
     infinity = sign - (1 << dtype.mantissa)
-    kinds = bits & sign - 1 > infinity, bits == infinity, bits == sign + infinity
-    return dict(zip((NAN, POSITIVE, NEGATIVE), kinds, strict=True))
+    masks = bits & sign - 1 > infinity, bits == infinity, bits == sign + infinity
+    return dict(zip((NAN, POSITIVE, NEGATIVE), masks, strict=True))
 
 
-def _are_pointers(stepped: SteppedLaunch, content: Array) -> Array:
-    """For each byte. A lone infinity among zeros can equal an address, but has no low half."""
+def pointer_bytes(layout: MemoryLayout, content: Bytes) -> Mask:
+    """An infinity among zeros can equal an address, but its low half is zero."""
     words = words_of(content)
-    return np.repeat(stepped.layout.holds(words) & (words << 32 != 0), 8)[: len(content)]
+    return np.repeat(layout.holds(words) & (words << 32 != 0), 8)[: len(content)]
 
 
 def _scan(
-    cursor: StepCursor, view: BufferView, own: Iterator[Span], given: str
+    cursor: StepCursor, view: BufferView, own: Iterable[Span], given_dtype: str
 ) -> NonFinite | None:
     """Looks at what the step wrote in these windows, or at all of a window that it left alone."""
-    found = None
+    found, stepped = None, cursor.stepped
     for window in own:
         content = cursor.after.read(view.absolute(window))
-        if not _may_hold_any(content):
+        if not may_hold_non_finite(content):
             continue
         mask = cursor.written(view.absolute(window))
         mask |= not mask.any()
         if not view.dtype:
-            mask &= ~_are_pointers(cursor.stepped, content)
-        kernel = cursor.stepped.kernel_name(cursor.step)
-        typed = found.typed if found else choose_dtype(content, mask, kernel, view.dtype, given)
+            mask &= ~pointer_bytes(stepped.layout, content)
+        kernel = stepped.kernel(cursor.step)
+        typed = found.typed if found else None
+        typed = typed or choose_dtype(content, mask, kernel, view.dtype, given_dtype)
         if not (dtype := typed.dtype).is_float:
             continue
         bits, counts = dtype.bits(content), dtype.bits(mask.view("u1")) != 0
-        kinds = {name: each & counts for name, each in _kinds(dtype, bits).items()}
+        kinds = {name: each & counts for name, each in non_finite_masks(dtype, bits).items()}
         if (any_kind := np.logical_or.reduce(list(kinds.values()))).any():
             first = int(any_kind.argmax()) + window[0] // dtype.size
             found = found or NonFinite(cursor.step, view, typed, first)
@@ -94,78 +103,85 @@ def _scan(
 
 
 def _constants(stepped: SteppedLaunch, step: int, dtype: Dtype) -> set[str]:
-    """The kinds among the step's scalars, in the output's type or a wider one."""
+    """The kinds of non-finite value in the step's arguments, as `dtype` or a wider type."""
     calls, row = stepped.run.calls, stepped.row(step)
     if calls.operation(row).kind == "memset":
         return {NAN, POSITIVE, NEGATIVE}
-    kernel = stepped.run.trace.definitions.kernels[calls["kernel"][row]]
-    arguments = split_arguments(kernel, calls.value("arguments", row))
+    arguments = split_arguments(stepped.kernel(step), calls.value("arguments", row))
     kinds = set()
     for content in (np.frombuffer(each.content, "u1").copy() for each in arguments):
         words = content[: len(content) // 8 * 8].view("<i8")
-        words[(words >> 40 == 0x7F) | stepped.layout.holds(words)] = 0
-        for own in {dtype, FLOATS["f32"], FLOATS["f64"]}:
-            # Any word of a struct is an infinity only on purpose, but many are NaNs by chance.
-            found = _kinds(own, own.bits(content)) if own is dtype or len(content) >= 4 else {}
+        words[look_like_addresses(words) | stepped.layout.holds(words)] = 0
+        for own in {dtype, FLOATS["f32"], FLOATS["f64"]} if len(content) >= 4 else {dtype}:
+            # A word of a struct is an infinity only on purpose, but many are NaNs by chance.
+            found = non_finite_masks(own, own.bits(content))
             is_scalar = len(content) == own.size and content[-1:].tolist() == [0x7F]
             kinds |= {name for name in found if found[name].any() and (name != NAN or is_scalar)}
     return kinds
 
 
 def _is_constant(stepped: SteppedLaunch, output: NonFinite) -> bool:
-    """A fill, or the start of a search for a minimum. A sum with a bound of +inf is not."""
+    """A fill is, and so is the start value of a minimum. A sum that is clamped to +inf is not."""
     kinds = _constants(stepped, output.step, output.typed.dtype)
     return output.counts.keys() <= kinds and (output.rest_is_zero or output.is_only_negative)
 
 
 class _Search:
-    def __init__(self, stepped: SteppedLaunch, given: str) -> None:
-        self._stepped, self._given, self._cursor = stepped, given, StepCursor(stepped)
+    def __init__(self, stepped: SteppedLaunch, given_dtype: str) -> None:
+        self._stepped, self._given_dtype, self._cursor = stepped, given_dtype, StepCursor(stepped)
         self.origin = NonFiniteOrigin()
+        self._written: dict[int, NonFinite | None] = {}
+        """By a pointer's address, what the last step that wrote there left."""
         self._pending: list[NonFinite] = []
-        """Outputs with -inf alone. They are masks if a reader gets finite values from them."""
-        self._tainted: list[tuple[BufferView, NonFinite]] = []
+        """Outputs with only -inf. They are masks if a reader gets finite values from them."""
+        self._derived: list[tuple[BufferView, NonFinite]] = []
+        """The buffers that the -inf of a pending output has reached."""
 
     def _inputs(self, views: list[BufferView]) -> Iterator[NonFinite]:
         for view in views:
-            whole = windows(view.extent, [(0, view.extent[1])])
-            if found := _scan(self._cursor, view, whole, self._given):
+            if view.tensor and view.tensor.access == WRITTEN:
+                continue
+            found = self._written.get(view.origin)
+            view = as_input(self._stepped, view)
+            if not found and self._stepped.holds((view.start, view.stop)):
+                whole = windows(view.extent, [view.extent])
+                found = _scan(self._cursor, view, whole, self._given_dtype)
+            if found:
                 yield found
 
     def _suspects(self, inputs: list[BufferView]) -> list[NonFinite]:
         return [
             source
-            for view, source in self._tainted
+            for view, source in self._derived
             if any(each.buffer is view.buffer and each.origin == view.origin for each in inputs)
             and source in self._pending
         ]
 
     def _judge(self, output: NonFinite, inputs: list[BufferView]) -> None:
         stepped, origin, suspects = self._stepped, self.origin, self._suspects(inputs)
+        held = self._inputs(inputs)
         if _is_constant(stepped, output):
             origin.masks.append(output.step)
-            return
-        held = list(self._inputs(inputs))
-        if output.is_only_negative:
+        elif output.is_only_negative:
             if suspects:
-                self._tainted.append((output.view, suspects[0]))
-            elif held or output.rest_is_zero or _MASKING.search(stepped.kernel_name(output.step)):
+                self._derived.append((output.view, suspects[0]))
+            elif output.rest_is_zero or is_mask_kernel(stepped.kernel(output.step)) or any(held):
                 origin.masks.append(output.step)
             else:
                 self._pending.append(output)
-                self._tainted.append((output.view, output))
+                self._derived.append((output.view, output))
         elif suspects:
             origin.maker = suspects[0]
-        elif sources := [each for each in held if NAN in each.counts or POSITIVE in each.counts]:
-            origin.carrier = origin.carrier or (output, sources[0])
+        elif source := next((each for each in held if not each.is_only_negative), None):
+            origin.carrier = origin.carrier or (output, source)
         else:
             origin.maker = output
 
     def visit(self, step: int) -> None:
         cursor = self._cursor.move_to(step)
         views = [(view, list(written_windows(cursor, view))) for view in all_views(cursor)]
-        found = (_scan(cursor, view, iter(own), self._given) for view, own in views)
-        outputs = list(filter(None, found))
+        written = {v.origin: _scan(cursor, v, own, self._given_dtype) for v, own in views if own}
+        outputs = list(filter(None, written.values()))
         if self.origin.maker:
             self.origin.later += any(not each.is_only_negative for each in outputs)
             return
@@ -173,7 +189,8 @@ class _Search:
         for output in outputs:
             if not self.origin.maker:
                 self._judge(output, inputs)
-        if not outputs and len(inputs) < len(views):
+        self._written |= written
+        if written and not outputs:
             for absorbed in self._suspects([view for view, _ in views]):
                 if absorbed in self._pending:
                     self._pending.remove(absorbed)

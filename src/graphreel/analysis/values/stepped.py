@@ -9,24 +9,27 @@ import numpy as np
 from graphreel.analysis.evidence_text import cite_node
 from graphreel.analysis.findings import Evidence, cite
 from graphreel.analysis.values.launch_pairing import launch_number
-from graphreel.analysis.values.memory import MemoryImage, MemoryLayout, Span, joined
+from graphreel.analysis.values.memory import MemoryImage, MemoryLayout, Span, join_changes
 from graphreel.errors import TraceError
-from graphreel.format.array_types import Array
+from graphreel.format.array_types import Addresses, Indices, Mask
 from graphreel.format.lazy import select_blobs
+from graphreel.format.records import Kernel
 from graphreel.format.trace import Pages
 from graphreel.format.values import (
+    PAGE_LEFT_OUT,
     Buffer,
     Changes,
     LaunchValues,
+    StepFailure,
     changes_label,
     read_values,
     unpack_changes,
 )
+from graphreel.model.guesses import is_arena
 from graphreel.model.labels import location_label, node_label
 from graphreel.model.run import Run
-from graphreel.text import size_text
 
-_GAP = 64 << 10
+MERGED_GAP = 64 << 10
 
 
 @dataclass(frozen=True, eq=False)
@@ -74,7 +77,7 @@ class SteppedLaunch:
             if (label := changes_label(self.values.call, step, part)) not in self.blobs:
                 raise TraceError(f"the trace lacks the values of {self.label(step)}")
             parts.append(unpack_changes(self.blobs[label]))
-        return joined(parts)
+        return join_changes(parts)
 
     def has_values(self, step: int) -> bool:
         return self.values.steps[step].outcome in ("ran", "recorded")
@@ -82,16 +85,15 @@ class SteppedLaunch:
     def row(self, step: int) -> int:
         return self.run.calls.row_of(self.values.steps[step].call) or 0
 
-    def kernel_name(self, step: int) -> str:
-        """In full, or "" for other work."""
-        kernel = self.run.trace.definitions.kernels[self.run.calls["kernel"][self.row(step)]]
-        return str(kernel.demangled or kernel.name)
+    def kernel(self, step: int) -> Kernel:
+        """It has no name if the step is other work."""
+        return self.run.trace.definitions.kernels[int(self.run.calls.at("kernel", self.row(step)))]
 
     def label(self, step: int) -> str:
         return node_label(self.run, self.values.steps[step].node, self.row(step))
 
-    def _written_row(self, step: int) -> int:
-        """The call that made the node. An update's line is seldom what tells nodes apart."""
+    def _creating_row(self, step: int) -> int:
+        """The call that made the node. The line of an update seldom tells nodes apart."""
         node = self.values.steps[step].node
         return (
             int(self.run.nodes.first_param_row[node])
@@ -100,22 +102,49 @@ class SteppedLaunch:
         )
 
     def location(self, step: int) -> str:
-        return location_label(self.run.trace, self._written_row(step))
+        return location_label(self.run.trace, self._creating_row(step))
 
     def cite(self, step: int, role: str, detail: str = "") -> Evidence:
         node, text = self.values.steps[step].node, f"{self.label(step)}{detail}"
-        return cite_node(self.run, self._written_row(step), node, text, role)
+        return cite_node(self.run, self._creating_row(step), node, text, role)
 
-    def cite_launch(self) -> Evidence:
-        detail = f"launch {self.number:,}, replayed node by node on {self.values.device.name}"
+    def cite_launch(self, more: str = "") -> Evidence:
+        detail = f"launch {self.number:,}, replayed node by node on {self.values.device.name}{more}"
         return cite(self.run.trace, "launched", self.launch_row, detail)
 
-    def buffer_text(self, buffer: Buffer) -> str:
-        if buffer.symbol:
-            return f"the global {buffer.symbol}"
-        row = None if buffer.call is None else self.run.calls.row_of(buffer.call)
-        made = "" if row is None else f", allocated at {location_label(self.run.trace, row)}"
-        return f"{size_text(buffer.size)} at {buffer.address:#x}{made}"
+    @property
+    def failure(self) -> StepFailure | None:
+        """A fault, hang or crash on the program's own data. Later stages change that data."""
+        stop = self.values.stop
+        return stop if stop and stop.stage in ("values", "repeat", "races") else None
+
+    def allocating_row(self, buffer: Buffer) -> int | None:
+        return None if buffer.call is None else self.run.calls.row_of(buffer.call)
+
+    @cached_property
+    def _is_page_kept(self) -> Mask:
+        return np.asarray(self.layout.numbers() != PAGE_LEFT_OUT)
+
+    def holds(self, span: Span) -> bool:
+        """`bisect -o` leaves out large buffers that no node changes."""
+        return span[0] >= span[1] or bool(self._is_page_kept[self.layout.pages_of(span)].all())
+
+    @cached_property
+    def _pointed_addresses(self) -> Addresses:
+        steps = self.values.steps
+        return np.unique([each.address for step in steps for each in step.pointers if each.is_sure])
+
+    def end_in_arena(self, buffer: Buffer, address: int) -> int:
+        """Where the part of the buffer that begins at this pointer ends."""
+        addresses, end = self._pointed_addresses, buffer.address + buffer.size
+        first, following, stop = np.searchsorted(addresses, [buffer.address, address + 1, end])
+        return int(addresses[following]) if is_arena(stop - first) and following < stop else end
+
+    @cached_property
+    def changed_chunks(self) -> Indices:
+        """Those that any step changed."""
+        own = (self.changes(step)[0] for step in range(len(self)))
+        return np.unique(np.concatenate([np.zeros(0, np.int64), *own]))
 
     def downstream(self, step: int) -> list[int]:
         """The steps that wait for this one, however indirectly."""
@@ -134,12 +163,12 @@ class SteppedLaunch:
         )
 
     @cached_property
-    def _bounds(self) -> Array:
+    def _bounds(self) -> Addresses:
         bounds = [(each.address, each.address + each.size) for each in self.lasting_buffers]
         return np.array(bounds, np.int64).reshape(-1, 2).T
 
     def buffers_in(self, span: Span) -> Iterator[Buffer]:
-        """The standing buffers that meet a span. A block comes before the region around it."""
+        """The lasting buffers that meet a span. A block comes before the region around it."""
         meets = (self._bounds[0] < span[1]) & (span[0] < self._bounds[1])
         return (self.lasting_buffers[each] for each in np.flatnonzero(meets).tolist())
 
@@ -149,13 +178,25 @@ def stepped_launches(run: Run) -> list[SteppedLaunch]:
     return [SteppedLaunch(run, each, run.trace.blobs) for each in read_values(run.trace)]
 
 
+def stepped_by_row(run: Run) -> dict[int, SteppedLaunch]:
+    return {each.launch_row: each for each in run.derived(stepped_launches)}
+
+
+def final_memory(stepped: SteppedLaunch) -> MemoryImage:
+    """The memory after the last step."""
+    memory = MemoryImage(stepped.layout, stepped.pages)
+    for step in range(len(stepped)):
+        memory.put(stepped.changes(step))
+    return memory
+
+
 class StepCursor:
     """The memory before and after one step. It moves only forwards."""
 
     def __init__(self, stepped: SteppedLaunch) -> None:
         self.stepped, self.step = stepped, -1
         self.before, self.after = (MemoryImage(stepped.layout, stepped.pages) for _ in range(2))
-        self.changes = joined([])
+        self.changes = join_changes([])
         self.is_changed = np.zeros(stepped.layout.chunk_count, bool)
         """For each chunk, whether an earlier step changed it."""
         self.spans: list[Span] = []
@@ -171,12 +212,15 @@ class StepCursor:
             self.after.put(self.changes)
             listed = self.stepped.values.steps[self.step].rewritten
             self._rewritten = [(address, address + size) for address, size in listed]
-            self.spans = [*self.stepped.layout.spans(self.changes[0], _GAP), *self._rewritten]
+            self.spans = [
+                *self.stepped.layout.spans(self.changes[0], MERGED_GAP),
+                *self._rewritten,
+            ]
         return self
 
-    def written(self, span: Span) -> Array:
+    def written(self, span: Span) -> Mask:
         """For each byte, whether the step is known to have written it."""
-        mask: Array = self.after.read(span) != self.before.read(span)
+        mask: Mask = self.after.read(span) != self.before.read(span)
         for start, stop in self._rewritten:
             mask[max(start - span[0], 0) : max(stop - span[0], 0)] = True
         return mask

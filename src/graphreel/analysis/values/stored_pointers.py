@@ -1,0 +1,146 @@
+"""Addresses in device memory, as in a table of experts, that outlive what they point to."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from graphreel.analysis.values.memory import MemoryImage, Span
+from graphreel.format.array_types import Addresses, CallRows, Indices
+from graphreel.format.records import PAGE_SIZE
+from graphreel.format.values import LaunchValues, StalePointer
+from graphreel.model.allocations import Allocations
+from graphreel.model.arrays import NEVER, NONE
+from graphreel.model.dropped_calls import no_gap_after
+from graphreel.model.dtypes import DTYPES, words_of
+from graphreel.model.facts import Facts
+from graphreel.model.pointers import DESTINATION, find_pointers
+from graphreel.model.run import Run
+from graphreel.spec.frameworks import READ
+
+
+@dataclass(frozen=True)
+class _Table:
+    start: int
+    allocation: int
+    steps: list[int]
+    """Those that point to it, or to a table that does."""
+    entries: Addresses
+    """Where the words lie that look like addresses of the program's memory."""
+    targets: Addresses
+
+
+def _entries(run: Run, memory: MemoryImage, span: Span) -> tuple[Addresses, Addresses]:
+    """A table begins at its pointer, so the search ends at the first page with no address."""
+    known, entries, targets = run.derived(Allocations).all_addresses, [], []
+    for start in range(-(-span[0] // 8) * 8, span[1], PAGE_SIZE):
+        words = words_of(memory.read((start, min(start + PAGE_SIZE, span[1]))))
+        if not len(found := np.flatnonzero(known.overlaps(words, words + 1))):
+            break
+        entries += (start + 8 * found).tolist()
+        targets += words[found].tolist()
+    return np.array(entries, np.int64), np.array(targets, np.int64)
+
+
+def _may_be_tables(run: Run, launch_row: int, addresses: Addresses) -> Indices:
+    """The allocation of each address, or NONE if it cannot hold pointers from before the launch."""
+    allocations = run.derived(Allocations)
+    found = allocations.at(addresses, np.full(len(addresses), launch_row))
+    has_blocks = allocations.is_cached_segment | allocations.is_graph_pool
+    found[np.append(has_blocks | allocations.is_from_alloc_node, True)[found]] = NONE
+    types = run.derived(Facts).of_allocations(found)["dtype"].texts()
+    found[[each in DTYPES and DTYPES[each].is_float for each in types]] = NONE
+    return found
+
+
+def _tables(run: Run, launch_row: int, values: LaunchValues, memory: MemoryImage) -> list[_Table]:
+    allocations, layout = run.derived(Allocations), memory.layout
+    users: dict[int, list[int]] = {}
+    for index, step in enumerate(values.steps):
+        for pointer in step.pointers if step.outcome == "ran" else ():
+            if not values.buffers[pointer.buffer].is_temporary:
+                users.setdefault(pointer.address, []).append(index)
+    tables, waiting = [], list(users)
+    while waiting:
+        owners = _may_be_tables(run, launch_row, np.array(waiting, np.int64)).tolist()
+        starts, waiting = waiting, []
+        for start, owner in zip(starts, owners, strict=True):
+            if owner == NONE:
+                continue
+            stop = min(int(allocations.end[owner]), layout.end_of(start))
+            entries, targets = _entries(run, memory, (start, stop))
+            if len(entries):
+                tables.append(_Table(start, owner, users[start], entries, targets))
+            # Pointers into the table's own allocation would only lead to the same words again.
+            is_outside = (targets < allocations.address[owner]) | (targets >= stop)
+            inner = np.unique(targets[layout.holds(targets) & is_outside])
+            owners_of_inner = allocations.at(inner, np.full(len(inner), launch_row))
+            for target in inner[np.unique(owners_of_inner, return_index=True)[1]].tolist():
+                if target not in users:
+                    users[target] = users[start]
+                    waiting.append(target)
+    return tables
+
+
+def _write_rows(run: Run, table: _Table, launch_row: int) -> tuple[CallRows, CallRows]:
+    """For each entry, the last call before the launch that may have written it, and the next.
+
+    A graph can write at any time, so an entry that a copy node writes has neither.
+    """
+    allocations = run.derived(Allocations)
+    rows = np.flatnonzero(run.calls.where(lambda op: op.kind in ("kernel", "memcpy", "memset")))
+    found = find_pointers(run, rows, allocations.addresses_of(np.array([table.allocation])))
+    found = found[found.allocation == table.allocation]
+    found = found[run.derived(Facts).access(found.row, found.arg_offset, found.address) != READ]
+    is_eager = (run.calls.at("node", found.row) == 0) & (run.calls.at("executable", found.row) == 0)
+    last = np.full(len(table.entries), allocations.allocated[table.allocation])
+    following = np.full(len(table.entries), min(allocations.freed[table.allocation], NEVER))
+    is_copy = found.arg_offset == DESTINATION
+    spans = np.where(is_copy, [found.address, found.end], [[0], [1 << 62]])
+    for start, stop in np.unique(spans, axis=1).T.tolist():
+        own, covered = np.all(spans == [[start], [stop]], axis=0), table.entries >= start
+        covered &= table.entries < stop
+        eager = found.row[own & is_eager]
+        last[covered] = last[covered].clip(eager[eager < launch_row].max(initial=NONE))
+        following[covered] = following[covered].clip(
+            max=eager[eager > launch_row].min(initial=NEVER)
+        )
+        if np.any(own & is_copy & ~is_eager):
+            following[covered] = NONE
+    return last, following
+
+
+def stale_pointer_candidates(
+    run: Run, launch_row: int, values: LaunchValues, memory: MemoryImage
+) -> Iterator[StalePointer]:
+    """The entries whose target is freed before this launch, or before a later one that is alike.
+
+    An entry can be an unused leftover, so a replay must still show that a node follows it.
+    """
+    allocations, launches, numbers = run.derived(Allocations), run.launches, run.calls["number"]
+    index = int(np.searchsorted(launches.row, launch_row))
+    is_alike = (launches.executable == launches.executable[index]) & (launches.row >= launch_row)
+    alike = launches.row[is_alike & (launches.last_change == launches.last_change[index])]
+    is_gone = (allocations.freed < alike[-1]) & ~allocations.in_graph_pool
+    if not is_gone.any():
+        return
+    gone = allocations.addresses_of(np.flatnonzero(is_gone))
+    for table in _tables(run, launch_row, values, memory):
+        if not gone.overlaps(table.targets, table.targets + 1).any():
+            continue
+        last, following = _write_rows(run, table, launch_row)
+        owners = allocations.at(table.targets, last)
+        freed = np.append(np.where(is_gone, allocations.freed, NEVER), NEVER)[owners]
+        first_stale = np.append(alike, NEVER)[np.searchsorted(alike, freed)]
+        stale = np.flatnonzero((first_stale < following) & no_gap_after(run, last))
+        for entry in stale[np.unique(owners[stale], return_index=True)[1]].tolist():
+            owner, target = owners[entry], int(table.targets[entry])
+            yield StalePointer(
+                sorted(set(table.steps)),
+                table.start,
+                int(table.entries[entry]),
+                target,
+                int(allocations.end[owner]) - target,
+                int(numbers[allocations.allocated[owner]]),
+                int(numbers[first_stale[entry]]),
+            )

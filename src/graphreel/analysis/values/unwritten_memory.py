@@ -1,0 +1,149 @@
+"""The memory that nothing has written when a launch, or one of its nodes, starts."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from graphreel.analysis.values.memory import MemoryImage, MemoryLayout, Span
+from graphreel.analysis.values.views import outside
+from graphreel.format.array_types import CallRows, Indices
+from graphreel.model.allocations import Allocations
+from graphreel.model.arrays import NONE, distinct
+from graphreel.model.dropped_calls import no_gap_after
+from graphreel.model.facts import Facts
+from graphreel.model.guesses import is_collective
+from graphreel.model.pointers import DESTINATION, FREED, SOURCE, Pointers, find_pointers
+from graphreel.model.run import Run
+
+
+@dataclass(frozen=True)
+class UnwrittenBuffer:
+    step: int
+    """From the start of this step on, the program cannot rely on what the spans hold."""
+    call: int
+    """The call that allocated it."""
+    whole: Span
+    spans: list[Span]
+
+    @property
+    def extent(self) -> Span:
+        return self.spans[0][0], self.spans[-1][1]
+
+
+def result_spans(run: Run, launch_row: int, rows: CallRows, layout: MemoryLayout) -> list[Span]:
+    """The buffers that the program can read after the launch. `rows` are its nodes' param rows."""
+    allocations, found = run.derived(Allocations), find_pointers(run, rows)
+    is_block = allocations.is_block & layout.holds(allocations.address)
+    is_kept = (allocations.allocated < launch_row) & (launch_row < allocations.freed)
+    # torch.compile frees a graph's outputs after the capture, and makes them anew at each launch.
+    is_kept[found.allocation] |= (allocations.is_captured & ~allocations.is_temporary)[
+        found.allocation
+    ]
+    blocks = np.flatnonzero(is_block & is_kept)
+    starts = allocations.address[blocks].tolist()
+    ends = map(min, allocations.end[blocks].tolist(), map(layout.end_of, starts))
+    in_use = np.union1d(blocks, found.allocation[is_block[found.allocation]])
+    divided = allocations.addresses_of(
+        np.union1d(in_use, found.allocation[found.arg_offset == FREED])
+    )
+    region_ends = layout.starts + layout.sizes
+    is_whole = ~divided.overlaps(layout.starts, region_ends)
+    regions = zip(layout.starts[is_whole].tolist(), region_ends[is_whole].tolist(), strict=True)
+    return sorted([*zip(starts, ends, strict=True), *regions])
+
+
+def _other_uses(run: Run, launch_row: int, own_rows: CallRows, which: Indices) -> Pointers:
+    """The pointers into these allocations that any other work or graph had before the launch."""
+    allocations = run.derived(Allocations)
+    is_work = run.calls.where(lambda op: op.kind and not op.allocates and not op.frees)
+    is_work[own_rows] = is_work[launch_row:] = False
+    is_work[: allocations.allocated[which].min()] = False
+    found = find_pointers(run, np.flatnonzero(is_work), allocations.addresses_of(which))
+    return found[np.isin(found.allocation, which) & (found.arg_offset != SOURCE)]
+
+
+def _last_collective(run: Run, launch_row: int) -> int:
+    """A collective can get its pointers through memory, where the trace does not show them."""
+    kernel_ids = np.flatnonzero([is_collective(each) for each in run.trace.definitions.kernels])
+    if not len(kernel_ids):
+        return NONE
+    rows = np.flatnonzero(np.isin(run.calls["kernel"][:launch_row], kernel_ids))
+    return int(rows.max(initial=NONE))
+
+
+def _never_written(
+    run: Run, launch_row: int, own_rows: CallRows, which: Indices
+) -> Iterator[tuple[int, list[Span]]]:
+    """Each live allocation, less what copies and fills wrote. A kernel may have written it all."""
+    allocations, launches = run.derived(Allocations), run.launches
+    exec_id, allocated = run.calls.at("executable", launch_row), allocations.allocated[which]
+    earlier = launches.row[(launches.executable == exec_id) & (launches.row < launch_row)]
+    since = max(int(earlier.max(initial=NONE)), _last_collective(run, launch_row))
+    if not len(which := which[(allocated > since) & no_gap_after(run, allocated)]):
+        return
+    uses = _other_uses(run, launch_row, own_rows, which)
+    is_one_row = run.calls.at("height", uses.row) * run.calls.at("depth", uses.row).clip(1) == 1
+    is_exact = (uses.arg_offset == DESTINATION) & is_one_row
+    for allocation in np.setdiff1d(which, uses.allocation[~is_exact]).tolist():
+        own = uses[uses.allocation == allocation]
+        whole = int(allocations.address[allocation]), int(allocations.end[allocation])
+        written = zip(own.address.tolist(), own.end.tolist(), strict=True)
+        yield allocation, list(outside([whole], written))
+
+
+def unwritten_buffers(
+    run: Run, launch_row: int, step_rows: list[list[int]], memory: MemoryImage
+) -> list[UnwrittenBuffer]:
+    """`step_rows` has the param rows of each step's nodes, and `memory` is before the launch."""
+    allocations, layout = run.derived(Allocations), memory.layout
+    rows = np.array([row for own in step_rows for row in own], np.int64)
+    steps = np.repeat(np.arange(len(step_rows)), list(map(len, step_rows)))
+    found = find_pointers(run, rows)
+    found = found[layout.holds(found.address) & ~allocations.on_host[found.allocation]]
+    used, first_use = np.unique(found.allocation, return_index=True)
+    first_step = dict(zip(used.tolist(), steps[found.call_index[first_use]].tolist(), strict=True))
+
+    # Memory that a graph allocates is new in each launch, as is a capture's temporary.
+    is_fresh = allocations.is_from_alloc_node[used] & np.isin(allocations.allocated[used], rows)
+    captures = distinct(run.captures.of_rows(rows))
+    is_own_block = allocations.is_captured[used] & np.isin(allocations.capture[used], captures)
+    is_fresh |= is_own_block & allocations.is_temporary[used]
+    spans = {n: [(int(allocations.address[n]), int(allocations.end[n]))] for n in used[is_fresh]}
+
+    is_live = ~is_fresh & (allocations.freed[used] > launch_row)
+    is_plain = allocations.is_kind("device")[used] & ~np.isin(
+        used, allocations.segment[allocations.is_block]
+    )
+    candidates = used[
+        (is_live | is_own_block) & ~is_fresh & (allocations.is_block[used] | is_plain)
+    ]
+    for allocation, own in _never_written(run, launch_row, rows, candidates):
+        # The driver's new memory is zeros. Anything else was written through a stored pointer.
+        if allocations.is_block[allocation] or all(map(memory.is_zero, own)):
+            spans[allocation] = own
+
+    buffers = []
+    for allocation, own in spans.items():
+        start, tensor = int(allocations.address[allocation]), None
+        if allocations.is_block[allocation]:
+            tensor = run.derived(Facts).tensor_of(allocation)
+        if not layout.holds(np.array([start]))[0]:
+            continue
+        stop = min(int(allocations.end[allocation]), layout.end_of(start))
+        if own := [(first, min(last, stop)) for first, last in own if first < stop]:
+            call = int(run.calls.at("number", allocations.allocated[allocation]))
+            whole = start, min(tensor.address + tensor.size, stop) if tensor else stop
+            step = _first_step_after(allocations, allocation, rows, steps, first_step[allocation])
+            buffers.append(UnwrittenBuffer(step, call, whole, own))
+    return sorted(buffers, key=lambda each: each.step)
+
+
+def _first_step_after(
+    allocations: Allocations, allocation: int, rows: CallRows, steps: Indices, first_use: int
+) -> int:
+    """A node can write a buffer through a stored pointer before any node points to it."""
+    if not allocations.is_captured[allocation] and not allocations.is_from_alloc_node[allocation]:
+        return 0
+    earlier = steps[(rows < allocations.allocated[allocation]) & (steps < first_use)]
+    return int(earlier.max(initial=-1)) + 1
