@@ -84,6 +84,12 @@ def launch_settings(
     return {"GRAPHS": text(graphs), "LAUNCHES": text(launches), "EVERY": str(every)}
 
 
+def values_settings(
+    graphs: Sequence[range] = (), launches: Sequence[range] = (), every: int = 0
+) -> dict[str, str]:
+    return {"VALUES": "1"} | launch_settings(graphs, launches, every)
+
+
 def timing_settings() -> dict[str, str]:
     """Where the recorder looks for CUPTI, if the program has not loaded it."""
     toolkits = filter(None, [*map(os.environ.get, ("CUDA_HOME", "CUDA_PATH")), "/usr/local/cuda"])

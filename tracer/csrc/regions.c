@@ -128,7 +128,8 @@ void allocation_after(Call *call) {
   set(call, F_size, region.size);
   set(call, F_device, device);
   // A captured allocation has an address, but memory only while its graph runs.
-  if (get(call, F_capture) || (region.kind != MEMORY_PINNED && !settings()->memory)) return;
+  if (get(call, F_capture)) return;
+  if (region.kind != MEMORY_PINNED && !settings()->memory && !settings()->values) return;
   if (call->operation == OP_register_host && get(call, F_flags) & DEVICE_REGISTERS) return;
   if (region.kind == MEMORY_MAPPED && is_multicast(get(call, F_physical))) return;
   region.is_borrowed = call->operation == OP_register_host;

@@ -1,8 +1,10 @@
 // PyTorch's caching allocators hide most frees from the driver.
+#include <dlfcn.h>
 #include <stdlib.h>
 
 #include "marks.h"
 #include "regions.h"
+#include "value_buffers.h"
 #include "wrapper.h"
 
 static bool is_gpu(int8_t device_type) {
@@ -76,21 +78,49 @@ static DataPtr *allocate_pinned(DataPtr *out, void *self, size_t size, uint64_t 
   return result;
 }
 
-// setHostAllocator(device type, allocator, priority), called once as PyTorch loads. The allocator
-// gets a copy of its table of methods, in which `allocate` follows the two destructors.
-__attribute__((no_sanitize("address"))) void wrap_pinned_allocator(const Watched *watched) {
-  enum { HEAD = 2, ALLOCATE = 2, MOST_METHODS = 128 };
-  static void *copy[HEAD + MOST_METHODS];
+enum { TABLE_HEAD = 2, MOST_METHODS = 128 };
+
+// The allocator gets a copy of its table of methods, in which `allocate` follows the two
+// destructors. Returns the library that holds the table.
+__attribute__((no_sanitize("address"))) static Object wrap_allocate(
+    void ***allocator, void *copy[TABLE_HEAD + MOST_METHODS], Allocate *wrapper, Allocate **real) {
+  enum { ALLOCATE = 2 };
+  void *volatile *methods = *allocator;
+  Object library = object_at(*allocator);
+  if (!library.path || !holds(&library, methods[ALLOCATE])) return library;
+  for (int index = -TABLE_HEAD; index < MOST_METHODS && holds(&library, *allocator + index);
+       index++)
+    copy[TABLE_HEAD + index] = methods[index];
+  *real = copy[TABLE_HEAD + ALLOCATE];
+  copy[TABLE_HEAD + ALLOCATE] = wrapper;
+  *allocator = copy + TABLE_HEAD;
+  return library;
+}
+
+static Allocate *real_device_allocate;
+
+static DataPtr *allocate_on_device(DataPtr *out, void *self, size_t size, uint64_t a, uint64_t b,
+                                   uint64_t c) {
+  requested_block_size = size;
+  return real_device_allocate(out, self, size, a, b, c);
+}
+
+// The profiler is told a block's rounded size, but --values must stop at the tensor's end.
+static void wrap_device_allocator(void) {
+  static void *copy[TABLE_HEAD + MOST_METHODS];
+  void *library = dlopen("libc10_cuda.so", RTLD_LAZY | RTLD_NOLOAD);
+  void ****allocator =
+      library ? find_symbol(library, "_ZN3c104cuda20CUDACachingAllocator9allocatorE") : NULL;
+  if (allocator && *allocator)
+    wrap_allocate(*allocator, copy, allocate_on_device, &real_device_allocate);
+}
+
+// setHostAllocator(device type, allocator, priority), called once as PyTorch loads.
+void wrap_pinned_allocator(const Watched *watched) {
+  static void *copy[TABLE_HEAD + MOST_METHODS];
   void ***allocator = AT(watched->arguments[1]);
   if (!settings()->journal_prefix || !is_gpu(watched->arguments[0]) || !allocator || real_allocate)
     return;
-  void *volatile *methods = *allocator;
-  torch_library = object_at(*allocator);
-  if (!torch_library.path || !holds(&torch_library, methods[ALLOCATE])) return;
-  for (int index = -HEAD; index < MOST_METHODS && holds(&torch_library, *allocator + index);
-       index++)
-    copy[HEAD + index] = methods[index];
-  real_allocate = copy[HEAD + ALLOCATE];
-  copy[HEAD + ALLOCATE] = allocate_pinned;
-  *allocator = copy + HEAD;
+  torch_library = wrap_allocate(allocator, copy, allocate_pinned, &real_allocate);
+  if (chosen.values) wrap_device_allocator();
 }

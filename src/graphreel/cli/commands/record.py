@@ -23,9 +23,10 @@ def _report(line: str) -> None:
 @force_option
 @click.option("--keep", type=parse_size, metavar="SIZE", help="Keep only the latest calls: 64M.")
 @click.option("--memory", is_flag=True, help="Add kernel code, and memory around chosen launches.")
-@click.option("--graph", type=parse_ranges, metavar="LIST", help="Memory for these graphs: 2,5-7.")
-@click.option("--launch", type=parse_ranges, metavar="LIST", help="Memory for these launches.")
-@click.option("--every", type=click.IntRange(1), metavar="N", help="Memory for every Nth launch.")
+@click.option("--values", is_flag=True, help="Add fingerprints of what is written, for `compare`.")
+@click.option("--graph", type=parse_ranges, metavar="LIST", help="Choose these graphs: 2,5-7.")
+@click.option("--launch", type=parse_ranges, metavar="LIST", help="Choose these launches.")
+@click.option("--every", type=click.IntRange(1), metavar="N", help="Choose every Nth launch.")
 @click.option("--memory-limit", type=parse_size, metavar="SIZE", help="For each process. [16G]")
 @click.option("--timing", is_flag=True, help="Add the GPU time of each node, for `profile`.")
 @click.argument("program", metavar="-- COMMAND...", nargs=-1, type=_WORD)
@@ -34,6 +35,7 @@ def command(
     force: bool,
     keep: int | None,
     memory: bool,
+    values: bool,
     graph: list[range] | None,
     launch: list[range] | None,
     every: int | None,
@@ -43,9 +45,9 @@ def command(
 ) -> None:
     """Run a program and write its trace.
 
-    --memory takes the first launch of each executable graph, unless --graph, --launch or --every
-    choose others. Launches count from 1: each named graph's own, or else all of the process's.
-    The exit code is the program's.
+    --memory takes the first launch of each executable graph, and --values every launch, unless
+    --graph, --launch or --every choose others. Launches count from 1: each named graph's own, or
+    else all of the process's. The exit code is the program's.
 
     --keep bounds the disk that each process's calls take. SIGUSR2 to `record` then writes a
     trace of the latest calls, and the program goes on.
@@ -60,6 +62,7 @@ def command(
         MemoryOptions,
         find_recorder,
         timing_settings,
+        values_settings,
     )
 
     # First, since the other modules need Linux.
@@ -75,14 +78,19 @@ def command(
         )
     if not program:
         raise GraphreelError("there is no command to record", "graphreel record -- python serve.py")
-    if not memory and (graph or launch or every or memory_limit is not None):
-        raise GraphreelError("--graph, --launch, --every and --memory-limit need --memory")
+    if not memory and memory_limit is not None:
+        raise GraphreelError("--memory-limit needs --memory")
+    if not memory and not values and (graph or launch or every):
+        raise GraphreelError("--graph, --launch and --every need --memory or --values")
+    if values and keep is not None:
+        raise GraphreelError("--values does not go with --keep: `compare` needs the whole run")
+    if values and timing:
+        raise GraphreelError("--values does not go with --timing: it adds nodes to every graph")
     if keep is not None and not SMALLEST_KEEP <= keep < 1 << 60:
         raise GraphreelError("--keep needs a size from 1M up", "Try --keep 64M.")
     limit = DEFAULT_MEMORY_LIMIT if memory_limit is None else max(memory_limit, 1)
     choice = MemoryOptions(limit, graph or (), launch or (), every or 0) if memory else None
-    exit_as(
-        record(
-            program, output, force, choice, _report, keep or 0, timing_settings() if timing else {}
-        ).program_exit
-    )
+    settings = timing_settings() if timing else {}
+    if values:
+        settings |= values_settings(graph or (), launch or (), every or 0)
+    exit_as(record(program, output, force, choice, _report, keep or 0, settings).program_exit)

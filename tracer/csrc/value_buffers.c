@@ -1,0 +1,182 @@
+// Nothing says what a kernel writes, so every word of its arguments that points to device memory
+// counts. A buffer is a framework's block or a whole allocation. In an arena it has no known end.
+#include "value_buffers.h"
+
+#include <search.h>
+#include <stdlib.h>
+
+#include "contents.h"
+#include "regions.h"
+
+enum { MOST_BYTES = 256 << 20, MOST_OPEN_ENDED_BYTES = 4 << 20, MOST_NEW_SHADOWED_BYTES = 1 << 20 };
+// How the program uses an allocation, as far as its pointers have shown.
+enum Use { UNUSED, ONE_BUFFER, ARENA, POOL_OF_BLOCKS };
+
+typedef struct {
+  uint64_t address, size;
+  bool is_used;
+} Block;
+
+__thread uint64_t requested_block_size;
+
+static void *blocks;  // a search tree
+static Table uses;    // an allocation's address to its Use
+static Region *regions;
+static size_t region_count;
+static Handle regions_context;  // 0 if `regions` is out of date
+
+static int compare_blocks(const void *left, const void *right) {
+  const Block *a = left, *b = right;
+  return (a->address >= b->address + b->size) - (b->address >= a->address + a->size);
+}
+
+static Block *block_in(uint64_t address, uint64_t size) {
+  Block **found = tfind(&(Block){address, size}, &blocks, compare_blocks);
+  return found ? *found : NULL;
+}
+
+static void remove_blocks_in(uint64_t address, uint64_t size) {
+  for (Block *block; (block = block_in(address, size)); free(block))
+    tdelete(block, &blocks, compare_blocks);
+}
+
+void remove_block(uint64_t address) { remove_blocks_in(address, 1); }
+
+void add_block(uint64_t address, uint64_t size) {
+  if (!size) return;
+  remove_blocks_in(address, size);
+  if (requested_block_size && requested_block_size < size) size = requested_block_size;
+  requested_block_size = 0;
+  Block *block = duplicate(&(Block){address, size}, sizeof *block);
+  if (block && !tsearch(block, &blocks, compare_blocks)) free(block);
+}
+
+void note_memory_change(const Call *call) {
+  regions_context = 0;
+  if (!operations[call->operation].allocates || !get(call, F_address)) return;
+  table_put(&uses, get(call, F_address), UNUSED);
+  if (get(call, F_size)) remove_blocks_in(get(call, F_address), get(call, F_size));
+}
+
+void refresh_regions(const Runtime *runtime) {
+  Handle context = current_context(runtime);
+  if (context == regions_context) return;
+  free(regions);
+  regions = readable_regions(runtime, &region_count);
+  regions_context = context;
+}
+
+static const Region *device_region(uint64_t address) {
+  if (!region_count || address < regions[0].address) return NULL;
+  const Region *region = regions + region_from(regions, region_count, address);
+  bool is_inside = region < regions + region_count && region->address <= address;
+  return is_inside && region->kind != MEMORY_PINNED && region->kind != MEMORY_NONE ? region : NULL;
+}
+
+static uint64_t bytes_from(const Region *region, uint64_t address) {
+  return region->address + region->size - address;
+}
+
+bool is_readable(const Buffer *buffer) {
+  const Region *region = device_region(buffer->address);
+  return region && buffer->size <= bytes_from(region, buffer->address);
+}
+
+static Buffer limited(uint64_t address, uint64_t size, uint64_t limit, unsigned flags) {
+  return (Buffer){address, size < limit ? size : limit, .flags = flags | (size > limit) * IS_CUT};
+}
+
+// Its size is 0 if the word points to no buffer.
+static Buffer buffer_at(uint64_t address) {
+  const Region *region = device_region(address);
+  if (!region) return (Buffer){0};
+  enum Use use = table_get(&uses, region->address);
+  Block *block = block_in(address, 1);
+  if (block && block->size <= bytes_from(region, block->address)) {
+    if (use != POOL_OF_BLOCKS) table_put(&uses, region->address, POOL_OF_BLOCKS);
+    unsigned flags = block->is_used ? 0 : IS_WRITTEN;
+    block->is_used = true;
+    return limited(block->address, block->size, MOST_BYTES, flags);
+  }
+  // The word is left over in a struct's padding, and its block is gone.
+  if (use == POOL_OF_BLOCKS || block_in(region->address, region->size)) return (Buffer){0};
+  bool is_arena = use == ARENA || address != region->address || region->size > MOST_BYTES;
+  table_put(&uses, region->address, is_arena ? ARENA : ONE_BUFFER);
+  if (is_arena)
+    return limited(address, bytes_from(region, address), MOST_OPEN_ENDED_BYTES, IS_OPEN_ENDED);
+  return limited(address, region->size, MOST_BYTES, use == UNUSED ? IS_WRITTEN : 0);
+}
+
+static size_t buffers_of_kernel(const Thread *thread, Buffer *out) {
+  size_t count = 0;
+  for (size_t offset = 0; offset + 8 <= thread->argument_size && count < MOST_BUFFERS;
+       offset += 8) {
+    Buffer buffer = buffer_at(load(WORD(thread->arguments), offset, 8));
+    size_t index = 0;
+    while (index < count && out[index].address != buffer.address) index++;
+    buffer.arg_offset = offset;
+    if (buffer.size && index == count) out[count++] = buffer;
+  }
+  // In an arena, one argument ends where the next starts.
+  for (Buffer *open = out; open < out + count; open++)
+    for (Buffer *next = out; open->flags & IS_OPEN_ENDED && next < out + count; next++)
+      if (next != open && next->address - open->address <= open->size)
+        open->size = next->address - open->address, open->flags &= ~IS_CUT;
+  return count;
+}
+
+// The bytes from a copy's or fill's first to its last.
+static uint64_t span(const Call *call, enum Field pitch, enum Field plane_height) {
+  uint64_t height = get(call, F_height), depth = get(call, F_depth);
+  uint64_t width = get(call, F_width) * (get(call, F_element_size) ?: 1);
+  if (!width || !height) return 0;
+  return ((depth ? depth - 1 : 0) * get(call, plane_height) + height - 1) * get(call, pitch) +
+         width;
+}
+
+static size_t buffer_of_range(uint64_t address, uint64_t size, unsigned flags, Buffer *out) {
+  const Region *region = device_region(address);
+  if (!region || !size || size > bytes_from(region, address)) return 0;
+  *out = flags & IS_DOWNLOADED ? (Buffer){0} : buffer_at(address);
+  if (out->flags & IS_OPEN_ENDED || address + size > out->address + out->size)
+    *out = limited(address, size, MOST_BYTES, 0);
+  out->flags |= flags;
+  return 1;
+}
+
+static size_t buffer_of_copy(const Call *call, Buffer *out) {
+  enum Field pitch = has_field(call, F_pitch) ? F_pitch : F_destination_pitch;
+  if (buffer_of_range(destination_of(call), span(call, pitch, F_destination_height), IS_WRITTEN,
+                      out))
+    return 1;
+  uint64_t rows = get(call, F_source_y) + get(call, F_source_z) * get(call, F_source_height);
+  uint64_t source = get(call, F_source) + rows * get(call, F_source_pitch) + get(call, F_source_x);
+  return buffer_of_range(source, span(call, F_source_pitch, F_source_height), IS_DOWNLOADED, out);
+}
+
+// A graph's new buffers get a shadow too. That shows the rows which the graph never writes, and
+// costs the host nothing at a launch.
+static void share_out_shadow(Buffer *buffers, size_t count, bool is_kernel_in_graph) {
+  uint32_t used = 0;
+  for (Buffer *buffer = buffers; buffer < buffers + count; buffer++) {
+    uint32_t room = (SHADOW_BYTES - used) / (buffers + count - buffer) / 16 * 16;
+    bool is_new = is_kernel_in_graph && buffer->flags & IS_WRITTEN;
+    if (buffer->flags & IS_OPEN_ENDED) {
+      if (buffer->size > room) buffer->size = room, buffer->flags |= IS_CUT;
+    } else if (!is_new || buffer->size > MOST_NEW_SHADOWED_BYTES || buffer->size > room) {
+      continue;
+    }
+    buffer->flags |= HAS_SHADOW;
+    buffer->shadow_offset = used;
+    used += (buffer->size + 15) / 16 * 16;
+  }
+}
+
+size_t find_buffers(const Call *call, bool is_in_graph, Buffer out[static MOST_BUFFERS]) {
+  refresh_regions(call->runtime);
+  size_t count = call->kernel                     ? buffers_of_kernel(call->thread, out)
+                 : has_field(call, F_destination) ? buffer_of_copy(call, out)
+                                                  : 0;
+  share_out_shadow(out, count, is_in_graph && call->kernel);
+  return count;
+}
