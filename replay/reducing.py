@@ -17,7 +17,7 @@ from graphreel.format.trace import Trace
 from graphreel.model.arrays import find_sorted
 from graphreel.model.run import Run
 from graphreel.replay.replaying import Replay
-from graphreel.spec import Vendor
+from graphreel.spec.releases import ReleaseRules
 
 ANY_DIVERGENCE = "any"
 _WORST_FIRST = "crash", "hang", "values", "order"
@@ -56,22 +56,22 @@ def _choose(replay: Replay, kind: str, call: int | None) -> Divergence:
     )
 
 
-def _prediction(run: Run, call: int, vendor: Vendor) -> str:
+def _prediction(run: Run, call: int, rules: ReleaseRules) -> str:
     """What the rules expect of the call, if it is an update."""
     numbers = run.calls["number"][run.executables.updates]
     update = int(find_sorted(numbers, np.array(call)))
-    return RESULTS[predict_batch(run, vendor).result[update]] if update >= 0 else ""
+    return RESULTS[predict_batch(run, rules).result[update]] if update >= 0 else ""
 
 
 def _with_quick_rejection(
     replay: Replay, call: int, holds: Callable[[Run], bool]
 ) -> Callable[[Run], bool]:
     """A replay takes a second. Where the rules were right, they can refuse a candidate at once."""
-    vendor, row = replay.runtime.vendor, replay.trace.calls.row_of(call) or 0
-    expected = _prediction(replay.original, call, vendor)
+    rules, row = Run(replay.trace).rules, replay.trace.calls.row_of(call) or 0
+    expected = _prediction(replay.original, call, rules)
     if recorded_result(Run(replay.trace), row) != expected.replace("CRASH", "IN_FLIGHT"):
         return holds
-    return lambda smaller: _prediction(smaller, call, vendor) == expected and holds(smaller)
+    return lambda smaller: _prediction(smaller, call, rules) == expected and holds(smaller)
 
 
 def divergence_fault(

@@ -98,15 +98,16 @@ def replay_trace(
     left_out: frozenset[int] = frozenset(),
     progress: Callable[[int], None] = lambda row: None,
     kernels: tuple[Path, ...] = (),
+    version: str | None = None,
 ) -> Replay:
     """Makes the trace's calls again in a worker process.
 
     `device` is a GPU's number or "soft". `left_out` holds the numbers of calls not to make.
-    `progress` hears the row in flight, or -1 during set-up.
+    `progress` hears the row in flight, or -1 during set-up. `version` is a release of HIP.
     """
     run = Run(trace)
     errors: list[GraphreelError] = []
-    targets = candidate_targets(trace.header.vendor, on, device, driver)
+    targets = candidate_targets(trace.header.vendor, on, device, driver, version)
     with private_folder() as folder:
         folder.put("job", replace(plan_job(run, memory, relocate, left_out), kernels=kernels))
         folder.put_trace(trace)

@@ -79,7 +79,9 @@ def replay_with_values(
 
     def on(place: TargetOptions) -> Replay:
         options = place.device, place.driver, not kernels, relocate, place.timeout
-        replay = replay_trace(trace, place.on, *options, progress=progress, kernels=kernels)
+        replay = replay_trace(
+            trace, place.on, *options, progress=progress, kernels=kernels, version=place.version
+        )
         return _with_node_values(replay, kernels, place)
 
     # A real GPU of the other vendor has values, and the soft GPU has none.

@@ -29,6 +29,8 @@ class TargetOptions:
     driver: Path | None = None
     timeout: float = 30.0
     """For one node."""
+    version: str | None = None
+    """A release of HIP."""
 
 
 @dataclass(frozen=True)
@@ -95,7 +97,9 @@ def step_through(
     with private_folder() as folder:
         folder.put("plan", plan)
         folder.put_trace(recorded, start.pages)
-        for target in candidate_targets(run.vendor, where.on, where.device, where.driver):
+        for target in candidate_targets(
+            run.vendor, where.on, where.device, where.driver, where.version
+        ):
             if isinstance(target, GraphreelError) or (target.soft_gpu and where.device != SOFT):
                 continue
             try:

@@ -49,7 +49,7 @@ class Lowering:
     ) -> None:
         self._calls, self._backend = trace.calls, backend
         self._columns: dict[str, Column] = {}
-        self._rules, self._vendor = backend.rules, backend.rules.vendor.upper()
+        self._rules, self._release = backend.rules, backend.rules.name
         self._is_other_vendor = trace.header.vendor != self._rules.vendor
         self.notes: list[SkipReason | Label] = []
         self._move_onto_one_device()
@@ -144,13 +144,16 @@ class Lowering:
                 # An empty window: the range is only a hint to the cache.
                 records[these, 8:24] = 0
             lacking = LAUNCH_ATTRIBUTE.to_vendor(code, self._rules.vendor) is None
+            lacking |= self._is_other_vendor and not self._rules.has_node_attribute(name)
             gone = these & (lacking | launches & (Feature.LAUNCH_ATTRIBUTES in self._rules.lacks))
             keep &= ~gone
             is_set = gone & (records[:, 8:].any(axis=1) | ~launches)
             if name == "COOPERATIVE":
                 self._set("cooperative", np.bincount(rows[is_set], minlength=len(calls)) > 0, 1)
             else:
-                self._report_dropped(f"{self._vendor} has no launch attribute {name}", rows[is_set])
+                self._report_dropped(
+                    f"{self._release} has no launch attribute {name}", rows[is_set]
+                )
         lengths = np.bincount(rows[keep], minlength=len(calls)) * ATTRIBUTE.size
         self._columns["attributes"] = Ragged.from_lengths(lengths, records[keep].reshape(-1))
 
@@ -171,13 +174,13 @@ class Lowering:
             values = self._calls[name].astype(np.uint64)
             for flag, bit in self._lacking_flags(name):
                 rows = np.flatnonzero(values & np.uint64(bit))
-                self._report_dropped(f"{self._vendor} does not take the flag {flag}", rows)
+                self._report_dropped(f"{self._release} does not take the flag {flag}", rows)
                 values &= ~np.uint64(bit)
             if name == "instantiate_flags" and takes_one_flag:
                 self._keep_lowest_flag(values)
             self._set(name, values != self._calls[name], values)
         moved = self._calls["ownership"] != 0
-        self._report_dropped(f"{self._vendor} cannot move a child graph", np.flatnonzero(moved))
+        self._report_dropped(f"{self._release} cannot move a child graph", np.flatnonzero(moved))
         self._set("ownership", moved, 0)
 
     def _keep_lowest_flag(self, values: Words) -> None:
@@ -185,7 +188,7 @@ class Lowering:
         others = values & (values - np.uint64(1))
         for flags in np.unique(others[others != 0]).tolist():
             name = INSTANTIATE_FLAGS.name_of(flags)
-            text = f"{self._vendor} does not take {name} beside another flag"
+            text = f"{self._release} does not take {name} beside another flag"
             self._report_dropped(text, np.flatnonzero(others == flags))
         values ^= others
 
@@ -205,7 +208,7 @@ class Lowering:
             given = self._calls.where(lambda op: "edge_data" in op.inputs.split())
             rows = np.unique(data.owners[data.items != 0])
             self._report_dropped(
-                f"{self._vendor} has no edge data, so the edge is a plain one", rows[given[rows]]
+                f"{self._release} has no edge data, so the edge is a plain one", rows[given[rows]]
             )
             self._columns["edge_data"] = Ragged(np.zeros_like(data.offsets), data.items[:0])
 

@@ -151,11 +151,14 @@ def _path(path: PathLike) -> Path:
     return Path(os.path.expanduser(path))
 
 
-def open(trace: TraceLike) -> OpenTrace:
-    """Opens a trace or a journal. A replay's `trace` will do too."""
+def open(trace: TraceLike, *, version: str | None = None) -> OpenTrace:
+    """Opens a trace or a journal. A replay's `trace` will do too.
+
+    `version` is the release of HIP that predictions follow.
+    """
     if isinstance(trace, OpenTrace):
-        return trace
-    return OpenTrace(Run(trace if isinstance(trace, Trace) else read_trace(_path(trace))))
+        return trace if version is None else open(trace.run.trace, version=version)
+    return OpenTrace(Run(trace if isinstance(trace, Trace) else read_trace(_path(trace)), version))
 
 
 def open_job(folder: PathLike | OpenJob) -> OpenJob:
@@ -172,9 +175,13 @@ def check(
     max_instantiations: int | None = None,
     no_refused_updates: bool = False,
     portable_to: Vendor | None = None,
+    version: str | None = None,
     progress: Progress | None = None,
 ) -> "Checked":
-    """The findings of a trace or of a job's folder, and whether they pass the gate."""
+    """The findings of a trace or of a job's folder, and whether they pass the gate.
+
+    `version` is the release of HIP that predictions follow.
+    """
     from graphreel.analysis.gate.rules import (
         apply_gate,
         apply_gate_to_file,
@@ -182,7 +189,9 @@ def check(
         make_gate,
     )
 
-    gate = make_gate(fail_on, ignore, baseline, max_instantiations, no_refused_updates, portable_to)
+    gate = make_gate(
+        fail_on, ignore, baseline, max_instantiations, no_refused_updates, portable_to, version
+    )
     if isinstance(trace, OpenJob):
         return apply_gate_to_job(trace.job, gate, progress)
     if isinstance(trace, OpenTrace | Trace):
@@ -210,6 +219,7 @@ def replay_trace(
     trace: TraceLike,
     on: Vendor | None = None,
     *,
+    version: str | None = None,
     device: int | str | None = None,
     driver: PathLike | None = None,
     kernels: Iterable[PathLike] = (),
@@ -219,7 +229,10 @@ def replay_trace(
     timeout: float = 30.0,
     progress: Progress | None = None,
 ) -> "Replay":
-    """Makes the calls again in a worker process. `device` is a GPU's number, or "soft"."""
+    """Makes the calls again in a worker process. `device` is a GPU's number, or "soft".
+
+    `version` picks one of the installed releases of HIP.
+    """
     from graphreel.replay import replaying
 
     if on is not None and on not in VENDORS:
@@ -233,7 +246,15 @@ def replay_trace(
     library, own = None if driver is None else _path(driver), tuple(map(_path, kernels))
     if not (values or own):
         return replaying.replay_trace(
-            recorded, on, device, library, memory, relocate, timeout, progress=at_row
+            recorded,
+            on,
+            device,
+            library,
+            memory,
+            relocate,
+            timeout,
+            progress=at_row,
+            version=version,
         )
     if not memory:
         raise GraphreelError("values and kernels need the trace's memory, which was left out")
@@ -241,5 +262,5 @@ def replay_trace(
     from graphreel.replay.stepping.run_steps import TargetOptions
 
     return replay_with_values(
-        recorded, own, TargetOptions(on, device, library, timeout), relocate, at_row
+        recorded, own, TargetOptions(on, device, library, timeout, version), relocate, at_row
     )

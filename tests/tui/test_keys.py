@@ -82,7 +82,7 @@ SCRIPTS = {
     "updates": """
         3 | refused: TOPOLOGY_CHANGED
         | > 6 merge nodes were added
-        | > HIP 6.3
+        | > HIP 7.2
         k | 4 accepted
         | > argument 2 (step) changed
         l j | accepted graph 3

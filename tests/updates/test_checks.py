@@ -3,7 +3,9 @@
 import pytest
 
 from graphreel.analysis.checks.runner import check_run
+from graphreel.format.reader import read_trace
 from graphreel.format.records import Ending
+from graphreel.model.run import Run
 from support.checking import lines_shown, report_of, verdicts
 from support.graphs import Program
 from support.running import TESTS, TRACES, WORKLOADS
@@ -56,7 +58,7 @@ def test_a_healthy_look_alike(path):
 
 def test_churn_tells_the_count_the_shapes_and_the_time():
     (churn,) = report_of(RECORDED / "fault_cases/update_churn.reel").findings
-    assert churn.message.startswith("40 of 40 updates were refused, which lost ")
+    assert churn.message.startswith("40 of 40 updates were refused, which cost ")
     assert "alternates between 2 shapes, of 2 and 3 nodes" in churn.evidence[0].detail
 
 
@@ -171,7 +173,7 @@ def test_what_libraries_use_is_their_own_affair(name):
 
 
 def test_what_hip_makes_of_the_named_cases():
-    findings = report_of(TRACES / "update-cases.reel").findings
+    findings = check_run(Run(read_trace(TRACES / "update-cases.reel"), hip="6.3")).findings
     assert sorted(each.message for each in findings if each.code == "portability") == [
         "HIP 6.3 cannot express 5 things that these graphs use",
         "HIP 6.3 is predicted to accept 3 updates, and leave parts unapplied",

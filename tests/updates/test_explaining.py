@@ -38,7 +38,7 @@ def test_the_documented_call():
         None,
     )
     assert verdict.result is UpdateResult.NODE_TYPE_CHANGED
-    assert (verdict.rules, predict_update(old, new, "HIP").rules) == ("CUDA 13.0", "HIP 6.3")
+    assert (verdict.rules, predict_update(old, new, "HIP").rules) == ("CUDA 13.0", "HIP 7.2")
     with pytest.raises(GraphreelError, match="unknown vendor 'metal'"):
         predict_update(old, new, "metal")
 
@@ -80,7 +80,7 @@ EXTRA = {
 
 @pytest.mark.parametrize("row", table("update_extra_hip.tsv"), ids=lambda row: row["case"])
 def test_the_hazards_of_hip(row):
-    verdict = predict_update(*EXTRA[row["case"]], "hip")
+    verdict = predict_update(*EXTRA[row["case"]], "hip", version="6.3")
     assert (verdict.result, str(verdict.error_node).replace("None", "-")) == (
         row["result"],
         row["error_node"],
@@ -124,7 +124,7 @@ def test_the_recording_overrules_a_prediction():
         "SUCCESS",
     )
     assert "kernel changed in node 0 (b)" in update["reasons"][0]
-    assert "the rules of CUDA 13.0 predict SUCCESS; the recording" in update["reasons"][1]
+    assert "the rules of CUDA 13.0 predict SUCCESS, but CUDA 13.0 gave" in update["reasons"][1]
 
 
 def test_what_accepted_updates_change():
@@ -155,9 +155,9 @@ def test_an_update_that_never_returned():
     p.update(p.instantiate(old), new, result=-1)
     text = "\n".join(text_lines(p.run()))
     assert "1 update unanswered: IN_FLIGHT" in text
-    assert "HIP crashes when a child graph has gained a node" in text
+    assert "HIP 6.3 crashes when a child graph has gained a node" in text
     (line,) = cite_predicted_crash(p.run(), p.row)
-    assert line.detail.endswith("HIP crashes when a child graph has gained a node")
+    assert line.detail.endswith("HIP 6.3 crashes when a child graph has gained a node")
 
 
 def test_matching_a_long_chain_of_repeated_layers():

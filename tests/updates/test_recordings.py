@@ -19,7 +19,7 @@ MIX = TESTS / "recorded" / "update_mix.reel"
 
 @cache
 def run_of(path):
-    return Run(read_trace(path))
+    return Run(read_trace(path), hip="6.3")
 
 
 @cache
@@ -172,7 +172,7 @@ def test_selecting_updates():
     assert len(graphreel_json("updates", path, "--executable", 2)["updates"]) == 127
     done = graphreel("updates", path, "--call", 1)
     assert done.returncode == 2
-    assert f"call 1 is no update\n  The nearest updates: {refused[0]['call']}" in done.stderr
+    assert f"call 1 is not an update\n  The nearest updates: {refused[0]['call']}" in done.stderr
 
 
 def test_a_long_report_is_cut_and_says_so():

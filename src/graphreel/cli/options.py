@@ -27,6 +27,13 @@ device_option = click.option(
 driver_option = click.option(
     "--driver", type=PATH, help="A library with the interface of libcuda or libamdhip64."
 )
+
+
+def hip_option(help: str) -> Callable[[FC], FC]:
+    return click.option("--hip", "version", metavar="RELEASE", help=help)
+
+
+predicted_hip_option = hip_option("Predict for this release of HIP, such as 6.4. [the newest]")
 kernels_option = click.option(
     "--kernels",
     type=click.Path(exists=True, dir_okay=False, resolve_path=True, path_type=Path),

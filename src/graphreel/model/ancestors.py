@@ -6,16 +6,24 @@ import numpy as np
 
 
 def ancestor_bitsets(
-    predecessors: Sequence[Iterable[int]], order: Iterable[int] | None = None
+    predecessors: Sequence[Iterable[int]],
+    order: Iterable[int] | None = None,
+    among: Sequence[int] | None = None,
 ) -> list[int]:
     """For each node, the set of all nodes that have a path to it.
 
     `order` is a topological order. It can be left out if all edges lead to higher indices.
+    With `among`, the sets hold only those nodes, and bit i stands for `among[i]`.
     """
+    bits = {
+        node: bit for bit, node in enumerate(range(len(predecessors)) if among is None else among)
+    }
     ancestors = [0] * len(predecessors)
     for node in range(len(predecessors)) if order is None else order:
         for predecessor in predecessors[node]:
-            ancestors[node] |= ancestors[predecessor] | 1 << predecessor
+            ancestors[node] |= ancestors[predecessor]
+            if predecessor in bits:
+                ancestors[node] |= 1 << bits[predecessor]
     return ancestors
 
 

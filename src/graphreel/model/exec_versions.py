@@ -117,7 +117,7 @@ class ExecVersions:
         if (old := self.updated_graph(version)) is None:
             return np.full(size, NONE)
         new = self.graph_versions.structure(int(self.graph_version[version]))
-        return paired_positions(old, new, self.tables.vendor, size)
+        return paired_positions(old, new, self.tables.rules, size)
 
     def positions(self, versions: Indices, slots: Indices) -> Indices:
         """Which position of each accepted version's graph went into each slot, or NONE."""

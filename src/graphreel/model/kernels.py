@@ -2,6 +2,8 @@
 
 import re
 from functools import lru_cache
+from itertools import takewhile
+from operator import eq
 from typing import NamedTuple
 
 import numpy as np
@@ -12,11 +14,6 @@ from graphreel.model.dtypes import DTYPES, scalar_dtype
 _LONGEST_NAME = 60
 _STRUCT_SHOWN = 64
 _BRACKETS = re.compile(r"[<>(){}]")
-_LIBRARY_KERNEL = re.compile(
-    "cublas|cutlass|nvjet|xmma|cudnn|gemm|gemv|sm\\d\\d_|Cijk_|miopen|rocblas|rocprim|hipblas"
-    "|nccl|rccl|thrust|3cub|2ck|2at6native",
-    re.IGNORECASE,
-)
 _FUNCTOR_WITH_SCALAR = re.compile(
     r"at::native::(?:FillFunctor|CUDAFunctor(?:OnSelf|OnOther)?_\w+)<([\w: ]+)>"
 )
@@ -50,14 +47,17 @@ def _short(name: str) -> str:
     return last if len(last) <= _LONGEST_NAME else f"{last[: _LONGEST_NAME - 1]}…"
 
 
-def is_library_kernel(kernel: Kernel) -> bool:
-    """Whether its name is that of a vendor's or a framework's kernel."""
-    return bool(_LIBRARY_KERNEL.search(kernel.name))
-
-
 def short_name(kernel: Kernel) -> str:
     """`softmax` for `void at::native::softmax<float, 4>(float*, int)`."""
     return _short(kernel.demangled or kernel.name)
+
+
+def _split_at_commas(text: str) -> list[str]:
+    """Commas inside brackets do not count."""
+    outside = (index for start, stop in _outside_brackets(text) for index in range(start, stop))
+    commas = [index for index in outside if text[index] == ","]
+    edges = zip([-1, *commas], [*commas, len(text)], strict=True)
+    return [text[start + 1 : stop].strip() for start, stop in edges]
 
 
 @lru_cache(maxsize=1 << 14)
@@ -67,16 +67,45 @@ def parameter_types(kernel: Kernel) -> tuple[str, ...]:
     parts = _outside_brackets(name)
     types: list[str] = []
     if name.endswith(")") and len(parts) > 1:
-        listed = name[parts[-2][1] + 1 : -1]
-        commas = [
-            index
-            for start, stop in _outside_brackets(listed)
-            for index in range(start, stop)
-            if listed[index] == ","
-        ]
-        edges = zip([-1, *commas], [*commas, len(listed)], strict=True)
-        types = [listed[start + 1 : stop].strip() for start, stop in edges]
+        types = _split_at_commas(name[parts[-2][1] + 1 : -1])
     return tuple(types) if len(types) == count else ("",) * count
+
+
+def _template_arguments(name: str) -> list[str]:
+    """Those of the function itself, which stand just before its parameters."""
+    parts = _outside_brackets(name)
+    if len(parts) < 3 or not name[: parts[-2][1]].endswith(">"):
+        return []
+    return _split_at_commas(name[parts[-3][1] + 1 : parts[-2][0] - 1])
+
+
+def _common_length(text: str, other: str) -> int:
+    return sum(takewhile(bool, map(eq, text, other)))
+
+
+def _where_they_differ(name: str, other: str) -> str:
+    """The whole words of a name from its first difference to its last."""
+    start = _common_length(name, other)
+    stop = len(name) - _common_length(name[start:][::-1], other[start:][::-1])
+    start -= len(re.split(r"\W", name[:start])[-1])
+    stop = min(stop + len(re.split(r"\W", name[stop:])[0]), start + _LONGEST_NAME)
+    return f"{'…' if start else ''}{name[start:stop]}{'…' if stop < len(name) else ''}"
+
+
+def contrasting_names(old: Kernel, new: Kernel) -> tuple[str, str]:
+    """Short names, with enough added to tell two instances of one template apart."""
+    short, (before, after) = short_name(old), (each.demangled or each.name for each in (old, new))
+    if short != short_name(new):
+        return short, short_name(new)
+    if before == after:
+        return short, f"{short} of another module"
+    was, now = (", ".join(_template_arguments(name)) for name in (before, after))
+    if was == now:
+        was, now = _where_they_differ(before, after), _where_they_differ(after, before)
+        return f"{short} [{was}]", f"{short} [{now}]"
+    if max(len(was), len(now)) > _LONGEST_NAME:
+        was, now = _where_they_differ(was, now), _where_they_differ(now, was)
+    return f"{short}<{was}>", f"{short}<{now}>"
 
 
 def _number_text(content: bytes, type_name: str) -> str | None:

@@ -5,14 +5,17 @@ from typing import NamedTuple
 
 import numpy as np
 
-from graphreel.format.array_types import Array
+from graphreel.format.array_types import Indices
 from graphreel.model.arrays import NONE
 from graphreel.model.graph import Graph
-from graphreel.spec import Vendor
+from graphreel.spec.releases import ReleaseRules, Update
+
+# An update changes nothing in a node of these kinds, so HIP never reads the new node.
+_KINDS_WITHOUT_UPDATE = ("empty", "alloc", "free")
 
 
 class Mismatch(NamedTuple):
-    """Why a walk stopped. Nodes are positions in the new graph."""
+    """Why the pairing stopped. Nodes are positions in the new graph."""
 
     result: str
     node: int | None = None
@@ -22,7 +25,7 @@ class Mismatch(NamedTuple):
 @dataclass(frozen=True)
 class NodePairing:
     pairs: list[tuple[int, int]]
-    """The old and new positions that agree in structure, in the order of the runtime's visits."""
+    """The old and new positions that agree in topology, in the order of the runtime's visits."""
     mismatch: Mismatch | None = None
 
 
@@ -33,8 +36,8 @@ def _sinks(graph: Graph) -> list[int]:
     return sinks
 
 
-def _walk_cuda(old: Graph, new: Graph) -> NodePairing:
-    """Backwards from the sinks, newest first, pairing dependencies by position."""
+def _pair_from_sinks(old: Graph, new: Graph) -> NodePairing:
+    """Backwards from the sinks, newest first. Dependencies pair by their index in the list."""
     old_sinks, new_sinks = _sinks(old), _sinks(new)
     if len(old_sinks) != len(new_sinks):
         return NodePairing([], Mismatch("TOPOLOGY_CHANGED", *new_sinks[len(old_sinks) :][:1]))
@@ -49,19 +52,19 @@ def _walk_cuda(old: Graph, new: Graph) -> NodePairing:
             return NodePairing(pairs[:visited], Mismatch("TOPOLOGY_CHANGED", after))
         if old_kinds[before] != new_kinds[after]:
             return NodePairing(pairs[:visited], Mismatch("NODE_TYPE_CHANGED", after))
-        for place, (was, now) in enumerate(zip(old_sources, new_sources, strict=True)):
+        for index, (was, now) in enumerate(zip(old_sources, new_sources, strict=True)):
             if was not in new_of and now not in old_of:
                 new_of[was], old_of[now] = now, was
                 pairs.append((was, now))
-            same_data = old_data[old_starts[before] + place] == new_data[new_starts[after] + place]
+            same_data = old_data[old_starts[before] + index] == new_data[new_starts[after] + index]
             if new_of.get(was) != now or not same_data:
                 # It has compared this node's parameters by now.
                 return NodePairing(pairs[: visited + 1], Mismatch("TOPOLOGY_CHANGED", after, now))
     return NodePairing(pairs, Mismatch("TOPOLOGY_CHANGED") if len(pairs) < len(new) else None)
 
 
-def _walk_hip(old: Graph, new: Graph) -> NodePairing:
-    """Forwards in launch order. HIP counts a node's dependencies, and never compares them."""
+def _pair_from_roots(old: Graph, new: Graph) -> NodePairing:
+    """Forwards in launch order. A node's dependencies are counted, and never compared."""
     pairs = list(zip(old.topological_order, new.topological_order, strict=False))
     old_kinds, new_kinds = old.kinds.tolist(), new.kinds.tolist()
     old_counts, new_counts = old.dependencies.lengths.tolist(), new.dependencies.lengths.tolist()
@@ -73,43 +76,47 @@ def _walk_hip(old: Graph, new: Graph) -> NodePairing:
     return NodePairing(pairs, Mismatch("TOPOLOGY_CHANGED") if len(pairs) < len(new) else None)
 
 
-def _walk_hip_child(old: Graph, new: Graph) -> NodePairing:
-    """In creation order, with no check: HIP reads each new node as if it were of the old kind."""
+def _pair_unchecked(old: Graph, new: Graph) -> NodePairing:
+    """In creation order. The runtime reads each new node as if it were of the old node's kind."""
     pairs = []
     for position in range(min(len(old), len(new))):
         if old.kinds[position] == new.kinds[position]:
             pairs.append((position, position))
-        elif old.kind(position) not in ("empty", "alloc", "free"):
+        elif old.kind(position) not in _KINDS_WITHOUT_UPDATE:
             return NodePairing(pairs, Mismatch("PARAMETERS_CHANGED", position))
     return NodePairing(pairs, Mismatch("CRASH", len(old)) if len(new) > len(old) else None)
 
 
-def pair_nodes(old: Graph, new: Graph, vendor: Vendor, inner: bool = False) -> NodePairing:
+def pair_by_creation(old: Graph, new: Graph) -> NodePairing:
+    """The nodes that have the same kind at the same position. It never fails."""
+    size = min(len(old), len(new))
+    same = np.flatnonzero(old.kinds[:size] == new.kinds[:size]).tolist()
+    return NodePairing(list(zip(same, same, strict=True)))
+
+
+def pair_nodes(old: Graph, new: Graph, rules: ReleaseRules, inner: bool = False) -> NodePairing:
     """Pairs the graphs' own nodes, without looking at parameters or inside any node."""
-    if inner and vendor == "hip":
-        return _walk_hip_child(old, new)
+    if inner and Update.COMPARES_CHILDREN not in rules.update:
+        return _pair_unchecked(old, new)
     if len(old) != len(new):
         return NodePairing([], Mismatch("TOPOLOGY_CHANGED"))
-    return _walk_cuda(old, new) if vendor == "cuda" else _walk_hip(old, new)
+    from_sinks = Update.PAIRS_FROM_SINKS in rules.update
+    return _pair_from_sinks(old, new) if from_sinks else _pair_from_roots(old, new)
 
 
-def paired_positions(old: Graph, new: Graph, vendor: Vendor, count: int) -> Array:
-    """After an accepted update: for each of an executable's `count` slots, its new position.
+def paired_positions(old: Graph, new: Graph, rules: ReleaseRules, count: int) -> Indices:
+    """After an accepted update: for each of an executable graph's `count` slots, its new position.
 
-    Both count through inner graphs, as `Graph.first` does. Where a runtime accepted what its known
-    rule refuses, nodes of one kind pair in creation order.
+    Both count through inner graphs, as `Graph.first_slot` does. Where a runtime accepted what its
+    known rules refuse, nodes of one kind pair in creation order.
     """
     found = np.full(count, NONE)
     graphs = [(old, new)]
     for before, after in graphs:
-        walked = pair_nodes(before, after, vendor, inner=before.first_slot > 0)
-        pairs = walked.pairs
-        if walked.mismatch:
-            size = min(len(before), len(after))
-            same = np.flatnonzero(before.kinds[:size] == after.kinds[:size]).tolist()
-            pairs = list(zip(same, same, strict=True))
-        places = np.array(pairs, np.int64).reshape(-1, 2)
-        found[before.first_slot + places[:, 0]] = after.first_slot + places[:, 1]
+        pairing = pair_nodes(before, after, rules, inner=before.first_slot > 0)
+        pairs = (pair_by_creation(before, after) if pairing.mismatch else pairing).pairs
+        positions = np.array(pairs, np.int64).reshape(-1, 2)
+        found[before.first_slot + positions[:, 0]] = after.first_slot + positions[:, 1]
         if before.bodies:
             for was, now in pairs:
                 graphs += zip(before.bodies.get(was, ()), after.bodies.get(now, ()), strict=False)

@@ -11,7 +11,7 @@ from collections.abc import Generator
 import pytest
 
 _MARKER = (
-    "graphreel(max_instantiations=None, no_refused_updates=False, portable_to=None, "
+    "graphreel(max_instantiations=None, no_refused_updates=False, portable_to=None, version=None, "
     "fail_on='error', ignore=(), baseline=None): the gate for this test, under --graphreel"
 )
 

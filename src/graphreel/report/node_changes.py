@@ -5,7 +5,8 @@ from typing import Literal, NamedTuple
 
 from graphreel.analysis.updates.matched_nodes import changed_attributes, same_kind_pairs
 from graphreel.analysis.updates.matching import Matching
-from graphreel.analysis.updates.param_diff import aspect_name, aspect_value, param_differences
+from graphreel.analysis.updates.param_diff import aspect_name, aspect_values, param_differences
+from graphreel.model.run import run_of
 
 
 class NodeChange(NamedTuple):
@@ -15,8 +16,9 @@ class NodeChange(NamedTuple):
 
 def _parameter_changes(matching: Matching, with_values: bool) -> Iterator[tuple[int, str]]:
     old, new, (before, after) = matching.old, matching.new, same_kind_pairs(matching)
-    assert new.run
-    trace, names = new.run.trace, dict[tuple[int, int], str]()
+    run = run_of(new)
+    assert run
+    trace, names = run.trace, dict[tuple[int, int], str]()
     found = param_differences(trace, old.param_rows[before], new.param_rows[after])
     positions = after[found.pair]
     old_rows, new_rows = old.param_rows[before[found.pair]], new.param_rows[positions]
@@ -26,7 +28,7 @@ def _parameter_changes(matching: Matching, with_values: bool) -> Iterator[tuple[
             names[aspect, kernel] = aspect_name(trace, aspect, rows[1])
         text = names[aspect, kernel]
         if with_values:
-            text += ": " + " → ".join(aspect_value(trace, aspect, row) for row in rows)
+            text += ": " + " → ".join(aspect_values(run, aspect, *rows))
         yield position, text
     for position, name in changed_attributes(matching):
         yield position, f"{name} changed" if with_values else name

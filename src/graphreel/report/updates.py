@@ -11,11 +11,15 @@ from graphreel.analysis.updates.explanation import (
     UpdateExplanation,
     node_number,
     recorded_release,
+    rules_in_use,
     verdict_text,
 )
 from graphreel.analysis.updates.history import UpdateGroup, UpdateHistory
-from graphreel.analysis.updates.verdict import RULES_OF, UpdateResult, Verdict
-from graphreel.format.array_types import Array
+from graphreel.analysis.updates.verdict import UpdateResult, Verdict
+from graphreel.format.array_types import (
+    Indices,
+    Mask,
+)
 from graphreel.model.arrays import NONE, distinct, factorize
 from graphreel.model.run import Run
 from graphreel.text import counted
@@ -28,52 +32,53 @@ _BATCH = 1 << 12
 def _kind(run: Run, row: int) -> str:
     operation = run.calls.operation(row)
     if operation.name == "enable_node":
-        return "node switch"
+        return "node enable call"
     return f"{operation.kind.replace('_', ' ')} node update" if operation.kind else "update"
 
 
-def heading(run: Run, fold: UpdateGroup) -> str:
-    row, explanation = int(fold.rows[0]), fold.explanation
+def heading(run: Run, group: UpdateGroup) -> str:
+    row, explanation = int(group.rows[0]), group.explanation
     code = run.calls["result"][row]
     outcome = "accepted" if code == 0 else "refused" if code > 0 else "unanswered"
-    numbers = [f"{number:,}" for number in run.calls.at("number", fold.rows[:4]).tolist()]
+    numbers = [f"{number:,}" for number in run.calls.at("number", group.rows[:4]).tolist()]
     calls = f"call {numbers[0]}" if len(numbers) == 1 else f"calls {'; '.join(numbers)}"
-    if len(fold.rows) > len(numbers):
-        calls = f"calls {numbers[0]} to {run.calls.at('number', fold.rows[-1]):,}"
+    if len(group.rows) > len(numbers):
+        calls = f"calls {numbers[0]} to {run.calls.at('number', group.rows[-1]):,}"
     nodes = (
         node_number(run, each) for each in (explanation.error_node, explanation.error_from_node)
     )
     verdict = f": {verdict_text(explanation.result, *nodes)}" if code else ""
     frame = run.trace.source(row)
     parts = [
-        f"{counted(len(fold.rows), _kind(run, row))} {outcome}{verdict}",
+        f"{counted(len(group.rows), _kind(run, row))} {outcome}{verdict}",
         frame.place if frame else "",
         calls,
     ]
     return "   ".join(filter(None, parts))
 
 
-def change_text(change: ParamChange, fold: UpdateGroup) -> str:
-    share = f", in {change.updates:,} of them" if change.updates < len(fold.rows) else ""
+def change_text(change: ParamChange, group: UpdateGroup) -> str:
+    share = f", in {change.updates:,} of them" if change.updates < len(group.rows) else ""
     first = "" if change.nodes == change.updates == 1 else "first "
     return (
         change.message + share + (f" ({first}{change.old} -> {change.new})" if change.old else "")
     )
 
 
-def _other_vendor(run: Run, explanation: UpdateExplanation) -> Iterator[str]:
-    """The prediction, where it says something that the recording does not."""
-    other = explanation.predicted["hip" if run.vendor == "cuda" else "cuda"]
+def _predictions(run: Run, explanation: UpdateExplanation) -> Iterator[str]:
+    """Those for other runtimes, where they say something that the recording does not."""
+    recorded = explanation.result, node_number(run, explanation.error_node)
     told = set(map(str, explanation.reasons))
-    hazards = other.hazards if other.result == UpdateResult.SUCCESS else ()
-    remarks = [text for text in map(str, other.objections + hazards) if text not in told]
-    verdict = verdict_text(other.result, other.error_node, other.error_from_node)
-    same = other.result == explanation.result and other.error_node == node_number(
-        run, explanation.error_node
-    )
-    if remarks or not same:
-        yield f"predicted for {other.rules}: {verdict}"
-        yield from (f"  {text}" for text in remarks)
+    for rules in rules_in_use(run)[1:]:
+        other = explanation.predicted[rules.vendor]
+        hazards = other.hazards if other.result == UpdateResult.SUCCESS else ()
+        remarks = [text for text in map(str, other.objections + hazards) if text not in told]
+        is_cured = rules.vendor == run.vendor and explanation.own.hazards and not other.hazards
+        if remarks or is_cured or (other.result, other.error_node) != recorded:
+            verdict = verdict_text(other.result, other.error_node, other.error_from_node)
+            applies_all = is_cured and other.result == UpdateResult.SUCCESS
+            yield f"predicted for {other.rules}: {verdict}{', all applied' if applies_all else ''}"
+            yield from (f"  {text}" for text in remarks)
 
 
 def _cut(lines: list[str], most: int | None) -> list[str]:
@@ -82,7 +87,7 @@ def _cut(lines: list[str], most: int | None) -> list[str]:
     return [*lines[:most], f"and {len(lines) - most:,} more (--all shows them)"]
 
 
-def _summary(run: Run, history: UpdateHistory, chosen: Array) -> Iterator[str]:
+def _summary(run: Run, history: UpdateHistory, chosen: Mask) -> Iterator[str]:
     count = int(chosen.sum())
     accepted, refused = (int((each & chosen).sum()) for each in (history.accepted, history.refused))
     executables = len(distinct(run.calls.at("executable", history.rows[chosen])))
@@ -97,8 +102,8 @@ def _summary(run: Run, history: UpdateHistory, chosen: Array) -> Iterator[str]:
         yield f"The trace is incomplete: {header.stopped}"
 
 
-def text_lines(run: Run, chosen: Array | None = None, everything: bool = False) -> Iterator[str]:
-    """Folds repeats. `chosen` is a mask beside `run.executables.updates`."""
+def text_lines(run: Run, chosen: Mask | None = None, everything: bool = False) -> Iterator[str]:
+    """Repeats are one block. `chosen` is a mask beside `run.executables.updates`."""
     history = run.derived(UpdateHistory)
     chosen = np.ones(len(history), bool) if chosen is None else chosen
     if not chosen.any():
@@ -110,23 +115,23 @@ def text_lines(run: Run, chosen: Array | None = None, everything: bool = False) 
         )
         return
     yield from _summary(run, history, chosen)
-    folds, most = (
+    groups, most = (
         history.groups(chosen, None if everything else MOST_CASES),
         None if everything else _MOST_LINES,
     )
-    for fold in sorted(folds, key=lambda fold: bool(run.calls["result"][fold.rows[0]] == 0)):
+    for group in sorted(groups, key=lambda group: bool(run.calls["result"][group.rows[0]] == 0)):
         yield ""
-        yield heading(run, fold)
-        changes = [change_text(change, fold) for change in fold.changes]
-        reasons = _cut(list(map(str, fold.explanation.reasons)), most) + _cut(changes, most)
-        if not reasons and fold.explanation.result == UpdateResult.SUCCESS:
+        yield heading(run, group)
+        changes = [change_text(change, group) for change in group.changes]
+        reasons = _cut(list(map(str, group.explanation.reasons)), most) + _cut(changes, most)
+        if not reasons and group.explanation.result == UpdateResult.SUCCESS:
             reasons = ["nothing changed"]
         for line in [
             *reasons,
-            *_cut(list(_other_vendor(run, fold.explanation)), most),
+            *_cut(list(_predictions(run, group.explanation)), most),
         ]:
             yield f"  {line}"
-    if rest := int(chosen.sum()) - sum(len(fold.rows) for fold in folds):
+    if rest := int(chosen.sum()) - sum(len(group.rows) for group in groups):
         yield ""
         yield f"and {counted(rest, 'more update')}: --all shows them, and --call N one of them"
 
@@ -164,10 +169,11 @@ def _shared_fields(
     }
 
 
-def json_chunks(run: Run, chosen: Array | None = None) -> Iterator[str]:
+def json_chunks(run: Run, chosen: Mask | None = None) -> Iterator[str]:
     """One JSON object that lists every update, in pieces, so that a million never sit in memory."""
     updates = np.arange(len(run.executables.updates)) if chosen is None else np.flatnonzero(chosen)
-    head = json.dumps({"vendor": run.vendor, "release": recorded_release(run), "rules": RULES_OF})
+    rules = {vendor: each.name for vendor, each in run.predicted_rules.items()}
+    head = json.dumps({"vendor": run.vendor, "release": recorded_release(run), "rules": rules})
     batches = _json_updates(run, updates) if len(updates) else iter(())
     # The first batch does the analysis, so a trace that is refused leaves no half of an object.
     yield f'{head[:-1]}, "updates": [{next(batches, "")}'
@@ -175,10 +181,10 @@ def json_chunks(run: Run, chosen: Array | None = None) -> Iterator[str]:
     yield "\n]}\n"
 
 
-def _json_updates(run: Run, updates: Array) -> Iterator[str]:
+def _json_updates(run: Run, updates: Indices) -> Iterator[str]:
     history, calls = run.derived(UpdateHistory), run.calls
-    places, cases = factorize(history.case[updates])
-    history.explain(firsts := updates[places])
+    indices, cases = factorize(history.case[updates])
+    history.explain(firsts := updates[indices])
     first, alike = factorize(history.applied.signature[updates] + cases.astype(np.uint64))
     groups = np.full(len(history), NONE)
     groups[updates[first]] = np.arange(len(first))

@@ -5,8 +5,7 @@ Every value was measured by running that release. No other module compares relea
 
 import re
 from dataclasses import dataclass, replace
-from enum import StrEnum
-from typing import Literal
+from enum import Flag, StrEnum, auto
 
 from graphreel.errors import GraphreelError
 from graphreel.spec.enumeration import Vendor
@@ -19,13 +18,45 @@ class Feature(StrEnum):
     """Something that not every runtime has. The value names it in a message."""
 
     CONDITIONAL_NODES = "conditional nodes"
-    EDGE_DATA = "edge data"
+    EDGE_DATA = "edge data, such as programmatic edges"
     RECAPTURE = "capture into a graph's existing nodes"
     MEMORY_OP_NODES = "batches of memory operations"
     DEVICE_LAUNCH = "graph launch from the device"
     COMBINED_INSTANTIATE_FLAGS = "instantiation with two flags at once"
     LAUNCH_ATTRIBUTES = "launch attributes other than COOPERATIVE"
-    WAIT_FOR_UNCAPTURED_EVENT = "wait in a capture for an event from outside it"
+    WAIT_FOR_UNCAPTURED_EVENT = "a wait in a capture for an event from outside that capture"
+
+
+class Update(Flag):
+    """Something that a release does in an update. analysis/updates/ has the code for each."""
+
+    PAIRS_FROM_SINKS = auto()
+    """It walks backwards and compares edges. Otherwise it walks forwards and only counts them."""
+    KEEPS_PART_OF_REFUSAL = auto()
+    """It applies each node as it visits it, and undoes nothing when it refuses a later one."""
+    KEEPS_ALLOCATIONS = auto()
+    """It accepts a changed allocation node, and keeps the old one."""
+
+    COMPARES_CHILDREN = auto()
+    """Child graphs follow the same rules as the outer graph. Without this they are not checked."""
+    IGNORES_CHILDREN = auto()
+    """It accepts any change inside a child graph, and applies none."""
+    PREBUILDS_ONLY_WITHOUT_BRANCHES = auto()
+    """Any branch turns `prebuilt_kinds` off. Otherwise only one in or around the child does."""
+
+    FIXES_2D_PARAMETERS = auto()
+    """A 2D memset keeps its shape, and a 2D or 3D copy all its parameters."""
+    CHECKS_KERNEL_ATTRIBUTES = auto()
+    NEEDS_PITCHED_MEMSET = auto()
+    """It refuses a 2D memset outside memory that was allocated with a pitch."""
+    MISREADS_3D_COPY = auto()
+    """It reads a node from a 2D or 3D copy as if it were from a 1D one, if the old node was."""
+    REFUSES_3D_TO_1D_COPY = auto()
+    CRASHES_ON_DRIVER_COPY = auto()
+    """It crashes on a node from hipDrvGraphAddMemcpyNode."""
+
+    CHECKS_NODE_KIND = auto()
+    """It refuses a per-node update that is for another kind of node."""
 
 
 @dataclass(frozen=True)
@@ -35,8 +66,12 @@ class ReleaseRules:
     lacks: frozenset[Feature]
     node_attributes: frozenset[str] | None
     """The launch attributes that a kernel node can have, or None if it can have all."""
-    pairing: Literal["from_sinks", "from_roots"]
-    """How an update pairs the nodes of two graphs. See model/pairing.py."""
+    update: Update
+    prebuilt_kinds: frozenset[str] = frozenset()
+    """Kinds of node in a child graph whose queue packets are built once, at instantiation.
+
+    An update of the whole graph does not build them again, so they keep their old parameters.
+    """
 
     @property
     def name(self) -> str:
@@ -51,17 +86,38 @@ _CUDA_13_0 = ReleaseRules(
     (13, 0),
     lacks=frozenset({Feature.WAIT_FOR_UNCAPTURED_EVENT}),
     node_attributes=None,
-    pairing="from_sinks",
+    update=Update.PAIRS_FROM_SINKS
+    | Update.COMPARES_CHILDREN
+    | Update.FIXES_2D_PARAMETERS
+    | Update.CHECKS_KERNEL_ATTRIBUTES
+    | Update.CHECKS_NODE_KIND,
 )
 _HIP_6_3 = ReleaseRules(
     "hip",
     (6, 3),
     lacks=frozenset(Feature) - {Feature.WAIT_FOR_UNCAPTURED_EVENT},
     node_attributes=frozenset({"ACCESS_POLICY_WINDOW", "COOPERATIVE"}),
-    pairing="from_roots",
+    update=Update.KEEPS_PART_OF_REFUSAL
+    | Update.KEEPS_ALLOCATIONS
+    | Update.NEEDS_PITCHED_MEMSET
+    | Update.MISREADS_3D_COPY
+    | Update.REFUSES_3D_TO_1D_COPY
+    | Update.CRASHES_ON_DRIVER_COPY,
+    prebuilt_kinds=frozenset({"kernel"}),
 )
-_HIP_6_4 = replace(_HIP_6_3, number=(6, 4), lacks=_HIP_6_3.lacks - {Feature.MEMORY_OP_NODES})
-_HIP_7_2 = replace(_HIP_6_4, number=(7, 2))
+_HIP_6_4 = replace(
+    _HIP_6_3,
+    number=(6, 4),
+    lacks=_HIP_6_3.lacks - {Feature.MEMORY_OP_NODES},
+    update=_HIP_6_3.update | Update.CHECKS_NODE_KIND | Update.PREBUILDS_ONLY_WITHOUT_BRANCHES,
+    prebuilt_kinds=frozenset({"kernel", "memset", "memcpy"}),
+)
+_HIP_7_2 = replace(
+    _HIP_6_4,
+    number=(7, 2),
+    update=_HIP_6_4.update & ~Update.REFUSES_3D_TO_1D_COPY | Update.IGNORES_CHILDREN,
+    prebuilt_kinds=frozenset(),
+)
 
 MEASURED: dict[Vendor, tuple[ReleaseRules, ...]] = {
     "cuda": (_CUDA_13_0,),

@@ -5,94 +5,101 @@ from collections.abc import Iterator
 import numpy as np
 
 from graphreel.analysis.checks.registry import check
-from graphreel.analysis.findings import Finding, Severity, Unchecked, cite, finding
+from graphreel.analysis.findings import Evidence, Finding, Severity, cite, finding
 from graphreel.analysis.updates.evidence import (
-    MAX_CASES,
-    by_case,
     cite_launches_after,
     cite_remarks,
+    explained_cases,
     next_graph_rows,
 )
 from graphreel.analysis.updates.explanation import prediction_agrees, recorded_release
-from graphreel.analysis.updates.history import UpdateHistory
+from graphreel.analysis.updates.param_diff import params_differ
 from graphreel.analysis.updates.predict_batch import predict_batch
-from graphreel.analysis.updates.verdict import RULES_OF, UpdateResult
-from graphreel.format.array_types import Array
+from graphreel.analysis.updates.verdict import UpdateResult, Verdict
+from graphreel.format.array_types import (
+    CallRows,
+    Mask,
+)
 from graphreel.model.arrays import NEVER, next_rows
+from graphreel.model.labels import handle_label
 from graphreel.model.nodes import successful_rows
 from graphreel.model.run import Run
+from graphreel.spec.releases import Update
 
 _ADVICE = {
-    "child-kept": "use hipGraphExecChildGraphNodeSetParams, or instantiate the graph anew",
-    "half-applied": "after a refusal, destroy the executable and instantiate the graph anew",
+    "child-kept": "use hipGraphExecChildGraphNodeSetParams, or instantiate the graph again",
+    "half-applied": "after a refusal, destroy the executable and instantiate the graph again",
 }
+_OTHER_ADVICE = "instantiate the new graph, since HIP cannot make this change"
 
 
-def _next_child_updates(run: Run, rows: Array) -> Array:
-    """Those do rebuild a child's kernels, so they are the way around that fault."""
-    updates, names = successful_rows(run.calls, "update_child_node"), run.calls["executable"]
-    return next_rows(names[updates], updates, names[rows], rows)
+def _corrected_in_time(run: Run, rows: CallRows, first_launches: CallRows) -> Mask:
+    """Whether the program updated the child nodes by themselves before the next launch.
+
+    Those calls do apply new parameters. Each child node that the update changed needs one.
+    """
+    calls, history = run.calls, run.exec_nodes
+    sets = successful_rows(calls, "update_child_node")
+    exec_ids = calls["executable"]
+    followed = next_rows(exec_ids[sets], sets, exec_ids[rows], rows) < first_launches
+    if not followed.any():
+        return followed
+    entries = np.flatnonzero(np.isin(history.start, rows[followed]))
+    in_child = run.graphs.parent_node[run.nodes.graph[history.node[entries]]] != 0
+    entries = entries[in_child]
+    entries = entries[params_differ(calls, *(history.param_row[entries - back] for back in (1, 0)))]
+    owners = np.searchsorted(rows, history.start[entries])
+    before_launch = np.minimum(first_launches[owners], len(calls)) - 1
+    held = history.entries(history.executable[entries], history.slot[entries], before_launch)
+    followed[owners[~np.isin(history.start[held], sets)]] = False
+    return followed
+
+
+def _evidence(run: Run, row: int, verdict: Verdict) -> list[Evidence]:
+    basis = f"predicted from the rules of {verdict.rules}"
+    if (release := recorded_release(run)) != verdict.rules:
+        basis += f"; this is {release}"
+    role = "accepted" if verdict.result == UpdateResult.SUCCESS else "refused"
+    return [cite(run.trace, role, row, basis), *cite_remarks(run, "effect", verdict.hazards, row)]
 
 
 @check("unapplied-update")
-def unapplied_updates(run: Run) -> Iterator[Finding | Unchecked]:
-    if run.vendor != "hip" or not len(run.executables.updates):
+def unapplied_updates(run: Run) -> Iterator[Finding]:
+    if Update.PAIRS_FROM_SINKS in run.rules.update or not len(run.executables.updates):
         return
-    calls, predicted, rows = run.calls, predict_batch(run, "hip"), run.executables.updates
-    results, names = calls["result"][rows], calls.at("executable", rows)
-    suspect = np.flatnonzero(np.where(results == 0, predicted.has_hazards, results > 0))
-    rows, names, refused = rows[suspect], names[suspect], results[suspect] > 0
+    calls, predicted, rows = run.calls, predict_batch(run, run.rules), run.executables.updates
+    results = calls["result"][rows]
+    updates = np.flatnonzero(np.where(results == 0, predicted.has_hazards, results > 0))
+    rows, refused = rows[updates], results[updates] > 0
     stops = np.where(refused, next_graph_rows(run, rows), NEVER)
-    launches, counts = run.launches.between(names, rows, stops)
+    launches, counts = run.launches.between(calls.at("executable", rows), rows, stops)
+    corrected = _corrected_in_time(run, rows, np.where(counts > 0, launches, NEVER))
     kept = np.flatnonzero(~refused | (counts > 0))
-    repairs = _next_child_updates(run, rows)
-    release = recorded_release(run)
-    for number, alike in enumerate(by_case(run, suspect[kept])):
-        if number == MAX_CASES:
-            yield Unchecked(f"unapplied updates past the first {MAX_CASES} kinds")
-            return
-        places = kept[alike]
-        explanation = run.derived(UpdateHistory).explanation(int(suspect[places[0]]))
-        verdict = explanation.predicted["hip"]
+    # The rules of a release that was not measured are only those of the nearest one.
+    severity: Severity = "error" if recorded_release(run) == run.rules.name else "warning"
+    for alike, explanation in explained_cases(run, updates[kept]):
+        indices, verdict = kept[alike], explanation.own
         kinds = {each.kind for each in verdict.hazards}
         if kinds == {"child-kept"}:
-            places = places[
-                (repairs[places] == NEVER)
-                | ((counts[places] > 0) & (launches[places] < repairs[places]))
-            ]
-        if not kinds or not len(places) or not prediction_agrees(run, explanation.row, verdict):
+            indices = indices[~corrected[indices]]
+        if not kinds or not len(indices) or not prediction_agrees(run, explanation.row, verdict):
             continue
-        launched = places[counts[places] > 0]
-        severity: Severity = "error" if release == RULES_OF["hip"] else "warning"
-        row = int(rows[(launched if len(launched) else places)[0]])
-        executable = run.label("executable", int(calls.at("executable", row)))
-        basis = f"predicted from the rules of {verdict.rules}" + (
-            "" if severity == "error" else f"; this is {release}"
-        )
-        if verdict.result == UpdateResult.SUCCESS:
-            role, message = (
-                "accepted",
-                f"HIP accepted an update of {executable} without applying all of it",
-            )
-        else:
-            role, message = (
-                "refused",
-                f"HIP refused an update of {executable} after applying a part of it",
-            )
-        evidence = [
-            cite(run.trace, role, row, basis),
-            *cite_remarks(run, "effect", verdict.hazards, row),
-        ]
+        launched = indices[counts[indices] > 0]
+        row = int(rows[(launched if len(launched) else indices)[0]])
+        executable = handle_label(run.trace, "executable", int(calls.at("executable", row)))
+        evidence = _evidence(run, row, verdict)
         if len(launched):
             evidence.append(cite_launches_after(run, rows[launched], stops[launched]))
+        if accepted := verdict.result == UpdateResult.SUCCESS:
+            message = f"HIP accepted an update of {executable} without applying all of it"
+        else:
+            message = f"HIP refused an update of {executable} after applying a part of it"
         yield finding(
             "unapplied-update",
             message,
             evidence,
-            help=_ADVICE.get(
-                min(kinds), "instantiate the new graph, since HIP cannot make this change"
-            ),
+            help=_ADVICE.get(min(kinds), _OTHER_ADVICE) if len(kinds) == 1 else _OTHER_ADVICE,
             severity=severity if len(launched) else "note",
-            count=len(places),
-            explains=calls.at("number", rows[places[:1000]]) if role == "refused" else (),
+            count=len(indices),
+            explains=() if accepted else calls.at("number", rows[indices]),
         )

@@ -10,7 +10,10 @@ from graphreel.analysis.updates.applied_changes import AppliedChanges, call_site
 from graphreel.analysis.updates.evidence import cite_remarks, refusal_causes
 from graphreel.analysis.updates.history import UpdateHistory
 from graphreel.analysis.updates.wording import listed
-from graphreel.format.array_types import Array
+from graphreel.format.array_types import (
+    CallRows,
+    Mask,
+)
 from graphreel.model.arrays import (
     NEVER,
     NONE,
@@ -32,19 +35,18 @@ _FEWEST_LAUNCHES = 10
 _CASES_SHOWN = 3
 _CHANGES_SHOWN = 4
 _SAMPLE = 1000
-_MOST_SITES = 20
 
 
-def _by_site(run: Run, rows: Array, fewest: int) -> Iterator[Array]:
+def _by_site(run: Run, rows: CallRows, fewest: int) -> Iterator[CallRows]:
     """The rows of each source line that has enough of them, the most frequent first."""
     if len(rows) >= fewest:
         members = indices_by_key(factorize(run.derived(call_sites)[rows])[1], 0)
-        for site in np.argsort(-members.lengths, kind="stable")[:_MOST_SITES].tolist():
+        for site in np.argsort(-members.lengths, kind="stable").tolist():
             if len(members[site]) >= fewest:
                 yield rows[members[site]]
 
 
-def _time(run: Run, rows: Array) -> str:
+def _time(run: Run, rows: CallRows) -> str:
     lost = int(
         run.calls.at("duration", distinct(rows[(rows >= 0) & (rows != NEVER)])).sum(dtype=float)
     )
@@ -53,23 +55,23 @@ def _time(run: Run, rows: Array) -> str:
     return duration_text(lost) + share
 
 
-def _replacements(run: Run, refusals: Array) -> Array:
+def _replacements(run: Run, refusals: CallRows) -> CallRows:
     """The instantiation of each refused graph, as a row, or NONE."""
-    loads = run.exec_versions
-    made = loads.row[loads.is_instantiation]
+    versions = run.exec_versions
+    made = versions.row[versions.is_instantiation]
     return take_or(
         made,
-        Timeline(loads.graph[loads.is_instantiation], made).next(
+        Timeline(versions.graph[versions.is_instantiation], made).next(
             run.calls.at("graph", refusals), refusals
         ),
     )
 
 
-def _shapes(run: Run, refusals: Array) -> str:
-    loads = find_sorted(run.exec_versions.row, refusals)
+def _shapes(run: Run, refusals: CallRows) -> str:
+    entries = find_sorted(run.exec_versions.row, refusals)
     versions = run.exec_versions.graph_versions
     old, new = (
-        versions.topology[each[loads[loads >= 0]]]
+        versions.topology[each[entries[entries >= 0]]]
         for each in (run.exec_versions.instantiated_version, run.exec_versions.graph_version)
     )
     shapes = distinct(np.concatenate([old, new]))
@@ -80,7 +82,7 @@ def _shapes(run: Run, refusals: Array) -> str:
     return f"the graph {verb} {len(shapes):,} shapes, of {sizes} nodes"
 
 
-def _changing(run: Run, chosen: Array) -> list[Evidence]:
+def _changing(run: Run, chosen: Mask) -> list[Evidence]:
     """What some accepted updates change most often, going by the first of them."""
     sample = np.flatnonzero(chosen)[:_SAMPLE]
     groups = np.full(len(chosen), NONE)
@@ -91,7 +93,8 @@ def _changing(run: Run, chosen: Array) -> list[Evidence]:
     lines = []
     for change in (each for each in changes if each in frequent):
         nodes = counted(change.nodes, f"{change.subject} node")
-        text = f"{change.aspect} of {nodes}, in {counted(change.updates, 'update')}{among}"
+        scope = f" ({change.scope})" if change.scope else ""
+        text = f"{change.aspect} of {nodes}{scope}, in {counted(change.updates, 'update')}{among}"
         lines.append(cite(run.trace, "changing", change.row, text))
     return lines
 
@@ -108,18 +111,20 @@ def repeated_refusals(run: Run) -> Iterator[Finding]:
         at_site = sites[rows] == sites[first]
         total = int(at_site.sum())
         evidence = [cite(run.trace, "refused", first, _shapes(run, refusals))]
-        for fold in history.groups(at_site & history.refused, _CASES_SHOWN, changes=False):
-            role = "once" if len(fold.rows) == 1 else f"{len(fold.rows):,} times"
-            evidence += cite_remarks(run, role, refusal_causes(fold.explanation), int(fold.rows[0]))
+        for group in history.groups(at_site & history.refused, _CASES_SHOWN, changes=False):
+            role = "once" if len(group.rows) == 1 else f"{len(group.rows):,} times"
+            evidence += cite_remarks(
+                run, role, refusal_causes(group.explanation), int(group.rows[0])
+            )
         made = _replacements(run, refusals)
-        if len(made_anew := distinct(made[made >= 0])):
-            text = counted(len(made_anew), "instantiation")
-            evidence.append(cite(run.trace, "instantiated", int(made_anew[0]), text))
+        if len(instantiations := distinct(made[made >= 0])):
+            text = counted(len(instantiations), "instantiation")
+            evidence.append(cite(run.trace, "instantiated", int(instantiations[0]), text))
         destroyed = run.executables.destroyed[calls.at("executable", refusals[made >= 0])]
         lost = _time(run, np.concatenate([refusals, made, destroyed]))
         yield finding(
             "update-churn",
-            f"{len(refusals):,} of {total:,} updates were refused, which lost {lost}",
+            f"{len(refusals):,} of {total:,} updates were refused, which cost {lost}",
             evidence + _changing(run, at_site & history.accepted),
             help="keep an executable for each shape, or one shape with the spare nodes disabled",
             severity="warning" if 2 * len(refusals) > total else "note",
@@ -130,12 +135,14 @@ def repeated_refusals(run: Run) -> Iterator[Finding]:
 def repeated_instantiations(run: Run) -> Iterator[Finding]:
     """Executables that are launched once or twice and destroyed, where no update was tried."""
     calls, executables = run.calls, run.executables
-    names = np.flatnonzero((executables.instantiated >= 0) & (executables.destroyed != NEVER))
-    if len(names) < FEWEST_INSTANTIATIONS:
+    exec_ids = np.flatnonzero((executables.instantiated >= 0) & (executables.destroyed != NEVER))
+    if len(exec_ids) < FEWEST_INSTANTIATIONS:
         return
-    launches = np.bincount(run.launches.executable, minlength=len(executables))[names]
+    launches = np.bincount(run.launches.executable, minlength=len(executables))[exec_ids]
     rows = np.sort(
-        executables.instantiated[names[(launches > 0) & (launches <= MOST_LAUNCHES_OF_A_THROWAWAY)]]
+        executables.instantiated[
+            exec_ids[(launches > 0) & (launches <= MOST_LAUNCHES_OF_A_THROWAWAY)]
+        ]
     )
     refusals = executables.updates[calls["result"][executables.updates] > 0]
     for made in _by_site(
@@ -145,17 +152,19 @@ def repeated_instantiations(run: Run) -> Iterator[Finding]:
         # Those that a program keeps until it ends are a cache, however little this run used it.
         if 2 * np.count_nonzero(destroyed < made[-1]) < len(made):
             continue
-        loads = run.exec_versions
+        versions = run.exec_versions
         shapes = len(
             distinct(
-                loads.graph_versions.topology[loads.graph_version[find_sorted(loads.row, made)]]
+                versions.graph_versions.topology[
+                    versions.graph_version[find_sorted(versions.row, made)]
+                ]
             )
         )
         lost = _time(run, np.concatenate([made, destroyed]))
         detail = "always with the same shape" if shapes == 1 else f"with {shapes:,} shapes"
         yield finding(
             "update-churn",
-            f"{len(made):,} executables were made for a launch or two each, which took {lost}",
+            f"{len(made):,} executables were made for one or two launches each, which took {lost}",
             [
                 cite(run.trace, "instantiated", int(made[0]), detail),
                 cite(run.trace, "destroyed", int(destroyed[0])),
@@ -168,13 +177,13 @@ def repeated_instantiations(run: Run) -> Iterator[Finding]:
 @check("update-churn")
 def many_node_updates(run: Run) -> Iterator[Finding]:
     calls, executables = run.calls, run.executables
-    names = calls.at("executable", executables.updates)
+    exec_ids = calls.at("executable", executables.updates)
     per_node = executables.is_accepted & (calls.at("node", executables.updates) != 0)
-    updates = np.bincount(names[per_node], minlength=len(executables))
+    updates = np.bincount(exec_ids[per_node], minlength=len(executables))
     launches = np.bincount(run.launches.executable, minlength=len(executables))
     busy = (launches >= _FEWEST_LAUNCHES) & (updates >= FEWEST_NODE_UPDATES_A_LAUNCH * launches)
     if busy.any():
-        chosen = per_node & busy[names]
+        chosen = per_node & busy[exec_ids]
         rows, each = executables.updates[chosen], updates[busy].sum() / launches[busy].sum()
         yield finding(
             "update-churn",

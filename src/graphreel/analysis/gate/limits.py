@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from graphreel.analysis.checks.portability import is_about
 from graphreel.analysis.findings import SEVERITIES, Finding, cite, finding
 from graphreel.analysis.updates.explanation import explain_update
 from graphreel.errors import GraphreelError
@@ -16,6 +17,7 @@ from graphreel.model.labels import handle_label
 from graphreel.model.nodes import successful_rows
 from graphreel.model.run import Run
 from graphreel.spec import VENDORS, Vendor
+from graphreel.spec.releases import named_rules
 from graphreel.text import counted
 
 LIMIT_CODES = "refused-update", "too-many-instantiations"
@@ -28,8 +30,12 @@ class GateLimits:
     max_instantiations: int | None = None
     no_refused_updates: bool = False
     portable_to: Vendor | None = None
+    version: str | None = None
+    """The release of HIP that predictions follow."""
 
     def __post_init__(self) -> None:
+        if self.version is not None:
+            named_rules("hip", self.version)
         most = self.max_instantiations
         if most is not None and (type(most) is not int or most < 0):
             raise GraphreelError(f"max_instantiations is {most!r}, and not a count")
@@ -80,9 +86,9 @@ def with_limits(
     run: Run, findings: list[Finding], limits: GateLimits, since: int = 0
 ) -> list[Finding]:
     """The findings, and what the calls from the row `since` on do against the limits."""
-    must_port = limits.portable_to not in (None, run.vendor)
+    target = run.predicted_rules[limits.portable_to] if limits.portable_to else None
     found = [
-        replace(each, severity="error") if must_port and each.code == "portability" else each
+        replace(each, severity="error") if target and is_about(each, target) else each
         for each in findings
     ]
     if limits.max_instantiations is not None:

@@ -80,10 +80,11 @@ def make_gate(
     max_instantiations: int | None = None,
     no_refused_updates: bool = False,
     portable_to: Vendor | None = None,
+    version: str | None = None,
 ) -> Gate:
     """From a user's arguments, each of which it checks."""
     accepted = frozenset() if baseline is None else _accepted(Path(os.path.expanduser(baseline)))
-    limits = GateLimits(max_instantiations, no_refused_updates, portable_to)
+    limits = GateLimits(max_instantiations, no_refused_updates, portable_to, version)
     return Gate(fail_on, parse_codes(ignore), accepted, limits)
 
 
@@ -110,6 +111,8 @@ class CheckedJob(Checked, JobReport):
 
 
 def _findings(run: Run, limits: GateLimits, since: int = 0) -> CheckReport:
+    if limits.version is not None:
+        run = Run(run.trace, limits.version)
     report = check_run(run)
     return replace(report, findings=with_limits(run, report.findings, limits, since))
 

@@ -82,7 +82,7 @@ def find_refusal(run: Run, verdict: str = ANY_REFUSAL, call: int | None = None) 
 def verdict_target(run: Run, row: int) -> ReduceTarget:
     """The refusal must stay for one of its own reasons, and not because a reduction made one."""
     number, result = run.calls.value("number", row), recorded_result(run, row)
-    predicted = explain_update(run, row).predicted[run.vendor]
+    predicted = explain_update(run, row).own
     if predicted.result != result:
         raise GraphreelError(
             f"call {number:,} gave {result}, and the rules of {predicted.rules} predict "

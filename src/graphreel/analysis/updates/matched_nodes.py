@@ -5,7 +5,9 @@ from collections.abc import Iterator
 import numpy as np
 
 from graphreel.analysis.updates.matching import Matching
-from graphreel.format.array_types import Array
+from graphreel.format.array_types import (
+    Indices,
+)
 
 
 def nested_matchings(matching: Matching) -> Iterator[Matching]:
@@ -16,7 +18,7 @@ def nested_matchings(matching: Matching) -> Iterator[Matching]:
             yield from nested_matchings(body)
 
 
-def same_kind_pairs(matching: Matching) -> tuple[Array, Array]:
+def same_kind_pairs(matching: Matching) -> tuple[Indices, Indices]:
     """The old and the new position of each node that kept its kind."""
     pairs = [(was, now) for now, was in enumerate(matching.old_of) if was is not None]
     before, after = np.array(pairs, np.int64).reshape(-1, 2).T
@@ -25,7 +27,7 @@ def same_kind_pairs(matching: Matching) -> tuple[Array, Array]:
 
 
 def changed_attributes(matching: Matching) -> Iterator[tuple[int, str]]:
-    """A new position, and the name of a launch attribute in which its partner differs."""
+    """A new position, and the name of a launch attribute in which it differs from the old node."""
     old, new, (before, after) = matching.old, matching.new, same_kind_pairs(matching)
     for name in sorted(old.attributes.keys() | new.attributes.keys()):
         was, now = (

@@ -61,9 +61,9 @@ def _labels(graph: Graph) -> list[tuple[int, str, str]]:
         return list(zip(graph.kinds.tolist(), kernels, [""] * len(graph), strict=True))
     kernels_of, stacks = graph.run.trace.definitions.kernels, graph.values("stack").tolist()
     examples = {stack: position for position, stack in enumerate(stacks)}
-    places = {stack: node_location(graph, position) for stack, position in examples.items()}
+    locations = {stack: node_location(graph, position) for stack, position in examples.items()}
     nodes = zip(graph.kinds.tolist(), graph.values("kernel").tolist(), stacks, strict=True)
-    return [(kind, kernels_of[kernel].name, places[stack]) for kind, kernel, stack in nodes]
+    return [(kind, kernels_of[kernel].name, locations[stack]) for kind, kernel, stack in nodes]
 
 
 def _dependents(graph: Graph) -> list[list[int]]:
@@ -75,7 +75,7 @@ def _dependents(graph: Graph) -> list[list[int]]:
 
 
 class _Matcher:
-    """One attempt. Each method pairs some of the nodes that have no partner yet."""
+    """One attempt. Each method pairs some of the nodes that have no match yet."""
 
     def __init__(self, old: Graph, new: Graph) -> None:
         self.old, self.new = old, new
@@ -87,8 +87,8 @@ class _Matcher:
         self.new_of[was], self.old_of[now] = now, was
 
     def _free(self) -> tuple[list[int], list[int]]:
-        old = [position for position, partner in enumerate(self.new_of) if partner is None]
-        return old, [position for position, partner in enumerate(self.old_of) if partner is None]
+        old = [position for position, match in enumerate(self.new_of) if match is None]
+        return old, [position for position, match in enumerate(self.old_of) if match is None]
 
     def _by_key(
         self, old_key: Callable[[int], Hashable], new_key: Callable[[int], Hashable]
@@ -123,7 +123,7 @@ class _Matcher:
         self._by_key(labels[0].__getitem__, labels[1].__getitem__)
 
     def by_dependencies(self, labels: Labels) -> None:
-        """From the roots on, nodes with one label whose dependencies are partners."""
+        """From the roots on, nodes with one label whose dependencies are matched."""
         old, new = self.old.dependency_lists, self.new.dependency_lists
         self._by_key(
             lambda was: (labels[0][was], frozenset(old[was])),
@@ -144,7 +144,7 @@ class _Matcher:
 
     def by_surroundings(self) -> None:
         """Nodes of any kind that have the same dependencies and paired dependents."""
-        paired = [partner is not None for partner in self.new_of]
+        paired = [match is not None for match in self.new_of]
 
         def new_key(now: int) -> Hashable:
             before = frozenset(self.old_of[each] for each in self.new.dependency_lists[now])
@@ -182,17 +182,17 @@ def _edges(graph: Graph) -> dict[tuple[int, int], int]:
     return dict(zip(ends, graph.edge_data.tolist(), strict=True))
 
 
-def _bridges(graph: Graph, partners: list[int | None]) -> Callable[[int], set[int]]:
-    """For a node, those that lead to it through nodes without a partner."""
+def _bridges(graph: Graph, matches: list[int | None]) -> Callable[[int], set[int]]:
+    """For a node, those that lead to it through nodes without a match."""
 
     @lru_cache(maxsize=1)
     def sources(target: int) -> set[int]:
-        waiting = [each for each in graph.dependency_lists[target] if partners[each] is None]
+        waiting = [each for each in graph.dependency_lists[target] if matches[each] is None]
         seen = set(waiting)
         for position in waiting:
             fresh = [each for each in graph.dependency_lists[position] if each not in seen]
             seen.update(fresh)
-            waiting += [each for each in fresh if partners[each] is None]
+            waiting += [each for each in fresh if matches[each] is None]
         return seen
 
     return sources
@@ -235,8 +235,8 @@ def _result(matcher: _Matcher) -> Matching:
         new,
         matcher.new_of,
         old_of,
-        added=[position for position, partner in enumerate(old_of) if partner is None],
-        removed=[position for position, partner in enumerate(matcher.new_of) if partner is None],
+        added=[position for position, match in enumerate(old_of) if match is None],
+        removed=[position for position, match in enumerate(matcher.new_of) if match is None],
         retyped=after[old.kinds[before] != new.kinds[after]].tolist(),
         edges=list(_edge_changes(matcher)),
         reordered=reordered,
@@ -273,7 +273,7 @@ def _cost(matching: Matching, labels: Labels) -> tuple[int, int]:
 
 
 def match_graphs(old: Graph, new: Graph) -> Matching:
-    """The graphs can come from two traces: kernels are compared by name, and lines by place."""
+    """The graphs can come from two traces: kernels and source files are compared by name."""
     full = _labels(old), _labels(new)
     levels: list[Labels] = [
         ([label[:size] for label in full[0]], [label[:size] for label in full[1]])

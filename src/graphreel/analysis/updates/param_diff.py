@@ -7,19 +7,26 @@ from typing import NamedTuple
 
 import numpy as np
 
-from graphreel.format.array_types import Array
+from graphreel.format.array_types import (
+    Array,
+    CallRows,
+    Indices,
+    Mask,
+)
 from graphreel.format.calls import Calls
 from graphreel.format.records import Kernel
 from graphreel.format.trace import Trace
 from graphreel.model.arrays import NONE, batches_by_row, differs_from_previous
+from graphreel.model.facts import Facts
 from graphreel.model.kernels import (
     Argument,
     argument_at,
     argument_label,
-    short_name,
+    contrasting_names,
     split_arguments,
 )
 from graphreel.model.nodes import KIND_OF_OPERATION
+from graphreel.model.run import Run
 from graphreel.spec import FIELDS, nodes
 from graphreel.spec.enums import NODE_KIND
 
@@ -44,23 +51,23 @@ _BYTES_AT_ONCE = 4 << 20
 
 
 class ParamDifferences(NamedTuple):
-    pair: Array
+    pair: Indices
     aspect: Array
 
 
-def _groups(keys: Array) -> Iterator[tuple[int, Array]]:
-    """Each key, with the places that hold it."""
+def _groups(keys: Array) -> Iterator[tuple[int, Indices]]:
+    """Each key, with the indices that hold it."""
     # NumPy sorts numbers of up to 16 bits in linear time.
     small = keys.astype(np.int16) if int(keys.max(initial=0)) < 1 << 15 else keys
     order = np.argsort(small, kind="stable")
-    for places in np.split(order, np.flatnonzero(differs_from_previous(small[order]))[1:]):
-        if len(places):
-            yield int(keys[places[0]]), places
+    for indices in np.split(order, np.flatnonzero(differs_from_previous(small[order]))[1:]):
+        if len(indices):
+            yield int(keys[indices[0]]), indices
 
 
 def _unequal_items(
-    calls: Calls, name: str, old: Array, new: Array, length: int
-) -> Iterator[tuple[Array, Array]]:
+    calls: Calls, name: str, old: CallRows, new: CallRows, length: int
+) -> Iterator[tuple[Indices, Mask]]:
     """For lists of one length, in batches: the pairs that differ, and a mask of their items."""
     if not length:
         return
@@ -87,35 +94,35 @@ def _pieces(kernel: Kernel, length: int) -> list[tuple[int, int]]:
 
 
 def _list_differences(
-    calls: Calls, name: str, old: Array, new: Array, kernels: list[Kernel] | None
-) -> Iterator[tuple[Array, int]]:
+    calls: Calls, name: str, old: CallRows, new: CallRows, kernels: list[Kernel] | None
+) -> Iterator[tuple[Indices, int]]:
     aspect, lengths = _NAMES.index(name), calls.lengths_at(name, new)
     resized = lengths != calls.lengths_at(name, old)
     yield np.flatnonzero(resized), aspect
     if name != "arguments" or kernels is None:
-        for length, places in _groups(np.where(resized, 0, lengths)):
-            for pairs, unequal in _unequal_items(calls, name, old[places], new[places], length):
-                yield places[pairs[unequal.any(axis=1)]], aspect
+        for length, indices in _groups(np.where(resized, 0, lengths)):
+            for pairs, unequal in _unequal_items(calls, name, old[indices], new[indices], length):
+                yield indices[pairs[unequal.any(axis=1)]], aspect
         return
     for kernel, of_kernel in _groups(calls.at("kernel", new)):
         for length, some in _groups(np.where(resized[of_kernel], 0, lengths[of_kernel])):
-            places = of_kernel[some]
-            for pairs, unequal in _unequal_items(calls, name, old[places], new[places], length):
+            indices = of_kernel[some]
+            for pairs, unequal in _unequal_items(calls, name, old[indices], new[indices], length):
                 by_byte = np.ascontiguousarray(unequal.T)
                 for start, stop in _pieces(kernels[kernel], length):
-                    yield places[pairs[by_byte[start:stop].any(axis=0)]], _FIRST_BYTE + start
+                    yield indices[pairs[by_byte[start:stop].any(axis=0)]], _FIRST_BYTE + start
 
 
-def _by_kind(calls: Calls, old: Array, new: Array) -> Iterator[tuple[int, Array]]:
-    for places in batches_by_row(new):
-        kinds = KIND_OF_OPERATION[calls["operation"][new[places]]]
-        for kind, some in _groups(np.where(old[places] == new[places], NONE, kinds)):
-            yield kind, places[some]
+def _by_kind(calls: Calls, old: CallRows, new: CallRows) -> Iterator[tuple[int, Indices]]:
+    for indices in batches_by_row(new):
+        kinds = KIND_OF_OPERATION[calls["operation"][new[indices]]]
+        for kind, some in _groups(np.where(old[indices] == new[indices], NONE, kinds)):
+            yield kind, indices[some]
 
 
 def _differences(
-    calls: Calls, old: Array, new: Array, kernels: list[Kernel] | None
-) -> Iterator[tuple[Array, int]]:
+    calls: Calls, old: CallRows, new: CallRows, kernels: list[Kernel] | None
+) -> Iterator[tuple[Indices, int]]:
     for kind, pairs in _by_kind(calls, old, new):
         before, after = old[pairs].astype(np.intp), new[pairs].astype(np.intp)
         for name in _FIELDS_OF.get(NODE_KIND.name_of(kind), "").split():
@@ -128,11 +135,11 @@ def _differences(
                 continue
             yield pairs[unequal], _NAMES.index(name)
             if name == "kernel":
-                # Another kernel's arguments and launch shape are no news.
+                # The arguments and launch shape of another kernel are not comparable.
                 pairs, before, after = pairs[~unequal], before[~unequal], after[~unequal]
 
 
-def param_differences(trace: Trace, old: Array, new: Array) -> ParamDifferences:
+def param_differences(trace: Trace, old: CallRows, new: CallRows) -> ParamDifferences:
     """Every aspect in which each pair of rows differs. Both rows describe one kind of node."""
     found = list(_differences(trace.calls, old, new, trace.definitions.kernels))
     pairs = np.concatenate([np.zeros(0, np.int64), *(pairs for pairs, _ in found)])
@@ -140,7 +147,7 @@ def param_differences(trace: Trace, old: Array, new: Array) -> ParamDifferences:
     return ParamDifferences(pairs, np.repeat(aspects, [len(pairs) for pairs, _ in found]))
 
 
-def params_differ(calls: Calls, old: Array, new: Array) -> Array:
+def params_differ(calls: Calls, old: CallRows, new: CallRows) -> Mask:
     """A mask of the pairs of rows whose parameters differ."""
     mask = np.zeros(len(old), bool)
     for pairs, _ in _differences(calls, old, new, None):
@@ -150,7 +157,7 @@ def params_differ(calls: Calls, old: Array, new: Array) -> Array:
 
 def _argument_expressions(line: str) -> list[str]:
     """What a `<<<>>>` launch on one line passes."""
-    if not (match := re.search(r">>>\s*\((.*)\)\s*;", line[:400])):
+    if not (match := re.match(r"\s*\((.*)\)\s*;", line.partition(">>>")[2])):
         return []
     depth, expressions = 0, [""]
     for character in match[1]:
@@ -173,7 +180,9 @@ def aspect_name(trace: Trace, aspect: int, row: int) -> str:
         return argument_label(kernel, offset)
     number, inside = found
     name = f"argument {number}"
-    if len(expressions) == len(kernel.parameters):
+    if len(names := trace.definitions.scopes[trace.calls.at("scope", row)].arguments) >= number:
+        name += f" ({names[number - 1]})"
+    elif len(expressions) == len(kernel.parameters):
         name += f" ({expressions[number - 1]})"
     size = kernel.parameters[number - 1][1]
     return (
@@ -194,16 +203,37 @@ def field_text(calls: Calls, name: str, row: int) -> str:
     return f"{len(value):,} items" if FIELDS[name].is_list else scalar_text(name, value)
 
 
-def aspect_value(trace: Trace, aspect: int, row: int) -> str:
-    kernel = trace.definitions.kernels[trace.calls.at("kernel", row)]
-    if aspect < _FIRST_BYTE:
-        name = _NAMES[aspect]
-        return short_name(kernel) if name == "kernel" else field_text(trace.calls, name, row)
-    content, offset = trace.calls.value("arguments", row), aspect - _FIRST_BYTE
+def _argument_piece(kernel: Kernel, content: bytes, offset: int) -> Argument:
     start, stop = next(piece for piece in _pieces(kernel, len(content)) if piece[0] == offset)
     whole = (
         each
         for each in split_arguments(kernel, content)
         if (each.offset, len(each.content)) == (start, stop - start)
     )
-    return next(whole, Argument(0, start, content[start:stop])).text
+    return next(whole, Argument(0, start, content[start:stop]))
+
+
+def _value_text(run: Run, aspect: int, row: int) -> str:
+    """A pointer also gets the name of its tensor, if a framework gave one."""
+    calls, address = run.calls, 0
+    if aspect < _FIRST_BYTE:
+        text = field_text(calls, name := _NAMES[aspect], row)
+        if FIELDS[name].is_address and not FIELDS[name].is_list:
+            address = calls.value(name, row)
+    else:
+        kernel = run.trace.definitions.kernels[calls.at("kernel", row)]
+        piece = _argument_piece(kernel, calls.value("arguments", row), aspect - _FIRST_BYTE)
+        text = piece.text
+        if len(piece.content) == 8:
+            address = int.from_bytes(piece.content, "little")
+    has_tensors = len(run.trace.definitions.tensor_types) > 1
+    tensor = run.derived(Facts).tensor_at(row, address) if address and has_tensors else None
+    return f"{text} in {tensor.text}" if tensor else text
+
+
+def aspect_values(run: Run, aspect: int, old_row: int, new_row: int) -> tuple[str, str]:
+    """The old and the new value, as text."""
+    if aspect == _NAMES.index("kernel"):
+        kernels = run.trace.definitions.kernels
+        return contrasting_names(*(kernels[run.calls.at("kernel", r)] for r in (old_row, new_row)))
+    return _value_text(run, aspect, old_row), _value_text(run, aspect, new_row)

@@ -1,19 +1,33 @@
-"""The course that an update takes on each runtime, as far as structure alone decides it."""
+"""Which nodes a runtime visits in an update, as far as the two topologies alone decide it."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field
+from enum import IntEnum
 from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
 
 from graphreel.analysis.updates.verdict import UpdateResult
+from graphreel.model.ancestors import ancestor_bitsets
 from graphreel.model.graph import Graph
-from graphreel.model.pairing import NodePairing, pair_nodes
-from graphreel.spec import Vendor
-from graphreel.spec.enums import NODE_KIND
+from graphreel.model.pairing import NodePairing, pair_by_creation, pair_nodes
+from graphreel.spec.enums import INSTANTIATE_FLAGS, NODE_KIND
+from graphreel.spec.releases import Feature, ReleaseRules, Update
 
-# Finding whether old edges imply a new one takes a set of ancestors for each node.
-_MOST_NODES_FOR_ANCESTORS = 30_000
+_SOURCES_AT_ONCE = 4096
+_FEATURE_OF_KIND = {"conditional": Feature.CONDITIONAL_NODES, "memory_ops": Feature.MEMORY_OP_NODES}
+Around = tuple[tuple[Graph, int], ...]
+"""The new graphs and the positions of the nodes around an inner graph, outermost first."""
+
+
+class Handling(IntEnum):
+    """What a runtime does with the new parameters of a graph's nodes."""
+
+    APPLIED = 0
+    PREBUILT = 1
+    """It checks and stores them, but launches some kinds from packets that it built earlier."""
+    IGNORED = 2
 
 
 class GraphPair(NamedTuple):
@@ -21,42 +35,46 @@ class GraphPair(NamedTuple):
 
     old: Graph
     new: Graph
-    around: tuple[tuple[Graph, int], ...] = ()
-    """The new graphs and positions of the nodes around `new`, outermost first."""
+    around: Around = ()
     inner: bool = False
-    frozen: bool = False
+    handling: Handling = Handling.APPLIED
 
 
-class PlanEvent(NamedTuple):
-    """Something at a node or an edge. Positions are in the level's new graph."""
+class PlanStop(NamedTuple):
+    """Where an update fails. Nodes are positions in the new graph of `graphs`."""
 
-    what: str
-    level: GraphPair
+    result: UpdateResult
+    graphs: GraphPair
     node: int | None = None
+    from_node: int | None = None
+    lacking: Feature | None = None
+    """For UNSUPPORTED, what the runtime does not have."""
+
+
+class PlanHazard(NamedTuple):
+    """A change of topology that the runtime accepts and does not apply."""
+
+    kind: str
+    graphs: GraphPair
+    node: int
+    """A position in the old graph for `child-nodes-kept`, and else in the new."""
     from_node: int | None = None
 
 
 @dataclass
 class UpdatePlan:
-    vendor: Vendor
-    levels: list[GraphPair] = field(default_factory=list)
+    rules: ReleaseRules
+    of_child: bool = False
+    """Whether it is a per-node update of a child node."""
+    graph_pairs: list[GraphPair] = field(default_factory=list)
     steps: list[tuple[int, int, int]] = field(default_factory=list)
-    """The level, old position and new position of each pair, in the order of the visits."""
-    stop: PlanEvent | None = None
-    """Where the structure makes it give up, and with which result."""
-    hazards: list[PlanEvent] = field(default_factory=list)
-
-    @property
-    def result(self) -> UpdateResult:
-        return UpdateResult(self.stop.what) if self.stop else UpdateResult.SUCCESS
-
-    def blamed(self, level: GraphPair, node: int | None) -> tuple[Graph, int | None]:
-        """The node that the runtime names: HIP names the outermost one around the culprit."""
-        return level.around[0] if self.vendor == "hip" and level.around else (level.new, node)
+    """For each pair of nodes in the order of the visits: the graph pair, and the two positions."""
+    stop: PlanStop | None = None
+    hazards: list[PlanHazard] = field(default_factory=list)
 
 
 def _is_one_chain(graph: Graph) -> bool:
-    """Whether HIP runs the graph on one stream, and so builds its kernels' packets in advance."""
+    """Whether HIP runs the graph on one stream."""
     offsets, dependents = graph.dependents.offsets.tolist(), graph.dependents.items.tolist()
     return all(
         offsets[before] < offsets[before + 1] and dependents[offsets[before]] == after
@@ -64,106 +82,127 @@ def _is_one_chain(graph: Graph) -> bool:
     )
 
 
-def _lost_edges(level: GraphPair, walked: NodePairing) -> list[tuple[int, int]]:
-    """The new edges, as target and source, that the old edges do not even imply."""
-    old, old_of = level.old, {now: was for was, now in walked.pairs}
+def _lost_edges(graphs: GraphPair, pairing: NodePairing) -> list[tuple[int, int]]:
+    """The new edges, as target and source, for which the old graph has no path."""
+    old, old_of = graphs.old, {now: was for was, now in pairing.pairs}
     missing = [
         (now, source)
-        for was, now in walked.pairs
+        for was, now in pairing.pairs
         for had in [set(old.dependency_lists[was])]
-        for source in level.new.dependency_lists[now]
+        for source in graphs.new.dependency_lists[now]
         if source in old_of and old_of[source] not in had
     ]
-    if not missing or len(old) > _MOST_NODES_FOR_ANCESTORS:
-        return missing
-    ancestors = [0] * len(old)
-    for position in old.topological_order:
-        for source in old.dependency_lists[position]:
-            ancestors[position] |= ancestors[source] | 1 << source
-    return [
-        (now, source) for now, source in missing if not ancestors[old_of[now]] >> old_of[source] & 1
-    ]
+    sources, implied = sorted({old_of[source] for _, source in missing}), set()
+    for start in range(0, len(sources), _SOURCES_AT_ONCE):
+        some = sources[start : start + _SOURCES_AT_ONCE]
+        ancestors = ancestor_bitsets(old.dependency_lists, old.topological_order, some)
+        bits = {source: 1 << bit for bit, source in enumerate(some)}
+        implied |= {
+            (now, source)
+            for now, source in missing
+            if ancestors[old_of[now]] & bits.get(old_of[source], 0)
+        }
+    return [edge for edge in missing if edge not in implied]
 
 
-def _hip_hazards(level: GraphPair, walked: NodePairing) -> list[PlanEvent]:
-    hazards = [PlanEvent("lost-dependency", level, *edge) for edge in _lost_edges(level, walked)]
-    if len(level.old) > len(level.new):
-        hazards.append(PlanEvent("child-nodes-kept", level))
-    paired = {now for _, now in walked.pairs}
-    unpaired = (position for position in range(len(level.new)) if position not in paired)
-    return hazards + [PlanEvent("child-node-ignored", level, position) for position in unpaired]
+def _unpaired_work(graph: Graph, paired: set[int]) -> list[int]:
+    works = np.flatnonzero(graph.kinds != NODE_KIND["empty"]).tolist()
+    return [position for position in works if position not in paired]
 
 
-def _follow(plan: UpdatePlan, level: GraphPair, packets: bool) -> None:
-    number, walked = len(plan.levels), pair_nodes(level.old, level.new, plan.vendor, level.inner)
-    plan.levels.append(level)
-    packets = packets and bool(level.old.bodies) and _is_one_chain(level.old)
-    for was, now in walked.pairs:
-        plan.steps.append((number, was, now))
-        around = (*level.around, (level.new, now)) if was in level.old.bodies else ()
-        for old, new in zip(
-            level.old.bodies.get(was, ()), level.new.bodies.get(now, ()), strict=False
-        ):
-            frozen = packets and _is_one_chain(old)
-            _follow(plan, GraphPair(old, new, around, True, frozen), frozen)
+def _hazards(graphs: GraphPair, pairing: NodePairing) -> Iterator[PlanHazard]:
+    """Of a runtime that keeps the old topology, whatever the new one is."""
+    yield from (PlanHazard("lost-dependency", graphs, *e) for e in _lost_edges(graphs, pairing))
+    if graphs.inner:
+        kept = _unpaired_work(graphs.old, {was for was, _ in pairing.pairs})
+        ignored = _unpaired_work(graphs.new, {now for _, now in pairing.pairs})
+        replaced = set(ignored)
+        yield from (PlanHazard("child-nodes-kept", graphs, n) for n in kept if n not in replaced)
+        yield from (PlanHazard("child-node-ignored", graphs, node) for node in ignored)
+
+
+def _inner_handling(rules: ReleaseRules, child: Graph, prebuilds: bool) -> Handling:
+    if Update.IGNORES_CHILDREN in rules.update:
+        return Handling.IGNORED
+    return Handling.PREBUILT if prebuilds and _is_one_chain(child) else Handling.APPLIED
+
+
+def _visit(plan: UpdatePlan, graphs: GraphPair, prebuilds: bool) -> None:
+    """`prebuilds` is whether the runtime can have built packets for child graphs in here."""
+    old, new, rules, index = graphs.old, graphs.new, plan.rules, len(plan.graph_pairs)
+    plan.graph_pairs.append(graphs)
+    if graphs.handling == Handling.IGNORED:
+        pairing = pair_by_creation(old, new)
+    else:
+        pairing = pair_nodes(old, new, rules, graphs.inner)
+    for was, now in pairing.pairs:
+        plan.steps.append((index, was, now))
+        if was not in old.bodies:
+            continue
+        around = (*graphs.around, (new, now))
+        for old_body, new_body in zip(old.bodies[was], new.bodies.get(now, ()), strict=False):
+            handling = _inner_handling(rules, old_body, prebuilds)
+            inner = GraphPair(old_body, new_body, around, True, handling)
+            _visit(plan, inner, handling == Handling.PREBUILT)
             if plan.stop:
                 return
-    if mismatch := walked.mismatch:
-        plan.stop = PlanEvent(mismatch.result, level, mismatch.node, mismatch.from_node)
+    compares_edges = Update.PAIRS_FROM_SINKS in rules.update
+    if mismatch := pairing.mismatch:
+        result, node, from_node = mismatch
+        plan.stop = PlanStop(UpdateResult(result), graphs, node, from_node)
         # HIP looks at a copy's direction before it counts the copy's dependencies.
-        if (
-            plan.vendor == "hip"
-            and mismatch.result == "TOPOLOGY_CHANGED"
-            and mismatch.node is not None
-            and level.new.kind(mismatch.node) == "memcpy"
-        ):
-            plan.steps.append(
-                (number, level.old.topological_order[len(walked.pairs)], mismatch.node)
-            )
-    elif plan.vendor == "hip":
-        plan.hazards += _hip_hazards(level, walked)
+        miscounted = not compares_edges and result == UpdateResult.TOPOLOGY_CHANGED
+        if miscounted and node is not None and new.kind(node) == "memcpy":
+            plan.steps.append((index, old.topological_order[len(pairing.pairs)], node))
+    elif not compares_edges:
+        plan.hazards += _hazards(graphs, pairing)
 
 
-def lacking_in_hip(old: Graph, new: Graph) -> str:
-    """What HIP cannot express of an update, if anything. Edge data that stays is left out."""
-    if new.run and new.run.vendor == "hip":
-        return ""
-    if any(NODE_KIND["conditional"] in each.kinds for each in (*old.walk(), *new.walk())):
-        return "conditional nodes"
+def _lacking_feature(old: Graph, new: Graph, rules: ReleaseRules, flags: int) -> Feature | None:
+    """What the runtime cannot express of an update. Edge data that does not change is left out."""
+    if flags & INSTANTIATE_FLAGS["DEVICE_LAUNCH"] and Feature.DEVICE_LAUNCH in rules.lacks:
+        return Feature.DEVICE_LAUNCH
+    graphs = [*old.walk(), *new.walk()]
+    for kind, feature in _FEATURE_OF_KIND.items():
+        if feature in rules.lacks and any(NODE_KIND[kind] in each.kinds for each in graphs):
+            return feature
+    if Feature.EDGE_DATA not in rules.lacks or len(old) != len(new):
+        return None
     before, after = (
         sum(np.count_nonzero(each.edge_data) for each in graph.walk()) for graph in (old, new)
     )
-    return "edge data" if before != after and len(old) == len(new) else ""
+    return Feature.EDGE_DATA if before != after else None
 
 
-def plan_update(old: Graph, new: Graph, vendor: Vendor, of_child: bool = False) -> UpdatePlan:
-    """`of_child` is for a per-node update of a child node, whose graph is `old`."""
-    plan, level = UpdatePlan(vendor), GraphPair(old, new, inner=of_child)
-    if vendor == "hip" and lacking_in_hip(old, new):
-        plan.stop = PlanEvent(UpdateResult.UNSUPPORTED, level)
-    elif (
-        vendor == "hip"
-        and of_child
-        and old.kinds[old.topological_order].tolist() != new.kinds[new.topological_order].tolist()
-    ):
-        plan.stop = PlanEvent(UpdateResult.UNKNOWN, level)
-    else:
-        _follow(plan, level, packets=vendor == "hip" and not of_child and _uses_packets(new))
-    return plan
-
-
-def _uses_packets(graph: Graph) -> bool:
+def _prebuilds_children(graph: Graph, rules: ReleaseRules) -> bool:
     environment = graph.run.trace.header.environment if graph.run else {}
-    return environment.get("DEBUG_CLR_GRAPH_PACKET_CAPTURE", "1").lower() not in ("0", "false")
+    setting = environment.get("DEBUG_CLR_GRAPH_PACKET_CAPTURE", "1").lower()
+    if not (rules.prebuilt_kinds and graph.bodies) or setting in ("0", "false"):
+        return False
+    strict = Update.PREBUILDS_ONLY_WITHOUT_BRANCHES in rules.update
+    return all(map(_is_one_chain, graph.walk() if strict else [graph]))
 
 
-def as_child_result(result: UpdateResult, vendor: Vendor) -> UpdateResult:
-    """A per-node update of a child node gives a return code in place of a verdict."""
-    kept = (
-        UpdateResult.SUCCESS,
-        UpdateResult.UNKNOWN,
-        UpdateResult.UNSUPPORTED,
-        UpdateResult.CRASH,
-    )
-    refusal = "GRAPH_EXEC_UPDATE_FAILURE" if vendor == "cuda" else "INVALID_VALUE"
-    return result if result in kept else UpdateResult(refusal)
+def _launch_order_kinds(graph: Graph) -> list[int]:
+    kinds: list[int] = graph.kinds[graph.topological_order].tolist()
+    return kinds
+
+
+def plan_update(
+    old: Graph, new: Graph, rules: ReleaseRules, flags: int = 0, of_child: bool = False
+) -> UpdatePlan:
+    """`flags` are the instantiation's. With `of_child`, `old` is the graph of a child node."""
+    plan, graphs = UpdatePlan(rules, of_child), GraphPair(old, new, inner=of_child)
+    # A release that made the trace has all that is in it, even if its nearest rules do not.
+    made_it = new.run is not None and new.run.rules == rules
+    if lacking := None if made_it else _lacking_feature(old, new, rules, flags):
+        plan.stop = PlanStop(UpdateResult.UNSUPPORTED, graphs, lacking=lacking)
+    elif (
+        of_child
+        and Update.COMPARES_CHILDREN not in rules.update
+        and _launch_order_kinds(old) != _launch_order_kinds(new)
+    ):
+        plan.stop = PlanStop(UpdateResult.UNKNOWN, graphs)
+    else:
+        _visit(plan, graphs, not of_child and _prebuilds_children(old, rules))
+    return plan

@@ -1,33 +1,44 @@
-"""Predicts a runtime's verdict on one update, with no GPU."""
+"""Predicts a runtime's verdict on an update and puts it into words, with no GPU."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from itertools import starmap
 from typing import NamedTuple
 
-from graphreel.analysis.updates.node_pairs import NodePairs
+import numpy as np
+
+from graphreel.analysis.updates.node_pairs import NodePairs, NodeParams
 from graphreel.analysis.updates.param_diff import field_text
 from graphreel.analysis.updates.plans import (
     GraphPair,
-    PlanEvent,
+    PlanHazard,
+    PlanStop,
     UpdatePlan,
-    as_child_result,
-    lacking_in_hip,
     plan_update,
 )
-from graphreel.analysis.updates.rule_violations import RuleViolation, RuleViolations
-from graphreel.analysis.updates.verdict import RULES_OF, UpdateRemark, UpdateResult, Verdict
-from graphreel.analysis.updates.wording import at_location, inside_text, listed, node_text, remark
+from graphreel.analysis.updates.rule_violations import Outcome, PairSteps, RuleViolations
+from graphreel.analysis.updates.rules import UpdateRule
+from graphreel.analysis.updates.verdict import UpdateRemark, UpdateResult, Verdict
+from graphreel.analysis.updates.wording import (
+    inside_text,
+    numbers_text,
+    origin_text,
+    remark,
+    short_node_text,
+)
 from graphreel.errors import GraphreelError
+from graphreel.format.array_types import Indices
+from graphreel.format.ragged import offsets_of, spans
+from graphreel.model.arrays import factorize, hash_rows, indices_by_key
 from graphreel.model.graph import Graph
+from graphreel.model.run import run_of
 from graphreel.spec import VENDORS, Vendor
 from graphreel.spec.enums import INSTANTIATE_FLAGS
+from graphreel.spec.releases import ReleaseRules, named_rules, newest_rules
 from graphreel.text import counted
-
-DEVICE_LAUNCH = INSTANTIATE_FLAGS["DEVICE_LAUNCH"]
 
 
 class UpdateRequest(NamedTuple):
-    """An executable of `old`, instantiated with the flags, is offered `new`."""
+    """An executable graph of `old`, instantiated with the flags, is updated with `new`."""
 
     old: Graph
     new: Graph
@@ -35,9 +46,49 @@ class UpdateRequest(NamedTuple):
     of_child: bool = False
 
 
+class _Violated(NamedTuple):
+    """A rule that some nodes of one graph violate."""
+
+    step: int
+    rule: UpdateRule
+    remark: UpdateRemark
+
+
+def _node_params(graphs: Sequence[Graph], graph_indices: Indices, positions: Indices) -> NodeParams:
+    """The node at each position of each graph. All the graphs share their calls."""
+    starts = offsets_of([len(graph) for graph in graphs])
+    nodes, attributes = starts[graph_indices] + positions, {}
+    for name in dict.fromkeys(name for graph in graphs for name in graph.attributes):
+        having = [index for index, graph in enumerate(graphs) if name in graph.attributes]
+        words = np.concatenate([graphs[index].attributes[name] for index in having])
+        hashes = np.zeros(starts[-1], np.uint64)
+        own = spans(starts[having], np.diff(starts)[having])
+        hashes[own] = hash_rows(*words.T) * words.any(axis=1)
+        attributes[name] = hashes[nodes]
+    param_rows = np.concatenate([graph.param_rows for graph in graphs])[nodes]
+    return NodeParams(graphs[0].calls, param_rows, attributes, run_of(graphs[0]))
+
+
+def _params_in_graphs(
+    graph_pairs: Sequence[GraphPair], steps: PairSteps
+) -> Iterator[tuple[Indices, NodeParams, NodeParams]]:
+    """All graphs of a trace share their calls. Each one from `Graph.from_nodes` has its own."""
+    sharing: dict[tuple[int, int], list[int]] = defaultdict(list)
+    for index, each in enumerate(graph_pairs):
+        sharing[id(each.old.calls), id(each.new.calls)].append(index)
+    steps_of_pair = indices_by_key(steps.graph_pair, len(graph_pairs))
+    for indices in sharing.values():
+        own = steps_of_pair.take(np.array(indices))
+        yield (
+            own.items,
+            _node_params([graph_pairs[i].old for i in indices], own.owners, steps.old[own.items]),
+            _node_params([graph_pairs[i].new for i in indices], own.owners, steps.new[own.items]),
+        )
+
+
 def values_text(shown: str, pairs: NodePairs, pair: int) -> str:
     """` (height 4 -> 8)`."""
-    sides = [(side.calls, int(side.holders[pair])) for side in (pairs.old, pairs.new)]
+    sides = [(side.calls, int(side.param_rows[pair])) for side in (pairs.old, pairs.new)]
     texts = {name: [field_text(calls, name, row) for calls, row in sides] for name in shown.split()}
     changed = [
         f"{name.replace('_', ' ')} {was} -> {now}"
@@ -47,125 +98,149 @@ def values_text(shown: str, pairs: NodePairs, pair: int) -> str:
     return f" ({', '.join(changed)})" if changed else ""
 
 
-def _nodes_text(level: GraphPair, positions: list[int]) -> str:
+def _nodes_text(graphs: GraphPair, positions: list[int]) -> str:
+    first = short_node_text(graphs.new, positions[0]) + origin_text(graphs.new, positions[:1])
     more = f" and {counted(len(positions) - 1, 'more node')}" if len(positions) > 1 else ""
-    first = f"{node_text(level.new, positions[0])}{at_location(level.new, positions[0])}"
-    return f"{inside_text(level.around)}{first}{more}"
+    return f"{inside_text(graphs.around)}{first}{more}"
 
 
-def _breach_remark(breach: RuleViolation) -> UpdateRemark:
-    nodes, rule = _nodes_text(breach.level, breach.positions), breach.rule
-    message = f"{nodes}: {rule.text}{values_text(rule.shown, breach.pairs, breach.first)}"
-    return remark(rule.name, message, breach.level.new, breach.positions)
+def _by_graph_pair(
+    found: RuleViolations, steps: Indices
+) -> Iterator[tuple[int, int, GraphPair, list[int]]]:
+    """For the steps of each graph pair: the first's index, its update, the pair, the new nodes."""
+    updates, graph_pairs = found.steps.update[steps], found.steps.graph_pair[steps]
+    firsts, group = factorize(graph_pairs)
+    members, positions = indices_by_key(group, len(firsts)), found.steps.new[steps]
+    for index, first in enumerate(firsts.tolist()):
+        graphs = found.graph_pairs[graph_pairs[first]]
+        yield first, int(updates[first]), graphs, positions[members[index]].tolist()
 
 
-def _spot_remarks(spots: list[PlanEvent]) -> Iterator[UpdateRemark]:
-    groups: dict[tuple[str, int], list[PlanEvent]] = {}
-    for spot in spots:
-        groups.setdefault((spot.what, id(spot.level)), []).append(spot)
-    for (what, _), alike in groups.items():
-        level, first = alike[0].level, alike[0]
-        positions = [spot.node for spot in alike if spot.node is not None]
-        if first.from_node is not None:
-            more = f", and {counted(len(alike) - 1, 'more edge')} with it" if len(alike) > 1 else ""
+def _violations_by_update(found: RuleViolations) -> dict[int, list[_Violated]]:
+    """Each list is in the order of the runtime's visits."""
+    lists: dict[int, list[_Violated]] = defaultdict(list)
+    for rule, steps, pairs in found.violations:
+        for first, update, graphs, positions in _by_graph_pair(found, steps):
+            values = values_text(rule.shown, pairs, first)
+            message = f"{_nodes_text(graphs, positions)}: {rule.text}{values}"
+            said = remark(rule.name, message, graphs.new, positions)
+            lists[update].append(_Violated(int(steps[first]), rule, said))
+    for each in lists.values():
+        each.sort(key=lambda violated: violated.step)
+    return lists
+
+
+def _half_applied_by_update(found: RuleViolations) -> dict[int, list[UpdateRemark]]:
+    lists: dict[int, list[UpdateRemark]] = defaultdict(list)
+    for _, update, graphs, done in _by_graph_pair(found, found.applied_before_refusal()):
+        have = "already have their" if len(done) > 1 else "already has its"
+        nodes = f"{inside_text(graphs.around)}{numbers_text(graphs.new, done)}"
+        text = f"{nodes} {have} new parameters, and the other nodes still have their old ones"
+        lists[update].append(remark("half-applied", text, graphs.new, done))
+    return lists
+
+
+def _hazard_remarks(hazards: list[PlanHazard]) -> Iterator[UpdateRemark]:
+    groups: dict[tuple[str, int], list[PlanHazard]] = defaultdict(list)
+    for hazard in hazards:
+        groups[hazard.kind, id(hazard.graphs)].append(hazard)
+    for (kind, _), alike in groups.items():
+        graphs, source, positions = alike[0].graphs, alike[0].from_node, [e.node for e in alike]
+        if source is not None:
+            more = f" (and {counted(len(alike) - 1, 'more edge')})" if len(alike) > 1 else ""
             text = (
-                f"{_nodes_text(level, positions[:1])}: HIP keeps the old edges, so it does not wait"
-                f" for {node_text(level.new, first.from_node)}{more}"
+                f"{_nodes_text(graphs, positions[:1])}: HIP keeps the old edges, so it does not"
+                f" wait for {short_node_text(graphs.new, source)}{more}"
             )
-        elif positions:
-            text = f"{_nodes_text(level, positions)}: HIP keeps the old node, of another kind"
+        elif kind == "child-node-ignored":
+            text = f"{_nodes_text(graphs, positions)}: HIP never runs it, and keeps the old nodes"
         else:
-            gone = counted(len(level.old) - len(level.new), "node")
-            text = (
-                f"{inside_text(level.around)}HIP goes on running {gone} that the child graph "
-                "has lost"
-            )
-        yield remark(what, text, level.new, positions)
+            nodes, positions = counted(len(positions), "node"), []
+            text = f"HIP goes on running {nodes} that the child graph no longer has"
+            text = inside_text(graphs.around) + text
+        yield remark(kind, text, graphs.new, positions)
 
 
-def _stop_remarks(stop: PlanEvent) -> Iterator[UpdateRemark]:
-    """What a diff of the graphs would not tell."""
-    level = stop.level
-    if stop.what == UpdateResult.UNSUPPORTED:
-        yield UpdateRemark("unsupported", f"HIP has no {lacking_in_hip(level.old, level.new)}")
-    elif stop.node is not None and stop.what in (
-        UpdateResult.CRASH,
-        UpdateResult.PARAMETERS_CHANGED,
-    ):
-        text = "HIP crashes when a child graph has gained a node"
-        if stop.what != UpdateResult.CRASH:
-            text = "HIP reads it as a node of the old kind, so its answer can vary"
-        yield remark(
-            "child-misread", f"{_nodes_text(level, [stop.node])}: {text}", level.new, [stop.node]
-        )
-
-
-def _half_applied(level: GraphPair, done: list[int]) -> UpdateRemark:
-    """HIP applies each pair as it visits it, and takes nothing back when it refuses a later one."""
-    numbers = listed([str(level.new.numbers[position]) for position in done])
-    subject = f"nodes {numbers} have their" if len(done) > 1 else f"node {numbers} has its"
-    text = f"{inside_text(level.around)}{subject} new parameters already, and the rest their old"
-    return remark("half-applied", text, level.new, done)
-
-
-def objections_to(plans: Sequence[UpdatePlan], flags: Sequence[int]) -> list[list[UpdateRemark]]:
-    """For each plan, every rule that its pairs of nodes break."""
-    return [
-        [_breach_remark(each) for each in breaches if each.rule.result != UpdateResult.SUCCESS]
-        for breaches in RuleViolations(plans, flags).of_plan
-    ]
-
-
-def predict_verdicts(questions: Sequence[UpdateRequest], vendor: Vendor) -> list[Verdict]:
-    plans = [plan_update(each.old, each.new, vendor, each.of_child) for each in questions]
-    found = RuleViolations(plans, [each.flags for each in questions])
-    return [_verdict(questions[number], plan, found, number) for number, plan in enumerate(plans)]
+def _stop_remark(stop: PlanStop, rules: ReleaseRules) -> UpdateRemark | None:
+    """What a comparison of the two topologies would not tell."""
+    if stop.lacking:
+        return UpdateRemark("unsupported", f"{rules.name} has no {stop.lacking}")
+    texts = {
+        UpdateResult.CRASH: f"{rules.name} crashes when a child graph has gained a node",
+        UpdateResult.PARAMETERS_CHANGED: (
+            f"{rules.name} reads it as a node of the old kind, so its answer can vary"
+        ),
+    }
+    if stop.node is None or stop.result not in texts:
+        return None
+    message = f"{_nodes_text(stop.graphs, [stop.node])}: {texts[stop.result]}"
+    return remark("child-misread", message, stop.graphs.new, [stop.node])
 
 
 def _verdict(
-    question: UpdateRequest, plan: UpdatePlan, found: RuleViolations, number: int
+    plan: UpdatePlan, outcome: Outcome, violated: list[_Violated], half_applied: list[UpdateRemark]
 ) -> Verdict:
-    vendor, rules, of_child = plan.vendor, RULES_OF[plan.vendor], question.of_child
-    if vendor == "hip" and question.flags & DEVICE_LAUNCH:
-        lacking = UpdateRemark("unsupported", "HIP cannot instantiate a graph for device launch")
-        return Verdict(UpdateResult.UNSUPPORTED, rules=rules, objections=(lacking,))
-    breaches = found.of_plan[number]
-    refusals = [breach for breach in breaches if breach.rule.result != UpdateResult.SUCCESS]
-    objections = [*map(_breach_remark, refusals), *(_stop_remarks(plan.stop) if plan.stop else ())]
-    stop, visited = plan.stop, len(plan.steps)
-    if refusals:
-        first = refusals[0]
-        stop, visited = PlanEvent(first.rule.result, first.level, first.positions[0]), first.step
-    if stop is None:
-        hazards = (*_spot_remarks(plan.hazards), *map(_breach_remark, breaches))
-        return Verdict(UpdateResult.SUCCESS, rules=rules, hazards=hazards)
-
-    result = UpdateResult(stop.what)
-    answers = result not in (UpdateResult.CRASH, UpdateResult.UNSUPPORTED)
-    applied = found.applied(number, visited) if vendor == "hip" and answers else ()
-    hazards = tuple(starmap(_half_applied, applied))
-    graph, node = plan.blamed(stop.level, stop.node)
-    if of_child or not answers or node is None:
-        result = as_child_result(result, vendor) if of_child else result
-        return Verdict(result, rules=rules, objections=tuple(objections), hazards=hazards)
-    around = stop.level.around if graph is stop.level.new else ()
-    return Verdict(
-        result,
-        int(graph.numbers[node]),
-        None if stop.from_node is None else int(graph.numbers[stop.from_node]),
-        rules,
-        tuple(int(outer.numbers[position]) for outer, position in around),
-        tuple(objections),
-        hazards,
+    refusals = [each for each in violated if each.rule.result != UpdateResult.SUCCESS]
+    objections = [each.remark for each in refusals]
+    varies = any(
+        each.rule.varies and (not refusals or each.step < refusals[0].step) for each in violated
     )
+    if plan.stop and (said := _stop_remark(plan.stop, plan.rules)):
+        objections.append(said)
+        varies |= not refusals and plan.stop.result == UpdateResult.PARAMETERS_CHANGED
+    hazards = half_applied
+    if outcome.result == UpdateResult.SUCCESS:
+        hazards = [*_hazard_remarks(plan.hazards), *(each.remark for each in violated)]
+    node, from_node = (
+        None if outcome.graph is None or position is None else int(outcome.graph.numbers[position])
+        for position in (outcome.node, outcome.from_node)
+    )
+    inside = tuple(int(outer.numbers[position]) for outer, position in outcome.around)
+    remarks = tuple(objections), tuple(hazards)
+    return Verdict(outcome.result, node, from_node, plan.rules.name, inside, *remarks, varies)
+
+
+def _test(rules: ReleaseRules, plans: Sequence[UpdatePlan], flags: Sequence[int]) -> RuleViolations:
+    own_plans = np.arange(len(plans))
+    return RuleViolations(rules, plans, own_plans, np.array(flags, np.uint64), _params_in_graphs)
+
+
+def objections_to(
+    plans: Sequence[UpdatePlan], flags: Sequence[int], rules: ReleaseRules
+) -> list[list[UpdateRemark]]:
+    """For each plan, every rule that refuses one of its pairs of nodes."""
+    violated = _violations_by_update(_test(rules, plans, flags)) if plans else {}
+    return [
+        [each.remark for each in violated[update] if each.rule.result != UpdateResult.SUCCESS]
+        for update in range(len(plans))
+    ]
+
+
+def predict_verdicts(requests: Sequence[UpdateRequest], rules: ReleaseRules) -> list[Verdict]:
+    if not requests:
+        return []
+    plans = [
+        plan_update(old, new, rules, flags, of_child) for old, new, flags, of_child in requests
+    ]
+    found = _test(rules, plans, [each.flags for each in requests])
+    violated, half_applied = _violations_by_update(found), _half_applied_by_update(found)
+    return [
+        _verdict(plans[update], found.outcomes[outcome], violated[update], half_applied[update])
+        for update, outcome in enumerate(found.outcome_of_update.tolist())
+    ]
 
 
 def predict_update(
-    old: Graph, new: Graph, vendor: Vendor = "cuda", flags: int | str = 0
+    old: Graph,
+    new: Graph,
+    vendor: Vendor = "cuda",
+    flags: int | str = 0,
+    version: str | None = None,
 ) -> Verdict:
-    """What a runtime answers when an executable of `old` is offered `new`.
+    """What a runtime answers when an executable graph of `old` is updated with `new`.
 
-    `flags` are the instantiation's: a number, or names such as "USE_NODE_PRIORITY".
+    `flags` are the instantiation's: a number, or names such as "USE_NODE_PRIORITY". `version` is a
+    release of that vendor, such as "6.4". The default is the newest one that was measured.
     """
     known = next((each for each in VENDORS if each == str(vendor).lower()), None)
     if known is None:
@@ -178,4 +253,5 @@ def predict_update(
             known_flags = ", ".join(INSTANTIATE_FLAGS.codes)
             raise GraphreelError(f"unknown flag {min(unknown)!r}", f"Known: {known_flags}")
         flags = sum(INSTANTIATE_FLAGS[name] for name in names)
-    return predict_verdicts([UpdateRequest(old, new, flags)], known)[0]
+    rules = newest_rules(known) if version is None else named_rules(known, version)
+    return predict_verdicts([UpdateRequest(old, new, flags)], rules)[0]

@@ -1,196 +1,152 @@
-"""One runtime's predicted verdict on every update of a trace, as arrays."""
+"""One release's predicted verdict on every update of a trace, as arrays."""
 
-from typing import NamedTuple
+from collections.abc import Callable, Iterator, Sequence
+from functools import cache, partial
 from zlib import crc32
 
 import numpy as np
 
-from graphreel.analysis.updates.node_pairs import NodePairs
+from graphreel.analysis.updates.node_pairs import NodePairs, NodeParams
 from graphreel.analysis.updates.node_updates import node_rule_violations
-from graphreel.analysis.updates.plans import UpdatePlan, as_child_result, plan_update
-from graphreel.analysis.updates.predict import DEVICE_LAUNCH
-from graphreel.analysis.updates.rules import GRAPH_RULES, violated_rules
+from graphreel.analysis.updates.plans import GraphPair, PlanStop, UpdatePlan, plan_update
+from graphreel.analysis.updates.rule_violations import Outcome, PairSteps, RuleViolations
+from graphreel.analysis.updates.rules import whole_graph_rules
 from graphreel.analysis.updates.update_inputs import UpdateInputs
 from graphreel.analysis.updates.verdict import RESULTS, UpdateResult
-from graphreel.format.array_types import Array
-from graphreel.format.ragged import Ragged
-from graphreel.model.arrays import NEVER, NONE, check_node_limit, factorize, hash_rows
+from graphreel.format.array_types import Array, Hashes, Indices
+from graphreel.model.arrays import NONE, factorize, hash_rows
 from graphreel.model.run import Run
 from graphreel.spec import Vendor
 from graphreel.spec.enums import NODE_KIND
-
-_INVALID, _UNSUPPORTED = map(RESULTS.index, (UpdateResult.INVALID_VALUE, UpdateResult.UNSUPPORTED))
-_NAMELESS = [RESULTS.index(UpdateResult.CRASH), _UNSUPPORTED]
+from graphreel.spec.releases import ReleaseRules, Update
 
 
-class _Course(NamedTuple):
-    """A plan in positions that count through inner graphs."""
-
-    result: int
-    node: int = NONE
-    from_node: int = NONE
-    has_hazards: bool = False
-    steps: tuple[tuple[int, int, int, int, bool, bool], ...] = ()
-    """The slot, the new position, the position to blame, the kind, and whether inner and frozen."""
-
-
-def _course(plan: UpdatePlan, kinds: set[int]) -> _Course:
-    steps, level_kinds = [], [level.new.kinds.tolist() for level in plan.levels]
-    for number, was, now in plan.steps:
-        level, kind = plan.levels[number], level_kinds[number][now]
-        if kind in kinds or level.frozen:
-            graph, blamed = plan.blamed(level, now)
-            places = (
-                level.old.first_slot + was,
-                level.new.first_slot + now,
-                graph.first_slot + (blamed or 0),
-            )
-            steps.append((*places, kind, level.inner, level.frozen))
-    nodes = [NONE, NONE]
-    if plan.stop:
-        graph, node = plan.blamed(plan.stop.level, plan.stop.node)
-        nodes = [
-            NONE if each is None else graph.first_slot + each
-            for each in (node, plan.stop.from_node)
-        ]
-    return _Course(RESULTS.index(plan.result), nodes[0], nodes[1], bool(plan.hazards), tuple(steps))
-
-
-def _fingerprints(name: str, pairs: NodePairs | None, shown: str, places: Array) -> Array:
-    """What a message says of each breach of a rule."""
+def _violation_hashes(name: str, pairs: NodePairs | None, shown: str, nodes: Array) -> Hashes:
+    """A hash of what a message says about each violation of a rule."""
     changes = []
-    for field in shown.split() if pairs else ():
-        assert pairs is not None
-        changes.append(hash_rows(pairs.old[field], pairs.new[field]) * pairs.changed(field))
-    return hash_rows(crc32(name.encode()), places, *changes)
+    if pairs:
+        changes = [hash_rows(pairs.old[f], pairs.new[f]) * pairs.changed(f) for f in shown.split()]
+    return hash_rows(crc32(name.encode()), nodes, *changes)
+
+
+def _outcome_columns(outcome: Outcome) -> tuple[int, int, int]:
+    """The result, and the two named nodes as positions that count through inner graphs."""
+    node, from_node = (
+        NONE if outcome.graph is None or position is None else outcome.graph.first_slot + position
+        for position in (outcome.node, outcome.from_node)
+    )
+    return RESULTS.index(outcome.result), node, from_node
+
+
+def _slots(graph_pairs: Sequence[GraphPair], steps: PairSteps) -> tuple[Indices, Indices]:
+    """Each step's old and new node, as positions that count through inner graphs."""
+    firsts = np.array([(each.old.first_slot, each.new.first_slot) for each in graph_pairs])
+    old, new = firsts.reshape(-1, 2).astype(np.int32).T
+    return old[steps.graph_pair] + steps.old, new[steps.graph_pair] + steps.new
 
 
 class BatchPrediction:
-    """Beside `run.executables.updates`. It agrees with `prediction.judge` on each of them."""
+    """Its arrays stand beside `run.executables.updates`."""
 
-    def __init__(self, run: Run, vendor: Vendor) -> None:
-        self._run, self._vendor = run, vendor
+    def __init__(self, run: Run, rules: ReleaseRules) -> None:
+        self._run, self._rules = run, rules
         calls, rows = run.calls, run.executables.updates
         self.result = np.zeros(len(rows), np.int8)
         """An index into RESULTS."""
         self.error_node, self.error_from_node = np.zeros((2, len(rows)), np.int32)
-        """Nodes' names, or 0."""
+        """Node ids, or 0."""
         self.has_hazards = np.zeros(len(rows), bool)
-        """Whether the runtime accepts the update and does not do what it says."""
+        """Whether the runtime accepts the update and does not apply all of it."""
         self.signature = np.zeros(len(rows), np.uint64)
-        """Equal for updates that break the same rules in the same way. A plain success has 0."""
+        """Equal for updates that violate the same rules in the same way. A plain success has 0."""
         self.stops_early = np.zeros(len(rows), bool)
-        """Whether the structure ends the runtime's walk before it has seen all parameters."""
-        if len(offers := run.derived(UpdateInputs)):
-            self._judge_offers(offers)
-        per_node = np.flatnonzero(~calls.mask("update_graph")[rows])
-        for breach in reversed(list(node_rule_violations(run, per_node, vendor))):
-            nodes = calls.at("node", rows[breach.updates])
-            self.signature[breach.updates] += _fingerprints(
-                breach.name, breach.pairs, breach.shown, nodes
+        """Whether the topology makes the runtime stop before it has seen all parameters."""
+        # Only the checks of a trace's own vendor ask which nodes a refusal has already changed.
+        self._follows_refusals = (
+            rules.vendor == run.vendor
+            and Update.KEEPS_PART_OF_REFUSAL in rules.update
+            and (rules != run.rules or not run.exec_versions.accepted.all())
+        )
+        if len(inputs := run.derived(UpdateInputs)):
+            self._predict_graphs(inputs)
+        for violation in reversed(list(node_rule_violations(run, np.arange(len(rows)), rules))):
+            updates = violation.updates
+            self.signature[updates] += _violation_hashes(
+                violation.name, violation.pairs, violation.shown, calls.at("node", rows[updates])
             )
-            self.result[breach.updates] = RESULTS.index(breach.result)
-        missing = ~run.executables.exist(calls.at("executable", rows), rows)
-        self.result[missing], self.signature[missing] = _INVALID, 1
+            self.result[updates] = RESULTS.index(violation.result)
         self.has_hazards &= self.result == 0
 
-    def _kinds_to_test(self) -> set[int]:
-        run = self._run
-        if self._vendor == run.vendor == "hip" and not run.exec_versions.accepted.all():
-            return set(NODE_KIND.codes.values())  # to see which of them a refusal has applied
-        kinds = {rule.kind for rule in GRAPH_RULES[self._vendor]}
-        return {NODE_KIND[kind] for kind in kinds if kind != "kernel" or run.attributes.names}
+    def _kinds_to_test(self) -> set[int] | None:
+        if self._follows_refusals:
+            return None
+        kinds = {rule.kind for rule in whole_graph_rules(self._rules) if rule.kind}
+        # All rules about kernels are about their attributes.
+        return {NODE_KIND[kind] for kind in kinds if kind != "kernel" or self._run.attributes.names}
 
-    def _courses(self, examples: Array, reshapes: Array) -> tuple[list[_Course], Array]:
-        """A course for each pair of shapes, and which of them each example takes."""
-        loads, kinds = self._run.exec_versions, self._kinds_to_test()
-        old, new = loads.instantiated_version[examples], loads.graph_version[examples]
+    def _plans(self, inputs: UpdateInputs, flags: Array) -> tuple[list[UpdatePlan], Indices]:
+        """A plan for each pair of topologies, and which of them each example follows."""
+        versions, examples = self._run.exec_versions, inputs.examples
+        graphs, slots = versions.graph_versions, versions.child_slot[examples]
+        old, new = versions.instantiated_version[examples], versions.graph_version[examples]
         if np.any(old != old[0]) or np.any(new != old):
-            old, new = loads.graph_versions.topology[old], loads.graph_versions.topology[new]
-        flags = self._run.executables.flags[loads.executable[examples]]
-        barred = (flags & DEVICE_LAUNCH != 0) & (self._vendor == "hip")
-        first, which = factorize(hash_rows(old, new, loads.child_slot[examples], reshapes, barred))
-        courses = []
-        for place, load in zip(first.tolist(), examples[first].tolist(), strict=True):
-            whole, offered = (
-                loads.graph_versions.structure(int(each[place])) for each in (old, new)
-            )
-            target = (
-                whole if loads.is_whole_graph[load] else whole.body_at(int(loads.child_slot[load]))
-            )
-            if target is None or barred[place]:
-                courses.append(_Course(_INVALID if target is None else _UNSUPPORTED))
+            old, new = graphs.topology[old], graphs.topology[new]
+        firsts, plan_of_example = factorize(hash_rows(old, new, slots, inputs.reshapes, flags))
+        plans = []
+        for first in firsts.tolist():
+            whole, offered = graphs.structure(int(old[first])), graphs.structure(int(new[first]))
+            of_child = not versions.is_whole_graph[examples[first]]
+            updated = whole.body_at(int(slots[first])) if of_child else whole
+            if updated is None:
+                stop = PlanStop(UpdateResult.INVALID_VALUE, GraphPair(whole, offered))
+                plans.append(UpdatePlan(self._rules, stop=stop))
             else:
-                plan = plan_update(target, offered, self._vendor, of_child=target is not whole)
-                courses.append(_course(plan, kinds))
-        return courses, which
+                plans.append(
+                    plan_update(updated, offered, self._rules, int(flags[first]), of_child)
+                )
+        return plans, plan_of_example
 
-    def _judge_offers(self, offers: UpdateInputs) -> None:
-        run, examples = self._run, offers.examples
-        courses, which = self._courses(examples, offers.reshapes)
-        result, node, from_node, hazards = np.array([each[:4] for each in courses], np.int64)[
-            which
-        ].T.copy()
-        stops = result != 0
-        signature = np.where(stops | (hazards != 0), hash_rows(which) | np.uint64(1), np.uint64(0))
+    def _predict_graphs(self, inputs: UpdateInputs) -> None:
+        run, examples = self._run, inputs.examples
 
-        lengths = np.array([len(course.steps) for course in courses])
-        check_node_limit(lengths[which])
-        table = np.array([step for course in courses for step in course.steps], np.int32).reshape(
-            -1, 6
-        )
-        steps = Ragged.from_lengths(lengths, np.arange(len(table))).take(which)
-        owners, (slots, positions, blamed, kinds, inner, frozen) = (
-            steps.owners,
-            table[steps.items].T,
-        )
-        loads = examples[owners]
-        flags = run.executables.flags[run.exec_versions.executable[loads]]
-        sides = offers.old(loads, slots)[1], offers.new(loads, positions)[1]
-        pairs = NodePairs(*sides, kinds, flags, inner != 0, frozen != 0)
-        earliest = np.full(len(examples), NEVER)
-        for rule, found in violated_rules(GRAPH_RULES[self._vendor], pairs):
-            np.add.at(
-                signature,
-                owners[found],
-                _fingerprints(rule.name, pairs.take(found), rule.shown, positions[found]),
-            )
+        def look_up(
+            graph_pairs: Sequence[GraphPair], steps: PairSteps
+        ) -> Iterator[tuple[Indices, NodeParams, NodeParams]]:
+            versions, (old, new) = examples[steps.update], _slots(graph_pairs, steps)
+            yield np.arange(len(old)), inputs.old(versions, old)[1], inputs.new(versions, new)[1]
+
+        flags = run.executables.flags[run.exec_versions.executable[examples]]
+        plans, plan = self._plans(inputs, flags)
+        found = RuleViolations(self._rules, plans, plan, flags, look_up, self._kinds_to_test())
+        stops, hazards = np.array([(bool(p.stop), bool(p.hazards)) for p in plans])[plan].T
+        signature = np.where(stops | hazards, hash_rows(plan) | np.uint64(1), np.uint64(0))
+        owners, nodes = found.steps.update, _slots(found.graph_pairs, found.steps)[1]
+        for rule, steps, pairs in found.violations:
+            hashes = _violation_hashes(rule.name, pairs, rule.shown, nodes[steps])
+            np.add.at(signature, owners[steps], hashes)
             if rule.result == UpdateResult.SUCCESS:
-                hazards[owners[found]] = True
-                continue
-            found = found[found < earliest[owners[found]]][::-1]
-            earliest[owners[found]], result[owners[found]] = found, RESULTS.index(rule.result)
-            node[owners[found]], from_node[owners[found]] = blamed[found], NONE
-        if self._vendor == run.vendor == "hip":
-            applied = np.flatnonzero(
-                (result[owners] != 0) & (np.arange(len(owners)) < earliest[owners])
-            )
-            applied = applied[pairs.take(applied).differ]
-            np.add.at(signature, owners[applied], hash_rows(positions[applied]))
-
-        of_child = ~run.exec_versions.is_whole_graph[examples]
-        codes = np.array([RESULTS.index(as_child_result(each, self._vendor)) for each in RESULTS])
-        result[of_child] = codes[result[of_child]]
-        nameless = of_child | np.isin(result, _NAMELESS)
-        node[nameless] = from_node[nameless] = NONE
+                hazards[owners[steps]] = True
+        if self._follows_refusals:
+            steps = found.applied_before_refusal()
+            np.add.at(signature, owners[steps], hash_rows(nodes[steps]))
+        outcomes = np.array([_outcome_columns(each) for each in found.outcomes])
+        result, node, from_node = outcomes[found.outcome_of_update].T
         for column, values in (
             (self.result, result),
-            (self.error_node, offers.nodes(examples, node)),
-            (self.error_from_node, offers.nodes(examples, from_node)),
+            (self.error_node, inputs.nodes(examples, node)),
+            (self.error_from_node, inputs.nodes(examples, from_node)),
             (self.has_hazards, hazards),
             (self.signature, signature),
             (self.stops_early, stops),
         ):
-            column[offers.update] = values[offers.situation]
+            column[inputs.update] = values[inputs.example_of_update]
 
 
-def _on_cuda(run: Run) -> BatchPrediction:
-    return BatchPrediction(run, "cuda")
+def _predictions(run: Run) -> Callable[[ReleaseRules], BatchPrediction]:
+    return cache(partial(BatchPrediction, run))
 
 
-def _on_hip(run: Run) -> BatchPrediction:
-    return BatchPrediction(run, "hip")
-
-
-def predict_batch(run: Run, vendor: Vendor) -> BatchPrediction:
-    return run.derived(_on_cuda if vendor == "cuda" else _on_hip)
+def predict_batch(run: Run, release: ReleaseRules | Vendor) -> BatchPrediction:
+    """A vendor stands for its release in `run.predicted_rules`."""
+    rules = run.predicted_rules[release] if isinstance(release, str) else release
+    return run.derived(_predictions)(rules)

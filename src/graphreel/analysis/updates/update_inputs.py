@@ -1,110 +1,105 @@
-"""The graphs that updates offer to executables, beside what those held, as arrays."""
+"""The graphs that updates give to executable graphs, beside what those held, as arrays."""
 
 from functools import cached_property
 
 import numpy as np
 
 from graphreel.analysis.updates.node_pairs import NodeParams
-from graphreel.format.array_types import Array
+from graphreel.format.array_types import CallRows, Hashes, Indices, Mask, NodeIds
 from graphreel.format.ragged import offsets_of
 from graphreel.model.arrays import check_node_limit, factorize, hash_rows, index_within, list_sums
 from graphreel.model.run import Run
 from graphreel.spec import Operation
+from graphreel.spec.effects import Effect
 
-_LOOKS = "kernel stack source_type destination_type condition_type count"
-_LOOKS_WITH_ROWS = (
+# The fields of a node that an explanation can mention.
+_EXPLAINED = "kernel stack scope source_type destination_type condition_type count"
+_EXPLAINED_IN_2D = (
     "source destination width height depth pitch element_size source_pitch destination_pitch"
 )
 
 
 class UpdateInputs:
-    """Whole-graph updates and updates of a child node.
+    """Updates of a whole graph, and of a child node. Each is one entry of `run.exec_versions`.
 
-    Those that no rule can tell apart are one *situation*, and only its first is worked out.
+    Of the updates that no rule can tell apart, only the first is judged. It is their *example*.
     """
 
     def __init__(self, run: Run) -> None:
-        self._run, loads = run, run.exec_versions
-        self.load = np.flatnonzero(~loads.is_instantiation)
-        self.row, executables = loads.row[self.load], loads.executable[self.load]
-        self.update = np.searchsorted(run.executables.updates, self.row)
+        self._run, versions = run, run.exec_versions
+        entries = np.flatnonzero(~versions.is_instantiation)
+        rows, execs = versions.row[entries], versions.executable[entries]
+        self.update = np.searchsorted(run.executables.updates, rows)
         """The index in `run.executables.updates`."""
-        held = loads.current(executables, self.row - 1)
+        previous = versions.current(execs, rows - 1)
         has_children = bool(run.graphs.parent_node.any())
 
-        def matters(operation: Operation) -> bool:
-            changes_node = operation.verb in ("set", "update")
-            return (
-                changes_node and (has_children or operation.kind != "kernel")
-            ) or operation.name in ("set_node_attribute", "copy_node_attributes")
+        def can_change_verdict(operation: Operation) -> bool:
+            is_tested = has_children or operation.kind != "kernel"
+            sets_params = is_tested and operation.verb in ("set", "update")
+            return sets_params or operation.has(Effect.EDITS_ATTRIBUTES)
 
-        edits = np.flatnonzero(run.calls.where(matters))
-        stamps = (np.searchsorted(edits, rows) for rows in (self.row, loads.row[held]))
-        keys = hash_rows(
-            executables, loads.graph_version[self.load], loads.graph_version[held], *stamps
-        )
-        first, self.situation = factorize(keys)
-        self.examples = self.load[first]
-        """The load of each situation."""
+        edits = np.flatnonzero(run.calls.where(can_change_verdict))
+        edits_before = (np.searchsorted(edits, each) for each in (rows, versions.row[previous]))
+        graphs = versions.graph_version[entries], versions.graph_version[previous]
+        firsts, self.example_of_update = factorize(hash_rows(execs, *graphs, *edits_before))
+        self.examples = entries[firsts]
+        """Entries of `run.exec_versions`."""
 
     def __len__(self) -> int:
-        return len(self.load)
+        return len(self.update)
 
     @cached_property
-    def reshapes(self) -> Array:
-        """Whether each situation's graph differs in structure or order from its executable's."""
-        loads = self._run.exec_versions
-        old, new = loads.instantiated_version[self.examples], loads.graph_version[self.examples]
+    def reshapes(self) -> Mask:
+        """Whether each example's graph differs from the instantiated one in topology or order."""
+        versions, examples = self._run.exec_versions, self.examples
+        old, new = versions.instantiated_version[examples], versions.graph_version[examples]
         if np.any(old != new):
-            old, new = loads.graph_versions.topology[old], loads.graph_versions.topology[new]
-        return np.asarray((old != new) | ~loads.is_whole_graph[self.examples])
+            old, new = versions.graph_versions.topology[old], versions.graph_versions.topology[new]
+        return np.asarray((old != new) | ~versions.is_whole_graph[examples])
 
-    def _side(self, holders: Array, nodes: Array, rows: Array) -> NodeParams:
+    def _params(self, param_rows: CallRows, nodes: NodeIds, rows: CallRows) -> NodeParams:
         table = self._run.attributes
         attributes = {name: table.at(name, nodes, rows) for name in table.names}
-        return NodeParams(self._run.calls, holders, attributes, self._run)
+        return NodeParams(self._run.calls, param_rows, attributes, self._run)
 
-    def old(self, loads: Array, slots: Array) -> tuple[Array, NodeParams]:
-        """The nodes that executables held in some slots, just before each load."""
-        run = self._run
-        executables, rows = run.exec_versions.executable[loads], run.exec_versions.row[loads] - 1
-        entries = run.exec_nodes.entries(executables, slots, rows)
-        nodes = run.exec_nodes.node[entries]
+    def old(self, entries: Indices, slots: Indices) -> tuple[NodeIds, NodeParams]:
+        """The node that the executable graph held in each slot, just before each update."""
+        run, versions = self._run, self._run.exec_versions
+        execs, rows = versions.executable[entries], versions.row[entries] - 1
+        held = run.exec_nodes.entries(execs, slots, rows)
+        nodes = run.exec_nodes.node[held]
         if run.attributes.names:
-            rows = run.exec_versions.attribute_rows(executables, nodes, rows)
-        return nodes, self._side(run.exec_nodes.param_row[entries], nodes, rows)
+            rows = versions.attribute_rows(execs, nodes, rows)
+        return nodes, self._params(run.exec_nodes.param_row[held], nodes, rows)
 
-    def nodes(self, loads: Array, positions: Array) -> Array:
-        """The names of the nodes that each load offers at a position, or 0 for NONE."""
-        lists, names = self._run.exec_versions.graph_versions.nodes, np.zeros(len(loads), np.int32)
-        given = positions >= 0
-        names[given] = lists.items[
-            lists.offsets[self._run.exec_versions.graph_version[loads[given]]] + positions[given]
-        ]
-        return names
+    def nodes(self, entries: Indices, positions: Indices) -> NodeIds:
+        """The node at each position of each update's new graph, or 0 for NONE."""
+        versions, nodes = self._run.exec_versions, np.zeros(len(entries), np.int32)
+        lists, given = versions.graph_versions.nodes, positions >= 0
+        starts = lists.offsets[versions.graph_version[entries[given]]]
+        nodes[given] = lists.items[starts + positions[given]]
+        return nodes
 
-    def new(self, loads: Array, positions: Array) -> tuple[Array, NodeParams]:
-        nodes, rows = self.nodes(loads, positions), self._run.exec_versions.row[loads]
-        return nodes, self._side(self._run.parameters.param_rows(nodes, rows), nodes, rows)
+    def new(self, entries: Indices, positions: Indices) -> tuple[NodeIds, NodeParams]:
+        nodes, rows = self.nodes(entries, positions), self._run.exec_versions.row[entries]
+        return nodes, self._params(self._run.parameters.param_rows(nodes, rows), nodes, rows)
 
-    def looks(self, loads: Array, with_addresses: Array) -> Array:
-        """A hash of all that an explanation can say of each load's old and new nodes."""
-        table, hashes = self._run.exec_versions, []
-        for versions, side_of in (
-            (table.instantiated_version, self.old),
-            (table.graph_version, self.new),
+    def explanation_hashes(self, entries: Indices, with_addresses: Mask) -> Hashes:
+        """A hash of all that an explanation can say about each update's old and new nodes."""
+        versions, hashes = self._run.exec_versions, []
+        for graphs, nodes_of in (
+            (versions.instantiated_version, self.old),
+            (versions.graph_version, self.new),
         ):
-            sizes = table.graph_versions.nodes.lengths[versions[loads]]
+            sizes = versions.graph_versions.nodes.lengths[graphs[entries]]
             check_node_limit(sizes)
             positions = index_within(sizes)
-            nodes, side = side_of(np.repeat(loads, sizes), positions)
-            words = [side[name] for name in _LOOKS.split()]
-            each = hash_rows(
-                positions, self._run.nodes.number[nodes], *words, *side.attributes.values()
-            )
-            flat = np.flatnonzero(side.has_rows & np.repeat(with_addresses, sizes))
-            each[flat] += hash_rows(
-                positions[flat], *(side.take(flat)[name] for name in _LOOKS_WITH_ROWS.split())
-            )
-            hashes.append(list_sums(each, offsets_of(sizes)))
+            nodes, params = nodes_of(np.repeat(entries, sizes), positions)
+            fields = [*(params[name] for name in _EXPLAINED.split()), *params.attributes.values()]
+            of_node = hash_rows(positions, self._run.nodes.number[nodes], *fields)
+            in_2d = np.flatnonzero(params.has_rows & np.repeat(with_addresses, sizes))
+            fields = [params.take(in_2d)[name] for name in _EXPLAINED_IN_2D.split()]
+            of_node[in_2d] += hash_rows(positions[in_2d], *fields)
+            hashes.append(list_sums(of_node, offsets_of(sizes)))
         return hash_rows(*hashes)

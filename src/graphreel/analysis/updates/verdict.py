@@ -3,11 +3,6 @@
 from dataclasses import dataclass
 from enum import StrEnum
 
-from graphreel.spec import Vendor
-
-RULES_OF: dict[Vendor, str] = {"cuda": "CUDA 13.0", "hip": "HIP 6.3"}
-"""The releases on which the rules were measured."""
-
 
 class UpdateResult(StrEnum):
     SUCCESS = "SUCCESS"
@@ -23,7 +18,7 @@ class UpdateResult(StrEnum):
     INVALID_VALUE = "INVALID_VALUE"
     GRAPH_EXEC_UPDATE_FAILURE = "GRAPH_EXEC_UPDATE_FAILURE"
     UNKNOWN = "UNKNOWN"
-    # No answers of a runtime's own: it dies in the call, or has no way to express the graphs.
+    # No runtime returns these two. It crashes in the call, or it cannot express the graphs.
     CRASH = "CRASH"
     UNSUPPORTED = "UNSUPPORTED"
 
@@ -40,7 +35,7 @@ class UpdateRemark:
     """A fixed word for its sort, such as `nodes-added` or `lost-dependency`."""
     message: str
     nodes: tuple[int, ...] = ()
-    """The trace-wide names of the nodes that it speaks of."""
+    """The ids of the nodes that it is about."""
     row: int | None = None
     """The call that described the first of them."""
 
@@ -63,3 +58,5 @@ class Verdict:
     """Every parameter and attribute that this runtime refuses, not only the first."""
     hazards: tuple[UpdateRemark, ...] = ()
     """What goes wrong though the result does not say so."""
+    varies: bool = False
+    """The runtime misreads its own memory in this update, so it can also give another result."""

@@ -8,7 +8,14 @@ import click
 from click.core import ParameterSource
 
 from graphreel.cli import EXIT_FOUND
-from graphreel.cli.options import PATH, force_option, json_option, parse_number, trace_argument
+from graphreel.cli.options import (
+    PATH,
+    force_option,
+    json_option,
+    parse_number,
+    predicted_hip_option,
+    trace_argument,
+)
 from graphreel.cli.printing import print_json, print_lines, print_status
 from graphreel.cli.progress import progress
 from graphreel.errors import GraphreelError
@@ -53,6 +60,7 @@ def _complete_codes(context: click.Context, option: click.Parameter, typed: str)
     type=click.Choice(["cuda", "hip"], case_sensitive=False),
     help="Fail on what that runtime lacks or would refuse.",
 )
+@predicted_hip_option
 @click.option(
     "--write-baseline",
     type=PATH,
@@ -97,7 +105,7 @@ def command(
         print_status(f"wrote {write_baseline}: {counted(count, 'entry', 'entries')}")
     elif checked.failing:
         sys.exit(EXIT_FOUND)
-    sources = map(click.get_current_context().get_parameter_source, gate)
+    sources = map(click.get_current_context().get_parameter_source, gate.keys() - {"version"})
     if checked.inconclusive and any(each != ParameterSource.DEFAULT for each in sources):
         first, *others = checked.inconclusive
         raise GraphreelError(f"the gate cannot pass: {first}", "\n".join(others[:10]))

@@ -9,6 +9,7 @@ from graphreel.cli.options import (
     device_option,
     driver_option,
     force_option,
+    hip_option,
     json_option,
     kernels_option,
     output_option,
@@ -25,6 +26,7 @@ from graphreel.cli.printing import print_json, print_lines, print_status
     type=click.Choice(["cuda", "hip"], case_sensitive=False),
     help="The runtime. By default the trace's own if it can run here, else the other.",
 )
+@hip_option("Use this installed release of HIP, such as 6.4. [the newest]")
 @device_option
 @driver_option
 @kernels_option
@@ -38,6 +40,7 @@ from graphreel.cli.printing import print_json, print_lines, print_status
 def command(
     path: Path,
     on: Literal["cuda", "hip"] | None,
+    version: str | None,
     device: int | str | None,
     driver: Path | None,
     kernels: tuple[Path, ...],
@@ -80,11 +83,19 @@ def command(
             from graphreel.replay.stepping.replay_values import replay_with_values
             from graphreel.replay.stepping.run_steps import TargetOptions
 
-            where = TargetOptions(on, device, driver, timeout)
+            where = TargetOptions(on, device, driver, timeout, version)
             replay = replay_with_values(trace, kernels, where, relocate, at_row)
         else:
             replay = replay_trace(
-                trace, on, device, driver, not no_memory, relocate, timeout, progress=at_row
+                trace,
+                on,
+                device,
+                driver,
+                not no_memory,
+                relocate,
+                timeout,
+                progress=at_row,
+                version=version,
             )
     output = output or unused_name(stem, ".reel")
     write_trace(replay.trace, output, force)

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import click
 
-from graphreel.cli.options import json_option, parse_number, trace_argument
+from graphreel.cli.options import json_option, parse_number, predicted_hip_option, trace_argument
 from graphreel.cli.printing import print_lines
 from graphreel.cli.progress import progress
 
@@ -16,7 +16,8 @@ from graphreel.cli.progress import progress
 @click.option("--refused", is_flag=True, help="Only the updates that were not accepted.")
 @click.option("--executable", type=parse_number, metavar="N", help="Only those of one executable.")
 @click.option("--call", type=parse_number, metavar="N", help="Only the update at this call.")
-@click.option("--all", "everything", is_flag=True, help="Cut no list short.")
+@click.option("--all", "everything", is_flag=True, help="Show every list in full.")
+@predicted_hip_option
 @json_option
 def command(
     path: Path,
@@ -24,6 +25,7 @@ def command(
     executable: int | None,
     call: int | None,
     everything: bool,
+    version: str | None,
     as_json: bool,
 ) -> None:
     """Show each update of an executable graph, its verdict and its reasons.
@@ -33,7 +35,7 @@ def command(
 
     \b
     graphreel updates run.reel
-    graphreel updates run.reel --call 4211
+    graphreel updates run.reel --call 4211 --hip 6.3
     """
     from graphreel.analysis.updates.selection import select_updates
     from graphreel.format.reader import read_trace
@@ -43,7 +45,7 @@ def command(
     # Explanations are many small objects that stay, so collecting often would find nothing.
     gc.set_threshold(100_000)
     with progress("explaining updates"):
-        run = Run(read_trace(path))
+        run = Run(read_trace(path), version)
         chosen = select_updates(run, refused, executable, call)
         lines = [] if as_json else list(text_lines(run, chosen, everything or call is not None))
     if as_json:
