@@ -50,7 +50,7 @@ void launch(cudaGraphExec_t executable, int times) {
   OK(cudaStreamSynchronize(stream));
 }
 
-cudaGraphExec_t run(cudaGraph_t graph, int times = 4) {
+cudaGraphExec_t run(cudaGraph_t graph, int times = 10) {
   cudaGraphExec_t executable;
   OK(cudaGraphInstantiate(&executable, graph));
   launch(executable, times);
@@ -113,6 +113,15 @@ cudaGraph_t conditional() {
   return graph;
 }
 
+// Its child nodes run in the opposite order, and its last node was removed.
+cudaGraph_t mixed() {
+  cudaGraph_t graph = conditional();
+  cudaGraphNode_t late = add_child(graph, chain({100, 120})), early = add_child(graph, chain({140}));
+  OK(cudaGraphAddDependencies(graph, &early, &late, nullptr, 1));
+  OK(cudaGraphDestroyNode(add_spin(graph, 160)));
+  return graph;
+}
+
 int main() {
   OK(cudaStreamCreate(&stream));
   OK(cudaMalloc(&buffer, 2 << 20));
@@ -120,9 +129,11 @@ int main() {
   run(edited());
   cudaGraph_t clone;
   OK(cudaGraphClone(&clone, edited()));
-  run(clone);
-  run(nested());
-  run(conditional());
+  add_child(clone, chain({120, 140}), {add_spin(clone, 100)});
+  cudaGraphExec_t in_turns[] = {run(clone, 0), run(nested(), 0), run(conditional(), 0)};
+  for (int turn = 0; turn < 70; turn++)
+    for (cudaGraphExec_t executable : in_turns) OK(cudaGraphLaunch(executable, stream));
+  run(mixed());
 
   cudaGraphExec_t updated = run(chain({20, 40, 60}), 3);
   cudaGraphExecUpdateResultInfo result;

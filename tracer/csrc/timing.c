@@ -1,6 +1,9 @@
 // --timing: CUPTI's activity records for the nodes of a few graph launches.
 // CUPTI is on only during a sampled call, since it slows every launch that it sees. The records
 // arrive later, so the program never waits for the GPU.
+//
+// Later launches go on writing their end times into the records of the last launch that CUPTI saw.
+// So it also sees the launch after each sample, the guard, whose records are thrown away.
 #include <dlfcn.h>
 #include <pthread.h>
 #include <stdio.h>
@@ -10,9 +13,9 @@
 #include "wrapper.h"
 
 enum { BUFFER_SIZE = 1 << 20, FLUSH_FORCED = 1, FLUSH_INTERVAL = 100 * 1000 * 1000 };
-// Each executable graph is sampled at its launches 1, 4, 16 and so on, while the samples have taken
+// Each executable graph is sampled at its launches 1, 8, 64 and so on, while the samples have taken
 // less than the allowance plus this share of the time since the first.
-enum { LAUNCH_RATIO = 4, TIME_SHARE = 100, TIME_ALLOWANCE = 500 * 1000 * 1000 };
+enum { LAUNCH_RATIO = 8, TIME_SHARE = 100, TIME_ALLOWANCE = 500 * 1000 * 1000 };
 
 typedef void RequestBuffer(uint8_t **buffer, size_t *size, size_t *most_records);
 typedef void CompleteBuffer(void *context, uint32_t stream, uint8_t *buffer, size_t size,
@@ -118,13 +121,22 @@ static bool start_cupti(void) {
   return true;
 }
 
-static bool is_due(Handle executable) {
+enum Role { UNSEEN, SAMPLE, GUARD };
+
+// Counts the launch. The table's lowest bit says that the previous launch was a sample.
+static enum Role role_of_launch(Handle executable) {
   lock(TIMING_LOCK);
-  uint64_t count = table_get(&launch_counts, executable) + 1;
-  table_put(&launch_counts, executable, count);
+  uint64_t entry = table_get(&launch_counts, executable), count = entry / 2 + 1;
+  table_put(&launch_counts, executable, 2 * count);
   unlock(TIMING_LOCK);
   while (count % LAUNCH_RATIO == 0) count /= LAUNCH_RATIO;
-  return count == 1;
+  return entry & 1 ? GUARD : count == 1 ? SAMPLE : UNSEEN;
+}
+
+static void ask_for_guard(Handle executable) {
+  lock(TIMING_LOCK);
+  table_put(&launch_counts, executable, table_get(&launch_counts, executable) | 1);
+  unlock(TIMING_LOCK);
 }
 
 static void disable_activities(void) {
@@ -134,16 +146,20 @@ static void disable_activities(void) {
 // This takes long, so it is tried at the first instantiation. The caller holds `in_use`.
 static void start_once(void) {
   static bool has_tried;
-  if (!has_tried) has_tried = true, is_ready = start_cupti(), first_sample = clock_now();
+  if (has_tried) return;
+  has_tried = true;
+  is_ready = start_cupti();
+  first_sample = clock_now();
 }
 
 // The caller holds `in_use`.
-static bool begin_sample(Call *call) {
+static bool begin_sample(Call *call, enum Role role) {
   start_once();
   if (!is_ready || getpid() != owner) return false;
   uint64_t now = clock_now();
   uint32_t exec_id;
-  if (time_spent > TIME_ALLOWANCE + (now - first_sample) / TIME_SHARE) return false;
+  if (role == SAMPLE && time_spent > TIME_ALLOWANCE + (now - first_sample) / TIME_SHARE)
+    return false;
   if (cupti.exec_id(get(call, F_executable), &exec_id)) return false;
   for (size_t index = 0; index < KIND_COUNT; index++) {
     int result = cupti.enable(KINDS[index].kind);
@@ -153,10 +169,12 @@ static bool begin_sample(Call *call) {
     disable_activities();
     return is_ready = false;
   }
-  Pack sample = pack_definition("timed_launch", 2);
+  Pack sample = pack_definition("timed_launch", 3);
   pack_number(&sample, journal_slot_id(&call->thread->cursor, call->slot));
   pack_number(&sample, exec_id);
+  pack_number(&sample, role == GUARD);
   pack_finish(&sample);
+  if (role == SAMPLE) ask_for_guard(get(call, F_executable));
   sample_began = now;
   return true;
 }
@@ -165,15 +183,16 @@ void timing_before(Call *call) {
   if (call->operation != OP_launch_graph || get(call, F_capture)) return;
   if (call->runtime->vendor != CUDA) return note("GPU times, which are measured only on CUDA");
   if (program_profiles) return note("GPU times from the start of the program's own profiler on");
-  bool samples = is_due(get(call, F_executable));
-  if ((!samples && !records_pending) || atomic_flag_test_and_set(&in_use)) return;
+  enum Role role = role_of_launch(get(call, F_executable));
+  if (role == UNSEEN && !records_pending) return;
+  if (atomic_flag_test_and_set(&in_use)) return;
   WITHOUT_CANCELLATION;
   // A program that is killed must not take its finished records with it.
   if (records_pending && getpid() == owner && clock_now() - last_flush > FLUSH_INTERVAL) {
     cupti.flush(0);
     last_flush = clock_now();
   }
-  if (!samples || !begin_sample(call)) atomic_flag_clear(&in_use);
+  if (role == UNSEEN || !begin_sample(call, role)) atomic_flag_clear(&in_use);
 }
 
 void timing_after(Call *call) {

@@ -11,13 +11,42 @@ from graphreel.model.graph import Graph
 from graphreel.model.run import Run
 from graphreel.spec.enums import NODE_KIND
 
-_TIMED_KINDS = [NODE_KIND[kind] for kind in ("kernel", "memcpy", "memset")]
+
+def _driver_indices(run: Run, graph_id: int, row: int) -> tuple[dict[int, int], int]:
+    """The driver's index of each node that a graph has had by `row`, and the next one.
+
+    The driver does not reuse the index of a removed node, and a clone keeps its original's.
+    """
+    nodes, clones = run.nodes, run.nodes.graph_clones
+    inherited, count = {}, 0
+    for entry in np.flatnonzero((clones.clone == graph_id) & (clones.row < row))[:1].tolist():
+        inherited, count = _driver_indices(run, int(clones.original[entry]), int(clones.row[entry]))
+    indices, own = {}, nodes.of_graph[graph_id]
+    for node in own[nodes.created[own] <= row].tolist():
+        if (original := int(nodes.cloned_from[node])) in inherited:
+            indices[node] = inherited[original]
+        else:
+            indices[node], count = count, count + 1
+    return indices, count
 
 
-def _slots_by_driver_index(graph: Graph) -> Indices:
-    slots = np.full(int(graph.numbers.max(initial=-1)) + 1, NONE)
-    slots[graph.numbers] = np.arange(len(graph))
-    return slots
+def _slots_by_driver_index(run: Run, exec_id: int) -> Indices:
+    """An executable graph numbers its inner graphs' nodes after its own, depth first."""
+    row = int(run.executables.instantiated[exec_id])
+    graph = run.executable(exec_id, row)
+    indices, count = _driver_indices(run, graph.id, row)
+    own = np.full(count, NONE)
+    own[[indices[node] for node in graph.node_ids.tolist()]] = np.arange(len(graph))
+    slots, waiting = [own], _bodies(graph)[::-1]
+    while waiting:
+        body = waiting.pop()
+        slots.append(body.first_slot + np.arange(len(body)))
+        waiting += _bodies(body)[::-1]
+    return np.concatenate(slots)
+
+
+def _bodies(graph: Graph) -> list[Graph]:
+    return [body for position in sorted(graph.bodies) for body in graph.bodies[position]]
 
 
 class GpuTimes:
@@ -39,8 +68,10 @@ class GpuTimes:
         of_executables = indices_by_key(exec_ids, 0)
         for exec_id in np.unique(exec_ids[run.executables.exist(exec_ids, rows)]).tolist():
             entries = of_executables[exec_id]
-            graph = run.executable(exec_id, int(run.executables.instantiated[exec_id]))
-            slots, indices = _slots_by_driver_index(graph), times["node"][entries] & 0xFFFFFFFF
+            slots, indices = (
+                _slots_by_driver_index(run, exec_id),
+                times["node"][entries] & 0xFFFFFFFF,
+            )
             slot[entries] = take_or(
                 slots, np.where(indices < len(slots), indices.astype(int), NONE)
             )
@@ -50,8 +81,12 @@ class GpuTimes:
         if len(found):
             held = run.exec_nodes.entries(exec_ids[found], slot[found], rows[found])
             node, param_row = run.exec_nodes.node[held], run.exec_nodes.param_row[held]
-        fits = np.isin(run.nodes.kind[node], _TIMED_KINDS) if len(found) else np.zeros(0, bool)
-        fits &= run.calls.at("grid_x", param_row) == times["grid_x"][found]
+        # The driver runs some copies and fills as kernels.
+        kinds = run.nodes.kind[node] if len(found) else node
+        fits = (kinds == NODE_KIND["kernel"]) & (
+            run.calls.at("grid_x", param_row) == times["grid_x"][found]
+        )
+        fits |= np.isin(kinds, [NODE_KIND["memcpy"], NODE_KIND["memset"]])
         kept = found[fits]
         self.launch: Indices = launch[kept]
         """An index into `run.launches`."""

@@ -1,9 +1,11 @@
 """Ties the activity records of `tracer/csrc/timing.c` to the launches that they belong to."""
 
-from collections import defaultdict, deque
+from collections import defaultdict
 
 import numpy as np
 
+from graphreel.format.array_types import Array, CallRows, Indices
+from graphreel.format.calls import Calls
 from graphreel.format.gpu_times import GPU_TIME, GPU_TIMES_BLOB
 from graphreel.format.journal.definitions import Definition, JournalDefinitions
 from graphreel.format.journal.slots import Slots
@@ -13,14 +15,10 @@ from graphreel.format.trace import Trace
 
 _ACTIVITIES_BLOB = "cupti"
 _ACTIVITY = np.dtype(
-    [
-        ("start", "<i8"),
-        ("end", "<i8"),
-        ("node", "<u8"),
-        ("graph", "<u4"),
-        ("correlation", "<u4"),
-        ("grid_x", "<u8"),
-    ]
+    {
+        "names": ["start", "end", "node", "exec_id", "correlation", "grid_x"],
+        "formats": ["<i8", "<i8", "<u8", "<u4", "<u4", "<u8"],
+    }
 )
 
 
@@ -28,30 +26,71 @@ class TimedLaunchDefinition(Definition, tag="timed_launch"):
     slot: Natural
     exec_id: Natural
     """CUPTI's id of the executable graph."""
+    is_guard: Natural
+
+
+def _launch_indices(activities: Array, called_at: Array) -> Indices:
+    """For the records of one executable graph, which of the launches that CUPTI saw made each.
+
+    The records of a launch share a correlation id, and those ids rise from call to call. Records
+    from the body of a conditional node have none, and go to the launch that is nearest in time.
+    """
+    starts, has_id = activities["start"], activities["correlation"] != 0
+    ids, of_ids = np.unique(activities["correlation"][has_id], return_inverse=True)
+    if not len(ids):
+        return np.searchsorted(called_at, starts, "right") - 1
+    first, last = np.full(len(ids), starts.max()), np.zeros(len(ids), np.int64)
+    np.minimum.at(first, of_ids, starts[has_id])
+    np.maximum.at(last, of_ids, starts[has_id])
+    indices = np.searchsorted(last[:-1] + (first[1:] - last[:-1]) // 2, starts)
+    indices[has_id] = of_ids
+    return np.where(indices < len(called_at), indices, -1)
+
+
+def _unguarded(calls: Calls, seen: CallRows) -> CallRows:
+    """Those after which the executable graph had a launch that CUPTI did not see."""
+    rows = calls.rows("launch_graph")
+    exec_ids = calls.at("executable", rows)
+    order = np.argsort(exec_ids, kind="stable")
+    rows, exec_ids = rows[order], exec_ids[order]
+    return rows[:-1][(exec_ids[1:] == exec_ids[:-1]) & ~np.isin(rows[1:], seen)]
+
+
+def _sampled_rows(
+    trace: Trace, activities: Array, defined: JournalDefinitions, slots: Slots
+) -> CallRows:
+    """The launch of each record, or -1 if the record is not to be trusted."""
+    launches = defined[TimedLaunchDefinition]
+    rows = slots.rows_at([each.slot for each in launches])
+    is_sample = np.array([not each.is_guard for each in launches], bool)
+    is_sample &= ~np.isin(rows, _unguarded(trace.calls, rows))
+    of_executables = defaultdict(list)
+    for index, (launch, row) in enumerate(zip(launches, rows.tolist(), strict=True)):
+        if row < 0 or not trace.calls["result"][row]:
+            of_executables[launch.exec_id].append(index)
+    order = np.argsort(activities["exec_id"], kind="stable")
+    ordered, found = activities["exec_id"][order], np.full(len(activities), -1)
+    for exec_id, indices in of_executables.items():
+        own = order[slice(*np.searchsorted(ordered, [exec_id, exec_id + 1]))]
+        called_at = np.where(rows[indices] < 0, 0, trace.calls["start"][rows[indices]])
+        sampled = np.append(np.where(is_sample[indices], rows[indices], -1), -1)
+        found[own] = sampled[_launch_indices(activities[own], called_at + trace.header.started)]
+    return found
 
 
 def attach_gpu_times(
     trace: Trace, defined: JournalDefinitions, slots: Slots, data: memoryview
 ) -> None:
-    """The records of one launch share a correlation id, and those ids rise from call to call."""
-    if _ACTIVITIES_BLOB not in trace.blobs:
+    if _ACTIVITIES_BLOB not in trace.blobs or not len(trace.calls):
         return
-    content, samples = trace.blobs[_ACTIVITIES_BLOB], defined[TimedLaunchDefinition]
+    content = trace.blobs[_ACTIVITIES_BLOB]
     activities = np.frombuffer(content, _ACTIVITY, len(content) // _ACTIVITY.itemsize)
-    waiting: dict[int, deque[int]] = defaultdict(deque)
-    for sample, row in zip(samples, slots.rows_at([each.slot for each in samples]), strict=True):
-        if row < 0 or not trace.calls["result"][row]:
-            waiting[sample.exec_id].append(int(trace.calls["number"][row]) if row >= 0 else 0)
-    _, first, launch_of = np.unique(
-        activities["correlation"], return_index=True, return_inverse=True
-    )
-    queues = (waiting[graph] for graph in activities["graph"][first].tolist())
-    numbers = np.array([queue.popleft() if queue else 0 for queue in queues], np.int64)[launch_of]
     # A record without times is of work that had not run when the process ended.
-    kept = (numbers > 0) & (activities["start"] > 0) & (activities["end"] >= activities["start"])
-    activities, times = activities[kept], np.zeros(np.count_nonzero(kept), GPU_TIME)
-    times["call"], times["node"] = numbers[kept], activities["node"]
-    times["grid_x"] = activities["grid_x"]
+    activities = activities[(activities["start"] > 0) & (activities["end"] >= activities["start"])]
+    rows = _sampled_rows(trace, activities, defined, slots)
+    activities, times = activities[rows >= 0], np.zeros(np.count_nonzero(rows >= 0), GPU_TIME)
+    times["call"] = trace.calls["number"][rows[rows >= 0]]
+    times["node"], times["grid_x"] = activities["node"], activities["grid_x"]
     times["start"] = activities["start"] - trace.header.started
     times["duration"] = activities["end"] - activities["start"]
     read = zero_copy_reader(trace.blobs)
