@@ -11,6 +11,7 @@ from pathlib import Path
 
 from graphreel import tracer
 from graphreel.errors import GraphreelError
+from graphreel.spec.triggers import LOSS_SCALER_KERNEL, TRIGGER_KINDS
 
 RECORDER_LIBRARY = "libgraphreel.so"
 DEFAULT_MEMORY_LIMIT = 16 << 30
@@ -27,6 +28,9 @@ class MemoryOptions:
     graphs: Sequence[range] = ()
     launches: Sequence[range] = ()
     every: int = 0
+    triggers: Sequence[str] = ()
+    """Of TRIGGER_KINDS. The launch that fires one is recorded too."""
+    is_only_triggered: bool = False
 
 
 def small_copy_limit(keep: int) -> int:
@@ -102,7 +106,12 @@ def timing_settings() -> dict[str, str]:
 
 def _memory_settings(memory: MemoryOptions, keep: int) -> dict[str, str]:
     limits = {"MEMORY": str(memory.limit), "SMALL_COPY": str(small_copy_limit(keep))}
-    return limits | launch_settings(memory.graphs, memory.launches, memory.every)
+    settings = limits | launch_settings(memory.graphs, memory.launches, memory.every)
+    if memory.triggers:
+        bits = sum(1 << TRIGGER_KINDS.index(kind) for kind in {*memory.triggers})
+        settings |= {"TRIGGER": str(bits), "SCALER_KERNEL": LOSS_SCALER_KERNEL}
+    # No launch has the number 0.
+    return settings | ({"LAUNCHES": "0-0", "SMALL_COPY": "0"} if memory.is_only_triggered else {})
 
 
 def recording_environment(

@@ -32,6 +32,10 @@ def write_finished(
         from graphreel.tracer.retention import without_partial_history
 
         trace = without_partial_history(trace)
+    if trace.header.trigger:
+        from graphreel.analysis.trimming.subset import with_needed_memory
+
+        trace = with_needed_memory(trace)
     trace.header.recorder = version("graphreel")
     write_trace(trace, output, force)
     trace.path = output

@@ -127,6 +127,10 @@ def record(
 
         gone = monitor.liveness.gone
         traces = RunFinisher(destination, program_exit, status, files, gone, report).finish()
-    if memory and traces and not any(read_header(path).totals.snapshots for path in traces):
+    headers = [read_header(path) for path in traces] if memory else []
+    if memory and headers and memory.triggers and not any(each.trigger for each in headers):
+        report("the trigger did not fire: it watches graph launches, and there were none")
+    has_memory = any(each.totals.snapshots for each in headers)
+    if memory and headers and not memory.is_only_triggered and not has_memory:
         report("no memory was recorded: no graph launch was chosen, or none could be read")
     return Recording(program_exit, traces)

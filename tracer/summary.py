@@ -1,10 +1,42 @@
 """What `record` says when the program has ended."""
 
+import shlex
 from collections.abc import Iterator
 
 from graphreel.format.calls import IN_FLIGHT
+from graphreel.format.records import Header, Trigger
 from graphreel.format.trace import Trace
 from graphreel.text import counted, size_text
+
+
+def _record_command(header: Header, launch: int) -> str:
+    return f"graphreel record --memory --launch {launch} -- {shlex.join(header.command)}"
+
+
+def _trigger_lines(trace: Trace, trigger: Trigger) -> Iterator[str]:
+    if trigger.kind:
+        event = "faulted" if trigger.kind == "fault" else "made a NaN or an infinity"
+        if not trigger.lasted:
+            event += " that the program downloaded, and that later launches overwrote"
+        yield f"the trigger fired: launch {trigger.launch:,} {event}"
+        if trigger.problem:
+            yield f"the memory before that launch could not be kept: {trigger.problem}"
+            yield f"to record it, run: {_record_command(trace.header, trigger.launch)}"
+        else:
+            yield f"to find the node, run: graphreel bisect {shlex.quote(str(trace.path))}"
+    else:
+        events = {"nan": "made a lasting NaN or infinity", "fault": "faulted"}
+        launches = "no launch that it watched" if trigger.blind_spot else "no launch"
+        asked = " or ".join(events[kind] for kind in trigger.asked)
+        yield f"the trigger did not fire: {launches} {asked}"
+        if launch := trigger.first_harmless:
+            yield (
+                f"launch {launch:,} was the first to leave one that does not count: it did not "
+                "last, a loss scaler handled it, or it looks like a mask or a start value"
+            )
+            yield f"to record that launch, run: {_record_command(trace.header, launch)}"
+    if trigger.blind_spot:
+        yield f"the trigger could not watch every launch: {trigger.blind_spot}"
 
 
 def summary_lines(trace: Trace) -> Iterator[str]:
@@ -27,4 +59,6 @@ def summary_lines(trace: Trace) -> Iterator[str]:
         yield f"  incomplete: the process ended during call {call.number:,}, {symbol}"
     if header.stopped:
         yield f"  incomplete: recording stopped early, as {header.stopped}"
+    if header.trigger:
+        yield from (f"  {line}" for line in _trigger_lines(trace, header.trigger))
     yield from (f"  note: {note}" for note in header.notes)

@@ -5,6 +5,7 @@
 #include "pack.h"
 #include "parts.h"
 #include "stack.h"
+#include "trigger.h"
 
 enum { LENGTH_BITS = 24, AHEAD = 512 };
 
@@ -52,6 +53,7 @@ bool call_open(Call *call, enum Vendor vendor, void *real) {
 }
 
 void call_enter(Call *call, const uintptr_t *return_slot) {
+  if (chosen.trigger) trigger_before(call);
   Chunk *chunk = call->thread->cursor.chunk;
   // The time must be later than whatever the thread has learnt from another. The fence comes first,
   // so that the stack's walk can overlap the real call.
@@ -77,6 +79,7 @@ int call_close(Call *call) {
       journal_header->first_graph_time = call->end;
     if (call->runtime && !call->result && call->runtime->described != fork_generation + 1)
       describe_runtime(call->runtime);
+    if (chosen.trigger) trigger_after(call);
   }
   call->slot->result = call->result;
   atomic_store_explicit(&call->slot->end, call->end, memory_order_release);

@@ -1,5 +1,5 @@
 // The kernel of --values. The recorder embeds its PTX, so that building needs no CUDA toolkit:
-// after a change here or in fingerprint.h, run tracer/compile_fingerprint.sh.
+// after a change here or in fingerprint.h, run tracer/compile_kernels.sh.
 #include <cuda_fp16.h>
 
 #include "fingerprint.h"

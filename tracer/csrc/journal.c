@@ -199,6 +199,16 @@ uint64_t journal_store(const void *data, size_t size) {
   return written ? offset + sizeof chunk : 0;
 }
 
+bool journal_discard(uint64_t offset, size_t size) {
+  WITHOUT_CANCELLATION;
+  int file =
+      offset && journal_is_ours() ? open(journal_path(), O_RDWR | O_CLOEXEC | O_NOFOLLOW) : -1;
+  if (file < 0) return false;
+  bool is_done = !fallocate(file, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, offset, size);
+  close(file);
+  return is_done;
+}
+
 // A process that execs, or one in another container, can have a pid that is taken.
 static const char *name_journal(char name[static PATH_MAX], pid_t pid, int attempt) {
   snprintf(name, PATH_MAX, "%s.%d-%d.journal", chosen.journal_prefix, pid, attempt);

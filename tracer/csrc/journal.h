@@ -88,6 +88,9 @@ void journal_define(const void *packed, size_t size);
 // Writes data outside any thread's chunk. Returns its offset in the file, or 0.
 uint64_t journal_store(const void *data, size_t size);
 
+// Gives the disk space of such data back. It then reads as zeros.
+bool journal_discard(uint64_t offset, size_t size);
+
 // For parts.c.
 bool journal_is_ours(void);
 const char *journal_path(void);

@@ -128,7 +128,8 @@ static Kernel *describe(const Runtime *runtime, const Function *function) {
   static atomic_uint last_number;
   Kernel *draft = allocate(sizeof *draft + MAX_PARAMETERS * sizeof(Parameter));
   if (!draft) return NULL;
-  *draft = (Kernel){++last_number, fork_generation, function->module, function->handle};
+  *draft =
+      (Kernel){++last_number, fork_generation, function->name, function->module, function->handle};
   bool is_cuda = runtime->vendor == CUDA;
   if (!(draft->has_layout = (is_cuda ? ask_for_layout : read_layout)(runtime, function, draft))) {
     draft->parameter_count = 0;

@@ -5,6 +5,7 @@
 typedef struct Kernel {
   uint32_t number;
   unsigned generation;  // the fork generation whose journal defines it
+  const char *name;
   Module *module;
   Handle handle;  // the first that it had
   bool has_layout;

@@ -2,6 +2,7 @@
 
 #include "call.h"
 #include "pack.h"
+#include "page_lists.h"
 
 // Wide vectors slow some processors down for a while, which a hot call must not cause.
 enum { WORTH_VECTORS = 8 << 10 };
@@ -9,6 +10,9 @@ enum { WORTH_VECTORS = 8 << 10 };
 static Table numbers;
 static char *group;
 static uint32_t groups_written, pages_in_group;
+static Pack written;  // Range, of each group in the journal
+// Rises whenever a snapshot may have taken up pages.
+static uint32_t flushes;
 
 static const uint64_t SALT_STEP = 0x9e3779b97f4a7c15;
 
@@ -50,6 +54,7 @@ bool find_page(uint64_t hash, uint32_t *number) {
 }
 
 void flush_pages(void) {
+  flushes++;
   if (!pages_in_group) return;
   size_t size = (size_t)pages_in_group * PAGE_BYTES;
   uint64_t offset = journal_store(group, size);
@@ -58,6 +63,7 @@ void flush_pages(void) {
   pack_number(&pack, offset);
   pack_number(&pack, size);
   pack_finish(&pack);
+  pack_raw(&written, &(Range){offset, size}, sizeof(Range));
   journal_header->memory_written += size;
   pages_in_group = 0;
 }
@@ -74,4 +80,22 @@ uint32_t store_page(const void *data, size_t size, uint64_t *hash) {
   table_put(&numbers, *hash, number);
   if (pages_in_group == PAGES_PER_GROUP) flush_pages();
   return number;
+}
+
+PageMark mark_pages(void) { return (PageMark){groups_written, flushes}; }
+
+void drop_pages(PageMark start, PageMark end) {
+  if (end.flushes != flushes || written.size / sizeof(Range) != groups_written) return;
+  Table kept = {0};
+  EACH_ENTRY (entry, &numbers)
+    if (entry->value <= start.group * PAGES_PER_GROUP) table_put(&kept, entry->key, entry->value);
+  table_clear(&numbers);
+  numbers = kept;
+  forget_page_lists();
+  Range *groups = (Range *)written.bytes;
+  for (Range *group = groups + start.group; group < groups + end.group; group++) {
+    if (!group->size || !journal_discard(group->address, group->size)) continue;
+    journal_header->memory_written -= group->size;
+    group->size = 0;
+  }
 }

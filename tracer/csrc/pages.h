@@ -14,3 +14,10 @@ uint64_t hash_page(const void *data, size_t size);
 bool find_page(uint64_t hash, uint32_t *number);
 uint32_t store_page(const void *data, size_t size, uint64_t *hash);
 void flush_pages(void);
+
+typedef struct {
+  uint32_t group, flushes;
+} PageMark;
+PageMark mark_pages(void);
+// Gives back the disk space of the pages between two marks, unless a later snapshot may use them.
+void drop_pages(PageMark start, PageMark end);

@@ -91,6 +91,7 @@ static void start(void) {
   chosen.cupti_paths = setting_text("CUPTI");
   chosen.timing = chosen.cupti_paths != NULL;
   chosen.trigger = setting_number("TRIGGER");
+  chosen.scaler_kernel = setting_text("SCALER_KERNEL");
   chosen.keep = setting_number("KEEP");
   chosen.small_copy = setting_number("SMALL_COPY");
   chosen.every = setting_number("EVERY");

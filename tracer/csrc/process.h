@@ -16,8 +16,9 @@ typedef struct {
   uint64_t loaded_at;  // Unix time in nanoseconds
   bool memory, values;
   bool timing;
-  const char *cupti_paths;  // to try in turn, with colons between
-  unsigned trigger;  // a set of Trigger flags
+  const char *cupti_paths;    // to try in turn, with colons between
+  unsigned trigger;           // a set of Trigger flags
+  const char *scaler_kernel;  // part of the name of a loss scaler's test for overflows
   uint64_t memory_limit, every;
   uint64_t keep;                  // the journal's largest size in bytes, or 0 for no limit
   uint64_t small_copy;            // the longest copy whose bytes are recorded

@@ -8,10 +8,12 @@
 #include "pack.h"
 #include "snapshot.h"
 #include "textures.h"
+#include "trigger.h"
 #include "wrapper.h"
 
 static const uint64_t EVERY_DEVICE = ~0ull;
 
+_Atomic uint64_t regions_version;
 static Pack list;
 static Table multicast_objects;
 #define REGIONS ((Region *)list.bytes)
@@ -40,6 +42,13 @@ static void splice(Region *first, size_t removed, const Region *added) {
   memmove(first + !!added, rest, (char *)(REGIONS + REGION_COUNT) - (char *)rest);
   if (added) *first = *added;
   list.size += (!!added - removed) * sizeof(Region);
+  regions_version++;
+}
+
+void mark_as_pool(uint64_t address) {
+  lock(REGIONS_LOCK);
+  EACH_REGION (region, address, 1) region->is_pool = true;
+  unlock(REGIONS_LOCK);
 }
 
 void add_region(Region added) {
@@ -95,6 +104,7 @@ static void apply_access(const Call *call) {
       region->devices = load(at, 8, 4) ? region->devices | device : region->devices & ~device;
     }
   }
+  regions_version++;
   unlock(REGIONS_LOCK);
 }
 
@@ -155,6 +165,7 @@ void release_before(Call *call) {
   lock(SNAPSHOT_LOCK);
   lock(REGIONS_LOCK);
   EACH_REGION (region, get(call, F_address), freed_size(call)) region->is_leaving = true;
+  regions_version++;
   unlock(REGIONS_LOCK);
   unlock(SNAPSHOT_LOCK);
 }
@@ -179,6 +190,7 @@ void device_reset_before(Call *call) {
   unlock(REGIONS_LOCK);
   forget_scanners();
   forget_textures();
+  forget_watches();
   unlock(SNAPSHOT_LOCK);
 }
 
@@ -200,7 +212,7 @@ Region *readable_regions(const Runtime *runtime, size_t *count) {
     Region *last = *count ? &readable[*count - 1] : NULL;
     if (last && last->kind == MEMORY_MAPPED && region->kind == MEMORY_MAPPED &&
         last->address + last->size == region->address)
-      last->size += region->size;
+      last->size += region->size, last->is_pool |= region->is_pool;
     else
       readable[(*count)++] = *region;
   }

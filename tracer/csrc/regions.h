@@ -13,6 +13,7 @@ typedef struct {
   Handle context;        // the only one that can, if it matters
   bool is_leaving;       // its free is in flight
   bool is_borrowed;      // the program's own memory, which it can unmap while it is pinned
+  bool is_pool;          // with --trigger: a framework has handed out a block in it
   Module *module;
   const char *symbol;
   // Only in a snapshot's own list, where all that the host reads has the kind MEMORY_PINNED.
@@ -21,6 +22,9 @@ typedef struct {
   const void *array;  // the descriptor of the CUDA array that it stands for
 } Region;
 
+// Rises whenever a region comes, goes or changes.
+extern _Atomic uint64_t regions_version;
+void mark_as_pool(uint64_t address);
 // It replaces whatever it overlaps, which must have been freed.
 void add_region(Region added);
 void remove_regions(Range range, enum MemoryKind kind);

@@ -71,12 +71,50 @@ static bool download(const Runtime *runtime, const Scanner *scanner, void *out, 
          ASK(runtime, synchronize_stream, scanner->stream);
 }
 
+bool read_device(const Runtime *runtime, uint64_t address, size_t size, char *out) {
+  return download(runtime, current_scanner(runtime), out, address, size);
+}
+
+static uint64_t smaller(uint64_t a, uint64_t b) { return a < b ? a : b; }
+
+// Pages that lie one after another where they are read.
+typedef struct {
+  uint64_t size;
+  uint64_t copy;  // 1 + the offset of their saved copies, or 0
+} PageRun;
+
+static uint64_t copy_of(const SavedPages *saved, uint64_t page) {
+  uint64_t copy = table_get(saved->offsets, page);
+  return copy <= saved->size ? copy : 0;
+}
+
+static PageRun run_at(const SavedPages *saved, uint64_t address, uint64_t size) {
+  if (!saved->offsets) return (PageRun){size};
+  PageRun run = {PAGE_BYTES, copy_of(saved, address)};
+  while (run.size < size &&
+         copy_of(saved, address + run.size) == (run.copy ? run.copy + run.size : 0))
+    run.size += PAGE_BYTES;
+  return (PageRun){smaller(run.size, size), run.copy};
+}
+
+static const char *read_run(const Reach *reach, const Region *region, uint64_t address, PageRun run,
+                            char *space) {
+  if (run.copy && reach->saved.on_host) return reach->saved.on_host + run.copy - 1;
+  if (!run.copy && region->kind == MEMORY_PINNED)
+    return read_pinned(region, address, run.size, space);
+  uint64_t source = run.copy ? reach->saved.on_device + run.copy - 1 : address;
+  return read_device(reach->runtime, source, run.size, space) ? space : NULL;
+}
+
 const char *read_region(const Reach *reach, const Region *region, uint64_t offset, size_t size) {
-  if (region->kind == MEMORY_PINNED)
-    return read_pinned(region, region->address + offset, size, staging);
-  const Scanner *scanner = current_scanner(reach->runtime);
-  return download(reach->runtime, scanner, staging, region->address + offset, size) ? staging
-                                                                                    : NULL;
+  for (uint64_t done = 0, address = region->address + offset; done < size;) {
+    PageRun run = run_at(&reach->saved, address + done, size - done);
+    const char *data = read_run(reach, region, address + done, run, staging + done);
+    if (!data || run.size == size) return data;
+    if (data != staging + done) memcpy(staging + done, data, run.size);
+    done += run.size;
+  }
+  return staging;
 }
 
 void mark_word(Reach *reach, uint64_t word) {
@@ -84,8 +122,6 @@ void mark_word(Reach *reach, uint64_t word) {
   size_t index = region_from(reach->regions, reach->count, word);
   if (index < reach->count && reach->regions[index].address <= word) reach->marks[index] = true;
 }
-
-static uint64_t smaller(uint64_t a, uint64_t b) { return a < b ? a : b; }
 
 // Most words are no pointers, which one comparison shows.
 static void mark_words(Reach *reach, const char *data, size_t size) {
@@ -141,6 +177,18 @@ static bool add_to_batch(const Reach *reach, const Scanner *scanner, Batch *batc
   return true;
 }
 
+static bool add_region_to_batch(const Reach *reach, const Scanner *scanner, Batch *batch,
+                                uint64_t address, uint64_t size, uint64_t *hashes) {
+  for (uint64_t done = 0; done < size;) {
+    PageRun run = run_at(&reach->saved, address + done, size - done);
+    uint64_t source = run.copy ? reach->saved.on_device + run.copy - 1 : address + done;
+    if (!add_to_batch(reach, scanner, batch, source, run.size, hashes + done / PAGE_BYTES))
+      return false;
+    done += run.size;
+  }
+  return true;
+}
+
 // The kernel reads whole words. A small global may be constant memory, which is not for it to
 // read, and reading would make managed memory move.
 static uint64_t size_for_kernel(const Region *region) {
@@ -174,8 +222,8 @@ bool scan_reach(Reach *reach) {
   if (!reach->count) return true;
   if (!staging && !(staging = allocate(PAGES_PER_GROUP * PAGE_BYTES))) return false;
   const Scanner *scanner = current_scanner(reach->runtime);
-  bool has_kernel =
-      scanner && scanner->kernel && reach->count <= MAX_REGIONS && send_bounds(reach, scanner);
+  bool has_kernel = scanner && scanner->kernel && !reach->saved.on_host &&
+                    reach->count <= MAX_REGIONS && send_bounds(reach, scanner);
   for (bool found_more = true; found_more;) {
     found_more = false;
     for (size_t index = 0; index < reach->count; index++) {
@@ -183,7 +231,7 @@ bool scan_reach(Reach *reach) {
       if (!reach->marks[index] || reach->hashes[index]) continue;
       uint64_t *hashes = reach->hashes[index] = allocate(pages_in(region->size) * sizeof *hashes);
       uint64_t size = has_kernel ? size_for_kernel(region) : 0;
-      if (!hashes || !add_to_batch(reach, scanner, &batch, region->address, size, hashes) ||
+      if (!hashes || !add_region_to_batch(reach, scanner, &batch, region->address, size, hashes) ||
           !scan_on_host(reach, region, size, hashes))
         return false;
       found_more = true;

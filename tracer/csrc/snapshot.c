@@ -5,9 +5,11 @@
 #include <unistd.h>
 
 #include "capture.h"
+#include "capture_mode.h"
 #include "contents.h"
 #include "graph_memory.h"
 #include "textures.h"
+#include "trigger.h"
 
 // Work may wait for something that the program does only after this call, so no wait is endless.
 static const uint64_t STREAM_TIMEOUT = 20e9, OTHER_STREAMS_TIMEOUT = 1e9;
@@ -163,15 +165,20 @@ static bool wait_for_other_streams(const Runtime *runtime, Handle event) {
   return false;
 }
 
+// Early releases of HIP 6 know the default stream only as null.
+Handle own_stream(const Call *call) {
+  return call->runtime->vendor == HIP && get(call, F_stream) == DEFAULT_STREAM
+             ? 0
+             : get(call, F_stream);
+}
+
 int wait_for_gpu(const Call *call) {
   enum { WITHOUT_TIMING = 2 };
   const Runtime *runtime = call->runtime;
   Handle event;
   int result = runtime->query_event ? QUERY(runtime, create_event, &event, WITHOUT_TIMING) : -1;
   if (result) return result;
-  // Early releases of HIP 6 know the default stream only as null.
-  bool is_null = runtime->vendor == HIP && get(call, F_stream) == DEFAULT_STREAM;
-  result = QUERY(runtime, record_event, event, is_null ? 0 : get(call, F_stream));
+  result = QUERY(runtime, record_event, event, own_stream(call));
   if (!result) result = wait_for_event(runtime, event, STREAM_TIMEOUT);
   others_may_run = result || !wait_for_other_streams(runtime, event);
   QUERY(runtime, destroy_event, event);
@@ -245,9 +252,7 @@ static void define_details(const Call *call, const Reach *reach, const Snapshot 
 const char *record_reach(const Call *call, Reach *reach, Snapshot *snapshot, bool is_after) {
   if (!scan_reach(reach) || (snapshot->has_kernels && !add_arrays(reach)))
     return "its memory could not be read";
-  uint64_t planned = journal_header->memory_written + count_new_bytes(reach);
-  if (planned > settings()->memory_limit) return "it would pass --memory-limit";
-  journal_header->memory_planned = planned;
+  if (!plan_new_pages(reach)) return OVER_THE_LIMIT;
   EACH_ITEM (Module *, module, &snapshot->modules) store_image(*module);
   if (!is_after) define_details(call, reach, snapshot);
   if (!store_reach(call, reach, is_after)) return "its memory could not be read";
@@ -276,13 +281,8 @@ static const char *wait_and_record(const Call *call, Snapshot *snapshot, bool is
 
 bool take_snapshot(const Call *call, Snapshot *snapshot, bool is_after) {
   WITHOUT_CANCELLATION;
-  // Another thread's capture forbids some of these calls, unless this thread is relaxed.
-  int mode = CUDA_CAPTURE_MODE_RELAXED;
-  const char *problem = "the runtime cannot relax the capture mode";
-  if (ASK(call->runtime, exchange_capture_mode, &mode)) {
-    problem = wait_and_record(call, snapshot, is_after);
-    QUERY(call->runtime, exchange_capture_mode, &mode);
-  }
+  WITH_RELAXED_CAPTURE_MODE(call->runtime);
+  const char *problem = wait_and_record(call, snapshot, is_after);
   if (problem)
     note("the memory %s a chosen launch is not recorded: %s", is_after ? "after" : "before",
          problem);
@@ -290,16 +290,19 @@ bool take_snapshot(const Call *call, Snapshot *snapshot, bool is_after) {
 }
 
 void snapshot_before(Call *call) {
+  call->watched = NULL;
   if (get(call, F_capture)) return;
   Handle executable = get(call, F_executable);
   forget_graph_memory(executable, THAT_IT_ALLOCATES);
   if (count_launch_and_choose(executable)) call->snapshot = plan_snapshot(executable);
   if (call->snapshot && !take_snapshot(call, call->snapshot, false))
     discard_snapshot(call->snapshot), call->snapshot = NULL;
+  if (chosen.trigger) trigger_before_launch(call);
   forget_graph_memory(executable, THAT_IT_FREES);
 }
 
 void snapshot_after(Call *call) {
+  if (call->watched) trigger_after_launch(call);
   if (!call->result && !get(call, F_capture) && call->thread == current_thread) {
     if (call->snapshot) take_snapshot(call, call->snapshot, true);
     add_graph_memory(call);

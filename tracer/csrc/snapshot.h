@@ -11,6 +11,14 @@ typedef struct Snapshot {
   bool has_kernels;
 } Snapshot;
 
+// Copies of pages, which are read in their place.
+typedef struct {
+  const Table *offsets;  // a page's address to 1 + the offset of its copy
+  uint64_t size;         // copies past it do not count
+  uint64_t on_device;    // one of these two says where they are
+  const char *on_host;
+} SavedPages;
+
 // What a launch can reach, out of what is alive. All functions of it need SNAPSHOT_LOCK.
 typedef struct {
   const Runtime *runtime;
@@ -18,6 +26,7 @@ typedef struct {
   size_t count;
   uint8_t *marks;     // whether each region is reached
   uint64_t **hashes;  // of each page, for the regions that have been scanned
+  SavedPages saved;
 } Reach;
 
 // snapshot.c
@@ -29,6 +38,8 @@ Snapshot *plan_snapshot(Handle executable);
 void discard_snapshot(Snapshot *snapshot);
 // Not under SNAPSHOT_LOCK, since decompressing a module can load a library.
 void list_globals(const Runtime *runtime, const Snapshot *snapshot);
+// The call's stream, as the recorder's own calls must name it.
+Handle own_stream(const Call *call);
 // Waits for the launch's stream, then for the others. Returns the runtime's result, which is
 // NOT_READY if the stream stayed busy, or -1. The thread's capture mode must be relaxed.
 int wait_for_gpu(const Call *call);
@@ -41,8 +52,11 @@ const char *record_reach(const Call *call, Reach *reach, Snapshot *snapshot, boo
 bool take_snapshot(const Call *call, Snapshot *snapshot, bool is_after);
 
 // snapshot_store.c
-// How many bytes of pages the journal does not hold yet.
-uint64_t count_new_bytes(const Reach *reach);
+#define OVER_THE_LIMIT "it would pass --memory-limit"
+// Whether the pages that the journal does not hold yet fit in the limit. `record` shows their size.
+bool plan_new_pages(const Reach *reach);
+// Stores the pages alone, for a later snapshot to find. Returns what went wrong, or NULL.
+const char *store_new_pages(const Reach *reach);
 bool store_reach(const Call *call, const Reach *reach, bool is_after);
 
 // scanner.c
@@ -51,6 +65,7 @@ void mark_word(Reach *reach, uint64_t word);
 bool scan_reach(Reach *reach);
 // Copies part of a scanned region to the host, if it is not there. It lasts until the next call.
 const char *read_region(const Reach *reach, const Region *region, uint64_t offset, size_t size);
+bool read_device(const Runtime *runtime, uint64_t address, size_t size, char *out);
 // Their contexts may be gone.
 void forget_scanners(void);
 

@@ -11,7 +11,7 @@ static bool find_stored(const PageList *last, const uint64_t *hashes, uint64_t p
   return *number = last->numbers[page], true;
 }
 
-uint64_t count_new_bytes(const Reach *reach) {
+bool plan_new_pages(const Reach *reach) {
   Table fresh = {0};
   uint32_t number;
   for (size_t index = 0; index < reach->count; index++) {
@@ -22,9 +22,11 @@ uint64_t count_new_bytes(const Reach *reach) {
     for (uint64_t page = 0, count = pages_in(region->size); page < count; page++)
       if (!find_stored(last, hashes, page, &number)) table_put(&fresh, hashes[page], true);
   }
-  uint64_t size = fresh.used * PAGE_BYTES;
+  uint64_t planned = journal_header->memory_written + fresh.used * PAGE_BYTES;
   table_clear(&fresh);
-  return size;
+  if (planned > settings()->memory_limit) return false;
+  journal_header->memory_planned = planned;
+  return true;
 }
 
 // Copies each run of pages that are not stored yet. Their hashes become those of the copies.
@@ -44,6 +46,21 @@ static bool store_region(const Reach *reach, const Region *region, uint64_t *has
           store_page(data + at, size - at < PAGE_BYTES ? size - at : PAGE_BYTES, &hashes[own]);
   }
   return true;
+}
+
+const char *store_new_pages(const Reach *reach) {
+  if (!plan_new_pages(reach)) return OVER_THE_LIMIT;
+  bool is_stored = true;
+  for (size_t index = 0; index < reach->count && is_stored; index++) {
+    if (!reach->hashes[index]) continue;
+    const Region *region = &reach->regions[index];
+    uint32_t *numbers = allocate(pages_in(region->size) * sizeof *numbers);
+    is_stored = numbers && store_region(reach, region, reach->hashes[index], numbers);
+    free(numbers);
+  }
+  flush_pages();
+  journal_header->memory_planned = journal_header->memory_written;
+  return is_stored ? NULL : "its memory could not be read";
 }
 
 // An empty list stands for the region's last one.

@@ -16,13 +16,3 @@ bool load_value_driver(const Runtime *runtime) {
   if (!is_whole) note("--values needs an NVIDIA driver for CUDA 12.4 or later");
   return is_whole;
 }
-
-CaptureMode relax_capture_mode(const Runtime *runtime) {
-  CaptureMode before = {runtime, CUDA_CAPTURE_MODE_RELAXED};
-  if (!ASK(runtime, exchange_capture_mode, &before.mode)) before.runtime = NULL;
-  return before;
-}
-
-void restore_capture_mode(CaptureMode *before) {
-  if (before->runtime) QUERY(before->runtime, exchange_capture_mode, &before->mode);
-}

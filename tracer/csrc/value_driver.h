@@ -1,6 +1,6 @@
 // The driver's functions that only --values calls. It has a kernel for NVIDIA GPUs alone.
 #pragma once
-#include "runtime.h"
+#include "capture_mode.h"
 
 typedef struct {
   Handle function;
@@ -34,13 +34,3 @@ typedef struct {
 extern ValueDriver driver;
 // False, with a note, if the runtime lacks something. It may call the dynamic linker.
 bool load_value_driver(const Runtime *runtime);
-
-// Until the end of the block. An open capture forbids some calls, unless the thread is relaxed.
-typedef struct {
-  const Runtime *runtime;
-  int mode;
-} CaptureMode;
-CaptureMode relax_capture_mode(const Runtime *runtime);
-void restore_capture_mode(CaptureMode *before);
-#define WITH_RELAXED_CAPTURE_MODE(runtime) \
-  __attribute__((cleanup(restore_capture_mode))) CaptureMode before = relax_capture_mode(runtime)

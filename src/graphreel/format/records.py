@@ -6,6 +6,7 @@ from msgspec import Meta, Struct, field
 
 from graphreel.spec.enumeration import Vendor
 from graphreel.spec.releases import release_name, release_number
+from graphreel.spec.triggers import TriggerKind
 
 PAGE_SIZE = 64 << 10
 PAGES_PER_BLOB = 64
@@ -73,7 +74,7 @@ class ReplayOrigin(Struct):
 class Trigger(Struct):
     """What `record --trigger` watched for, and the launch that fired it."""
 
-    asked: list[Literal["nan", "fault"]] = []
+    asked: list[TriggerKind] = []
     kind: Literal["nan", "fault", ""] = ""
     """Empty if it never fired."""
     call: Natural = 0
@@ -87,6 +88,10 @@ class Trigger(Struct):
     """Of that buffer, if a framework said."""
     problem: str = ""
     """Why the trace has no snapshot of that launch."""
+    first_harmless: Natural = 0
+    """The first launch whose NaN or infinity did not count, or 0."""
+    blind_spot: str = ""
+    """Why some launches were not watched."""
 
 
 class Header(Struct):

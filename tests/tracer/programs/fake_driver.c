@@ -32,8 +32,11 @@ struct CUfunc_st {
   const char *name;
 };
 
-// Each takes a pointer and a float. `indirect` is given a pointer to the pointer.
-static struct CUfunc_st functions[] = {{"_Z3addPff"}, {"indirect"}, {"crash"}, {"idle"}};
+// Each takes a pointer and a float. `indirect` is given a pointer to the pointer. `copy` copies
+// the first float to the second, and `fault` fails the device if the first is the value.
+static struct CUfunc_st functions[] = {{"_Z3addPff"}, {"indirect"}, {"crash"}, {"idle"},
+                                       {"copy"},     {"fault"}};
+static CUresult sticky_error;
 static float gain[2];
 static __thread struct CUstream_st null_stream;
 
@@ -67,7 +70,7 @@ CUresult cuMemHostAlloc(void **address, size_t size, unsigned flags) {
 CUresult cuMemHostRegister(void *address, size_t size, unsigned flags) { return 0; }
 CUresult cuMemFreeHost(void *address) { return free(address), 0; }
 CUresult cuMemcpyDtoHAsync(void *to, CUdeviceptr from, size_t size, CUstream stream) {
-  return memcpy(to, (void *)from, size), 0;
+  return sticky_error ? sticky_error : (memcpy(to, (void *)from, size), 0);
 }
 
 CUresult cuStreamCreate(CUstream *stream, unsigned flags) {
@@ -75,18 +78,18 @@ CUresult cuStreamCreate(CUstream *stream, unsigned flags) {
 }
 CUresult cuStreamDestroy(CUstream stream) { return free(stream), 0; }
 CUresult cuStreamSynchronize(CUstream stream) {
-  if (!stream_of(stream)->graph) return 0;
+  if (!stream_of(stream)->graph) return sticky_error;
   return stream_of(stream)->is_invalidated = 1, CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED;
 }
 CUresult cuStreamSynchronize_ptsz(CUstream stream) { return 0; }
 CUresult cuEventCreate(CUevent *event, unsigned flags) { return *event = malloc(1), 0; }
 CUresult cuEventDestroy(CUevent event) { return free(event), 0; }
 CUresult cuEventRecord(CUevent event, CUstream stream) { return 0; }
-CUresult cuEventQuery(CUevent event) { return 0; }
+CUresult cuEventQuery(CUevent event) { return sticky_error; }
 
 CUresult cuModuleLoadData(CUmodule *module, const void *image) { return *module = malloc(1), 0; }
 CUresult cuModuleGetFunction(CUfunction *function, CUmodule module, const char *name) {
-  for (*function = functions; *function < functions + 4; ++*function)
+  for (*function = functions; *function < functions + sizeof functions / sizeof *functions; ++*function)
     if (!strcmp((*function)->name, name)) return 0;
   return CUDA_ERROR_NOT_FOUND;
 }
@@ -104,6 +107,9 @@ static void run(CUgraphNode node) {
   if (node->function == &functions[0]) *node->pointer += node->value, gain[1]++;
   if (node->function == &functions[1]) **(float **)node->pointer += node->value;
   if (node->function == &functions[2]) raise(node->value);
+  if (node->function == &functions[4]) node->pointer[1] = node->pointer[0];
+  if (node->function == &functions[5] && *node->pointer == node->value)
+    sticky_error = CUDA_ERROR_ILLEGAL_ADDRESS;
 }
 
 static CUgraphNode add_node(CUgraph graph, const CUgraphNode *after, size_t count,

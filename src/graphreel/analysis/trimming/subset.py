@@ -121,6 +121,20 @@ def _header(trace: Trace, calls: Calls, notes: tuple[str, ...]) -> Header:
     return changed(header, stopped=stopped, ending=Ending())
 
 
+def with_needed_memory(trace: Trace) -> Trace:
+    """Without the pages that no snapshot lists, and without kernel code if there is no snapshot."""
+    snapshots, pages = _repaged(trace.definitions.snapshots)
+    others = {
+        label: bytes(trace.blobs[label])
+        for label in trace.blobs
+        if not label.startswith(("image/", "pages/"))
+    }
+    images = {region.image for snapshot in snapshots for region in snapshot.regions}
+    images |= {kernel.image for kernel in trace.definitions.kernels if snapshots}
+    definitions = changed(trace.definitions, snapshots=snapshots)
+    return replace(trace, definitions=definitions, blobs=_blobs(trace, images, pages, others))
+
+
 def with_calls(trace: Trace, calls: Calls, *notes: str) -> Trace:
     """The calls keep their numbers, and their handles' ids. `notes` say what is missing."""
     recorded = trace.definitions.snapshots

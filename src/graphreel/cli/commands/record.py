@@ -16,6 +16,15 @@ def _report(line: str) -> None:
         print_status(f"graphreel: {line}")
 
 
+def _parse_triggers(text: str) -> list[str]:
+    from graphreel.spec.triggers import TRIGGER_KINDS
+
+    kinds = [each.strip() for each in text.lower().split(",")]
+    if unknown := [each for each in kinds if each not in TRIGGER_KINDS]:
+        raise ValueError(f"'{unknown[0]}' is no trigger; give nan, fault or nan,fault")
+    return kinds
+
+
 @click.command("record", context_settings={"allow_interspersed_args": False})
 @click.option(
     "-o", "--output", type=_WORD, metavar="FILE", help="The trace, or FOLDER/ for every process's."
@@ -27,6 +36,12 @@ def _report(line: str) -> None:
 @click.option("--graph", type=parse_ranges, metavar="LIST", help="Choose these graphs: 2,5-7.")
 @click.option("--launch", type=parse_ranges, metavar="LIST", help="Choose these launches.")
 @click.option("--every", type=click.IntRange(1), metavar="N", help="Choose every Nth launch.")
+@click.option(
+    "--trigger",
+    type=_parse_triggers,
+    metavar="nan,fault",
+    help="Keep the memory before the first launch that makes a lasting NaN, or that faults.",
+)
 @click.option("--memory-limit", type=parse_size, metavar="SIZE", help="For each process. [16G]")
 @click.option("--timing", is_flag=True, help="Add the GPU time of each node, for `profile`.")
 @click.argument("program", metavar="-- COMMAND...", nargs=-1, type=_WORD)
@@ -39,6 +54,7 @@ def command(
     graph: list[range] | None,
     launch: list[range] | None,
     every: int | None,
+    trigger: list[str] | None,
     memory_limit: int | None,
     timing: bool,
     program: tuple[str, ...],
@@ -55,6 +71,7 @@ def command(
     \b
     graphreel record -o run.reel -- python serve.py
     graphreel record --memory --launch 500 -- ./decode
+    graphreel record --trigger nan,fault -- python train.py
     graphreel record --keep 64M -o run.reel -- python serve.py
     """
     from graphreel.tracer.environment import (
@@ -78,18 +95,24 @@ def command(
         )
     if not program:
         raise GraphreelError("there is no command to record", "graphreel record -- python serve.py")
-    if not memory and memory_limit is not None:
-        raise GraphreelError("--memory-limit needs --memory")
+    if not memory and not trigger and memory_limit is not None:
+        raise GraphreelError("--memory-limit needs --memory or --trigger")
     if not memory and not values and (graph or launch or every):
         raise GraphreelError("--graph, --launch and --every need --memory or --values")
     if values and keep is not None:
         raise GraphreelError("--values does not go with --keep: `compare` needs the whole run")
+    if values and trigger:
+        raise GraphreelError("--values does not go with --trigger: it adds nodes to every graph")
     if values and timing:
         raise GraphreelError("--values does not go with --timing: it adds nodes to every graph")
     if keep is not None and not SMALLEST_KEEP <= keep < 1 << 60:
         raise GraphreelError("--keep needs a size from 1M up", "Try --keep 64M.")
     limit = DEFAULT_MEMORY_LIMIT if memory_limit is None else max(memory_limit, 1)
-    choice = MemoryOptions(limit, graph or (), launch or (), every or 0) if memory else None
+    choice = None
+    if memory or trigger:
+        choice = MemoryOptions(
+            limit, graph or (), launch or (), every or 0, trigger or (), not memory
+        )
     settings = timing_settings() if timing else {}
     if values:
         settings |= values_settings(graph or (), launch or (), every or 0)

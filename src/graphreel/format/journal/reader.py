@@ -13,7 +13,7 @@ from graphreel.format.array_types import Array, CallNumbers, CallRows, Indices
 from graphreel.format.calls import Calls, Column
 from graphreel.format.container import map_file
 from graphreel.format.endings import STOP_SIGNALS
-from graphreel.format.journal import fingerprints, frameworks, layout, snapshot_details
+from graphreel.format.journal import fingerprints, frameworks, layout, snapshot_details, trigger
 from graphreel.format.journal.definitions import (
     BinaryDefinition,
     BlobDefinition,
@@ -54,6 +54,7 @@ T = TypeVar("T", bound=Hashable)
 
 # Each adds to the trace what one feature of the recorder has defined in the journal.
 EXTENSIONS: list[Callable[[Trace, JournalDefinitions, Slots, memoryview], None]] = [
+    trigger.attach,
     snapshot_details.attach,
     fingerprints.attach,
     frameworks.attach,
