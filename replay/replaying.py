@@ -12,7 +12,7 @@ from graphreel.analysis.diff.runs import diff_runs
 from graphreel.errors import GraphreelError
 from graphreel.format.calls import NOT_REPLAYED
 from graphreel.format.records import Device, Runtime
-from graphreel.format.replayed import MemoryComparison, Replayed, read_replayed
+from graphreel.format.replayed import Replayed, read_replayed
 from graphreel.format.trace import Trace
 from graphreel.model.run import Run
 from graphreel.replay.plan import plan_job
@@ -64,15 +64,6 @@ class Replay:
         """The calls that were made. They name their function after the original's symbols."""
         calls, known = self.trace.calls, len(self.original.trace.definitions.symbols)
         return int(np.count_nonzero((calls["result"] != NOT_REPLAYED) & (calls["symbol"] >= known)))
-
-    @property
-    def not_compared(self) -> list[MemoryComparison]:
-        """The launches whose memory could not be checked. Nobody expects that of the soft GPU."""
-        if self.device.kind == "soft":
-            return []
-        return [
-            each for each in self.account.comparisons if each.caveat and not each.compared_bytes
-        ]
 
     @property
     def set_up(self) -> int:

@@ -29,7 +29,7 @@ def replay_lines(replay: Replay) -> Iterator[str]:
         yield f"  skipped {count} (first: call {first:,}): {remark.text}"
     yield from diff_lines(replay.diff, replay.original.trace)
     if replay.diff.differing_bytes:
-        yield "`graphreel bisect` names the node, and tells the rounding of atomics from a fault."
+        yield "`graphreel bisect` finds the first node whose output differs."
 
 
 def replay_json(replay: Replay) -> dict[str, Any]:

@@ -96,6 +96,10 @@ def choose_bindings(
     recorded = np.array(
         [each.removesuffix(_per_thread_suffix(each)) for each in trace.definitions.symbols]
     )
+    # A blocking fill breaks a capture that its asynchronous twin would not, on either vendor.
+    all_bindings = (each for own in operation.bindings.values() for each in own)
+    blocking = [each.symbol for each in all_bindings if "stream" in each.irrelevant]
+    was_blocking = np.isin(trace.definitions.symbols, blocking)[calls["symbol"][rows]]
     best, choice = np.zeros(len(rows), int), np.zeros(len(rows), int)
     fewest, worst_field = np.full(len(rows), len(FIELDS)), np.full(len(rows), "", object)
     for index, binding in enumerate(bindings):
@@ -109,7 +113,8 @@ def choose_bindings(
         ]
         # A per-thread function reads a null stream as the thread's own, so it suits only that one.
         suits = (count == 0) & (per_thread | (not binding.per_thread))
-        score = np.where(suits, 1 + binding.per_thread + 2 * same, 0)
+        blocks_alike = was_blocking == ("stream" in binding.irrelevant)
+        score = np.where(suits, 1 + binding.per_thread + 2 * same + 4 * blocks_alike, 0)
         choice[score > best], best = index, np.maximum(best, score)
     chosen = {bindings[each]: rows[(best > 0) & (choice == each)] for each in set(choice[best > 0])}
     return chosen, {

@@ -12,13 +12,13 @@ from graphreel.replay.protocol import Attempt, Message, ReplayJob, SharedResults
 from graphreel.replay.worker.caller import Caller, CallStep
 from graphreel.replay.worker.context import ReplayContext, is_setting
 from graphreel.replay.worker.dispatch_watchers import watch_launch
-from graphreel.replay.worker.exclusions import calls_never_made
+from graphreel.replay.worker.exclusions import BAD_ARGUMENT, calls_never_made
 from graphreel.replay.worker.function_choice import choose_bindings, symbols_of, unsupported_texts
 from graphreel.replay.worker.recent_launches import RecentLaunchReplayer
 from graphreel.replay.worker.restored_launch import RestoredLaunch
 from graphreel.spec import CODES, FIELDS, OPERATIONS, Operation
 from graphreel.spec.effects import Effect
-from graphreel.spec.enums import CAPTURE_STATUS, RESULT
+from graphreel.spec.enums import ARGUMENT_ERRORS, CAPTURE_STATUS, RESULT
 from graphreel.spec.fields import DIAGNOSTICS
 
 _LEFT_OUT = "it was left out on request"
@@ -181,7 +181,12 @@ class StepTable:
             self.steps[own_rows] = wrap(caller.step())
             self._results["symbol"][own_rows] = 1 + symbols_of(backend.vendor).index(binding.symbol)
         kind: RemarkKind = "dropped" if is_setting(operation) else "unsupported"
+        is_own_vendor = context.trace.header.vendor == backend.vendor
         for field, own_rows in blocked.items():
+            # The runtime does not lack a flag that the program made up.
+            is_bad = is_own_vendor & np.isin(self._calls.at("result", own_rows), ARGUMENT_ERRORS)
+            self._leave_out("skipped", BAD_ARGUMENT, own_rows[is_bad])
+            own_rows = own_rows[~is_bad]
             for text, some_rows in unsupported_texts(self._calls, operation, field, own_rows):
                 self._leave_out(kind, f"{backend.runtime.release} has no {text}", some_rows)
 

@@ -101,3 +101,21 @@ def test_every_cuda_recording_replays_without_divergence(share):
 def test_the_doctor_finds_the_gpu():
     abilities = {each["name"]: each for each in graphreel_json("doctor")["abilities"]}
     assert abilities["replay on CUDA"]["works"], abilities
+
+
+@pytest.mark.parametrize(
+    "case",
+    ["pageable", "host_function", "graph_memory", "linear_texture", "array_texture", "atomic_sum"],
+)
+def test_memory_beyond_plain_allocations_is_restored(tmp_path, built, case):
+    replay = on_cuda(with_memory(tmp_path, built, "restore_cases.cu", case))
+    assert (kinds(replay.diff), replay.diff.not_compared, replay.diff.differing_bytes) == (
+        [],
+        [],
+        0,
+    )
+
+
+def test_the_heap_of_kernels_is_not_compared_and_no_divergence(tmp_path, built):
+    replay = on_cuda(with_memory(tmp_path, built, "restore_cases.cu", "kernel_heap"))
+    assert kinds(replay.diff) == [] and len(replay.diff.not_compared) == 1

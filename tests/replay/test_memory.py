@@ -1,5 +1,6 @@
 """Restoring and comparing memory: with kernels on a fake CUDA driver, with copies on real HIP."""
 
+import json
 import struct
 
 import numpy as np
@@ -7,10 +8,12 @@ import pytest
 
 from graphreel.errors import GraphreelError
 from graphreel.format.records import PAGE_SIZE, Region
+from graphreel.format.writer import write_trace
 from graphreel.model.run import Run
 from graphreel.replay.plan import plan_job
 from graphreel.replay.replaying import replay_trace
 from support.replaying import ProgramWithMemory, floats, kinds, on_soft
+from support.running import graphreel
 
 DATA, TABLE, PINNED, GLOBAL = 0x7F10_0020_0000, 0x7F10_0020_1000, 0x7F10_0040_0200, 0x7F10_0060_0000
 
@@ -117,7 +120,7 @@ def test_after_a_fault_or_a_hang_a_new_worker_compares_the_next_launch(driver, k
     if kind:
         assert [(each.kind, each.call) for each in diff.divergences] == [(kind, numbers[0])]
     else:
-        assert not kinds(diff) and "outside its snapshot" in replay.not_compared[0].caveat
+        assert not kinds(diff) and "outside its snapshot" in replay.diff.not_compared[0].caveat
     assert (diff.compared_bytes, diff.differing_bytes) == (4, 0)
 
 
@@ -154,7 +157,7 @@ def test_other_bytes_are_not_compared_if_a_texture_was_not_recorded(driver, has_
     program.launch_with(program.instantiate(graph), program.region(DATA, floats(1), floats(4)))
     replay = replay_trace(program.build(), driver=driver)
     assert kinds(replay.diff) == ([] if has_texture else ["values"])
-    assert ["textures" in each.caveat for each in replay.not_compared] == [True] * has_texture
+    assert ["textures" in each.caveat for each in replay.diff.not_compared] == [True] * has_texture
 
 
 @pytest.mark.parametrize("is_recorded", [False, True])
@@ -178,3 +181,15 @@ def test_a_launch_that_launches_from_the_device_is_not_restored(flags):
     row = program.launch_with(program.instantiate(outer)) - 1
     restore = plan_job(Run(program.build()), True, False, frozenset()).restores[row]
     assert ("from the device" in restore.why_unreplayable) == bool(flags)
+
+
+def test_replay_and_diff_exit_with_2_if_a_launch_was_not_compared(driver, tmp_path):
+    program = ProgramWithMemory()
+    program.kernel_node(graph := program.graph(), "ncclDevKernel_AllReduce", DATA, 2)
+    call = program.launch_with(program.instantiate(graph), program.region(DATA, floats(1)))
+    write_trace(program.build(), tmp_path / "run.reel")
+    replayed = graphreel("replay", "run.reel", "--driver", driver, "--json", cwd=tmp_path)
+    compared = graphreel("diff", "run.reel", "run-replay.reel", "--json", cwd=tmp_path)
+    for done in replayed, compared:
+        assert done.returncode == 2 and "1 launch was not compared" in done.stderr
+        assert [each["call"] for each in json.loads(done.stdout)["not_compared"]] == [call]

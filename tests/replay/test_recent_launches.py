@@ -71,7 +71,7 @@ def test_an_upload_that_was_too_large_is_not_compared(serve, driver):
     replay = replay_trace(serve("large", 3), driver=driver)
     assert any("large or unusual copy: 3 calls" in each for each in replay.labels)
     assert not kinds(replay.diff)
-    assert "does not restore the work of call" in replay.not_compared[-1].caveat
+    assert "does not restore the work of call" in replay.diff.not_compared[-1].caveat
 
 
 def test_what_a_kernel_outside_a_graph_computed_is_not_compared(serve, driver):

@@ -7,6 +7,7 @@ from typing import Any
 
 from graphreel.analysis.diff.divergence import Diff, Divergence
 from graphreel.analysis.findings import cite
+from graphreel.errors import GraphreelError
 from graphreel.format.trace import Trace
 from graphreel.report.findings import location_text
 from graphreel.text import counted
@@ -90,4 +91,17 @@ def diff_lines(diff: Diff, trace: Trace) -> Iterator[str]:
 def diff_json(diff: Diff) -> dict[str, Any]:
     names = "divergences", "compared_bytes", "differing_bytes", "notes", "unrelated"
     counts = "compared_calls", "compared_launches", "compared_dispatches"
-    return {name: getattr(diff, name) for name in (*names, *counts)}
+    not_compared = [{"call": each.call, "reason": each.caveat} for each in diff.not_compared]
+    return {name: getattr(diff, name) for name in (*names, *counts)} | {
+        "not_compared": not_compared
+    }
+
+
+def refuse_to_pass_unchecked(diff: Diff) -> None:
+    """Without this, "no divergence" would read as if all memory had been compared."""
+    if diff.not_compared and not diff.divergences:
+        first, launches = diff.not_compared[0], counted(len(diff.not_compared), "launch")
+        raise GraphreelError(
+            f"the memory of {launches} was not compared (first: call {first.call:,})",
+            "`replay --no-memory` checks the calls alone.",
+        )

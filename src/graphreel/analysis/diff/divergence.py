@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from graphreel.format.records import Frame
+from graphreel.format.replayed import MemoryComparison
 
 Kind = Literal[
     "result",
@@ -55,3 +56,5 @@ class Diff:
     compared_bytes: int = 0
     differing_bytes: int | None = None
     """None if no bytes were compared."""
+    not_compared: list[MemoryComparison] = field(default_factory=list)
+    """The launches whose recorded memory a replay on a real GPU could not check."""

@@ -9,6 +9,7 @@ from graphreel.analysis.diff.divergence import Diff, Divergence
 from graphreel.analysis.diff.separate_runs import pair_separate_runs
 from graphreel.analysis.diff.unsupported import report_unsupported
 from graphreel.analysis.diff.values import compare_node_values, compare_values
+from graphreel.format.replayed import MemoryComparison
 from graphreel.model.arrays import find_sorted
 from graphreel.model.run import Run
 
@@ -61,6 +62,15 @@ def _link_causes(pair: AlignedRuns, known: dict[int, Divergence]) -> None:
             broken.setdefault(subjects[0], index if each.cause is None else each.cause)
 
 
+def _not_compared(pair: AlignedRuns) -> list[MemoryComparison]:
+    """The soft GPU computes no values, so nobody expects a comparison of it."""
+    devices = *pair.first.trace.header.devices, *pair.second.trace.header.devices
+    if any(each.kind == "soft" for each in devices):
+        return []
+    comparisons = {each.call: each for own in pair.replay_records for each in own.comparisons}
+    return [each for each in comparisons.values() if each.caveat and not each.compared_bytes]
+
+
 def compare_runs(first: Run, second: Run) -> AlignedRuns:
     """The calls lined up, with their `diff`."""
     causes: dict[int, Divergence] = {}
@@ -68,6 +78,7 @@ def compare_runs(first: Run, second: Run) -> AlignedRuns:
         not_comparable, causes = report_unsupported(pair)
         compare_dispatches(pair)
         compare_values(pair)
+        pair.diff.not_compared = _not_compared(pair)
     else:
         pair, not_comparable = pair_separate_runs(first, second), np.zeros(len(first.calls), bool)
     if not pair.diff.unrelated:

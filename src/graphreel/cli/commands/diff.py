@@ -14,7 +14,7 @@ from graphreel.errors import GraphreelError
 
 def _two_traces(path: Path, other: Path, as_json: bool) -> bool:
     from graphreel import api
-    from graphreel.report.diff import diff_json, diff_lines
+    from graphreel.report.diff import diff_json, diff_lines, refuse_to_pass_unchecked
 
     # There can be a divergence for every call, and collecting would find none of them dead.
     gc.disable()
@@ -26,6 +26,8 @@ def _two_traces(path: Path, other: Path, as_json: bool) -> bool:
         print_json(diff_json(diff))
     else:
         print_lines(diff_lines(diff, first.run.trace))
+    sys.stdout.flush()
+    refuse_to_pass_unchecked(diff)
     return bool(diff.divergences)
 
 
@@ -53,7 +55,7 @@ def command(path: Path, other: Path | None, as_json: bool) -> None:
     """Show where two traces part, or which rank of a job differs.
 
     They can be a recording and its replay, two replays, or two runs of a program, on one vendor
-    or on both. Exits with 1 if they diverge.
+    or on both. Exits with 1 if they diverge, and else with 2 if something could not be compared.
 
     \b
     graphreel diff good.reel bad.reel

@@ -4,7 +4,7 @@ from typing import Literal
 
 import click
 
-from graphreel.cli import EXIT_FOUND, EXIT_TROUBLE
+from graphreel.cli import EXIT_FOUND
 from graphreel.cli.options import (
     device_option,
     driver_option,
@@ -66,6 +66,7 @@ def command(
     from graphreel.format.writer import write_trace
     from graphreel.replay.replaying import replay_trace
     from graphreel.replay.report import replay_json, replay_lines
+    from graphreel.report.diff import refuse_to_pass_unchecked
 
     if no_memory and (values or kernels):
         raise click.UsageError("--values and --kernels need the memory that --no-memory leaves out")
@@ -105,6 +106,5 @@ def command(
         print_lines(replay_lines(replay))
     sys.stdout.flush()
     print_status(f"wrote {output}")
-    if replay.diff.divergences:
-        sys.exit(EXIT_FOUND)
-    sys.exit(EXIT_TROUBLE if replay.not_compared and not kernels else 0)
+    refuse_to_pass_unchecked(replay.diff)
+    sys.exit(EXIT_FOUND if replay.diff.divergences else 0)

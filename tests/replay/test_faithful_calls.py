@@ -1,0 +1,95 @@
+"""A program that is replayed on its own runtime gives no divergence, however odd its calls are."""
+
+from pathlib import Path
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+
+from graphreel.replay.worker.address_space import AddressSpace
+from graphreel.replay.worker.exclusions import BAD_ARGUMENT
+from graphreel.replay.worker.ranges import MappedRange
+from graphreel.spec.enums import MEMORY_TYPE
+from graphreel.tracer.environment import MemoryOptions
+from support.fake import calls_of, run_under_shim
+from support.graphs import BUFFER, Program
+from support.hip import build_hip_program, soft_environment
+from support.replaying import kinds, on_soft
+
+MIB = 1 << 20
+
+
+@pytest.fixture(scope="module")
+def recorded(tmp_path_factory):
+    source = Path(__file__).parent / "programs" / "hip_odd_calls.c"
+    program = build_hip_program(source, tmp_path_factory.mktemp("odd") / "program")
+
+    def record(case, memory=None):
+        folder = tmp_path_factory.mktemp(case)
+        done, (trace,) = run_under_shim(
+            folder, program, case, memory=memory, env=soft_environment()
+        )
+        assert done.returncode == 0, done.stdout
+        return trace
+
+    return record
+
+
+def functions_used(replay, operation):
+    return [replay.trace.definitions.symbols[e.symbol] for e in calls_of(replay.trace, operation)]
+
+
+def test_a_3d_copy_keeps_its_pitch_where_xsize_is_another(recorded):
+    trace = recorded("pitched_copy", MemoryOptions())
+    for copy in calls_of(trace, "memcpy")[0], *calls_of(trace, "add_memcpy_node"):
+        assert (copy["source_pitch"], copy["destination_pitch"]) == (64, 128)
+    diff = on_soft(trace).diff
+    assert (kinds(diff), diff.compared_bytes, diff.differing_bytes) == ([], 1 << 16, 0)
+
+
+def test_a_blocking_fill_breaks_the_capture_again(recorded):
+    trace = recorded("blocking_fill")
+    replay = on_soft(trace)
+    assert calls_of(trace, "memset")[0].result and not kinds(replay.diff) and not replay.skipped
+    assert functions_used(replay, "memset") == ["hipMemset"]
+
+
+def test_a_fill_stays_blocking_or_asynchronous_on_the_other_vendor():
+    program = Program()
+    program.call("allocate", address=BUFFER, size=MIB)
+    fill = {"destination": BUFFER, "width": 4, "height": 1, "element_size": 4}
+    for symbol in "cuMemsetD32_v2", "cuMemsetD32Async":
+        program.definitions.symbols.append(symbol)
+        index = len(program.definitions.symbols) - 1
+        program.call("memset", stream=program.stream, symbol=index, **fill)
+    assert functions_used(on_soft(program), "memset") == ["hipMemsetD32", "hipMemsetD32Async"]
+
+
+def test_a_pageable_source_is_recorded_and_restored(recorded):
+    trace = recorded("pageable_source", MemoryOptions())
+    regions = trace.definitions.snapshots[0].regions
+    assert sum(each.size for each in regions if each.is_pageable) == 8
+    diff = on_soft(trace).diff
+    assert (kinds(diff), diff.compared_bytes, diff.differing_bytes) == ([], (1 << 16) + 8, 0)
+
+
+@pytest.mark.parametrize("case", ["bad_objects", "bad_transfers", "bad_nodes"])
+def test_a_call_that_failed_for_a_bad_argument_does_not_succeed(recorded, case):
+    trace = recorded(case)
+    replay = on_soft(trace)
+    has_failed = trace.calls["result"] > 0
+    assert has_failed.sum() > 15 and replay.trace.calls["result"][has_failed].all()
+    assert [each.message for each in replay.diff.divergences] == []
+    assert BAD_ARGUMENT in [each.text for each in replay.account.remarks]
+
+
+def test_an_allocation_across_an_older_one_maps_back_to_its_own_addresses():
+    program = Program()
+    program.add(program.graph(), "memset")
+    calls = program.build().calls
+    row, actual = len(calls) - 1, 0x1000 * MIB
+    space = AddressSpace(calls, SimpleNamespace(), np.zeros(len(calls), np.int32))
+    for recorded_start, shift in (BUFFER, 0), (BUFFER + 64 * MIB, MIB), (BUFFER + 128 * MIB, MIB):
+        space.allocations.add(MappedRange(recorded_start, 4 * MIB, actual + shift, 4 * MIB))
+        here = space.resolve(recorded_start + 256, 8, MEMORY_TYPE["DEVICE"], row, False)
+        assert (here, space.recorded_address(here)) == (actual + shift + 256, recorded_start + 256)
