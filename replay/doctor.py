@@ -7,8 +7,9 @@ from dataclasses import dataclass
 from graphreel.errors import GraphreelError
 from graphreel.replay.process import probe
 from graphreel.replay.report import device_text
-from graphreel.replay.softgpu.install import soft_gpu_library
+from graphreel.replay.softgpu.install import check_system, soft_gpu_library
 from graphreel.replay.targets import SOFT, Target, candidate_targets, hip_installs, why_unusable
+from graphreel.tracer.environment import find_recorder
 
 
 @dataclass(frozen=True)
@@ -27,6 +28,13 @@ def _replaying(name: str, target: Target | GraphreelError) -> Ability:
     except GraphreelError as error:
         return Ability(name, False, error.message, " ".join(error.advice.splitlines()))
     return Ability(name, True, device_text(started.runtime, started.device))
+
+
+def _recording() -> Ability:
+    try:
+        return Ability("record", True, str(find_recorder()))
+    except GraphreelError as error:
+        return Ability("record", False, error.message, error.advice)
 
 
 def _source_lines() -> Ability:
@@ -51,6 +59,10 @@ def _hip_releases() -> dict[str, Target | GraphreelError]:
 
 
 def examine_machine() -> list[Ability]:
+    try:
+        check_system()
+    except GraphreelError as error:
+        return [_recording(), Ability("replay", False, error.message, error.advice)]
     hardware = next(candidate_targets("hip", "hip", None, None))
     if isinstance(hardware, GraphreelError) or hardware.soft_gpu:
         hardware = GraphreelError("this machine has no AMD GPU with ROCm")
@@ -61,4 +73,4 @@ def examine_machine() -> list[Ability]:
         **_hip_releases(),
     }
     with ThreadPoolExecutor() as pool:
-        return [_source_lines(), *pool.map(_replaying, targets, targets.values())]
+        return [_recording(), _source_lines(), *pool.map(_replaying, targets, targets.values())]

@@ -13,7 +13,12 @@ from graphreel.replay.hip_installs import (
     users_hip_libraries,
 )
 from graphreel.replay.softgpu.diagnosis import load_failure
-from graphreel.replay.softgpu.install import downloaded_runtimes, soft_gpu_library, wanted_release
+from graphreel.replay.softgpu.install import (
+    check_system,
+    downloaded_runtimes,
+    soft_gpu_library,
+    wanted_release,
+)
 from graphreel.spec.enumeration import VENDORS, Vendor
 from graphreel.spec.releases import OLDEST_USABLE_HIP, ReleaseNumber, release_name
 
@@ -139,6 +144,7 @@ def candidate_targets(
 
     `hip` names a release of HIP, such as "7.2", and so implies that vendor.
     """
+    check_system()
     library = ""
     if hip is not None:
         if on == "cuda" or driver:

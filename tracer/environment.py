@@ -2,7 +2,6 @@
 
 import os
 import re
-import sys
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -46,7 +45,7 @@ def find_recorder() -> Path:
     import platform
 
     system = f"{platform.system()} on {platform.machine()}"
-    if sys.platform == "linux" and platform.machine() in ("x86_64", "aarch64"):
+    if platform.system() == "Linux" and platform.machine() in ("x86_64", "aarch64"):
         raise GraphreelError(
             f"this installation of graphreel cannot record: it has no {RECORDER_LIBRARY}",
             f"Install the wheel for {system}, or install from source. Both need glibc.",

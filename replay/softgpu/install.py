@@ -1,6 +1,5 @@
 """Puts AMD's runtime and the soft GPU into the user's cache."""
 
-import fcntl
 import hashlib
 import os
 import platform
@@ -94,7 +93,16 @@ def _library_path() -> Path:
     return cache_folder() / f"softgpu-{hashlib.sha256(sources).hexdigest()[:12]}" / _SONAME
 
 
+def check_system() -> None:
+    if (system := platform.system()) != "Linux":
+        raise GraphreelError(
+            f"replay needs Linux, and this system is {system}",
+            "Replay on another machine. You can check and view the result here.",
+        )
+
+
 def _check_processor() -> None:
+    check_system()
     if (machine := platform.machine()) != "x86_64":
         raise GraphreelError(
             f"AMD's runtime needs an x86-64 processor, and this one is {machine}",
@@ -212,6 +220,8 @@ def _build(soft: SoftGpu, compiler: list[str]) -> None:
 
 @contextmanager
 def _locked_cache(say: Callable[[str], None]) -> Iterator[None]:
+    import fcntl  # Windows has none, and must get as far as the check of the system
+
     try:
         cache_folder().mkdir(parents=True, exist_ok=True)
         with (cache_folder() / "lock").open("w") as lock:
