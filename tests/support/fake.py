@@ -6,6 +6,7 @@ import subprocess
 from graphreel.format.reader import read_trace
 from graphreel.tracer.environment import find_recorder, recording_environment
 from graphreel.tracer.finish_journal import open_journal
+from support import wheel_targets
 from support.headers import headers
 from support.running import TESTS, graphreel
 
@@ -14,7 +15,16 @@ CUDA_HEADERS = headers("cuda13")
 
 
 def compile_c(source, output, *options):
-    command = ["cc", "-g", "-pthread", f"-I{CUDA_HEADERS}", source, "-o", output, *options]
+    command = [
+        *wheel_targets.COMPILER,
+        "-g",
+        "-pthread",
+        f"-I{CUDA_HEADERS}",
+        source,
+        "-o",
+        output,
+        *options,
+    ]
     subprocess.run(command, check=True)
     return output
 
@@ -28,7 +38,10 @@ def build_program(source, driver, *options, name=None):
     output = driver.parent / (name or source.stem)
     # An RPATH, unlike a RUNPATH, wins over the LD_LIBRARY_PATH of a machine with a real driver.
     search = f"-Wl,--disable-new-dtags,-rpath,{driver.parent}"
-    return compile_c(source, output, driver, search, "-ldl", *options)
+    compile_c(source, output, driver, search, "-ldl", *wheel_targets.LINK_OPTIONS, *options)
+    if wheel_targets.CPU:
+        wheel_targets.replace_by_launcher(output)
+    return output
 
 
 def record(folder, *command, options=(), **more):
