@@ -12,6 +12,7 @@ from textual.app import App, SystemCommand
 from textual.binding import BindingType
 from textual.screen import Screen
 
+from graphreel.analysis.checks.runner import check_run
 from graphreel.analysis.diff.aligned_runs import AlignedRuns
 from graphreel.analysis.diff.runs import compare_runs
 from graphreel.analysis.jobs.folder import Job, JobProcess
@@ -20,7 +21,6 @@ from graphreel.format.reader import read_trace
 from graphreel.format.trace import Trace
 from graphreel.model.run import Run
 from graphreel.report.diff import diff_summary
-from graphreel.tui.analysing import full_report
 from graphreel.tui.background import MOMENT, Background
 from graphreel.tui.keys import key
 from graphreel.tui.lines import Span, line
@@ -166,7 +166,7 @@ class Viewer(App[GraphreelError], inherit_bindings=False):
             self._compare(partial(compare_runs, run, Run(other)))
         self.background.run(
             "checks",
-            partial(full_report, run),
+            partial(check_run, run),
             lambda report: self.update_state(report=report),
             lambda error: self.update_state(
                 check_error=f"The checks could not be run: {error.message}"

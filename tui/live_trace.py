@@ -9,7 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from graphreel.analysis.checks.runner import CheckReport
+from graphreel.analysis.checks.runner import CheckReport, check_run
 from graphreel.errors import GraphreelError
 from graphreel.format.header import read_header
 from graphreel.format.reader import read_trace
@@ -17,7 +17,6 @@ from graphreel.format.records import Header
 from graphreel.format.trace import Trace
 from graphreel.model.run import Run
 from graphreel.tracer.destination import safe_name
-from graphreel.tui.analysing import full_report
 
 if TYPE_CHECKING:
     from graphreel.tui.app import Viewer
@@ -78,7 +77,7 @@ class LiveTrace:
         def work() -> tuple[Run, CheckReport]:
             gc.collect()  # the parts of the run before last refer to each other
             run = Run(read_trace(path) if os.path.exists(path) else _finished(trace))
-            return run, full_report(run)
+            return run, check_run(run)
 
         def arrived(result: tuple[Run, CheckReport]) -> None:
             (run, report), now = result, time.monotonic()

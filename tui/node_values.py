@@ -4,8 +4,9 @@ from dataclasses import dataclass
 from functools import cached_property, lru_cache
 
 from graphreel.analysis.diff.aligned_runs import AlignedRuns
+from graphreel.analysis.values.differing_elements import DifferingElements
 from graphreel.analysis.values.elements import Tolerance
-from graphreel.analysis.values.node_diff import DifferingElements, ValueDiff, node_difference
+from graphreel.analysis.values.node_diff import ValueDiff, node_difference
 from graphreel.analysis.values.race_elements import race_elements
 from graphreel.analysis.values.stepped import SteppedLaunch, stepped_launches
 from graphreel.analysis.values.trace_diff import diff_values

@@ -1,19 +1,19 @@
 """`bisect`: steps through the launches of one trace or two, and says what their values show."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from graphreel.analysis.findings import SEVERITIES, Finding
-from graphreel.analysis.values import findings
+from graphreel.analysis.findings import SEVERITIES, Finding, Severity
+from graphreel.analysis.values import coverage, failure_findings, findings
 from graphreel.analysis.values.elements import EXACT, Tolerance
 from graphreel.analysis.values.final_state import compare_final_state
 from graphreel.analysis.values.kept_pages import trace_with_values
-from graphreel.analysis.values.launch_pairing import launch_number, pair_launches
+from graphreel.analysis.values.launch_pairing import launch_number, pair_launches, unpaired_lines
 from graphreel.analysis.values.memory_findings import memory_findings
 from graphreel.analysis.values.node_diff import compare_steps
-from graphreel.analysis.values.non_finite import find_origin
-from graphreel.analysis.values.stepped import SteppedLaunch, stepped_launches
+from graphreel.analysis.values.non_finite_origin import find_origin
+from graphreel.analysis.values.stepped import SteppedLaunch, stepped_by_row
 from graphreel.errors import GraphreelError
 from graphreel.format.trace import Trace
 from graphreel.model.run import Run
@@ -23,12 +23,11 @@ from graphreel.replay.stepping.launch_selection import (
     choose_launches,
     faulted_launch,
     trace_name,
+    triggered_launch,
 )
 from graphreel.replay.stepping.run_steps import Progress, SteppedPasses, TargetOptions, step_through
 from graphreel.replay.stepping.step_plan import StepOptions
 from graphreel.text import counted
-
-MOST_LAUNCHES = 8
 
 
 @dataclass(frozen=True)
@@ -38,13 +37,18 @@ class BisectRequest:
     tolerance: Tolerance = EXACT
     kernels: tuple[Path, ...] = ()
     target: TargetOptions = field(default_factory=TargetOptions)
+    keeps_values: bool = True
+    """If not, the launches of the result only say what ran."""
 
 
 @dataclass
 class Bisection:
     findings: list[Finding] = field(default_factory=list)
     """Worst first."""
-    unchecked: list[str] = field(default_factory=list)
+    missed: list[str] = field(default_factory=list)
+    """What it was asked to look at, and could not. With any of these, no launch is cleared."""
+    notes: list[str] = field(default_factory=list)
+    """What else it left out."""
     launches: tuple[list[SteppedLaunch], list[SteppedLaunch]] = field(
         default_factory=lambda: ([], [])
     )
@@ -55,163 +59,197 @@ class Bisection:
     def has_errors(self) -> bool:
         return any(each.severity == "error" for each in self.findings)
 
+    @property
+    def unchecked(self) -> list[str]:
+        return list(dict.fromkeys([*self.missed, *self.notes]))
+
     def trace_with_values(self, side: int = 0) -> Trace:
         return trace_with_values(self.launches[side])
 
 
-def _stored(run: Run, question: BisectRequest) -> dict[int, SteppedLaunch]:
+def _stored(run: Run, request: BisectRequest) -> dict[int, SteppedLaunch]:
     """Values that the trace holds spare the GPU, unless other code or hardware is wanted."""
-    where = question.target
-    if question.kernels or where.on or where.device is not None or where.driver:
-        return {}
-    return {each.launch_row: each for each in run.derived(stepped_launches)}
+    target = request.target
+    wants_replay = request.kernels or target.on or target.device is not None or target.driver
+    return {} if wants_replay else run.derived(stepped_by_row)
 
 
-def _starts(run: Run, question: BisectRequest, prefer_fault: bool) -> list[LaunchStart]:
-    """A replay's trace has values, and no snapshot to make them from."""
-    own = [
-        row for row in _stored(run, question) if question.launch in (None, launch_number(run, row))
-    ]
+def _starts(run: Run, request: BisectRequest, prefer_fault: bool) -> list[LaunchStart]:
+    """A trace can have values, and no snapshot to make them from."""
+    stored = _stored(run, request)
+    own = [row for row in stored if request.launch in (None, launch_number(run, row))]
     if own and not run.trace.definitions.snapshots:
-        return [LaunchStart(row, []) for row in own]
-    return choose_launches(run, question.launch, prefer_fault)
+        return [LaunchStart(row, stored[row].values.regions) for row in own]
+    return choose_launches(run, request.launch, prefer_fault)
 
 
 class _Bisector:
-    def __init__(self, question: BisectRequest, progress: Progress | None) -> None:
-        self._question, self._progress, self.result = question, progress, Bisection()
-
-    def _obtain(self, run: Run, start: LaunchStart, wishes: StepOptions) -> SteppedPasses:
-        """Stored values lack the second replay, so they serve for that only without a GPU."""
-        stored = _stored(run, self._question).get(start.row)
-        if stored and not (wishes.repeat and run.trace.definitions.snapshots):
-            return SteppedPasses(stored, None)
-        try:
-            return step_through(run, start, wishes, self._question.target, self._progress)
-        except UnavailableError:
-            if not stored:
-                raise
-            return SteppedPasses(stored, None)
+    def __init__(self, request: BisectRequest, progress: Progress | None) -> None:
+        self._request, self._progress, self.result = request, progress, Bisection()
 
     def _passes(
-        self, run: Run, start: LaunchStart, wishes: StepOptions, side: int, name: str = ""
-    ) -> SteppedPasses:
-        passes = self._obtain(run, start, wishes)
-        stepped, stop = passes.first, passes.first.values.stop
-        self.result.launches[side].append(stepped)
-        self.result.unchecked += [f"{name}{line}" for line in findings.unchecked_lines(stepped)]
-        if stop and stepped.failure:
-            self.result.findings.append(findings.stop_finding(stepped, stop, bool(wishes.kernels)))
-        elif start.row == faulted_launch(run):
-            self.result.findings += findings.freed_findings(stepped)
-        elif not any(map(stepped.has_values, range(len(stepped)))) and any(
-            each.why for each in stepped.values.steps
-        ):
-            why = next(findings.unchecked_lines(stepped))
-            raise GraphreelError(f"no node of launch {stepped.number:,} can run", f"{name}{why}")
-        return passes
+        self, run: Run, starts: Sequence[LaunchStart], options: StepOptions
+    ) -> Iterator[SteppedPasses]:
+        """Stored values lack the second replay, so a search for faults uses them only as needed."""
+        stored = _stored(run, self._request)
+        can_replay = bool(run.trace.definitions.snapshots)
+        has_all = all(each.row in stored for each in starts)
+        if not has_all or (options.finds_faults and can_replay):
+            try:
+                yield from step_through(run, starts, options, self._request.target, self._progress)
+                return
+            except UnavailableError:
+                if not any(each.row in stored for each in starts[:1]):
+                    raise
+        for start in starts:
+            if start.row not in stored:
+                number = launch_number(run, start.row)
+                self.result.missed.append(f"the launches from {number:,} on, which need a GPU")
+                return
+            yield SteppedPasses(stored[start.row], None)
 
-    def _non_finite(self, stepped: SteppedLaunch) -> Iterator[Finding]:
-        origin = find_origin(stepped, self._question.tolerance.dtype)
-        if masks := origin.masks:
-            self.result.unchecked.append(
-                f"the infinities of {counted(len(masks), 'node')}, from {stepped.label(masks[0])} "
-                "on, which are constants or act as masks"
+    def _add_launch(self, stepped: SteppedLaunch, side: int, prefix: str = "") -> None:
+        result, values = self.result, stepped.values
+        kept = stepped if self._request.keeps_values else replace(stepped, blobs={})
+        result.launches[side].append(kept)
+        result.missed += [prefix + line for line in coverage.missed_lines(stepped)]
+        result.notes += [prefix + line for line in coverage.unchecked_lines(stepped)]
+        if failure := stepped.failure:
+            is_other_code = bool(self._request.kernels)
+            result.findings.append(failure_findings.stop_finding(stepped, failure, is_other_code))
+        elif stepped.launch_row == faulted_launch(stepped.run) and not values.stale_pointers:
+            result.findings += failure_findings.freed_findings(stepped)
+        elif not any(map(stepped.has_values, range(len(stepped)))) and any(
+            each.why for each in values.steps
+        ):
+            why = next(coverage.unchecked_lines(stepped))
+            raise GraphreelError(f"no node of launch {stepped.number:,} can run", prefix + why)
+
+    def _non_finite(self, stepped: SteppedLaunch) -> Iterable[Finding]:
+        trigger = stepped.run.trace.header.trigger
+        is_triggered = stepped.launch_row == triggered_launch(stepped.run, "nan")
+        address = trigger.address if trigger and is_triggered else 0
+        origin = find_origin(stepped, self._request.tolerance.dtype, address)
+        self.result.notes += coverage.non_finite_lines(stepped, origin)
+        if origin.first:
+            return [findings.non_finite_finding(stepped, origin)]
+        # The steps run in only one order, and a race or an atomic can need another.
+        ending = compare_final_state(stepped, self._request.tolerance)
+        if ending.first and ending.first[1].is_one_side_non_finite:
+            return findings.final_state_finding(stepped, ending, "error")
+        if is_triggered or (ending.first and not ending.first[1].is_rounding):
+            self.result.missed.append(
+                f"launch {stepped.number:,} as it ran in the program: the replay gives other "
+                "values, for which `bisect --launch` without --nan can find the cause"
             )
-        return findings.non_finite_findings(stepped, origin)
+        return []
 
     def _against_recording(self, stepped: SteppedLaunch, is_explained: bool) -> Iterator[Finding]:
-        ending = compare_final_state(stepped, self._question.tolerance)
+        ending = compare_final_state(stepped, self._request.tolerance)
         self.result.compared_bytes += ending.compared_bytes
-        if is_explained:
+        if is_explained or not ending.differences:
             return
-        if ending.differences and not ending.first and self._question.tolerance == EXACT:
-            count = counted(sum(each.count for each in ending.differences), "byte")
-            self.result.unchecked.append(f"{count} that the recording changed, and no node does")
-        rounds = ending.first is not None and ending.first[1].is_rounding
-        is_asked = bool(self._question.kernels)
-        severity = SEVERITIES[0 if is_asked else 2 if rounds else 1]
-        yield from findings.final_state_finding(stepped, ending, severity)
+        count = counted(sum(each.count for each in ending.differences), "byte")
+        if doubts := stepped.values.doubts:
+            self.result.notes.append(f"{count} that are not as recorded: {doubts[0]}")
+        elif ending.first:
+            severity: Severity = "note" if ending.first[1].is_rounding else "warning"
+            severity = "error" if self._request.kernels else severity
+            yield from findings.final_state_finding(stepped, ending, severity)
+        elif self._request.tolerance == EXACT:
+            self.result.notes.append(f"{count} that the recording changed, and no node does")
 
-    def alone(self, run: Run, start: LaunchStart) -> None:
-        question, found = self._question, list[Finding]()
-        is_plain = not question.nan and start.is_recorded
-        wishes = StepOptions(
-            question.kernels, repeat=is_plain, races=is_plain, memory_faults=not question.nan
-        )
-        passes = self._passes(run, start, wishes, 0)
-        if question.nan:
-            found += self._non_finite(passes.first)
-        else:
-            found += findings.race_findings(passes.first)
-            found += memory_findings(passes.first)
-            if passes.second and not passes.first.is_same_as(passes.second):
-                diff = compare_steps(passes.first, passes.second, question.tolerance)
-                found += findings.repeat_finding(diff)
-            elif not passes.second and not passes.first.values.stop:
-                self.result.unchecked.append(
-                    "a second replay, and more races: these are the stored values"
-                )
-            found += self._against_recording(passes.first, is_explained=bool(found))
-        self.result.findings += found
-
-    def together(self, runs: tuple[Run, Run], starts: tuple[LaunchStart, LaunchStart]) -> None:
-        names = [Path(trace_name(run)).name for run in runs]
-        sides = (names[0], names[1]) if names[0] != names[1] else ("the first", "the second")
-        wishes = StepOptions(self._question.kernels, runs[0].vendor != runs[1].vendor)
-        one, other = (
-            self._passes(runs[n], starts[n], wishes, n, f"in {sides[n]}: ").first for n in (0, 1)
-        )
-        diff = compare_steps(one, other, self._question.tolerance)
-        if not diff.compared and not self.result.has_errors:
-            raise GraphreelError(
-                f"launch {one.number:,} of {sides[0]} and launch {other.number:,} of {sides[1]} "
-                "have no node with values in common",
-                "\n".join(each.message for each in self.result.findings)
-                or "`graphreel diff` says where the two traces part.",
+    def _faults(self, passes: SteppedPasses) -> list[Finding]:
+        first, second = passes.first, passes.second
+        found = [*findings.race_findings(first), *memory_findings(first)]
+        if second and not first.is_same_as(second):
+            found += findings.repeat_finding(compare_steps(first, second, self._request.tolerance))
+        if not first.values.stop and "poison" not in first.values.stages:
+            self.result.missed.append(
+                "races and reads of unwritten memory, which need the recording and a GPU"
             )
-        self.result.compared_bytes += diff.compared_bytes
-        self.result.unchecked += diff.notes
-        self.result.findings += findings.difference_finding(diff, sides)
+        elif not first.values.stop and not second:
+            self.result.notes.append("a second replay: these are the stored values")
+        return [*found, *self._against_recording(first, is_explained=bool(found))]
+
+    def one_trace(self, run: Run) -> None:
+        request, starts = self._request, _starts(run, self._request, prefer_fault=True)
+        is_triggered = request.launch is None and triggered_launch(run, "nan") is not None
+        finds_nan = request.nan or is_triggered
+        options = StepOptions(request.kernels, finds_faults=not finds_nan)
+        for passes in self._passes(run, starts, options):
+            self._add_launch(passes.first, 0)
+            found = self._non_finite(passes.first) if finds_nan else self._faults(passes)
+            self.result.findings += found
+            if self.result.has_errors:
+                break
+        self._finish(len(starts))
+
+    def _compare(self, one: SteppedLaunch, other: SteppedLaunch, names: tuple[str, str]) -> None:
+        result, tolerance = self.result, self._request.tolerance
+        for side, stepped in enumerate((one, other)):
+            self._add_launch(stepped, side, f"in {names[side]}: ")
+            result.missed += [f"in {names[side]}: {e}" for e in coverage.rewrite_lines(stepped)]
+        diff = compare_steps(one, other, tolerance)
+        if not diff.compared and not result.has_errors:
+            raise GraphreelError(
+                f"launch {one.number:,} of {names[0]} and launch {other.number:,} of {names[1]} "
+                "have no node with values in common",
+                "\n".join(each.message for each in result.findings)
+                or "`graphreel diff` shows where the two traces first differ.",
+            )
+        result.compared_bytes += diff.compared_bytes
+        result.notes += diff.notes
+        result.missed += diff.missed
+        result.findings += findings.difference_finding(diff, names)
         # Both ran here, so another GPU or driver shows only in what was recorded.
-        for stepped in () if diff.first else (other, one):
-            ending = compare_final_state(stepped, self._question.tolerance)
-            if ending.first:
-                self.result.findings += findings.final_state_finding(stepped, ending, "error")
+        for stepped in () if diff.first or diff.extra else (other, one):
+            if (ending := compare_final_state(stepped, tolerance)).first:
+                if doubts := stepped.values.doubts:
+                    result.missed.append(f"results that are not as recorded: {doubts[0]}")
+                else:
+                    result.findings += findings.final_state_finding(stepped, ending, "error")
                 break
 
-    def finish(self, left: int) -> Bisection:
-        if left:
-            what = counted(left, "more launch")
-            self.result.unchecked.append(f"{what} with recorded memory, which --launch picks")
-        self.result.findings.sort(key=lambda each: SEVERITIES.index(each.severity))
-        self.result.unchecked = list(dict.fromkeys(self.result.unchecked))
-        return self.result
+    def two_traces(self, runs: tuple[Run, Run]) -> None:
+        request, (name, other_name) = self._request, (Path(trace_name(run)).name for run in runs)
+        names = (name, other_name) if name != other_name else ("the first", "the second")
+        starts = [{each.row: each for each in _starts(run, request, False)} for run in runs]
+        memories = [{row: each.regions for row, each in own.items()} for own in starts]
+        found = pair_launches(runs[0], memories[0], runs[1], memories[1])
+        unpaired = list(unpaired_lines(found, runs, names))
+        if not found.pairs:
+            raise GraphreelError("the traces have no launch in common", "\n".join(unpaired))
+        self.result.missed += unpaired
+        options = StepOptions(request.kernels, runs[0].vendor != runs[1].vendor)
+        sides = (
+            self._passes(run, [starts[side][pair[side]] for pair in found.pairs], options)
+            for side, run in enumerate(runs)
+        )
+        for one, other in zip(*sides, strict=False):
+            self._compare(one.first, other.first, names)
+            if self.result.has_errors:
+                break
+        self._finish(len(found.pairs))
+
+    def _finish(self, launch_count: int) -> None:
+        result = self.result
+        if result.has_errors and (left := launch_count - len(result.launches[0])):
+            what = counted(left, "later launch")
+            result.notes.append(f"{what} with recorded memory; --launch selects one")
+        folded = findings.fold_repeats(result.findings)
+        result.findings = sorted(folded, key=lambda each: SEVERITIES.index(each.severity))
 
 
 def bisect_runs(
-    run: Run, other: Run | None, question: BisectRequest, progress: Progress | None = None
+    run: Run, other: Run | None, request: BisectRequest, progress: Progress | None = None
 ) -> Bisection:
     """Takes launches in order, up to the first with an error."""
-    if other and question.nan:
+    if other and request.nan:
         raise GraphreelError("--nan looks into one trace", "Leave out the second.")
-    bisector, starts = _Bisector(question, progress), _starts(run, question, not other)
-    others = _starts(other, question, False) if other else starts
+    bisector = _Bisector(request, progress)
     if other:
-        rows, other_rows = ({each.row: each.regions for each in side} for side in (starts, others))
-        pairs = [
-            (list(rows).index(a), list(other_rows).index(b))
-            for a, b in pair_launches(run, rows, other, other_rows).pairs
-        ]
+        bisector.two_traces((run, other))
     else:
-        pairs = [(place, place) for place in range(len(starts))]
-    done = 0
-    for left, right in pairs[:MOST_LAUNCHES]:
-        if other:
-            bisector.together((run, other), (starts[left], others[right]))
-        else:
-            bisector.alone(run, starts[left])
-        done += 1
-        if bisector.result.has_errors:
-            break
-    return bisector.finish(len(starts) - done)
+        bisector.one_trace(run)
+    return bisector.result

@@ -25,7 +25,7 @@ class ChangeWriter:
 
 def read_changes(path: Path, values: LaunchValues) -> LazyBlobs:
     """The result outlives the file. This sets the `parts` of the steps."""
-    places: dict[str, slice] = {}
+    slices: dict[str, slice] = {}
     content: bytes | mmap.mmap = b""
     if path.exists() and path.stat().st_size:
         with path.open("rb") as file:
@@ -34,6 +34,6 @@ def read_changes(path: Path, values: LaunchValues) -> LazyBlobs:
     while at + _HEAD.size <= len(content):
         step, size = _HEAD.unpack_from(content, at)
         at += _HEAD.size + size
-        places[changes_label(values.call, step, values.steps[step].parts)] = slice(at - size, at)
+        slices[changes_label(values.call, step, values.steps[step].parts)] = slice(at - size, at)
         values.steps[step].parts += 1
-    return LazyBlobs(places, lambda label: content[places[label]])
+    return LazyBlobs(slices, lambda label: content[slices[label]])

@@ -12,7 +12,6 @@ from msgspec.structs import replace
 
 from graphreel.format.array_types import Bytes
 from graphreel.format.values import LaunchValues, StalePointer
-from graphreel.replay.backends.base import Backend
 from graphreel.replay.stepping.trials import POISON_BYTES, Poison, Trials
 
 # A TMA descriptor's address, and a vectorized load, need the alignment that the target had.
@@ -20,8 +19,8 @@ _ALIGNMENT = 1024
 
 
 class _Redirection:
-    def __init__(self, trials: Trials, backend: Backend, stale: StalePointer, room: int) -> None:
-        self._trials, self._backend, self._stale = trials, backend, stale
+    def __init__(self, trials: Trials, stale: StalePointer, room: int) -> None:
+        self._trials, self._backend, self._stale = trials, trials.stepper.backend, stale
         memory = trials.stepper.initial
         self._copy = room + (stale.target - room) % _ALIGNMENT
         self._content = np.zeros(stale.size, "u1")
@@ -59,15 +58,14 @@ class _Redirection:
 
 def find_followed_pointers(
     trials: Trials,
-    backend: Backend,
     values: LaunchValues,
     candidates: Sequence[StalePointer],
     before_trial: Callable[[StalePointer], None],
 ) -> None:
     """Adds the first to `values`. `before_trial` is told of each, since a trial can fault."""
-    room = backend.allocate(max(each.size for each in candidates) + _ALIGNMENT)
+    room = trials.stepper.backend.allocate(max(each.size for each in candidates) + _ALIGNMENT)
     for stale in sorted(candidates, key=lambda each: each.launch):
         before_trial(stale)
-        if followed := _Redirection(trials, backend, stale, room).followed():
+        if followed := _Redirection(trials, stale, room).followed():
             values.stale_pointers.append(followed)
             return

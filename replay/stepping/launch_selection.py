@@ -3,13 +3,16 @@
 import shlex
 from dataclasses import dataclass, field
 
+import numpy as np
 from msgspec.structs import replace
 
 from graphreel.analysis.faults.run_failure import blamed_row, find_failure
 from graphreel.analysis.values.launch_pairing import launch_number
 from graphreel.errors import GraphreelError
 from graphreel.format.records import PAGE_SIZE, Region, Snapshot, Texture
+from graphreel.format.small_copies import small_copies
 from graphreel.model.allocations import Allocations
+from graphreel.model.dropped_calls import no_gap_after
 from graphreel.model.run import Run
 from graphreel.replay.stepping.recent_uploads import with_uploads
 from graphreel.text import counted
@@ -22,7 +25,6 @@ class LaunchStart:
     regions: list[Region]
     is_recorded: bool = True
     """Whether the memory is this launch's own, and not an earlier one's."""
-    notes: list[str] = field(default_factory=list)
     missed: list[str] = field(default_factory=list)
     """Why a replay that shows nothing does not clear the launch."""
     textures: list[Texture] = field(default_factory=list)
@@ -55,6 +57,15 @@ def faulted_launch(run: Run) -> int | None:
         return None
     row = blamed_row(run, failure)
     return row if row in run.launches.row else None
+
+
+def triggered_launch(run: Run, kind: str = "") -> int | None:
+    """The row of the launch that fired `record --trigger`, for this reason or any."""
+    trigger = run.trace.header.trigger
+    if not trigger or not trigger.kind or kind not in ("", trigger.kind):
+        return None
+    row = run.calls.row_of(trigger.call)
+    return row if row is not None and row in run.launches.row else None
 
 
 def _without_freed(run: Run, regions: list[Region], since: int, row: int) -> list[Region]:
@@ -91,55 +102,75 @@ def _from_earlier(run: Run, row: int) -> LaunchStart:
             f"{trace_name(run)} has no memory for launch {number:,}, which faulted, or before it",
             record_advice(run, number),
         )
-    since = (own or earlier)[-1]
+    since, number = (own or earlier)[-1], launch_number(run, row)
     latest = [replace(e, before=e.after or e.before, after=b"") for e in snapshots[since].regions]
-    if run.trace.header.keep:
-        regions, pages = with_uploads(
-            run.trace, _without_freed(run, latest, since, row), since, row
+    regions, pages = with_uploads(run.trace, _without_freed(run, latest, since, row), since, row)
+    start = LaunchStart(row, regions, False, textures=snapshots[since].textures, pages=pages)
+    if _has_unrecorded_writes(run, since, row):
+        start.missed.append(
+            f"launch {number:,} on its own inputs: it ran on the memory that launch "
+            f"{launch_number(run, since):,} left, without the work in between "
+            "(`record --trigger` or `record --memory --launch` keeps the right memory)"
         )
-        note = (
-            f"what other work has written since launch {launch_number(run, since):,}: memory is "
-            "that baseline, with the small uploads that the trace holds"
-        )
-        return LaunchStart(row, regions, False, [note], pages=pages)
-    note = (
-        f"the launch's own inputs: memory is as launch {launch_number(run, since):,} left it, "
-        f"less what was freed since (`record --memory --launch {launch_number(run, row)}` has them)"
-    )
-    return LaunchStart(row, _without_freed(run, latest, since, row), False, [note])
+    return start
+
+
+def _has_unrecorded_writes(run: Run, since: int, row: int) -> bool:
+    """Whether anything but the uploads that the trace holds wrote memory between two launches."""
+    calls, rows = run.calls, np.arange(since + 1, row)
+    is_work = calls.where(lambda op: op.verb == "run" and not op.orders)[rows]
+    rows = rows[is_work & (calls.at("capture", rows) == 0)]
+    known = [each.row for each in small_copies(calls)]
+    others = rows[~np.isin(rows, known) | np.isin(rows, run.launches.row)]
+    return bool(len(others)) or not no_gap_after(run, np.array([since]))[0]
 
 
 def _start(run: Run, row: int) -> LaunchStart:
-    if row in (snapshots := run.derived(_snapshots)):
-        return LaunchStart(row, snapshots[row].regions, textures=snapshots[row].textures)
+    if snapshot := run.derived(_snapshots).get(row):
+        return LaunchStart(row, snapshot.regions, textures=snapshot.textures)
     return _from_earlier(run, row)
 
 
-def recorded_starts(run: Run) -> list[LaunchStart]:
-    return [_start(run, row) for row in run.derived(_snapshots)]
+def _row_of_launch(run: Run, launch: int) -> int:
+    trigger, count = run.trace.header.trigger, len(run.launches)
+    if trigger and trigger.launch == launch and (row := triggered_launch(run)) is not None:
+        return row
+    if not 1 <= launch <= count:
+        has = f"{trace_name(run)} has {counted(count, 'graph launch')}"
+        raise GraphreelError(f"there is no launch {launch:,}: {has}", "Launches count from 1.")
+    return int(run.launches.row[launch - 1])
+
+
+def _why_no_memory(run: Run, row: int | None) -> GraphreelError:
+    name, trigger = trace_name(run), run.trace.header.trigger
+    advice = record_advice(run, None if row is None else launch_number(run, row))
+    if trigger and not trigger.kind:
+        return GraphreelError(f"the trigger never fired, so {name} holds no memory", advice)
+    if trigger and trigger.problem:
+        launch = f"launch {trigger.launch:,} fired the trigger"
+        message = f"{launch}, but its memory was not kept: {trigger.problem}"
+        return GraphreelError(message, record_advice(run, trigger.launch))
+    return GraphreelError(f"{name} holds no recorded memory", advice)
 
 
 def choose_launches(run: Run, launch: int | None, prefer_fault: bool = True) -> list[LaunchStart]:
-    """The one asked for, else the one that faulted, else all whose memory was recorded."""
+    """The one asked for, else the one that went wrong, else all whose memory was recorded."""
     snapshots, faulted, name = run.derived(_snapshots), faulted_launch(run), trace_name(run)
-    count = len(run.launches)
-    if not count:
+    if not len(run.launches):
         raise GraphreelError(f"{name} has no graph launch", "`graphreel info` says what it holds.")
-    if launch is not None and not 1 <= launch <= count:
-        message = f"there is no launch {launch:,}: {name} has {counted(count, 'graph launch')}"
-        raise GraphreelError(message, "Launches count from 1.")
-    row = faulted if prefer_fault else None
+    row, triggered = None, triggered_launch(run)
     if launch is not None:
-        row = int(run.launches.row[launch - 1])
-    if not snapshots:
-        wanted = None if row is None else launch_number(run, row)
-        raise GraphreelError(f"{name} holds no recorded memory", record_advice(run, wanted))
+        row = _row_of_launch(run, launch)
+    elif prefer_fault:
+        row = faulted if triggered is None else triggered
+    if not snapshots or (row is not None and row == triggered != faulted and row not in snapshots):
+        raise _why_no_memory(run, row)
     if row is None:
-        return recorded_starts(run)
-    has_baseline = run.trace.header.keep and row > min(snapshots)
-    if row not in snapshots and row != faulted and not has_baseline:
+        return [_start(run, each) for each in snapshots]
+    has_starting_snapshot = run.trace.header.keep and row > min(snapshots)
+    if row not in snapshots and row != faulted and not has_starting_snapshot:
         numbers = [str(launch_number(run, each)) for each in snapshots]
-        listed = ", ".join(numbers[:12]) + ", …" * (len(numbers) > 12)
+        listed = ", ".join(numbers if len(numbers) <= 12 else [*numbers[:11], "…", numbers[-1]])
         message = f"{name} has no memory for launch {launch:,}, only for {listed}"
         raise GraphreelError(message, record_advice(run, launch))
     return [_start(run, row)]

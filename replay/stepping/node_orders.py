@@ -4,6 +4,8 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
+from graphreel.model.ancestors import ancestor_bitsets
+
 
 def members(steps: int) -> list[int]:
     content = np.frombuffer(steps.to_bytes((steps.bit_length() + 7) // 8, "little"), "u1")
@@ -15,14 +17,10 @@ class NodeOrders:
     """Yields orders until each unordered pair of `active` steps has run the other way round."""
 
     def __init__(self, after: Sequence[Sequence[int]], active: Sequence[bool]) -> None:
-        self._after, self.ancestors = after, list[int]()
+        self._after, self.ancestors = after, ancestor_bitsets(after)
         self._unswapped: list[int] = []
         earlier = 0
-        for step, sources in enumerate(after):
-            ancestors = 0
-            for source in sources:
-                ancestors |= self.ancestors[source] | 1 << source
-            self.ancestors.append(ancestors)
+        for step, ancestors in enumerate(self.ancestors):
             self._unswapped.append(earlier & ~ancestors if active[step] else 0)
             earlier |= active[step] << step
 

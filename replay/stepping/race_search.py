@@ -37,6 +37,11 @@ def _words(content: Array) -> Array:
     return content.reshape(-1).view("<u8")
 
 
+def _overlap(first: MemoryEffect, second: MemoryEffect) -> bool:
+    _, own, other = np.intersect1d(first.chunks, second.chunks, True, True)
+    return bool(np.any((first.old != first.new)[own] & (second.old != second.new)[other]))
+
+
 class _PairTest:
     """All states are of the chunks that either step ever changed."""
 
@@ -56,6 +61,13 @@ class _PairTest:
         for each in effects:
             state[np.searchsorted(self._chunks, each.chunks)] = each.new
         return state.reshape(-1)
+
+    def both_write_the_same_bytes(self) -> bool:
+        return _overlap(self._trials[0][0][0], self._trials[1][0][0])
+
+    def both_update_the_same_bytes(self) -> bool:
+        """Each changes them again after the other has. Stores of the same value do not."""
+        return _overlap(*self._trials[0][0])
 
     def judge(self, kernel: Kernel, declared: Callable[[int], str]) -> NodeRace | None:
         self._try_both()
@@ -103,10 +115,10 @@ class _PairTest:
 
 class RaceSearch:
     def __init__(
-        self, stepper: Stepper, values: LaunchValues, kinds: Sequence[tuple[Kernel, Hashable]]
+        self, stepper: Stepper, values: LaunchValues, origins: Sequence[tuple[Kernel, Hashable]]
     ) -> None:
-        """`kinds` has each step's kernel and stack. Pairs of the same kinds are one mistake."""
-        self._stepper, self._values, self._kinds = stepper, values, kinds
+        """`origins` has each step's kernel and stack. Pairs from the same are one mistake."""
+        self._stepper, self._values, self._origins = stepper, values, origins
         self._active = [each.outcome in ("ran", "recorded") for each in values.steps]
         self._orders = NodeOrders([each.after for each in values.steps], self._active)
         self._written: list[set[int]] = [set() for _ in values.steps]
@@ -131,20 +143,24 @@ class RaceSearch:
     def _test(self, step: int, partner: int, both_write: bool) -> bool:
         """Returns whether the two explain a difference."""
         steps = min(step, partner), max(step, partner)
-        kind = self._kinds[steps[0]], self._kinds[steps[1]]
-        if self._settled[kind] >= _TESTS_OF_A_KIND and both_write:
+        kind = self._origins[steps[0]], self._origins[steps[1]]
+        if both_write and self._settled[kind] >= _TESTS_OF_A_KIND:
             return True
         if steps in self._tested:
             return any((each.first, each.second) == steps for each in self._values.races)
         self._tested.add(steps)
         upstream = members(self._orders.ancestors[step] | self._orders.ancestors[partner])
         self._stepper.start_over(each for each in upstream if self._active[each])
-        race = _PairTest(self._stepper, steps).judge(
-            kind[0][0], lambda address: self._declared(steps, address)
-        )
-        self._settled[kind] += both_write
-        self._values.races += [race] if race else []
-        return bool(race) or both_write
+        test = _PairTest(self._stepper, steps)
+        race = test.judge(kind[0][0], lambda address: self._declared(steps, address))
+        if not race and test.both_update_the_same_bytes():
+            self._values.shared_updates.append(steps)
+        overlaps = test.both_write_the_same_bytes()
+        # Further pairs from these lines would only repeat what is reported of this one.
+        self._settled[kind] += bool(race) or steps in self._values.shared_updates[-1:]
+        if race:
+            self._values.races.append(race)
+        return bool(race) or overlaps
 
     def _partners(self, step: int, swapped: list[int]) -> Iterator[list[int]]:
         """Those that write what it writes, those that write where it points, and the rest."""
@@ -154,19 +170,21 @@ class RaceSearch:
         bounds = [
             (at // CHUNK, (at + b.size) // CHUNK) for at, b in zip(reach, pointed, strict=True)
         ]
-        ranks: tuple[list[int], ...] = [], [], []
+        groups: tuple[list[int], ...] = [], [], []
         for other in sorted(swapped, key=lambda other: abs(other - step)):
             if written := self._written[other]:
                 low, high = min(written), max(written)
                 is_near = any(first <= high and low <= last for first, last in bounds)
-                ranks[(1 if is_near else 2) * written.isdisjoint(self._written[step])].append(other)
-        return iter(ranks)
+                groups[(1 if is_near else 2) * written.isdisjoint(self._written[step])].append(
+                    other
+                )
+        return iter(groups)
 
     def _explain(self, order: list[int], disturbed: set[int], unsteady: set[int]) -> bool:
         """Returns False if the time ran out."""
-        places, explained = np.argsort(order), 0
+        positions, explained = np.argsort(order), 0
         for step in (each for each in order if each in disturbed):
-            is_swapped = (places < places[step]) != (np.arange(len(order)) < step)
+            is_swapped = (positions < positions[step]) != (np.arange(len(order)) < step)
             swapped = np.flatnonzero(is_swapped & self._active).tolist()
             # A step's own noise, or a difference upstream, is reason enough to differ.
             has_reason = step in unsteady or bool(self._orders.ancestors[step] & explained)

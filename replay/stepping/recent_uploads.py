@@ -1,12 +1,19 @@
-"""The memory before a recent launch of a --keep recording: a baseline, and the uploads since."""
+"""The memory before a recent launch of a --keep recording: a snapshot, and later uploads."""
+
+import dataclasses
+from collections import ChainMap
 
 import numpy as np
 from msgspec.structs import replace
 
-from graphreel.format.array_types import Array
+from graphreel.format.array_types import Bytes
 from graphreel.format.records import PAGE_SIZE, PAGES_PER_BLOB, Region
 from graphreel.format.small_copies import small_copies
 from graphreel.format.trace import Pages, Trace
+
+
+def with_pages(trace: Trace, pages: dict[str, bytes]) -> Trace:
+    return dataclasses.replace(trace, blobs=ChainMap(pages, trace.blobs))  # type: ignore[arg-type]
 
 
 def with_uploads(
@@ -14,7 +21,7 @@ def with_uploads(
 ) -> tuple[list[Region], dict[str, bytes]]:
     """The regions after the uploads between two launches, and blobs with their new pages."""
     numbers = [np.frombuffer(each.before, "<u4").copy() for each in regions]
-    stored, changed = Pages(trace), dict[tuple[int, int], Array]()
+    stored, changed = Pages(trace), dict[tuple[int, int], Bytes]()
     for copy in small_copies(trace.calls):
         if copy.is_download or not since < copy.row <= row:
             continue

@@ -7,8 +7,8 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
+from graphreel.analysis.values.coverage import coverage_text, unchecked_lines
 from graphreel.analysis.values.final_state import compare_final_state
-from graphreel.analysis.values.findings import coverage_text, unchecked_lines
 from graphreel.analysis.values.stepped import SteppedLaunch
 from graphreel.format.replayed import MemoryComparison, RuntimeFailure
 from graphreel.format.trace import Trace
@@ -40,9 +40,9 @@ def _with_node_values(replay: Replay, kernels: tuple[Path, ...], where: TargetOp
     if replay.device.kind == "soft":
         labels.append(_ON_SOFT)
     else:
-        wishes, where = StepOptions(kernels), changed(where, on=replay.runtime.vendor)
-        for start in choose_launches(run, None, prefer_fault=False):
-            launches.append(step_through(run, start, wishes, where).first)
+        starts = choose_launches(run, None, prefer_fault=False)
+        where = changed(where, on=replay.runtime.vendor)
+        launches = [each.first for each in step_through(run, starts, StepOptions(kernels), where)]
     names = ", ".join(path.name for path in kernels)
     for stepped in launches:
         code = f"the code of {names}" if kernels else "the recorded code"
@@ -77,12 +77,12 @@ def replay_with_values(
 ) -> Replay:
     """With `kernels`, the values are theirs, and a launch's end is held against the recording."""
 
-    def on(place: TargetOptions) -> Replay:
-        options = place.device, place.driver, not kernels, relocate, place.timeout
+    def on(target: TargetOptions) -> Replay:
+        options = target.device, target.driver, not kernels, relocate, target.timeout
         replay = replay_trace(
-            trace, place.on, *options, progress=progress, kernels=kernels, version=place.version
+            trace, target.on, *options, progress=progress, kernels=kernels, version=target.version
         )
-        return _with_node_values(replay, kernels, place)
+        return _with_node_values(replay, kernels, target)
 
     # A real GPU of the other vendor has values, and the soft GPU has none.
     is_free = not (where.on or where.driver or where.device == "soft")

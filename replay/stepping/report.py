@@ -1,14 +1,26 @@
-"""A bisection as text and as JSON. The lines are not yet made plain."""
+"""A bisection as text and as JSON."""
 
 from collections.abc import Iterator
+from itertools import groupby
 from typing import Any
 
 from graphreel.analysis.findings import SEVERITIES
-from graphreel.analysis.values.findings import coverage_text
+from graphreel.analysis.values.coverage import coverage_text
 from graphreel.analysis.values.stepped import SteppedLaunch
 from graphreel.replay.stepping.bisection import Bisection
 from graphreel.report.findings import finding_json, finding_lines
 from graphreel.text import counted
+
+
+def _launches_text(launches: list[SteppedLaunch]) -> str:
+    """`launch 1 of 230`, or `launches 1 to 8, 20 of 230`."""
+    parts = []
+    for _, run in groupby(enumerate(launches), lambda pair: pair[1].number - pair[0]):
+        numbers = [str(each.number) for _, each in run]
+        parts += numbers if len(numbers) < 3 else [f"{numbers[0]} to {numbers[-1]}"]
+    noun, total = "launches" if len(launches) > 1 else "launch", len(launches[0].run.launches)
+    is_part = total > len(launches) and not launches[0].run.trace.header.keep
+    return f"{noun} {', '.join(parts)}" + (f" of {total}" if is_part else "")
 
 
 def bisection_lines(bisection: Bisection) -> Iterator[str]:
@@ -18,10 +30,11 @@ def bisection_lines(bisection: Bisection) -> Iterator[str]:
     severities = [each.severity for each in bisection.findings]
     counts = [counted(severities.count(each), each) for each in SEVERITIES if each in severities]
     launches = bisection.launches[0]
-    numbers = ", ".join(str(each.number) for each in launches)
-    scope = f"launch{'es' * (len(launches) > 1)} {numbers}: {coverage_text(*launches)}"
-    compared = f"; compared {counted(bisection.compared_bytes, 'byte')}"
-    scope += compared * bool(bisection.compared_bytes)
+    scope = f"{_launches_text(launches)}: {coverage_text(*launches)}"
+    if bisection.compared_bytes:
+        scope += f"; compared {counted(bisection.compared_bytes, 'byte')}"
+    if bisection.missed and not bisection.has_errors:
+        counts.append("no verdict")
     yield f"{', '.join(counts) or 'no findings'} in {scope}"
     if bisection.unchecked:
         yield "not checked:"
@@ -45,6 +58,7 @@ def bisection_json(bisection: Bisection) -> dict[str, Any]:
     return {
         "findings": [finding_json(each) for each in bisection.findings],
         "unchecked": bisection.unchecked,
+        "is_complete": not bisection.missed,
         "launches": [launch_json(each) for each in bisection.launches[0]],
         "other_launches": [launch_json(each) for each in bisection.launches[1]],
         "compared_bytes": bisection.compared_bytes,

@@ -147,7 +147,6 @@ class StepExecs:
         calls = script.calls()
         handles = {kind: np.zeros(count + 1, np.uint64) for kind, count in script.counts.items()}
         header = replace(trace.header, vendor=backend.vendor)
-        (self.snapshot,) = trace.definitions.snapshots
         definitions = replace(trace.definitions, symbols=[""])
         restore = LaunchToRestore(0, script.kernels, frozenset(), ())
         job = ReplayJob(

@@ -24,6 +24,7 @@ from graphreel.format.values import (
     LaunchValues,
     NodePointer,
     NodeStep,
+    Stage,
     StalePointer,
 )
 from graphreel.model.address_ranges import AddressSet
@@ -42,6 +43,7 @@ from graphreel.model.pointers import (
 from graphreel.model.run import Run
 from graphreel.replay.stepping.flat_graph import FlatNode, flatten_launch, members_of
 from graphreel.replay.stepping.launch_selection import LaunchStart, faulted_launch
+from graphreel.replay.stepping.recent_uploads import with_pages
 from graphreel.replay.unreplayable import USES_GRAPH_MEMORY, unreplayable_nodes, unrestored_inputs
 from graphreel.spec.frameworks import READ
 from graphreel.text import size_text
@@ -55,10 +57,18 @@ class StepOptions:
     """The user's own code, in place of the trace's."""
     only_across_vendors: bool = False
     """Where the trace's own code can run, it does."""
-    repeat: bool = False
-    races: bool = False
-    memory_faults: bool = False
-    """Whether to look for reads of unwritten memory, and for stale pointers in memory."""
+    finds_faults: bool = False
+    """Whether the launch also runs again, in other orders, and with other contents in memory."""
+
+
+@dataclass(frozen=True)
+class WorkerStage:
+    """What a worker is doing, in case it does not survive."""
+
+    launch: int
+    """An index into its plans."""
+    name: Stage
+    pointer: StalePointer | None = None
 
 
 @dataclass
@@ -69,6 +79,8 @@ class StepPlan:
     """Each step's nodes."""
     options: StepOptions
     textures: list[Texture]
+    pages: dict[str, bytes]
+    """Blobs that its regions use, and that the trace lacks."""
     results: list[Span] = field(default_factory=list)
     """The buffers that outlive the launch."""
     unwritten: list[UnwrittenBuffer] = field(default_factory=list)
@@ -212,7 +224,7 @@ def _planned_values(run: Run, start: LaunchStart, groups: list[list[FlatNode]]) 
             step.rewritten.append((address, min(size, layout.end_of(address) - address)))
     number = int(run.calls["number"][start.row])
     values = LaunchValues(number, Device(""), list(layout.regions), buffers.all, steps)
-    values.notes, values.missed = list(start.notes), list(start.missed)
+    values.missed = list(start.missed)
     snapshot = Snapshot(number, start.regions, start.textures)
     values.doubts = list(unrestored_inputs(run, start.row, rows, snapshot))
     return values
@@ -221,9 +233,10 @@ def _planned_values(run: Run, start: LaunchStart, groups: list[list[FlatNode]]) 
 def plan_launch(run: Run, start: LaunchStart, options: StepOptions) -> StepPlan:
     groups = flatten_launch(run, start.row)
     values = _planned_values(run, start, groups)
-    plan = StepPlan(values, groups, options, start.textures)
-    if options.memory_faults:
-        memory = MemoryImage(MemoryLayout(values.regions), Pages(run.trace))
+    plan = StepPlan(values, groups, options, start.textures, start.pages)
+    if options.finds_faults:
+        pages = Pages(with_pages(run.trace, start.pages))
+        memory = MemoryImage(MemoryLayout(values.regions), pages)
         step_rows = [[each.param_row for each in members_of(group)] for group in groups]
         rows = np.array([row for own in step_rows for row in own], np.int64)
         plan.results = result_spans(run, start.row, rows, memory.layout)

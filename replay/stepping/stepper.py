@@ -1,6 +1,6 @@
 """Runs steps in any order, and knows what the device's memory holds."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -12,10 +12,10 @@ from graphreel.format.trace import Pages
 from graphreel.format.values import CHUNK, Changes, LaunchValues
 from graphreel.replay.backends.base import Backend
 from graphreel.replay.protocol import ROW, SharedResults
-from graphreel.replay.stepping.change_scanner import PageRuns, scanner_for
-from graphreel.replay.stepping.step_execs import StepExecs
+from graphreel.replay.stepping.change_scanner import ChangeScanner, PageRuns
 from graphreel.replay.worker.ranges import MappedRange
 from graphreel.replay.worker.restore_regions import Relocation
+from graphreel.replay.worker.snapshot_memory import SnapshotMemory
 
 _GAP = 16 * CHUNK
 _LONGEST_WRITE = 64 << 20
@@ -35,15 +35,18 @@ class Stepper:
     def __init__(
         self,
         backend: Backend,
-        execs: StepExecs,
+        device: SnapshotMemory,
+        scanner: ChangeScanner,
+        executables: Mapping[int, int],
         values: LaunchValues,
         pages: Pages,
         progress: SharedResults,
     ) -> None:
+        """The device must hold the memory before the launch."""
         self._values = values
-        self._backend, self._executables, self._progress = backend, execs.executables, progress
-        self._device = device = execs.memory
-        self.layout = layout = MemoryLayout(execs.snapshot.regions)
+        self.backend, self._executables, self._progress = backend, executables, progress
+        self._device, self.scanner = device, scanner
+        self.layout = layout = MemoryLayout(values.regions)
         self.initial, self.now = MemoryImage(layout, pages), MemoryImage(layout, pages)
         self.recorded = MemoryImage(layout, pages, after=True)
         self.recorded_outputs: dict[int, list[Span]] = {}
@@ -52,9 +55,7 @@ class Stepper:
         self._back = Relocation(
             MappedRange(device.actual(r), r.size, r.address) for r in layout.regions
         )
-        device.restore(execs.snapshot)
-        self.scanner = scanner_for(backend, layout, device)
-        self._whole: PageRuns = [(0, len(layout.page_region))] * bool(layout.chunk_count)
+        self._whole: PageRuns = [(0, len(layout.page_region))] if layout.chunk_count else []
         self._scopes: dict[int, PageRuns] = {}
         self.scans_all_memory = False
         """If not, a step is taken to write only to the buffers that it points to."""
@@ -104,17 +105,17 @@ class Stepper:
 
     def wait(self) -> None:
         """Raises the fault of the last step, if it had one."""
-        self._backend.synchronize()
+        self.backend.synchronize()
 
     def launch(self, step: int) -> None:
         self._progress.state[ROW] = step
         self._progress.heartbeat()
         if step in self.recorded_outputs:
-            self._backend.synchronize()
+            self.backend.synchronize()
             for span in self.recorded_outputs[step]:
                 self.write(span[0], self.recorded.read(span))
         elif executable := self._executables.get(step):
-            self._backend.call("GraphLaunch", executable, 0)
+            self.backend.call("GraphLaunch", executable, 0)
 
     def scan(self, step: int | None = None) -> MemoryEffect:
         """What changed since the last look, where a step can write or else anywhere."""

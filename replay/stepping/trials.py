@@ -53,7 +53,7 @@ class Trials:
     def __init__(self, stepper: Stepper, values: LaunchValues, results: Sequence[Span]) -> None:
         """`results` are the buffers that outlive the launch."""
         self.stepper, self.step_count = stepper, len(values.steps)
-        self._is_active = [each.outcome in ("ran", "recorded") for each in values.steps]
+        self._steps = values.steps
         self._results = np.array(results, np.int64).reshape(-1, 2)
         self._result_set = AddressSet(*self._results.T)
 
@@ -63,7 +63,7 @@ class Trials:
         for step in range(stop):
             if step in alterations:
                 alterations[step]()
-            if self._is_active[step]:
+            if self._steps[step].outcome in ("ran", "recorded"):
                 self.stepper.launch(step)
                 self.stepper.wait()
         self.stepper.scan()

@@ -29,4 +29,4 @@ def test_the_bad_request_is_stepped_through_with_its_own_upload(driver):
     assert bad.has_errors and not good.findings
     answer = final_memory(good.launches[0][0]).read((out, out + 256)).view("f4")
     assert np.allclose(answer, np.log(2 * ramp()))
-    assert any("baseline" in each for each in good.unchecked)
+    assert "launch 4 on its own inputs" in good.missed[0]

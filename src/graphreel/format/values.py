@@ -32,7 +32,7 @@ Address = Annotated[int, Meta(ge=0, le=1 << 57)]
 Changes = tuple[Indices, Bytes]
 """Chunks' numbers, and a row of bytes for each. Regions follow each other, in whole pages."""
 StepOutcome = Literal["ran", "idle", "recorded", "not run"]
-Stage = Literal["values", "repeat", "races", "rewrites", "pointers", "poison"]
+Stage = Literal["values", "repeat", "races", "pointers", "poison", "rewrites", "hidden races"]
 
 
 class Buffer(Struct, array_like=True):
@@ -109,7 +109,7 @@ class UnwrittenRead(Struct):
     first: Address
     stop: Address
     count: Natural
-    """So many bytes from `first` up to `stop` were not written."""
+    """So many bytes from `first` up to `stop` were not written. 0 if that is not known."""
     result: Address = 0
     result_count: Natural = 0
     """So many bytes from `result` on changed with other contents. 0 if the step failed instead."""
@@ -166,6 +166,8 @@ class LaunchValues(Struct):
     """What the recorded launch may have depended on, and the replay did not have."""
     stages: list[Stage] = []
     """Those that ran to their end."""
+    shared_updates: list[tuple[Natural, Natural]] = []
+    """Unordered steps that update the same bytes, with the same result in either order."""
     unwritten_reads: list[UnwrittenRead] = []
     stale_pointers: list[StalePointer] = []
 
@@ -227,6 +229,7 @@ def _is_valid(values: LaunchValues, trace: Trace) -> bool:
         if len(race.in_order) != len(race.swapped) or race.in_order == race.swapped:
             return False
     named = [step for race in values.races for step in (race.first, race.second)]
+    named += [step for pair in values.shared_updates for step in pair]
     named += [each.step for each in values.unwritten_reads]
     named += [step for each in values.stale_pointers for step in each.steps]
     named += [values.stop.step] if values.stop else []

@@ -14,7 +14,7 @@ from graphreel.model.run import Run
 def stored_value_findings(run: Run) -> Iterator[Finding | Unchecked]:
     if not has_values(run.trace):
         return
-    from graphreel.analysis.values import findings
+    from graphreel.analysis.values import coverage, failure_findings, findings
     from graphreel.analysis.values.memory_findings import memory_findings
     from graphreel.analysis.values.stepped import stepped_launches
 
@@ -22,5 +22,5 @@ def stored_value_findings(run: Run) -> Iterator[Finding | Unchecked]:
         yield from findings.race_findings(stepped)
         yield from memory_findings(stepped)
         if stop := stepped.failure:
-            yield findings.stop_finding(stepped, stop)
-        yield from map(Unchecked, findings.unchecked_lines(stepped))
+            yield failure_findings.stop_finding(stepped, stop)
+        yield from map(Unchecked, coverage.unchecked_lines(stepped))

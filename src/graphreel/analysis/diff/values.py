@@ -41,7 +41,8 @@ def compare_node_values(pair: AlignedRuns) -> None:
     """Where both traces hold the values after each node, the first node that differs."""
     if not (has_values(pair.first.trace) and has_values(pair.second.trace)):
         return
-    from graphreel.analysis.values.findings import difference_text, unchecked_lines
+    from graphreel.analysis.values.coverage import unchecked_lines
+    from graphreel.analysis.values.findings import difference_text
     from graphreel.analysis.values.launch_pairing import unpaired_lines
     from graphreel.analysis.values.trace_diff import diff_values, pair_stored_launches
 
@@ -54,7 +55,12 @@ def compare_node_values(pair: AlignedRuns) -> None:
         if found.compared_bytes:
             diff.differing_bytes = (diff.differing_bytes or 0) + found.differing_bytes
         notes = dict.fromkeys(
-            [*found.notes, *unchecked_lines(stepped), *unchecked_lines(found.sides[1])]
+            [
+                *found.missed,
+                *found.notes,
+                *unchecked_lines(stepped),
+                *unchecked_lines(found.sides[1]),
+            ]
         )
         diff.notes += [f"values not compared: {note}" for note in notes]
         if found.extra:

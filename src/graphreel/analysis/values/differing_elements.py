@@ -46,11 +46,18 @@ class DifferingElements:
         verb = "differs," if count == 1 else "differ, the first"
         return f"{counted(count, 'value')} {verb} at {self.views[0].element_text(self.first[0][0])}"
 
+    @property
+    def is_one_side_non_finite(self) -> bool:
+        return bool(np.isinf(self.largest))
+
     def text(self, sides: tuple[str, str]) -> str:
+        return f"{self.count_text()}: {self.values_text(sides)}"
+
+    def values_text(self, sides: tuple[str, str]) -> str:
         dtype, (_, one, other) = self.typed.dtype, self.first[0]
         gap = f"; up to {self.largest:.3g} apart" if self.count > 1 else ""
         return (
-            f"{self.count_text()}: as {self.typed}, "
+            f"as {self.typed}, "
             f"{dtype.text(one)} in {sides[0]} and {dtype.text(other)} in {sides[1]}{gap}"
         )
 

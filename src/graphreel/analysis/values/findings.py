@@ -1,32 +1,23 @@
 """What the values of a launch show, as findings."""
 
-from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
-import numpy as np
-
-from graphreel.analysis.evidence_text import cite_allocation, launched_text
 from graphreel.analysis.findings import Evidence, Finding, Severity, cite, finding
 from graphreel.analysis.values.differing_elements import DifferingElements
 from graphreel.analysis.values.final_state import FinalStateDiff
 from graphreel.analysis.values.node_diff import ExtraOutput, NodeDifference, ValueDiff
-from graphreel.analysis.values.non_finite import NonFinite, NonFiniteOrigin
+from graphreel.analysis.values.non_finite import NonFinite
+from graphreel.analysis.values.non_finite_origin import NonFiniteOrigin
 from graphreel.analysis.values.race_elements import race_elements
 from graphreel.analysis.values.stepped import SteppedLaunch
 from graphreel.analysis.values.views import BufferView
-from graphreel.format.values import NodeRace, StepFailure
-from graphreel.model.allocations import Allocations
+from graphreel.format.values import NodeRace
 from graphreel.model.facts import Facts
-from graphreel.model.pointers import find_pointers, may_be_padding, pointer_label
 from graphreel.model.scopes import module_text
 from graphreel.text import counted
 
 _BUFFERS_SHOWN = 3
-_STAGES = {
-    "repeat": " when the launch is replayed a second time",
-    "races": " in another order that the graph allows",
-}
 
 
 def node_finding(
@@ -43,6 +34,16 @@ def node_finding(
     found = finding(code, message, evidence, advice, severity)
     module, op = module_text(scope) or None, scope.op or None
     return replace(found, launch=launch or stepped.number, module=module, op=op)
+
+
+def fold_repeats(findings: Iterable[Finding]) -> list[Finding]:
+    """Findings of one kind about the same lines become one."""
+    folded: dict[object, Finding] = {}
+    for new in findings:
+        key = new.code, new.severity, *(line.source or line.call for line in new.evidence[:2])
+        old = folded.get(key)
+        folded[key] = replace(old, count=old.count + new.count) if old else new
+    return list(folded.values())
 
 
 def buffer_line(
@@ -87,7 +88,9 @@ def _difference_lines(
     replaced = "" if label == one.label(step) else f"; {sides[1]} has {label} here"
     lines = [one.cite(step, "", replaced)]
     for role, buffers in ("output", first.outputs), ("input", first.inputs):
-        details = [each.text(sides) for each in buffers[:_BUFFERS_SHOWN]]
+        is_in_message = role == "output" and len(buffers) == 1
+        shown = buffers[:_BUFFERS_SHOWN]
+        details = [e.values_text(sides) if is_in_message else e.text(sides) for e in shown]
         if len(buffers) > _BUFFERS_SHOWN:
             details[-1] += f"; and {counted(len(buffers) - _BUFFERS_SHOWN, f'more {role}')}"
         for each, detail in zip(buffers, details, strict=False):
@@ -158,7 +161,7 @@ def final_state_finding(
     if not diff.first:
         return
     step, elements = diff.first
-    text = elements.text(("the recording", "the replay"))
+    text = elements.values_text(("the recording", "the replay"))
     yield node_finding(
         stepped,
         step,
@@ -211,14 +214,8 @@ def _race_finding(stepped: SteppedLaunch, race: NodeRace) -> Finding:
     return node_finding(stepped, steps[reader], "race", message, lines + rest, advice)
 
 
-def race_findings(stepped: SteppedLaunch) -> Iterator[Finding]:
-    """Pairs from the same two lines are one finding."""
-    folded: dict[object, Finding] = {}
-    for race in stepped.values.races:
-        new = _race_finding(stepped, race)
-        key = new.code, tuple(line.source or line.call for line in new.evidence[:2])
-        folded[key] = replace(folded[key], count=folded[key].count + 1) if key in folded else new
-    return iter(folded.values())
+def race_findings(stepped: SteppedLaunch) -> list[Finding]:
+    return fold_repeats(_race_finding(stepped, race) for race in stepped.values.races)
 
 
 def _non_finite_line(stepped: SteppedLaunch, role: str, found: NonFinite) -> Evidence:
@@ -227,142 +224,25 @@ def _non_finite_line(stepped: SteppedLaunch, role: str, found: NonFinite) -> Evi
     return buffer_line(stepped, found.step, role, found.view, detail)
 
 
-def non_finite_findings(stepped: SteppedLaunch, origin: NonFiniteOrigin) -> Iterator[Finding]:
-    if origin.carrier:
-        output, source = origin.carrier
-        yield node_finding(
-            stepped,
-            output.step,
-            "non-finite",
-            f"in launch {stepped.number:,}, {stepped.label(output.step)} is the first to write "
-            f"{' and '.join(output.counts)}, and its input already held "
-            f"{' and '.join(source.counts)}",
-            [
-                stepped.cite(output.step, ""),
-                _non_finite_line(stepped, "input", source),
-                _non_finite_line(stepped, "output", output),
-                stepped.cite_launch(),
-            ],
-            "look at what wrote that input: earlier work, or an earlier launch",
-        )
-    if found := origin.maker:
-        later = f"; {counted(origin.later, 'later node')} with some too" if origin.later else ""
-        advice = "look for an overflow, a division by zero or a value outside a function's domain"
-        if found.typed.is_guess:
-            advice += "; if the type is guessed wrong, pass --dtype"
-        yield node_finding(
-            stepped,
-            found.step,
-            "non-finite",
-            f"in launch {stepped.number:,}, {stepped.label(found.step)} is the first to write "
-            f"{' and '.join(found.counts)} that was not in its inputs",
-            [
-                stepped.cite(found.step, ""),
-                _non_finite_line(stepped, "output", found),
-                stepped.cite_launch(later),
-            ],
-            advice,
-        )
-
-
-def _freed_lines(stepped: SteppedLaunch, step: int) -> Iterator[Evidence]:
-    run, row = stepped.run, stepped.row(step)
-    allocations, found = run.derived(Allocations), find_pointers(run, np.array([row]))
-    freed = allocations.freed[allocations.segment[found.allocation]]
-    for index in np.flatnonzero((freed < stepped.launch_row) & ~may_be_padding(run, found))[:1]:
-        what = pointer_label(run.trace, row, int(found.arg_offset[index]))
-        yield cite(run.trace, "freed", freed[index], f"its {what} points into this memory")
-        yield cite_allocation(run, int(found.allocation[index]))
-
-
-def stop_finding(stepped: SteppedLaunch, stop: StepFailure, is_other_code: bool = False) -> Finding:
-    """`is_other_code` says that the kernels are not those that were recorded."""
-    step, when = stop.step, _STAGES.get(stop.stage, "")
-    node = f"{stepped.label(step)} of {launched_text(stepped.run, stepped.launch_row)}"
-    causes = list(_freed_lines(stepped, step))
-    evidence = [stepped.cite(step, ""), *causes, stepped.cite_launch()]
-    if stop.kind == "hang":
-        advice = "it may wait for the host or for a parallel node; if it is slow, raise --timeout"
-        message = f"{node} hangs{when}: {stop.detail}"
-        return node_finding(stepped, step, "hang", message, evidence, advice)
-    if stop.kind == "crash":
-        message = f"the runtime crashed in {stepped.label(step)}{when} ({stop.detail})"
-        return node_finding(stepped, step, "crash", message, evidence)
-    severity: Severity = "error"
-    if causes:
-        advice = "keep the buffer alive for as long as the graph, or update the node before launch"
-    elif stop.stage == "races":
-        advice = "it needs the work of a node that it has no edge from"
-    elif is_other_code or not any(each.after for each in stepped.values.regions):
-        advice = "run compute-sanitizer on this kernel to find the instruction"
-    else:
-        severity = "warning"
-        advice = (
-            "the launch did not fault in the recording, so the node reads out of bounds, or uses "
-            "memory that is not recorded, such as memory from `malloc` in an earlier kernel"
-        )
-    message = f"{node} faults{when}: {stop.detail}"
-    return node_finding(stepped, step, "device-fault", message, evidence, advice, severity)
-
-
-def freed_findings(stepped: SteppedLaunch) -> Iterator[Finding]:
-    """For a recorded fault that the replay did not meet. A copy into freed memory is never made."""
-    for step, own in enumerate(stepped.values.steps):
-        if own.outcome != "ran" and (lines := [*_freed_lines(stepped, step)]):
-            message = f"{stepped.label(step)} uses memory that was freed, so it was not replayed"
-            evidence = [stepped.cite(step, ""), *lines]
-            yield node_finding(stepped, step, "device-fault", message, evidence)
-            return
-    yield finding(
-        "device-fault",
-        "the launch faulted in the recording, and no node does in the replay",
-        [stepped.cite_launch()],
-        "the fault may need other inputs, or be in other work, which `graphreel check` lists",
-        launch=stepped.number,
+def non_finite_finding(stepped: SteppedLaunch, origin: NonFiniteOrigin) -> Finding:
+    assert origin.first
+    output, source = origin.first, origin.first.source
+    message = (
+        f"in launch {stepped.number:,}, {stepped.label(output.step)} is the first to write "
+        f"{' and '.join(output.counts)}"
     )
-
-
-def coverage_text(*launches: SteppedLaunch) -> str:
-    """`3 of 4 nodes ran on NVIDIA H100`."""
-    steps = [each for own in launches for each in own.values.steps if each.outcome != "idle"]
-    ran = sum(1 + len(each.others) for each in steps if each.outcome == "ran")
-    total = counted(sum(1 + len(each.others) for each in steps), "node")
-    return f"{ran:,} of {total} ran on {launches[0].values.device.name}"
-
-
-def _skipped_nodes(stepped: SteppedLaunch, outcome: str) -> Iterator[tuple[int, str]]:
-    """The first step with each reason, and a text that names it and the others."""
-    own = {n: step.why for n, step in enumerate(stepped.values.steps) if step.outcome == outcome}
-    counts = Counter(filter(None, own.values()))
-    for step, why in own.items():
-        if count := counts.pop(why, 0):
-            more = f" and {count - 1:,} like it" if count > 1 else ""
-            yield step, f"{stepped.label(step)} at {stepped.location(step)}{more}"
-
-
-def missed_lines(stepped: SteppedLaunch) -> Iterator[str]:
-    """What should have been looked at, and was not. With any of these, nothing is proven."""
-    values = stepped.values
-    for step, nodes in _skipped_nodes(stepped, "not run"):
-        behind = counted(len(stepped.downstream(step)), "node")
-        yield f"comparison stops at {nodes}, with {behind} after it: {values.steps[step].why}"
-    if (stop := values.stop) and stop.stage == "values" and stop.step + 1 < len(stepped):
-        yield f"{counted(len(stepped) - stop.step - 1, 'node')} after {stepped.label(stop.step)}"
-    yield from values.missed
-
-
-def unchecked_lines(stepped: SteppedLaunch) -> Iterator[str]:
-    """Those, and the ways in which the replay was not exactly as recorded."""
-    values = stepped.values
-    yield from missed_lines(stepped)
-    for step, nodes in _skipped_nodes(stepped, "recorded"):
-        yield f"{nodes}, stepped over with its recorded output: {values.steps[step].why}"
-    for step, own in enumerate(values.steps):
-        if own.others:
-            yield f"{counted(len(own.others), 'node')} that ran as one with {stepped.label(step)}"
-    if (stop := values.stop) and stop.stage in ("pointers", "poison"):
-        yield f"other contents in memory, on which {stepped.label(stop.step)} fails: {stop.detail}"
-    if (stop := values.stop) and stop.stage == "rewrites":
-        yield f"outputs that kept their old bytes, from {stepped.label(stop.step)} on"
-    yield from values.notes
-    yield from values.doubts
+    evidence = [stepped.cite(output.step, "")]
+    if source:
+        message += f", and its input already held {' and '.join(source.counts)}"
+        evidence.append(_non_finite_line(stepped, "input", source))
+        advice = "look at what wrote that input: work outside the graph, or an earlier launch"
+    else:
+        message += " that was not in its inputs"
+        advice = "look for an overflow, a division by zero or a value outside a function's domain"
+    if output.typed.is_guess:
+        advice += "; if the type is guessed wrong, pass --dtype"
+    later = f"; it reaches {counted(origin.later, 'later node')}" if origin.later else ""
+    if not origin.lasts:
+        later += "; none is left at the end"
+    evidence += [_non_finite_line(stepped, "output", output), stepped.cite_launch(later)]
+    return node_finding(stepped, output.step, "non-finite", message, evidence, advice)

@@ -25,6 +25,9 @@ LaunchMemory = Mapping[int, list[Region]]
 
 def launch_number(run: Run, row: int) -> int:
     """From 1, as `record --launch` counts."""
+    trigger = run.trace.header.trigger
+    if trigger and trigger.launch and trigger.call == run.calls.at("number", row):
+        return trigger.launch
     return int(np.searchsorted(run.launches.row, row)) + 1
 
 

@@ -12,6 +12,7 @@ from graphreel.format.ragged import offsets_of, spans
 from graphreel.format.records import PAGE_SIZE, Region
 from graphreel.format.trace import Pages
 from graphreel.format.values import CHUNK, Changes
+from graphreel.model.run import Run
 
 CHUNKS_PER_PAGE = PAGE_SIZE // CHUNK
 _NO_RESERVE = 0x4000
@@ -29,6 +30,11 @@ def join_changes(parts: Sequence[Changes]) -> Changes:
         return chunks, content
     order = np.argsort(chunks)
     return chunks[order], content[order]
+
+
+def recorded_pages(run: Run) -> Pages:
+    """For `run.derived`, so that all launches share one cache."""
+    return Pages(run.trace)
 
 
 class MemoryLayout:

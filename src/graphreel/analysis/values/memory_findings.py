@@ -34,6 +34,8 @@ def _range_text(noun: str, first: int, last: int) -> str:
 def _unwritten_text(read: UnwrittenRead, tensor: Tensor | None) -> str:
     """`rows 6 and 7`, or `bytes 6,144 to 8,191`."""
     start, stop = read.first - read.address, read.stop - read.address
+    if not read.count:
+        return "a part"
     if read.count == read.size:
         return "all"
     if read.count < stop - start:

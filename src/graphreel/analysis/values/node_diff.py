@@ -25,8 +25,6 @@ from graphreel.analysis.values.views import (
 )
 from graphreel.text import counted
 
-__all__ = ["DifferingElements"]
-
 
 @dataclass
 class NodeDifference:
@@ -64,6 +62,8 @@ class ValueDiff:
     compared_bytes: int = 0
     differing_bytes: int = 0
     notes: list[str] = field(default_factory=list)
+    missed: list[str] = field(default_factory=list)
+    """Outputs that could differ unseen."""
 
 
 def _common_extent(views: ViewPair) -> Span:
@@ -88,6 +88,10 @@ class _StepComparer:
         cursors, comparison = self._cursors, self._comparison(views)
         spans = [span for n in (0, 1) for span in relative(cursors[n].spans, views[n])]
         for window in windows(_common_extent(views), spans):
+            if not all(cursors[n].stepped.holds(views[n].absolute(window)) for n in (0, 1)):
+                label = cursors[0].stepped.label(cursors[0].step)
+                self._diff.missed.append(f"an output of {label}, which only one file holds")
+                continue
             mask, other = (cursors[n].written(views[n].absolute(window)) for n in (0, 1))
             mask |= other
             self._diff.compared_bytes += int(np.count_nonzero(mask))

@@ -1,6 +1,6 @@
-"""The first node that writes a NaN or an infinity that was not in its inputs."""
+"""The NaNs and infinities in a buffer."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -10,16 +10,11 @@ from graphreel.analysis.values.memory import MemoryLayout, Span
 from graphreel.analysis.values.stepped import StepCursor, SteppedLaunch
 from graphreel.analysis.values.views import (
     BufferView,
-    all_views,
-    as_input,
-    windows,
-    written_windows,
 )
 from graphreel.format.array_types import Array, Bytes, Mask
 from graphreel.model.dtypes import FLOATS, Dtype, words_of
-from graphreel.model.guesses import is_mask_kernel, look_like_addresses
+from graphreel.model.guesses import look_like_addresses
 from graphreel.model.kernels import split_arguments
-from graphreel.spec.frameworks import WRITTEN
 
 NAN, POSITIVE, NEGATIVE = "NaN", "+inf", "-inf"
 
@@ -35,21 +30,18 @@ class NonFinite:
     """An element, counted from the pointer."""
     counts: dict[str, int] = field(default_factory=dict)
     rest_is_zero: bool = True
+    stop: int = 0
+    """The address after the last."""
+    source: "NonFinite | None" = None
+    """The input that held some before the launch, if the step only passes them on."""
+
+    @property
+    def address(self) -> int:
+        return self.view.origin + self.first * self.typed.dtype.size
 
     @property
     def is_only_negative(self) -> bool:
         return set(self.counts) == {NEGATIVE}
-
-
-@dataclass
-class NonFiniteOrigin:
-    maker: NonFinite | None = None
-    carrier: tuple[NonFinite, NonFinite] | None = None
-    """The first output that only passes on what an input held, and that input."""
-    masks: list[int] = field(default_factory=list)
-    """The steps whose -inf was taken for a mask, and those that write a constant they are given."""
-    later: int = 0
-    """How many later steps write some too."""
 
 
 def may_hold_non_finite(content: Bytes) -> bool:
@@ -72,17 +64,20 @@ def pointer_bytes(layout: MemoryLayout, content: Bytes) -> Mask:
     return np.repeat(layout.holds(words) & (words << 32 != 0), 8)[: len(content)]
 
 
-def _scan(
-    cursor: StepCursor, view: BufferView, own: Iterable[Span], given_dtype: str
+def scan_view(
+    cursor: StepCursor,
+    view: BufferView,
+    own: Iterable[Span],
+    given_dtype: str,
+    before: bool = False,
 ) -> NonFinite | None:
-    """Looks at what the step wrote in these windows, or at all of a window that it left alone."""
-    found, stepped = None, cursor.stepped
+    """Looks at what the step wrote in these windows, or at all that they held `before` it."""
+    found, stepped, memory = None, cursor.stepped, cursor.before if before else cursor.after
     for window in own:
-        content = cursor.after.read(view.absolute(window))
+        content = memory.read(view.absolute(window))
         if not may_hold_non_finite(content):
             continue
-        mask = cursor.written(view.absolute(window))
-        mask |= not mask.any()
+        mask = np.ones(len(content), bool) if before else cursor.written(view.absolute(window))
         if not view.dtype:
             mask &= ~pointer_bytes(stepped.layout, content)
         kernel = stepped.kernel(cursor.step)
@@ -95,6 +90,8 @@ def _scan(
         if (any_kind := np.logical_or.reduce(list(kinds.values()))).any():
             first = int(any_kind.argmax()) + window[0] // dtype.size
             found = found or NonFinite(cursor.step, view, typed, first)
+            last = len(any_kind) - int(any_kind[::-1].argmax())
+            found.stop = view.origin + window[0] + last * dtype.size
             found.rest_is_zero &= not bits[counts & ~any_kind].any()
             for name, each in kinds.items():
                 if count := int(np.count_nonzero(each)):
@@ -120,92 +117,7 @@ def _constants(stepped: SteppedLaunch, step: int, dtype: Dtype) -> set[str]:
     return kinds
 
 
-def _is_constant(stepped: SteppedLaunch, output: NonFinite) -> bool:
+def is_constant(stepped: SteppedLaunch, output: NonFinite) -> bool:
     """A fill is, and so is the start value of a minimum. A sum that is clamped to +inf is not."""
     kinds = _constants(stepped, output.step, output.typed.dtype)
     return output.counts.keys() <= kinds and (output.rest_is_zero or output.is_only_negative)
-
-
-class _Search:
-    def __init__(self, stepped: SteppedLaunch, given_dtype: str) -> None:
-        self._stepped, self._given_dtype, self._cursor = stepped, given_dtype, StepCursor(stepped)
-        self.origin = NonFiniteOrigin()
-        self._written: dict[int, NonFinite | None] = {}
-        """By a pointer's address, what the last step that wrote there left."""
-        self._pending: list[NonFinite] = []
-        """Outputs with only -inf. They are masks if a reader gets finite values from them."""
-        self._derived: list[tuple[BufferView, NonFinite]] = []
-        """The buffers that the -inf of a pending output has reached."""
-
-    def _inputs(self, views: list[BufferView]) -> Iterator[NonFinite]:
-        for view in views:
-            if view.tensor and view.tensor.access == WRITTEN:
-                continue
-            found = self._written.get(view.origin)
-            view = as_input(self._stepped, view)
-            if not found and self._stepped.holds((view.start, view.stop)):
-                whole = windows(view.extent, [view.extent])
-                found = _scan(self._cursor, view, whole, self._given_dtype)
-            if found:
-                yield found
-
-    def _suspects(self, inputs: list[BufferView]) -> list[NonFinite]:
-        return [
-            source
-            for view, source in self._derived
-            if any(each.buffer is view.buffer and each.origin == view.origin for each in inputs)
-            and source in self._pending
-        ]
-
-    def _judge(self, output: NonFinite, inputs: list[BufferView]) -> None:
-        stepped, origin, suspects = self._stepped, self.origin, self._suspects(inputs)
-        held = self._inputs(inputs)
-        if _is_constant(stepped, output):
-            origin.masks.append(output.step)
-        elif output.is_only_negative:
-            if suspects:
-                self._derived.append((output.view, suspects[0]))
-            elif output.rest_is_zero or is_mask_kernel(stepped.kernel(output.step)) or any(held):
-                origin.masks.append(output.step)
-            else:
-                self._pending.append(output)
-                self._derived.append((output.view, output))
-        elif suspects:
-            origin.maker = suspects[0]
-        elif source := next((each for each in held if not each.is_only_negative), None):
-            origin.carrier = origin.carrier or (output, source)
-        else:
-            origin.maker = output
-
-    def visit(self, step: int) -> None:
-        cursor = self._cursor.move_to(step)
-        views = [(view, list(written_windows(cursor, view))) for view in all_views(cursor)]
-        written = {v.origin: _scan(cursor, v, own, self._given_dtype) for v, own in views if own}
-        outputs = list(filter(None, written.values()))
-        if self.origin.maker:
-            self.origin.later += any(not each.is_only_negative for each in outputs)
-            return
-        inputs = [view for view, own in views if not own]
-        for output in outputs:
-            if not self.origin.maker:
-                self._judge(output, inputs)
-        self._written |= written
-        if written and not outputs:
-            for absorbed in self._suspects([view for view, _ in views]):
-                if absorbed in self._pending:
-                    self._pending.remove(absorbed)
-                    self.origin.masks.append(absorbed.step)
-
-    def finish(self) -> NonFiniteOrigin:
-        self.origin.maker = self.origin.maker or next(iter(self._pending), None)
-        self.origin.masks = sorted(set(self.origin.masks))
-        return self.origin
-
-
-def find_origin(stepped: SteppedLaunch, dtype: str = "") -> NonFiniteOrigin:
-    """NaN and +inf always count. -inf counts unless it acts as a mask does."""
-    search = _Search(stepped, dtype)
-    for step in range(len(stepped)):
-        if stepped.has_values(step):
-            search.visit(step)
-    return search.finish()

@@ -9,7 +9,13 @@ import numpy as np
 from graphreel.analysis.evidence_text import cite_node
 from graphreel.analysis.findings import Evidence, cite
 from graphreel.analysis.values.launch_pairing import launch_number
-from graphreel.analysis.values.memory import MemoryImage, MemoryLayout, Span, join_changes
+from graphreel.analysis.values.memory import (
+    MemoryImage,
+    MemoryLayout,
+    Span,
+    join_changes,
+    recorded_pages,
+)
 from graphreel.errors import TraceError
 from graphreel.format.array_types import Addresses, Indices, Mask
 from graphreel.format.lazy import select_blobs
@@ -46,9 +52,9 @@ class SteppedLaunch:
     def layout(self) -> MemoryLayout:
         return MemoryLayout(self.values.regions)
 
-    @cached_property
+    @property
     def pages(self) -> Pages:
-        return Pages(self.run.trace)
+        return self.run.derived(recorded_pages)
 
     @cached_property
     def launch_row(self) -> int:
@@ -116,7 +122,8 @@ class SteppedLaunch:
     def failure(self) -> StepFailure | None:
         """A fault, hang or crash on the program's own data. Later stages change that data."""
         stop = self.values.stop
-        return stop if stop and stop.stage in ("values", "repeat", "races") else None
+        is_own = stop and stop.stage in ("values", "repeat", "races", "hidden races")
+        return stop if is_own and not self.values.stale_pointers else None
 
     def allocating_row(self, buffer: Buffer) -> int | None:
         return None if buffer.call is None else self.run.calls.row_of(buffer.call)
@@ -130,15 +137,8 @@ class SteppedLaunch:
         return span[0] >= span[1] or bool(self._is_page_kept[self.layout.pages_of(span)].all())
 
     @cached_property
-    def _pointed_addresses(self) -> Addresses:
-        steps = self.values.steps
-        return np.unique([each.address for step in steps for each in step.pointers if each.is_sure])
-
-    def end_in_arena(self, buffer: Buffer, address: int) -> int:
-        """Where the part of the buffer that begins at this pointer ends."""
-        addresses, end = self._pointed_addresses, buffer.address + buffer.size
-        first, following, stop = np.searchsorted(addresses, [buffer.address, address + 1, end])
-        return int(addresses[following]) if is_arena(stop - first) and following < stop else end
+    def pointed_addresses(self) -> Addresses:
+        return pointed_addresses(self.values)
 
     @cached_property
     def changed_chunks(self) -> Indices:
@@ -171,6 +171,18 @@ class SteppedLaunch:
         """The lasting buffers that meet a span. A block comes before the region around it."""
         meets = (self._bounds[0] < span[1]) & (span[0] < self._bounds[1])
         return (self.lasting_buffers[each] for each in np.flatnonzero(meets).tolist())
+
+
+def pointed_addresses(values: LaunchValues) -> Addresses:
+    own = (each.address for step in values.steps for each in step.pointers if each.is_sure)
+    return np.unique(np.fromiter(own, np.int64))
+
+
+def end_in_arena(pointed: Addresses, buffer: Buffer, address: int) -> int:
+    """Where the part of the buffer that begins at this pointer ends."""
+    end = buffer.address + buffer.size
+    first, following, stop = np.searchsorted(pointed, [buffer.address, address + 1, end])
+    return int(pointed[following]) if is_arena(stop - first) and following < stop else end
 
 
 def stepped_launches(run: Run) -> list[SteppedLaunch]:

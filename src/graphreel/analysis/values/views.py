@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property, partial
 
 from graphreel.analysis.values.memory import Span
-from graphreel.analysis.values.stepped import StepCursor, SteppedLaunch
+from graphreel.analysis.values.stepped import StepCursor, SteppedLaunch, end_in_arena
 from graphreel.format.values import Buffer, NodePointer
 from graphreel.model.dtypes import DTYPES
 from graphreel.model.facts import Facts, Tensor
@@ -157,7 +157,7 @@ def as_input(stepped: SteppedLaunch, view: BufferView) -> BufferView:
     if view.tensor:
         stop = view.tensor.address + view.tensor.size
     else:
-        stop = stepped.end_in_arena(view.buffer, view.origin)
+        stop = end_in_arena(stepped.pointed_addresses, view.buffer, view.origin)
     return view.part(max(view.start, view.origin), min(view.stop, stop))
 
 

@@ -4,7 +4,7 @@ from typing import Literal
 
 import click
 
-from graphreel.cli import EXIT_FOUND
+from graphreel.cli import EXIT_FOUND, EXIT_TROUBLE
 from graphreel.cli.options import (
     PATH,
     device_option,
@@ -71,9 +71,10 @@ def command(
 ) -> None:
     """Replay a launch node by node, and name the first node that goes wrong.
 
-    With OTHER, that is the first whose values differ. Alone, it is a race, a node that gives other
-    values each time, or the one that faulted. It needs a GPU, and traces from `record --memory`.
-    Exits with 1 if it finds an error.
+    With OTHER, that is the first whose values differ. Alone, it is a race, a read of memory that
+    nothing wrote, a stale pointer in memory, or the node that faulted or fired the trigger. It
+    needs a GPU, and traces from `record --memory` or `record --trigger`. Exits with 1 if it finds
+    an error, and with 2 if it could not look at everything.
 
     \b
     graphreel bisect good.reel bad.reel --dtype f16 --rtol 1e-3
@@ -98,7 +99,8 @@ def command(
         TargetOptions(on, device, driver, timeout),
     )
     with progress("replaying node by node") as show:
-        bisection = bisect_runs(*runs, BisectRequest(launch, nan, tolerance, kernels, where), show)
+        request = BisectRequest(launch, nan, tolerance, kernels, where, keeps_values=bool(output))
+        bisection = bisect_runs(*runs, request, show)
     if as_json:
         print_json(bisection_json(bisection))
     else:
@@ -107,4 +109,4 @@ def command(
     for side, each in enumerate(outputs):
         write_trace(bisection.trace_with_values(side), each, force)
         print_status(f"wrote {each}")
-    sys.exit(EXIT_FOUND if bisection.has_errors else 0)
+    sys.exit(EXIT_FOUND if bisection.has_errors else EXIT_TROUBLE if bisection.missed else 0)
