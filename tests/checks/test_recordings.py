@@ -98,7 +98,7 @@ def test_a_fault_is_folded_under_its_cause():
     report = report_of(RECORDED / "fault_cases" / "freed_and_unmapped.reel")
     assert verdicts(report) == [("error", "stale-pointer")]
     details = {line.role: line.detail for line in report.findings[0].evidence}
-    assert details["launched"] == "node 1 (add), argument 1"
+    assert details["launched"] == "launch 2, node 1 (add), argument 1"
     assert details["led to"].startswith("device-fault: the GPU faulted with ILLEGAL_ADDRESS")
 
 

@@ -153,7 +153,7 @@ CASE(two_graphs_share_output) {  // error unordered-launch
   T(cudaGraphLaunch(second, side));  // culprit
   show(z);
 }
-CASE(healthy_kernel_shares_input) {  // note unordered-launch
+CASE(healthy_kernel_shares_input) {
   auto exec = make(doubling(x, y));
   twice<<<1, 32, 0, side>>>(x, z);  // culprit
   T(cudaGraphLaunch(exec, s));      // culprit

@@ -72,10 +72,10 @@ def later_text(count: int, noun: str) -> str:
     return f"; and {counted(count, f'later {noun}')}" if count > 0 else ""
 
 
-def tensor_text(run: Run, found: Pointers, index: int) -> str:
-    """`layers.3.weight bf16[512, 1408]` for the tensor that a pointer points into, or nothing."""
+def tensor_name(run: Run, found: Pointers, index: int) -> str:
+    """`layers.3.weight` for the tensor that a pointer points into, or nothing."""
     tensor = run.derived(Facts).tensor_at(int(found.row[index]), int(found.address[index]))
-    return tensor.text if tensor else ""
+    return tensor.name if tensor else ""
 
 
 def memory_text(run: Run, allocation: int) -> str:
@@ -101,12 +101,15 @@ def cite_allocation_node(run: Run, allocation: int, remark: str = "") -> Evidenc
     return cite(run.trace, "allocated", row, detail, node)
 
 
-def pointer_text(run: Run, found: Pointers, index: int) -> str:
+def argument_text(run: Run, row: int, arg_offset: int) -> str:
     """`argument 2`, `argument 2 (scores)`, `source` or `destination`."""
-    row, arg_offset = int(found.row[index]), int(found.arg_offset[index])
     label = pointer_label(run.trace, row, arg_offset)
     name = run.derived(Facts).argument_name(row, arg_offset) if arg_offset >= 0 else ""
     return f"{label} ({name})" if name else label
+
+
+def pointer_text(run: Run, found: Pointers, index: int) -> str:
+    return argument_text(run, int(found.row[index]), int(found.arg_offset[index]))
 
 
 def node_pointer_text(run: Run, used: NodePointers, index: int) -> str:

@@ -68,8 +68,6 @@ class Unchecked:
     """Something that a check could not see in this trace."""
 
     message: str
-    past_limit: bool = False
-    """Whether the check gave up because of the trace's size. Then `check` does not exit with 0."""
 
 
 def _line_before(trace: Trace, row: int) -> Frame | None:

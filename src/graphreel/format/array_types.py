@@ -25,6 +25,8 @@ Mask: TypeAlias = Array
 """A boolean for each element of another array."""
 Counts: TypeAlias = Array
 Hashes: TypeAlias = Array
+Accesses: TypeAlias = Array
+"""READ, WRITTEN, both or 0, for each pointer."""
 
 Addresses: TypeAlias = Array
 Sizes: TypeAlias = Array

@@ -6,6 +6,7 @@ import numpy as np
 
 from graphreel.format.array_types import CallRows, HandleIds
 from graphreel.model.arrays import indices_by_key
+from graphreel.model.happens_before import MOST_STEPS
 from graphreel.model.run import Run
 from graphreel.model.stream_order import StreamOrder, eager_work
 
@@ -22,8 +23,8 @@ class ConcurrentWork(NamedTuple):
     stop: CallRows
 
 
-def concurrent_work(run: Run) -> ConcurrentWork | None:
-    """All the work that is unordered with some graph launch, or None if it is too much to find."""
+def concurrent_work(run: Run) -> ConcurrentWork:
+    """All the work that is unordered with some graph launch."""
     rows, found = run.derived(eager_work), [ConcurrentWork(*[np.zeros(0, np.int32)] * 4)]
     streams = run.calls.at("stream", rows)
     launches = np.flatnonzero(run.calls.at("executable", rows))
@@ -45,7 +46,8 @@ def concurrent_work(run: Run) -> ConcurrentWork | None:
         others, first, stop = (each[first < stop] for each in (others, first, stop))
         steps += window.stop - window.start
         if steps + happens_before.steps > _SPARE_STEPS + _STEPS_FOR_A_CALL * len(run.calls):
-            return None
+            run.limits.report("the order between very many streams", _SPARE_STEPS)
+            break
         if not len(others):
             continue
         asked = stream, streams[others], rows[others]
@@ -57,5 +59,7 @@ def concurrent_work(run: Run) -> ConcurrentWork | None:
         lane = np.full(len(others), stream)
         columns = rows[others], lane, own_rows[first], own_rows[stop - 1] + 1
         found.append(ConcurrentWork(*(each.astype(np.int32) for each in columns)))
-    whole = ConcurrentWork(*map(np.concatenate, zip(*found, strict=True)))
-    return whole if happens_before.is_exact else None
+    if not happens_before.is_exact:
+        run.limits.report("the order along very long chains of streams", MOST_STEPS)
+        return found[0]
+    return ConcurrentWork(*map(np.concatenate, zip(*found, strict=True)))

@@ -89,6 +89,12 @@ def is_library_kernel(kernel: Kernel) -> bool:
     return _matches(_VENDOR_LIBRARY, kernel) or bool(_TEMPLATE_LIBRARY.search(_full_name(kernel)))
 
 
+def framework_of(kernel: Kernel) -> str:
+    """`PyTorch`, `CuPy` or "". Their own kernels have a namespace or a prefix of their own."""
+    prefixes = {"PyTorch": "_ZN2at6native", "CuPy": "cupy_"}
+    return next((name for name, start in prefixes.items() if kernel.name.startswith(start)), "")
+
+
 @lru_cache(maxsize=1 << 12)
 def elementwise_op(kernel: Kernel) -> str:
     """`add`, or "". PyTorch runs most ops through a few kernels, with a functor that names each."""

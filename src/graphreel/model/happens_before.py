@@ -7,7 +7,7 @@ import numpy as np
 from graphreel.format.array_types import CallRows, HandleIds
 from graphreel.model.arrays import NEVER, NONE, Timeline, pack_pair, take_or
 
-_MOST_STEPS = 100_000_000
+MOST_STEPS = 100_000_000
 _STEPS_FOR_A_ROUND = 1000
 _LAST = NEVER - 1
 
@@ -36,7 +36,7 @@ class _Flow:
         # No path needs to visit a lane twice, so a few rounds are enough in most programs. For
         # long chains of lanes, `ancestor` looks twice as far back in each round.
         ancestor = self._feeder
-        for _ in range(_MOST_STEPS // (len(known) + _STEPS_FOR_A_ROUND) + 32):
+        for _ in range(MOST_STEPS // (len(known) + _STEPS_FOR_A_ROUND) + 32):
             self.steps += len(known) + _STEPS_FOR_A_ROUND
             known = np.maximum.accumulate(floor + known) - floor
             fed = take_or(known, self._feeder)

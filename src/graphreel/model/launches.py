@@ -5,8 +5,9 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import ArrayLike
 
-from graphreel.format.array_types import CallRows, Counts
+from graphreel.format.array_types import CallRows, Counts, ExecIds
 from graphreel.format.calls import Calls
+from graphreel.model.address_ranges import AddressSet
 from graphreel.model.arrays import NONE, Timeline, take_or
 from graphreel.model.executables import Executables
 
@@ -40,4 +41,15 @@ class Launches:
     ) -> tuple[CallRows, Counts]:
         """Each executable's first launch from start up to stop (a row, or NONE), and how many."""
         first, counts = self.timeline.index_ranges(executables, starts, stops)
-        return take_or(self.row[self.timeline.order], np.where(counts > 0, first, NONE)), counts
+        return take_or(self._rows_by_executable, np.where(counts > 0, first, NONE)), counts
+
+    @cached_property
+    def _rows_by_executable(self) -> CallRows:
+        rows: CallRows = self.row[self.timeline.order]
+        return rows
+
+    def count_distinct(self, executables: ExecIds, starts: CallRows, stops: CallRows) -> int:
+        """How many launches lie in at least one of these ranges of rows."""
+        first, counts = self.timeline.index_ranges(executables, starts, stops)
+        covered = AddressSet(first, first + counts)
+        return int(np.sum(covered.ends - covered.begins))

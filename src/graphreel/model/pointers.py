@@ -31,7 +31,7 @@ from graphreel.model.arrays import (
     take_or,
 )
 from graphreel.model.guesses import look_like_overwritten_pointers
-from graphreel.model.kernels import argument_label
+from graphreel.model.kernels import argument_label, parameter_types
 from graphreel.model.nodes import KIND_OF_OPERATION
 from graphreel.model.run import Run
 from graphreel.model.tensors import Tensors
@@ -83,6 +83,7 @@ class Pointers:
 
     @property
     def is_write(self) -> Mask:
+        """Whether it is the destination of a copy or fill, or what a free is given."""
         mask: Mask = (self.arg_offset == DESTINATION) | (self.arg_offset == FREED)
         return mask
 
@@ -250,6 +251,20 @@ def is_whole_argument(run: Run, found: Pointers) -> Mask:
         find_sorted(slots, pack_pair(kernel_ids, found.arg_offset)) >= 0
     )
     return mask
+
+
+def is_declared_pointer(run: Run, found: Pointers) -> Mask:
+    """Which words are a kernel's parameter whose C++ type is a pointer."""
+    kernels, kernel_ids = run.trace.definitions.kernels, run.calls.at("kernel", found.row)
+    declared = [
+        (kernel_id << 32) + offset
+        for kernel_id in distinct(kernel_ids).tolist()
+        for (offset, _), name in zip(
+            kernels[kernel_id].parameters or (), parameter_types(kernels[kernel_id]), strict=True
+        )
+        if name.endswith("*")
+    ]
+    return np.isin(pack_pair(kernel_ids, found.arg_offset), declared)
 
 
 def _calls_of_kernels(run: Run) -> Ragged:

@@ -48,6 +48,22 @@ def event_links(run: Run, records: CallRows, waits: CallRows) -> OrderLinks:
     return OrderLinks(at("stream", records), records, at("stream", waits), waits)
 
 
+def frees_without_wait(run: Run) -> tuple[CallRows, Indices]:
+    """The frees that would wait for the device if their memory were of another kind."""
+    calls, allocations = run.calls, run.derived(Allocations)
+    found: list[tuple[CallRows, Indices]] = [(np.zeros(0, np.int64),) * 2]
+    for operation in (each for each in OPERATIONS if each.no_wait_for):
+        rows = successful_rows(calls, operation.name)
+        freed = allocations.segment_at(as_addresses(calls.at("address", rows)), rows - 1)
+        kinds = [MEMORY_KINDS.index(kind) for kind in operation.no_wait_for]
+        skips = np.isin(take_or(allocations.kind, freed), kinds)
+        # hipFree waits for every stream, whatever the memory.
+        skips &= run.vendor == "cuda"
+        found.append((rows[skips], freed[skips]))
+    rows, freed = map(np.concatenate, zip(*found, strict=True))
+    return rows, freed
+
+
 class StreamOrder:
     def __init__(self, run: Run) -> None:
         self._run, self._calls = run, run.calls
@@ -147,28 +163,12 @@ class StreamOrder:
         return waiting
 
     @cached_property
-    def frees_without_wait(self) -> tuple[CallRows, Indices]:
-        """The frees that would wait for the device if their memory were of another kind."""
-        calls, allocations = self._calls, self._run.derived(Allocations)
-        found: list[tuple[CallRows, Indices]] = [(np.zeros(0, np.int64),) * 2]
-        for operation in (each for each in OPERATIONS if each.no_wait_for):
-            rows = successful_rows(calls, operation.name)
-            freed = allocations.segment_at(as_addresses(calls.at("address", rows)), rows - 1)
-            kinds = [MEMORY_KINDS.index(kind) for kind in operation.no_wait_for]
-            skips = np.isin(take_or(allocations.kind, freed), kinds)
-            # hipFree waits for every stream, whatever the memory.
-            skips &= self._run.vendor == "cuda"
-            found.append((rows[skips], freed[skips]))
-        rows, freed = map(np.concatenate, zip(*found, strict=True))
-        return rows, freed
-
-    @cached_property
     def _device_waits(self) -> tuple[CallRows, CallRows]:
         """The calls that wait for all devices, and those that wait for the current one only."""
         calls, devices = self._calls, self._run.derived(CurrentDevices)
         rows = successful_rows(calls, Effect.WAITS_FOR_DEVICE)
         frees_null = calls.where(lambda op: op.frees)[rows] & (calls.at("address", rows) == 0)
-        rows = rows[~frees_null & ~np.isin(rows, self.frees_without_wait[0])]
+        rows = rows[~frees_null & ~np.isin(rows, self._run.derived(frees_without_wait)[0])]
         is_local = np.zeros(len(rows), bool)
         if devices.has_several:
             is_local = calls.mask(Effect.SYNCHRONIZES)[rows] & (devices.current(rows) != NONE)

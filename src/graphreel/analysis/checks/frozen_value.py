@@ -1,148 +1,154 @@
-"""Scalars that changed with each eager launch, and that a graph then holds for good."""
+"""Scalars and grids that changed with each eager launch, and that a graph then holds for good."""
 
 from collections.abc import Iterator
+from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
 from graphreel.analysis.checks.registry import check
-from graphreel.analysis.evidence_text import cite_node, launched_text
-from graphreel.analysis.faults.changing_scalars import ChangingScalar, changing_scalars
-from graphreel.analysis.findings import Finding, cite, finding
-from graphreel.format.array_types import Array
+from graphreel.analysis.evidence_text import argument_text, call_site_keys, cite_node, launched_text
+from graphreel.analysis.faults.changing_scalars import changing_scalars, is_progression
+from graphreel.analysis.faults.eager_history import EagerHistories, eager_histories, job_keys
+from graphreel.analysis.findings import Finding, Severity, cite, finding
+from graphreel.format.array_types import CallRows, Indices
 from graphreel.format.records import Kernel
-from graphreel.model.allocations import Allocations
-from graphreel.model.arrays import (
-    Timeline,
-    differs_from_previous,
-    distinct,
-    find_sorted,
-    group_by,
-    hash_rows,
-    indices_by_key,
-)
-from graphreel.model.kernels import argument_label, short_name
+from graphreel.model.arrays import differs_from_previous, group_by, hash_rows, indices_by_key
+from graphreel.model.facts import Facts
+from graphreel.model.guesses import is_random_kernel, look_like_addresses
+from graphreel.model.kernels import short_name
 from graphreel.model.labels import node_label
-from graphreel.model.pointers import find_pointers, may_be_padding
 from graphreel.model.run import Run
 from graphreel.model.stream_order import eager_work
 from graphreel.spec.fields import LAUNCH_SHAPE
 from graphreel.text import counted
 
 _FEWEST_LAUNCHES = 3
-_HISTORY = 6
-_MOST_EAGER = 4096
-_MOST_NODES = 4096
+_GRID = "grid_x", "grid_y", "grid_z"
 
 
-def _buffers(run: Run, nodes: Array, eager: Array, words: Array) -> Array:
-    """For each node, a mask of its words that point to memory which outlasts a step."""
-    found = find_pointers(run, nodes)
-    found = found[~run.derived(Allocations).is_captured[found.allocation]]
-    found = found[~may_be_padding(run, found)]
-    mask = np.zeros((len(nodes), words.shape[1]), bool)
-    mask[found.call_index, found.arg_offset // 8] = True
-    # A word that points somewhere only in the graph is a seed's address, or a leftover.
-    return mask & words[: len(eager)].any(axis=0)
+class _Frozen(NamedTuple):
+    node_index: int
+    last_eager: int
+    what: str
+    """`argument 2`, or the grid's axis."""
+    values: list[float]
+    """As eager launches gave it, then as the node has it."""
+    severity: Severity = "warning"
+    is_grid: bool = False
 
 
-def _histories(run: Run, nodes: Array, eager: Array, size: int) -> Iterator[tuple[int, Array]]:
-    """Each node's place, with the last eager launches before it that had its buffers and shape."""
-    rows = np.append(eager, nodes)
-    words = run.calls.padded_arguments(rows, size).view("<u8")
-    shapes = hash_rows(*(run.calls.at(name, rows) for name in LAUNCH_SHAPE))
-    masks = _buffers(run, nodes, eager, words)
-    patterns, pattern_of = np.unique(np.packbits(masks, axis=1), axis=0, return_inverse=True)
-    for pattern in range(min(len(patterns), 16)):
-        members = np.flatnonzero(pattern_of.ravel() == pattern)
-        if not (mask := masks[members[0]]).any():
-            continue
-        weights = hash_rows(np.flatnonzero(mask)) | np.uint64(1)
-        keys = hash_rows(shapes, (words[:, mask] * weights).sum(axis=1))
-        names = find_sorted(distinct(keys), keys)
-        own, timeline = names[len(eager) + members], Timeline(names[: len(eager)], eager)
-        first, counts = timeline.index_ranges(own, 0, nodes[members])
-        for group in group_by(nodes[members], own) if np.any(counts > 1) else ():
-            # Graphs that each hold another value have been made for that value.
-            if (
-                counts[group[0]] < 2
-                or len(distinct(run.calls.at("graph", nodes[members[group]]))) > 1
-            ):
+def _scalars(
+    run: Run, kernel: Kernel, nodes: CallRows, found: EagerHistories, size: int, has_buffers: bool
+) -> Iterator[_Frozen]:
+    before, last = (
+        run.calls.padded_arguments(found.rows[:, step], size).view("<u8") for step in (-2, -1)
+    )
+    for index in np.flatnonzero(((before != last) & ~look_like_addresses(last)).any(axis=1)):
+        history, node_index = found.rows[index], int(found.node_index[index])
+        rows = np.append(history[history >= 0], nodes[node_index])
+        for offset, values in changing_scalars(kernel, run.calls.padded_arguments(rows, size)):
+            # A line alone also stands for the calls of a helper, which pass any values.
+            if not has_buffers and not is_progression(values):
                 continue
-            history = eager[timeline.order[first[group[0]] :][: counts[group[0]]]]
-            # A step that launches the kernel several times is compared launch by launch.
-            history = history[::-1][len(group) - 1 :: len(group)][:_HISTORY][::-1]
-            # A loop's own launches say more than those that set the buffers up before it.
-            in_loop = run.calls.at("stack", history) == run.calls.at("stack", history[-1:])
-            history = history[in_loop] if in_loop.sum() > 1 else history
-            if len(history) > 1:
-                yield int(members[group[0]]), history
+            row = int(rows[-1])
+            may_be_offset = values.dtype.kind == "i" and is_random_kernel(kernel)
+            may_be_offset &= "seed" not in run.derived(Facts).argument_name(row, offset).split("_")
+            what = argument_text(run, row, offset)
+            severity: Severity = "note" if may_be_offset else "warning"
+            yield _Frozen(node_index, int(history[-1]), what, values.tolist(), severity)
+            break
 
 
-def _finding(run: Run, entry: int, history: Array, scalar: ChangingScalar) -> Finding:
+def _grids(run: Run, nodes: CallRows, found: EagerHistories) -> Iterator[_Frozen]:
+    """Grids that grew by equal steps in the last three launches, and once more in the capture."""
+    rows = np.column_stack([found.rows[:, -3:], nodes[found.node_index]])
+    for axis in _GRID:
+        sizes = run.calls.at(axis, rows).astype(np.int64)
+        steps = np.diff(sizes, axis=1)
+        grows = (rows[:, 0] >= 0) & (steps[:, 0] > 0) & (steps == steps[:, :1]).all(axis=1)
+        for index in np.flatnonzero(grows).tolist():
+            what = f"the grid's size in {axis[-1]}"
+            node_index, values = found.node_index[index], sizes[index].tolist()
+            yield _Frozen(node_index, rows[index, -2], what, values, is_grid=True)
+
+
+def _of_one_kernel(
+    run: Run, kernel: Kernel, nodes: CallRows, eager: CallRows, size: int
+) -> Iterator[_Frozen]:
+    for own, keys, has_buffers in job_keys(run, nodes, eager, size):
+        rows = np.append(eager, nodes[own])
+        shapes = hash_rows(*(run.calls.at(name, rows) for name in LAUNCH_SHAPE))
+        alike = eager_histories(run, nodes[own], eager, hash_rows(keys, shapes))
+        found = list(_scalars(run, kernel, nodes[own], alike, size, has_buffers))
+        if np.any(shapes != shapes[0]):
+            found += _grids(run, nodes[own], eager_histories(run, nodes[own], eager, keys))
+        yield from (each._replace(node_index=own[each.node_index]) for each in found)
+
+
+def _finding(run: Run, entry: int, frozen: _Frozen) -> Finding:
     nodes, trace = run.exec_nodes, run.trace
-    param_row, node, executable = (
-        int(each[entry]) for each in (nodes.param_row, nodes.node, nodes.executable)
-    )
+    param_row, node = int(nodes.param_row[entry]), int(nodes.node[entry])
     kernel = trace.definitions.kernels[run.calls.at("kernel", param_row)]
-    *before, held = (f"{value:.7g}" for value in scalar.values.tolist())
-    launch, count = map(
-        int, run.launches.between(executable, nodes.start[entry], nodes.stop[entry])
+    *before, held = (
+        f"{value:.7g}" if type(value) is float else str(value) for value in frozen.values
     )
-    argument, graph = (argument_label(kernel, scalar.offset), launched_text(run, launch))
+    lifetime = nodes.executable[entry], nodes.start[entry], nodes.stop[entry]
+    launch, count = map(int, run.launches.between(*lifetime))
+    detail = f"{node_label(run, node, param_row)}, {frozen.what}, is {held}"
     evidence = [
-        cite_node(
-            run, param_row, node, f"{node_label(run, node, param_row)}, {argument}, is {held}"
-        ),
-        cite(trace, "changing", history[-1], f"eager launches gave it {', '.join(before)}"),
+        cite_node(run, param_row, node, detail),
+        cite(trace, "changing", frozen.last_eager, f"eager launches gave it {', '.join(before)}"),
         cite(trace, "launched", launch, f"{counted(count, 'time')}, always with {held}"),
     ]
-    return finding(
-        "frozen-value",
-        f"{graph} froze an argument of {short_name(kernel)} that changed with each eager launch",
-        evidence,
-        "if it should go on changing, keep it in device memory, or update the node each time",
-        "warning",
-    )
+    graph, name = launched_text(run, launch), short_name(kernel)
+    message = f"{graph} froze an argument of {name} that changed with each eager launch"
+    advice = "if it should go on changing, keep it in device memory, or update the node each time"
+    if frozen.is_grid:
+        message = f"{graph} froze the grid of {name}, which grew with each eager launch"
+        advice = "capture the largest size and mask the rest, or keep a graph for each size"
+    return finding("frozen-value", message, evidence, advice, frozen.severity)
 
 
-def _constant_entries(run: Run) -> Array:
+def _constant_entries(run: Run) -> Indices:
     """The kernel nodes that were launched many times and never changed, in their calls' order."""
     history = run.exec_nodes
     never_changed = history.is_first & np.append(history.is_first[1:], True) & history.enabled
     entries = np.flatnonzero(never_changed)
     entries = entries[run.calls.at("kernel", history.param_row[entries]) != 0]
-    stretches = history.executable[entries], history.start[entries], history.stop[entries]
-    entries = entries[run.launches.between(*stretches)[1] >= _FEWEST_LAUNCHES]
+    lifetimes = history.executable[entries], history.start[entries], history.stop[entries]
+    entries = entries[run.launches.between(*lifetimes)[1] >= _FEWEST_LAUNCHES]
     entries = entries[np.argsort(history.param_row[entries], kind="stable")]
     return np.compress(differs_from_previous(history.param_row[entries]), entries)
 
 
-def _of_one_kernel(run: Run, kernel: Kernel, entries: Array, eager: Array) -> Iterator[Finding]:
-    nodes = run.exec_nodes.param_row[entries]
-    sizes = run.calls.lengths_at("arguments", nodes)
-    size, alike = int(sizes[0]), sizes == sizes[0]
-    entries, nodes = entries[alike], nodes[alike].astype(np.int64)
-    eager = eager[eager < nodes[-1]][-_MOST_EAGER:]
-    eager = eager[run.calls.lengths_at("arguments", eager) == size]
-    if not size or len(eager) < 2:
-        return
-    for place, history in _histories(run, nodes, eager, size):
-        content = run.calls.padded_arguments(np.append(history, nodes[place]), size)
-        if scalar := next(changing_scalars(kernel, content), None):
-            yield _finding(run, int(entries[place]), history, scalar)
+def _frozen_entries(run: Run, entries: Indices) -> Iterator[tuple[int, _Frozen]]:
+    calls, kernels = run.calls, run.trace.definitions.kernels
+    nodes, eager = run.exec_nodes.param_row[entries].astype(np.int64), run.derived(eager_work)
+    eager = eager[eager < nodes[-1]]
+    nodes_of, eager_of = (
+        indices_by_key(calls.at("kernel", rows), len(kernels)) for rows in (nodes, eager)
+    )
+    for kernel_id in np.flatnonzero((nodes_of.lengths > 0) & (eager_of.lengths > 1)).tolist():
+        own, launches = nodes_of[kernel_id], eager[eager_of[kernel_id]]
+        sizes, eager_sizes = (
+            calls.lengths_at("arguments", each) for each in (nodes[own], launches)
+        )
+        for group in group_by(own, sizes):
+            size, some = int(sizes[group[0]]), own[group]
+            earlier = launches[(eager_sizes == size) & (launches < nodes[some[-1]])]
+            if size and len(earlier) > 1:
+                for frozen in _of_one_kernel(run, kernels[kernel_id], nodes[some], earlier, size):
+                    yield int(entries[some[frozen.node_index]]), frozen
 
 
 @check("frozen-value")
 def frozen_values(run: Run) -> Iterator[Finding]:
     if not len(entries := _constant_entries(run)):
         return
-    calls, kernels = run.calls, run.trace.definitions.kernels
-    nodes, eager = run.exec_nodes.param_row[entries], run.derived(eager_work)
-    eager = eager[eager < nodes[-1]]
-    eager = eager[calls.at("kernel", eager) != 0]
-    nodes_of, eager_of = (
-        indices_by_key(calls.at("kernel", rows), len(kernels)) for rows in (nodes, eager)
-    )
-    for name in np.flatnonzero((nodes_of.lengths > 0) & (eager_of.lengths > 1)).tolist():
-        own = entries[nodes_of[name]][:_MOST_NODES]
-        yield from _of_one_kernel(run, kernels[name], own, eager[eager_of[name]])
+    if not (found := list(_frozen_entries(run, entries))):
+        return
+    rows = run.exec_nodes.param_row[[entry for entry, _ in found]]
+    is_note = np.array([frozen.severity == "note" for _, frozen in found])
+    for group in group_by(rows, call_site_keys(run, rows), is_note):
+        yield replace(_finding(run, *found[group[0]]), count=len(group))

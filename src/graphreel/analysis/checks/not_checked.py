@@ -1,5 +1,6 @@
 """What this trace does not let the checks see. A report ends with it."""
 
+import re
 from collections.abc import Iterator
 
 import numpy as np
@@ -9,34 +10,47 @@ from graphreel.analysis.findings import Unchecked
 from graphreel.format.endings import ending_text
 from graphreel.model.allocations import Allocations
 from graphreel.model.arrays import distinct
+from graphreel.model.graphs import MAX_NESTING
+from graphreel.model.guesses import framework_of
 from graphreel.model.run import Run
 from graphreel.spec.enums import INSTANTIATE_FLAGS
+from graphreel.spec.frameworks import SHARED_POOL
 from graphreel.text import counted
 
+# The folder of each framework's Python code, and the start of its libraries' names.
+_FRAMEWORK_FILES = {
+    "PyTorch": re.compile(r"-packages/torch/.*\.py$|(^|/)lib(torch|c10)[^/]*$"),
+    "JAX": re.compile(r"-packages/(jax|jaxlib|jax_plugins)/|(^|/)xla_\w+_plugin\.so$"),
+    "CuPy": re.compile(r"-packages/cupy(_backends)?/"),
+}
 
-def _mentions(run: Run, *words: str) -> bool:
-    definitions = run.trace.definitions
-    names = {name for frame in definitions.frames for name in (frame.file, frame.module)}
-    names.update(kernel.name for kernel in definitions.kernels)
-    return any(word in name for name in names for word in words)
+
+def _made_calls(run: Run, framework: str) -> bool:
+    frames = run.trace.definitions.frames
+    paths = {path for frame in frames for path in (frame.file, frame.module)}
+    is_in_stacks = any(map(_FRAMEWORK_FILES[framework].search, paths))
+    return is_in_stacks or framework in map(framework_of, run.trace.definitions.kernels)
 
 
 def _allocators(run: Run) -> Iterator[str]:
     allocations = run.derived(Allocations)
-    if not allocations.is_block.any() and _mentions(run, "/torch/", "libtorch", "_ZN2at6native"):
-        yield "PyTorch's blocks: its allocator reported none, so only frees to the driver were seen"
-    pinned = allocations.is_block & allocations.on_host
-    if allocations.is_block.any() and allocations.on_host.any() and not pinned.any():
+    is_shared = run.calls.at("flags", allocations.allocated) & SHARED_POOL != 0
+    reserving = allocations.is_block & ~is_shared
+    is_pytorch = _made_calls(run, "PyTorch")
+    if is_pytorch and not reserving.any():
+        yield "PyTorch's blocks: its allocator reported none, so only the driver's frees were seen"
+    elif is_pytorch and allocations.on_host.any() and not allocations.on_host[reserving].any():
         yield "PyTorch's pinned blocks: their frees were not seen, so a stale host pointer can hide"
-    for name, words in {"JAX": ("/jax/", "/jaxlib/", "xla_"), "CuPy": ("/cupy/", "cupy_")}.items():
-        if _mentions(run, *words):
-            yield f"frees inside {name}'s own allocator, which the driver does not hear of"
+    if _made_calls(run, "JAX"):
+        yield "frees inside JAX's own allocator, which the driver does not see"
+    if not np.any(allocations.is_block & is_shared) and _made_calls(run, "CuPy"):
+        yield "frees inside CuPy's own allocator, which the driver does not see"
 
 
 def _lines(run: Run) -> Iterator[str]:
     header, rows = run.trace.header, run.calls.rows("launch_graph", "begin_capture", "instantiate")
     _, first = np.unique(run.calls.at("stack", rows), return_index=True)
-    frames = [run.trace.source(row) for row in rows[first[:200]].tolist()]
+    frames = [run.trace.source(row) for row in rows[first].tolist()]
     modules = sorted(
         {frame.place.rpartition("+")[0] for frame in frames if frame and not frame.line}
     )
@@ -56,6 +70,8 @@ def _gaps(run: Run) -> Iterator[str]:
     if not len(run.launches):
         yield "launches: the program launched no graph"
     yield from header.notes
+    if run.graphs.is_too_deep:
+        run.limits.report("child graphs that are nested too deeply", MAX_NESTING)
     if count := len(calls.rows("unknown")):
         yield f"{counted(count, 'call')} that this release does not know"
     unknown = np.array([False, *(kernel.parameters is None for kernel in kernels[1:])])

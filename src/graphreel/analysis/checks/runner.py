@@ -2,14 +2,16 @@
 
 import importlib
 import pkgutil
-from dataclasses import dataclass, replace
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
 
 from graphreel.analysis import checks
 from graphreel.analysis.checks.registry import CHECKS
+from graphreel.analysis.faults.finding_context import with_context
 from graphreel.analysis.findings import SEVERITIES, Evidence, Finding, Severity, Unchecked
 from graphreel.model.run import Run
 
-MAX_FINDINGS_OF_A_CHECK = 200
+MAX_FINDINGS_OF_A_CHECK = 1000
 
 
 @dataclass(frozen=True)
@@ -20,6 +22,8 @@ class CheckReport:
     """What the checks could not see."""
     calls: int
     launches: int
+    past_limits: list[str] = field(default_factory=list, kw_only=True)
+    """The part of `unchecked` that a check left out because the trace is too large for it."""
 
     def count(self, severity: Severity) -> int:
         return sum(finding.severity == severity for finding in self.findings)
@@ -60,33 +64,35 @@ def _folded(findings: list[Finding]) -> list[Finding]:
     kept: list[Finding] = []
     # A finding that explains nothing cannot be a cause, so it is placed after those that can.
     for finding in sorted(findings, key=lambda each: (_rank(each)[0], not each.explains)):
-        place = causes.get(finding.call or 0)
-        if place is None or not finding.evidence or _rank(kept[place]) == _rank(finding):
-            place = len(kept)
+        index = causes.get(finding.call or 0)
+        if index is None or not finding.evidence or _rank(kept[index]) == _rank(finding):
+            index = len(kept)
             kept.append(finding)
-        elif finding.code != "call-failed" or finding.call not in kept[place].calls:
-            evidence = (*kept[place].evidence, _as_consequence(finding))
-            kept[place] = replace(kept[place], evidence=evidence)
+        elif finding.code != "call-failed" or finding.call not in kept[index].calls:
+            evidence = (*kept[index].evidence, _as_consequence(finding))
+            kept[index] = replace(kept[index], evidence=evidence)
         for call in finding.explains:
-            causes.setdefault(call, place)
+            causes.setdefault(call, index)
     return sorted(kept, key=_rank)
 
 
-def check_run(run: Run) -> CheckReport:
+def _results(run: Run) -> Iterator[Finding | Unchecked]:
     codes()
-    findings: list[Finding] = []
-    unchecked: list[str] = []
     for check, own in sorted(CHECKS.items(), key=lambda item: not item[1]):
-        most = len(findings) + MAX_FINDINGS_OF_A_CHECK
+        count = 0
         for result in check(run):
-            if isinstance(result, Unchecked):
-                unchecked.append(result.message)
-            elif len(findings) < most:
-                findings.append(result)
-            else:
-                unchecked.append(
-                    f"{', '.join(own)} past the first {MAX_FINDINGS_OF_A_CHECK} findings"
-                )
+            count += isinstance(result, Finding)
+            if count > MAX_FINDINGS_OF_A_CHECK:
+                run.limits.report(f"more findings of {', '.join(own)}", MAX_FINDINGS_OF_A_CHECK)
                 break
-    findings = _folded(_merged(sorted(findings, key=_rank)))
-    return CheckReport(findings, list(dict.fromkeys(unchecked)), len(run.calls), len(run.launches))
+            yield result
+
+
+def check_run(run: Run) -> CheckReport:
+    results = list(_results(run))
+    findings = sorted((each for each in results if isinstance(each, Finding)), key=_rank)
+    findings = [with_context(run, each) for each in _folded(_merged(findings))]
+    past_limits = list(run.limits.reached)
+    unchecked = [*past_limits, *(each.message for each in results if isinstance(each, Unchecked))]
+    counts = len(run.calls), len(run.launches)
+    return CheckReport(findings, list(dict.fromkeys(unchecked)), *counts, past_limits=past_limits)

@@ -9,7 +9,6 @@ from graphreel.format.array_types import Array, Bytes
 from graphreel.format.records import Kernel
 from graphreel.model.guesses import (
     are_everyday_numbers,
-    is_random_kernel,
     look_like_addresses,
     look_like_heap_pointers,
     look_like_philox_offsets,
@@ -53,20 +52,31 @@ def changing_scalars(kernel: Kernel, content: Bytes) -> Iterator[ChangingScalar]
                 values = content[:, offset : offset + dtype.itemsize].copy().view(dtype)[:, 0]
                 if not are_everyday_numbers(values):
                     continue
-                if _keeps_changing(kernel, values) and _is_regular_enough(values, struct_size):
+                if _keeps_changing(values) and _is_regular_enough(values, struct_size):
                     yield ChangingScalar(offset, values)
                 if values.any():
                     break
 
 
-def _keeps_changing(kernel: Kernel, values: Array) -> bool:
-    """Whether no value came twice. Only a long run of them excuses a capture with the last one."""
-    run = values[:-1] if len(values) > 3 and values[-1] == values[-2] else values
+def _without_repeat(values: Array) -> Array:
+    """Only a long run of changing values excuses a capture that repeats the last one."""
+    return values[:-1] if len(values) > 3 and values[-1] == values[-2] else values
+
+
+def _keeps_changing(values: Array) -> bool:
+    run = _without_repeat(values)
     if len(set(run.tolist())) < len(run):
         return False
-    if values.dtype.kind != "i":
-        return True
-    return not look_like_philox_offsets(values) and not is_random_kernel(kernel)
+    return values.dtype.kind != "i" or not look_like_philox_offsets(values)
+
+
+def is_progression(values: Array) -> bool:
+    """Whether they change by one step or by one factor, as a counter or a schedule does."""
+    values = _without_repeat(values).astype(float)
+    steps = [np.diff(values)]
+    if np.all(values * values[0] > 0):
+        steps.append(np.diff(np.log(np.abs(values))))
+    return any(each[0] and np.allclose(each, each[0], rtol=1e-4, atol=0) for each in steps)
 
 
 def _is_regular_enough(values: Array, struct_size: int) -> bool:
@@ -80,10 +90,5 @@ def _is_regular_enough(values: Array, struct_size: int) -> bool:
         return False
     if struct_size <= LARGE_STRUCT:
         return True
-    if values.dtype.kind == "i" or not np.all(values * values[0] > 0):
-        return False
     # Old readings of a clock rise too, but never by exactly one step or one factor.
-    growth = np.diff(np.log(np.abs(values.astype(float))))
-    return any(
-        each[0] and np.allclose(each, each[0], rtol=1e-4, atol=0) for each in (steps, growth)
-    )
+    return values.dtype.kind == "f" and bool(values.all()) and is_progression(values)

@@ -126,6 +126,8 @@ def _early_end(header: Header) -> Iterator[str]:
 def _gate_result(
     report: CheckReport, gate: Gate, doubts: list[str], lost: list[str]
 ) -> dict[str, Any]:
+    past_limits = [f"a check left out {line}" for line in report.past_limits]
+    doubts, lost = [*doubts, *past_limits], [*lost, *past_limits]
     return vars(report) | {
         "findings": [each for each in report.findings if not gate.accepts(each)],
         "failing": list(filter(gate.fails, report.findings)),

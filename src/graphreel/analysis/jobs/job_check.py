@@ -69,10 +69,12 @@ def check_job(
 
     found: dict[object, tuple[Finding, list[JobProcess]]] = {}
     unchecked: dict[str, list[JobProcess]] = defaultdict(list)
+    past_limits: dict[str, None] = {}
     members, calls, launches = [], 0, 0
     for member, report in each_process(job.members, check_one, problems, progress):
         members.append(member)
         calls, launches = calls + report.calls, launches + report.launches
+        past_limits |= dict.fromkeys(report.past_limits)
         seen = Counter[object]()
         for finding in report.findings:
             seen[key := _grouping_key(finding)] += 1
@@ -83,6 +85,7 @@ def check_job(
         SharedFinding(**vars(first), members=tuple(own)) for first, own in found.values()
     ]
     shared.sort(key=lambda each: SEVERITIES.index(each.severity))
+    lines = with_process_names(unchecked, len(members))
     return JobReport(
-        shared, with_process_names(unchecked, len(members)), calls, launches, members, problems
+        shared, lines, calls, launches, members, problems, past_limits=list(past_limits)
     )
