@@ -19,7 +19,8 @@ def _launches_text(launches: list[SteppedLaunch]) -> str:
         numbers = [str(each.number) for _, each in run]
         parts += numbers if len(numbers) < 3 else [f"{numbers[0]} to {numbers[-1]}"]
     noun, total = "launches" if len(launches) > 1 else "launch", len(launches[0].run.launches)
-    is_part = total > len(launches) and not launches[0].run.trace.header.keep
+    is_part = total > len(launches) and total >= launches[-1].number
+    is_part &= not launches[0].run.trace.header.keep
     return f"{noun} {', '.join(parts)}" + (f" of {total}" if is_part else "")
 
 

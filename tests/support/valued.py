@@ -51,9 +51,10 @@ class Computation(ProgramWithMemory):
     def kernel(self, name, parameters=LAYOUT, image=1):
         return super().kernel(name, LAYOUT, image)
 
-    def launched(self, results=None):
+    def launched(self, results=None, again=False):
         """Launches the graph. `results` has buffers' contents after it, if they were recorded."""
-        self.executable = self.instantiate(self.main)
+        if not again:
+            self.executable = self.instantiate(self.main)
         regions = [self.region(address, content) for address, content in self.contents.items()]
         for region in regions:
             if results is None:

@@ -25,7 +25,7 @@ def _allocation_of(run: Run, call: int) -> int:
     return NONE if row is None else int(find_sorted(allocated, np.array([row]))[0])
 
 
-def _range_text(noun: str, first: int, last: int) -> str:
+def range_text(noun: str, first: int, last: int) -> str:
     if first == last:
         return f"{noun} {first:,}"
     return f"{noun}s {first:,} {'and' if last == first + 1 else 'to'} {last:,}"
@@ -46,8 +46,8 @@ def _unwritten_text(read: UnwrittenRead, tensor: Tensor | None) -> str:
         row = item * next((stride for length, stride in axes if length > 1), 0)
         for noun, size in ("row", row if row > item else 0), ("element", item):
             if size and not start % size and not stop % size:
-                return _range_text(noun, start // size, stop // size - 1)
-    return _range_text("byte", start, stop - 1)
+                return range_text(noun, start // size, stop // size - 1)
+    return range_text("byte", start, stop - 1)
 
 
 def _unwritten_finding(stepped: SteppedLaunch, read: UnwrittenRead) -> Finding:

@@ -77,6 +77,8 @@ class _StepComparer:
         self._cursors = StepCursor(diff.sides[0]), StepCursor(diff.sides[1])
         self.unmatched: tuple[dict[int, list[BufferView]], ...] = {}, {}
         """For each side and step, the outputs that the other side's step does not have."""
+        self.shared: tuple[set[Span], set[Span]] = set(), set()
+        """For each side, the outputs that were compared."""
 
     def _comparison(self, views: ViewPair) -> ViewComparison:
         one, other = self._cursors
@@ -96,6 +98,8 @@ class _StepComparer:
             mask |= other
             self._diff.compared_bytes += int(np.count_nonzero(mask))
             comparison.add(window, mask)
+            for shared, view in zip(self.shared, views, strict=True) if mask.any() else ():
+                shared.add(view.absolute(window))
         return comparison.found
 
     def _is_input(self, views: ViewPair) -> bool:
@@ -148,33 +152,33 @@ class _StepComparer:
         return found
 
 
-def _is_used_later(stepped: SteppedLaunch, step: int, view: BufferView, stop: int) -> bool:
-    start = min(view.start, view.origin)
-    later = (n for n in stepped.downstream(step) if stepped.has_values(n))
-    pointers = (pointer for n in later for pointer in stepped.values.steps[n].pointers)
-    return any(each.is_sure and start <= each.address < stop for each in pointers)
+def _later_users(stepped: SteppedLaunch, step: int, span: Span) -> Iterator[int]:
+    for later in filter(stepped.has_values, stepped.downstream(step)):
+        pointers = stepped.values.steps[later].pointers
+        if any(each.is_sure and span[0] <= each.address < span[1] for each in pointers):
+            yield later
 
 
 def _extra_outputs(
-    diff: ValueDiff, matcher: ViewMatcher, side: int, unmatched: dict[int, list[BufferView] | None]
+    diff: ValueDiff, comparer: _StepComparer, side: int, unpaired: list[int]
 ) -> Iterator[ExtraOutput]:
-    """`unmatched` has None for a step without a partner, whose outputs all count.
-
-    What a later node uses is judged by that node's output: libraries differ in their scratch data.
-    """
-    stepped, finals = diff.sides[side], None
+    """What a later node uses is judged by that node's output: libraries differ in scratch data."""
+    stepped, finals, unmatched = diff.sides[side], None, comparer.unmatched[side]
     cursor = StepCursor(stepped)
-    for step, views in sorted(unmatched.items()):
+    for step in sorted({*unmatched, *unpaired}):
         cursor.move_to(step)
-        for view in views or all_views(cursor):
+        for view in unmatched.get(step) or all_views(cursor):
             own = list(written_windows(cursor, view))
             if not own or view.buffer.is_temporary:
                 continue
-            if _is_used_later(stepped, step, view, view.absolute(own[-1])[1]):
+            start, stop = min(view.start, view.origin), view.absolute(own[-1])[1]
+            users = set(_later_users(stepped, step, (start, stop)))
+            is_shared = any(start < last and first < stop for first, last in comparer.shared[side])
+            if users.difference(unpaired) or (users and not is_shared):
                 continue
             masks = [cursor.written(view.absolute(window)) for window in own]
             size = sum(map(np.count_nonzero, masks))
-            partner = matcher.partner(side, view)
+            partner = comparer.matcher.partner(side, view)
             if not partner or partner.extent[1] < own[-1][1]:
                 yield ExtraOutput(side, step, view, size, None)
                 continue
@@ -198,8 +202,7 @@ def _judge_unmatched(
             what = f"{counted(len(alone), 'node')} that only the {name} trace has"
             diff.notes.append(f"the scratch data of {what}, from {stepped.label(alone[0])} on")
         if diff.compared and not diff.first and not diff.extra:
-            unmatched = {**comparer.unmatched[side], **dict.fromkeys(alone)}
-            diff.extra = next(_extra_outputs(diff, comparer.matcher, side, unmatched), None)
+            diff.extra = next(_extra_outputs(diff, comparer, side, alone), None)
     if count := sum(len(views) for side in comparer.unmatched for views in side.values()):
         diff.notes.append(f"{counted(count, 'buffer')} that a node writes in only one trace")
 

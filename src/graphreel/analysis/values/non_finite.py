@@ -40,6 +40,11 @@ class NonFinite:
         return self.view.origin + self.first * self.typed.dtype.size
 
     @property
+    def stands_among_zeros(self) -> bool:
+        size = self.view.tensor.size if self.view.tensor else self.view.stop - self.view.origin
+        return self.rest_is_zero and sum(self.counts.values()) * self.typed.dtype.size < size
+
+    @property
     def is_only_negative(self) -> bool:
         return set(self.counts) == {NEGATIVE}
 

@@ -71,7 +71,7 @@ class _Search:
                 return output
             if output.counts.keys() <= held.counts.keys():
                 from_mask = from_mask or origin or output
-        is_mask = output.rest_is_zero or is_mask_kernel(self._stepped.kernel(output.step))
+        is_mask = output.stands_among_zeros or is_mask_kernel(self._stepped.kernel(output.step))
         if from_mask or (output.is_only_negative and is_mask):
             self._masks.add(from_mask or output)
         return from_mask or output
