@@ -14,6 +14,7 @@ from graphreel.model.kernels import short_name
 from graphreel.model.nodes import KIND_OF_OPERATION
 from graphreel.model.pointers import DESTINATION, SOURCE, find_pointers, may_be_padding
 from graphreel.model.run import Run
+from graphreel.spec.effects import Effect
 from graphreel.spec.enums import INSTANTIATE_FLAGS, MEMORY_TYPE, NODE_KIND
 
 AddressRange = tuple[int, int]
@@ -148,5 +149,7 @@ def unrestored_inputs(
         yield "not all of the program's textures are restored"
     if any(note.startswith(_BUSY_STREAMS) for note in run.trace.header.notes):
         yield "other streams were busy while its memory was recorded"
+    if (run.calls.rows(Effect.SHARES_MEMORY) < launch_row).any():
+        yield "another process may have written to the memory that the program shares with it"
     if _has_work_of_other_threads(run, launch_row):
         yield "another thread submitted work while its memory was recorded"

@@ -130,10 +130,11 @@ class CudaBackend(Backend):
         self._driver("cuMemSetAccess", address, size, [access], 1)
 
     def write(self, address: int, content: Array) -> None:
-        self._driver("cuMemcpyHtoD", address, address_of(content), content.nbytes)
+        # Many threads copy at once, and not every release of cuda-python releases the GIL.
+        self.call("MemcpyHtoD_v2", address, address_of(content), content.nbytes)
 
     def read(self, address: int, out: Array) -> None:
-        self._driver("cuMemcpyDtoH", address_of(out), address, out.nbytes)
+        self.call("MemcpyDtoH_v2", address_of(out), address, out.nbytes)
 
     def load_module(self, image: bytes) -> int:
         return int(self._driver("cuModuleLoadData", image + b"\0"))

@@ -14,6 +14,7 @@ from graphreel.format.array_types import Bytes, Indices, Mask
 from graphreel.format.records import PAGE_SIZE, Kernel, Region, Snapshot
 from graphreel.format.replayed import MemoryDifference
 from graphreel.format.values import CHUNK
+from graphreel.model.dtypes import words_of
 from graphreel.model.guesses import guess_dtype
 from graphreel.replay.backends.base import Backend, RuntimeCallError
 from graphreel.replay.worker.chunk_scanner import ChunkScanner
@@ -177,6 +178,20 @@ class MemoryComparer:
             return _differs_by_rounding(*self._both_sides(part, buffers))
 
         return all(self._memory.pipeline.map(test_part, difference.parts))
+
+    def lacks_a_write(self, difference: RegionDifference) -> bool:
+        """Whether a word that changed during the recorded launch is still as it was restored."""
+        before = page_numbers(difference.region.before)
+
+        def test_part(part: RegionPart, buffers: ThreadBuffers) -> bool:
+            after, found = (words_of(each).copy() for each in self._both_sides(part, buffers))
+            numbers = before[part.first_page :][: len(part.page_numbers)]
+            restored = self._memory.expected(
+                RegionPart(part.region, part.first_page, numbers), buffers
+            )
+            return bool(((found != after) & (found == words_of(restored))).any())
+
+        return any(self._memory.pipeline.map(test_part, difference.parts))
 
     def holds(self, address: int, size: int) -> bool:
         """Whether a snapshot has been restored to all these bytes."""

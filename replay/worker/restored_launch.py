@@ -61,12 +61,17 @@ class RestoredLaunch:
         self._backend.synchronize()
         self._context.allocator.free_graph_memory(self._launch.unfreed_allocations)
 
-    def _doubt(self) -> str:
+    def _doubt(self, differences: list[RegionDifference], has_run: bool) -> str:
         memory = self._context.restorer.memory
+        if self._launch.doubt:
+            return self._launch.doubt
         regions = filter(has_own_address, self._snapshot.regions)
         if any(memory.actual(region) != region.address for region in regions):
-            return self._launch.doubt or "its memory is relocated, and a scan can miss a pointer"
-        return self._launch.doubt
+            return "its memory is relocated, and a scan can miss a pointer"
+        on_host = (each for each in differences if each.region.on_host)
+        if has_run and any(map(self._comparer.lacks_a_write, on_host)):
+            return "a thread of the program may have written to host memory during the launch"
+        return ""
 
     def _compare(self) -> tuple[list[RegionDifference], int]:
         """Also returns how many bytes were compared."""
@@ -96,12 +101,12 @@ class RestoredLaunch:
         matching = [each for each in first if each.region.address not in now]
         return [*latest, *matching], varying
 
-    def _judge(self, can_repeat: bool) -> MemoryComparison:
+    def _judge(self, has_run: bool) -> MemoryComparison:
         (differences, size), call = self._compare(), self._snapshot.call
-        if differences and (doubt := self._doubt()):
+        if differences and (doubt := self._doubt(differences, has_run)):
             return not_compared(call, doubt)
         caveat = ""
-        if differences and can_repeat:
+        if differences and has_run:
             large = {e.region.address for e in differences if not self._comparer.is_rounding(e)}
             differences, varying = self._repeat(differences)
             rounded = [each for each in differences if each.region.address in varying - large]
@@ -127,7 +132,7 @@ class RestoredLaunch:
         try:
             if not (result := launch(row) if launch else 0):
                 self._wait_and_free()
-                self._send(self._judge(can_repeat=launch is not None))
+                self._send(self._judge(has_run=launch is not None))
                 if self._launch.unfreed_allocations:
                     self._send(Label("not compared: memory that a launch allocates and keeps"))
                 return 0

@@ -193,3 +193,24 @@ def test_replay_and_diff_exit_with_2_if_a_launch_was_not_compared(driver, tmp_pa
     for done in replayed, compared:
         assert done.returncode == 2 and "1 launch was not compared" in done.stderr
         assert [each["call"] for each in json.loads(done.stdout)["not_compared"]] == [call]
+
+
+@pytest.mark.parametrize(
+    ("after", "is_compared"), [(floats(3, 0, 9, 9), False), (floats(4, 0, 0, 0), True)]
+)
+def test_what_the_host_wrote_during_a_launch_is_no_divergence(driver, after, is_compared):
+    program = ProgramWithMemory()
+    program.kernel_node(graph := program.graph(), "add", PINNED, 2)
+    region = program.region(PINNED, floats(1, 0, 0, 0), after, on_host=True)
+    program.launch_with(program.instantiate(graph), region)
+    diff = replay_trace(program.build(), driver=driver).diff
+    assert (kinds(diff), len(diff.not_compared)) == ((["values"], 0) if is_compared else ([], 1))
+
+
+def test_other_bytes_in_a_process_that_shares_memory_are_no_divergence(driver):
+    program = ProgramWithMemory()
+    program.call("export_memory", address=DATA)
+    program.kernel_node(graph := program.graph(), "add", DATA, 2)
+    program.launch_with(program.instantiate(graph), program.region(DATA, floats(1), floats(4)))
+    diff = replay_trace(program.build(), driver=driver).diff
+    assert not kinds(diff) and "another process" in diff.not_compared[0].caveat

@@ -62,7 +62,9 @@ static bool describe(const Runtime *runtime, Texture *texture) {
                           : !ASK(runtime, texture_resource, &texture->resource, handle) ||
                                 !ASK(runtime, texture_sampling, texture->sampling, handle))
     return false;
-  texture->has_view = !texture->is_surface && ASK(runtime, texture_view, texture->view, handle);
+  // Without a view the driver answers with zeros, which it does not accept as a view.
+  texture->has_view = !texture->is_surface && ASK(runtime, texture_view, texture->view, handle) &&
+                      hash_page(texture->view, sizeof texture->view);
   if (texture->resource.type != ARRAY_RESOURCE)
     return texture->resource.type == LINEAR_RESOURCE || texture->resource.type == PITCHED_RESOURCE;
   Handle array = texture->resource.memory;

@@ -31,7 +31,7 @@ from graphreel.format.totals import count_totals
 from graphreel.format.trace import Trace
 from graphreel.spec import OPERATIONS
 
-_THREADS = min(8, os.cpu_count() or 1)
+_THREADS = min(16, os.cpu_count() or 1)
 _FLUSHED_AT_ONCE = 32 << 20
 
 

@@ -21,17 +21,19 @@ def _text(difference: MemoryDifference) -> str:
 def compare_values(pair: AlignedRuns) -> None:
     diff, left_out = pair.diff, Counter[str]()
     one, other = (account.comparisons for account in pair.replay_records)
-    for comparison in other + [each for each in one if each not in other]:
+    by_call, are_two = {each.call: each for each in other}, one != other
+    for comparison in other + [each for each in one if by_call.get(each.call) != each]:
         if (row := pair.first.calls.row_of(comparison.call)) is None:
             continue
         if not comparison.compared_bytes:
-            left_out[comparison.caveat or "it reaches no memory"] += 1
+            # Without a caveat, the launch reaches no memory.
+            left_out.update(filter(None, [comparison.caveat]))
             continue
         differing = sum(each.count for each in comparison.differences)
         diff.compared_bytes += comparison.compared_bytes
         diff.differing_bytes = (diff.differing_bytes or 0) + differing
         caveat = f" ({comparison.caveat})" if comparison.caveat else ""
-        for difference in comparison.differences if one != other else ():
+        for difference in comparison.differences if are_two else ():
             pair.report("values", row, _text(difference) + caveat, "a launch leaves other bytes")
     for why, count in left_out.items():
         diff.notes.append(f"the memory of {counted(count, 'launch')} was not compared: {why}")
