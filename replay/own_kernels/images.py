@@ -78,7 +78,7 @@ def images_of(path: Path, wanted: Iterable[Kernel], backend: Backend) -> list[by
             "Give source in UTF-8, PTX, a cubin, a fatbin, a code object or a shared library.",
         )
     elif _PTX.search(source := content.decode("utf-8-sig", "replace").rstrip("\0")):
-        images = [source.encode()] * (backend.vendor == "cuda")
+        images = [source.encode()] if backend.vendor == "cuda" else []
     else:
         images = [_compiled(path, source, wanted, backend)]
     if not images:

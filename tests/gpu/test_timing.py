@@ -10,7 +10,6 @@ pytestmark = pytest.mark.gpu
 
 
 def test_each_time_goes_to_its_node(built, tmp_path):
-    """It needs the GPU to itself."""
     done, trace = record(tmp_path, *command_of("timed_graphs.cu", built), options=["--timing"])
     assert done.stdout == "done\n"
     assert_each_kernel_took_its_argument(trace)

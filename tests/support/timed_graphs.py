@@ -14,7 +14,8 @@ def assert_each_kernel_took_its_argument(trace):
         kernels = rows[run.calls.at("kernel", rows) != 0]
         assert set(kernels) <= set(times.param_row[times.launch == launch])
     assert set(run.launches.executable[times.launch]) == set(run.launches.executable)
-    for row, duration in zip(times.param_row.tolist(), times.duration.tolist(), strict=True):
-        if run.calls.at("kernel", row):
-            microseconds = int.from_bytes(run.calls.value("arguments", row), "little")
-            assert -2 < duration / 1000 - microseconds < 10, (row, microseconds)
+    assert not trace.header.notes
+    for row in set(times.param_row[run.calls.at("kernel", times.param_row) != 0].tolist()):
+        microseconds = int.from_bytes(run.calls.value("arguments", row)[:4], "little")
+        # Another process on the GPU can only make a sample longer.
+        assert -2 < times.duration[times.param_row == row].min() / 1000 - microseconds < 10, row

@@ -7,11 +7,19 @@
 #define OK(call) \
   if (cudaError_t error = (call)) printf("line %d: %s\n", __LINE__, cudaGetErrorName(error)), exit(1)
 
-__global__ void spin(unsigned microseconds) {
+__device__ void wait(unsigned microseconds) {
   unsigned long long start, now;
   asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(start));
   do asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(now));
   while (now - start < 1000ull * microseconds);
+}
+
+__global__ void spin(unsigned microseconds) { wait(microseconds); }
+
+__global__ void spin_three_times(unsigned microseconds, cudaGraphConditionalHandle handle) {
+  static __device__ unsigned turns;
+  wait(microseconds);
+  cudaGraphSetConditional(handle, ++turns % 3 != 0);
 }
 
 using Nodes = std::vector<cudaGraphNode_t>;
@@ -113,6 +121,24 @@ cudaGraph_t conditional() {
   return graph;
 }
 
+cudaGraph_t loop() {
+  cudaGraph_t graph = new_graph();
+  cudaGraphNodeParams parameters = {cudaGraphNodeTypeConditional};
+  OK(cudaGraphConditionalHandleCreate(&parameters.conditional.handle, graph, 1,
+                                      cudaGraphCondAssignDefault));
+  parameters.conditional.type = cudaGraphCondTypeWhile;
+  parameters.conditional.size = 1;
+  cudaGraphNode_t node;
+  OK(cudaGraphAddNode(&node, graph, nullptr, nullptr, 0, &parameters));
+  cudaGraph_t body = parameters.conditional.phGraph_out[0];
+  unsigned microseconds = 40;
+  void *arguments[] = {&microseconds, &parameters.conditional.handle};
+  cudaKernelNodeParams kernel = {(void *)spin_three_times, 1, 1, 0, arguments};
+  cudaGraphNode_t first = add_spin(body, 20);
+  OK(cudaGraphAddKernelNode(&node, body, &first, 1, &kernel));
+  return graph;
+}
+
 // Its child nodes run in the opposite order, and its last node was removed.
 cudaGraph_t mixed() {
   cudaGraph_t graph = conditional();
@@ -134,6 +160,7 @@ int main() {
   for (int turn = 0; turn < 70; turn++)
     for (cudaGraphExec_t executable : in_turns) OK(cudaGraphLaunch(executable, stream));
   run(mixed());
+  run(loop());
 
   cudaGraphExec_t updated = run(chain({20, 40, 60}), 3);
   cudaGraphExecUpdateResultInfo result;

@@ -95,14 +95,6 @@ class Run(GraphTables):
             structures, nodes, param_rows, history.enabled[entries], rows
         )
 
-    def label(self, kind: str, handle_id: int) -> str:
-        """Use `labels.handle_label` or `labels.node_label` instead."""
-        from graphreel.model import labels
-
-        if kind == "node":
-            return labels.node_label(self, handle_id)
-        return labels.handle_label(self.trace, kind, handle_id)
-
 
 def run_of(graph: Graph) -> Run | None:
     """The run that a graph comes from, if it comes from a trace."""

@@ -9,7 +9,7 @@ from graphreel.analysis.diff.aligned_runs import AlignedRuns
 from graphreel.analysis.evidence_text import function_name
 from graphreel.format.array_types import Array, CallRows, Indices, Mask, NodeIds
 from graphreel.format.calls import IN_FLIGHT
-from graphreel.model.labels import node_label
+from graphreel.model.labels import handle_label, node_label
 from graphreel.model.run import Run
 from graphreel.spec.enums import RESULT, UPDATE_RESULT
 
@@ -71,7 +71,8 @@ def _compare_verdicts(pair: AlignedRuns, indices: Indices) -> None:
     for index in np.flatnonzero(differs("result") | refused & details).tolist():
         row, other_row = int(rows[index]), int(other_rows[index])
         executable, graph = (
-            first.label(kind, first.calls.value(kind, row)) for kind in ("executable", "graph")
+            handle_label(first.trace, kind, first.calls.value(kind, row))
+            for kind in ("executable", "graph")
         )
         message = (
             f"update of {executable} to {graph}: {one} {verdict_text(first, row)}, "

@@ -14,6 +14,7 @@ from graphreel.format.records import Natural
 from graphreel.format.trace import Trace
 
 _ACTIVITIES_BLOB = "cupti"
+_UNKNOWN_LAUNCH = "GPU times of some nodes in conditional bodies, whose launch is unknown"
 _ACTIVITY = np.dtype(
     {
         "names": ["start", "end", "node", "exec_id", "correlation", "grid_x"],
@@ -29,22 +30,19 @@ class TimedLaunchDefinition(Definition, tag="timed_launch"):
     is_guard: Natural
 
 
-def _launch_indices(activities: Array, called_at: Array) -> Indices:
+def _launch_indices(activities: Array, launches: int) -> Indices:
     """For the records of one executable graph, which of the launches that CUPTI saw made each.
 
-    The records of a launch share a correlation id, and those ids rise from call to call. Records
-    from the body of a conditional node have none, and go to the launch that is nearest in time.
+    The records of a launch share a correlation id, and those ids rise from call to call. A node in
+    the body of a conditional has no such id, but one record for each launch, in order.
     """
-    starts, has_id = activities["start"], activities["correlation"] != 0
-    ids, of_ids = np.unique(activities["correlation"][has_id], return_inverse=True)
-    if not len(ids):
-        return np.searchsorted(called_at, starts, "right") - 1
-    first, last = np.full(len(ids), starts.max()), np.zeros(len(ids), np.int64)
-    np.minimum.at(first, of_ids, starts[has_id])
-    np.maximum.at(last, of_ids, starts[has_id])
-    indices = np.searchsorted(last[:-1] + (first[1:] - last[:-1]) // 2, starts)
-    indices[has_id] = of_ids
-    return np.where(indices < len(called_at), indices, -1)
+    has_id, indices = activities["correlation"] != 0, np.full(len(activities), -1)
+    indices[has_id] = np.unique(activities["correlation"][has_id], return_inverse=True)[1]
+    for node in np.unique(activities["node"][~has_id]):
+        own = np.flatnonzero(~has_id & (activities["node"] == node))
+        if len(own) == launches:
+            indices[own] = np.arange(launches)
+    return np.where(indices < launches, indices, -1)
 
 
 def _unguarded(calls: Calls, seen: CallRows) -> CallRows:
@@ -72,9 +70,10 @@ def _sampled_rows(
     ordered, found = activities["exec_id"][order], np.full(len(activities), -1)
     for exec_id, indices in of_executables.items():
         own = order[slice(*np.searchsorted(ordered, [exec_id, exec_id + 1]))]
-        called_at = np.where(rows[indices] < 0, 0, trace.calls["start"][rows[indices]])
-        sampled = np.append(np.where(is_sample[indices], rows[indices], -1), -1)
-        found[own] = sampled[_launch_indices(activities[own], called_at + trace.header.started)]
+        launch_indices = _launch_indices(activities[own], len(indices))
+        found[own] = np.append(np.where(is_sample[indices], rows[indices], -1), -1)[launch_indices]
+        if np.any(launch_indices < 0) and _UNKNOWN_LAUNCH not in trace.header.notes:
+            trace.header.notes.append(_UNKNOWN_LAUNCH)
     return found
 
 
@@ -85,9 +84,9 @@ def attach_gpu_times(
         return
     content = trace.blobs[_ACTIVITIES_BLOB]
     activities = np.frombuffer(content, _ACTIVITY, len(content) // _ACTIVITY.itemsize)
-    # A record without times is of work that had not run when the process ended.
-    activities = activities[(activities["start"] > 0) & (activities["end"] >= activities["start"])]
     rows = _sampled_rows(trace, activities, defined, slots)
+    # A record without times is of work that had not run when the process ended.
+    rows[(activities["start"] <= 0) | (activities["end"] < activities["start"])] = -1
     activities, times = activities[rows >= 0], np.zeros(np.count_nonzero(rows >= 0), GPU_TIME)
     times["call"] = trace.calls["number"][rows[rows >= 0]]
     times["node"], times["grid_x"] = activities["node"], activities["grid_x"]

@@ -17,7 +17,7 @@ from graphreel.format.user_code import python_frames
 _OPS_SHOWN = 3
 
 
-class SourceNode(NamedTuple):
+class FxNode(NamedTuple):
     module: str
     stack: list[tuple[str, str, Natural]]
     """Outermost first."""
@@ -33,7 +33,7 @@ class GeneratedLaunch(NamedTuple):
 class GeneratedCode(NamedTuple):
     file: str
     is_backward: bool
-    nodes: list[SourceNode]
+    nodes: list[FxNode]
     launches: list[GeneratedLaunch]
 
 
@@ -44,14 +44,12 @@ def _op_text(ops: list[str]) -> str:
     return f"…+{text}" if len(ops) > _OPS_SHOWN else text
 
 
-def _model_line(node: SourceNode) -> list[SourceLine]:
+def _model_line(node: FxNode) -> list[SourceLine]:
     """The innermost line that is not PyTorch's own, if it has one."""
     return [line for line in node.stack if "/torch/" not in line[0]][-1:]
 
 
-def _fused_scope(
-    scope: Scope, code: GeneratedCode, ops: list[str], nodes: list[SourceNode]
-) -> Scope:
+def _fused_scope(scope: Scope, code: GeneratedCode, ops: list[str], nodes: list[FxNode]) -> Scope:
     """Its module is the last one, whose result the kernel writes."""
     paths = [".".join(filter(None, (scope.module, node.module))) for node in nodes]
     modules = tuple(path for path in dict.fromkeys(reversed(paths)) if path)[::-1]
