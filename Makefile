@@ -1,8 +1,9 @@
 VENV := .venv
 BIN := $(VENV)/bin
-AARCH64_TESTS := $(foreach name,calls flight sources stress user_lines,tests/tracer/test_$(name).py)
+WHEEL_TESTS := $(foreach name,calls memory stress trigger,tests/tracer/test_$(name).py) \
+	-k "not sanitizer and not interpreter"
 
-.PHONY: demo test test-aarch64 lint install wheels clean
+.PHONY: demo test test-wheels lint install wheels clean
 
 demo: install
 	$(BIN)/graphreel demo
@@ -12,10 +13,11 @@ test: install
 	$(BIN)/pytest -n auto
 	$(MAKE) lint
 
-# The recorder's tests again, with the recorder and the test programs under qemu-user.
-test-aarch64: install
+# The recorder's tests again, with each wheel's recorder, glibc 2.28, and qemu-user for aarch64.
+test-wheels: install wheels
 	$(BIN)/python wheels/toolchains.py aarch64 --emulator
-	GRAPHREEL_TEST_CPU=aarch64 $(BIN)/pytest -n auto $(AARCH64_TESTS)
+	GRAPHREEL_TEST_CPU=x86_64 $(BIN)/pytest -n auto $(WHEEL_TESTS)
+	GRAPHREEL_TEST_CPU=aarch64 $(BIN)/pytest -n auto $(WHEEL_TESTS)
 
 lint:
 	$(BIN)/ruff check .

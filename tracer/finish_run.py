@@ -3,7 +3,7 @@
 import shlex
 import signal
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -68,6 +68,7 @@ class RunFinisher:
     files: ProgramFiles
     gone: dict[Path, int]
     report: Callable[[str], None]
+    command: Sequence[str]
     _init_results: set[int] = field(default_factory=set)
 
     def _wait_for_stragglers(self) -> None:
@@ -122,7 +123,7 @@ class RunFinisher:
         with self.destination.claim(journal, is_first) as output:
             header.stands_for_run = output == self.destination.file
             finished = finish_journal(journal, output, True, self.files)
-        for line in summary_lines(finished):
+        for line in summary_lines(finished, self.command):
             self.report(line)
         return output
 
@@ -149,6 +150,11 @@ class RunFinisher:
                 f"the recorder could not be loaded into {', '.join(status.without_recorder)}. "
                 "That happens if a program is linked statically, is setuid, is built for another "
                 "C library or processor, or is started without LD_PRELOAD"
+            )
+        if status.deep_library:
+            return (
+                f"the recorder saw no call, but cannot see those of {status.deep_library}, which "
+                "the program opened with RTLD_DEEPBIND"
             )
         return "the program made no CUDA or HIP call"
 

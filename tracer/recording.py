@@ -126,7 +126,8 @@ def record(
         from graphreel.tracer.finish_run import RunFinisher
 
         gone = monitor.liveness.gone
-        traces = RunFinisher(destination, program_exit, status, files, gone, report).finish()
+        finisher = RunFinisher(destination, program_exit, status, files, gone, report, command)
+        traces = finisher.finish()
     headers = [read_header(path) for path in traces] if memory else []
     if memory and headers and memory.triggers and not any(each.trigger for each in headers):
         report("the trigger did not fire: it watches graph launches, and there were none")

@@ -11,7 +11,7 @@ from pathlib import Path
 from graphreel.errors import GraphreelError
 from graphreel.format.journal.layout import is_being_written
 
-_COUNTS = struct.Struct("<III52x")
+_COUNTS = struct.Struct("<III52s")
 _PROGRAM = struct.Struct("<I60s")
 _SIZE = _COUNTS.size + 255 * _PROGRAM.size
 _HAS_LOADED = 1
@@ -25,6 +25,8 @@ class RunStatus:
     """Why one of them could not."""
     without_recorder: list[str]
     """The programs that were started and did not load the recorder."""
+    deep_library: str
+    """One that was opened with RTLD_DEEPBIND, whose calls bypass the recorder."""
 
 
 @dataclass(frozen=True)
@@ -35,14 +37,15 @@ class StatusFile:
 
     def read(self) -> RunStatus:
         content = os.pread(self._descriptor, _SIZE, 0)
-        loads, journals, error = _COUNTS.unpack_from(content)
+        loads, journals, error, deep_library = _COUNTS.unpack_from(content)
         names = {
             os.fsdecode(name.partition(b"\0")[0])
             for state, name in _PROGRAM.iter_unpack(content[_COUNTS.size :])
             if state and not state & _HAS_LOADED
         }
         without_recorder = sorted(names) if loads else [self._first_program]
-        return RunStatus(journals, os.strerror(error) if error else "", without_recorder)
+        library = os.fsdecode(deep_library.partition(b"\0")[0])
+        return RunStatus(journals, os.strerror(error) if error else "", without_recorder, library)
 
     def has_running_process(self) -> bool:
         """Whether any process that has loaded the recorder is still alive."""

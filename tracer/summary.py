@@ -1,19 +1,19 @@
 """What `record` says when the program has ended."""
 
 import shlex
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from graphreel.format.calls import IN_FLIGHT
-from graphreel.format.records import Header, Trigger
+from graphreel.format.records import Trigger
 from graphreel.format.trace import Trace
 from graphreel.text import counted, size_text
 
 
-def _record_command(header: Header, launch: int) -> str:
-    return f"graphreel record --memory --launch {launch} -- {shlex.join(header.command)}"
+def _record_command(command: Sequence[str], launch: int) -> str:
+    return f"graphreel record --memory --launch {launch} -- {shlex.join(command)}"
 
 
-def _trigger_lines(trace: Trace, trigger: Trigger) -> Iterator[str]:
+def _trigger_lines(trace: Trace, trigger: Trigger, command: Sequence[str]) -> Iterator[str]:
     if trigger.kind:
         event = "faulted" if trigger.kind == "fault" else "made a NaN or an infinity"
         if not trigger.lasted:
@@ -21,7 +21,7 @@ def _trigger_lines(trace: Trace, trigger: Trigger) -> Iterator[str]:
         yield f"the trigger fired: launch {trigger.launch:,} {event}"
         if trigger.problem:
             yield f"the memory before that launch could not be kept: {trigger.problem}"
-            yield f"to record it, run: {_record_command(trace.header, trigger.launch)}"
+            yield f"to record it, run: {_record_command(command, trigger.launch)}"
         else:
             yield f"to find the node, run: graphreel bisect {shlex.quote(str(trace.path))}"
     else:
@@ -34,12 +34,13 @@ def _trigger_lines(trace: Trace, trigger: Trigger) -> Iterator[str]:
                 f"launch {launch:,} was the first to leave one that does not count: it did not "
                 "last, a loss scaler handled it, or it looks like a mask or a start value"
             )
-            yield f"to record that launch, run: {_record_command(trace.header, launch)}"
+            yield f"to record that launch, run: {_record_command(command, launch)}"
     if trigger.blind_spot:
         yield f"the trigger could not watch every launch: {trigger.blind_spot}"
 
 
-def summary_lines(trace: Trace) -> Iterator[str]:
+def summary_lines(trace: Trace, command: Sequence[str] = ()) -> Iterator[str]:
+    """`command` is the one that `record` ran, which may have started the trace's process."""
     header, totals = trace.header, trace.header.totals
     counts = [
         counted(totals.calls, "call"),
@@ -60,5 +61,6 @@ def summary_lines(trace: Trace) -> Iterator[str]:
     if header.stopped:
         yield f"  incomplete: recording stopped early, as {header.stopped}"
     if header.trigger:
-        yield from (f"  {line}" for line in _trigger_lines(trace, header.trigger))
+        lines = _trigger_lines(trace, header.trigger, command or header.command)
+        yield from (f"  {line}" for line in lines)
     yield from (f"  note: {note}" for note in header.notes)

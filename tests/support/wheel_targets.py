@@ -12,7 +12,7 @@ from support.running import TESTS
 CPU = os.environ.get("GRAPHREEL_TEST_CPU")
 _TOOLCHAINS = TESTS.parent / "build" / "toolchains"
 _SYSROOT = _TOOLCHAINS / f"{CPU}/{CPU}-conda-linux-gnu/sysroot"
-_LIBRARIES = f"{_SYSROOT}/lib64:{_TOOLCHAINS}/{CPU}/{CPU}-conda-linux-gnu/lib"
+_LIBRARIES = ":".join(map(str, [_SYSROOT / "lib64", *_TOOLCHAINS.glob(f"{CPU}/lib/gcc/*/*.*")]))
 COMPILER = [f"{_TOOLCHAINS}/{CPU}/bin/{CPU}-conda-linux-gnu-gcc"] if CPU else ["cc"]
 LINK_OPTIONS = [f"-Wl,-rpath,{_LIBRARIES}"] if CPU else []
 if CPU == "x86_64":

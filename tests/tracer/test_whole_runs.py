@@ -10,7 +10,7 @@ import pytest
 import graphreel as api
 from graphreel.format.reader import read_trace
 from graphreel.tracer.supervisor import supervise
-from support.fake import compile_c
+from support.fake import build_program, compile_c
 from support.jobs import fake_gpu_environment
 from support.running import graphreel
 
@@ -167,3 +167,12 @@ def test_a_fault_of_records_own_does_not_orphan_the_program():
     )
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     assert done.stdout == "7\n" and "ZeroDivisionError" in done.stderr
+
+
+@pytest.mark.parametrize("own_call", ["", "ctypes.CDLL(sys.argv[2]).cuMemFree_v2(None)"])
+def test_a_library_whose_calls_bypass_the_recorder_is_named(tmp_path, driver, own_call):
+    (source := tmp_path / "deep.c").write_text("int cuInit(int); int run() { return cuInit(0); }")
+    library = build_program(source, driver, "-shared", "-fPIC", name=tmp_path / "libdeep.so")
+    script = f"import ctypes, os, sys; ctypes.CDLL(sys.argv[1], os.RTLD_DEEPBIND).run(); {own_call}"
+    done = graphreel("record", sys.executable, "-c", script, library, driver, cwd=tmp_path)
+    assert "libdeep.so" in done.stderr and "RTLD_DEEPBIND" in done.stderr

@@ -7,7 +7,7 @@
 // instruction_fence()     later instructions wait until earlier ones have finished
 // find_return_slot()      for a step of the unwinder: where the address that it is at is stored on
 //                         the stack, or NULL. `Callee` carries what it needs from step to step.
-// dlsym                   jumps to the function that choose_dlsym returns
+// dlsym, dlopen           jump to the function that choose_dlsym or choose_dlopen returns
 #pragma once
 
 #if defined __x86_64__

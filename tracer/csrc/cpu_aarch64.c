@@ -26,22 +26,24 @@ READS_THE_STACK const uintptr_t *find_return_slot(struct _Unwind_Context *contex
 
 __asm__(
     ".text\n"
+    ".irp name, dlsym, dlopen\n"
     ".p2align 2\n"
-    ".globl dlsym\n"
-    ".type dlsym, %function\n"
-    "dlsym:\n"
+    ".globl \\name\n"
+    ".type \\name, %function\n"
+    "\\name\\():\n"
     "  .cfi_startproc\n"
     "  hint #34\n"  // bti c
     "  stp x29, x30, [sp, #-32]!\n"
     "  .cfi_def_cfa_offset 32; .cfi_offset 29, -32; .cfi_offset 30, -24\n"
     "  mov x29, sp\n"
     "  stp x0, x1, [sp, #16]\n"
-    "  bl choose_dlsym\n"
+    "  bl choose_\\name\n"
     "  mov x16, x0\n"
     "  ldp x0, x1, [sp, #16]\n"
     "  ldp x29, x30, [sp], #32\n"
     "  .cfi_def_cfa_offset 0; .cfi_restore 29; .cfi_restore 30\n"
     "  br x16\n"
     "  .cfi_endproc\n"
-    ".size dlsym, . - dlsym\n");
+    ".size \\name, . - \\name\n"
+    ".endr\n");
 #endif

@@ -11,19 +11,21 @@ READS_THE_STACK const uintptr_t *find_return_slot(struct _Unwind_Context *contex
 
 __asm__(
     ".text\n"
-    ".globl dlsym\n"
-    ".type dlsym, @function\n"
-    "dlsym:\n"
+    ".irp name, dlsym, dlopen\n"
+    ".globl \\name\n"
+    ".type \\name, @function\n"
+    "\\name\\():\n"
     "  .cfi_startproc\n"
     "  endbr64\n"
     "  push %rdi; .cfi_adjust_cfa_offset 8\n"
     "  push %rsi; .cfi_adjust_cfa_offset 8\n"
     "  push %rsi; .cfi_adjust_cfa_offset 8\n"
-    "  call choose_dlsym\n"
+    "  call choose_\\name\n"
     "  pop %rsi; .cfi_adjust_cfa_offset -8\n"
     "  pop %rsi; .cfi_adjust_cfa_offset -8\n"
     "  pop %rdi; .cfi_adjust_cfa_offset -8\n"
     "  jmp *%rax\n"
     "  .cfi_endproc\n"
-    ".size dlsym, . - dlsym\n");
+    ".size \\name, . - \\name\n"
+    ".endr\n");
 #endif

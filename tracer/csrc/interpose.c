@@ -5,6 +5,7 @@
 #include <stdlib.h>
 
 #include "pack.h"
+#include "run_status.h"
 #include "wrapper.h"
 
 typedef void *Dlsym(void *, const char *);
@@ -144,6 +145,26 @@ EARLY __attribute__((used)) Dlsym *choose_dlsym(void *library, const char *name)
   if (name && name[0] == 'P' && name[1] == 'y' && name[2] == 'I' && on_python_extension)
     on_python_extension(name);
   return library != RTLD_NEXT && name && symbol_named(name) ? wrapping_dlsym : next_dlsym();
+}
+
+static char deep_library[256];
+
+void note_deep_library(void) {
+  if (*deep_library)
+    note("calls can have bypassed the recorder: %s was opened with RTLD_DEEPBIND", deep_library);
+}
+
+// The real dlopen too looks at its return address, for the folders to search.
+EARLY __attribute__((used)) void *choose_dlopen(const char *path, int flags) {
+  static void *_Atomic next;
+  if (!next) next = real_dlsym()(RTLD_NEXT, "dlopen");
+  // Such a library finds the driver's functions, and dlsym, before the recorder's.
+  if (path && flags & RTLD_DEEPBIND && !*deep_library) {
+    strncpy(deep_library, basename(path), sizeof deep_library - 1);
+    status_deep_library(deep_library);
+    if (journal_header) note_deep_library();
+  }
+  return next;
 }
 
 // The runtime has already picked the variant, so the address says which export it is.

@@ -23,3 +23,5 @@ static inline void *linked(enum Symbol symbol, void *caller) {
 
 // dlsym as it would be without the recorder, and never one of the recorder's own functions.
 void *find_symbol(void *library, const char *name);
+// Says so if a library was opened with RTLD_DEEPBIND.
+void note_deep_library(void);

@@ -13,6 +13,7 @@
 #include <unistd.h>
 
 #include "idle_cursors.h"
+#include "interpose.h"
 #include "parts.h"
 #include "process.h"
 #include "run_status.h"
@@ -274,5 +275,6 @@ bool journal_open(void) {
   if (is_first) create();
   if (is_first && !journal_stopped) define_process();
   unlock(OPENING_LOCK);
+  if (is_first) note_deep_library();
   return !journal_stopped;
 }

@@ -69,7 +69,10 @@ const char *define_binary(const Object *object) {
   if (!path && (path = *object->path ? library_path(object->path) : program_path())) {
     table_put(&paths, key, WORD(path));
     struct stat file = {0};
-    stat(*object->path ? path : "/proc/self/exe", &file);
+    // Under qemu-user, only `open` takes this link for the program's.
+    WITHOUT_CANCELLATION;
+    int opened = open(*object->path ? path : "/proc/self/exe", O_PATH | O_CLOEXEC);
+    if (opened >= 0) fstat(opened, &file), close(opened);
     Pack pack = pack_definition("binary", 4);
     pack_text(&pack, path);
     pack_bytes(&pack, object->build_id, object->build_id_size);

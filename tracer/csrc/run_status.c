@@ -18,6 +18,7 @@ typedef struct {
 
 typedef struct {
   _Atomic uint32_t loads, journals, error;
+  char deep_library[52];
   // By pid. A later program may take an earlier one's entry, which only costs a name in a message.
   _Alignas(64) Program programs[PROGRAMS];
 } RunStatus;
@@ -51,7 +52,8 @@ void status_spawned(pid_t pid, const char *path) {
   if (!status) return;
   Program *program = name_program(pid, path);
   uint32_t state = program->state;
-  if (state >> 1 != (uint32_t)pid) atomic_compare_exchange_strong(&program->state, &state, pid << 1);
+  if (state >> 1 != (uint32_t)pid)
+    atomic_compare_exchange_strong(&program->state, &state, pid << 1);
 }
 
 void status_loaded(void) {
@@ -62,4 +64,8 @@ void status_journal_created(int error) {
   if (!status) return;
   status->journals++;
   if (error) status->error = error;
+}
+
+void status_deep_library(const char *name) {
+  if (status) strncpy(status->deep_library, name, sizeof status->deep_library - 1);
 }

@@ -12,3 +12,5 @@ void status_spawned(pid_t pid, const char *program);
 void status_loaded(void);
 // This process has made its first call. `error` is why it has no journal, or 0.
 void status_journal_created(int error);
+// This library was opened with RTLD_DEEPBIND.
+void status_deep_library(const char *name);

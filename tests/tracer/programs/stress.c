@@ -101,7 +101,7 @@ static void allocates(void) { allocate(3); }
 
 static void forks_without_handlers(void) {
   allocate(1);
-  if (!syscall(SYS_fork)) allocate(7), _exit(0);
+  if (!syscall(SYS_clone, SIGCHLD, 0, 0, 0, 0)) allocate(7), _exit(0);
   report_child();
   allocate(2);
 }
