@@ -12,7 +12,6 @@ def _read_array(array: Any) -> bytes:
 
 @recorder.guarded("some names of arrays")
 def _after_capture() -> None:
-    recorder.define_frameworks()
     tensor_names.search_frames()
 
 

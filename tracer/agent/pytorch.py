@@ -35,22 +35,15 @@ def _attach_tensors(torch: Any, sizes_offset: int) -> None:
         view = ctypes.create_string_buffer(recorder.TENSOR_VIEW.size)
         return view.raw if recorder.read_torch_tensor(address, sizes_offset, view) else b""
 
-    def on_changed(name_id: int, address: int, _: int) -> None:
-        name = tensor_names.name_with_id(name_id)
-        if name.tensor_object == address:
-            tensor_names.bind(name, read(address), tensor_names.count_assignment(name))
-
     # A subclass can override the attribute.
     object_of = torch._C.TensorBase._cdata.__get__
     tensor_names.tensor_readers[torch.Tensor] = lambda tensor: read(object_of(tensor))
     tensor_names.tensor_objects[torch.Tensor] = object_of
     tensor_names.guards.append(torch._C.DisableTorchFunction)
-    recorder.handlers[recorder.TENSOR_CHANGED] = on_changed
 
 
 @recorder.guarded("some names of tensors")
 def _after_capture(graph: Any, has_ended: bool) -> None:
-    recorder.define_frameworks()
     reason = "; ".join(dict.fromkeys(capture_reasons))
     capture_reasons.clear()
     if has_ended:

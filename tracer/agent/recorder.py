@@ -6,6 +6,7 @@ import functools
 import importlib
 import json
 import struct
+import sys
 from collections.abc import Callable, Sequence
 from ctypes import c_bool, c_char_p, c_int, c_uint64, c_void_p, py_object
 from types import CodeType, ModuleType
@@ -24,6 +25,8 @@ NAME_MODULE, MEMBER_ASSIGNED, TENSOR_CHANGED = range(3)
 MAX_RANK = 8
 TENSOR_VIEW = struct.Struct(f"QII16s{2 * MAX_RANK}q")
 
+_MAX_NOTES, _MAX_NOTE_LENGTH = 20, 300
+
 # Calls through it keep the GIL.
 library = ctypes.PyDLL(None)
 
@@ -32,13 +35,13 @@ def _function(name: str, *parameters: Any, returns: Any = None) -> Any:
     return ctypes.PYFUNCTYPE(returns, *parameters)((f"graphreel_{name}", library))
 
 
-_note = _function("note", c_char_p)
 _define = _function("define", c_char_p, c_char_p)
 set_module_call = _function("set_module_call", py_object)
 name_module = _function("name_module", c_uint64, c_char_p)
 forget_module = _function("forget_module", c_uint64)
 name_tensor = _function("name_tensor", c_char_p, c_uint64, c_uint64, c_char_p)
 follow_member = _function("follow_member", py_object, py_object, c_uint64, returns=c_uint64)
+get_member = _function("get_member", c_uint64, py_object, py_object, returns=py_object)
 follow_tensor = _function("follow_tensor", c_uint64, c_uint64)
 unfollow = _function("unfollow", c_uint64)
 describe_kernel = _function("describe_kernel", c_char_p, c_char_p, c_char_p, c_uint64)
@@ -54,12 +57,12 @@ observing = c_int.in_dll(library, "graphreel_observing")
 """Nonzero during captures, and always with --values."""
 records_values = bool(_function("records_values", returns=c_bool)())
 
-handlers: dict[int, Callable[[int, int, int], None]] = {}
+handlers: dict[int, Callable[[int, int], None]] = {}
 """For each of the recorder's requests."""
 entry_points: list[CodeType] = []
 """The agent's functions that the program or the recorder calls. torch.compile must skip them."""
 on_entry_point: list[Callable[[CodeType], None]] = []
-_frameworks: dict[str, str] = {}
+_notes: set[str] = set()
 
 
 def encoded(text: str) -> bytes:
@@ -67,18 +70,14 @@ def encoded(text: str) -> bytes:
 
 
 def note(text: str) -> None:
-    _note(encoded(text))
+    if text not in _notes and len(_notes) < _MAX_NOTES:
+        _notes.add(text)
+        _define(b"note", encoded(text[:_MAX_NOTE_LENGTH]))
 
 
 def define(kind: str, content: object) -> None:
     """Writes a definition that `format/journal/frameworks.py` reads."""
     _define(kind.encode(), json.dumps(content).encode())
-
-
-def define_frameworks() -> None:
-    """This waits for a sign that the process uses a GPU, since it starts a journal."""
-    while _frameworks:
-        define("framework", _frameworks.popitem())
 
 
 def tensor_view(address: int, dtype: str, shape: Sequence[int], strides: Sequence[int]) -> bytes:
@@ -134,11 +133,11 @@ def replace_function(owner: Any, name: str, wrapper: Callable[..., Any]) -> None
 
 def attach(module: ModuleType, file: str, function: str) -> None:
     framework = module.__name__.partition(".")[0]
-    version = str(vars(importlib.import_module(framework)).get("__version__", ""))
+    version = str(vars(sys.modules.get(framework, module)).get("__version__", ""))
     if version:
-        _frameworks[framework] = version
+        define("framework", (framework, version))
 
-    @guarded(f"the names from {module.__name__}, as graphreel does not know version {version}")
+    @guarded(f"some names, as graphreel does not know {framework} {version}")
     def run() -> None:
         getattr(importlib.import_module(file), function)(module)
 
@@ -146,18 +145,18 @@ def attach(module: ModuleType, file: str, function: str) -> None:
 
 
 @guarded("some names of modules and tensors")
-def _handle(request: int, first: int, second: int, third: int) -> None:
-    handlers[request](first, second, third)
+def _handle(request: int, subject: int, detail: int) -> None:
+    handlers[request](subject, detail)
 
 
 @entry_point
-def _on_request(request: int, first: int, second: int, third: int) -> None:
+def _on_request(request: int, subject: int, detail: int) -> None:
     try:
-        _handle(request, first, second, third)
+        _handle(request, subject, detail)
     except KeyboardInterrupt:
         # C cannot pass it on. A Ctrl-C that is sent again from here would arrive here again.
         _thread.start_new_thread(_thread.interrupt_main, ())
 
 
-_callback = ctypes.CFUNCTYPE(None, c_int, c_uint64, c_uint64, c_uint64)(_on_request)
+_callback = ctypes.CFUNCTYPE(None, c_int, c_uint64, c_uint64)(_on_request)
 _function("set_agent", c_void_p)(_callback)

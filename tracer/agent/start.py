@@ -17,8 +17,8 @@ ATTACH_AFTER_IMPORT = {
     "torch": ("pytorch", "attach"),
     "torch._dynamo.output_graph": ("torch_compile", "attach_dynamo"),
     "torch._inductor.codecache": ("torch_compile", "attach_code_cache"),
-    "torch._inductor.cudagraph_utils": ("torch_compile", "attach_skips"),
-    "torch._inductor.cudagraph_trees": ("torch_compile", "attach_graph_trees"),
+    "torch._inductor.cudagraph_utils": ("torch_graph_trees", "attach_skips"),
+    "torch._inductor.cudagraph_trees": ("torch_graph_trees", "attach_graph_trees"),
     "torch._inductor.runtime.triton_heuristics": ("triton_kernels", "attach_inductor"),
     "triton": ("triton_kernels", "attach"),
     "cupy": ("cupy_pool", "attach"),
@@ -55,7 +55,7 @@ class _Importer:
             try:
                 recorder = __import__(f"{_PACKAGE}.recorder", fromlist=["*"])
             except Exception:
-                # A Python without ctypes. The recorder notes at a capture that no agent answers.
+                # No error of the agent's may end the program's import.
                 return
             recorder.attach(module, f"{_PACKAGE}.{file}", function)
 

@@ -4,6 +4,7 @@ import ctypes
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
+from functools import partial
 from itertools import islice
 from types import FunctionType, ModuleType
 from typing import Any, NamedTuple
@@ -33,9 +34,13 @@ class Name:
         self.members: dict[object, Name] = {}
         self.view = b""
         """The tensor that the trace last heard of."""
+        self.is_current = False
+        """Whether the trace would have heard of another tensor in the same place."""
         self.model: Name | None = None
         """If it holds a whole model: the nameless root of that model's own names."""
-        self.id = self.dict_id = self.tensor_object = self.assignments = 0
+        self.value: Callable[[], object] | None = None
+        """Gives what it holds now, if assignments to it are followed."""
+        self.id = self.dict_id = self.assignments = 0
 
 
 class Members(NamedTuple):
@@ -45,6 +50,8 @@ class Members(NamedTuple):
     holder: int = ATTRIBUTE
     items: Iterable[tuple[Any, Any]] | None = None
     """If only some of them count."""
+    get: Callable[[str], object] | None = None
+    """For a Python without dictionary watchers, if the framework reports assignments itself."""
 
 
 class Search:
@@ -84,12 +91,13 @@ def _number(name: Name) -> int:
     return name.id
 
 
-def name_with_id(name_id: int) -> Name:
-    return _names[name_id]
-
-
 def _visit_tensor(search: Search, name: Name, tensor: Any, depth: int) -> None:
     search.tensors.append((name, tensor))
+    # A quantized or a sharded tensor only wraps others.
+    kind = type(tensor)
+    is_wrapper = kind not in tensor_readers and not tensor_view(tensor)
+    if is_wrapper and depth < MAX_DEPTH and _has_plain_attributes(kind):
+        visit_members(search, name, Members(attributes_of(tensor), True, name.holder), depth + 1)
 
 
 def _visit_container(search: Search, name: Name, container: Any, depth: int) -> None:
@@ -143,6 +151,11 @@ def tensor_view(value: Any) -> bytes:
     return tensor_readers[_tensor_types[type(value)]](value) if is_tensor else b""
 
 
+def _native_object(tensor: Any) -> int:
+    address_of = tensor_objects.get(_tensor_types[type(tensor)])
+    return address_of(tensor) if address_of else 0
+
+
 def _items(values: Any) -> list[tuple[Any, Any]]:
     """The base classes' methods, since a subclass's can do anything."""
     kind = type(values)
@@ -165,14 +178,24 @@ def visit_members(search: Search, owner: Name, members: Members, depth: int) -> 
         visit(search, name, value, depth)
         if len(search.tensors) + len(search.later) > found_before:
             owner.members[key] = name
-            if type(key) is str and _watch_dict:
-                _watch_dict(_watcher_id, members.values)
-                name.dict_id = recorder.follow_member(members.values, key, _number(name))
+            if type(key) is str:
+                _follow(name, members, key)
 
 
-def bind(name: Name, view: bytes, flags: int = 0) -> None:
-    if view != name.view or flags & LAST_ASSIGNMENT:
-        name.view = view
+def _follow(name: Name, members: Members, key: str) -> None:
+    if _watch_dict:
+        _watch_dict(_watcher_id, members.values)
+        dict_id = recorder.follow_member(members.values, key, _number(name))
+        if dict_id != name.dict_id:
+            name.dict_id, name.is_current = dict_id, False
+            name.value = partial(recorder.get_member, dict_id, key, None)
+    elif members.get:
+        name.value = partial(members.get, key)
+
+
+def _bind(name: Name, view: bytes, flags: int = 0) -> None:
+    if view != name.view or (view and not name.is_current) or flags & LAST_ASSIGNMENT:
+        name.view, name.is_current = view, name.dict_id != 0 and not flags & LAST_ASSIGNMENT
         text = recorder.encoded(name.text)
         recorder.name_tensor(text, _number(name), name.holder | flags, view or None)
 
@@ -183,11 +206,9 @@ def _bind_tensors(search: Search) -> None:
     for name, tensor in search.tensors:
         if name.holder != MODULE_STATE and id(tensor) in in_modules and not name.view:
             continue
-        base = _tensor_types[type(tensor)]
-        bind(name, tensor_readers[base](tensor), search.flags)
-        if name.holder != VARIABLE and base in tensor_objects:
-            name.tensor_object = tensor_objects[base](tensor)
-            recorder.follow_tensor(name.tensor_object, _number(name))
+        _bind(name, tensor_view(tensor), search.flags)
+        if name.value and (address := _native_object(tensor)):
+            recorder.follow_tensor(address, _number(name))
 
 
 @contextmanager
@@ -214,7 +235,8 @@ def _visit_variables(search: Search, scope: object, variables: dict[str, Any]) -
         if type(text) is str and not text.startswith("__") and (visit := _visit_for(value)):
             # An object keeps the name under which it was first found.
             key = (scope, text) if visit is _visit_tensor else (id(value), type(value))
-            name, found_before = _variables.get(key) or Name(text, VARIABLE), len(search.tensors)
+            shown = type(value).__name__ if text == "self" else text
+            name, found_before = _variables.get(key) or Name(shown, VARIABLE), len(search.tensors)
             visit(search, name, value, 0)
             if name.members or len(search.tensors) > found_before:
                 _variables[key] = name
@@ -244,22 +266,15 @@ def _tensor_names_in(name: Name) -> Iterator[Name]:
         yield from _tensor_names_in(member)
 
 
-def count_assignment(name: Name) -> int:
-    """Returns the flags with which to record it."""
+def assign(name: Name, value: object) -> None:
+    """Records what the name, and each name below it, means now."""
     name.assignments += 1
-    if name.assignments < MAX_ASSIGNMENTS:
-        return ASSIGNED
-    recorder.unfollow(name.id)
-    return ASSIGNED | LAST_ASSIGNMENT
-
-
-def _on_member_assigned(name_id: int, dict_id: int, address: int) -> None:
-    name = _names[name_id]
-    # The object that had this member may itself have been replaced.
-    if name.dict_id != dict_id:
+    if name.assignments > MAX_ASSIGNMENTS:
         return
-    flags = count_assignment(name)
-    value = ctypes.cast(address, ctypes.py_object).value if address else None
+    flags = ASSIGNED
+    if name.assignments == MAX_ASSIGNMENTS:
+        flags |= LAST_ASSIGNMENT
+        recorder.unfollow(name.id)
     earlier = list(_tensor_names_in(name))
     with searching(Search(flags)) as search:
         if visit := _visit_for(value):
@@ -267,7 +282,21 @@ def _on_member_assigned(name_id: int, dict_id: int, address: int) -> None:
     current = {each for each, _ in search.tensors}
     for each in earlier:
         if each not in current:
-            bind(each, b"", flags)
+            _bind(each, b"", flags)
+
+
+def _on_member_assigned(name_id: int, _: int) -> None:
+    # If the object that had the member has itself been replaced, this finds no change.
+    if (name := _names[name_id]).value:
+        assign(name, name.value())
+
+
+def _on_tensor_changed(name_id: int, address: int) -> None:
+    name = _names[name_id]
+    value = name.value() if name.value else None
+    # Another tensor's native object can have the address of one that is gone.
+    if _visit_for(value) is _visit_tensor and _native_object(value) == address:
+        assign(name, value)
 
 
 def _add_dict_watcher() -> tuple[Any, int]:
@@ -282,4 +311,6 @@ def _add_dict_watcher() -> tuple[Any, int]:
 
 
 _watch_dict, _watcher_id = _add_dict_watcher()
+watches_dictionaries = _watch_dict is not None
 recorder.handlers[recorder.MEMBER_ASSIGNED] = _on_member_assigned
+recorder.handlers[recorder.TENSOR_CHANGED] = _on_tensor_changed

@@ -1,4 +1,4 @@
-"""torch.compile: what each kernel was made from, and why graphs are skipped or captured again.
+"""torch.compile: the modules and source lines that each kernel was made from.
 
 Inductor's generated Python names the nodes of Dynamo's graph in a comment before each launch. Both
 are there also when the kernels come from the cache, and no setting of the compiler has to change.
@@ -23,9 +23,17 @@ class SourceNode(NamedTuple):
     stack: str
 
 
-_source_nodes: dict[str, dict[str, SourceNode]] = {}
-"""By compile id, then by name."""
-_captured_functions: dict[int, set[int]] = {}
+class SourceGraph(NamedTuple):
+    nodes: dict[str, SourceNode]
+    parameter_users: list[SourceNode | None]
+    """For each input that is a parameter, the first node that uses it."""
+
+
+Launch = tuple[int, list[str], list[str]]
+"""Its line in the generated code, its ATen ops, and the names of its source nodes."""
+
+_source_graphs: dict[str, SourceGraph] = {}
+"""By compile id."""
 
 
 def _compile_id() -> str:
@@ -50,12 +58,21 @@ def _remember_graph(graph_module: Any) -> None:
     if pytorch.modules:
         tensor_names.search_frames(pytorch.modules.running_modules(), only_modules=True)
     paths: dict[object, str] = {}
-    nodes = _source_nodes[_compile_id()] = {}
+    nodes = {}
     for node in graph_module.graph.nodes:
         key = tuple(node.meta.get("nn_module_stack") or ())
         if key not in paths:
             paths[key] = _module_path(node)
         nodes[node.name] = SourceNode(paths[key], node.meta.get("stack_trace") or "")
+    parameter_type = sys.modules["torch.nn"].Parameter
+    users = [
+        nodes[next(iter(node.users)).name]
+        if node.users and isinstance(node.meta.get("example_value"), parameter_type)
+        else None
+        for node in graph_module.graph.nodes
+        if node.op == "placeholder"
+    ]
+    _source_graphs[_compile_id()] = SourceGraph(nodes, users)
 
 
 def attach_dynamo(output_graph: Any) -> None:
@@ -68,14 +85,14 @@ def attach_dynamo(output_graph: Any) -> None:
     recorder.replace_function(output_graph.OutputGraph, "call_user_compiler", remember_and_compile)
 
 
-def _launches(lines: list[str]) -> Iterator[tuple[int, list[str], list[str]]]:
-    """The line, the source nodes and the ATen ops of each launch."""
+def _launches(lines: list[str]) -> Iterator[Launch]:
     comment = None
     for number, line in enumerate(lines, 1):
         if line.lstrip().startswith("#"):
             comment = _COMMENT.match(line) or comment
         elif comment and _LAUNCH.search(line):
-            yield number, *(re.findall(r"[^, ]+", part) for part in comment.groups())  # type: ignore[misc]
+            names, ops = (re.findall(r"[^, ]+", part) for part in comment.groups())
+            yield number, ops, names
             comment = None
 
 
@@ -86,28 +103,64 @@ def _forward_only(nodes: dict[str, SourceNode]) -> dict[str, SourceNode]:
     return {name: node for name, node in nodes.items() if re.sub(r"_\d+$", "", name) not in ops}
 
 
+def _is_from_other_program(launches: list[Launch], nodes: dict[str, SourceNode]) -> bool:
+    """The cache's key leaves out the names of nodes, which come from the program's variables."""
+    return 2 * sum(name not in nodes for *_, names in launches for name in names[-1:]) > len(
+        launches
+    )
+
+
+def _gradients(lines: list[str], graph: SourceGraph) -> dict[str, SourceNode]:
+    """For each buffer that becomes a parameter's gradient, the node that uses the parameter."""
+    returns = [line for line in lines if line.lstrip().startswith("return (")]
+    results = re.findall(r"(?:\w+\()*(buf\d+|None)", returns[-1]) if returns else []
+    pairs = zip(results, graph.parameter_users, strict=False)
+    is_aligned = len(results) == len(graph.parameter_users)
+    return {name: node for name, node in pairs if node and is_aligned and name != "None"}
+
+
+def _by_variable(lines: list[str], graph: SourceGraph, is_backward: bool) -> dict[str, SourceNode]:
+    """What the variables in the generated code tell of the launches that use them."""
+    users = [(index, node) for index, node in enumerate(graph.parameter_users) if node]
+    return {
+        **{f"arg{index}_1": node for index, node in users},
+        **{f"primals_{index + 1}": node for index, node in users},
+        **(_gradients(lines, graph) if is_backward else {}),
+    }
+
+
 @recorder.guarded("the modules and lines of torch.compile's kernels")
 def _define_generated_code(module: Any, path: str) -> None:
     if "call" not in vars(module):
         return
     with open(path, encoding="utf-8") as file:
         lines = file.read().split("\n")
-    nodes = _source_nodes.get(_compile_id(), {})
+    graph, found = _source_graphs.get(_compile_id(), SourceGraph({}, [])), list(_launches(lines))
+    nodes = graph.nodes
     if is_backward := bool(_IS_BACKWARD.match(lines[0])):
         nodes = _forward_only(nodes)
+    elif nodes and _is_from_other_program(found, nodes):
+        nodes = {}
+        recorder.note(
+            "torch.compile's cache had code from a program with other names for its variables, so "
+            "only kernels that use a parameter have modules; set a new TORCHINDUCTOR_CACHE_DIR"
+        )
+    variables = _by_variable(lines, graph, is_backward)
     sources: dict[SourceNode, int] = {}
     launches = []
-    for line, names, ops in _launches(lines):
-        own = [sources.setdefault(nodes[name], len(sources)) for name in names if name in nodes]
+    for line, ops, names in found:
+        words = re.findall(r"\w+", lines[line - 1])
+        own = [nodes[name] for name in names if name in nodes]
+        own = own or [variables[word] for word in words if word in variables]
+        indices = [sources.setdefault(node, len(sources)) for node in own]
         # A library's kernel runs only the last node. The others made its inputs.
         is_fused = ".run(" in lines[line - 1]
-        launches.append((line, ops, own) if is_fused else (line, ops[-1:], own[-1:]))
+        launches.append((line, ops, indices) if is_fused else (line, ops[-1:], indices[-1:]))
     described = [
         (node.module, [(file, name, int(line)) for file, line, name in _FRAME.findall(node.stack)])
         for node in sources
     ]
     if launches:
-        recorder.define_frameworks()
         recorder.define("generated_code", (path, is_backward, described, launches))
 
 
@@ -120,42 +173,3 @@ def attach_code_cache(code_cache: Any) -> None:
         return module
 
     recorder.replace_function(code_cache, "_reload_python_module", load_and_define)
-
-
-def attach_skips(cudagraph_utils: Any) -> None:
-    log_skip = cudagraph_utils.log_cudagraph_skip_and_bump_counter
-
-    def record_and_log(msg: str) -> None:
-        recorder.skip_capture(recorder.encoded(str(msg)))
-        log_skip(msg)
-
-    recorder.replace_function(cudagraph_utils, log_skip.__name__, record_and_log)
-
-
-@recorder.guarded("torch.compile's reasons for capturing again")
-def _find_reasons(manager: Any, inputs: list[Any], function_id: Any) -> None:
-    parent = manager.current_node
-    for earlier in (manager.roots if parent is None else parent.children).get(function_id, ())[-1:]:
-        # The check empties the list if it passes.
-        status, explain = earlier.check_invariants(list(inputs))
-        if status.name != "SUCCESS":
-            names = re.findall(r"input name: (\S+)\. ", explain())
-            pytorch.capture_reasons.append(
-                f"{status}: {', '.join(names)}" if names else str(status)
-            )
-    # Each set of dynamic sizes is a function of its own to the manager.
-    others = _captured_functions.setdefault(id(manager.ids_to_funcs[function_id].model), set())
-    sizes = [str(each) for each in inputs if type(each) is int]
-    if others and function_id.id not in others and sizes:
-        pytorch.capture_reasons.append(f"new input sizes: {', '.join(sizes)}")
-    others.add(function_id.id)
-
-
-def attach_graph_trees(trees: Any) -> None:
-    record = trees.CUDAGraphTreeManager.record_function
-
-    def explain_and_record(manager: Any, new_inputs: list[Any], function_id: Any) -> Any:
-        _find_reasons(manager, new_inputs, function_id)
-        return record(manager, new_inputs, function_id)
-
-    recorder.replace_function(trees.CUDAGraphTreeManager, "record_function", explain_and_record)

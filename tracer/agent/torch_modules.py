@@ -29,6 +29,11 @@ def _children(module: Any) -> dict[str, Any]:
     return children if issubclass(type(children), dict) else {}  # type: ignore[return-value]
 
 
+def _state_of(reference: "weakref.ref[Any]", key: str) -> object:
+    attributes = {} if (module := reference()) is None else attributes_of(module)
+    return next((attributes[each][key] for each in _STATE if key in attributes.get(each, ())), None)
+
+
 def _tree(module: Any, path: str, seen: set[int]) -> Iterator[tuple[Any, str]]:
     """As `named_modules`, which a subclass can override."""
     if module is not None and id(module) not in seen:
@@ -52,35 +57,68 @@ class TorchModules:
         self._own_attributes = frozenset(vars(torch.nn.Module()))
         self._known: dict[int, KnownModule] = {}
         self._models: dict[int, Name] = {}
+        self._names: dict[int, Name] = {}
+        """Each module's own name, below which are those of what it holds."""
+        self._parents: dict[Name, int] = {}
+        # A subclass can override these attributes.
+        self._grad, self._is_leaf = torch._C.TensorBase.grad, torch._C.TensorBase.is_leaf
         tensor_names.special_types[self._module_type] = self._visit_module
         tensor_names.special_types[self._optimizer_type] = self._visit_optimizer
         tensor_names.finishers.append(self._finish)
         recorder.handlers[recorder.NAME_MODULE] = self._name_running_module
         recorder.set_module_call(self._call_code)
+        if not tensor_names.watches_dictionaries:
+            self._add_registration_hooks(torch)
+
+    def _add_registration_hooks(self, torch: Any) -> None:
+        @recorder.guarded("some assignments to modules")
+        def record(module: Any, key: str, value: Any) -> None:
+            owner = self._names.get(id(module)) if id(module) in self._known else None
+            if owner and (name := owner.members.get(key)):
+                tensor_names.assign(name, value)
+
+        @recorder.entry_point
+        def on_registration(module: Any, key: str, value: Any) -> None:
+            # torch.compile traces this function with the program's, and must find nothing in it.
+            if not is_compiling():
+                record(module, key, value)
+
+        is_compiling, hooks = torch.compiler.is_compiling, torch.nn.modules.module
+        hooks.register_module_parameter_registration_hook(on_registration)
+        hooks.register_module_buffer_registration_hook(on_registration)
+        hooks.register_module_module_registration_hook(on_registration)
 
     # Paths
 
     def _remember(self, module: Any, path: str, root: "weakref.ref[Any]") -> None:
         if (address := id(module)) not in self._known:
             self._models.pop(address, None)
-            on_death = weakref.ref(module, functools.partial(_forget, self._known, address))
-            self._known[address] = KnownModule(path, root, on_death)
-            recorder.name_module(address, recorder.encoded(path))
+            self._names.pop(address, None)
+        on_death = weakref.ref(module, functools.partial(_forget, self._known, address))
+        self._known[address] = KnownModule(path, root, on_death)
+        recorder.name_module(address, recorder.encoded(path))
+
+    def _remember_tree(self, tree: list[tuple[Any, str]], root: "weakref.ref[Any]") -> None:
+        """A model that has become a part of a larger one gets its paths anew."""
+        inside = {id(module) for module, _ in tree} - {id(root())}
+        for module, path in tree:
+            known = self._known.get(id(module))
+            if not known or known.root() is None or id(known.root()) in inside:
+                self._remember(module, path, root)
 
     def adopt(self, modules: list[Any]) -> None:
         """Gives a path to each module. The largest trees go first, as the others may be in them."""
-        trees = [list(_tree(each, "", set())) for each in modules if id(each) not in self._known]
-        for tree in sorted(trees, key=len, reverse=True):
-            root = weakref.ref(tree[0][0])
-            for module, path in tree:
-                self._remember(module, path, root)
+        new = {id(each): each for each in modules if id(each) not in self._known}
+        for tree in sorted((list(_tree(each, "", set())) for each in new.values()), key=len)[::-1]:
+            if id(tree[0][0]) not in self._known:
+                self._remember_tree(tree, weakref.ref(tree[0][0]))
 
     def running_modules(self) -> list[Any]:
         """Innermost first."""
         frames = (each for each in running_frames() if each.f_code is self._call_code)
         return [local_variables(frame)["self"] for frame in frames]
 
-    def _name_running_module(self, address: int, *_: int) -> None:
+    def _name_running_module(self, address: int, _: int) -> None:
         module = ctypes.cast(address, ctypes.py_object).value
         running = [module, *self.running_modules()]
         outer = next((each for each in running if id(each) in self._known), None)
@@ -88,19 +126,23 @@ class TorchModules:
             tensor_names.search_frames(running, only_modules=not recorder.records_values)
             return
         # It was added after the model got its paths, or is made anew for each step.
-        path, root, _ = self._known[id(outer)]
-        for each in (*_tree(outer, path, set()), *((each, path) for each in running)):
-            self._remember(*each, root)
-            if each[0] is module:
-                break
+        path, root = self._known[id(outer)][:2]
+        self._remember_tree(list(_tree(outer, path, set())), root)
+        if address not in self._known:
+            self._remember(module, path, root)
 
     def path_at(self, address: int) -> str | None:
         return self._known[address].path if address in self._known else None
 
     # Tensors
 
+    def _parent_of(self, name: Name) -> KnownModule | None:
+        return self._known.get(self._parents.get(name, 0))
+
     def _visit_module(self, search: Search, name: Name, module: Any, depth: int) -> None:
         if name.holder == MODULE_STATE:
+            if search.flags and (parent := self._parent_of(name)):
+                self._remember_tree(list(_tree(module, name.text, set())), parent.root)
             self._visit_state(search, name, module)
         elif name.model and search.flags:
             self._visit_state(search, name.model, module)
@@ -117,10 +159,15 @@ class TorchModules:
         attributes, children = attributes_of(module), _children(module)
         if _COMPILED_CHILD in children:
             return self._visit_state(search, name, children[_COMPILED_CHILD])
+        self._names[id(module)] = name
+        get = functools.partial(_state_of, weakref.ref(module))
         for values in [*(attributes.get(key, {}) for key in _STATE), children]:
             if issubclass(type(values), dict) and dict.__len__(values):
-                members = Members(values, True, MODULE_STATE, dict.items(values))
+                members = Members(values, True, MODULE_STATE, dict.items(values), get)
                 visit_members(search, name, members, 0)
+        self._parents.update(
+            (name.members[key], id(module)) for key in children.keys() & name.members
+        )
         if others := attributes.keys() - self._own_attributes:
             items = [(key, attributes[key]) for key in sorted(others)]
             visit_members(search, name, Members(attributes, True, items=items), 1)
@@ -131,7 +178,8 @@ class TorchModules:
         groups, state = attributes.get("param_groups", ()), attributes.get("state", {})
         for number, parameter in enumerate(each for group in groups for each in group["params"]):
             text = parameter_names.get(id(parameter), f"parameter {number}")
-            held = {f"{text}.grad": parameter.grad if parameter.is_leaf else None}
+            is_leaf = self._is_leaf.__get__(parameter)
+            held = {f"{text}.grad": self._grad.__get__(parameter) if is_leaf else None}
             for key, value in dict.get(state, parameter, {}).items():
                 held[f"{name.text or 'optimizer'}.state[{text}].{key}"] = value
             for key, value in held.items():

@@ -10,7 +10,6 @@ from . import recorder
 @recorder.guarded("the ops and lines of XLA's kernels")
 def _define_program(executable: Any) -> None:
     if any(device.platform == "gpu" for device in executable.local_devices()):
-        recorder.define_frameworks()
         for module in executable.hlo_modules():
             recorder.define("xla_program", (time.time_ns(), module.to_string()))
 

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "pack.h"
+#include "python_agent.h"
 #include "scopes.h"
 #include "wrapper.h"
 
@@ -34,6 +35,7 @@ static CaptureState capture_state(const Call *call) {
 }
 
 void capture_before(Call *call) {
+  if (!atomic_load_explicit(&uses_gpu, memory_order_relaxed)) on_gpu_use();
   if (atomic_load_explicit(&graphreel_observing, memory_order_relaxed)) scope_before(call);
   if (!atomic_load_explicit(&open_captures, memory_order_relaxed)) return;
   CaptureState state = capture_state(call);
@@ -96,7 +98,7 @@ void capture_begin_after(Call *call) {
     open_captures--;
   else
     set(call, F_graph, capture_state(call).graph);
-  update_observing();
+  on_gpu_use();
   if (call->operation == OP_begin_recapture)
     note("the nodes that a recapture changes are not followed");
 }

@@ -18,6 +18,7 @@ void record_mark(enum Symbol symbol, enum Operation operation, Mark mark,
   if (has_scope) scope_before(&call);
   call_enter(&call, return_slot);
   call_returned(&call, 0);
+  if (mark.stack) call.slot->stack = mark.stack;
   if (has_scope) scope_after(&call);
   if (chosen.values && values_after) values_after(&call);
   call_close(&call);

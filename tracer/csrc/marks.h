@@ -10,6 +10,7 @@ typedef struct {
   uint64_t value, flags, address, size;
   int device;
   const TensorView *tensor;
+  uint32_t stack;  // if it is not the thread's present one
 } Mark;
 
 void record_mark(enum Symbol symbol, enum Operation operation, Mark mark,

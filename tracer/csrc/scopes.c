@@ -47,7 +47,7 @@ static _Atomic uint64_t module_call_code;
 
 void update_observing(void) {
   lock(NAMES_LOCK);
-  bool is_wanted = chosen.values || open_captures > 0;
+  bool is_wanted = (chosen.values && uses_gpu) || open_captures > 0;
   if (is_wanted != atomic_exchange(&graphreel_observing, is_wanted) && switch_ops)
     switch_ops(is_wanted);
   unlock(NAMES_LOCK);
@@ -117,7 +117,7 @@ EXPORT void graphreel_forget_module(uint64_t module) {
 // This takes the GIL, so it runs only where the program's Python has just called the framework.
 static void learn_current_module(void) {
   uint64_t module = current_module();
-  if (module && !number_in(&module_numbers, module)) ask_agent(NAME_MODULE, module, 0, 0);
+  if (module && !number_in(&module_numbers, module)) ask_agent(NAME_MODULE, module, 0);
 }
 
 static uint32_t current_module_number(void) {
@@ -166,7 +166,7 @@ void set_tensors(Call *call, const TensorView *tensors, size_t count) {
     words[used++] = tensor->address;
     words[used++] = (uint64_t)type_number(tensor) << TYPE_SHIFT | tensor->flags;
   }
-  set_list(call, F_tensors, words, used, sizeof *words);
+  if (used) set_list(call, F_tensors, words, used, sizeof *words);
   if (words != few) free(words);
 }
 

@@ -19,6 +19,7 @@ from graphreel.spec.environment import RECORDED_VARIABLES
 
 # A path can hold spaces, so nothing tells where one ends.
 _FROM_FIRST_PATH = re.compile(r"\S*[/\\].*", re.DOTALL)
+_FROM_FIRST_ODD_KEY = re.compile(r"\[(?!(\d{1,6}|'[A-Za-z_][\w.]{0,79}')\]).*", re.DOTALL)
 # Clang names a lambda by its file.
 _FOLDERS_IN_NAME = re.compile(r"(?<= at )[^()]*[/\\]")
 
@@ -58,6 +59,11 @@ def without_paths(message: str) -> str:
     return _FROM_FIRST_PATH.sub("…", message)
 
 
+def _shared_name(name: str) -> str:
+    """A dictionary's key can be the user's data, such as a prompt or a request's id."""
+    return without_paths(_FROM_FIRST_ODD_KEY.sub("[…]", name))
+
+
 def _shared_header(header: Header) -> Header:
     """Built from what may stay, so that a field added later is private until it is listed."""
     variables = header.environment.items()
@@ -69,6 +75,7 @@ def _shared_header(header: Header) -> Header:
             name: without_paths(text) for name, text in variables if name in RECORDED_VARIABLES
         },
         python=header.python,
+        frameworks={name: without_paths(text) for name, text in header.frameworks.items()},
         runtimes=[changed(runtime, path=_file_name(runtime.path)) for runtime in header.runtimes],
         devices=header.devices,
         ending=header.ending,
@@ -90,7 +97,8 @@ def _shared_scope(scope: Scope) -> Scope:
     """A module's name can be a key of a dictionary, and so a path."""
     modules = tuple(map(without_paths, scope.modules))
     module = without_paths(scope.module)
-    return Scope(module, scope.op, scope.backward, modules, scope.lines, scope.arguments)
+    arguments = tuple(map(_shared_name, scope.arguments))
+    return Scope(module, scope.op, scope.backward, modules, scope.lines, arguments)
 
 
 def _shared_definitions(definitions: Definitions) -> Definitions:
@@ -118,7 +126,7 @@ def _shared_texts(calls: Calls, texts: Ragged) -> Ragged:
     shared = [f"name {each + 1}".encode() for each in numbers.values()]
     for index in np.flatnonzero(calls.mask("name_tensor")[rows]).tolist():
         which[index] = len(shared)
-        shared.append(without_paths(texts[rows[index]].tobytes().decode(errors="replace")).encode())
+        shared.append(_shared_name(texts[rows[index]].tobytes().decode(errors="replace")).encode())
     names = Ragged.from_lists(shared, "u1")
     starts, lengths = texts.offsets[:-1].copy(), texts.lengths
     starts[rows], lengths[rows] = len(content) + names.offsets[which], names.lengths[which]
@@ -183,7 +191,7 @@ class SharedContents:
 
 def _versions(header: Header) -> Iterator[str]:
     yield from (f"{runtime.release} ({runtime.path})" for runtime in header.runtimes)
-    programs = {"Python": header.python, "graphreel": header.recorder}
+    programs = {"Python": header.python, **header.frameworks, "graphreel": header.recorder}
     yield from (f"{name} {version}" for name, version in programs.items() if version)
 
 

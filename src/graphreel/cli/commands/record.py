@@ -44,6 +44,7 @@ def _parse_triggers(text: str) -> list[str]:
 )
 @click.option("--memory-limit", type=parse_size, metavar="SIZE", help="For each process. [16G]")
 @click.option("--timing", is_flag=True, help="Add the GPU time of each node, for `profile`.")
+@click.option("--no-names", is_flag=True, help="Ask no framework for modules, ops or tensors.")
 @click.argument("program", metavar="-- COMMAND...", nargs=-1, type=_WORD)
 def command(
     output: str | None,
@@ -57,6 +58,7 @@ def command(
     trigger: list[str] | None,
     memory_limit: int | None,
     timing: bool,
+    no_names: bool,
     program: tuple[str, ...],
 ) -> None:
     """Run a program and write its trace.
@@ -114,6 +116,8 @@ def command(
             limit, graph or (), launch or (), every or 0, trigger or (), not memory
         )
     settings = timing_settings() if timing else {}
+    if no_names:
+        settings["AGENT"] = ""
     if values:
         settings |= values_settings(graph or (), launch or (), every or 0)
     exit_as(record(program, output, force, choice, _report, keep or 0, settings).program_exit)

@@ -5,12 +5,15 @@ from collections import defaultdict
 from functools import lru_cache
 from typing import NamedTuple
 
+from msgspec.structs import replace as changed
+
 from graphreel.format.journal.framework_tables import SourceLine
 from graphreel.format.records import Scope, TensorType
 
 _INSTRUCTION = re.compile(
     r"^ +(?:ROOT )?%(\S+) = (\(.*?\)|\S+) ([\w-]+)\(([^\n]*?)\)(,[^\n]*)?$", re.MULTILINE
 )
+_COMPUTATION = re.compile(r"^%(\S+) [^\n]*\{\n((?: [^\n]*\n)*)\}", re.MULTILINE)
 _ARRAY = re.compile(r"(\w+)\[([\d,]*)\](?:\{([\d,]*))?")
 _METADATA = re.compile(r'(\w+)=(?:"((?:[^"\\]|\\.)*)"|(\d+))')
 _TRANSFORM = re.compile(r"\b(?:jvp|transpose|vmap|checkpoint|remat)\(([^()]*)\)")
@@ -24,6 +27,8 @@ class HloKernel(NamedTuple):
     """Innermost first."""
     inputs: tuple[TensorType, ...]
     outputs: tuple[TensorType, ...]
+    parts: tuple[tuple[SourceLine, ...], ...]
+    """The stacks of the instructions that were fused into it."""
 
 
 def _tensor_types(shape_text: str) -> tuple[TensorType, ...]:
@@ -90,6 +95,7 @@ def _kernel_name(instruction: str) -> str:
 def kernels_of(text: str) -> dict[str, list[HloKernel]]:
     """By a kernel's name, the fusions that run it, in order. XLA gives equal fusions one kernel."""
     stacks = _stacks(text)
+    bodies = dict(_COMPUTATION.findall(text))
     shapes: dict[str, str] = {}
     inputs: dict[str, str] = {}
     groups: dict[str, list[HloKernel]] = defaultdict(list)
@@ -109,10 +115,14 @@ def kernels_of(text: str) -> dict[str, list[HloKernel]]:
             if "source_file" in metadata:
                 stack = ((metadata["source_file"], "", _number(metadata, "source_line")),)
             scope = _scope(op_name, tuple(inputs.get(each, "") for each in operands))
+            body = bodies.get("".join(re.findall(r"calls=%([^\s,]+)", attributes)), "")
+            modules = (_scope(each, ()).module for each in re.findall(r'op_name="([^"]*)"', body))
+            scope = changed(scope, modules=tuple(filter(None, dict.fromkeys(modules))))
+            frame_ids = dict.fromkeys(re.findall(r"stack_frame_id=(\d+)", body))
+            parts = tuple(stacks.get(each, ()) for each in frame_ids)
             operand_shapes = " ".join(shapes.get(each, "") for each in operands)
             group = groups[metadata.get("deduplicated_name", name)]
-            group.append(
-                HloKernel(scope, stack, _tensor_types(operand_shapes), _tensor_types(shape))
-            )
+            types = _tensor_types(operand_shapes), _tensor_types(shape)
+            group.append(HloKernel(scope, stack, *types, parts))
             kernels[_kernel_name(name)] = group
     return kernels

@@ -4,17 +4,20 @@ A kernel has its fusion's name, and its arguments are the fusion's operands and 
 """
 
 from collections import defaultdict
-from collections.abc import Iterator
+from functools import cache
+from itertools import compress
 from typing import NamedTuple
 
 import numpy as np
+from msgspec.structs import replace as changed
 
 from graphreel.format.array_types import CallRows, Indices, Words
 from graphreel.format.journal.framework_tables import FrameworkTables
 from graphreel.format.journal.hlo import HloKernel, kernels_of
 from graphreel.format.ragged import Ragged, offsets_of, spans
-from graphreel.format.records import Kernel, Scope
+from graphreel.format.records import Frame, Kernel, Scope
 from graphreel.format.trace import Trace
+from graphreel.format.user_code import python_frames
 from graphreel.spec.frameworks import READ, TYPE_SHIFT, WRITTEN
 
 _SCRATCH_ARGUMENTS = 2
@@ -29,40 +32,53 @@ class XlaProgram(NamedTuple):
 
 def _fusions_of_kernels(
     trace: Trace, programs: list[XlaProgram], first_rows: dict[int, int]
-) -> Iterator[tuple[int, list[HloKernel]]]:
-    """Programs reuse kernel names. A kernel is from the one that has most of its graph's kernels.
+) -> list[tuple[list[int], list[HloKernel]]]:
+    """Kernels, with the equal fusions of one program that they run between them.
 
+    Programs reuse kernel names. A kernel is from the one that has most of its graph's kernels.
     Where that leaves several which have not run yet, and they differ, the kernel gets no names.
     """
     calls, kernels = trace.calls, trace.definitions.kernels
-    by_name: dict[str, list[XlaProgram]] = defaultdict(list)
-    fusions = {program: kernels_of(program.hlo) for program in programs}
-    for program in programs:
-        for name in fusions[program]:
-            by_name[name].append(program)
-    graphs: dict[int, set[str]] = defaultdict(set)
-    for kernel_id, row in first_rows.items():
-        graphs[calls["graph"][row]].add(kernels[kernel_id].name)
-    has_run: set[tuple[XlaProgram, str]] = set()
+    fusions = [kernels_of(program.hlo) for program in programs]
+    having: dict[str, list[int]] = defaultdict(list)
+    for program, names in enumerate(fusions):
+        for name in names:
+            having[name].append(program)
+    # XLA can load one kernel anew for each fusion that runs it.
+    alike: dict[tuple[str, int, int], list[int]] = defaultdict(list)
+    in_graph: dict[int, set[str]] = defaultdict(set)
     for kernel_id, row in sorted(first_rows.items(), key=lambda item: item[1]):
-        name, now = kernels[kernel_id].name, trace.header.started + int(calls["start"][row])
-        together = graphs[calls["graph"][row]] if calls["graph"][row] else {name}
-        scores = {
-            program: len(together & fusions[program].keys())
-            for program in by_name[name]
-            if program.compiled_at <= now
-        }
-        best = [program for program, score in scores.items() if score == max(scores.values())]
+        name, graph = kernels[kernel_id].name, int(calls["graph"][row])
+        alike[name, graph, 0 if graph else kernel_id].append(kernel_id)
+        in_graph[graph].add(name)
+    shared = cache(lambda graph, program: len(in_graph[graph] & fusions[program].keys()))
+    has_run: set[tuple[int, str]] = set()
+    chosen: dict[tuple[int, int], tuple[list[int], list[HloKernel]]] = {}
+    for (name, graph, _), kernel_ids in alike.items():
+        now = trace.header.started + int(calls["start"][first_rows[kernel_ids[0]]])
+        ready = [each for each in having[name] if programs[each].compiled_at <= now]
+        scores = [shared(graph, each) if graph else 0 for each in ready]
+        best = list(compress(ready, np.equal(scores, max(scores, default=0))))
         new = [program for program in best if (program, name) not in has_run] or best[-1:]
         if new and all(fusions[each][name] == fusions[new[0]][name] for each in new):
-            yield kernel_id, fusions[new[0]][name]
+            group = fusions[new[0]][name]
+            chosen.setdefault((new[0], id(group)), ([], group))[0].extend(kernel_ids)
         has_run.update((program, name) for program in new[:1])
+    return list(chosen.values())
 
 
 def _shared(fusions: list[HloKernel]) -> HloKernel:
     """What is true whichever of the fusions a call runs."""
     ops = {each.scope.op for each in fusions}
-    return fusions[0]._replace(scope=Scope(op=ops.pop() if len(ops) == 1 else ""), stack=())
+    return fusions[0]._replace(
+        scope=Scope(op=ops.pop() if len(ops) == 1 else ""), stack=(), parts=()
+    )
+
+
+def _own_lines(fusion: HloKernel) -> tuple[Frame, ...]:
+    stacks = (python_frames(stack) for stack in fusion.parts)
+    innermost = (next((frame for frame in stack if frame.own), None) for stack in stacks)
+    return tuple(filter(None, dict.fromkeys(innermost)))
 
 
 def _fusion_of_rows(trace: Trace, rows: CallRows, count: int) -> Indices:
@@ -118,13 +134,16 @@ def name_xla_kernels(trace: Trace, programs: list[XlaProgram], tables: Framework
     rows_of = dict(zip(kernel_ids.tolist(), np.split(rows, starts[1:]), strict=False))
     first_rows = {kernel_id: int(own[0]) for kernel_id, own in rows_of.items()}
     added = []
-    for kernel_id, fusions in _fusions_of_kernels(trace, programs, first_rows):
-        rows = rows_of[kernel_id]
-        added.append((rows, _tensor_words(trace, rows, kernels[kernel_id], fusions[0], tables)))
+    for alike, fusions in _fusions_of_kernels(trace, programs, first_rows):
+        rows = np.sort(np.concatenate([rows_of[each] for each in alike]))
+        for own, kernel in ((rows_of[each], kernels[each]) for each in alike):
+            added.append((own, _tensor_words(trace, own, kernel, fusions[0], tables)))
         which = _fusion_of_rows(trace, rows, len(fusions))
         for index, fusion in enumerate([*fusions, _shared(fusions)]):
             own = rows[which == index]
-            scopes[own] = tables.scopes.index(fusion.scope)
+            if not len(own):
+                continue
+            scopes[own] = tables.scopes.index(changed(fusion.scope, lines=_own_lines(fusion)))
             if fusion.stack:
                 stacks[own[~is_update[own]]] = tables.stack_index(fusion.stack)
     tensors = _with_lists(calls.lists("tensors"), added)
