@@ -6,6 +6,7 @@ from functools import partial
 
 import numpy as np
 
+from graphreel.analysis.trimming.names import names_for_trim
 from graphreel.analysis.trimming.prerequisites import Prerequisites
 from graphreel.format.array_types import (
     CallRows,
@@ -16,13 +17,14 @@ from graphreel.format.array_types import (
 )
 from graphreel.model.address_ranges import as_addresses
 from graphreel.model.allocations import Allocations
-from graphreel.model.arrays import NEVER, NONE, Timeline, factorize, hash_rows, take_or
+from graphreel.model.arrays import NEVER, NONE, Timeline, factorize, hash_rows, next_in, take_or
 from graphreel.model.nodes import successful_rows
 from graphreel.model.nvtx_ranges import NvtxRanges
 from graphreel.model.run import Run
 from graphreel.model.stream_order import eager_mask, eager_work
 from graphreel.spec import OPERATIONS, Effect, Operation
 from graphreel.spec.enums import CAPTURE_ERRORS, INSTANTIATE_FLAGS, MEMORY_TYPE, NODE_KIND
+from graphreel.spec.frameworks import ASSIGNED
 
 _THREAD_SETTINGS = [each.name for each in OPERATIONS if each.has(Effect.CONFIGURES_THREAD)]
 # The life of a node or of physical memory is followed by the rules for graphs and for memory.
@@ -160,6 +162,7 @@ class _Closure:
         run, calls, allocations = self._run, self._calls, self._allocations
         kept = keep[allocations.allocated]
         yield allocations.freed[kept & (allocations.freed != NEVER)]
+        yield names_for_trim(run, keep)
         # Which blocks belong to a graph's pool shows only from all that its capture allocated.
         blocks = np.flatnonzero(allocations.is_block & (allocations.capture >= 0))
         yield allocations.allocated[blocks[keep[run.captures.begin[allocations.capture[blocks]]]]]
@@ -252,6 +255,14 @@ def _drop_repeated_waits(run: Run, keep: Mask, chosen: Mask) -> None:
     ] = False
 
 
+def _keep_last_names(run: Run, keep: Mask) -> None:
+    """Tensors get their names after a capture, and so maybe after the last kept call."""
+    rows, last = names_for_trim(run, keep), np.flatnonzero(keep).max(initial=0)
+    rows = rows[(last < rows) & (rows < next_in(run.launches.row, np.array([last]))[0])]
+    is_found = run.calls.at("flags", rows) & ASSIGNED == 0
+    keep[rows[is_found & run.calls.mask("name_tensor", "describe_capture")[rows]]] = True
+
+
 def _keep_enclosing_ranges(run: Run, keep: Mask) -> None:
     if len(ranges := run.derived(NvtxRanges)):
         rows = np.flatnonzero(keep)
@@ -270,5 +281,6 @@ def closure(run: Run, rows: CallRows) -> CallRows:
     chosen[rows] = True
     keep = _Closure(run, chosen).grow()
     _drop_repeated_waits(run, keep, chosen)
+    _keep_last_names(run, keep)
     _keep_enclosing_ranges(run, keep)
     return np.flatnonzero(keep)

@@ -10,6 +10,7 @@ from functools import partial
 import numpy as np
 
 from graphreel.analysis.findings import Finding
+from graphreel.analysis.trimming.names import names_for_later_calls
 from graphreel.format.array_types import (
     Array,
     Bytes,
@@ -180,6 +181,7 @@ def _with_prerequisites(run: Run, kept: Mask, threads: Mask) -> CallRows:
     building = np.flatnonzero(kept & has_pointers & ((calls["graph"] | calls["node"]) != 0))
     rows = np.append(_memory(run, building), ranges.begin[ranges.end == NEVER])
     kept[rows[rows != NEVER]] = True
+    kept[names_for_later_calls(run, kept)] = True
     kept |= calls["result"] == IN_FLIGHT
     threads = threads | (np.bincount(calls["thread"][kept], minlength=len(threads)) > 0)
     kept[_settings(run, threads)] = kept[_capture_modes(run, kept)] = True

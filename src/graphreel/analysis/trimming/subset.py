@@ -23,6 +23,7 @@ from graphreel.format.records import (
     Header,
     Kernel,
     Region,
+    Scope,
     Snapshot,
 )
 from graphreel.format.replayed import Replayed, read_replayed
@@ -80,7 +81,11 @@ def _definitions(trace: Trace, calls: Calls, snapshots: list[Snapshot]) -> Defin
         [old.frames[index] for index in stack] if used else [] for stack, used in stacks
     )
     kept = [kernel if used else Kernel() for kernel, used in kernels]
-    return changed(old, kernels=kept, frames=frames, stacks=numbered, snapshots=snapshots)
+    in_use = zip(old.scopes, _used(calls["scope"], len(old.scopes)), strict=True)
+    scopes = [scope if used else Scope() for scope, used in in_use]
+    return changed(
+        old, kernels=kept, frames=frames, stacks=numbered, snapshots=snapshots, scopes=scopes
+    )
 
 
 def _handles(trace: Trace, calls: Calls) -> dict[str, Words]:

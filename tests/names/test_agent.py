@@ -1,0 +1,72 @@
+"""The agent in a real Python, with stand-ins for the frameworks."""
+
+import os
+import sys
+from pathlib import Path
+
+import pytest
+
+from graphreel.analysis.checks.runner import check_run
+from graphreel.format.scrubbing import for_sharing, shared_contents
+from graphreel.model.run import Run
+from graphreel.model.tensors import Tensors
+from support.fake import build_driver, record, run_under_shim
+
+SOLVER = Path(__file__).parent / "programs" / "solver.py"
+# More interpreters to try can be named, as a PATH is.
+PYTHONS = [sys.executable, *filter(None, os.environ.get("GRAPHREEL_TEST_PYTHONS", "").split(":"))]
+NAMES = ["solver.fields['heat']", "solver.fields['dear SECRET, hello']", "scratch"]
+
+
+@pytest.fixture(scope="module")
+def driver(tmp_path_factory):
+    return build_driver(tmp_path_factory.mktemp("driver"))
+
+
+@pytest.mark.parametrize("python", PYTHONS)
+def test_an_isolated_python_gives_blocks_and_names_and_keeps_no_array_alive(
+    tmp_path, driver, python
+):
+    done, (trace,) = run_under_shim(tmp_path, python, "-I", "-B", SOLVER, driver, "cupy")
+    assert (done.stdout, done.stderr) == ("[] False\n", "")
+    assert trace.header.frameworks == {"cupy": "14.0"} and not trace.header.notes
+    run = Run(trace)
+    assert run.derived(Tensors).names[:3] == NAMES
+    report = check_run(run)
+    found = {each.code: each.evidence[0].detail for each in report.findings}
+    assert "scratch f32[4, 8]" in found["stale-pointer"]
+    if trace.header.python.startswith(("3.10", "3.11")):
+        assert any("Python 3.12" in each for each in report.unchecked)
+    else:
+        assert found["rebound-tensor"].startswith(NAMES[0])
+
+
+def test_a_shared_trace_lists_its_names_and_has_no_key_that_could_be_data(tmp_path, driver):
+    _, (trace,) = run_under_shim(tmp_path, sys.executable, "-B", SOLVER, driver, "cupy")
+    left = shared_contents(for_sharing(trace))
+    assert (
+        left.tensors == [NAMES[0], "solver.fields[…]", "scratch", "array"]
+        and "cupy 14.0" in left.versions
+    )
+
+
+def test_an_unknown_version_runs_as_bare_with_its_own_sitecustomize(tmp_path, driver):
+    (tmp_path / "sitecustomize.py").write_text("import sys\nsys.customized = True\n")
+    command, env = [sys.executable, "-B", SOLVER, driver, "torch"], os.environ.copy()
+    done, (trace,) = run_under_shim(tmp_path, *command, env=env | {"PYTHONPATH": str(tmp_path)})
+    assert (done.returncode, done.stdout, done.stderr) == (0, "[] True\n", "")
+    (note,) = trace.header.notes
+    assert "lacks some names, as graphreel does not know torch 9.0" in note
+
+
+def test_a_process_that_only_imports_a_framework_leaves_no_trace(tmp_path, driver):
+    done, traces = run_under_shim(tmp_path, sys.executable, "-B", SOLVER, driver, "torch", "unused")
+    assert done.returncode == 0 and traces == []
+
+
+def test_no_names_leaves_python_alone(tmp_path, driver):
+    command = sys.executable, "-B", SOLVER, driver, "cupy"
+    _, trace = record(tmp_path, *command, options=["--no-names"])
+    assert not trace.header.frameworks and not len(
+        trace.calls.rows("name_tensor", "allocate_block")
+    )
