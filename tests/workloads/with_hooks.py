@@ -7,6 +7,7 @@ usage: with_hooks.py PROGRAM [ARGUMENT...]
 
 import runpy
 import sys
+from pathlib import Path
 
 import torch
 from torch.nn.modules.module import register_module_forward_hook, register_module_forward_pre_hook
@@ -42,4 +43,4 @@ class HookedGraph(torch.cuda.graph):
 
 torch.cuda.graph = HookedGraph
 del sys.argv[0]
-runpy.run_path(sys.argv[0], run_name="__main__")
+runpy.run_path(str(Path(__file__).parent / sys.argv[0]), run_name="__main__")
