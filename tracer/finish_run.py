@@ -116,7 +116,8 @@ class RunFinisher:
             command = f"graphreel finish {shlex.quote(str(path))}"
             self.report(f"process {header.pid} still runs; later, run: {command}")
             return None
-        if path.stat().st_size > _SLOW_TO_FINISH:
+        is_dropped = header.trigger and not journal.definitions.snapshots
+        if path.stat().st_size > _SLOW_TO_FINISH and not is_dropped:
             self.report(f"compressing {size_text(path.stat().st_size)}")
         header.ending = ending_of(header, self.program, self.gone.get(path))
         header.processes = processes

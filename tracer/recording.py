@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 
 Report = Callable[[str], None]
 
-_PROGRESS_EVERY = 2.0
+_PROGRESS_EVERY, _WORTH_PROGRESS = 2.0, 256 << 20
 # Looking for files takes at most this share of one core.
 _COLLECTING_SHARE = 1 / 100
 
@@ -61,7 +61,7 @@ class _Monitor:
         headers = self._destination.journal_headers().values()
         written = sum(each.memory_written for each in headers)
         planned = sum(max(each.memory_planned, each.memory_written) for each in headers)
-        if planned > written:
+        if planned > written and planned > _WORTH_PROGRESS:
             self._report(f"recording memory: {size_text(written)} of about {size_text(planned)}")
             self._next_progress = time.monotonic() + _PROGRESS_EVERY
 

@@ -27,7 +27,7 @@ def _trigger_lines(trace: Trace, trigger: Trigger, command: Sequence[str]) -> It
     else:
         events = {"nan": "made a lasting NaN or infinity", "fault": "faulted"}
         launches = "no launch that it watched" if trigger.blind_spot else "no launch"
-        asked = " or ".join(events[kind] for kind in trigger.asked)
+        asked = ", and none ".join(events[kind] for kind in trigger.asked)
         yield f"the trigger did not fire: {launches} {asked}"
         if launch := trigger.first_harmless:
             yield (

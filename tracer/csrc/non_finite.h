@@ -75,31 +75,36 @@ SHARED_CODE uint64_t element(Vector vector, uint32_t offset, uint32_t width) {
   return width == 4 ? word << 32 : (word >> offset % 4 * 8) << 48;
 }
 
-// Whether 32-bit words could all be floats of a computation. Small integers and most random bits
-// are not.
+// Whether 32-bit words could all be floats of a computation. Small integers are not, nor are random
+// bits, which would be both tiny and huge floats.
 SHARED_CODE bool look_like_floats(const uint8_t *bytes, uint32_t size) {
+  bool has_tiny = false, has_huge = false;
   for (uint32_t at = 0; at + 4 <= size; at += 4) {
     uint32_t word = *(const uint32_t *)(bytes + at), exponent = word >> 23 & 0xFF;
     uint32_t unset = ~(word << 9);
     if (word << 1 && exponent < 24) return false;
     if (exponent == 0xFF && (unset & (unset + 1) || (word >> 31 && word << 10))) return false;
+    has_tiny |= word << 1 && exponent < 80;
+    has_huge |= exponent > 176 && exponent != 0xFF;
   }
-  return true;
+  return !(has_tiny && has_huge);
 }
 
 SHARED_CODE bool is_special_half(uint32_t half) {
-  return (half & 0x7FFF) == 0x7FFF || half == 0x7C00 || half == 0x7F80;
+  return half == 0x7FFF || half == 0x7FC0 || half == 0x7C00 || half == 0x7F80;
 }
 
-// The type as which untyped bytes hold exactly what arithmetic makes, or NO_FLOAT. One 16-bit
-// value would match by chance, so two must lie side by side.
-SHARED_CODE uint32_t type_of_pattern(uint32_t word, uint32_t word_below, bool is_upper) {
+SHARED_CODE bool are_special_halves(uint32_t word) {
+  return is_special_half(word >> 16) && is_special_half(word & 0xFFFF);
+}
+
+// The type as which untyped bytes hold exactly what arithmetic makes, or NO_FLOAT. `other` is the
+// other word of the same 8 bytes. 16-bit values would match by chance, so all four must.
+SHARED_CODE uint32_t type_of_pattern(uint32_t word, uint32_t other, bool is_upper) {
   uint32_t size = word & 0x7FFFFFFF;
-  if (is_upper && !word_below && (size == 0x7FF00000 || size == 0x7FF80000)) return F64;
+  if (is_upper && !other && (size == 0x7FF00000 || size == 0x7FF80000)) return F64;
   if (word == 0x7FFFFFFF || size == 0x7FC00000 || size == 0x7F800000) return F32;
-  if (word == 0x7FC07FC0) return BF16;
-  if (word >> 31 || word >> 15 & 1) return NO_FLOAT;
-  if (!is_special_half(word >> 16) || !is_special_half(word & 0xFFFF)) return NO_FLOAT;
+  if (!are_special_halves(word) || !are_special_halves(other)) return NO_FLOAT;
   return word >> 16 == 0x7C00 ? F16 : BF16;
 }
 
@@ -107,7 +112,7 @@ SHARED_CODE uint32_t judge_untyped(const PageSpan *span, const uint8_t *now, con
                                    uint32_t offset, Vector vector, Vector old, uint32_t at) {
   enum { NEIGHBOURS = 128 };
   uint32_t word = vector.words[at / 4], dtype;
-  dtype = type_of_pattern(word, at % 8 ? vector.words[at / 4 - 1] : 0, at % 8);
+  dtype = type_of_pattern(word, vector.words[at / 4 ^ 1], at % 8);
   if (dtype == NO_FLOAT) return 0;
   if (dtype == F32) {
     uint32_t start = offset / NEIGHBOURS * NEIGHBOURS, left = span->size - start;

@@ -116,13 +116,21 @@ static bool find_global(const Runtime *runtime, const Module *module, const char
          ASK(runtime, library_managed, address, size, module->handle, name);
 }
 
+// Each module that uses Thrust or libcu++ has dozens of their function objects, such as
+// cuda::std::ranges::begin. An empty object takes one byte.
+static bool is_empty_object(const char *name, size_t size) {
+  return size == 1 && strstr(name, "_INTERNAL_") &&
+         (strstr(name, "4cuda3std") || strstr(name, "6thrust") || strstr(name, "4cute"));
+}
+
 static void try_global(const char *name, void *state) {
   const GlobalSearch *search = state;
   uint64_t address;
   size_t size;
   // The compiler's own constants, such as format strings, never change.
   if (*name == '$' || *name == '.' || strstr(name, "__unnamed_") == name) return;
-  if (find_global(search->runtime, search->module, name, &address, &size))
+  if (find_global(search->runtime, search->module, name, &address, &size) &&
+      !is_empty_object(name, size))
     add_global(search->runtime, search->module, name, address, size);
 }
 
