@@ -3,6 +3,7 @@
 #include <pthread.h>
 #include <stdlib.h>
 
+#include "blocks.h"
 #include "capture.h"
 #include "python_agent.h"
 #include "stack.h"
@@ -157,6 +158,7 @@ static uint32_t type_number(const TensorView *tensor) {
 void set_tensors(Call *call, const TensorView *tensors, size_t count) {
   enum { FEW = 32 };
   if (!count || !has_field(call, F_tensors)) return;
+  if (chosen.trigger) describe_blocks(tensors, count);
   uint64_t few[2 * FEW], *words = count <= FEW ? few : allocate(2 * count * sizeof *words);
   // A block has only the tensor that starts in it.
   uint64_t block = call->operation == OP_allocate_block ? get(call, F_address) : 0;
