@@ -129,8 +129,8 @@ class Backend(ABC):
     def free(self, address: int) -> None:
         self.call("Free", address)
 
-    def fill_with_zeros(self, address: int, size: int) -> None:
-        self.call("MemsetD8", address, 0, size)
+    def fill(self, address: int, size: int, byte: int = 0) -> None:
+        self.call("MemsetD8", address, byte, size)
 
     def claim_from_pool(self, ranges: list[tuple[int, int]]) -> int:
         """Gets memory at addresses that cannot be reserved. Returns how many, from the first."""

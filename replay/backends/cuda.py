@@ -90,8 +90,8 @@ class CudaBackend(Backend):
     def free(self, address: int) -> None:
         self._driver("cuMemFree", address)
 
-    def fill_with_zeros(self, address: int, size: int) -> None:
-        self._driver("cuMemsetD8", address, 0, size)
+    def fill(self, address: int, size: int, byte: int = 0) -> None:
+        self._driver("cuMemsetD8", address, byte, size)
 
     def allocate_pinned(self, size: int) -> int:
         return int(self._driver("cuMemHostAlloc", size, _PORTABLE_AND_MAPPED))

@@ -21,12 +21,14 @@ _READ_PAGES = 128
 
 
 class ChangeScanner(Protocol):
-    """Both methods wait for the device, and so raise the fault of a node that had one."""
+    """Both scans wait for the device, and so raise the fault of a node that had one."""
 
     def changes(self, scope: PageRuns) -> Iterator[Changes]: ...
 
     def catch_up(self, scope: PageRuns) -> None:
         """Takes the memory as it is now for the last look."""
+
+    def close(self) -> None: ...
 
 
 class DeviceScanner(ChunkScanner):
@@ -73,6 +75,9 @@ class HostScanner:
     def catch_up(self, scope: PageRuns) -> None:
         for _ in self.changes(scope):
             pass
+
+    def close(self) -> None:
+        del self._copy
 
 
 def scanner_for(backend: Backend, layout: MemoryLayout, memory: SnapshotMemory) -> ChangeScanner:

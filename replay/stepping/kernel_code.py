@@ -6,7 +6,7 @@ from dataclasses import replace as changed
 from msgspec.structs import replace
 
 from graphreel.errors import GraphreelError
-from graphreel.format.records import Region, Snapshot
+from graphreel.format.records import Region
 from graphreel.format.trace import Trace
 from graphreel.replay.backends.base import Backend
 from graphreel.replay.own_kernels.matching import OwnKernels
@@ -84,10 +84,9 @@ def prepare_code(trace: Trace, plan: StepPlan, backend: Backend) -> tuple[Trace,
             for each in step.pointers
             if not (buffer := values.buffers[each.buffer]).symbol or buffer.address in starts
         ]
-    snapshots = [Snapshot(values.call, values.regions, plan.textures)]
     obstacles = {
         step: problems[min(own & problems.keys())]
         for step, own in enumerate(used)
         if own & problems.keys()
     }
-    return changed(trace, definitions=replace(trace.definitions, snapshots=snapshots)), obstacles
+    return trace, obstacles

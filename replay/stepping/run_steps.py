@@ -1,8 +1,8 @@
 """Steps through launches in worker processes."""
 
 import copy
-from collections import deque
-from collections.abc import Callable, Hashable, Iterable, Iterator
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 from typing import cast
@@ -13,21 +13,20 @@ from graphreel.format.values import LaunchValues, StepFailure
 from graphreel.model.run import Run
 from graphreel.replay.process import failure_to_start, private_folder, run_worker
 from graphreel.replay.protocol import ROW, Finished, Started, UnavailableError, WorkerFolder
+from graphreel.replay.stepping.batches import plan_batch
 from graphreel.replay.stepping.change_file import read_changes
 from graphreel.replay.stepping.failure_causes import explain_failure
-from graphreel.replay.stepping.flat_graph import members_of
 from graphreel.replay.stepping.launch_selection import LaunchStart
 from graphreel.replay.stepping.recent_uploads import with_pages
-from graphreel.replay.stepping.step_plan import StepOptions, StepPlan, WorkerStage, plan_launch
+from graphreel.replay.stepping.step_plan import StepOptions, StepPlan, WorkerStage
 from graphreel.replay.targets import SOFT, Target, candidate_targets
 from graphreel.spec.enumeration import Vendor
 
 Progress = Callable[[int, int], None]
 
-# Starting a worker takes as long as some dozen small launches. Each worker gets twice as many as
-# the last, so that an early error does not wait for the others.
-_MOST_LAUNCHES_PER_WORKER = 64
-_MOST_BYTES_PER_WORKER = 16 << 30
+# Starting a worker takes as long as several small launches. The first workers get few launches,
+# so that an early error does not wait for the others.
+_FIRST_BATCH, _LARGEST_BATCH = 8, 64
 
 
 @dataclass(frozen=True)
@@ -83,16 +82,35 @@ def _read_passes(
     return SteppedPasses(SteppedLaunch(run, values, changes), second)
 
 
-def _step_batch(
-    run: Run, plans: list[StepPlan], where: TargetOptions, show: Callable[[int], None]
-) -> list[SteppedPasses]:
-    """It ends early if the device or the runtime does not survive a launch."""
-    recorded, errors = run.trace, list[GraphreelError]()
-    if pages := plans[0].pages:
-        run = Run(with_pages(recorded, pages))
-    with private_folder() as folder:
+def _plan_for_worker(
+    folder: WorkerFolder, run: Run, starts: Sequence[LaunchStart], options: StepOptions
+) -> list[StepPlan]:
+    """The worker starts meanwhile, and waits for the file `planned`."""
+    try:
+        plans = plan_batch(run, starts, options)
+        folder.put_trace(run.trace, plans[0].pages)
         folder.put("plans", plans)
-        folder.put_trace(recorded, pages)
+        return plans
+    finally:
+        (folder.path / "planned").touch()
+
+
+def _step_batch(
+    run: Run,
+    starts: Sequence[LaunchStart],
+    options: StepOptions,
+    where: TargetOptions,
+    progress: Progress | None,
+) -> list[SteppedPasses]:
+    """Takes as many of the first launches as one worker can, and survives."""
+    errors: list[GraphreelError] = []
+
+    def show(step: int) -> None:
+        if progress and planned.done():
+            progress(max(step, 0), max(len(plan.groups) for plan in planned.result()))
+
+    with private_folder() as folder, ThreadPoolExecutor(1) as pool:
+        planned = pool.submit(_plan_for_worker, folder, run, starts, options)
         for target in candidate_targets(
             run.vendor, where.on, where.device, where.driver, where.version
         ):
@@ -103,6 +121,9 @@ def _step_batch(
             except UnavailableError as error:
                 errors.append(error)
                 continue
+            finally:
+                plans = planned.result()
+            run = Run(with_pages(run.trace, plans[0].pages)) if plans[0].pages else run
             last = _read_passes(run, folder, stage.launch, failure)
             explain_failure(last.first, plans[stage.launch], stage.pointer)
             return [*(_read_passes(run, folder, n, None) for n in range(stage.launch)), last]
@@ -113,42 +134,16 @@ def _step_batch(
     )
 
 
-def _worker_needs(run: Run, plan: StepPlan) -> Hashable:
-    """A worker maps its memory, loads its code and makes its conditional handles only once."""
-    if plan.pages or plan.options.kernels:
-        return id(plan)
-    nodes = [each for group in plan.groups for each in members_of(group)]
-    rows = [each.param_row for each in nodes]
-    regions = [(r.address, r.size, r.on_host, r.is_pageable, r.array) for r in plan.values.regions]
-    has_conditionals = any(each.kind == "conditional" for each in nodes)
-    code = rows if has_conditionals else sorted({*run.calls.at("kernel", rows).tolist()})
-    outcomes = [each.outcome for each in plan.values.steps]
-    return tuple(map(tuple, (regions, plan.textures, code, outcomes)))
-
-
 def step_through(
     run: Run,
-    starts: Iterable[LaunchStart],
+    starts: Sequence[LaunchStart],
     options: StepOptions,
     where: TargetOptions,
     progress: Progress | None = None,
 ) -> Iterator[SteppedPasses]:
     """One for each launch, in order."""
-    waiting, batch_size = deque(starts), 1
-    while waiting:
-        plans = [plan_launch(run, waiting[0], options)]
-        needs, size = _worker_needs(run, plans[0]), sum(r.size for r in plans[0].values.regions)
-        while len(plans) < min(batch_size, len(waiting), _MOST_BYTES_PER_WORKER // max(size, 1)):
-            plan = plan_launch(run, waiting[len(plans)], options)
-            if _worker_needs(run, plan) != needs:
-                break
-            plans.append(plan)
-
-        def show(step: int, step_count: int = len(plans[0].groups)) -> None:
-            if progress:
-                progress(max(step, 0), step_count)
-
-        for passes in _step_batch(run, plans, where, show):
-            waiting.popleft()
-            yield passes
-        batch_size = min(2 * batch_size, _MOST_LAUNCHES_PER_WORKER)
+    done, most = 0, _FIRST_BATCH
+    while done < len(starts):
+        batch = _step_batch(run, starts[done : done + most], options, where, progress)
+        yield from batch
+        done, most = done + len(batch), min(2 * most, _LARGEST_BATCH)

@@ -118,9 +118,10 @@ class _Script:
                 self._chain(step, body_id, body)
             after = [node]
 
-    def calls(self) -> Calls:
-        """They end in a launch that is never made, for the snapshot to belong to."""
-        rows = [*self.rows, {"operation": CODES["launch_graph"], "number": len(self.rows) + 1}]
+    def calls(self, launch_count: int) -> Calls:
+        """They end in launches that are never made, for the snapshots to belong to."""
+        numbers = range(len(self.rows) + 1, len(self.rows) + launch_count + 1)
+        rows = [*self.rows, *({"operation": CODES["launch_graph"], "number": n} for n in numbers)]
         columns: dict[str, Column] = {}
         for name in set(BASE_COLUMNS).union(*rows):
             if name in LISTS:
@@ -132,7 +133,7 @@ class _Script:
 
 
 class StepExecs:
-    """`trace` has the code to run, and one snapshot: the memory to run it on."""
+    """`trace` has the code to run, and its snapshots are the memory to run it on."""
 
     def __init__(
         self,
@@ -144,15 +145,19 @@ class StepExecs:
         cache: Path,
     ) -> None:
         script = _Script(trace, groups, max(groups, default=0) + 1)
-        calls = script.calls()
+        launch_count = len(trace.definitions.snapshots)
+        calls = script.calls(launch_count)
         handles = {kind: np.zeros(count + 1, np.uint64) for kind, count in script.counts.items()}
         header = replace(trace.header, vendor=backend.vendor)
         definitions = replace(trace.definitions, symbols=[""])
-        restore = LaunchToRestore(0, script.kernels, frozenset(), ())
+        restores = {
+            len(script.rows) + index: LaunchToRestore(index, script.kernels, frozenset(), ())
+            for index in range(launch_count)
+        }
         job = ReplayJob(
             np.ones(len(calls), np.int32),
             frozenset(),
-            {len(calls) - 1: restore},
+            restores,
             pins_host_memory=True,
         )
         messages: list[Message] = []

@@ -12,7 +12,7 @@ from graphreel.format.trace import Pages
 from graphreel.format.values import CHUNK, Changes, LaunchValues
 from graphreel.replay.backends.base import Backend
 from graphreel.replay.protocol import ROW, SharedResults
-from graphreel.replay.stepping.change_scanner import ChangeScanner, PageRuns
+from graphreel.replay.stepping.change_scanner import PageRuns, scanner_for
 from graphreel.replay.worker.ranges import MappedRange
 from graphreel.replay.worker.restore_regions import Relocation
 from graphreel.replay.worker.snapshot_memory import SnapshotMemory
@@ -36,7 +36,6 @@ class Stepper:
         self,
         backend: Backend,
         device: SnapshotMemory,
-        scanner: ChangeScanner,
         executables: Mapping[int, int],
         values: LaunchValues,
         pages: Pages,
@@ -45,7 +44,7 @@ class Stepper:
         """The device must hold the memory before the launch."""
         self._values = values
         self.backend, self._executables, self._progress = backend, executables, progress
-        self._device, self.scanner = device, scanner
+        self._device = device
         self.layout = layout = MemoryLayout(values.regions)
         self.initial, self.now = MemoryImage(layout, pages), MemoryImage(layout, pages)
         self.recorded = MemoryImage(layout, pages, after=True)
@@ -55,6 +54,7 @@ class Stepper:
         self._back = Relocation(
             MappedRange(device.actual(r), r.size, r.address) for r in layout.regions
         )
+        self.scanner = scanner_for(backend, layout, device)
         self._whole: PageRuns = [(0, len(layout.page_region))] if layout.chunk_count else []
         self._scopes: dict[int, PageRuns] = {}
         self.scans_all_memory = False
@@ -101,7 +101,12 @@ class Stepper:
             self._device.put(region, address + at - region.address, part)
 
     def fill(self, span: Span, byte: int) -> None:
-        self.write(span[0], np.broadcast_to(np.uint8(byte), span[1] - span[0]))
+        region = self.layout.regions[self.layout.region_at(span[0]) or 0]
+        if region.array or self._device.is_on_host(region):
+            self.write(span[0], np.broadcast_to(np.uint8(byte), span[1] - span[0]))
+        else:
+            address = self._device.actual(region) + span[0] - region.address
+            self.backend.fill(address, span[1] - span[0], byte)
 
     def wait(self) -> None:
         """Raises the fault of the last step, if it had one."""

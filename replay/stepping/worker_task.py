@@ -1,17 +1,20 @@
 """The worker's side: for each launch one pass for the values, and then whatever was asked for."""
 
 import gc
+import time
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from typing import cast
 
-from graphreel.analysis.values.memory import MemoryLayout
+from msgspec import structs
+
 from graphreel.errors import GraphreelError
 from graphreel.format.records import Snapshot
 from graphreel.format.trace import Pages, Trace
 from graphreel.format.values import Stage, StalePointer, StepFailure
 from graphreel.replay.backends.base import Backend, RuntimeCallError
 from graphreel.replay.protocol import ROW, Finished, SharedResults, WorkerFolder
-from graphreel.replay.stepping.change_scanner import HostScanner, scanner_for
+from graphreel.replay.stepping.change_scanner import HostScanner
 from graphreel.replay.stepping.flat_graph import FlatNode, members_of
 from graphreel.replay.stepping.followed_pointers import find_followed_pointers
 from graphreel.replay.stepping.kernel_code import prepare_code
@@ -119,19 +122,27 @@ def _distinct_groups(plans: list[StepPlan]) -> tuple[list[list[FlatNode]], list[
     return groups, of_steps
 
 
+def _wait_for_plans(folder: WorkerFolder) -> list[StepPlan]:
+    """If planning failed, this fails too, and the other process reports its own error."""
+    while not (folder.path / "planned").exists():
+        time.sleep(0.005)
+    return cast(list[StepPlan], folder.get("plans"))
+
+
 def _step_launches(backend: Backend, target: Target, folder: WorkerFolder) -> None:
-    plans, shared = cast(list[StepPlan], folder.get("plans")), folder.shared_results(0)
-    recorded = folder.get_trace()
+    plans, shared = _wait_for_plans(folder), folder.shared_results(0)
+    trace = folder.get_trace()
     for plan in plans:
         plan.values.device = backend.device
-        trace, obstacles = prepare_code(recorded, plan, backend)
+        trace, obstacles = prepare_code(trace, plan, backend)
         leave_out(plan.values, obstacles)
+    snapshots = [Snapshot(each.values.call, each.values.regions, each.textures) for each in plans]
+    trace = replace(trace, definitions=structs.replace(trace.definitions, snapshots=snapshots))
     groups, of_steps = _distinct_groups(plans)
     execs = StepExecs(
         trace, dict(enumerate(groups)), backend, target, shared.heartbeat, folder.path
     )
-    memory, pages, layout = execs.memory, Pages(trace), MemoryLayout(plans[0].values.regions)
-    scanner = scanner_for(backend, layout, memory)
+    memory, pages = execs.memory, Pages(trace)
     for index, (plan, own) in enumerate(zip(plans, of_steps, strict=True)):
         values = plan.values
         leave_out(
@@ -139,13 +150,15 @@ def _step_launches(backend: Backend, target: Target, folder: WorkerFolder) -> No
         )
         if memory.is_relocated:
             values.doubts.append("its memory is relocated, and a scan can miss a pointer")
-        values.is_hashed_on_device = not isinstance(scanner, HostScanner)
-        memory.restore(Snapshot(values.call, values.regions, plan.textures))
+        shared.state[ROW] = -1
+        memory.restore(snapshots[index])
         handles = {step: execs.executables[group] for step, group in own.items()}
-        stepper = Stepper(backend, memory, scanner, handles, values, pages, shared)
+        stepper = Stepper(backend, memory, handles, values, pages, shared)
+        values.is_hashed_on_device = not isinstance(stepper.scanner, HostScanner)
         _LaunchTask(index, plan, stepper, trace, folder).run(shared)
         if values.stop:
             return
+        stepper.scanner.close()
 
 
 def run(backend: Backend, target: Target, folder: WorkerFolder) -> None:

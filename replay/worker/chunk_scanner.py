@@ -34,7 +34,7 @@ class ChunkScanner:
         )
         backend.write(pages, table)
         backend.write(self._counter, self._counted)
-        self._outputs = numbers, content
+        self._outputs, self._tables = (numbers, content), (pages, hashes, self._counter)
         self._arguments = np.array([pages, hashes, self._counter, 0, 0, numbers, content, 0], "<u8")
         self._pointers = address_of(self._arguments) + 8 * np.arange(len(self._arguments))
 
@@ -64,3 +64,7 @@ class ChunkScanner:
     def catch_up(self, scope: PageRuns) -> None:
         """Scans, and discards the changes."""
         self._scan(scope, 0)
+
+    def close(self) -> None:
+        for address in *self._outputs, *self._tables:
+            self._backend.free(address)

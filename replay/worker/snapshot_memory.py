@@ -177,7 +177,7 @@ class SnapshotMemory:
         region = part.region
         is_zeros = part.size == PART_BYTES and not part.page_numbers.any()
         if is_zeros and has_own_address(region) and not self.is_on_host(region):
-            self._backend.fill_with_zeros(self.actual(region) + part.offset, part.size)
+            self._backend.fill(self.actual(region) + part.offset, part.size)
         else:
             self._write(region, part.offset, self.expected(part, buffers))
 

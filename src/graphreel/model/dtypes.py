@@ -48,9 +48,9 @@ class Dtype:
     def array(self, content: Bytes) -> Array:
         """In NumPy's own type. bf16 and the 8-bit floats have none, and become f32 exactly."""
         if self.name == "bf16":
-            return (content.view("<u2").astype("<u4") << 16).view("<f4")
+            return np.asarray(content.view("<u2").astype("<u4") << 16).view("<f4")
         if self.name == "f8e5m2":
-            return (content.astype("<u2") << 8).view("<f2").astype("<f4")
+            return np.asarray(content.astype("<u2") << 8).view("<f2").astype("<f4")
         if self.name == "f8e4m3":
             return np.asarray(_e4m3_values()[content])
         return content.view(f"<{self.kind}{self.size}")
