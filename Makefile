@@ -1,7 +1,7 @@
 VENV := .venv
 BIN := $(VENV)/bin
 WHEEL_TESTS := $(foreach name,calls memory stress trigger,tests/tracer/test_$(name).py) \
-	-k "not sanitizer and not interpreter"
+	-k "not sanitizer and not interpreter and not execs"
 
 .PHONY: demo test test-wheels lint install wheels clean
 
@@ -14,6 +14,7 @@ test: install
 	$(MAKE) lint
 
 # The recorder's tests again, with each wheel's recorder, glibc 2.28, and qemu-user for aarch64.
+# Those left out need another compiler's libraries, this machine's Python, or an emulated exec.
 test-wheels: install wheels
 	$(BIN)/python wheels/toolchains.py aarch64 --emulator
 	GRAPHREEL_TEST_CPU=x86_64 $(BIN)/pytest -n auto $(WHEEL_TESTS)

@@ -28,7 +28,7 @@ def replace_by_launcher(program):
     start = ["env", "LD_PRELOAD=$recorder"]
     if CPU == "aarch64":
         qemu = _TOOLCHAINS / "qemu-aarch64/bin/qemu-execve-aarch64"
-        start = [f"env -u LD_PRELOAD QEMU_LD_PREFIX={_SYSROOT} QEMU_EXECVE={qemu}", str(qemu)]
+        start = [f"env -u LD_PRELOAD QEMU_LD_PREFIX={_SYSROOT}", str(qemu)]
         start.append("-E LD_PRELOAD=$recorder")
     program.write_text(
         f"#!/bin/sh\nrecorder=${{LD_PRELOAD:+{recorder}}}\n"

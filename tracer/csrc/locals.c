@@ -70,7 +70,7 @@ READS_THE_STACK static bool has_returned(const Local *local, uint64_t here) {
     return local->slot < here || *(uint64_t *)AT(local->slot) != local->return_address;
   // Another thread's stack is gone if the thread has ended.
   uint64_t found;
-  if (!read_if_mapped(local->slot, sizeof found, (char *)&found)) return errno == EFAULT;
+  if (!read_if_mapped(local->slot, sizeof found, (char *)&found)) return true;
   return found != local->return_address;
 }
 

@@ -1,6 +1,8 @@
 #include "regions.h"
 
 #include <stdlib.h>
+#include <sys/mman.h>
+#include <sys/syscall.h>
 #include <sys/uio.h>
 #include <unistd.h>
 
@@ -249,14 +251,17 @@ bool overlaps_a_region(Range range) {
 }
 
 bool read_if_mapped(uint64_t address, size_t size, char *space) {
-  errno = EFAULT;
-  return process_vm_readv(getpid(), &(struct iovec){space, size}, 1,
-                          &(struct iovec){AT(address), size}, 1, 0) == (ssize_t)size;
+  ssize_t count = process_vm_readv(getpid(), &(struct iovec){space, size}, 1,
+                                   &(struct iovec){AT(address), size}, 1, 0);
+  if (count >= 0 || errno == EFAULT) return count == (ssize_t)size;
+  // A sandbox or an emulator may not have that call. This one tells at least what is mapped.
+  uint64_t in_page = address % getpagesize();
+  return !syscall(SYS_msync, address - in_page, in_page + size, MS_ASYNC) &&
+         memcpy(space, AT(address), size);
 }
 
 const char *read_pinned(const Region *region, uint64_t address, size_t size, char *space) {
   if (region->copy) return region->copy + (address - region->address);
   if (!region->is_borrowed) return AT(address);
-  if (read_if_mapped(address, size, space)) return space;
-  return errno == EFAULT ? NULL : AT(address);
+  return read_if_mapped(address, size, space) ? space : NULL;
 }

@@ -46,7 +46,6 @@ bool is_pinned(uint64_t address, uint64_t size);
 bool is_in_a_region(uint64_t address);
 // The same for any part of a range, but it takes the lock itself.
 bool overlaps_a_region(Range range);
-// If it fails, errno is EFAULT unless the system forbids reading this way.
 bool read_if_mapped(uint64_t address, size_t size, char *space);
 // The bytes where they are, or else copied into `space`. NULL if they are gone.
 const char *read_pinned(const Region *region, uint64_t address, size_t size, char *space);

@@ -1,5 +1,5 @@
 // --trigger: keeps the memory from before the first launch that makes a lasting NaN or infinity, or
-// that faults. `docs/recording.md` has the rules.
+// that faults. `docs/trigger.md` has the rules.
 #pragma once
 #include "call.h"
 

@@ -11,7 +11,7 @@ from typing import TypeAlias
 from graphreel.errors import TraceError
 
 # Without O_NONBLOCK, opening a named pipe would wait for a writer.
-_OPEN_FLAGS = os.O_RDONLY | (os.O_BINARY if sys.platform == "win32" else os.O_NONBLOCK)
+_OPEN_FLAGS = os.O_RDONLY | getattr(os, "O_BINARY", 0) | getattr(os, "O_NONBLOCK", 0)
 
 
 def _cannot_read(path: Path, error: OSError) -> TraceError:
