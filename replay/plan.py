@@ -24,7 +24,7 @@ from graphreel.replay.unreplayable import (
     unreplayable_nodes,
     unrestored_inputs,
 )
-from graphreel.spec.enums import NODE_KIND
+from graphreel.spec.enums import DEVICE_FAULTS, NODE_KIND
 
 
 def _last_launch_of_nodes(run: Run) -> CallRows:
@@ -64,15 +64,26 @@ def _unfreed_allocations(run: Run, param_rows: CallRows) -> tuple[int, ...]:
     return tuple(alive.values())
 
 
+def _recorded_fault(run: Run, launch_row: int, snapshot: Snapshot) -> int:
+    """The device was healthy for the snapshot before the launch, and not for the one after it."""
+    later = (each for each in run.trace.definitions.snapshots if each.call > snapshot.call)
+    if any(each.after for each in snapshot.regions) or any(later):
+        return 0
+    results = run.calls["result"][launch_row:]
+    faults = results[np.isin(results, DEVICE_FAULTS)]
+    return int(faults[0]) if len(faults) else 0
+
+
 def _reasons_not_to_run(
     run: Run, launch_row: int, param_rows: CallRows, snapshot: Snapshot
 ) -> Iterator[str]:
     calls = run.calls
     freed = calls.at("address", rows_of_kind(run, param_rows, "free")).tolist()
-    if calls["result"][launch_row]:
-        yield "it failed in the recording"
-    if any(each.size and not each.after and each.address not in freed for each in snapshot.regions):
-        yield "the memory after it was not recorded"
+    if not _recorded_fault(run, launch_row, snapshot):
+        if calls["result"][launch_row]:
+            yield "it failed in the recording"
+        if any(e.size and not e.after and e.address not in freed for e in snapshot.regions):
+            yield "the memory after it was not recorded"
     for row, why in unreplayable_nodes(run, param_rows, snapshot.regions).items():
         if why != HOST_FUNCTION:
             yield f"the node of call {calls.value('number', row):,} cannot run: {why}"
@@ -110,6 +121,7 @@ def _launch_to_restore(
         why_unreplayable=next(_reasons_not_to_run(run, launch_row, param_rows, snapshot), ""),
         doubt="; ".join(doubts),
         has_host_function=bool(len(rows_of_kind(run, param_rows, "host"))),
+        recorded_fault=_recorded_fault(run, launch_row, snapshot),
         unfreed_allocations=_unfreed_allocations(run, param_rows),
     )
 

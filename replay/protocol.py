@@ -40,6 +40,8 @@ class LaunchToRestore:
     doubt: str = ""
     """What the replay lacks, so that other bytes would be no divergence."""
     has_host_function: bool = False
+    recorded_fault: int = 0
+    """The code of RESULT with which the device faulted during the launch, or 0."""
     unfreed_allocations: tuple[int, ...] = ()
     """The rows of its allocation nodes whose memory outlives the launch."""
 

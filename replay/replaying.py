@@ -21,6 +21,7 @@ from graphreel.replay.protocol import UnavailableError
 from graphreel.replay.result_trace import replay_as_trace
 from graphreel.replay.supervisor import supervise
 from graphreel.replay.targets import candidate_targets
+from graphreel.replay.unreplayable import unrecorded_launches
 from graphreel.spec.enumeration import Vendor
 
 DEFAULT_TIMEOUT = 30.0
@@ -111,5 +112,7 @@ def replay_trace(
             except UnavailableError as error:
                 errors.append(error)
             else:
+                if memory and target.vendor == trace.header.vendor:
+                    outcome.replayed.comparisons += unrecorded_launches(run)
                 return Replay(run, replay_as_trace(run, outcome))
     raise _nowhere(errors)

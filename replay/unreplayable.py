@@ -6,6 +6,7 @@ import numpy as np
 
 from graphreel.format.array_types import CallRows, Mask
 from graphreel.format.records import Region, Snapshot
+from graphreel.format.replayed import MemoryComparison
 from graphreel.format.trace import Trace
 from graphreel.model.address_ranges import AddressSet, as_addresses
 from graphreel.model.allocations import Allocations
@@ -27,7 +28,8 @@ _BY_KIND = {
     "wait_semaphore": "it waits for another program",
     "memcpy_batch": "it is a batch of copies, which cannot be replayed",
 }
-# The recorder's note, in every release.
+# The recorder's notes, in every release.
+_NO_SNAPSHOT = "the memory before a chosen launch is not recorded"
 _BUSY_STREAMS = "other streams were busy"
 
 
@@ -153,3 +155,16 @@ def unrestored_inputs(
         yield "another process may have written to the memory that the program shares with it"
     if _has_work_of_other_threads(run, launch_row):
         yield "another thread submitted work while its memory was recorded"
+
+
+def unrecorded_launches(run: Run) -> list[MemoryComparison]:
+    """For launches that `--memory` chose and then left out, as past `--memory-limit`.
+
+    The trace does not say which they were, so the first launch without a snapshot stands for them.
+    """
+    notes = [note for note in run.trace.header.notes if note.startswith(_NO_SNAPSHOT)]
+    if not notes:
+        return []
+    with_snapshot = [snapshot.call for snapshot in run.trace.definitions.snapshots]
+    without = np.setdiff1d(run.calls.at("number", run.launches.row), with_snapshot)
+    return [MemoryComparison(call, caveat="; ".join(notes)) for call in without[:1].tolist()]

@@ -40,7 +40,7 @@ def calls_never_made(trace: Trace) -> Iterator[tuple[str, Mask]]:
     """Each reason, with a mask of the calls that it holds for."""
     calls, results = trace.calls, trace.calls["result"]
     by_result = {
-        "the recorded GPU had faulted, and stand-in kernels do not fault": DEVICE_FAULTS,
+        "the recorded GPU had already faulted": DEVICE_FAULTS,
         "the recorded call failed with out-of-memory or an invalid context": PROCESS_ERRORS,
         "the recorded call failed because of its kernel's own code": KERNEL_CODE_ERRORS,
     }

@@ -18,7 +18,11 @@ from graphreel.model.dtypes import words_of
 from graphreel.model.guesses import guess_dtype
 from graphreel.replay.backends.base import Backend, RuntimeCallError
 from graphreel.replay.worker.chunk_scanner import ChunkScanner
-from graphreel.replay.worker.page_pipeline import RegionPart, ThreadBuffers, split_region
+from graphreel.replay.worker.page_pipeline import (
+    RegionPart,
+    ThreadBuffers,
+    split_region,
+)
 from graphreel.replay.worker.ranges import MappedRange, RangeMap
 from graphreel.replay.worker.snapshot_memory import SnapshotMemory, has_own_address, page_numbers
 
@@ -145,6 +149,19 @@ class MemoryComparer:
             found = self._restored_range(region.address, region.size)
             if found and has_own_address(region) and not self._memory.is_on_host(region):
                 self._held[found] = page_numbers(region.before).astype(np.int64)
+
+    def fill_outside(self, snapshot: Snapshot, byte: int) -> None:
+        """Fills the device memory that is mapped here, and that the snapshot does not hold."""
+        held = sorted(
+            (each.address, each.size) for each in filter(has_own_address, snapshot.regions)
+        )
+        for mapped in (each for each in self._memory.restore_regions if each.kind == "device"):
+            inside = (each for each in held if mapped.address <= each[0] < mapped.end)
+            start = mapped.address
+            for stop, size in *inside, (mapped.end, 0):
+                if start < stop:
+                    self._backend.fill(mapped.translate(start), stop - start, byte)
+                start = stop + size
 
     def _both_sides(self, part: RegionPart, buffers: ThreadBuffers) -> tuple[Bytes, Bytes]:
         found = self._memory.current(part.region, part.offset, part.size, buffers.downloads)

@@ -11,7 +11,7 @@ from graphreel.replay.worker.context import ReplayContext
 from graphreel.replay.worker.memory_comparer import RegionDifference
 from graphreel.replay.worker.snapshot_memory import has_own_address
 from graphreel.replay.worker.textures import TextureError
-from graphreel.spec.enums import RESULT
+from graphreel.spec.enums import DEVICE_FAULTS, RESULT
 
 # Atomics can give the same sum many times in a row, so two launches would not show that it varies.
 _MOST_REPEATS, _MOST_REPEAT_SECONDS = 64, 2.0
@@ -19,6 +19,11 @@ _USES_UNRECORDED_MEMORY = (
     "it used an address outside its snapshot (ILLEGAL_ADDRESS), as a kernel does that uses the "
     "malloc heap or another GPU's memory, or that reads out of bounds"
 )
+_READS_UNRECORDED_MEMORY = (
+    "they depend on memory outside its snapshot: a kernel reads out of bounds, or reads memory "
+    "that was never written, or follows a pointer that is packed or encoded"
+)
+_FILLER = 0x55
 _VARIES_BY_ROUNDING = (
     "not compared: floats that vary from launch to launch within rounding error, "
     "as sums of atomics do"
@@ -28,6 +33,10 @@ _VARIES_BY_ROUNDING = (
 def not_compared(call: int, doubt: str) -> MemoryComparison:
     """For a difference that the replay itself may have caused."""
     return MemoryComparison(call, caveat=f"the replay left other bytes, but {doubt}")
+
+
+def _digests(differences: list[RegionDifference]) -> dict[int, int]:
+    return {each.region.address: each.digest for each in differences}
 
 
 class RestoredLaunch:
@@ -83,17 +92,28 @@ class RestoredLaunch:
             differences = [each for each in differences if not each.region.on_host]
         return differences, size
 
+    def _run_again(self) -> list[RegionDifference]:
+        self._restore()
+        self._backend.call(
+            "GraphLaunch", self._context.handles.tables["executable"][self._exec_id], 0
+        )
+        self._wait_and_free()
+        return self._compare()[0]
+
+    def _reads_outside_snapshot(self, differences: list[RegionDifference]) -> bool:
+        """Memory is mapped in large pages, so reading a neighbour of a region need not fault."""
+        # The recent launches of other graphs still need what they left there.
+        if self._context.restorer.recent:
+            return False
+        self._comparer.fill_outside(self._snapshot, _FILLER)
+        return _digests(self._run_again()) != _digests(differences)
+
     def _repeat(self, first: list[RegionDifference]) -> tuple[list[RegionDifference], set[int]]:
         """The differences of a later launch, and the addresses of the regions that vary."""
-        handle = self._context.handles.tables["executable"][self._exec_id]
-        digests = {each.region.address: each.digest for each in first}
+        digests = _digests(first)
         latest, varying, deadline = first, set[int](), time.monotonic() + _MOST_REPEAT_SECONDS
         for _ in range(_MOST_REPEATS):
-            self._restore()
-            self._backend.call("GraphLaunch", handle, 0)
-            self._wait_and_free()
-            latest, _ = self._compare()
-            now = {each.region.address: each.digest for each in latest}
+            now = _digests(latest := self._run_again())
             varying |= {address for address, _ in now.items() ^ digests.items()}
             if varying >= now.keys() or time.monotonic() > deadline:
                 break
@@ -109,6 +129,8 @@ class RestoredLaunch:
         if differences and has_run:
             large = {e.region.address for e in differences if not self._comparer.is_rounding(e)}
             differences, varying = self._repeat(differences)
+            if not varying and self._reads_outside_snapshot(differences):
+                return not_compared(call, _READS_UNRECORDED_MEMORY)
             rounded = [each for each in differences if each.region.address in varying - large]
             if rounded:
                 self._send(Label(_VARIES_BY_ROUNDING))
@@ -132,12 +154,22 @@ class RestoredLaunch:
         try:
             if not (result := launch(row) if launch else 0):
                 self._wait_and_free()
+                if fault := self._launch.recorded_fault:
+                    name = RESULT.name_of(fault)
+                    raise Skip("skipped", f"it faulted in the recording ({name}), and not here")
                 self._send(self._judge(has_run=launch is not None))
                 if self._launch.unfreed_allocations:
                     self._send(Label("not compared: memory that a launch allocates and keeps"))
                 return 0
         except RuntimeCallError as error:
             result = error.result
+        except Skip as skip:
+            self._decline(skip.text)
+            raise
+        if self._launch.recorded_fault and result in DEVICE_FAULTS:
+            text = f"call {self._snapshot.call:,} faults here too, with {RESULT.name_of(result)}"
+            self._send(Label(f"{text}: `graphreel bisect` finds the node"))
+            raise Skip("skipped", "it faulted, as in the recording", has_faulted=True)
         if result == RESULT["ILLEGAL_ADDRESS"]:
             self._decline(_USES_UNRECORDED_MEMORY)
             raise Skip("skipped", _USES_UNRECORDED_MEMORY, has_faulted=True)

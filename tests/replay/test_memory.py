@@ -6,12 +6,19 @@ import struct
 import numpy as np
 import pytest
 
+from graphreel.analysis.trimming.subset import with_calls
 from graphreel.errors import GraphreelError
+from graphreel.format.container import Sections
+from graphreel.format.reader import read_trace
 from graphreel.format.records import PAGE_SIZE, Region
+from graphreel.format.trace import Pages
 from graphreel.format.writer import write_trace
 from graphreel.model.run import Run
 from graphreel.replay.plan import plan_job
 from graphreel.replay.replaying import replay_trace
+from graphreel.spec.enums import RESULT
+from graphreel.tracer.environment import MemoryOptions
+from support.fake import PROGRAMS, build_driver, build_program, run_under_shim
 from support.replaying import ProgramWithMemory, floats, kinds, on_soft
 from support.running import graphreel
 
@@ -214,3 +221,70 @@ def test_other_bytes_in_a_process_that_shares_memory_are_no_divergence(driver):
     program.launch_with(program.instantiate(graph), program.region(DATA, floats(1), floats(4)))
     diff = replay_trace(program.build(), driver=driver).diff
     assert not kinds(diff) and "another process" in diff.not_compared[0].caveat
+
+
+@pytest.mark.parametrize("launch_result", [0])
+@pytest.mark.parametrize("kernel", ["fault", "add"])
+def test_a_launch_that_faulted_runs_again_on_the_memory_before_it(driver, kernel, launch_result):
+    program = ProgramWithMemory()
+    program.kernel_node(graph := program.graph(), kernel, DATA, 2)
+    program.launch(executable := program.instantiate(graph))
+    number = program.launch_with(executable, program.region(DATA, floats(1), b""))
+    program.rows[number - 1]["result"] = launch_result and RESULT[launch_result]
+    program.call("synchronize_device", result="ILLEGAL_ADDRESS")
+    replay = replay_trace(program.build(), driver=driver)
+    faults_again = any("faults here too, with ILLEGAL_ADDRESS" in each for each in replay.labels)
+    assert (kinds(replay.diff), faults_again) == ([], kernel == "fault")
+    assert ["and not here" in e.caveat for e in replay.diff.not_compared] == [True] * (
+        kernel == "add"
+    )
+
+
+def test_a_launch_whose_stream_is_gone_counts_as_not_compared(driver):
+    program = ProgramWithMemory()
+    program.kernel_node(graph := program.graph(), "add", DATA, 2)
+    program.call("create_stream", stream=program.stream, result="OUT_OF_MEMORY")
+    number = program.launch_with(program.instantiate(graph), program.region(DATA, floats(1)))
+    (found,) = replay_trace(program.build(), driver=driver).diff.not_compared
+    assert found.call == number and "stream" in found.caveat
+
+
+def test_a_launch_past_the_memory_limit_counts_as_not_compared(driver, tmp_path):
+    program = build_program(PROGRAMS / "requests.c", build_driver(tmp_path))
+    _, (trace,) = run_under_shim(tmp_path, program, 2, "pinned", memory=MemoryOptions(limit=1))
+    (found,) = replay_trace(trace, driver=driver).diff.not_compared
+    assert "--memory-limit" in found.caveat
+    assert not replay_trace(trace, driver=driver, memory=False).diff.not_compared
+
+
+@pytest.mark.parametrize("before", [floats(1), floats(1, 0)], ids=["outside", "inside"])
+def test_a_result_that_depends_on_memory_outside_the_snapshot_is_not_compared(driver, before):
+    program = ProgramWithMemory()
+    program.kernel_node(graph := program.graph(), "add_next", DATA)
+    region = program.region(DATA, before, floats(8) + before[4:])
+    program.launch_with(program.instantiate(graph), region)
+    diff = replay_trace(program.build(), driver=driver).diff
+    assert (kinds(diff), len(diff.not_compared)) == (
+        ([], 1) if len(before) == 4 else (["values"], 0)
+    )
+
+
+def test_trimming_copies_whole_groups_of_pages_without_decompressing_them(tmp_path, monkeypatch):
+    program, size = ProgramWithMemory(), 130 * PAGE_SIZE
+    contents = [np.random.default_rng(seed).bytes(size) for seed in range(2)]
+    program.kernel_node(graph := program.graph(), "add", DATA, 2)
+    region = program.region(DATA, contents[0], b"")
+    program.launch_with(executable := program.instantiate(graph), region)
+    program.launch_with(executable, program.region(DATA, contents[1], b""))
+    write_trace(program.build(), tmp_path / "run.reel")
+    trace, decompressed = read_trace(tmp_path / "run.reel"), []
+    read = Sections.read
+    monkeypatch.setattr(Sections, "read", lambda s, *a: decompressed.append(a[0]) or read(s, *a))
+    for index, content in enumerate(contents):
+        decompressed.clear()
+        rows = np.append(np.arange(program.row - 1), program.row - 1 + index)
+        write_trace(with_calls(trace, trace.calls.take(rows)), tmp_path / "part.reel", force=True)
+        assert ("blob/pages/1" in decompressed, "blob/pages/2" in decompressed) == (False, True)
+        part = read_trace(tmp_path / "part.reel")
+        numbers = np.frombuffer(part.definitions.snapshots[0].regions[0].before, "<u4")
+        assert Pages(part).read(numbers).tobytes() == content

@@ -56,9 +56,13 @@ def _frame(label: str, stored: bytes) -> bytes:
     return b"".join((_SECTION_START, bytes([len(name)]), name, middle))
 
 
-def section_parts(label: str, content: bytes | memoryview) -> tuple[bytes, bytes]:
-    stored = _codecs.compressor.compress(content)
+def framed(label: str, stored: bytes) -> tuple[bytes, bytes]:
+    """A section's two parts, for content that is compressed already."""
     return _frame(label, stored), stored
+
+
+def section_parts(label: str, content: bytes | memoryview) -> tuple[bytes, bytes]:
+    return framed(label, _codecs.compressor.compress(content))
 
 
 def pack_section(label: str, content: bytes | memoryview) -> bytes:
@@ -171,6 +175,10 @@ class Sections:
             yield stored
         except zstandard.ZstdError as error:
             raise TraceError(f"{self.path}: cannot decompress '{label}': {error}") from error
+
+    def compressed(self, label: str) -> bytes:
+        with self._decompressing(label, MAX_SECTION_BYTES) as stored:
+            return bytes(stored)
 
     def read(self, label: str, limit: int = MAX_SECTION_BYTES) -> bytes:
         with self._decompressing(label, limit) as stored:

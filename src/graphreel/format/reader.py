@@ -30,8 +30,14 @@ def _blobs(sections: Sections, aliases: dict[str, str]) -> LazyBlobs:
         for label in sections.labels
         if label.startswith(BLOB_PREFIX)
     ]
+
+    def section_of(label: str) -> str:
+        return BLOB_PREFIX + aliases.get(label, label)
+
     return LazyBlobs(
-        [*stored, *aliases], lambda label: sections.read(BLOB_PREFIX + aliases.get(label, label))
+        [*stored, *aliases],
+        lambda label: sections.read(section_of(label)),
+        lambda label: sections.compressed(section_of(label)),
     )
 
 

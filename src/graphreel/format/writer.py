@@ -21,11 +21,12 @@ from graphreel.format.container import (
     FILE_END,
     FILE_START,
     encode,
+    framed,
     pack_section,
     section_parts,
 )
 from graphreel.format.layout import CHUNK_ROWS, Chunk, FileLayout, column_label
-from graphreel.format.lazy import zero_copy_reader
+from graphreel.format.lazy import compressed_blob, zero_copy_reader
 from graphreel.format.ragged import Ragged
 from graphreel.format.totals import count_totals
 from graphreel.format.trace import Trace
@@ -78,6 +79,8 @@ def _write_blobs(file: BinaryIO, trace: Trace, labels: Iterator[str]) -> None:
     read = zero_copy_reader(trace.blobs)
 
     def pack(label: str) -> tuple[bytes, bytes]:
+        if stored := compressed_blob(trace.blobs, label):
+            return framed(BLOB_PREFIX + label, stored)
         return section_parts(BLOB_PREFIX + label, read(label))
 
     with ThreadPoolExecutor(_THREADS) as pool, ThreadPoolExecutor(1) as flusher:

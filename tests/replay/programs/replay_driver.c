@@ -81,6 +81,9 @@ CUresult cuMemcpyHtoD(CUdeviceptr to, const void *from, size_t size) {
 CUresult cuMemcpyDtoH(void *to, CUdeviceptr from, size_t size) {
   return memcpy(to, (void *)from, size), fault;
 }
+CUresult cuMemsetD8(CUdeviceptr to, unsigned char byte, size_t size) {
+  return memset((void *)to, byte, size), fault;
+}
 CUresult cuMemcpyHtoDAsync(CUdeviceptr to, const void *from, size_t size, CUstream stream) {
   return cuMemcpyHtoD(to, from, size);
 }
@@ -124,6 +127,7 @@ static void run(CUgraphNode node) {
   if (function->log) write_back(node);
   else if (!strcmp(function->name, " add(")) *pointer += value;
   else if (!strcmp(function->name, " indirect(")) **(float **)pointer += value;
+  else if (!strcmp(function->name, " add_next(")) pointer[0] += pointer[1];
   else if (!strcmp(function->name, " fault(")) fault = CUDA_ERROR_ILLEGAL_ADDRESS;
   else if (!strcmp(function->name, " spin(")) pause();
   else *pointer *= ((CUmodule)function->module->table.self)->table.gain;

@@ -13,7 +13,7 @@ from graphreel.format.array_types import (
 from graphreel.format.calls import IN_FLIGHT, Calls
 from graphreel.format.endings import ending_text
 from graphreel.format.gpu_times import gpu_times_blobs
-from graphreel.format.lazy import LazyBlobs
+from graphreel.format.lazy import LazyBlobs, compressed_blob
 from graphreel.format.ragged import Ragged
 from graphreel.format.records import (
     PAGES_PER_BLOB,
@@ -48,7 +48,18 @@ def _blobs(trace: Trace, images: set[int], pages: Indices, own: dict[str, bytes]
             return reader.read(groups[label]).tobytes()
         return own[label] if label in own else blobs[label]
 
-    return LazyBlobs([*code, *groups, *own], read)
+    def read_compressed(label: str) -> bytes | None:
+        """Most groups of a model's weights keep all their pages."""
+        if label not in groups:
+            return None if label in own else compressed_blob(blobs, label)
+        first, last = int(groups[label][0]) - 1, int(groups[label][-1]) - 1
+        is_whole = len(groups[label]) == last - first + 1 == PAGES_PER_BLOB
+        source = f"pages/{first // PAGES_PER_BLOB}"
+        if is_whole and not first % PAGES_PER_BLOB and source in blobs:
+            return compressed_blob(blobs, source)
+        return None
+
+    return LazyBlobs([*code, *groups, *own], read, read_compressed)
 
 
 def _repaged(snapshots: list[Snapshot]) -> tuple[list[Snapshot], Indices]:
