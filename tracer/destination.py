@@ -28,7 +28,7 @@ def safe_name(name: str, longest: int = 64) -> str:
     return re.sub(r"[^\w.+-]", "_", name).lstrip("-.")[:longest] or "run"
 
 
-def _program_name(command: Sequence[str]) -> str:
+def program_name(command: Sequence[str]) -> str:
     scripts = [word for word in command if word.endswith(".py")]
     return safe_name(Path([*scripts, *command][0]).stem)
 
@@ -118,7 +118,7 @@ class Destination:
     @classmethod
     def choose(cls, output: str | None, command: Sequence[str], force: bool) -> "Destination":
         """Refuses an output that could not be written, before the program has run."""
-        program, rank, job = _program_name(command), _own_rank(), _launcher_job(os.environ)
+        program, rank, job = program_name(command), _own_rank(), _launcher_job(os.environ)
         if not output and rank:
             output = f"{program}-{safe_name(job or f'job{os.getppid()}')}/"
         if output and (output.endswith("/") or os.path.isdir(output)):

@@ -72,7 +72,7 @@ class Coverage:
 @dataclass(frozen=True)
 class Comparison:
     outcome: Outcome
-    """`inconclusive` if the runs got different inputs or are not repeatable."""
+    """`inconclusive` if the runs got different inputs, are not repeatable, or one has failed."""
     findings: list[Finding]
     """An error or a warning first, if there is one. Then notes.
 
@@ -86,6 +86,8 @@ class Comparison:
     trace: Coverage
     unchecked: list[str]
     """What was not compared, and why."""
+    problem: str = ""
+    """Why runs that agree as far as they go are still `inconclusive`, and what to do."""
 
 
 @dataclass(frozen=True)
@@ -103,3 +105,7 @@ class JobComparison:
     """The one that differs first comes first."""
     problems: list[str]
     """Processes that could not be compared."""
+
+    @property
+    def findings(self) -> list[Finding]:
+        return [finding for each in self.processes for finding in each.comparison.findings]

@@ -173,6 +173,14 @@ def read_run(path: Path, header: Header) -> Job:
     return _job_of(path.parent, found.values())
 
 
+def read_whole_run(path: Path) -> Job:
+    """A trace, with those of the other processes that it stands for."""
+    header = read_header(path)
+    if other_processes(header):
+        return read_run(path, header)
+    return Job(path, [JobProcess(path, header, None, path.stem)], [])
+
+
 def each_process(
     members: Sequence[JobProcess],
     work: Callable[[JobProcess], T],

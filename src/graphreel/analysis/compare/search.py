@@ -1,0 +1,205 @@
+"""Finds the first real difference, and goes on past those that are harmless or only rounding.
+
+What the program downloads is the judge. Where it agrees, a difference on the device is a fault only
+if it spreads, lasts, and has a definite cause.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from graphreel.analysis.compare.distances import Distances, one_op_rounding
+from graphreel.analysis.compare.outputs import PairedOutputs
+from graphreel.analysis.compare.results import CauseKind
+from graphreel.analysis.compare.run_pair import RunPair
+from graphreel.analysis.compare.way_back import DifferenceTracker, WayBack
+from graphreel.analysis.compare.work import DOWNLOAD, KERNEL
+from graphreel.format.array_types import Indices, Mask
+from graphreel.model.arrays import NONE, factorize
+from graphreel.model.dtypes import DTYPES
+
+ROUNDING: tuple[CauseKind, ...] = ("rounding", "atomics", "amplified")
+_HELD_BY_A_GRAPH: tuple[CauseKind, ...] = (
+    "frozen-value",
+    "not-refreshed",
+    "rebound-tensor",
+    "stale-pointer",
+)
+_DEFINITE = (*_HELD_BY_A_GRAPH, "other-argument", "other-kernels", "overwritten", "host-source")
+_NOISE_WINDOW = 16
+_NOISE_MARGIN = 5
+_MOST_NOISE = 0.7
+"""Unrelated values are about twice as far apart."""
+_MOST_SYMPTOMS = 64
+
+
+@dataclass
+class SearchResult:
+    fault: WayBack | None = None
+    notes: list[WayBack] = field(default_factory=list)
+    end: int | None = None
+    """The output from which on rounding hides everything."""
+    reached_host: bool = True
+    skipped: int = 0
+    """Places that differ and were not followed back."""
+
+
+def _noise_limits(runs: RunPair, outputs: PairedOutputs) -> Distances:
+    """For each output, the distance up to which rounding explains it.
+
+    Rounding grows slowly, and a fault is a jump. So the limit follows the outputs just before.
+    """
+    is_kernel = outputs.kind == KERNEL
+    noisy = np.flatnonzero(outputs.is_float_difference & is_kernel)
+    examples = noisy[factorize(runs.ruler.types[1].group[outputs.trace_records[noisy]])[0]]
+    dtypes = [runs.dtype(outputs.step(index)) for index in examples.tolist()]
+    floor = max(one_op_rounding(dtype) for dtype in [DTYPES["f32"], *dtypes] if dtype.size > 1)
+    floats = np.flatnonzero(is_kernel & (outputs.is_float_difference | ~outputs.differs))
+    windows = floats[: len(floats) // _NOISE_WINDOW * _NOISE_WINDOW].reshape(-1, _NOISE_WINDOW)
+    levels = np.append([0, 0, 0], np.median(outputs.distance[windows], axis=1))
+    # The window that has just ended may already hold the fault.
+    limits = np.maximum(_NOISE_MARGIN * np.maximum(levels[:-2], levels[1:-1]), floor)
+    return np.asarray(limits[np.searchsorted(windows[:, -1], np.arange(len(outputs)))])
+
+
+class _Pass:
+    """Looks at the outputs that are further apart than their limits."""
+
+    def __init__(self, runs: RunPair, outputs: PairedOutputs, limits: Distances | None) -> None:
+        self.runs, self.outputs, self.limits = runs, outputs, limits
+        self.differs = outputs.differs if limits is None else outputs.distance > limits
+        self.work_differs = np.zeros(len(runs.trace), bool)
+        self.work_differs[outputs.trace_works[self.differs]] = True
+        self.downloads = np.flatnonzero(self.differs & (outputs.kind == DOWNLOAD))
+        noise = 0.0 if limits is None else float(limits[0])
+        self.tracker = DifferenceTracker(runs, self.work_differs, noise)
+
+    def follow(self, index: int) -> WayBack:
+        """The node may have been wrong for several launches before anything depended on it."""
+        way, outputs = self.tracker.follow(self.outputs.step(index)), self.outputs
+        earlier = self.runs.earlier_runs(way.origin.trace_work)
+        streak = int(np.cumprod(self.work_differs[earlier]).sum())
+        if not streak or way.cause.kind == "padding":
+            return way
+        for start in np.flatnonzero(self.differs & (outputs.trace_works == earlier[streak - 1])):
+            first = self.tracker.follow(outputs.step(int(start)))
+            if first.cause.kind == way.cause.kind:
+                return WayBack(way.steps + first.steps, first.cause)
+        return way
+
+    def lasting(self, indices: Indices, stop: int) -> Indices:
+        """Those whose site goes on differing up to `stop`, each site once."""
+        sites = self.outputs.site[:stop]
+        first, groups = factorize(sites)
+        last_agreement = np.full(len(first), NONE)
+        agreeing = np.flatnonzero(~self.differs[:stop])
+        last_agreement[groups[agreeing]] = agreeing
+        indices = indices[indices > last_agreement[groups[indices]]]
+        return indices[factorize(groups[indices])[0]]
+
+    def symptoms(self, stop: int) -> Iterator[tuple[int, bool]]:
+        """The first output of each stretch that differs, and whether the difference spread."""
+        outputs = self.outputs
+        has_spread = outputs.have_spread(self.differs)
+        found = np.flatnonzero(has_spread[:stop])
+        if self.limits is not None:
+            # A later sum can shrink a fault to the size of rounding.
+            jumps = np.flatnonzero((self.differs & (outputs.kind == KERNEL))[:stop])
+            found = np.union1d(found, jumps[~outputs.have_other_sizes(jumps)])
+        found = self.lasting(found[outputs.heads_differ(found)], stop)
+        stretches = 2 * np.cumsum(~self.differs)[found] + has_spread[found]
+        found = found[factorize(stretches)[0]]
+        return zip(found.tolist(), has_spread[found].tolist(), strict=True)
+
+
+def _is_sure_fault(way: WayBack, has_spread: bool) -> bool:
+    if has_spread:
+        return way.cause.kind in _DEFINITE
+    is_vague = way.cause.kind == "frozen-value" and not (
+        way.cause.scalar and way.cause.scalar.is_sure
+    )
+    return way.cause.kind in _HELD_BY_A_GRAPH and not is_vague
+
+
+def _first_cause(search: _Pass, result: SearchResult) -> WayBack | None:
+    """The way back from the first symptom that counts. It may lead to rounding."""
+    outputs, is_exact = search.outputs, search.limits is None
+    stop = int(search.downloads[0]) if len(search.downloads) else len(outputs)
+    doubtful, symptoms = [], list(search.symptoms(stop))
+    for index, has_spread in symptoms[:_MOST_SYMPTOMS]:
+        way = search.follow(index)
+        if _is_sure_fault(way, has_spread) or (is_exact and way.cause.kind in ROUNDING):
+            result.reached_host = stop < len(outputs)
+            return way
+        is_checked_later = (outputs.kind[index:] == DOWNLOAD).any()
+        if has_spread and (stop < len(outputs) or not is_checked_later):
+            doubtful.append(way)
+    result.skipped = max(len(symptoms) - _MOST_SYMPTOMS, 0)
+    ways = [search.follow(stop)] if stop < len(outputs) else []
+    # Without a definite cause, the earliest spreading difference is the likeliest one.
+    return (
+        ways[0] if ways and ways[0].cause.kind in _DEFINITE else next(iter(doubtful + ways), None)
+    )
+
+
+def _frozen_scalar(search: _Pass, stop: int) -> WayBack | None:
+    """A frozen learning rate changes the weights by less than rounding changes the gradients."""
+    runs, outputs = search.runs, search.outputs
+    in_graphs = np.flatnonzero((outputs.differs & (outputs.kind == KERNEL))[:stop])
+    in_graphs = in_graphs[runs.trace.launch[outputs.trace_works[in_graphs]] > 0][::-1]
+    lasts = in_graphs[factorize(runs.trace.site[outputs.trace_works[in_graphs]])[0]]
+    tracker, ways = search.tracker, []
+
+    def has_frozen_float(index: int) -> bool:
+        scalars = tracker.scalars(outputs.step(index), [])
+        return any(each.is_sure and each.dtype.is_float for each in scalars)
+
+    for last in filter(has_frozen_float, lasts.tolist()):
+        own = in_graphs[outputs.site[in_graphs] == outputs.site[last]][::-1].tolist()
+        first = next(filter(has_frozen_float, own))
+        if (way := tracker.follow(outputs.step(first))).cause.kind == "frozen-value":
+            ways.append(way)
+    return min(ways, key=lambda way: way.origin.trace_work, default=None)
+
+
+def _output_index(outputs: PairedOutputs, way: WayBack) -> int:
+    return int(np.searchsorted(outputs.trace_works, way.origin.trace_work))
+
+
+def _search_past_rounding(runs: RunPair, outputs: PairedOutputs, result: SearchResult) -> None:
+    limits = _noise_limits(runs, outputs)
+    search = _Pass(runs, outputs, limits)
+    is_measurable: Mask = limits <= _MOST_NOISE
+    # A stretch far apart that the runs come back from was harmless.
+    if not is_measurable[-1] or is_measurable[len(limits) // 2 :].mean() < 1 / 2:
+        result.end = int(np.argmin(is_measurable))
+    while way := _first_cause(search, result):
+        # After another token was chosen, other inputs are no news.
+        follows_flip = len(result.notes) > 1 and way.cause.kind in ("inputs", "unknown")
+        if way.cause.kind not in ROUNDING and not follows_flip:
+            result.fault = way
+            break
+        if not result.notes[1:] and way.cause.kind == "amplified":
+            result.notes.append(way)
+        if follows_flip or (result.end is not None and search.downloads[:1] > result.end):
+            result.end = min(_output_index(outputs, way), result.end or len(outputs))
+        if result.end is not None or not len(search.downloads):
+            break
+        # This result differs by rounding. If it is not fed back, later ones can still be judged.
+        is_same_site = outputs.site[search.downloads] == outputs.site[search.downloads[0]]
+        search.downloads = search.downloads[~is_same_site]
+    stop = _output_index(outputs, result.fault) if result.fault else result.end or len(outputs)
+    result.fault = _frozen_scalar(search, stop) or result.fault
+
+
+def find_first_difference(runs: RunPair, outputs: PairedOutputs) -> SearchResult:
+    result = SearchResult()
+    if not outputs.differs.any() or not (way := _first_cause(_Pass(runs, outputs, None), result)):
+        return result
+    if way.cause.kind in ROUNDING:
+        result.notes.append(way)
+        _search_past_rounding(runs, outputs, result)
+    else:
+        result.fault = way
+    return result
