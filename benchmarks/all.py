@@ -52,6 +52,7 @@ RECORDING = {
 READING = {
     "info": Part(check_speed.START_ROWS, check_speed.start_rows),
     "million": Part(check_speed.MILLION_ROWS, check_speed.million_rows, patience=900),
+    "profile": Part([check_speed.PROFILE], check_speed.profile_rows, patience=900),
     "reseeded": Part([check_speed.RESEEDED], check_speed.reseeded_rows),
     "ten-million": Part([check_speed.TEN_MILLION], check_speed.ten_million_rows, patience=3600),
 }

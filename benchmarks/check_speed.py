@@ -30,6 +30,7 @@ from graphreel.model.arrays import index_within
 ROUNDS = 3
 COMMANDS = [
     "check",
+    "profile",
     "info",
     "calls",
     "calls --all",
@@ -42,6 +43,7 @@ START_ROWS = [Row("`info` on a million calls", "150 ms"), Row("`--help`", "150 m
 MILLION_COMMANDS = ["check", "updates", "diff"]
 MILLION_ROWS = [Row(f"`{each}` on a million calls", "5× msgpack") for each in MILLION_COMMANDS]
 RESEEDED = Row("`diff` on a million calls, two thirds of which diverge", "5× msgpack")
+PROFILE = Row("`profile` on a million calls", "as fast as `check`")
 TEN_MILLION = Row("`check` on ten million calls", "under 2 GB, 10× the time (+20% is noise)")
 # A child's peak starts from its parent's size, so a small process starts each command.
 MEASURE = """
@@ -208,6 +210,17 @@ def million_rows():
         ours = f"{found['mixed'][place][0]:.2f} s on mixed calls; at worst {worst:.2f} s ({name})"
         peer = f"msgpack takes {baseline:.2f} s"
         yield row.measured(f"{ours}, {worst / baseline:.1f}×", peer, worst <= 5 * baseline)
+
+
+def profile_rows():
+    found = dict(costs(["profile", "check"], 1_000_000))
+    ours, theirs = ([each[index][0] for each in found.values()] for index in (0, 1))
+    ratio, name = max((each[0][0] / each[1][0], name) for name, each in found.items())
+    yield PROFILE.measured(
+        f"{min(ours):.2f} to {max(ours):.2f} s; at worst {ratio:.2f}× `check` ({name})",
+        f"`check` takes {min(theirs):.2f} to {max(theirs):.2f} s",
+        sum(ours) <= sum(theirs),
+    )
 
 
 def reseeded_rows():

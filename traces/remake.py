@@ -39,6 +39,13 @@ RECORDINGS = {
     "tests/recorded/cupy_stencil": "cupy_stencil.py 50",
     "tests/recorded/triton_softmax": "triton_softmax.py 50",
     "tests/recorded/two_workers": "two_workers.py 50",
+    "tests/recorded/profile/private_pools": "private_pools.py",
+    "tests/recorded/profile/shared_pool": "private_pools.py shared",
+    "tests/recorded/profile/expandable_pools": "private_pools.py expandable",
+    **{
+        f"tests/recorded/profile/rerecords_{mode}": f"compile_rerecords.py {mode}"
+        for mode in ("shapes", "params", "skip", "breaks")
+    },
 } | {
     f"tests/recorded/torch_faults/{row['case']}": f"torch_faults.py {row['case']}"
     for row in table("expected.tsv")

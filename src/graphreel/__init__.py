@@ -7,6 +7,7 @@ if TYPE_CHECKING:
     from graphreel.analysis.findings import Evidence, Finding
     from graphreel.analysis.gate.rules import Checked
     from graphreel.analysis.jobs.rank_diff import JobDiff
+    from graphreel.analysis.profile.results import Profile, ProfileChange
     from graphreel.analysis.updates.matching import Matching, match_graphs
     from graphreel.analysis.updates.predict import predict_update
     from graphreel.analysis.updates.verdict import UpdateResult, Verdict
@@ -18,6 +19,8 @@ if TYPE_CHECKING:
         diff_ranks,
         open,
         open_job,
+        profile,
+        profile_change,
         replay_trace,
     )
     from graphreel.errors import GraphreelError
@@ -28,10 +31,12 @@ _NAMES = {
     "analysis.diff.divergence": "Diff Divergence",
     "analysis.findings": "Evidence Finding",
     "analysis.jobs.rank_diff": "JobDiff",
+    "analysis.profile.results": "Profile ProfileChange",
     "analysis.updates.matching": "Matching match_graphs",
     "analysis.updates.predict": "predict_update",
     "analysis.updates.verdict": "UpdateResult Verdict",
-    "api": "OpenJob OpenTrace check diff diff_ranks open open_job replay_trace",
+    "api": "OpenJob OpenTrace check diff diff_ranks open open_job profile profile_change"
+    " replay_trace",
     "errors": "GraphreelError",
     "analysis.gate.rules": "Checked",
     "model.graph": "Graph",
@@ -50,6 +55,8 @@ __all__ = [
     "Matching",
     "OpenJob",
     "OpenTrace",
+    "Profile",
+    "ProfileChange",
     "Replay",
     "UpdateResult",
     "Verdict",
@@ -60,6 +67,8 @@ __all__ = [
     "open",
     "open_job",
     "predict_update",
+    "profile",
+    "profile_change",
     "replay_trace",
 ]
 

@@ -32,6 +32,7 @@ if TYPE_CHECKING:
     from graphreel.analysis.diff.divergence import Diff
     from graphreel.analysis.gate.rules import Checked, FailOn
     from graphreel.analysis.jobs.rank_diff import JobDiff
+    from graphreel.analysis.profile.results import Profile, ProfileChange
     from graphreel.format.array_types import Array
     from graphreel.replay.replaying import Replay
 
@@ -213,6 +214,20 @@ def diff_ranks(folder: PathLike | OpenJob, progress: Progress | None = None) -> 
     from graphreel.analysis.jobs.rank_diff import diff_job
 
     return diff_job(open_job(folder).job, progress)
+
+
+def profile(trace: TraceLike) -> "Profile":
+    """Where the graphs' time and memory go."""
+    from graphreel.analysis.profile.run_profile import profile_run
+
+    return open(trace).run.derived(profile_run)
+
+
+def profile_change(trace: TraceLike, other: TraceLike) -> "ProfileChange":
+    """The modules and kernels that are slower or faster in `other`. Both need `record --timing`."""
+    from graphreel.analysis.profile.slowdown import gpu_time_changes
+
+    return gpu_time_changes(open(trace).run, open(other).run)
 
 
 def replay_trace(

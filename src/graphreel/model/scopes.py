@@ -1,5 +1,6 @@
 """The module and op in which each call was made. Without a framework, NVTX ranges serve."""
 
+import re
 from collections.abc import Callable
 from functools import cached_property
 
@@ -17,6 +18,12 @@ _RANGES_IN_PATH = 4
 
 def module_text(scope: Scope) -> str:
     return scope.module
+
+
+def path_prefixes(path: str) -> tuple[str, ...]:
+    """`a`, `a.b` and `a.b.c`, for a module's path or for a path of ranges such as `a/b/c`."""
+    outer = (path[: match.start()] for match in re.finditer("/" if "/" in path else r"\.", path))
+    return (*filter(None, outer), path) if path else ()
 
 
 def _op_text(scope: Scope) -> str:
@@ -90,4 +97,6 @@ class CallScopes:
         """`aten::mul in layers.4.mlp`, `in decode/attention`, or nothing."""
         scope = self.scope(row)
         group = module_text(scope) or self._range_path(row)
-        return " ".join(filter(None, (_op_text(scope), group and f"in {group}")))
+        # The children of a Sequential have numbers for names.
+        place = f"in module {group}" if group.isdigit() else group and f"in {group}"
+        return " ".join(filter(None, (_op_text(scope), place)))

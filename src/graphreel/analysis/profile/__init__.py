@@ -1,0 +1,1 @@
+"""Where the graphs' time and memory go."""
