@@ -10,6 +10,7 @@ from support.jobs import write_job
 from support.perfetto_sql import query_timeline
 from support.replaying import sample
 from support.running import TESTS
+from support.timed import add_times, timed_model
 
 TROUBLE = "select name, value from stats where value > 0 and severity in ('error', 'data_loss')"
 SLICES = """from slice join thread_track on track_id = thread_track.id
@@ -58,3 +59,27 @@ def test_each_rank_is_a_process(export, tmp_path):
 def test_names_stay_text(export, hostile):
     events = json.loads(export(hostile, "run.json").read_text())["traceEvents"]
     assert {plain(NAMES[0]), "=1+1", "error[stale-pointer]"} <= {each["name"] for each in events}
+
+
+def test_gpu_tracks_hold_each_node_inside_its_modules(export, tmp_path):
+    write_trace(timed_model(slow_layer=7), tmp_path / "run.reel")
+    query = f"""select slice.name, depth, dur {SLICES} where process.name like 'GPU%'
+        and extract_arg(slice.arg_set_id, 'args.call') = 75 and dur >= 150000 order by depth"""
+    trouble, slices = query_timeline(export("run.reel", "run.json"), TROUBLE, query)
+    assert not trouble
+    assert [name for name, *_ in slices] == [
+        *("executable 1", "model", "model.layers", "model.layers.7"),
+        *("model.layers.7.mlp", "model.layers.7.mlp.up", "gemm"),
+    ]
+    assert slices[-1][1:] == (6, 150_000)
+
+
+def test_nodes_that_overlap_get_lanes_of_their_own(export, tmp_path):
+    program = Program()
+    program.launch(program.instantiate(program.graph("fork", "short 0", "long 0", "join 1 2")))
+    add_times(program, program.row, [(0, 100), (100, 200), (150, 600), (1000, 100)])
+    write_trace(program.build(), tmp_path / "run.reel")
+    query = f"select slice.name, thread.name as lane {SLICES} where depth = 1 order by ts"
+    trouble, slices = query_timeline(export("run.reel", "run.json"), TROUBLE, query)
+    assert not trouble
+    assert dict(slices) == {"fork": "lane 0", "short": "lane 0", "long": "lane 1", "join": "lane 0"}

@@ -9,9 +9,10 @@ import numpy as np
 
 from graphreel.format.array_types import CallRows
 from graphreel.model.arrays import indices_by_key
-from graphreel.model.kernels import short_name, split_arguments
+from graphreel.model.kernels import split_arguments
 from graphreel.model.labels import handle_label
 from graphreel.model.run import Run
+from graphreel.model.work_titles import kernel_title
 from graphreel.report.measures import bits_text, chevrons_text
 from graphreel.spec import FIELDS, OPERATIONS, Operation
 from graphreel.spec.enums import INSTANTIATE_FLAGS
@@ -110,10 +111,10 @@ class CallValues:
     def _kernel_piece(self, index: int, shape: str = "", content: bytes = b"") -> str:
         kernel = self._kernels[index]
         if not shape:
-            return f", {short_name(kernel)}"
+            return f", {kernel_title(kernel)}"
         shown = split_arguments(kernel, content)[: _LONGEST_ARGUMENTS // 2]
         arguments = ellipsized(", ".join([each.text for each in shown]), _LONGEST_ARGUMENTS)
-        return f", {short_name(kernel)}{shape}({arguments})"
+        return f", {kernel_title(kernel)}{shape}({arguments})"
 
     def _of_operation(self, operation: Operation, rows: CallRows) -> Iterator[str]:
         read = partial(self._run.calls.values, rows=rows)

@@ -8,13 +8,14 @@ import numpy as np
 from graphreel.analysis.trimming.selection import check_graph
 from graphreel.analysis.updates.explanation import explain_update, node_number, verdict_text
 from graphreel.analysis.updates.matching import Matching
-from graphreel.analysis.updates.wording import node_location, work_name
+from graphreel.analysis.updates.wording import node_location
 from graphreel.errors import GraphreelError
 from graphreel.model.arrays import NONE
 from graphreel.model.graph import Graph
 from graphreel.model.labels import location_label, node_text
 from graphreel.model.main_graph import main_graph
 from graphreel.model.run import Run
+from graphreel.model.work_titles import work_titles
 from graphreel.report.call_facts import fact_phrases
 from graphreel.report.export.diagram import Arrow, Box, ChangeState, Diagram, Subgraph
 from graphreel.report.measures import bytes_text, edge_text, launch_text
@@ -32,7 +33,7 @@ def _shape(graph: Graph, position: int) -> str:
 
 class _Drawing:
     def __init__(self, run: Run, blamed: tuple[int, ...] = ()) -> None:
-        self._keys, self._blamed = count(), blamed
+        self._keys, self._blamed, self._trace = count(), blamed, run.trace
         self._phrases = fact_phrases(run, run.nodes.first_param_row.clip(0))
         """By node id."""
         self.arrows: list[Arrow] = []
@@ -45,7 +46,9 @@ class _Drawing:
         marks: list[str] = [state] if state in ("added", "removed") else []
         if is_blamed:
             marks.append("the runtime's error node")
-        title = node_text(graph.numbers[position], work_name(graph, position))
+        title = node_text(
+            graph.numbers[position], work_titles(self._trace, graph.param_rows[[position]])[0]
+        )
         names = self._phrases[graph.node_ids[position]]
         lines = title, names, *marks, _shape(graph, position), *shortened(notes, _MOST_LINES)
         shown = [line for line in (*lines, node_location(graph, position)) if line]

@@ -1,16 +1,13 @@
-"""A timeline in the Trace Event format, which Perfetto opens. All its times are the host's."""
+"""A timeline in the Trace Event format, which Perfetto opens."""
 
-import json
 from collections.abc import Callable, Iterator
 from functools import partial
-from typing import Any, BinaryIO
+from typing import BinaryIO
 
 import numpy as np
-import pyarrow as pa
-import pyarrow.compute as pc
 
 from graphreel.analysis.checks.runner import check_run
-from graphreel.format.array_types import Array, CallRows, Hashes, Indices, Nanoseconds
+from graphreel.format.array_types import CallRows, Hashes, Indices, Nanoseconds
 from graphreel.format.calls import IN_FLIGHT
 from graphreel.model.arrays import NEVER, Timeline, distinct, factorize, hash_rows, take_or
 from graphreel.model.facts import Facts, known
@@ -18,47 +15,23 @@ from graphreel.model.labels import handle_label, work_label
 from graphreel.model.nvtx_ranges import NvtxRanges
 from graphreel.model.run import Run
 from graphreel.model.scopes import CallScopes
+from graphreel.model.work_titles import work_titles
 from graphreel.report.calls_text import function_label, result_text
+from graphreel.report.export.gpu_tracks import gpu_events
+from graphreel.report.export.trace_events import event, slice_head, slices, track_names
 from graphreel.spec.effects import Effect
 from graphreel.text import plain
 
-_BATCH = 1 << 17
 _HANDLES = "stream", "graph", "executable", "event"
 
 
-def _digits(numbers: Array) -> Any:
-    return pc.cast(pa.array(numbers), pa.large_string())
-
-
-def _joined(*parts: Any) -> Any:
-    texts = (
-        pa.scalar(each, pa.large_string()) if isinstance(each, str) else each for each in parts
-    )
-    return pc.binary_join_element_wise(*texts, pa.scalar("", pa.large_string()))
-
-
-def _microseconds(nanoseconds: Nanoseconds) -> Any:
-    return _joined(
-        _digits(nanoseconds // 1000), ".", pc.utf8_lpad(_digits(nanoseconds % 1000), 3, "0")
-    )
-
-
-def _json_member(name: str, values: Array) -> Any:
-    """It is left out where it is zero."""
-    text = _joined(f',"{name}":', _digits(values)) if values.any() else ""
-    return text if values.all() or not values.any() else pc.if_else(values != 0, text, _joined(""))
-
-
-def _event(**members: object) -> bytes:
-    return f",\n{json.dumps(members)}".encode()
-
-
 class _Process:
-    """Its threads are one process of the timeline, and its streams the next."""
+    """Its threads, its streams and its GPU times are each one process of the timeline."""
 
     def __init__(self, run: Run, label: str, index: int, offset: int) -> None:
         self._run, self._calls, self._label = run, run.calls, label
-        self._threads, self._streams = 2 * index + 1, 2 * index + 2
+        self._threads, self._streams = 3 * index + 1, 3 * index + 2
+        self._gpu, self._offset = 3 * index + 3, offset
         calls = run.calls
         self._start = calls["start"] + offset
         self._last = (
@@ -72,8 +45,8 @@ class _Process:
             calls["result"] == IN_FLIGHT, self._last, self._start + calls["duration"]
         )
         # A thread's id must be its own in the whole timeline.
-        self._first_thread = (2 * index + 1) << 20
-        self._first_stream = (2 * index + 2) << 20
+        self._first_thread = self._threads << 20
+        self._first_stream = self._streams << 20
 
     def _slices(
         self,
@@ -91,43 +64,25 @@ class _Process:
             hash_rows(keys, calls["stack"][rows], calls["result"][rows], scopes)
         )
         heads = [self._head(pid, name_of(row), row) for row in rows[first].tolist()]
-        texts = pa.array(heads, pa.large_string())
-        for start in range(0, len(rows), _BATCH):
-            part = slice(start, start + _BATCH)
-            own, begins = rows[part], self._start[rows[part]]
-            events = _joined(
-                texts.take(which[part]),
-                _digits(calls["number"][own]),
-                *(_json_member(name, calls[name][own]) for name in _HANDLES),
-                *('},"tid":', _digits(tids[part]), ',"ts":', _microseconds(begins)),
-                *(',"dur":', _microseconds(np.maximum(ends[part] - begins, 0)), "}"),
-            )
-            _, offsets, content = events.buffers()
-            yield content[: np.frombuffer(offsets, np.int64)[len(events)]]
+        members = {"call": calls["number"][rows], **{name: calls[name][rows] for name in _HANDLES}}
+        return slices(heads, which, members, tids, self._start[rows], ends)
 
     def _head(self, pid: int, name: str, row: int) -> str:
         frame, result = self._run.trace.source(row), int(self._calls["result"][row])
         kernel = self._calls["kernel"][row] and work_label(self._run.trace, row)
-        facts = {
+        facts: dict[str, object] = {
             "line": frame and frame.place,
             "kernel": kernel,
             **known(self._run.derived(Facts).of_calls(np.array([row]))),
             "result": result and result_text(result),
         }
-        args = {key: plain(text) for key, text in facts.items() if text}
-        event = {"ph": "X", "pid": pid, "name": plain(name), "args": {**args, "call": 0}}
-        return ",\n" + json.dumps(event, separators=(",", ":")).removesuffix("0}}")
-
-    def _names(self, pid: int, name: str, tracks: dict[int, str]) -> Iterator[bytes]:
-        yield _event(ph="M", pid=pid, name="process_name", args={"name": plain(name)})
-        for tid, track in tracks.items():
-            yield _event(ph="M", pid=pid, tid=tid, name="thread_name", args={"name": track})
+        return slice_head(pid, name, facts)
 
     def _on_threads(self) -> Iterator[bytes]:
         calls = self._calls
         tids = calls["thread"].astype(np.int64) + self._first_thread
         tracks = {tid: f"thread {tid - self._first_thread}" for tid in distinct(tids).tolist()}
-        yield from self._names(self._threads, f"{self._label}threads", tracks)
+        yield from track_names(self._threads, f"{self._label}threads", tracks)
         ranges = self._run.derived(NvtxRanges)
         names = dict(zip(ranges.begin.tolist(), ranges.name_index.tolist(), strict=True))
         ends = take_or(self._end, np.where(ranges.end == NEVER, -1, ranges.end), self._last)
@@ -142,7 +97,7 @@ class _Process:
         ):
             for phase, time in ("b", self._start[row]), ("e", end):
                 name, key = plain(ranges.names[names[row]]), {"local": hex(row)}
-                yield _event(
+                yield event(
                     ph=phase, pid=self._threads, cat="range", name=name, id2=key, ts=time / 1000
                 )
 
@@ -157,7 +112,7 @@ class _Process:
             return "capture"
         if calls["executable"][row]:
             return "graph launch"
-        return work_label(self._run.trace, row)
+        return work_titles(self._run.trace, np.array([row]))[0]
 
     def _on_streams(self) -> Iterator[bytes]:
         calls, captures = self._calls, self._run.captures
@@ -174,7 +129,7 @@ class _Process:
             stream + self._first_stream: handle_label(self._run.trace, "stream", stream)
             for stream in distinct(streams).tolist()
         }
-        yield from self._names(self._streams, f"{self._label}streams (as submitted)", tracks)
+        yield from track_names(self._streams, f"{self._label}streams (as submitted)", tracks)
         keys = hash_rows(calls["operation"][rows], calls["kernel"][rows])
         yield from self._slices(
             self._streams, streams + self._first_stream, rows, ends, self._work_name, keys
@@ -185,12 +140,15 @@ class _Process:
             if (row := self._calls.row_of(finding.call or 0)) is not None:
                 facts = {"call": finding.call, "message": plain(finding.headline)}
                 name, time = f"{finding.severity}[{finding.code}]", self._start[row] / 1000
-                yield _event(ph="i", s="p", pid=self._threads, name=name, ts=time, args=facts)
+                yield event(ph="i", s="p", pid=self._threads, name=name, ts=time, args=facts)
 
     def events(self) -> Iterator[bytes]:
         yield from self._findings()
         yield from self._on_threads()
         yield from self._on_streams()
+        yield from gpu_events(
+            self._run, self._gpu, f"{self._label}GPU (sampled launches)", self._offset
+        )
 
 
 class TimelineWriter:
