@@ -38,7 +38,8 @@ ALL_KEYS = [
     *["5", *"jjjj", DOWN, DOWN, *"Gkka", DOWN, *"g!!", ":", *"500000", ENTER, *"jjk"],
     *["3", *"jkjnk", ENTER, *"jj", BACK],
     *["6", *"jjj", DOWN, *"Gk"],
-    *["4", "?", "q", *"12356"],
+    *["7", *"jjjjn", " ", *"jjG"],
+    *["4", "?", "q", *"123567"],
 ]
 CASES = {
     "small": ("10,000 mixed calls", "mixed", 10_000, ALL_KEYS),

@@ -57,8 +57,11 @@ class Viewer(App[GraphreelError], inherit_bindings=False):
         """`job` is the folder that the trace is of."""
         super().__init__(ansi_color=True if "NO_COLOR" in os.environ else None)
         self.background = Background(self.call_later)
-        self.state, self.main_screen = ViewState(Run(trace)), MainScreen()
-        self._other, self._job = other, job
+        self.state, self.main_screen = (
+            ViewState(Run(trace), other=Run(other) if other else None),
+            MainScreen(),
+        )
+        self._job = job
         self._replay_task: ReplayTask | None = None
         self._live = LiveTrace(self)
         for theme in DARK, LIGHT:
@@ -154,7 +157,7 @@ class Viewer(App[GraphreelError], inherit_bindings=False):
         self.main_screen.update_bars()
 
     def _begin(self) -> None:
-        run, other, path = self.state.run, self._other, self.state.trace.path
+        run, other, path = self.state.run, self.state.other, self.state.trace.path
         members = self._job.members if self._job else []
         label = next(
             (each.label for each in members if each.path == path), path.name if path else ""
@@ -163,7 +166,7 @@ class Viewer(App[GraphreelError], inherit_bindings=False):
             self.state = replace(self.state, comparing="Comparing…")
         self.main_screen.begin(label, AtDivergence() if other else None)
         if other:
-            self._compare(partial(compare_runs, run, Run(other)))
+            self._compare(partial(compare_runs, run, other))
         self.background.run(
             "checks",
             partial(check_run, run),
@@ -202,10 +205,10 @@ class Viewer(App[GraphreelError], inherit_bindings=False):
 
     def show_elements(self, wanted: ShowElements) -> None:
         def arrived(values: NodeValues | None) -> None:
-            if values and values.has_tables(wanted.node):
+            if values:
                 self.push_screen(ElementsDialog(values, wanted.node))
             else:
-                self.show_message("no values are known to differ after this node")
+                self.show_message("the trace has no values for this node")
 
         self.work("elements", partial(self.state.values_at, wanted.row, wanted.node), arrived)
 

@@ -3,9 +3,9 @@
 import time
 
 from graphreel.analysis.updates.explanation import recorded_release
-from graphreel.model.guesses import elementwise_op
 from graphreel.model.labels import work_label
 from graphreel.model.run import Run
+from graphreel.model.work_titles import kernel_title
 from graphreel.report.measures import bytes_text
 from graphreel.report.summary import local_time
 from graphreel.spec.effects import Effect
@@ -17,8 +17,7 @@ def work_text(run: Run, row: int) -> Line:
     calls, name = run.calls, work_label(run.trace, row)
     kind, more = calls.operation(row).kind, ""
     if kind == "kernel":
-        op = elementwise_op(run.trace.definitions.kernels[calls["kernel"][row]])
-        more = f"<{op}>" if op else ""
+        more = kernel_title(run.trace.definitions.kernels[calls["kernel"][row]]).removeprefix(name)
     elif size := bytes_text(calls, row):
         more = f" {size}"
     elif kind and calls.operation(row).has(Effect.STREAM_EVENTS):

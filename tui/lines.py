@@ -73,6 +73,12 @@ def cell(text: Text, width: int, right: bool = False) -> Line:
     return line(padding, spans) if right else line(spans, padding)
 
 
+def bar(share: float, width: int) -> str:
+    """`width` cells, of which that share is filled."""
+    full, eighths = divmod(round(8 * width * min(max(share, 0), 1)), 8)
+    return ("█" * full + " ▏▎▍▌▋▊▉"[eighths]).ljust(width)[:width]
+
+
 def tail(text: str, width: int) -> str:
     """For a source location, whose line number is at its end."""
     return text if len(text) <= width else "…" + text[len(text) - width + 1 :]
@@ -82,6 +88,12 @@ def spread(left: Text, right: Text, width: int) -> Line:
     """One part at each end. The left one gives way."""
     end = clipped(right, width)
     return line(cell(left, width - width_of(end) - 1), " ", end) if end else clipped(left, width)
+
+
+def halves(left: Text, middle: Text, right: Text, width: int) -> Line:
+    """Two columns, with a sign between them."""
+    half = (width - 3) // 2
+    return line(cell(left, half), " ", middle, " ", cell(right, half))
 
 
 def _words(spans: Line, width: int) -> Iterator[Line]:

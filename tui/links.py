@@ -50,6 +50,11 @@ class AtAllocation:
 
 
 @dataclass(frozen=True)
+class AtProfile:
+    entry: int | None = None
+
+
+@dataclass(frozen=True)
 class ReplayOn:
     """Leads to the divergences of a replay that has yet to be made."""
 
@@ -59,14 +64,22 @@ class ReplayOn:
 
 @dataclass(frozen=True)
 class ShowElements:
-    """Leads to the values that differ after a node, in the launch at a row."""
+    """Leads to the values after a node, in the launch at a row."""
 
     node: int
     row: int
 
 
 Link = (
-    AtOverview | AtGraph | AtUpdate | AtDivergence | AtCall | AtAllocation | ReplayOn | ShowElements
+    AtOverview
+    | AtGraph
+    | AtUpdate
+    | AtDivergence
+    | AtCall
+    | AtAllocation
+    | AtProfile
+    | ReplayOn
+    | ShowElements
 )
 
 

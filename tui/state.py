@@ -19,6 +19,8 @@ class ViewState:
     run: Run
     report: CheckReport | None = None
     """None until the checks are done."""
+    other: Run | None = None
+    """The second trace that the user opened."""
     pair: AlignedRuns | None = None
     check_error: str = ""
     comparing: str = ""

@@ -20,6 +20,7 @@ SCREENS = {
     "calls": ["5", "G", "k"],
     "filter": ["f"],
     "memory": ["escape", "6"],
+    "profile": ["7"],
     "help": ["?"],
 }
 

@@ -8,14 +8,13 @@ from support.viewing import viewing
 
 async def test_the_first_wrong_node_and_its_elements():
     async with viewing(sample("pipeline"), sample("pipeline_weight"), (100, 40)) as user:
-        await user.type("p", "values")
-        assert "4,107" in await user.press("v")
+        assert "node 2 (weigh)" in user.text and "4,107" in await user.press("v")
         text = await user.press("escape", "enter")
         assert "2 weigh first wrong values" in user.cursor
         assert "≠ 5 subtract" in text and "≠ 1" not in text
         assert re.search("values +agree", await user.press("k"))
-        assert "no values are known to differ" in await user.press("v")
-        text = await user.press("G", "v")
+        assert re.search(r"Output: .*\n.*min \S+ +max \S+ +0 NaNs", await user.press("v"))
+        text = await user.press("escape", "G", "v")
         assert "node 5 (subtract) in launch" in text and "values differ, as f32" in text
         assert "Not as f16" in await user.press("d", "d")
 

@@ -14,12 +14,13 @@ from graphreel.tui.links import AtAllocation
 from graphreel.tui.rows.document import Item, and_more
 
 _TENSORS_SHOWN = 12
+_LABELS = {"gpu_time_ns": "GPU time"}
 
 
 def fact_items(columns: Mapping[str, FactColumn]) -> Iterator[Item]:
     for name, text in known(columns).items():
         yield Item(
-            (text, "module" if name == "module" else "text"), (name.replace("_", " "), "dim")
+            (text, "module" if name == "module" else "text"), (_LABELS.get(name, name), "dim")
         )
 
 

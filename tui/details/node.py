@@ -10,18 +10,20 @@ from graphreel.analysis.evidence_text import node_role
 from graphreel.analysis.updates.wording import node_text, work_name
 from graphreel.format.array_types import Indices
 from graphreel.model.facts import Facts
+from graphreel.model.gpu_times import GpuTimes
 from graphreel.model.graph import Graph
 from graphreel.report.measures import edge_text
-from graphreel.text import counted
+from graphreel.text import counted, duration_text
 from graphreel.tui.details.divergence import divergence_items
 from graphreel.tui.details.elements import value_items
 from graphreel.tui.details.facts import fact_items, scope_items
 from graphreel.tui.details.fields import argument_items, attribute_item, field_items, launch_item
 from graphreel.tui.details.finding import findings_items
 from graphreel.tui.details.sources import call_item, stack_items
+from graphreel.tui.details.values import buffer_items
 from graphreel.tui.labels import work_text
 from graphreel.tui.layout.outline import OutlineRow
-from graphreel.tui.lines import joined, restyled
+from graphreel.tui.lines import cell, joined, line, restyled
 from graphreel.tui.links import AtGraph
 from graphreel.tui.rows.document import Item, and_more, heading, remark
 from graphreel.tui.state import ViewState
@@ -57,6 +59,7 @@ def node_items(state: ViewState, at: AtGraph, graph: Graph, position: int) -> It
     yield from and_more(len(diverging) - _DIVERGENCES_SHOWN, "divergences")
     values = state.values_at(at.row, node)
     value_lines = list(value_items(values, node)) if values else []
+    value_lines += buffer_items(values, node) if values else ()
     yield from value_lines
     if findings or diverging or value_lines[1:]:
         yield heading("Node")
@@ -103,12 +106,18 @@ def module_items(state: ViewState, at: AtGraph, outline_row: OutlineRow) -> Iter
     node_ids, numbers = graph.node_ids[positions], graph.numbers[positions]
     found = (state.findings_by_node.get(node, ()) for node in node_ids.tolist())
     yield from findings_items(state.run, [*{id(f): f for each in found for f in each}.values()])
-    yield heading(f"{counted(len(positions), 'node')}, from {numbers.min()} to {numbers.max()}")
+    times = state.run.derived(GpuTimes).median(node_ids)
+    took = f", {duration_text(int(times.clip(0).sum()))} on the GPU" if times.max() >= 0 else ""
+    count = counted(len(positions), "node")
+    yield heading(f"{count}, from {numbers.min()} to {numbers.max()}{took}")
     facts = state.run.derived(Facts).of_nodes(node_ids[:_NODES_OF_MODULE_SHOWN])
     for index, position in enumerate(positions[:_NODES_OF_MODULE_SHOWN].tolist()):
         submodule = facts["module"].text(index).removeprefix(module.module).lstrip(".")
         work = restyled(work_text(state.run, graph.param_rows[position]), "dim")
         text = joined([(submodule, "module"), facts["op"].text(index), work], "  ")
+        if took:
+            time = duration_text(int(times[index])) if times[index] >= 0 else ""
+            text = line(cell(time, 7, right=True), "  ", text)
         link = replace(at, node=int(node_ids[index]))
         yield Item(text, (str(numbers[index]), "link"), link, wraps=False)
     yield from and_more(len(positions) - _NODES_OF_MODULE_SHOWN, "nodes; Space opens the module")

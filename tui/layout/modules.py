@@ -1,6 +1,5 @@
 """Folds a graph by module path, such as `layers.4.mlp`, or by a path of NVTX ranges."""
 
-import re
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from itertools import groupby
@@ -10,6 +9,7 @@ import numpy as np
 
 from graphreel.model.arrays import differs_from_previous
 from graphreel.model.fact_column import FactColumn
+from graphreel.model.scopes import path_prefixes
 from graphreel.tui.layout.repeats import Repeat
 
 _DEEPEST = 24
@@ -29,12 +29,6 @@ class _Stretch(NamedTuple):
     """`a`, `a.b` and `a.b.c`."""
 
 
-def _prefixes(path: str) -> tuple[str, ...]:
-    separator = "/" if "/" in path else "."
-    outer = (path[: match.start()] for match in re.finditer(re.escape(separator), path))
-    return (*filter(None, outer), path)[:_DEEPEST] if path else ()
-
-
 def _folds(stretches: list[_Stretch], depth: int, repeats_in: FindRepeats) -> Iterator[Repeat]:
     for prefix, group in groupby(stretches, lambda each: each.prefixes[depth : depth + 1]):
         own = list(group)
@@ -52,7 +46,7 @@ def module_folds(paths: FactColumn, repeats_in: FindRepeats) -> list[Repeat]:
     """`paths` is in drawing order. A module that runs twice has two folds."""
     starts = np.flatnonzero(differs_from_previous(paths.indices)).tolist()
     stretches = [
-        _Stretch(start, stop, _prefixes(paths.text(start)))
+        _Stretch(start, stop, path_prefixes(paths.text(start))[:_DEEPEST])
         for start, stop in zip(starts, [*starts[1:], len(paths)], strict=True)
     ]
     return list(_folds(stretches, 0, repeats_in))

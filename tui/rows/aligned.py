@@ -13,7 +13,7 @@ from graphreel.report.calls_text import function_label
 from graphreel.report.diff import group_divergences
 from graphreel.tui.labels import side_text, work_text
 from graphreel.tui.layout.alignment import interleaved
-from graphreel.tui.lines import Line, cell, clipped, joined, line, restyled, spread
+from graphreel.tui.lines import Line, cell, clipped, halves, joined, line, restyled, spread
 from graphreel.tui.marks import DIVERGES
 from graphreel.tui.rows.base import Rows
 from graphreel.tui.rows.calls import result_style
@@ -56,8 +56,7 @@ class AlignedRows(Rows):
         return found
 
     def _halves(self, left: Line, middle: Line, right: Line) -> Line:
-        half = (self.width - 3) // 2
-        return line(cell(left, half), " ", middle, " ", cell(right, half))
+        return halves(left, middle, right, self.width)
 
     def heading(self) -> Sequence[Line]:
         texts = zip(*map(side_text, self.runs), strict=True)

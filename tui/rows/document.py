@@ -22,6 +22,8 @@ class Item:
     explain: Callable[[], Iterable["Item"]] | None = None
     is_heading: bool = False
     wraps: bool = True
+    is_skipped: bool = False
+    """The cursor passes it by, as it does a heading."""
 
 
 def heading(text: Text) -> Item:
@@ -87,7 +89,7 @@ class Document(Rows):
         return max(bisect_right(self._ranges, y, key=lambda each: each.start) - 1, 0)
 
     def is_selectable(self, entry: int) -> bool:
-        return not self.items[entry].is_heading
+        return not (self.items[entry].is_heading or self.items[entry].is_skipped)
 
     def as_text(self) -> str:
         unwrapped = Document(self.items)

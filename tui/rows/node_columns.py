@@ -13,9 +13,11 @@ from graphreel.tui.labels import source_location, work_text
 from graphreel.tui.lines import Line, cell, line, tail, width_of
 
 _WIDEST_COLUMN = 25
-_WIDEST_MODULE = 48
+_WIDEST_MODULE = 40
+_WIDEST_OP = 14
 _NARROWEST_MODULE = 16
 _SHORTEST_NAME = 16
+_SHORTEST_NAME_AFTER_OP = 9
 _SHORTEST_CUT_NAME = 38
 _EXAMPLES = 512
 """So many different nodes decide how wide the columns are."""
@@ -28,7 +30,10 @@ class Column(NamedTuple):
     width: int
 
     def cell(self, slot: int) -> Line:
-        return cell((tail(self.text(slot), self.width), self.style), self.width)
+        text = self.text(slot)
+        return cell(
+            (text if self.style == "text" else tail(text, self.width), self.style), self.width
+        )
 
 
 def _user_function(run: Run, row: int) -> str:
@@ -62,6 +67,7 @@ class NodeColumns:
         longest = max(map(len, self.paths.texts()), default=0)
         self._module = Column(self.paths.text, "module", min(longest, _WIDEST_MODULE))
         self._op = self._column(lambda slot: ops.text(slot).rpartition("::")[2], "text")
+        self._op = self._op._replace(width=min(self._op.width, _WIDEST_OP))
         self._after = [each for each in self._other_columns() if each.width]
         """Most useful first."""
 
@@ -83,9 +89,9 @@ class NodeColumns:
         yield self._column(partial(self._of_call, _shape), "dim")
 
     def before(self, room: int) -> list[Column]:
-        """In a narrow pane, the module's path loses its start, and then the op is left out."""
-        ops = [self._op] if 0 < self._op.width <= (room - _SHORTEST_NAME) // 3 else []
-        spare = room - _SHORTEST_NAME - 2 - sum(each.width + 2 for each in ops)
+        """In a narrow pane, the module's path loses its start, and the kernel most of its name."""
+        ops = [self._op] if 0 < self._op.width <= room // 3 else []
+        spare = room - 2 - (self._op.width + 2 + _SHORTEST_NAME_AFTER_OP if ops else _SHORTEST_NAME)
         if not self._module.width or spare < min(self._module.width, _NARROWEST_MODULE):
             return ops
         return [self._module._replace(width=min(self._module.width, spare)), *ops]

@@ -4,17 +4,19 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from graphreel.model.gpu_times import GpuTimes
 from graphreel.report.measures import edge_text
 from graphreel.spec.enums import CONDITION
-from graphreel.text import counted
+from graphreel.text import counted, duration_text
 from graphreel.tui.drawing import Drawing
 from graphreel.tui.labels import work_text
 from graphreel.tui.layout.outline import OutlineRow
 from graphreel.tui.layout.repeats import Repeat
-from graphreel.tui.lines import Line, Span, cell, clipped, joined, line, tail, width_of
+from graphreel.tui.lines import Line, Span, bar, cell, clipped, joined, line, tail, width_of
 from graphreel.tui.rows.node_columns import NodeColumns, cells_after, cells_before
 
 _ROOM_FOR_TAGS = 18
+_BAR_WIDTH = 4
 _EDGES_SHOWN = 3
 
 
@@ -24,6 +26,8 @@ class NodeLabels:
         graph = drawing.tree.graph
         self._digits = len(str(max(part.numbers.max(initial=0) for part in graph.walk())))
         first_rows = run.nodes.first_param_row[drawing.tree.node_ids]
+        self._times = run.derived(GpuTimes).median(drawing.tree.node_ids)
+        self._slowest = self._slowest_row() if self._times.max(initial=0) > 0 else 0
         self._columns = NodeColumns(run, graph.all_param_rows(), first_rows)
 
     def _tags(self, outline_row: OutlineRow) -> Iterator[Span]:
@@ -78,6 +82,22 @@ class NodeLabels:
         )
         return line(cell((tail(module.module, width), "module"), width), "  ", tags)
 
+    def _slowest_row(self) -> int:
+        level = self._drawing.outline[0].level
+        rows = np.bincount(level.row_of, self._times[level.nodes.order].clip(0))
+        return int(max(rows.max(), self._times.max()))
+
+    def _time(self, outline_row: OutlineRow) -> Line:
+        """A folded row has the sum of its nodes. The slowest row has a full bar."""
+        if not self._slowest:
+            return []
+        times = self._times[[outline_row.slot]]
+        if outline_row.repeat:
+            times = self._times[outline_row.graph.first_slot + self._drawing.hidden(outline_row)]
+        total = int(times.clip(0).sum())
+        text = cell(duration_text(total) if times.max() >= 0 else "", 7, right=True)
+        return line(text, " ", (bar(total / self._slowest, _BAR_WIDTH), "kernel"), " ")
+
     def _title(self, outline_row: OutlineRow) -> Line:
         parent, body = outline_row.outer[-1], outline_row.graph
         graph, role = parent.level.graph, "child"
@@ -98,6 +118,7 @@ class NodeLabels:
         mark = self._drawing.mark_at(outline_row)
         number = "" if repeat else graph.numbers[outline_row.position]
         start = line(mark.span if mark else " ", (f" {number:>{self._digits}} ", "dim"))
+        start += self._time(outline_row)
         if not repeat:
             return start + self._node(outline_row, room - width_of(start))
         if repeat.module:

@@ -20,22 +20,18 @@ from graphreel.tui.details.divergence import (
     divergence_items,
 )
 from graphreel.tui.details.elements import value_items
-from graphreel.tui.details.graph import graph_of, size_phrase
-from graphreel.tui.drawing import draw
 from graphreel.tui.keys import key
 from graphreel.tui.labels import call_label
 from graphreel.tui.layout.search import next_marked
 from graphreel.tui.lines import line, restyled
-from graphreel.tui.links import AtCall, AtDivergence, AtGraph, AtUpdate, ShowElements
-from graphreel.tui.marks import node_marks
+from graphreel.tui.links import AtCall, AtDivergence, AtUpdate, ShowElements
 from graphreel.tui.replay_task import BACKENDS
 from graphreel.tui.rows.aligned import AlignedRows
 from graphreel.tui.rows.document import Document, Item, heading, remark
-from graphreel.tui.rows.graph import GraphRows
 from graphreel.tui.screens.picker import Choice
 from graphreel.tui.screens.view import BaseView
 from graphreel.tui.state import ViewState
-from graphreel.tui.widgets.graph_pane import GraphPane
+from graphreel.tui.widgets.node_preview import NodePreview
 from graphreel.tui.widgets.pane import Pane
 
 _SHOWN_OF_A_CALL = 12
@@ -105,14 +101,13 @@ class DivergenceView(BaseView[AtDivergence]):
     start = AtDivergence()
     BINDINGS: ClassVar[list[BindingType]] = [
         key("p", "pick", "pick one of the first causes", "p", "causes"),
-        key("v", "values", "list the values that differ after the node", "v", "values"),
+        key("v", "values", "list the values after the node", "v", "values"),
     ]
 
     def __init__(self) -> None:
         super().__init__()
         self.main = _AlignedPane(self._moved, self._chosen, classes="main")
-        self._graph = GraphPane(chosen=self._node_chosen, id="diverging")
-        self._graph_at: AtGraph | None = None
+        self._graph = NodePreview()
 
     def compose(self) -> ComposeResult:
         yield self.main
@@ -138,7 +133,7 @@ class DivergenceView(BaseView[AtDivergence]):
                 " own, and shows where the runtime returns another result or runs other work.",
                 "To compare two recordings: graphreel view TRACE OTHER",
             )
-            self._show_graph(None)
+            self._graph.preview(state, None)
         elif rows and rows.pair is state.pair:
             self._arrived(link, rows)
         else:
@@ -156,7 +151,8 @@ class DivergenceView(BaseView[AtDivergence]):
         elif link.index is not None and link.index < len(rows.line_of):
             y = int(rows.line_of[link.index])
         elif rows is not self._rows and rows.causes:
-            y = int(rows.line_of[cause_links(self.state, rows.causes[:1])[0].index])
+            first = min(rows.causes, key=lambda each: each.first.kind != "values")
+            y = int(rows.line_of[cause_links(self.state, [first])[0].index])
         self.main.show(rows, y, keep_offset=rows is self._rows and y == self.main.cursor)
         self._moved()
 
@@ -179,28 +175,9 @@ class DivergenceView(BaseView[AtDivergence]):
             else "a call that was not compared"
         )
         self.details.describe(title, partial(_line_items, state, rows, y))
-        self._show_graph(divergence_graph(state, state.divergences[here[0]]) if here else None)
-
-    def _show_graph(self, at: AtGraph | None) -> None:
-        state, self._graph_at = self.state, at
-        viewer_of(self).main_screen.update_bars()
-        if not at:
-            viewer_of(self).background.drop("diverging")
-            self._graph.set_titles("")
-            self._graph.show_text("The graph of a divergence is drawn here.")
-            return
-
-        def work() -> tuple[GraphRows, int | None]:
-            graph = graph_of(state.run, at)
-            drawing = draw(state.run, graph, node_marks(state, graph, at.row))
-            slot = drawing.tree.slot_of(at.node)
-            return GraphRows(drawing.showing(slot)), slot
-
-        def arrived(result: tuple[GraphRows, int | None]) -> None:
-            self._graph.set_titles(f"{at.kind} {at.id}", size_phrase(result[0].drawing.tree.graph))
-            self._graph.draw(*result)
-
-        viewer_of(self).work("diverging", work, arrived, patience=0)
+        self._graph.preview(
+            state, divergence_graph(state, state.divergences[here[0]]) if here else None
+        )
 
     def _chosen(self) -> None:
         go = viewer_of(self).main_screen.go
@@ -209,35 +186,19 @@ class DivergenceView(BaseView[AtDivergence]):
             if row in self.state.run.executables.updates:
                 go(AtUpdate(row, True))
             elif row >= 0:
-                go(self._graph_at or AtCall(row))
+                go(self._graph.at or AtCall(row))
         elif isinstance(self.main.rows, Document):
             go(self.main.rows.items[self.main.cursor].link)
 
-    def _node_chosen(self) -> None:
-        if (
-            (at := self._graph_at)
-            and self._graph.drawing
-            and (outline_row := self._graph.outline_row)
-        ):
-            viewer_of(self).main_screen.go(
-                AtGraph(
-                    at.kind, at.id, at.row, int(self._graph.drawing.tree.node_ids[outline_row.slot])
-                )
-            )
-
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
         if action == "values":
-            return bool(self._graph_at and self._graph_at.node) and has_values(self.state.trace)
+            return bool(self._graph.at and self._graph.at.node) and has_values(self.state.trace)
         return bool(self._rows and self._rows.causes)
 
     def action_values(self) -> None:
-        at, drawing, outline_row = self._graph_at, self._graph.drawing, self._graph.outline_row
+        at = self._graph.at
         assert at
-        node = (
-            int(drawing.tree.node_ids[outline_row.slot])
-            if self._graph.has_focus and drawing and outline_row
-            else at.node
-        )
+        node = self._graph.node if self._graph.has_focus else at.node
         viewer_of(self).show_elements(ShowElements(node, at.row))
 
     async def action_pick(self) -> None:

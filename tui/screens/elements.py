@@ -1,4 +1,4 @@
-"""The elements that differ after a node, in full."""
+"""The elements after a node: those that differ from another run's, or else all."""
 
 from typing import ClassVar
 
@@ -9,12 +9,14 @@ from graphreel.model.dtypes import FLOATS
 from graphreel.model.labels import node_label
 from graphreel.tui.app_access import viewer_of
 from graphreel.tui.details.elements import table_items
+from graphreel.tui.details.values import array_items
 from graphreel.tui.keys import key
 from graphreel.tui.node_values import NodeValues
 from graphreel.tui.rows.document import Document, remark
 from graphreel.tui.screens.dialog import Dialog
 from graphreel.tui.widgets.pane import Pane
 
+_WIDTH = 100
 _DTYPES = "", *FLOATS
 
 
@@ -38,19 +40,28 @@ class ElementsDialog(Dialog):
 
     def _list(self) -> None:
         dtype, stepped = _DTYPES[self._dtype], self._values.stepped
-        width = self._pane.text_width
+        width = min(self.app.size.width, _WIDTH) - 4
 
         def work() -> Document:
             tables = self._values.tables(self._node, dtype)
             items = [item for table in tables for item in table_items(table)]
-            if dtype and all(elements.typed.dtype.name != dtype for _, elements, _ in tables):
+            if (
+                tables
+                and dtype
+                and all(elements.typed.dtype.name != dtype for _, elements, _ in tables)
+            ):
                 items.insert(0, remark(f"Not as {dtype}: the kernel or the bytes say otherwise."))
-            document = Document(items)
+            document = Document(items if tables else array_items(self._values, self._node, width))
+            if not len(document):
+                document = Document([remark("This node points to no memory, or did not run.")])
             document.fit(width, 0)
             return document
 
         title = f"{node_label(stepped.run, self._node)} in launch {stepped.number:,}"
-        self._pane.set_titles(title, f"d: type ({dtype or 'automatic'}), esc closes")
+        retype = (
+            f"d: type ({dtype or 'automatic'}), " if self._values.has_tables(self._node) else ""
+        )
+        self._pane.set_titles(title, f"{retype}esc closes")
         self._pane.show_text("Working…")
         viewer_of(self).work(ElementsDialog, work, self._arrived)
 

@@ -13,11 +13,12 @@ from graphreel.analysis.updates.wording import work_name
 from graphreel.errors import GraphreelError
 from graphreel.format.array_types import CallRows, HandleIds
 from graphreel.format.values import has_values
+from graphreel.model.gpu_times import GpuTimes
 from graphreel.model.labels import node_text
 from graphreel.model.main_graph import main_graph, outermost_graphs
 from graphreel.model.run import Run
 from graphreel.spec.effects import Effect
-from graphreel.text import counted
+from graphreel.text import counted, duration_text
 from graphreel.tui.app_access import viewer_of
 from graphreel.tui.details.graph import graph_of, life_items, size_phrase
 from graphreel.tui.details.node import module_items, node_items, repeat_items
@@ -69,7 +70,7 @@ class GraphView(BaseView[AtGraph]):
     start = AtGraph()
     main: GraphPane
     BINDINGS: ClassVar[list[BindingType]] = [
-        key("v", "values", "list the values that differ after the node", "v", "values"),
+        key("v", "values", "list the values after the node", "v", "values"),
         key("m", "switch_folding", "fold by module, or by repeated block", "m", "modules"),
         key("p", "pick", "pick a graph or an executable", "p", "graphs"),
         key("right_parenthesis", "neighbour(1)", "the next graph", ")"),
@@ -148,7 +149,10 @@ class GraphView(BaseView[AtGraph]):
         repeats = (each for each in rows.drawing.tree.ordered(graph).repeats if not each.module)
         largest = max(repeats, key=lambda each: each.stop - each.start, default=None)
         block = f", a block of {largest.period:,} × {largest.rounds:,}" if largest else ""
-        self.main.set_titles(f"{at.kind} {at.id}{holds}{when}", size_phrase(graph) + block)
+        times = run.derived(GpuTimes).median(rows.drawing.tree.node_ids)
+        total = int(times.clip(0).sum())
+        took = f", {duration_text(total)} on the GPU" if total else ""
+        self.main.set_titles(f"{at.kind} {at.id}{holds}{when}", size_phrase(graph) + block + took)
         self.main.draw(rows, slot)
         self._moved()
 

@@ -18,6 +18,7 @@ from graphreel.tui.screens.graph import GraphView
 from graphreel.tui.screens.help import Help
 from graphreel.tui.screens.memory import MemoryView
 from graphreel.tui.screens.overview import OverviewView
+from graphreel.tui.screens.profile import ProfileView
 from graphreel.tui.screens.updates import UpdatesView
 from graphreel.tui.screens.view import BaseView
 from graphreel.tui.widgets.bar import Bar, Button
@@ -30,8 +31,10 @@ _VIEWS: tuple[type[BaseView[Any]], ...] = (
     DivergenceView,
     CallsView,
     MemoryView,
+    ProfileView,
 )
 _WIDE = 140
+_ROOM_FOR_PADDED_TABS = 100
 _ALWAYS = "help", "app.quit"
 _SHOWN_AS = {"edges": "J K", "time": "< >"}
 
@@ -111,11 +114,12 @@ class MainScreen(Screen[None], inherit_bindings=False):
             bar.refresh()
 
     def _tabs(self, width: int) -> tuple[list[Button], list[Button]]:
+        pad = " " if width >= _ROOM_FOR_PADDED_TABS else ""
         tabs = [
             Button(
-                line((f" {n} {view.NAME} ", "tab"))
+                line((f"{pad}{n} {view.NAME}{pad}", "tab"), "" if pad else " ")
                 if view is self.view
-                else line((f" {n} ", "dim"), f"{view.NAME} "),
+                else line((f"{pad}{n} ", "dim"), f"{view.NAME} "),
                 str(n),
             )
             for n, view in enumerate(self.views, 1)
