@@ -1,5 +1,6 @@
 """Where a replay can run: which runtime, on which device."""
 
+import importlib.util
 import os
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -133,6 +134,15 @@ def _hip_targets(
         yield from _soft_targets(library, release)
 
 
+def _cuda_target(device: int, library: str) -> Target | GraphreelError:
+    if importlib.util.find_spec("cuda"):
+        return Target("cuda", device, library)
+    return GraphreelError(
+        "replay on CUDA needs the package cuda-bindings, which is not installed",
+        "NVIDIA builds it for x86-64 and aarch64. Install it, or replay on such a machine.",
+    )
+
+
 def candidate_targets(
     recorded: Vendor,
     on: Vendor | None,
@@ -163,6 +173,6 @@ def candidate_targets(
         on = "hip"
     for vendor in [on] if on else sorted(VENDORS, key=lambda each: each != recorded):
         if vendor == "cuda":
-            yield Target("cuda", int(device or 0), library)
+            yield _cuda_target(int(device or 0), library)
         else:
             yield from _hip_targets(device, library, wanted_release(hip))

@@ -42,7 +42,8 @@ def build_for(cpu: str, folder: Path) -> Path:
 
 
 def build_pure(folder: Path) -> Path:
-    return build(folder, {"cmake.define.GRAPHREEL_RECORDER": "OFF", "wheel.platlib": "false"})
+    settings = {"cmake.define.GRAPHREEL_RECORDER": "OFF", "wheel.platlib": "false"}
+    return build(folder, settings | {"wheel.exclude": "*.so"})
 
 
 if __name__ == "__main__":
