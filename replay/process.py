@@ -115,7 +115,7 @@ def failure_to_start(target: Target, worker_exit: WorkerExit) -> UnavailableErro
     if target.soft_gpu and "SIGILL" in worker_exit.detail:
         advice = "AMD's runtime does not support this processor. Replay on another machine."
     elif target.soft_gpu:
-        advice = "Install it anew with `graphreel setup --force`."
+        advice = "Install it again with `graphreel setup --force`."
     return UnavailableError(
         f"the {target.vendor.upper()} runtime did not start ({worker_exit.detail})", advice
     )

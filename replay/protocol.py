@@ -117,7 +117,7 @@ class Finished:
 
 Message = Started | Label | SkipReason | Observation | MemoryComparison | Finished | GraphreelError
 
-_BOARD_COLUMNS = {
+_SHARED_COLUMNS = {
     "ended": "<i8",
     "result": DTYPES["result"],
     "reason": "<i4",
@@ -134,7 +134,7 @@ class SharedResults:
     """
 
     def __init__(self, count: int, path: Path | None = None) -> None:
-        size = 16 + count * sum(np.dtype(each).itemsize for each in _BOARD_COLUMNS.values())
+        size = 16 + count * sum(np.dtype(each).itemsize for each in _SHARED_COLUMNS.values())
         if path:
             with path.open("a+b") as file:
                 file.truncate(size)
@@ -144,7 +144,7 @@ class SharedResults:
         self.state = np.frombuffer(memory, "<i8", 2)
         self.columns: dict[str, Array] = {}
         offset = self.state.nbytes
-        for name, dtype in _BOARD_COLUMNS.items():
+        for name, dtype in _SHARED_COLUMNS.items():
             self.columns[name] = np.frombuffer(memory, dtype, count, offset)
             offset += self.columns[name].nbytes
 
@@ -161,7 +161,7 @@ class WorkerFolder:
         self._messages = path / "messages"
 
     def shared_results(self, count: int) -> SharedResults:
-        return SharedResults(count, self.path / "board")
+        return SharedResults(count, self.path / "results")
 
     def put(self, name: str, value: object) -> None:
         with (self.path / name).open("wb") as file:

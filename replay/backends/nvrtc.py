@@ -16,7 +16,7 @@ def compile_cuda(source: str, architecture: str, folder: Path) -> bytes:
     except RuntimeError as error:
         raise GraphreelError(
             "this machine has no NVRTC to compile it with",
-            "Run `pip install nvidia-cuda-nvrtc`, or give what `nvcc -cubin` makes of it.",
+            "Run `pip install nvidia-cuda-nvrtc`, or pass the output of `nvcc -cubin`.",
         ) from error
 
     def fetch(what: str) -> bytes:

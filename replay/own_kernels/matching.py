@@ -98,7 +98,7 @@ class OwnKernels:
             own = layouts[kernel.name] if layouts else tuple(_cuda_layout(backend, function))
             name = f"{short_name(kernel)} in {path.name}"
             if kernel.parameters is None:
-                self.problems[number] = f"the trace has no argument layout to hold {name} against"
+                self.problems[number] = f"the trace has no argument layout to compare {name} with"
             elif own != kernel.parameters:
                 difference = _layout_difference(own, kernel.parameters)
                 self.problems[number] = f"{name} has another argument layout: {difference}"

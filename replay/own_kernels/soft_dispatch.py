@@ -20,4 +20,4 @@ def dispatch_own_kernels(
         kernels.stand_in_functions[number] = match.function
     names = ", ".join(path.name for path in paths)
     yield f"{len(own.matches):,} of {counted(len(wanted), 'kernel')} are dispatched from {names}"
-    yield from (f"not launched, but stood in for: {why}" for why in own.problems.values())
+    yield from (f"replaced by a stand-in: {why}" for why in own.problems.values())

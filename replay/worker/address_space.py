@@ -72,7 +72,7 @@ class AddressSpace:
         """Memory of a kind (device, pinned or pageable) that stands for no recorded memory."""
         size = max(_SMALLEST_SCRATCH, 1 << (extent + _ALIGNMENT).bit_length())
         if (key := (kind, is_source, size)) not in self._scratch:
-            too_large = Skip("skipped", "it touches more memory than the replay can stand in for")
+            too_large = Skip("skipped", "it uses more memory than the replay can allocate for it")
             if size > _LARGEST_SCRATCH:
                 raise too_large
             try:

@@ -57,7 +57,7 @@ class Allocator:
             return size
         if not self._has_warned:
             self._has_warned = True
-            self._send(Label("allocations that do not fit on this device have a token size"))
+            self._send(Label("allocations that do not fit on this device get 4 KiB instead"))
         return _TOKEN_SIZE
 
     def note_without_call(self, row: int) -> int:

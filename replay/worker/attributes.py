@@ -11,7 +11,7 @@ from graphreel.spec.list_items import ATTRIBUTE, ATTRIBUTES_WITH_EVENTS
 
 
 def add_attribute_hooks(caller: Caller, trace: Trace, handles: HandleTables) -> None:
-    """A trace lays attributes out as CUDA does, and HIP numbers those that it has alike."""
+    """A trace lays attributes out as CUDA does, and HIP gives its own the same numbers."""
     lists = caller.calls.lists("attributes")
     records = lists.items.view("<u8").reshape(-1, ATTRIBUTE.size // 8)
     firsts = lists.offsets // ATTRIBUTE.size

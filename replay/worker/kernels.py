@@ -49,7 +49,7 @@ class KernelLoader:
             for kernel_id in np.unique(kernel_ids).tolist()
         }
         if any(each.size > MAX_ARGUMENT_BYTES for each in self.stand_ins.values()):
-            raise TraceError(f"a kernel's arguments are past {MAX_ARGUMENT_BYTES:,} bytes")
+            raise TraceError(f"a kernel's arguments are larger than {MAX_ARGUMENT_BYTES:,} bytes")
         accepted = used & (calls["result"] == 0)
         self._shared = _largest(
             len(kernels), calls["kernel"][accepted], calls["shared_bytes"][accepted]

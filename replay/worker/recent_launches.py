@@ -180,5 +180,5 @@ class RecentLaunchReplayer:
             self._send(not_compared(number, doubt))
         elif known:
             size = sum(len(each.content) for each in known)
-            caveat = "the replay ran on from a starting snapshot" if found else ""
+            caveat = "the replay continued from a starting snapshot" if found else ""
             self._send(MemoryComparison(number, size, found, caveat))

@@ -16,8 +16,8 @@ from graphreel.spec.enums import DEVICE_FAULTS, RESULT
 # Atomics can give the same sum many times in a row, so two launches would not show that it varies.
 _MOST_REPEATS, _MOST_REPEAT_SECONDS = 64, 2.0
 _USES_UNRECORDED_MEMORY = (
-    "it used an address outside its snapshot (ILLEGAL_ADDRESS), as a kernel does that uses the "
-    "malloc heap or another GPU's memory, or that reads out of bounds"
+    "it used an address outside its snapshot (ILLEGAL_ADDRESS), so a kernel uses the "
+    "malloc heap or another GPU's memory, or reads out of bounds"
 )
 _READS_UNRECORDED_MEMORY = (
     "they depend on memory outside its snapshot: a kernel reads out of bounds, or reads memory "

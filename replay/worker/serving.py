@@ -27,7 +27,7 @@ def _for_users(error: Exception) -> GraphreelError:
     if isinstance(error, RuntimeCallError) and error.result == RESULT["OUT_OF_MEMORY"]:
         return GraphreelError(
             f"the GPU has too little free memory for the replay ({error.function} failed)",
-            "Free some, or pick another GPU with --device.",
+            "Free some GPU memory, or choose another GPU with --device.",
         )
     if isinstance(error, GraphreelError):
         return error

@@ -98,7 +98,9 @@ class SnapshotMemory:
             return
         address, size = self._backend.find_global(kernels.module(region.image), region.symbol)
         if size < region.size:
-            raise TraceError(f"the trace holds more of the global {region.symbol} than it has")
+            raise TraceError(
+                f"the global {region.symbol} is larger in the trace than in its module"
+            )
         self.globals[key] = MappedRange(region.address, region.size, address, region.size)
         if region.size >= 8:
             self._find_loader_words(region, address)

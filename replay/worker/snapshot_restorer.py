@@ -5,6 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 from graphreel.format.records import Snapshot
+from graphreel.format.replayed import MemoryComparison
 from graphreel.format.trace import Trace
 from graphreel.model.kernels import short_name
 from graphreel.replay.backends.base import Backend, RuntimeCallError
@@ -31,7 +32,11 @@ class SnapshotRestorer:
         self.declined: dict[int, str] = {}
         """Why each of the others will not."""
         if job.restores and trace.header.vendor != backend.vendor:
-            send(Label("the recorded memory is not used, since the code is the other vendor's"))
+            send(
+                Label(
+                    "the recorded memory is not used, because the kernels are for the other vendor"
+                )
+            )
         else:
             for row, launch in job.restores.items():
                 if launch.kernels and backend.device.kind == "soft":
@@ -82,6 +87,8 @@ class SnapshotRestorer:
         for recent in (each for each in candidates if each.starting_row in self.launches):
             if why := recent.needs.why_unreplayable or self._load(recent.needs, kernels):
                 self.skipped_recent.append(SkipReason("skipped", why, recent.rows))
+                first_call = self._trace.calls.value("number", recent.rows[0])
+                self._send(MemoryComparison(first_call, caveat=why))
             else:
                 self.recent.append(recent)
         if not self.launches:

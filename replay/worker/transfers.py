@@ -93,7 +93,7 @@ def _hook_batch(caller: Caller, space: AddressSpace) -> None:
                 safe[start : start + 8] = given[start : start + 8]
                 continue
             else:
-                raise Skip("skipped", f"a replay cannot make memory operation {op_type}")
+                raise Skip("skipped", f"a replay does not support memory operation {op_type}")
             MEMORY_OP_PARAMS.pack_into(safe.data, start, op_type, 0, address, value, flags)
         values[slot] = address_of(safe) if len(safe) else 0
 

@@ -25,10 +25,10 @@ def test_every_family_of_calls_replays_without_divergence():
     call("allocate_managed", address=managed, size=MIB, flags=1)
     call("allocate_pitched", address=pitched, width=100, height=4, element_size=4, pitch=512)
     call("reserve_addresses", address=mapped, size=4 * MIB)
-    for place in mapped, mapped + 2 * MIB:
+    for start in mapped, mapped + 2 * MIB:
         call("create_physical", physical=(physical := new("physical")), size=2 * MIB, **on_device)
-        call("map_memory", address=place, size=2 * MIB, physical=physical)
-        call("set_access", address=place, size=2 * MIB, access=access)
+        call("map_memory", address=start, size=2 * MIB, physical=physical)
+        call("set_access", address=start, size=2 * MIB, access=access)
     call("get_pool", pool=(pool := new("pool")), device=3)
     call("allocate_async", address=pooled, size=4096, pool=pool, stream=stream)
     call("create_event", event=(event := new("event")), event_flags=2)

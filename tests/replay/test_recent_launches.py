@@ -81,9 +81,11 @@ def test_what_a_kernel_outside_a_graph_computed_is_not_compared(serve, driver):
 
 
 def test_real_code_does_not_run_on_memory_outside_the_starting_snapshot(serve, driver):
-    remarks = replay_trace(serve("update"), driver=driver).account.remarks
+    replay = replay_trace(serve("update"), driver=driver)
+    remarks = replay.account.remarks
     (remark,) = (each for each in remarks if "outside the starting snapshot" in each.text)
     assert len(remark.numbers) == 19
+    assert [each.call for each in replay.diff.not_compared] == [remark.numbers[0]]
 
 
 def test_the_bytes_need_memory_and_are_not_shared(serve):
