@@ -73,3 +73,22 @@ def test_a_stored_pointer_into_freed_memory_is_found(bisect, kernel, verb):
 @pytest.mark.parametrize(("freed", "is_rewritten"), [(1, False), (0, True)])
 def test_an_entry_that_is_unused_or_written_again_is_not_stale(bisect, freed, is_rewritten):
     assert found(bisect(with_table("indirect", freed, is_rewritten))) == []
+
+
+def test_a_node_that_faults_on_other_contents_names_the_unwritten_buffer(bisect):
+    program = Computation()
+    program.node("indirect", program.empty(2), program.buffer(64))
+    result = bisect(program)
+    assert found(result) == [("uninitialized", "error", [100])]
+    assert "fails with other contents in a part of a buffer of 8 B" in result.text
+
+
+def test_a_fault_through_a_stored_pointer_names_the_free(bisect):
+    program = Computation()
+    target = program.buffer(ramp(), apart=True)
+    program.node("indirect", program.buffer(np.array([target], "u8")), program.buffer(64))
+    program.call("free", address=target, line=50)
+    del program.contents[target]
+    result = bisect(program)
+    assert found(result) == [("stale-pointer", "error", [100])]
+    assert result.findings[0].source.line == 50

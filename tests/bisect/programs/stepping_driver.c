@@ -75,7 +75,8 @@ static void compute(Node *node) {
   float value = node->value;
   if (!is_mapped(in) || !is_mapped(other) || !is_mapped(out)) fault = CUDA_ERROR_ILLEGAL_ADDRESS;
   if (strstr(name, "spin") && !*in) pause();
-  if (strstr(name, "indirect")) in = *(float **)in;
+  if (strstr(name, "indirect")) in = *(float **)in ?: out;
+  if (!is_mapped(in)) fault = CUDA_ERROR_ILLEGAL_ADDRESS;
   if (strstr(name, "scatter")) out = *(float **)out;
   if (strstr(name, "noisy")) value = nextafterf(value, ++calls % 2 ? 0 : 1e9);
   if (strstr(name, "asserts") && !*in) fault = CUDA_ERROR_ASSERT;

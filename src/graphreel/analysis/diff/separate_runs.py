@@ -13,7 +13,7 @@ from graphreel.analysis.evidence_text import function_name
 from graphreel.format.array_types import HandleIds, NodeIds
 from graphreel.format.values import has_values
 from graphreel.model.arrays import batch_slices, differs_from_previous, hash_rows, list_sums
-from graphreel.model.labels import location_label, work_label, work_labels
+from graphreel.model.labels import handle_label, location_label, work_label, work_labels
 from graphreel.model.run import Run
 from graphreel.spec.effects import Effect
 from graphreel.text import counted
@@ -102,7 +102,7 @@ def _compare_handles(pair: AlignedRuns, partners_of: dict[str, HandleIds]) -> No
         rows = pair.rows[uses[differ]]
         topics = [f"{function_name(run, row)} takes another {kind}" for row in rows.tolist()]
         labels = (
-            map(cache(partial(each.label, kind)), own[differ].tolist())
+            map(cache(partial(handle_label, each.trace, kind)), own[differ].tolist())
             for each, own in ((run, ids), (pair.second, other_ids))
         )
         messages = (

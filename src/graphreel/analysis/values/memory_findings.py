@@ -66,7 +66,7 @@ def _unwritten_finding(stepped: SteppedLaunch, read: UnwrittenRead) -> Finding:
         result = next(stepped.buffers_in((read.result, read.result + 1)), Buffer(read.result, 1))
         detail = f"{counted(read.result_count, 'byte')} changed when those bytes held other values"
         evidence.append(
-            buffer_line(stepped, read.step, "result", buffer_view(stepped, result), detail)
+            buffer_line(stepped, read.step, "output", buffer_view(stepped, result), detail)
         )
         message = f"the result depends on {part}"
     if read.is_confined:

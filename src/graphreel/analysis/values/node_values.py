@@ -1,7 +1,7 @@
 """The buffers of one node as NumPy arrays, from a trace that holds values."""
 
-from dataclasses import dataclass
-from functools import cached_property, lru_cache
+from dataclasses import dataclass, replace
+from functools import cached_property, lru_cache, partial
 
 import numpy as np
 
@@ -19,6 +19,7 @@ from graphreel.format.array_types import Array, Bytes
 from graphreel.model.dtypes import DTYPES
 from graphreel.model.facts import Facts
 from graphreel.model.run import Run
+from graphreel.model.tensors import Tensors
 from graphreel.spec.frameworks import WRITTEN
 
 _SAMPLE_BYTES = 1 << 20
@@ -148,7 +149,8 @@ def _find_step(stepped: SteppedLaunch, node: int | tuple[int, int]) -> int:
     for step, own in enumerate(stepped.values.steps):
         for node_id in own.node, *own.others:
             graph, number = int(nodes.graph[node_id]), int(nodes.number[node_id])
-            if node == (graph, number) or (node == number and not parents[graph]):
+            is_outer = not parents[graph]
+            if node == (graph, number) if isinstance(node, tuple) else node == number and is_outer:
                 return step
     raise GraphreelError(
         f"launch {stepped.number:,} has no node {node}",
@@ -164,6 +166,13 @@ def _is_named(buffer: NodeBuffer, argument: int | str) -> bool:
     return role.split()[:2] == ["argument", str(argument)]
 
 
+def _preference(buffer: NodeBuffer) -> tuple[bool, bool, bool, int]:
+    """An op's tensor before a workspace, an output first, and an activation before a weight."""
+    tensor = buffer.view.tensor
+    is_unnamed_input = not buffer.is_written and not (tensor and tensor.name)
+    return bool(tensor and tensor.access), buffer.is_written, is_unnamed_input, buffer.size
+
+
 def node_value(run: Run, launch: int, node: int | tuple[int, int], argument: int | str) -> Array:
     """A copy of what an argument pointed to after the node ran. See `OpenTrace.value`."""
     stepped = _find_launch(run, launch)
@@ -173,10 +182,15 @@ def node_value(run: Run, launch: int, node: int | tuple[int, int], argument: int
         raise GraphreelError(f"{stepped.label(step)} has no values: {why}")
     buffers = node_buffers(stepped, step)
     if not (named := [each for each in buffers if _is_named(each, argument)]):
-        listed = "; ".join(f"{each.view.role} ({each.view.memory_text})" for each in buffers)
+        views = {each.view.origin: each.view for each in reversed(buffers)}.values()
+        listed = "; ".join(f"{each.role} ({each.memory_text})" for each in reversed(views))
         raise GraphreelError(
             f"{stepped.label(step)} has no pointer argument {argument!r}",
             f"It has: {listed or 'none'}.",
         )
-    # An op's own tensor comes before a library's workspace.
-    return min(named, key=lambda each: not (each.view.tensor and each.view.tensor.access)).array
+    buffer = max(named, key=_preference)
+    if buffer.view.tensor and buffer.view.tensor.name == argument:
+        # The op may have a view of it, such as a transposed weight.
+        find_named = partial(run.derived(Tensors).named_at, stepped.row(step))
+        buffer = replace(buffer, view=replace(buffer.view, find_tensor=find_named))
+    return buffer.array

@@ -9,6 +9,7 @@ from graphreel.analysis.values.memory import MemoryImage, Span
 from graphreel.format.array_types import Addresses, CallRows, Indices
 from graphreel.format.records import PAGE_SIZE
 from graphreel.format.values import LaunchValues, StalePointer
+from graphreel.model.address_ranges import AddressSet
 from graphreel.model.allocations import Allocations
 from graphreel.model.arrays import NEVER, NONE
 from graphreel.model.dropped_calls import no_gap_after
@@ -22,12 +23,17 @@ from graphreel.spec.frameworks import READ
 @dataclass(frozen=True)
 class _Table:
     start: int
+    memory: Span
+    """Its allocation, or its device global."""
     allocation: int
+    """NONE for a device global."""
     steps: list[int]
     """Those that point to it, or to a table that does."""
     entries: Addresses
     """Where the words lie that look like addresses of the program's memory."""
     targets: Addresses
+    image: int = 0
+    """The module of a device global."""
 
 
 def _entries(run: Run, memory: MemoryImage, span: Span) -> tuple[Addresses, Addresses]:
@@ -70,7 +76,8 @@ def _tables(run: Run, launch_row: int, values: LaunchValues, memory: MemoryImage
             stop = min(int(allocations.end[owner]), layout.end_of(start))
             entries, targets = _entries(run, memory, (start, stop))
             if len(entries):
-                tables.append(_Table(start, owner, users[start], entries, targets))
+                whole = int(allocations.address[owner]), stop
+                tables.append(_Table(start, whole, owner, users[start], entries, targets))
             # Pointers into the table's own allocation would only lead to the same words again.
             is_outside = (targets < allocations.address[owner]) | (targets >= stop)
             inner = np.unique(targets[layout.holds(targets) & is_outside])
@@ -82,31 +89,56 @@ def _tables(run: Run, launch_row: int, values: LaunchValues, memory: MemoryImage
     return tables
 
 
-def _write_rows(run: Run, table: _Table, launch_row: int) -> tuple[CallRows, CallRows]:
-    """For each entry, the last call before the launch that may have written it, and the next.
+def _global_tables(
+    run: Run, values: LaunchValues, memory: MemoryImage, kernel_ids: Indices
+) -> Iterator[_Table]:
+    """`kernel_ids` has each step's kernel."""
+    images = np.array([run.trace.definitions.kernels[each].image for each in kernel_ids], np.int64)
+    for region in (each for each in values.regions if each.symbol):
+        span = region.address, region.address + region.size
+        steps = np.flatnonzero(images == region.image).tolist()
+        entries, targets = _entries(run, memory, span)
+        if steps and len(entries):
+            yield _Table(span[0], span, NONE, steps, entries, targets, region.image)
 
-    A graph can write at any time, so an entry that a copy node writes has neither.
-    """
-    allocations = run.derived(Allocations)
-    rows = np.flatnonzero(run.calls.where(lambda op: op.kind in ("kernel", "memcpy", "memset")))
-    found = find_pointers(run, rows, allocations.addresses_of(np.array([table.allocation])))
+
+def _possible_writes(run: Run, table: _Table) -> tuple[CallRows, Addresses]:
+    """The calls that may write the table, and for each the start and the end of what it may."""
+    calls, (start, stop) = run.calls, table.memory
+    rows = np.flatnonzero(calls.where(lambda op: op.kind in ("kernel", "memcpy", "memset")))
+    found = find_pointers(run, rows, AddressSet(np.array([start]), np.array([stop])), dead=True)
     found = found[found.allocation == table.allocation]
     found = found[run.derived(Facts).access(found.row, found.arg_offset, found.address) != READ]
-    is_eager = (run.calls.at("node", found.row) == 0) & (run.calls.at("executable", found.row) == 0)
-    last = np.full(len(table.entries), allocations.allocated[table.allocation])
-    following = np.full(len(table.entries), min(allocations.freed[table.allocation], NEVER))
-    is_copy = found.arg_offset == DESTINATION
-    spans = np.where(is_copy, [found.address, found.end], [[0], [1 << 62]])
+    spans = np.where(found.arg_offset == DESTINATION, [found.address, found.end], [[start], [stop]])
+    if table.allocation != NONE:
+        return found.row, spans
+    # A kernel needs no pointer to write a global of its own module.
+    images = np.array([each.image for each in run.trace.definitions.kernels])
+    own = rows[images[calls.at("kernel", rows)] == table.image]
+    return np.append(found.row, own), np.hstack([spans, np.tile([[start], [stop]], len(own))])
+
+
+def _write_rows(
+    run: Run, table: _Table, launch_row: int, own_kernels: Indices
+) -> tuple[CallRows, CallRows]:
+    """For each entry, the last call before the launch that may have written it, and the next.
+
+    A graph can write at any time, so an entry that a node may write has no next call. The launch's
+    own kernels are left to the replay, which shows what they do with the entry.
+    """
+    calls, allocations = run.calls, run.derived(Allocations)
+    rows, spans = _possible_writes(run, table)
+    is_eager = (calls.at("node", rows) == 0) & (calls.at("executable", rows) == 0)
+    is_other_node = ~is_eager & ~np.isin(calls.at("kernel", rows), own_kernels[own_kernels > 0])
+    last = np.full(len(table.entries), np.append(allocations.allocated, 0)[table.allocation])
+    following = np.full(len(table.entries), np.append(allocations.freed, NEVER)[table.allocation])
     for start, stop in np.unique(spans, axis=1).T.tolist():
-        own, covered = np.all(spans == [[start], [stop]], axis=0), table.entries >= start
-        covered &= table.entries < stop
-        eager = found.row[own & is_eager]
-        last[covered] = last[covered].clip(eager[eager < launch_row].max(initial=NONE))
-        following[covered] = following[covered].clip(
-            max=eager[eager > launch_row].min(initial=NEVER)
-        )
-        if np.any(own & is_copy & ~is_eager):
-            following[covered] = NONE
+        own = np.all(spans == [[start], [stop]], axis=0)
+        covered, eager = (start <= table.entries) & (table.entries < stop), rows[own & is_eager]
+        before, after = eager[eager < launch_row], eager[eager > launch_row]
+        last[covered] = last[covered].clip(before.max(initial=NONE))
+        bound = NONE if np.any(own & is_other_node) else after.min(initial=NEVER)
+        following[covered] = following[covered].clip(max=bound)
     return last, following
 
 
@@ -125,10 +157,13 @@ def stale_pointer_candidates(
     if not is_gone.any():
         return
     gone = allocations.addresses_of(np.flatnonzero(is_gone))
-    for table in _tables(run, launch_row, values, memory):
+    step_rows = np.array([run.calls.row_of(each.call) or 0 for each in values.steps], np.int64)
+    kernel_ids = run.calls.at("kernel", step_rows)
+    tables = _tables(run, launch_row, values, memory)
+    for table in *tables, *_global_tables(run, values, memory, kernel_ids):
         if not gone.overlaps(table.targets, table.targets + 1).any():
             continue
-        last, following = _write_rows(run, table, launch_row)
+        last, following = _write_rows(run, table, launch_row, kernel_ids)
         owners = allocations.at(table.targets, last)
         freed = np.append(np.where(is_gone, allocations.freed, NEVER), NEVER)[owners]
         first_stale = np.append(alike, NEVER)[np.searchsorted(alike, freed)]
