@@ -58,9 +58,6 @@ CUresult cuFuncGetParamInfo(CUfunction function, size_t index, size_t *offset, s
 }
 
 CUresult cuMemFree(CUdeviceptr address) { return 0; }
-CUresult cuMemsetD8(CUdeviceptr address, unsigned char byte, size_t size) {
-  return memset((void *)address, byte, size), 0;
-}
 
 static int is_mapped(void *address) {
   char byte;
