@@ -3,6 +3,7 @@
 # Names load on first use: the recorder's build imports this package before NumPy is installed.
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from graphreel.analysis.compare.results import Comparison, JobComparison
     from graphreel.analysis.diff.divergence import Diff, Divergence
     from graphreel.analysis.findings import Evidence, Finding
     from graphreel.analysis.gate.rules import Checked
@@ -15,6 +16,7 @@ if TYPE_CHECKING:
         OpenJob,
         OpenTrace,
         check,
+        compare,
         diff,
         diff_ranks,
         open,
@@ -28,6 +30,7 @@ if TYPE_CHECKING:
     from graphreel.replay.replaying import Replay
 
 _NAMES = {
+    "analysis.compare.results": "Comparison JobComparison",
     "analysis.diff.divergence": "Diff Divergence",
     "analysis.findings": "Evidence Finding",
     "analysis.jobs.rank_diff": "JobDiff",
@@ -35,7 +38,7 @@ _NAMES = {
     "analysis.updates.matching": "Matching match_graphs",
     "analysis.updates.predict": "predict_update",
     "analysis.updates.verdict": "UpdateResult Verdict",
-    "api": "OpenJob OpenTrace check diff diff_ranks open open_job profile profile_change"
+    "api": "OpenJob OpenTrace check compare diff diff_ranks open open_job profile profile_change"
     " replay_trace",
     "errors": "GraphreelError",
     "analysis.gate.rules": "Checked",
@@ -45,12 +48,14 @@ _NAMES = {
 _MODULES = {name: module for module, names in _NAMES.items() for name in names.split()}
 __all__ = [
     "Checked",
+    "Comparison",
     "Diff",
     "Divergence",
     "Evidence",
     "Finding",
     "Graph",
     "GraphreelError",
+    "JobComparison",
     "JobDiff",
     "Matching",
     "OpenJob",
@@ -61,6 +66,7 @@ __all__ = [
     "UpdateResult",
     "Verdict",
     "check",
+    "compare",
     "diff",
     "diff_ranks",
     "match_graphs",

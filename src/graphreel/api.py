@@ -17,6 +17,7 @@ from graphreel.analysis.jobs.folder import (
     Progress,
     each_process,
     read_job,
+    read_whole_run,
 )
 from graphreel.errors import GraphreelError
 from graphreel.format.reader import read_trace
@@ -29,6 +30,7 @@ from graphreel.text import counted, plain
 if TYPE_CHECKING:
     from pandas import DataFrame
 
+    from graphreel.analysis.compare.results import Comparison, JobComparison
     from graphreel.analysis.diff.divergence import Diff
     from graphreel.analysis.gate.rules import Checked, FailOn
     from graphreel.analysis.jobs.rank_diff import JobDiff
@@ -207,6 +209,29 @@ def diff(trace: TraceLike, other: TraceLike) -> "Diff":
     from graphreel.analysis.diff.runs import diff_runs
 
     return diff_runs(open(trace).run, open(other).run)
+
+
+def compare(
+    reference: TraceLike | OpenJob, trace: TraceLike | OpenJob, progress: Progress | None = None
+) -> "Comparison | JobComparison":
+    """Where the values of two runs part, and why. Both need `record --values`.
+
+    `reference` is taken to be right. Two folders, or runs of several processes, are jobs.
+    """
+    from graphreel.analysis.compare.jobs import compare_processes
+    from graphreel.analysis.compare.runs import compare_runs
+
+    if isinstance(reference, OpenTrace | Trace) or isinstance(trace, OpenTrace | Trace):
+        if isinstance(reference, OpenJob) or isinstance(trace, OpenJob):
+            raise GraphreelError("a job cannot be compared with one trace")
+        return compare_runs(open(reference).run, open(trace).run)
+    return compare_processes(_whole_run(reference), _whole_run(trace), progress)
+
+
+def _whole_run(run: PathLike | OpenJob) -> Job:
+    if isinstance(run, OpenJob) or os.path.isdir(_path(run)):
+        return open_job(run).job
+    return read_whole_run(_path(run))
 
 
 def diff_ranks(folder: PathLike | OpenJob, progress: Progress | None = None) -> "JobDiff":

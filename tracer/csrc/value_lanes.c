@@ -63,6 +63,19 @@ static const Fingerprint *finished_fingerprint(const Lane *lane, uint32_t number
   return &slot->fingerprint;
 }
 
+static void define_fingerprints(Pack records, Pack rests) {
+  Pack pack = pack_definition("fingerprints", 2);
+  pack_bytes(&pack, records.bytes, records.size);
+  pack_bytes(&pack, rests.bytes, rests.size);
+  pack_finish(&pack);
+}
+
+void announce_values(void) {
+  static atomic_uint announced;  // 1 + the fork generation
+  if (announced != fork_generation + 1) define_fingerprints((Pack){0}, (Pack){0});
+  announced = fork_generation + 1;
+}
+
 // Each record keeps HEAD_BYTES of its buffer. The rest of a small buffer goes into a second list.
 static void collect(Lane *lane) {
   Pack records = {0}, rests = {0};
@@ -72,12 +85,7 @@ static void collect(Lane *lane) {
     if (each->size > HEAD_BYTES && each->size <= WHOLE_BYTES)
       pack_raw(&rests, (const char *)each->bytes + HEAD_BYTES, each->size - HEAD_BYTES);
   }
-  if (records.size) {
-    Pack pack = pack_definition("fingerprints", 2);
-    pack_bytes(&pack, records.bytes, records.size);
-    pack_bytes(&pack, rests.bytes, rests.size);
-    pack_finish(&pack);
-  }
+  if (records.size) define_fingerprints(records, rests);
   free(records.bytes), free(rests.bytes);
 }
 

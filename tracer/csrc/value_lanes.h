@@ -22,6 +22,8 @@ void release_lane(Lane *lane);
 bool wait_for_lane(const Lane *lane);
 // Before memory is freed: a probe that another thread is about to launch may read it.
 void wait_for_taken_lanes(void);
+// Says in the journal that --values is on, even if no fingerprint follows.
+void announce_values(void);
 // Moves finished fingerprints to the journal.
 void collect_fingerprints(void);
 // Frees the shadows on the device if the program's allocation might not fit beside them.

@@ -79,6 +79,7 @@ static void forget_contexts(const Call *call) { forget_lanes(), note_memory_chan
 void values_before(Call *call) {
   WITHOUT_CANCELLATION;
   pending.twin = 0;
+  announce_values();
   if (!load_value_driver(call->runtime)) return;
   enum Operation operation = call->operation;
   if (is_eager_work(call)) {

@@ -87,6 +87,8 @@ def _gaps(run: Run) -> Iterator[str]:
 def blind_spots(run: Run) -> Iterator[Unchecked]:
     yield from map(Unchecked, (*_gaps(run), *_lines(run), *_allocators(run)))
     yield Unchecked("pointers that are stored in memory, and buffers in ordinary host memory")
+    yield Unchecked("races between the nodes of one graph (`graphreel bisect`)")
     yield Unchecked(
-        "what kernels compute, and races between the nodes of one graph (`graphreel bisect`)"
+        "what kernels compute: if the graph gives other numbers than eager mode, "
+        "run `graphreel compare`"
     )

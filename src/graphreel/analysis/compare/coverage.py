@@ -26,17 +26,19 @@ def _value_notes(trace: Trace) -> list[str]:
     return [note for note in trace.header.notes if note.startswith("--values ")]
 
 
-def check_has_values(trace: Trace) -> None:
-    if has_fingerprints(trace):
-        return
-    name = trace.path or "the trace"
-    if notes := _value_notes(trace):
-        raise GraphreelError(f"{name} has no fingerprints: {notes[0]}")
-    raise GraphreelError(
-        f"{name} has no fingerprints of values",
-        "Record it with: graphreel record --values -- COMMAND\n"
-        "`graphreel diff` compares the calls of traces without them.",
-    )
+def check_has_values(log: WorkLog) -> None:
+    trace = log.run.trace
+    name, ending = trace.path or "the trace", trace.header.ending
+    if not has_fingerprints(trace):
+        raise GraphreelError(
+            f"{name} has no fingerprints of values",
+            "Record it with `graphreel record --values`; `trim` and --share remove them.\n"
+            "`graphreel diff` compares the calls of traces without them.",
+        )
+    if not len(log.records):
+        reasons = [*_value_notes(trace), f"{ending_text(ending)}, and no GPU work had finished"]
+        advice = f"To see what it did, run: graphreel check {name}"
+        raise GraphreelError(f"{name} has no fingerprints: {reasons[0]}", advice)
 
 
 def check_comparable(runs: RunPair, outputs: PairedOutputs) -> None:

@@ -127,7 +127,10 @@ class _Overlap:
             gap, scale = self._kept_gaps(dtype)
             distance = gap / scale
             if dtype.name in _VIEWS:
-                uses_segments = ~self.is_kept_whole & self.is_shared[:, 0]
+                has_sums = (
+                    np.maximum(*(side["norms"][:, _VIEWS[dtype.name]] for side in self.sides)) > 0
+                )
+                uses_segments = ~self.is_kept_whole & self.is_shared[:, 0] & (has_sums | (gap == 0))
                 distance = np.where(uses_segments, self._sketched(dtype, gap), distance)
         return np.asarray(np.fmax(distance, SMALLEST))
 

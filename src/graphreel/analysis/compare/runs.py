@@ -61,9 +61,10 @@ def compare_runs(reference: Run, trace: Run, run_again: _RunAgain = lambda: None
 
     `run_again` makes another run like it. It is called only if chance could explain a difference.
     """
-    for run in reference, trace:
-        check_has_values(run.trace)
-    runs = RunPair(WorkLog(reference), WorkLog(trace))
+    logs = WorkLog(reference), WorkLog(trace)
+    for log in logs:
+        check_has_values(log)
+    runs = RunPair(*logs)
     outputs = PairedOutputs(runs)
     check_comparable(runs, outputs)
     result, words = find_first_difference(runs, outputs), Wording(runs)

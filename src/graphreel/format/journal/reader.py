@@ -56,8 +56,8 @@ T = TypeVar("T", bound=Hashable)
 EXTENSIONS: list[Callable[[Trace, JournalDefinitions, Slots, memoryview], None]] = [
     trigger.attach,
     snapshot_details.attach,
-    fingerprints.attach,
     frameworks.attach,
+    fingerprints.attach,
     attach_gpu_times,
 ]
 # A process that makes calls for longer than this after a signal was not ended by that signal.
