@@ -5,7 +5,7 @@ import json
 import pytest
 
 from graphreel.format.writer import write_trace
-from support.named_model import named_model, ranged_model
+from support.named_model import named_model, named_program, ranged_model
 from support.running import graphreel, graphreel_json
 
 
@@ -37,3 +37,12 @@ def test_pictures_and_the_timeline_have_the_names(named, export):
     events = json.loads(export(named, "out.json").read_text())["traceEvents"]
     modules = {each.get("args", {}).get("module") for each in events}
     assert {"head", "model.layers.0.norm", "model.layers.11.norm"} <= modules
+
+
+def test_a_divergence_has_its_module_and_op(named, tmp_path):
+    program, _ = named_program()
+    program.rows[-4]["grid_x"] = 2
+    write_trace(program.build(), other := tmp_path / "other.reel")
+    (divergence,) = graphreel_json("diff", named, other)["divergences"]
+    assert (divergence["module"], divergence["op"]) == ("head", "aten::mm")
+    assert "head" in graphreel("diff", named, other).stdout

@@ -52,6 +52,8 @@ def group_lines(group: DivergenceGroup, trace: Trace) -> Iterator[str]:
     if first.call is None or (row := trace.calls.row_of(first.call)) is None:
         return
     line = f"  at {location_text(cite(trace, '', row))}, call {first.call:,}"
+    if names := [each for each in (first.module, first.op) if each and each not in first.message]:
+        line += f", in {', '.join(names)}"
     if group.count > 1:
         line += f"; and {group.count - 1:,} more like it"
     if group.consequences:

@@ -38,6 +38,9 @@ class Divergence:
     """For a lost dependency, the node that `node` should have waited for."""
     cause: int | None = None
     """The index in `Diff.divergences` of the earlier one that this follows from."""
+    module: str | None = None
+    """Of its node, or else of its call. Without a framework, the NVTX ranges."""
+    op: str | None = None
 
 
 @dataclass

@@ -11,6 +11,8 @@ from graphreel.analysis.diff.unsupported import report_unsupported
 from graphreel.analysis.diff.values import compare_node_values, compare_values
 from graphreel.format.replayed import MemoryComparison
 from graphreel.model.arrays import find_sorted
+from graphreel.model.facts import Facts
+from graphreel.model.nvtx_ranges import NvtxRanges
 from graphreel.model.run import Run
 
 # These can lead to later divergences on the same graph or executable graph.
@@ -62,6 +64,18 @@ def _link_causes(pair: AlignedRuns, known: dict[int, Divergence]) -> None:
             broken.setdefault(subjects[0], index if each.cause is None else each.cause)
 
 
+def _add_names(run: Run, divergences: list[Divergence]) -> None:
+    if len(run.trace.definitions.scopes) == 1 and not len(run.derived(NvtxRanges)):
+        return
+    rows = find_sorted(run.calls["number"], np.array([each.call or 0 for each in divergences], int))
+    made = run.nodes.first_param_row[np.array([each.node for each in divergences], int)]
+    rows = np.where(made >= 0, made, rows)
+    facts, known = run.derived(Facts), np.flatnonzero(rows >= 0)
+    names = facts.groups(rows[known]).texts(), facts.of_calls(rows[known])["op"].texts()
+    for index, module, op in zip(known.tolist(), *names, strict=True):
+        divergences[index].module, divergences[index].op = module or None, op or None
+
+
 def _not_compared(pair: AlignedRuns) -> list[MemoryComparison]:
     """The soft GPU computes no values, so nobody expects a comparison of it."""
     devices = *pair.first.trace.header.devices, *pair.second.trace.header.devices
@@ -86,6 +100,7 @@ def compare_runs(first: Run, second: Run) -> AlignedRuns:
         compare_crashes(pair)
         compare_node_values(pair)
         _link_causes(pair, causes)
+        _add_names(first, pair.diff.divergences)
     return pair
 
 
