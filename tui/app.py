@@ -35,7 +35,7 @@ from graphreel.tui.screens.elements import ElementsDialog
 from graphreel.tui.screens.main_screen import MainScreen
 from graphreel.tui.screens.picker import Choice, Picker
 from graphreel.tui.screens.prompt import Prompt
-from graphreel.tui.state import ViewState
+from graphreel.tui.state import ViewState, compare_values, first_state
 from graphreel.tui.themes import DARK, LIGHT, UNCOLOURED
 
 T = TypeVar("T")
@@ -57,10 +57,8 @@ class Viewer(App[GraphreelError], inherit_bindings=False):
         """`job` is the folder that the trace is of."""
         super().__init__(ansi_color=True if "NO_COLOR" in os.environ else None)
         self.background = Background(self.call_later)
-        self.state, self.main_screen = (
-            ViewState(Run(trace), other=Run(other) if other else None),
-            MainScreen(),
-        )
+        self.state = first_state(trace, other)
+        self.main_screen = MainScreen(has_reference=bool(self.state.reference))
         self._job = job
         self._replay_task: ReplayTask | None = None
         self._live = LiveTrace(self)
@@ -162,11 +160,16 @@ class Viewer(App[GraphreelError], inherit_bindings=False):
         label = next(
             (each.label for each in members if each.path == path), path.name if path else ""
         )
-        if other:
-            self.state = replace(self.state, comparing="Comparing…")
-        self.main_screen.begin(label, AtDivergence() if other else None)
+        self.main_screen.begin(label, AtDivergence() if self.state.comparing else None)
         if other:
             self._compare(partial(compare_runs, run, other))
+        elif reference := self.state.reference:
+            self.background.run(
+                "comparison",
+                partial(compare_values, reference, run),
+                lambda comparison: self.update_state(comparison=comparison, comparing=""),
+                self._comparison_failed,
+            )
         self.background.run(
             "checks",
             partial(check_run, run),
@@ -182,7 +185,7 @@ class Viewer(App[GraphreelError], inherit_bindings=False):
             self.main_screen.update_bars()
             if isinstance(self.main_screen.view, DivergenceView):
                 self.update_state(comparing=self._replay_task.report)
-        elif not self.state.pair and not self.state.comparing:
+        elif not (self.state.pair or self.state.reference or self.state.comparing):
             self._live.poll()
 
     def _compare(self, work: Callable[[], AlignedRuns]) -> None:
@@ -194,14 +197,14 @@ class Viewer(App[GraphreelError], inherit_bindings=False):
                     f"{diff_summary(pair.diff).partition(';')[0]}; 4 shows the comparison"
                 )
 
-        def failed(error: GraphreelError) -> None:
-            self._replay_task = None
-            self.update_state(
-                comparing="", comparison_error=(error.message, *error.advice.splitlines())
-            )
-            self._show_error(error)
+        self.background.run("comparison", work, arrived, self._comparison_failed)
 
-        self.background.run("comparison", work, arrived, failed)
+    def _comparison_failed(self, error: GraphreelError) -> None:
+        self._replay_task = None
+        self.update_state(
+            comparing="", comparison_error=(error.message, *error.advice.splitlines())
+        )
+        self._show_error(error)
 
     def show_elements(self, wanted: ShowElements) -> None:
         def arrived(values: NodeValues | None) -> None:
@@ -240,6 +243,7 @@ class Viewer(App[GraphreelError], inherit_bindings=False):
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
         possible = {
             "cancel_replay": self._replay_task is not None,
+            "pick_backend": not self.state.reference,
             "pick_rank": self._job is not None,
             "toggle_following": self._live.is_live,
             "switch_theme": not self.no_color,

@@ -83,6 +83,8 @@ def node_marks(state: ViewState, graph: Graph, row: int = END) -> Marks:
         node: Mark(DIVERGES, "warning", state.divergences[indices[0]].kind)
         for node, indices in state.divergences_by_node.items()
     }
+    for step in state.comparison.way_back if state.comparison else ():
+        by_node[step.trace.node or 0] = Mark(DIVERGES, "warning", "")
     for node, findings in state.findings_by_node.items():
         if node not in by_node or findings[0].severity == "error":
             by_node[node] = finding_mark(findings[0])

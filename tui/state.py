@@ -4,14 +4,21 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from graphreel.analysis.checks.runner import CheckReport
+from graphreel.analysis.compare.results import Comparison
 from graphreel.analysis.diff.aligned_runs import AlignedRuns
 from graphreel.analysis.diff.divergence import Divergence
-from graphreel.analysis.findings import Finding
+from graphreel.analysis.findings import Evidence, Finding
+from graphreel.format.fingerprints import has_fingerprints
 from graphreel.format.trace import Trace
 from graphreel.format.values import has_values
 from graphreel.model.run import Run
 from graphreel.report.calls_text import CallText
 from graphreel.tui.node_values import NodeValues, node_values
+
+
+def cites_reference(evidence: Evidence) -> bool:
+    """Then its call and its node are not those of the trace on show."""
+    return evidence.role in ("eager", "reference")
 
 
 @dataclass(frozen=True, eq=False)
@@ -22,9 +29,12 @@ class ViewState:
     other: Run | None = None
     """The second trace that the user opened."""
     pair: AlignedRuns | None = None
+    reference: Run | None = None
+    """If both traces were recorded with --values: the first, while `run` is the second."""
+    comparison: Comparison | None = None
     check_error: str = ""
     comparing: str = ""
-    """What is being done to get a `pair`."""
+    """What is being done to get a `pair` or a `comparison`."""
     comparison_error: tuple[str, ...] = ()
 
     @property
@@ -33,7 +43,9 @@ class ViewState:
 
     @property
     def findings(self) -> list[Finding]:
-        return self.report.findings if self.report else []
+        if not self.report:
+            return []
+        return [*(self.comparison.findings if self.comparison else ()), *self.report.findings]
 
     @property
     def divergences(self) -> list[Divergence]:
@@ -56,7 +68,7 @@ class ViewState:
     def findings_by_row(self) -> dict[int, list[Finding]]:
         found: dict[int, list[Finding]] = {}
         for finding in self.findings:
-            for number in finding.calls:
+            for number in {line.call for line in finding.evidence if not cites_reference(line)}:
                 if (row := self.run.calls.row_of(number)) is not None:
                     found.setdefault(row, []).append(finding)
         return found
@@ -65,7 +77,7 @@ class ViewState:
     def findings_by_node(self) -> dict[int, list[Finding]]:
         found: dict[int, list[Finding]] = {}
         for finding in self.findings:
-            for node in {line.node for line in finding.evidence} - {0}:
+            for node in {line.node for line in finding.evidence if not cites_reference(line)} - {0}:
                 found.setdefault(node, []).append(finding)
         return found
 
@@ -87,3 +99,18 @@ class ViewState:
             blamed.append(pair.second.calls["error_node"][pair.partner[row]])
         graphs = self.run.nodes.graph
         return next((int(node) for node in blamed if node < len(graphs) and graphs[node]), 0)
+
+
+def first_state(trace: Trace, other: Trace | None) -> ViewState:
+    if other is None:
+        return ViewState(Run(trace))
+    if has_fingerprints(trace) and has_fingerprints(other):
+        return ViewState(Run(other), reference=Run(trace), comparing="Comparing…")
+    return ViewState(Run(trace), other=Run(other), comparing="Comparing…")
+
+
+def compare_values(reference: Run, run: Run) -> Comparison:
+    """Few traces need this analysis, so it is not loaded before the first paint."""
+    from graphreel.analysis.compare.runs import compare_runs
+
+    return compare_runs(reference, run)

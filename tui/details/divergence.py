@@ -45,6 +45,8 @@ def divergence_items(state: ViewState, index: int, linked: bool = False) -> Iter
         (f"call {divergence.call:,}", "link"),
     )
     yield Item(where, ("at", "dim"), AtCall(row), source_text(run.trace.source(row)))
+    if names := ", ".join(filter(None, (divergence.module, divergence.op))):
+        yield Item((names, "module"), ("in", "dim"))
     if row in run.executables.updates:
         yield Item(("the old and the new graph", "link"), ("update", "dim"), AtUpdate(row, True))
     for label, node in ("node", state.node_of(divergence)), ("must follow", divergence.other_node):

@@ -1,6 +1,7 @@
 """A finding, with each line of its evidence as a link."""
 
 from collections.abc import Iterator, Sequence
+from itertools import filterfalse
 
 from graphreel.analysis.findings import Evidence, Finding
 from graphreel.model.run import Run
@@ -9,12 +10,13 @@ from graphreel.tui.details.sources import source_text
 from graphreel.tui.lines import Line, joined, line
 from graphreel.tui.links import AtCall, AtUpdate, Link, node_link
 from graphreel.tui.rows.document import Item, and_more, heading
+from graphreel.tui.state import cites_reference
 
 _MOST_SHOWN = 4
 
 
 def evidence_link(run: Run, evidence: Evidence) -> Link | None:
-    if (row := run.calls.row_of(evidence.call)) is None:
+    if cites_reference(evidence) or (row := run.calls.row_of(evidence.call)) is None:
         return None
     if row in run.executables.updates:
         return AtUpdate(row)
@@ -23,7 +25,7 @@ def evidence_link(run: Run, evidence: Evidence) -> Link | None:
 
 def finding_link(run: Run, finding: Finding) -> Link | None:
     """A node shows the most: its details have the whole finding."""
-    for evidence in finding.evidence:
+    for evidence in filterfalse(cites_reference, finding.evidence):
         if link := node_link(run, evidence.node, run.calls.row_of(evidence.call)):
             return link
     return evidence_link(run, finding.evidence[0]) if finding.evidence else None
@@ -36,9 +38,8 @@ def finding_title(finding: Finding) -> Line:
 
 def finding_items(run: Run, finding: Finding) -> Iterator[Item]:
     for each in finding.evidence:
-        text = joined(
-            [(location_text(each), "location"), (f"call {each.call:,}", "link"), each.detail], "  "
-        )
+        call = f"call {each.call:,}", "dim" if cites_reference(each) else "link"
+        text = joined([(location_text(each), "location"), call, each.detail], "  ")
         yield Item(text, (each.role, "dim"), evidence_link(run, each), source_text(each.source))
     if finding.help:
         yield Item(finding.help, ("help", "good"))

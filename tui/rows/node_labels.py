@@ -71,6 +71,7 @@ class NodeLabels:
         # Tags matter more than the columns, and than the end of a long name.
         if width_of(before) + width_of(tags) + 2 <= room:
             return line(before, clipped(name, room - width_of(before + tags) - 2), "  ", tags)
+        name = before if before and width_of(tags) < room // 2 else name
         return joined([clipped(name, max(room - width_of(tags) - 2, room // 2)), tags], "  ")
 
     def _module(self, outline_row: OutlineRow, module: Repeat, room: int) -> Line:

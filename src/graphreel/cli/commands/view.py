@@ -21,14 +21,16 @@ _RARE_COLLECTIONS = 2000, 10, 200
 @click.argument("other", type=PATH, required=False)
 @click.option("--light", is_flag=True, help="Start in the light theme.")
 def command(path: Path, other: Path | None, light: bool) -> None:
-    """Explore a trace in the terminal: findings, graphs, updates, calls and memory.
+    """Explore a trace in the terminal: findings, graphs, updates, calls, memory and profile.
 
-    With a second trace, it opens at their first difference. TRACE can also be a folder of ranks,
+    With a second trace, it opens at their first difference. If both were recorded with --values,
+    it shows what `compare` finds, with TRACE as the reference. TRACE can also be a folder of ranks,
     or a recording that is still being made. Press ? for the keys, and q to leave.
 
     \b
     graphreel view run.reel
     graphreel view run.reel replay.reel
+    graphreel view eager.reel graph.reel
     """
     gc.disable()
     from graphreel.analysis.jobs.folder import read_job
