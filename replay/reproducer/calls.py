@@ -75,17 +75,17 @@ class Body:
 
 def _plan(trace: Trace, vendor: Vendor) -> dict[int, Binding | str]:
     """For each row that is no set-up, its function, or why it has none."""
-    calls, plan = trace.calls, dict[int, Binding | str]()
+    calls, plan, rules = trace.calls, dict[int, Binding | str](), newest_rules(vendor)
     for code in np.unique(calls["operation"]).tolist():
         if (operation := OPERATIONS[code]).replay == "call":
             rows = np.flatnonzero(calls["operation"] == code)
             declared = declared_symbols(vendor).__contains__
-            chosen, blocked = choose_bindings(trace, operation, rows, vendor, declared)
+            chosen, blocked = choose_bindings(trace, operation, rows, rules, declared)
             for binding, own in chosen.items():
                 plan |= dict.fromkeys(own.tolist(), binding)
             for name, own in blocked.items():
                 for text, some in unsupported_texts(calls, operation, name, own):
-                    plan |= dict.fromkeys(some.tolist(), f"{vendor.upper()} has no {text}")
+                    plan |= dict.fromkeys(some.tolist(), f"{rules.name} has no {text}")
     unmade = "the replay that this trace holds did not make it", calls["result"] == NOT_REPLAYED
     for why, mask in [*calls_never_made(trace), unmade]:
         rows = np.flatnonzero(mask & calls.where(lambda op: op.replay != "setup"))

@@ -2,6 +2,7 @@
 
 from graphreel.spec import Vendor
 from graphreel.spec.enumeration import Enumeration
+from graphreel.spec.releases import newest_rules
 from graphreel.text import plain
 
 HANDLE_TYPES: dict[str, dict[Vendor, str]] = {
@@ -62,7 +63,8 @@ _IRREGULAR: dict[Vendor, dict[str, str]] = {
         LAUNCH_TIMEOUT=LaunchTimeOut PRIMARY_CONTEXT_ACTIVE=SetOnActiveProcess
         LAUNCH_FAILED=LaunchFailure INVALID_CHANNEL_DESCRIPTOR= INVALID_TEXTURE=
         SYNCHRONIZATION_POLICY= MEM_SYNC_DOMAIN_MAP= MEM_SYNC_DOMAIN=
-        location.HOST= HOST_NUMA= HOST_NUMA_CURRENT="""
+        location.HOST= HOST_NUMA= HOST_NUMA_CURRENT= INVALID_RESOURCE_TYPE= STREAM_DETACHED=
+        INVALID_RESOURCE_CONFIGURATION= INVALID_CLUSTER_SIZE="""
     ),
 }
 
@@ -70,6 +72,8 @@ _IRREGULAR: dict[Vendor, dict[str, str]] = {
 def constant_name(enum: Enumeration, name: str, vendor: Vendor) -> str:
     """The header's name for a constant, or "" if it has none to rely on."""
     if enum.name not in _PREFIXES or name not in enum.numbers(vendor):
+        return ""
+    if name in newest_rules(vendor).lacking_constants:
         return ""
     if name == "SUCCESS":
         return "CUDA_SUCCESS" if vendor == "cuda" else "hipSuccess"

@@ -13,6 +13,7 @@ from graphreel.spec.enumeration import Enumeration
 from graphreel.spec.enums import INSTANTIATE_FLAGS, NODE_KIND
 from graphreel.spec.fields import PER_THREAD_STREAM
 from graphreel.spec.notation import Binding
+from graphreel.spec.releases import ReleaseRules
 
 NO_NUMBER = (1 << 64) - 1
 
@@ -59,11 +60,14 @@ def _fits(binding: Binding, calls: Calls, name: str, rows: CallRows) -> Mask:
 
 
 def _unfit_fields(
-    operation: Operation, binding: Binding, calls: Calls, rows: CallRows
+    operation: Operation, binding: Binding, calls: Calls, rows: CallRows, lacking: frozenset[str]
 ) -> dict[str, Mask]:
     """For each field, the rows whose value the function cannot take."""
     inputs = [name for name in operation.inputs.split() if name not in binding.irrelevant]
     unfit = {name: ~_fits(binding, calls, name, rows) for name in inputs}
+    for name in inputs:
+        if (enum := FIELDS[name].enum) and (names := lacking & enum.codes.keys()):
+            unfit[name] |= np.isin(calls[name][rows], [enum[each] for each in names])
     if operation.name == "instantiate" and "stream" not in binding.carried:
         uploads = calls["instantiate_flags"][rows] & INSTANTIATE_FLAGS["UPLOAD"] != 0
         unfit["instantiate_flags"] |= uploads & (calls["result"][rows] == 0)
@@ -80,7 +84,7 @@ def choose_bindings(
     trace: Trace,
     operation: Operation,
     rows: CallRows,
-    vendor: Vendor,
+    rules: ReleaseRules,
     exists: Callable[[str], bool],
 ) -> tuple[dict[Binding, CallRows], dict[str, CallRows]]:
     """The rows for each function, and the rows that none can make, by what stands in the way.
@@ -88,7 +92,9 @@ def choose_bindings(
     The recorded function is the first choice. What is in the way is a field, or ""
     for the whole operation.
     """
-    calls = trace.calls
+    calls, vendor = trace.calls, rules.vendor
+    # A trace of the same vendor can come from a release that has these.
+    lacking = frozenset() if trace.header.vendor == vendor else rules.lacking_constants
     bindings = [each for each in operation.bindings[vendor] if _usable(each, exists)]
     if not bindings:
         return {}, {"": rows}
@@ -103,7 +109,7 @@ def choose_bindings(
     best, choice = np.zeros(len(rows), int), np.zeros(len(rows), int)
     fewest, worst_field = np.full(len(rows), len(FIELDS)), np.full(len(rows), "", object)
     for index, binding in enumerate(bindings):
-        unfit = _unfit_fields(operation, binding, calls, rows)
+        unfit = _unfit_fields(operation, binding, calls, rows, lacking)
         count = sum(unfit.values(), np.zeros(len(rows), int))
         for name, blocked in unfit.items():
             worst_field[blocked & (count < fewest)] = name

@@ -136,7 +136,7 @@ class Lowering:
             -1, ATTRIBUTE.size
         )
         codes, keep = records.view("<u8")[:, 0], np.ones(len(rows), bool)
-        launches = calls.mask("launch_kernel")[rows]
+        launches, of_nodes = calls.mask("launch_kernel")[rows], calls.at("node", rows) != 0
         for code in np.unique(codes).tolist():
             name, these = LAUNCH_ATTRIBUTE.name_of(code), codes == code
             records[these, 8 + LAUNCH_ATTRIBUTE_SIZES.get(name, 4) :] = 0
@@ -144,8 +144,9 @@ class Lowering:
                 # An empty window: the range is only a hint to the cache.
                 records[these, 8:24] = 0
             lacking = LAUNCH_ATTRIBUTE.to_vendor(code, self._rules.vendor) is None
-            lacking |= self._is_other_vendor and not self._rules.has_node_attribute(name)
             gone = these & (lacking | launches & (Feature.LAUNCH_ATTRIBUTES in self._rules.lacks))
+            if self._is_other_vendor and not self._rules.has_node_attribute(name):
+                gone |= these & (of_nodes | (name in self._rules.lacking_constants))
             keep &= ~gone
             is_set = gone & (records[:, 8:].any(axis=1) | ~launches)
             if name == "COOPERATIVE":

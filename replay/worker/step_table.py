@@ -173,7 +173,7 @@ class StepTable:
             return
         context, backend = self._context, self._context.backend
         chosen, blocked = choose_bindings(
-            context.trace, operation, rows, backend.vendor, backend.has
+            context.trace, operation, rows, backend.rules, backend.has
         )
         for binding, own_rows in chosen.items():
             caller = context.caller(operation, binding, own_rows)

@@ -1,4 +1,4 @@
-"""The spec, held against the headers of CUDA 12 and 13 and of HIP 6 and 7."""
+"""The spec, held against the headers of CUDA 12 and 13, of HIP 6 and 7, and of ROCm 10."""
 
 import re
 from dataclasses import replace
@@ -6,12 +6,13 @@ from dataclasses import replace
 import pytest
 
 from graphreel.spec import FIELDS, OPERATIONS, VENDORS, enums
-from graphreel.spec.gaps import GAPS, gap_of
+from graphreel.spec.gaps import GAPS, UNKNOWN_NODE_KINDS, gap_of
 from graphreel.spec.hooks import HOOKED_FUNCTIONS
 from graphreel.spec.notation import parse_bindings
+from graphreel.spec.releases import newest_rules
 from support.declarations import Header
 
-RELEASES = ["cuda12", "cuda13", "hip6", "hip7"]
+RELEASES = ["cuda12", "cuda13", "hip6", "hip7", "hip10"]
 BINDINGS = [each for op in OPERATIONS for vendor in VENDORS for each in op.bindings[vendor]]
 # What the name of each kind of handle's type contains, so that swapped parameters show.
 HANDLE_TYPES = {
@@ -26,9 +27,16 @@ HANDLE_TYPES = {
 }
 
 
+class Headers(dict):
+    """Each is read on first use, so one that cannot be fetched skips only its own tests."""
+
+    def __missing__(self, release):
+        return self.setdefault(release, Header(release))
+
+
 @pytest.fixture(scope="module")
 def headers():
-    return {release: Header(release) for release in RELEASES}
+    return Headers()
 
 
 def member_claims(header, struct, term):
@@ -95,14 +103,14 @@ def test_a_wrong_binding_is_caught(headers):
 
 
 def test_some_release_declares_every_symbol_and_member(headers):
-    declared = set().union(*(header.functions for header in headers.values()))
+    declared = set().union(*(headers[release].functions for release in RELEASES))
     # hip_ext.h, which is C++, declares these. Recording them on AMD's runtime tests them.
     assert all(
         re.search("hip(Ext|Hcc)ModuleLaunchKernel", each.symbol)
         for each in BINDINGS
         if each.symbol not in declared
     )
-    words = headers["cuda13"].words | headers["hip7"].words
+    words = headers["cuda13"].words | headers["hip10"].words
     members = {part for b in BINDINGS for term in b.terms() for part in term.member.split(".")}
     assert members - words == {""}
 
@@ -115,10 +123,21 @@ def test_watched_functions_pass_on_every_parameter(headers, release):
 
 
 def test_every_function_is_recorded_or_a_known_gap(headers):
-    declared = set().union(*(header.functions for header in headers.values()))
+    declared = set().union(*(headers[release].functions for release in RELEASES))
     unbound = declared - {each.symbol for each in BINDINGS} - set(HOOKED_FUNCTIONS)
     assert sorted(name for name in unbound if not gap_of(name)) == []
-    assert {gap_of(name) for name in unbound} == set(GAPS)
+    assert {gap_of(name) for name in [*unbound, "cuGraphicsGLRegisterBuffer"]} == set(GAPS)
+
+
+def test_every_function_of_nvidias_bindings_is_recorded_or_a_known_gap():
+    """They also have the functions of the graphics headers."""
+    driver = pytest.importorskip("cuda.bindings.driver")
+    known = {
+        re.sub(r"_v\d$", "", name) for name in (*(b.symbol for b in BINDINGS), *HOOKED_FUNCTIONS)
+    }
+    names = {re.sub(r"_v\d$", "", name) for name in dir(driver) if re.match("cu[A-Z]", name)}
+    assert len(names) > 400
+    assert sorted(name for name in names - known if not gap_of(name)) == []
 
 
 # What precedes a name in CUDA's header and in HIP's. Case and underscores do not count.
@@ -159,6 +178,7 @@ OTHER_SPELLINGS = {
     "LAUNCH_FAILED": "launch_failure",
     "MULTIPLE_CTXS_NOT_SUPPORTED": "multiple_devices_not_supported",
     "NONE": "invalid unregistered",
+    "CLUSTER_SIZE_MUST_BE_SET": "cluster_dim_must_be_set",
 }
 
 
@@ -188,14 +208,43 @@ def test_constants_have_the_vendors_numbers(headers, release):
     assert values == expected
 
 
-@pytest.mark.parametrize("release", ["cuda13", "hip7"])
+@pytest.mark.parametrize("release", ["cuda13", "hip10"])
 def test_the_newest_release_has_every_constant_and_no_other_result(headers, release):
     header = headers[release]
     every = [each for each in vars(enums).values() if isinstance(each, type(enums.RESULT))]
     wanted = {(enum, name) for enum in every for name in enum.numbers(header.vendor)}
-    missing = {(enum.name, name) for enum, name in wanted - dict(constants_in(header)).keys()}
+    # AMD's bindings leave out some macros.
+    also = constants_in(headers["hip7"]) if release == "hip10" else ()
+    missing = {
+        (enum.name, name) for enum, name in wanted - {*dict(constants_in(header)), *dict(also)}
+    }
     assert missing <= {("memory_type", "NONE")}
     results = [
-        word for word in header.words if re.fullmatch(r"CUDA_ERROR_\w+|hipError[A-Z]\w+", word)
+        word
+        for word in header.words
+        if re.fullmatch(r"CUDA_ERROR_\w+|hipError(?!Tbd)[A-Z]\w+", word)
     ]
     assert set(header.evaluate(results).values()) <= {*enums.RESULT.numbers(header.vendor).values()}
+
+
+@pytest.mark.parametrize("release", ["cuda13", "hip10"])
+def test_the_spec_has_every_launch_attribute_and_kind_of_node(headers, release):
+    header = headers[release]
+    for enum in enums.LAUNCH_ATTRIBUTE, enums.NODE_KIND:
+        prefix = PREFIXES[enum][VENDORS.index(header.vendor)]
+        pattern = (
+            rf"{prefix}_?(?!ID$|Value|Max$|MAX$|Count$|Memcpy(From|To)Symbol|RESERVED)[A-Z]\w*"
+        )
+        words = [word for word in header.words if re.fullmatch(pattern, word)]
+        words = [word for word in words if not word.endswith(UNKNOWN_NODE_KINDS)]
+        known = enum.numbers(header.vendor).values()
+        assert (
+            words and [w for w, value in header.evaluate(words).items() if value not in known] == []
+        )
+
+
+def test_only_newer_releases_have_the_constants_that_the_rules_lack(headers):
+    older, newest = (
+        {name for _, name in dict(constants_in(headers[each]))} for each in ("hip7", "hip10")
+    )
+    assert newest_rules("hip").lacking_constants <= newest - older

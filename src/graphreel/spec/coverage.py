@@ -6,7 +6,7 @@ usage: python -m graphreel.spec.coverage > docs/coverage.md
 from collections.abc import Iterable, Iterator
 
 from graphreel.spec import FAMILIES, OPERATIONS, VENDORS, Operation, Vendor
-from graphreel.spec.gaps import GAPS
+from graphreel.spec.gaps import GAPS, UNKNOWN_NODE_KINDS
 
 _INTRODUCTION = """\
 # Coverage
@@ -21,10 +21,13 @@ are recorded as the driver calls that they make. A `*` marks a function whose pe
 | set-up | Replay does the job in its own way, or needs nothing done. |
 | skipped | The call is in the trace, and replay counts and names it. |
 
-Tests hold every parameter, struct and constant against the headers of CUDA 12.4 and 13 and of HIP
-6.2 and 7.1, and check that each function of those headers is either recorded or
-[a known gap](#not-recorded). A function that is newer than those passes through unrecorded. HIP
-has been recorded only with release 6.3 on the soft GPU, never on AMD hardware.
+Tests hold every parameter, struct and constant against the headers of CUDA 12.4 and 13.5 and of
+HIP 6.2 and 7.1, and against AMD's Python bindings of ROCm 10.0. They also check that each function
+there, and in NVIDIA's Python bindings, is either recorded or [a known gap](#not-recorded). A newer
+function passes through unrecorded. An older release of HIP lacks some functions of these tables.
+
+HIP has been recorded with releases 6.3, 6.4 and 7.2 on the soft GPU, and never on AMD hardware. The
+functions that only ROCm 10 has, such as `hipExecutionCtx…`, have never been run.
 
 `python -m graphreel.spec.coverage > docs/coverage.md` writes this page from the spec.
 """
@@ -66,6 +69,10 @@ def coverage_page() -> str:
         lines += [f"## {title}\n", *_table(operations), ""]
     lines += ["## Not recorded\n", "| Functions | Why |\n| --- | --- |"]
     lines += [f"| {gap.title} | {gap.reason} |" for gap in GAPS]
+    lines.append(
+        f"| Graph nodes of the kinds {_code(UNKNOWN_NODE_KINDS)} | A call that adds or sets one is"
+        " recorded as `unknown`, and `check` says so. |"
+    )
     return "\n".join(lines) + "\n"
 
 

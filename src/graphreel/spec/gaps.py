@@ -53,16 +53,25 @@ GAPS = (
         MemPool(ExportTo|ImportFrom)ShareableHandle""",
     ),
     Gap(
+        "OpenGL, EGL and VDPAU",
+        "The mapping and unmapping of their resources is recorded by name.",
+        r".*(GL|VDPAU).*",
+    ),
+    Gap(
         "Parts of a device",
         "Their streams and work are recorded, and a replay uses the whole device.",
-        r"GreenCtx(Create|Destroy) CtxFromGreenCtx Dev(Sm)?Resource.* Ctx(Attach|Detach)",
+        r"""GreenCtx(Create|Destroy) CtxFromGreenCtx ExecutionCtxDestroy Dev(Sm)?Resource.*
+        Ctx(Attach|Detach)""",
     ),
     Gap(
         "Tools",
         "They serve profilers, checkpoints and logs.",
-        r"Profiler.* Checkpoint.* Coredump.* Logs.* Device(Unr|R)egisterAsyncNotification",
+        r"""Profiler.* Checkpoint.* Coredump.* Logs.* Ext.*Logging.*
+        Device(Unr|R)egisterAsyncNotification""",
     ),
 )
+UNKNOWN_NODE_KINDS = ("EXTERNAL_ENGINE", "FABRIC_CPY_BATCH")
+"""CUDA 13.5 has these. A call that passes one is recorded as `unknown`, without its parameters."""
 
 
 def gap_of(symbol: str) -> Gap | None:

@@ -52,6 +52,8 @@ HOOKED_FUNCTIONS = {
     # The CUDA runtime asks this before it sets any kernel node.
     "cuKernelGetFunction": HookedFunction("cuda", 2, "watch_kernel_function"),
     "hipGetProcAddress": HookedFunction("hip", 5, "wrap_entry_point"),
+    "hipGetProcAddress_spt": HookedFunction("hip", 5, "wrap_entry_point"),
+    "hipKernelGetFunction": HookedFunction("hip", 2, "watch_kernel_function"),
     "hipGetDriverEntryPoint": HookedFunction("hip", 4, "wrap_entry_point"),
     "hipGetDriverEntryPoint_spt": HookedFunction("hip", 4, "wrap_entry_point"),
     # A profiler in the program starts with this.

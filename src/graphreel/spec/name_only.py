@@ -20,7 +20,7 @@ def _named(name: str, why: str, cuda: Sequence[str], hip: Sequence[str] = ()) ->
 
 _GRAPHICS = "Graphics{}Resources{}(_:4, _, stream)"
 _SEVERAL = "MultiDevice(_, _:4, _:4)"
-_PREFETCHES = "BatchAsync[_ptsz](_, _, _, _, _, _, _, stream)"
+_PREFETCHES = "BatchAsync{}(_, _, _, _, _, _, _, stream)"
 
 NAME_ONLY_OPERATIONS = [
     _named(
@@ -62,11 +62,18 @@ NAME_ONLY_OPERATIONS = [
         "it changes only where managed memory lies",
         [
             "cuStreamAttachMemAsync[_ptsz](stream, _, _, _:4)",
-            f"cuMemPrefetch{_PREFETCHES}",
-            f"cuMemDiscardAndPrefetch{_PREFETCHES}",
+            "cuMemPrefetch" + _PREFETCHES.format("[_ptsz]"),
+            "cuMemDiscardAndPrefetch" + _PREFETCHES.format("[_ptsz]"),
             "cuMemDiscardBatchAsync[_ptsz](_, _, _, _, stream)",
         ],
-        ["hipStreamAttachMemAsync(stream, _, _, _:4)"],
+        [
+            "hipStreamAttachMemAsync(stream, _, _, _:4)",
+            "hipMemPrefetch" + _PREFETCHES.format(""),
+            "hipMemDiscardAndPrefetch" + _PREFETCHES.format(""),
+            "hipDrvMemDiscardAndPrefetch" + _PREFETCHES.format(""),
+            "hipMemDiscardBatchAsync(_, _, _, _, stream)",
+            "hipDrvMemDiscardBatchAsync(_, _, _, _, stream)",
+        ],
     ),
     _named(
         "share_with_graphics",

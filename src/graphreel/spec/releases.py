@@ -55,6 +55,8 @@ class Update(Flag):
     CRASHES_ON_DRIVER_COPY = auto()
     """It crashes on a node from hipDrvGraphAddMemcpyNode."""
 
+    DROPS_3D_PARAMS_OF_1D_COPY = auto()
+    """It accepts a per-node update of a 1D copy with 2D or 3D parameters, and applies nothing."""
     CHECKS_NODE_KIND = auto()
     """It refuses a per-node update that is for another kind of node."""
 
@@ -66,6 +68,8 @@ class ReleaseRules:
     lacks: frozenset[Feature]
     node_attributes: frozenset[str] | None
     """The launch attributes that a kernel node can have, or None if it can have all."""
+    lacking_constants: frozenset[str]
+    """Names in spec/enums.py that only a later release of this vendor has."""
     update: Update
     prebuilt_kinds: frozenset[str] = frozenset()
     """Kinds of node in a child graph whose queue packets are built once, at instantiation.
@@ -81,11 +85,17 @@ class ReleaseRules:
         return self.node_attributes is None or name in self.node_attributes
 
 
+_ADDED_IN_ROCM_10 = """
+    IGNORE CLUSTER_DIMENSION CLUSTER_SCHEDULING_POLICY_PREFERENCE EXT_DYN_DATA_PREFETCH
+    CLUSTER_SIZE_MUST_BE_SET REQUIRED_CLUSTER_WIDTH REQUIRED_CLUSTER_HEIGHT REQUIRED_CLUSTER_DEPTH
+    NON_PORTABLE_CLUSTER_SIZE_ALLOWED
+"""
 _CUDA_13_0 = ReleaseRules(
     "cuda",
     (13, 0),
     lacks=frozenset({Feature.WAIT_FOR_UNCAPTURED_EVENT}),
     node_attributes=None,
+    lacking_constants=frozenset(),
     update=Update.PAIRS_FROM_SINKS
     | Update.COMPARES_CHILDREN
     | Update.FIXES_2D_PARAMETERS
@@ -97,12 +107,14 @@ _HIP_6_3 = ReleaseRules(
     (6, 3),
     lacks=frozenset(Feature) - {Feature.WAIT_FOR_UNCAPTURED_EVENT},
     node_attributes=frozenset({"ACCESS_POLICY_WINDOW", "COOPERATIVE"}),
+    lacking_constants=frozenset(_ADDED_IN_ROCM_10.split()),
     update=Update.KEEPS_PART_OF_REFUSAL
     | Update.KEEPS_ALLOCATIONS
     | Update.NEEDS_PITCHED_MEMSET
     | Update.MISREADS_3D_COPY
     | Update.REFUSES_3D_TO_1D_COPY
-    | Update.CRASHES_ON_DRIVER_COPY,
+    | Update.CRASHES_ON_DRIVER_COPY
+    | Update.DROPS_3D_PARAMS_OF_1D_COPY,
     prebuilt_kinds=frozenset({"kernel"}),
 )
 _HIP_6_4 = replace(

@@ -169,7 +169,11 @@ SETUP_OPERATIONS = [
             "cuLibraryGetGlobal(&address, &size, module, $text)",
             "cuLibraryGetManaged(&address, &size, module, $text)",
         ],
-        ["hipModuleGetGlobal(&address, &size, module, $text)"],
+        [
+            "hipModuleGetGlobal(&address, &size, module, $text)",
+            "hipLibraryGetGlobal(&address, &size, module, $text)",
+            "hipLibraryGetManaged(&address, &size, module, $text)",
+        ],
         outputs="address size",
         observers="module",
         effects=Effect.CONFIGURES_PROCESS,
@@ -181,7 +185,10 @@ SETUP_OPERATIONS = [
             "cuFuncSetAttribute($function, kernel_attribute, value:4)",
             "!cuKernelSetAttribute(kernel_attribute, value:4, $library_kernel, _:4)",
         ],
-        hip="hipFuncSetAttribute($function, kernel_attribute, value:4)",
+        hip=[
+            "hipFuncSetAttribute($function, kernel_attribute, value:4)",
+            "!hipKernelSetAttribute(kernel_attribute, value:4, $library_kernel, _:4)",
+        ],
         effects=Effect.CONFIGURES,
     ),
 ]

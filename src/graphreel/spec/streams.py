@@ -21,6 +21,7 @@ STREAM_OPERATIONS = [
             f"hip{_WITH_PRIORITY}",
             "hipStreamCreate(&stream)",
             "!hipExtStreamCreateWithCUMask(&stream, _:4, _)",
+            "!hipExecutionCtxStreamCreate(&stream, _, stream_flags, priority)",
         ],
     ),
     Operation(
@@ -51,7 +52,7 @@ STREAM_OPERATIONS = [
     Operation(
         "synchronize_device",
         cuda=["cuCtxSynchronize()", "cuCtxSynchronize_v2($context)"],
-        hip=["hipDeviceSynchronize()", "!hipCtxSynchronize()"],
+        hip=["hipDeviceSynchronize()", "!hipCtxSynchronize()", "!hipExecutionCtxSynchronize(_)"],
         observers="small_copy",
         effects=Effect.WAITS_FOR_DEVICE | Effect.SYNCHRONIZES,
     ),
@@ -94,12 +95,14 @@ STREAM_OPERATIONS = [
         "record_device_event",
         "event",
         cuda=["cuCtxRecordEvent($context, event)", "!cuGreenCtxRecordEvent(_, event)"],
+        hip="!hipExecutionCtxRecordEvent(_, event)",
         effects=Effect.RECORDS_DEVICE_EVENT | Effect.HIDDEN_ORDER,
     ),
     Operation(
         "wait_device_event",
         "event",
         cuda=["cuCtxWaitEvent($context, event)", "!cuGreenCtxWaitEvent(_, event)"],
+        hip="!hipExecutionCtxWaitEvent(_, event)",
         effects=Effect.STREAM_WAITS | Effect.HIDDEN_ORDER,
     ),
 ]
