@@ -9,6 +9,7 @@ from importlib.metadata import distribution
 from pathlib import Path
 
 from graphreel.analysis.checks.runner import check_run
+from graphreel.analysis.updates.explanation import explain_update
 from graphreel.format.reader import read_trace
 from graphreel.model.run import Run
 from graphreel.replay.replaying import Replay, replay_trace
@@ -33,13 +34,21 @@ TOUR = (
     DemoStep(
         "update-effects", "four updates, each followed by a launch", ("arguments", "order"), 3
     ),
-    DemoStep("update-cases", "65 kinds of update", ("crash", "verdict"), 2),
+    DemoStep("update-cases", "65 kinds of update", ("verdict", "crash"), 2),
 )
 FAULTY_SAMPLE = "stale-pointer"
 
 
 def sample_path(name: str) -> Path:
     return Path(str(distribution("graphreel").locate_file(f"graphreel/traces/{name}.reel")))
+
+
+def _on_newest_release(replay: Replay, call: int) -> str:
+    run = replay.original
+    verdict = explain_update(run, run.calls.row_of(call) or 0).predicted["hip"]
+    unapplied = ", and leave a part unapplied" if verdict.hazards else ""
+    newest = f"{verdict.rules} is predicted to give {verdict.result}{unapplied}"
+    return f"that is {replay.runtime.release}; {newest}"
 
 
 def _stop_lines(stop: DemoStep, replay: Replay) -> Iterator[str]:
@@ -49,10 +58,14 @@ def _stop_lines(stop: DemoStep, replay: Replay) -> Iterator[str]:
     groups.sort(
         key=lambda each: (stop.kinds.index(each.first.kind), "SUCCESS" not in each.first.topic)
     )
-    for group in groups[: stop.most]:
-        first, *place = group_lines(group, replay.original.trace)
+    of_each_kind = {group.first.kind: group for group in reversed(groups)}
+    shown = groups if len(groups) <= stop.most else list(of_each_kind.values())[::-1]
+    for group in shown:
+        first, *location = group_lines(group, replay.original.trace)
         yield from textwrap.wrap(first, _WIDTH, initial_indent="  ", subsequent_indent="    ")
-        yield from (f"  {line}" for line in place)
+        yield from (f"  {line}" for line in location)
+        if group.first.kind == "crash":
+            yield f"    {_on_newest_release(replay, group.first.call or 0)}"
     yield f"  {diff_summary(replay.diff)}"
 
 

@@ -5,7 +5,11 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
+from graphreel.errors import GraphreelError
 from graphreel.replay.softgpu.install import set_up_soft_gpu
+from graphreel.replay.targets import soft_target
 from support.fake import compile_c
 from support.headers import headers
 from support.running import WORKLOADS
@@ -15,6 +19,15 @@ import sys
 from graphreel.replay.backends.hiprtc import compile_hip
 sys.stdout.buffer.write(compile_hip(sys.stdin.read(), *sys.argv[1:]))
 """
+
+
+def installed_hip(release):
+    """The library of a release that this machine has. Without one, the test is skipped."""
+    set_up_soft_gpu()
+    try:
+        return Path(soft_target(release).library)
+    except GraphreelError as error:
+        pytest.skip(f"{error.message}; conda-forge need not offer it, so set ROCM_PATH")
 
 
 def soft_environment():
@@ -28,7 +41,8 @@ def build_hip_program(source, output, *options, runtime=None):
     runtime = runtime or set_up_soft_gpu().hip
     search = f"-Wl,--disable-new-dtags,-rpath,{runtime.parent}:{libraries}"
     platform = "-D__HIP_PLATFORM_AMD__", "-isystem", headers("hip6")
-    return compile_c(source, output, *platform, *options, "-Wl,--as-needed", runtime, search)
+    link = "-Wl,--as-needed,--allow-shlib-undefined", runtime, search
+    return compile_c(source, output, *platform, *options, *link)
 
 
 def code_object(source, architecture="gfx942"):

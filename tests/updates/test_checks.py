@@ -84,7 +84,7 @@ def test_repeated_refusals_count_each_launch_once():
     p.update(executable, longer, "TOPOLOGY_CHANGED")
     p.launch(executable), p.launch(executable)
     (finding,) = check_run(p.run()).findings
-    assert (finding.count, finding.evidence[-1].detail) == (2, "and 2 later launches")
+    assert (finding.count, finding.evidence[-1].detail) == (2, "launch 1, and 2 later launches")
 
 
 def test_a_new_executable_that_never_runs_is_no_cure():

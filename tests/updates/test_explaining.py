@@ -7,12 +7,16 @@ import sys
 import pytest
 
 from graphreel import Graph, GraphreelError, UpdateResult, match_graphs, predict_update
+from graphreel.analysis.checks.stale_exec_refusals import launches_after_refusals
 from graphreel.analysis.updates.evidence import cite_predicted_crash
 from graphreel.analysis.updates.explanation import explain_update
 from graphreel.analysis.updates.topology_diff import topology_differences
+from graphreel.format.records import Kernel
+from graphreel.model.kernels import contrasting_names
 from graphreel.report.updates import json_chunks, text_lines
 from graphreel.spec.enums import LAUNCH_ATTRIBUTE
 from support.graphs import Program, attribute
+from support.named_model import OUTPUT, named_program
 from support.running import table
 
 
@@ -155,9 +159,9 @@ def test_an_update_that_never_returned():
     p.update(p.instantiate(old), new, result=-1)
     text = "\n".join(text_lines(p.run()))
     assert "1 update unanswered: IN_FLIGHT" in text
-    assert "HIP 6.3 crashes when a child graph has gained a node" in text
+    assert "HIP 6.3 usually crashes when a child graph has gained a node" in text
     (line,) = cite_predicted_crash(p.run(), p.row)
-    assert line.detail.endswith("HIP 6.3 crashes when a child graph has gained a node")
+    assert line.detail.endswith("HIP 6.3 usually crashes when a child graph has gained a node")
 
 
 def test_matching_a_long_chain_of_repeated_layers():
@@ -170,3 +174,72 @@ def test_matching_a_long_chain_of_repeated_layers():
     matching = match_graphs(chain(layer * 3000), chain([*layer, "memset"] * 3000))
     assert matching.added == list(range(3, 12000, 4))
     assert [each.kind for each in topology_differences(matching)] == ["nodes-added"]
+
+
+def layers(program, count, edge_data):
+    """Each layer is two kernels, with an edge between them that has this data."""
+    graph, last = program.graph(), []
+    for _ in range(count):
+        first = program.add(graph, "a", last)
+        last = [program.add(graph, "b", [first], edge_data=[edge_data])]
+    return graph
+
+
+def test_a_reason_that_holds_for_every_layer_is_one_line():
+    p = Program()
+    p.update(p.instantiate(layers(p, 12, 0x10001)), layers(p, 12, 0), "TOPOLOGY_CHANGED")
+    first = explain_update(p.run(), p.row).reasons[0]
+    assert "was programmatic (from port 1), and is now ordinary" in first.message
+    assert first.message.endswith("the same for 11 more nodes (3, 5, 7 and 8 more)")
+    assert len(first.nodes) == 24
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "expected"),
+    [
+        ("void f<true, 256>(int)", "void f<true, 512>(int)", ("f<true, 256>", "f<true, 512>")),
+        ("void f<1>(int)", "void g<2>(int)", ("f", "g")),
+        ("f(int)", "f(float)", ("f […int…]", "f […float…]")),
+        ("f(int)", "f(int)", ("f", "f of another module")),
+        (
+            f"void f<{'x, ' * 40}half, 8>(int)",
+            f"void f<{'x, ' * 40}float, 8>(int)",
+            ("f<…half…>", "f<…float…>"),
+        ),
+    ],
+)
+def test_two_kernels_never_get_the_same_name(old, new, expected):
+    assert contrasting_names(Kernel(old), Kernel(new)) == expected
+
+
+def test_more_than_100_kinds_of_ignored_refusal_are_all_found():
+    p = Program()
+    for size in range(2, 105):
+        executable = p.instantiate(p.graph("a"))
+        p.update(executable, p.graph(*["a"] * size), "TOPOLOGY_CHANGED")
+        p.launch(executable)
+    assert sum(each.count for each in launches_after_refusals(p.run())) == 103
+
+
+def test_reasons_and_changes_name_modules_ops_and_tensors():
+    p, executable = named_program(layers=3)
+    captured = [row for row in p.rows if row.get("scope")]
+
+    def capture_again(steps):
+        nodes = [(p.definitions.kernels[row["kernel"]].name, {"line": 9}) for row in steps]
+        graph = p.capture(*[(name, {**values, "pointer": OUTPUT}) for name, values in nodes])
+        for new, old in zip(p.rows[-1 - len(steps) :], steps, strict=False):
+            new["scope"], new["tensors"] = old["scope"], old["tensors"]
+        return graph
+
+    p.update(executable, capture_again(captured))
+    silu = p.kernel("activate")
+    p.update(
+        executable, capture_again([r for r in captured if r["kernel"] != silu]), "TOPOLOGY_CHANGED"
+    )
+    text = "\n".join(text_lines(p.run()))
+    assert (
+        "3 activate nodes were removed, at program.cu:9, aten::silu in model.layers.*.mlp (" in text
+    )
+    assert "argument 1 changed in 1 gemm node, at program.cu:9, aten::mm in head (" in text
+    assert " in head.weight bf16[32, 64] -> " in text

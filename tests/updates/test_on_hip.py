@@ -54,13 +54,13 @@ def test_a_marked_case(recorded, case):
         assert prediction_agrees(run, row, explain_update(run, row).predicted["hip"])
 
 
-def test_on_another_release_a_prediction_is_a_warning(recorded):
+def test_on_a_release_that_was_not_measured_a_prediction_is_a_warning(recorded):
     run = recorded("child_kernel_changed")
     runtimes = run.trace.header.runtimes
     runtimes[:] = [msgspec.structs.replace(each, version=70100000) for each in runtimes]
-    report = check_run(run)
+    report = check_run(Run(run.trace))
     assert problems(report) == [("warning", "unapplied-update")]
-    assert "HIP 6.3; this is HIP 7.1" in report.findings[0].evidence[0].detail
+    assert "HIP 7.2; this is HIP 7.1" in report.findings[0].evidence[0].detail
 
 
 def test_without_packet_capture_a_child_is_updated(recorded):

@@ -34,6 +34,7 @@ def hip_option(help: str) -> Callable[[FC], FC]:
 
 
 predicted_hip_option = hip_option("Predict for this release of HIP, such as 6.4. [the newest]")
+installed_hip_option = hip_option("Use this installed release of HIP, such as 6.4. [the newest]")
 kernels_option = click.option(
     "--kernels",
     type=click.Path(exists=True, dir_okay=False, resolve_path=True, path_type=Path),

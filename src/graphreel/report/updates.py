@@ -58,7 +58,7 @@ def heading(run: Run, group: UpdateGroup) -> str:
 
 
 def change_text(change: ParamChange, group: UpdateGroup) -> str:
-    share = f", in {change.updates:,} of them" if change.updates < len(group.rows) else ""
+    share = f", in {counted(change.updates, 'update')}" if change.updates < len(group.rows) else ""
     first = "" if change.nodes == change.updates == 1 else "first "
     return (
         change.message + share + (f" ({first}{change.old} -> {change.new})" if change.old else "")

@@ -5,17 +5,21 @@ from collections.abc import Iterator
 import numpy as np
 
 from graphreel.analysis.checks.registry import check
-from graphreel.analysis.findings import Evidence, Finding, Severity, cite, finding
+from graphreel.analysis.findings import Finding, Severity, cite, finding
 from graphreel.analysis.updates.evidence import (
     cite_launches_after,
     cite_remarks,
     explained_cases,
     next_graph_rows,
 )
-from graphreel.analysis.updates.explanation import prediction_agrees, recorded_release
+from graphreel.analysis.updates.explanation import (
+    UpdateExplanation,
+    prediction_agrees,
+    recorded_release,
+)
 from graphreel.analysis.updates.param_diff import params_differ
 from graphreel.analysis.updates.predict_batch import predict_batch
-from graphreel.analysis.updates.verdict import UpdateResult, Verdict
+from graphreel.analysis.updates.verdict import UpdateRemark, UpdateResult
 from graphreel.format.array_types import (
     CallRows,
     Mask,
@@ -28,6 +32,7 @@ from graphreel.spec.releases import Update
 
 _ADVICE = {
     "child-kept": "use hipGraphExecChildGraphNodeSetParams, or instantiate the graph again",
+    "copy-kept": "use hipGraphExecMemcpyNodeSetParams1D, or instantiate the graph again",
     "half-applied": "after a refusal, destroy the executable and instantiate the graph again",
 }
 _OTHER_ADVICE = "instantiate the new graph, since HIP cannot make this change"
@@ -55,12 +60,13 @@ def _corrected_in_time(run: Run, rows: CallRows, first_launches: CallRows) -> Ma
     return followed
 
 
-def _evidence(run: Run, row: int, verdict: Verdict) -> list[Evidence]:
-    basis = f"predicted from the rules of {verdict.rules}"
-    if (release := recorded_release(run)) != verdict.rules:
-        basis += f"; this is {release}"
-    role = "accepted" if verdict.result == UpdateResult.SUCCESS else "refused"
-    return [cite(run.trace, role, row, basis), *cite_remarks(run, "effect", verdict.hazards, row)]
+def _effects(run: Run, explanation: UpdateExplanation) -> tuple[UpdateRemark, ...]:
+    verdict = explanation.own
+    if prediction_agrees(run, explanation.row, verdict):
+        return verdict.hazards
+    # The runtime misread a node, and this time that led to no refusal and no crash.
+    went_on = verdict.varies and explanation.result == UpdateResult.SUCCESS
+    return verdict.objections if went_on else ()
 
 
 @check("unapplied-update")
@@ -69,28 +75,37 @@ def unapplied_updates(run: Run) -> Iterator[Finding]:
         return
     calls, predicted, rows = run.calls, predict_batch(run, run.rules), run.executables.updates
     results = calls["result"][rows]
-    updates = np.flatnonzero(np.where(results == 0, predicted.has_hazards, results > 0))
+    is_doubtful = predicted.has_hazards | (predicted.result != 0)
+    updates = np.flatnonzero(np.where(results == 0, is_doubtful, results > 0))
     rows, refused = rows[updates], results[updates] > 0
     stops = np.where(refused, next_graph_rows(run, rows), NEVER)
     launches, counts = run.launches.between(calls.at("executable", rows), rows, stops)
     corrected = _corrected_in_time(run, rows, np.where(counts > 0, launches, NEVER))
     kept = np.flatnonzero(~refused | (counts > 0))
     # The rules of a release that was not measured are only those of the nearest one.
-    severity: Severity = "error" if recorded_release(run) == run.rules.name else "warning"
+    severity: Severity = "error"
+    basis = f"predicted from the rules of {run.rules.name}"
+    if (release := recorded_release(run)) != run.rules.name:
+        severity, basis = "warning", f"{basis}; this is {release}"
     for alike, explanation in explained_cases(run, updates[kept]):
-        indices, verdict = kept[alike], explanation.own
-        kinds = {each.kind for each in verdict.hazards}
+        indices = kept[alike]
+        accepted = explanation.result == UpdateResult.SUCCESS
+        effects = _effects(run, explanation)
+        kinds = {each.kind for each in effects}
         if kinds == {"child-kept"}:
             indices = indices[~corrected[indices]]
-        if not kinds or not len(indices) or not prediction_agrees(run, explanation.row, verdict):
+        if not kinds or not len(indices):
             continue
         launched = indices[counts[indices] > 0]
         row = int(rows[(launched if len(launched) else indices)[0]])
         executable = handle_label(run.trace, "executable", int(calls.at("executable", row)))
-        evidence = _evidence(run, row, verdict)
+        evidence = [
+            cite(run.trace, "accepted" if accepted else "refused", row, basis),
+            *cite_remarks(run, "effect", effects, row),
+        ]
         if len(launched):
             evidence.append(cite_launches_after(run, rows[launched], stops[launched]))
-        if accepted := verdict.result == UpdateResult.SUCCESS:
+        if accepted:
             message = f"HIP accepted an update of {executable} without applying all of it"
         else:
             message = f"HIP refused an update of {executable} after applying a part of it"

@@ -7,6 +7,7 @@ from functools import cache, cached_property, partial
 import numpy as np
 
 from graphreel.analysis.diff.divergence import Diff, Divergence, Kind
+from graphreel.analysis.updates.explanation import recorded_release
 from graphreel.format.array_types import Array, CallRows, Indices
 from graphreel.format.records import Frame
 from graphreel.format.replayed import Replayed, read_replayed
@@ -18,6 +19,9 @@ from graphreel.spec import Operation
 def _sides(first: Run, second: Run) -> tuple[str, str]:
     if first.vendor != second.vendor:
         return first.vendor.upper(), second.vendor.upper()
+    releases = recorded_release(first), recorded_release(second)
+    if releases[0] != releases[1] and first.trace.header.origin and second.trace.header.origin:
+        return releases
     are_replays = [run.trace.header.origin is not None for run in (first, second)]
     if are_replays[0] == are_replays[1]:
         return "the first", "the second"

@@ -1,5 +1,6 @@
 """Pairs what a launch dispatched with the nodes that should have run."""
 
+import math
 from collections import defaultdict
 from collections.abc import Hashable
 from dataclasses import dataclass
@@ -65,15 +66,24 @@ class DispatchMatcher:
             return found.shape[6:] == wanted.shape[6:] or bool(self._altered[work.param_row])
         if found.source not in (0, wanted.source):
             return False
-        if wanted.shape[1:] != (1, 1) or len(found.shape) != 3:
+        if len(found.shape) != 3 or (wanted.kind == "memset" and wanted.shape[1:] != (1, 1)):
             return True
         size, whole = found.shape[0], wanted.shape[0]
+        if found.shape[1:] != (1, 1):
+            return found.shape == wanted.shape
+        if wanted.shape[1:] != (1, 1):
+            # A runtime can copy row by row, or all rows at once if they have no gaps.
+            is_split = size == whole and len(starts) >= wanted.shape[1]
+            return is_split or size == math.prod(wanted.shape)
         return size == whole or (size < whole and found.destination + size in starts)
 
     def _pair_leftovers(
-        self, missing: list[ExpectedNode], extra: list[Dispatch]
+        self, missing: list[ExpectedNode], extra: list[Dispatch], old: set[Hashable]
     ) -> list[tuple[ExpectedNode | None, Dispatch | None]]:
-        """A missing or extra copy is ignored: hardware reports none, and runtimes add some."""
+        """A missing or extra copy is ignored: hardware reports none, and runtimes add some.
+
+        One that the executable graph was instantiated with counts. `old` has the keys of those.
+        """
         spare: defaultdict[str, list[Dispatch]] = defaultdict(list)
         for each in reversed(extra):
             spare[self._work_name(each)].append(each)
@@ -85,8 +95,13 @@ class DispatchMatcher:
                 other or (wanted.kind == "kernel" and not work.optional)
             ):
                 wrong.append((work, other))
-        left = (each for others in spare.values() for each in others if each.kind == "kernel")
-        return wrong + [(None, each) for each in left]
+        left = (each for others in spare.values() for each in others)
+        return wrong + [(None, e) for e in left if e.kind == "kernel" or self.key(e) in old]
+
+    def _instantiated_keys(self, row: int) -> set[Hashable]:
+        run, executable = self._recorded, self._recorded.calls.value("executable", row)
+        first = run.executable(executable, int(run.executables.instantiated[executable]))
+        return {self.key(self.describe(each.param_row)) for each in ExpectedLaunch(first).work()}
 
     def match(self, observation: Observation, row: int) -> DispatchMatch:
         dispatches, expected = observation.dispatches, ExpectedLaunch.of_launch(self._recorded, row)
@@ -108,10 +123,14 @@ class DispatchMatcher:
                     break
             else:
                 missing.append(work)
+        unmatched = sorted(position for indices in waiting.values() for position in indices)
+        old = self._instantiated_keys(row) if unmatched else set()
+        old.difference_update(map(self.key, transfers))
         extra = [
             dispatches[position]
-            for position in sorted(position for indices in waiting.values() for position in indices)
+            for position in unmatched
             if dispatches[position].kind == "kernel"
+            or keys[position] in old
             or (
                 missing
                 and dispatches[position].destination
@@ -121,7 +140,7 @@ class DispatchMatcher:
         lost = (
             [] if observation.order == "unknown" else _lost_edges(expected, found, keys, dispatches)
         )
-        return DispatchMatch(len(found), self._pair_leftovers(missing, extra), lost)
+        return DispatchMatch(len(found), self._pair_leftovers(missing, extra, old), lost)
 
 
 def _lost_edges(

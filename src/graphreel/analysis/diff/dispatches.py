@@ -6,6 +6,7 @@ from graphreel.analysis.diff.aligned_runs import AlignedRuns
 from graphreel.analysis.diff.contrast_text import contrast
 from graphreel.analysis.diff.dispatch_matching import DispatchMatch, DispatchMatcher
 from graphreel.analysis.diff.expected_dispatches import ExpectedLaunch
+from graphreel.analysis.updates.update_inputs import UpdateInputs
 from graphreel.format.calls import NOT_REPLAYED, Calls
 from graphreel.format.replayed import Agreement, Dispatch, Observation, Replayed
 from graphreel.model.arrays import Timeline, take_or
@@ -101,11 +102,18 @@ class _Reporter:
                 wanted = self._matcher.describe(work.param_row)
                 what = f"ran {label} with {contrast(self._kernels, found, wanted)}"
             elif found:
-                what = f"ran {short_name(self._kernels[found.kernel])}, which the graph lacks"
+                name = (
+                    short_name(self._kernels[found.kernel]) if found.kernel else f"a {found.kind}"
+                )
+                what = f"ran {name}, which the graph lacks"
             else:
                 what = f"did not run {label}"
             node = work.node if work else 0
             self._pair.report("arguments", row, f"{self._name} {what}{why}", topic, node)
+
+    def _changes_topology(self, update: int) -> bool:
+        inputs, updates = self._recorded.derived(UpdateInputs), self._recorded.executables.updates
+        return update in updates[inputs.update[inputs.reshapes[inputs.example_of_update]]]
 
     def _report_order(
         self, match: DispatchMatch, row: int, seen: Observation, accepted: int
@@ -115,7 +123,7 @@ class _Reporter:
             message = f"{self._name} ran {second} before {first}"
             if seen.order == "enforced":
                 message = f"{self._name} did not make {second} wait for {first}"
-            if accepted >= 0:
+            if accepted >= 0 and self._changes_topology(accepted):
                 where = location_label(self._recorded.trace, accepted)
                 message += f": it accepted the update at {where}, and kept the old edges"
             self._pair.report("order", row, message, "a dependency is lost", after, before)

@@ -15,6 +15,7 @@ from graphreel.model.nodes import KIND_OF_OPERATION
 from graphreel.model.run import Run
 from graphreel.spec.enums import NODE_KIND
 from graphreel.spec.fields import LAUNCH_SHAPE
+from graphreel.spec.releases import Update
 
 _DISPATCHED = {NODE_KIND[kind]: kind for kind in ("kernel", "memcpy", "memset")}
 _SHAPE = (*LAUNCH_SHAPE, "shared_bytes")
@@ -38,13 +39,30 @@ class ExpectedLaunch:
     def of_launch(cls, run: Run, row: int) -> "ExpectedLaunch":
         executable = run.calls.value("executable", row)
         current = run.executable(executable, row)
-        version = int(run.exec_versions.current(executable, row))
-        if run.vendor == "cuda" or version < 0 or run.exec_versions.is_instantiation[version]:
+        versions = run.exec_versions
+        if Update.PAIRS_FROM_SINKS in run.rules.update or not len(run.executables.accepted):
             return cls(current)
         # HIP accepts a graph with other edges, and those are the ones that the program asked for.
-        accepted = run.graph(
-            int(run.exec_versions.graph[version]), int(run.exec_versions.row[version])
-        )
+        if (version := int(versions.current(executable, row))) < 0:
+            return cls(current)
+        since = slice(version + 1, int(np.searchsorted(versions.row, row)))
+        of_children = (versions.executable[since] == executable) & versions.accepted[since]
+        children = version + 1 + np.flatnonzero(of_children)
+        if versions.is_instantiation[version] and not len(children):
+            return cls(current)
+
+        def offered(version: int) -> Graph:
+            return run.graph(int(versions.graph[version]), int(versions.row[version]))
+
+        accepted = offered(version)
+        position_of = {node: position for position, node in enumerate(accepted.node_ids.tolist())}
+        latest = dict(zip(versions.child_slot[children].tolist(), children.tolist(), strict=True))
+        bodies = {
+            position_of[current.node_ids[slot]]: (offered(child),)
+            for slot, child in latest.items()
+            if 0 <= slot < len(current) and current.node_ids[slot] in position_of
+        }
+        accepted = replace(accepted, bodies={**accepted.bodies, **bodies})
         states = {
             node: state
             for graph in current.walk()

@@ -31,6 +31,13 @@ def call_sites(run: Run) -> Indices:
     return np.take(sites, stacks)
 
 
+def _kernel_names(run: Run) -> Indices:
+    """For each kernel, a number that kernels with the same name share."""
+    numbers: dict[str, int] = {}
+    kernels = run.trace.definitions.kernels
+    return np.array([numbers.setdefault(each.name, len(numbers)) for each in kernels], np.int32)
+
+
 def _scope_patterns(run: Run) -> Indices:
     """For each scope, a number that the same op in every layer of a model shares."""
     numbers: dict[object, int] = {}
@@ -94,7 +101,10 @@ class AppliedChanges:
         self._update = update_of_row[history.start[self._entry]]
         rows = history.param_row[self._entry]
         columns = [
-            pack_pair(run.calls.at("kernel", rows), run.calls["operation"][rows]),
+            pack_pair(
+                run.derived(_kernel_names)[run.calls.at("kernel", rows)],
+                run.calls["operation"][rows],
+            ),
             pack_pair(run.derived(call_sites)[rows], self._aspect),
         ]
         if len(run.trace.definitions.scopes) > 1:

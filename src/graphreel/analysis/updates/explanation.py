@@ -111,7 +111,7 @@ def _suspects(run: Run, matching: Matching, error_node: int) -> Iterator[NodeRem
         yield node_remark("suspect", text, new, [now], name)
 
 
-def _node_refusals(run: Run, updates: Indices, rules: ReleaseRules) -> dict[int, Verdict]:
+def _node_verdicts(run: Run, updates: Indices, rules: ReleaseRules) -> dict[int, Verdict]:
     """By update, the verdicts that `node_rule_violations` decides."""
     verdicts: dict[int, Verdict] = {}
     for violation in node_rule_violations(run, updates, rules):
@@ -128,7 +128,10 @@ def _node_refusals(run: Run, updates: Indices, rules: ReleaseRules) -> dict[int,
                 said = UpdateRemark(violation.name, text, (node,), row)
             first = Verdict(violation.result, rules=rules.name, varies=violation.varies)
             known = verdicts.get(update, first)
-            verdicts[update] = replace(known, objections=(*known.objections, said))
+            if violation.result != UpdateResult.SUCCESS:
+                verdicts[update] = replace(known, objections=(*known.objections, said))
+            elif update not in verdicts:
+                verdicts[update] = replace(known, hazards=(said,))
     return verdicts
 
 
@@ -146,17 +149,18 @@ def _requests(run: Run, rows: CallRows) -> dict[int, UpdateRequest]:
         of_child = not versions.is_whole_graph[entry]
         old = held[index].body_at(int(versions.child_slot[entry])) if of_child else held[index]
         if old is not None:
-            requests[row] = UpdateRequest(old, offered[index], flags[index], of_child)
+            outermost = held[index] if of_child else None
+            requests[row] = UpdateRequest(old, offered[index], flags[index], outermost)
     return requests
 
 
 def _verdicts(
     run: Run, updates: Indices, requests: dict[int, UpdateRequest], rules: ReleaseRules
 ) -> Iterator[Verdict]:
-    refusals = _node_refusals(run, updates, rules)
+    of_nodes = _node_verdicts(run, updates, rules)
     of_graphs = dict(zip(requests, predict_verdicts([*requests.values()], rules), strict=True))
     for update, row in np.transpose([updates, run.executables.updates[updates]]).tolist():
-        if verdict := refusals.get(update) or of_graphs.get(row):
+        if verdict := of_nodes.get(update) or of_graphs.get(row):
             yield verdict
         elif run.calls.operation(row).kind == "child":
             # A launch that was captured is a child node whose graph the trace does not have.

@@ -1,7 +1,7 @@
 """Paired nodes, as the arrays that rules test."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cache
 
 import numpy as np
@@ -54,6 +54,8 @@ class NodeParams:
     attributes: Mapping[str, Hashes]
     """By name, a number for each node that is 0 if not set, and equal for equal values."""
     run: Run | None
+    first_rows: CallRows | None = None
+    """The calls that created the nodes, where those can differ from `param_rows`."""
 
     def __getitem__(self, field: str) -> Array:
         values: Array = self.calls.at(field, self.param_rows)
@@ -61,7 +63,8 @@ class NodeParams:
 
     def take(self, indices: Indices) -> "NodeParams":
         attributes = {name: values[indices] for name, values in self.attributes.items()}
-        return replace(self, param_rows=self.param_rows[indices], attributes=attributes)
+        first_rows = None if self.first_rows is None else self.first_rows[indices]
+        return NodeParams(self.calls, self.param_rows[indices], attributes, self.run, first_rows)
 
     def attribute(self, name: str) -> Hashes:
         return self.attributes.get(name, np.zeros(len(self.param_rows), np.uint64))
@@ -104,6 +107,8 @@ class NodeParams:
     @property
     def is_3d_copy(self) -> Mask:
         """HIP has one class of node for 1D copies, and one for those described in 2D or 3D."""
+        if self.first_rows is not None:
+            return NodeParams(self.calls, self.first_rows, {}, self.run).is_3d_copy
         return self.has_rows | self._described_by(_hip_copy_functions(_takes_3d_copy))
 
     @property

@@ -87,7 +87,8 @@ def _pairs(run: Run, updates: Indices, ruled_kinds: list[int]) -> tuple[Indices,
     execs, old_rows = calls.at("executable", rows), rows
     if len(rows):
         old_rows = run.exec_nodes.param_row[run.exec_nodes.entries(execs, slots, rows - 1)]
-    old, new = NodeParams(calls, old_rows, {}, run), NodeParams(calls, rows, {}, run)
+    first_rows = run.nodes.first_param_row[calls.at("node", rows)]
+    old, new = NodeParams(calls, old_rows, {}, run, first_rows), NodeParams(calls, rows, {}, run)
     inner, handling = np.zeros(len(rows), bool), np.full(len(rows), Handling.APPLIED)
     return updates, NodePairs(old, new, kinds, run.executables.flags[execs], inner, handling)
 
@@ -102,7 +103,8 @@ def _violations(run: Run, updates: Indices, rules: ReleaseRules) -> Iterator[Nod
     own_rules = per_node_rules(rules)
     ruled, pairs = _pairs(run, updates, [NODE_KIND[rule.kind] for rule in own_rules if rule.kind])
     for rule, found in violated_rules(own_rules, pairs):
-        yield NodeRuleViolation(rule.name, rule.text, ruled[found], pairs.take(found), rule.shown)
+        some = ruled[found], pairs.take(found)
+        yield NodeRuleViolation(rule.name, rule.text, *some, rule.shown, rule.result)
     if Update.COMPARES_CHILDREN in rules.update:
         yield NodeRuleViolation(
             "child-gaps",

@@ -180,7 +180,8 @@ def aspect_name(trace: Trace, aspect: int, row: int) -> str:
         return argument_label(kernel, offset)
     number, inside = found
     name = f"argument {number}"
-    if len(names := trace.definitions.scopes[trace.calls.at("scope", row)].arguments) >= number:
+    names = trace.definitions.scopes[trace.calls.at("scope", row)].arguments
+    if len(names) >= number and names[number - 1]:
         name += f" ({names[number - 1]})"
     elif len(expressions) == len(kernel.parameters):
         name += f" ({expressions[number - 1]})"

@@ -28,6 +28,8 @@ class Handling(IntEnum):
     PREBUILT = 1
     """It checks and stores them, but launches some kinds from packets that it built earlier."""
     IGNORED = 2
+    RECHECKED = 3
+    """It checks the old parameters again. The pair's new node is the child node around them."""
 
 
 class GraphPair(NamedTuple):
@@ -127,6 +129,13 @@ def _inner_handling(rules: ReleaseRules, child: Graph, prebuilds: bool) -> Handl
     return Handling.PREBUILT if prebuilds and _is_one_chain(child) else Handling.APPLIED
 
 
+def _recheck_memsets(plan: UpdatePlan, child: Graph, new: Graph, child_node: int) -> None:
+    for graph in child.walk():
+        if memsets := np.flatnonzero(graph.kinds == NODE_KIND["memset"]).tolist():
+            plan.steps += [(len(plan.graph_pairs), was, child_node) for was in memsets]
+            plan.graph_pairs.append(GraphPair(graph, new, handling=Handling.RECHECKED))
+
+
 def _visit(plan: UpdatePlan, graphs: GraphPair, prebuilds: bool) -> None:
     """`prebuilds` is whether the runtime can have built packets for child graphs in here."""
     old, new, rules, index = graphs.old, graphs.new, plan.rules, len(plan.graph_pairs)
@@ -142,6 +151,8 @@ def _visit(plan: UpdatePlan, graphs: GraphPair, prebuilds: bool) -> None:
         around = (*graphs.around, (new, now))
         for old_body, new_body in zip(old.bodies[was], new.bodies.get(now, ()), strict=False):
             handling = _inner_handling(rules, old_body, prebuilds)
+            if handling == Handling.IGNORED and graphs.handling != Handling.IGNORED:
+                _recheck_memsets(plan, old_body, new, now)
             inner = GraphPair(old_body, new_body, around, True, handling)
             _visit(plan, inner, handling == Handling.PREBUILT)
             if plan.stop:
@@ -189,9 +200,10 @@ def _launch_order_kinds(graph: Graph) -> list[int]:
 
 
 def plan_update(
-    old: Graph, new: Graph, rules: ReleaseRules, flags: int = 0, of_child: bool = False
+    old: Graph, new: Graph, rules: ReleaseRules, flags: int = 0, outermost: Graph | None = None
 ) -> UpdatePlan:
-    """`flags` are the instantiation's. With `of_child`, `old` is the graph of a child node."""
+    """`flags` are the instantiation's. In an update of a child node, `old` lies in `outermost`."""
+    of_child = outermost is not None
     plan, graphs = UpdatePlan(rules, of_child), GraphPair(old, new, inner=of_child)
     # A release that made the trace has all that is in it, even if its nearest rules do not.
     made_it = new.run is not None and new.run.rules == rules
@@ -204,5 +216,6 @@ def plan_update(
     ):
         plan.stop = PlanStop(UpdateResult.UNKNOWN, graphs)
     else:
-        _visit(plan, graphs, not of_child and _prebuilds_children(old, rules))
+        around = [old] if outermost is None else [old, outermost]
+        _visit(plan, graphs, all(_prebuilds_children(each, rules) for each in around))
     return plan

@@ -43,7 +43,8 @@ class UpdateRequest(NamedTuple):
     old: Graph
     new: Graph
     flags: int = 0
-    of_child: bool = False
+    outermost: Graph | None = None
+    """For an update of a child node, the graph around `old`."""
 
 
 class _Violated(NamedTuple):
@@ -166,7 +167,7 @@ def _stop_remark(stop: PlanStop, rules: ReleaseRules) -> UpdateRemark | None:
     if stop.lacking:
         return UpdateRemark("unsupported", f"{rules.name} has no {stop.lacking}")
     texts = {
-        UpdateResult.CRASH: f"{rules.name} crashes when a child graph has gained a node",
+        UpdateResult.CRASH: f"{rules.name} usually crashes when a child graph has gained a node",
         UpdateResult.PARAMETERS_CHANGED: (
             f"{rules.name} reads it as a node of the old kind, so its answer can vary"
         ),
@@ -187,7 +188,7 @@ def _verdict(
     )
     if plan.stop and (said := _stop_remark(plan.stop, plan.rules)):
         objections.append(said)
-        varies |= not refusals and plan.stop.result == UpdateResult.PARAMETERS_CHANGED
+        varies |= not refusals and not plan.stop.lacking
     hazards = half_applied
     if outcome.result == UpdateResult.SUCCESS:
         hazards = [*_hazard_remarks(plan.hazards), *(each.remark for each in violated)]
@@ -220,7 +221,7 @@ def predict_verdicts(requests: Sequence[UpdateRequest], rules: ReleaseRules) -> 
     if not requests:
         return []
     plans = [
-        plan_update(old, new, rules, flags, of_child) for old, new, flags, of_child in requests
+        plan_update(old, new, rules, flags, outermost) for old, new, flags, outermost in requests
     ]
     found = _test(rules, plans, [each.flags for each in requests])
     violated, half_applied = _violations_by_update(found), _half_applied_by_update(found)

@@ -75,6 +75,7 @@ class BatchPrediction:
                 violation.name, violation.pairs, violation.shown, calls.at("node", rows[updates])
             )
             self.result[updates] = RESULTS.index(violation.result)
+            self.has_hazards[updates] |= violation.result == UpdateResult.SUCCESS
         self.has_hazards &= self.result == 0
 
     def _kinds_to_test(self) -> set[int] | None:
@@ -101,8 +102,9 @@ class BatchPrediction:
                 stop = PlanStop(UpdateResult.INVALID_VALUE, GraphPair(whole, offered))
                 plans.append(UpdatePlan(self._rules, stop=stop))
             else:
+                outermost = whole if of_child else None
                 plans.append(
-                    plan_update(updated, offered, self._rules, int(flags[first]), of_child)
+                    plan_update(updated, offered, self._rules, int(flags[first]), outermost)
                 )
         return plans, plan_of_example
 

@@ -72,11 +72,11 @@ def keeps_old_params(rules: ReleaseRules, pairs: NodePairs) -> Mask:
         prebuilt[copies] = np.where(
             old.is_3d_copy, on_device[0] & on_device[1], ~old.copies_pageable_memory
         )
-    return np.asarray(prebuilt | (pairs.handling == Handling.IGNORED))
+    return np.asarray(prebuilt | (pairs.handling >= Handling.IGNORED))
 
 
 def _change_is_dropped(rules: ReleaseRules, pairs: NodePairs) -> Mask:
-    dropped = keeps_old_params(rules, pairs)
+    dropped: Mask = keeps_old_params(rules, pairs) & (pairs.handling != Handling.RECHECKED)
     if len(kept := np.flatnonzero(dropped)):
         dropped[kept] = pairs.take(kept).differ
     return dropped
@@ -175,6 +175,13 @@ _UNPITCHED_MEMSET = UpdateRule(
     "HIP refuses a 2D memset outside pitched memory, even an unchanged one",
     lambda p: p.new.has_rows & ~p.new.is_pitched,
 )
+_UNPITCHED_MEMSET_IN_CHILD = UpdateRule(
+    "child-fill-rows",
+    None,
+    UpdateResult.PARAMETERS_CHANGED,
+    "HIP refuses a child graph that already has a 2D memset outside pitched memory",
+    lambda p: (p.handling == Handling.RECHECKED) & p.old.has_rows & ~p.old.is_pitched,
+)
 _COPY_BECAME_3D = UpdateRule(
     "misread-copy",
     "memcpy",
@@ -190,6 +197,13 @@ _ALLOCATION_KEPT = UpdateRule(
     "HIP keeps the old allocation node, with its old address and size",
     lambda p: p.changed("address size"),
     "size",
+)
+_3D_PARAMS_DROPPED = UpdateRule(
+    "copy-kept",
+    "memcpy",
+    UpdateResult.SUCCESS,
+    "HIP keeps the old parameters when a 1D copy node is given 2D or 3D ones",
+    lambda p: ~p.old.is_3d_copy & p.new.is_3d_copy & p.differ,
 )
 _MEMSET_RESIZED = UpdateRule(
     "fill-shape",
@@ -227,7 +241,7 @@ def whole_graph_rules(rules: ReleaseRules) -> tuple[UpdateRule, ...]:
         (Update.CHECKS_KERNEL_ATTRIBUTES in does, _KERNEL_ATTRIBUTES),
         (Feature.CONDITIONAL_NODES not in rules.lacks, _CONDITIONAL_NODES),
         (Update.REFUSES_3D_TO_1D_COPY in does, (_COPY_BECAME_1D,)),
-        (Update.NEEDS_PITCHED_MEMSET in does, (_UNPITCHED_MEMSET,)),
+        (Update.NEEDS_PITCHED_MEMSET in does, (_UNPITCHED_MEMSET, _UNPITCHED_MEMSET_IN_CHILD)),
         (Update.MISREADS_3D_COPY in does, (_COPY_BECAME_3D,)),
         (Update.COMPARES_CHILDREN not in does, (child_kept,)),
         (Update.KEEPS_ALLOCATIONS in does, (_ALLOCATION_KEPT,)),
@@ -238,14 +252,16 @@ def whole_graph_rules(rules: ReleaseRules) -> tuple[UpdateRule, ...]:
 def per_node_rules(rules: ReleaseRules) -> tuple[UpdateRule, ...]:
     fixed = Update.FIXES_2D_PARAMETERS in rules.update
     chosen = _FIXED_2D if fixed else (_COPY_DIRECTION, _MEMSET_RESIZED)
-    return tuple(replace(rule, result=UpdateResult.INVALID_VALUE) for rule in chosen)
+    refusals = tuple(replace(rule, result=UpdateResult.INVALID_VALUE) for rule in chosen)
+    drops = Update.DROPS_3D_PARAMS_OF_1D_COPY in rules.update
+    return (*refusals, _3D_PARAMS_DROPPED) if drops else refusals
 
 
 def violated_rules(
     rules: tuple[UpdateRule, ...], pairs: NodePairs
 ) -> Iterator[tuple[UpdateRule, Indices]]:
     """Each rule that some pair violates, with those pairs."""
-    is_read = pairs.handling != Handling.IGNORED
+    is_read = pairs.handling < Handling.IGNORED
 
     @cache
     def of_kind(kind: str | None) -> tuple[Indices, NodePairs | None]:

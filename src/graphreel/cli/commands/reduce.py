@@ -14,6 +14,7 @@ from graphreel.cli.options import (
     device_option,
     driver_option,
     force_option,
+    installed_hip_option,
     json_option,
     output_option,
     parse_number,
@@ -56,12 +57,14 @@ def _fault(
     from graphreel.replay.replaying import replay_trace
 
     replayer = partial(replay_trace, **where)
-    replays = any(where[name] is not None for name in ("on", "device", "driver"))
+    replays = any(where[name] is not None for name in ("on", "version", "device", "driver"))
     if sum(each is not None for each in (finding, verdict, divergence)) > 1:
         raise click.UsageError("give one of --finding, --verdict and --divergence")
     if finding is not None:
         if replays:
-            raise click.UsageError("--finding needs no replay, so it takes no --on or --device")
+            raise click.UsageError(
+                "--finding needs no replay, so it takes no --on, --hip or --device"
+            )
         return reduce_targets.finding_target(run, finding, call)
     if verdict is not None:
         row = reduce_targets.find_refusal(run, verdict, call)
@@ -91,6 +94,7 @@ def _fault(
     type=click.Choice(["cuda", "hip"], case_sensitive=False),
     help="Test each step in a replay on this runtime.",
 )
+@installed_hip_option
 @device_option
 @driver_option
 @timeout_option(10.0, "How long a replayed call may take before it counts as hung.")

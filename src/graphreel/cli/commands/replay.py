@@ -9,7 +9,7 @@ from graphreel.cli.options import (
     device_option,
     driver_option,
     force_option,
-    hip_option,
+    installed_hip_option,
     json_option,
     kernels_option,
     output_option,
@@ -26,7 +26,7 @@ from graphreel.cli.printing import print_json, print_lines, print_status
     type=click.Choice(["cuda", "hip"], case_sensitive=False),
     help="The runtime. By default the trace's own if it can run here, else the other.",
 )
-@hip_option("Use this installed release of HIP, such as 6.4. [the newest]")
+@installed_hip_option
 @device_option
 @driver_option
 @kernels_option

@@ -1,5 +1,5 @@
-// Seeded random updates of graphs with child graphs, each followed by a launch. A replay of it shows
-// which changes a release of HIP really applies. HIP 6 crashes on some of them, so record it on 7.2.
+// Seeded random updates of graphs with child graphs, each between two launches. A replay of it
+// shows which changes a release of HIP really applies. HIP 6 crashes on some of them, so record it on 7.2.
 // usage: hip_update_mix KERNELS SEED COUNT
 #include <hip/hip_runtime_api.h>
 #include <stdlib.h>
@@ -45,6 +45,8 @@ static void mutate(Plan *plan) {
     mutate(node->inner);
   } else if (choice == 0) {
     node->kind = node->kind == KERNEL ? FILL : node->kind == FILL ? EMPTY : KERNEL;
+  } else if (choice == 5 && node->kind == PLANE_COPY) {
+    node->kind = DEVICE_COPY;
   } else if (choice == 1 && plan->size < MAX_NODES) {
     plan->nodes[plan->size++] = (Node){KERNEL, next_id++, 0, 1 << i};
   } else if (choice == 2 && plan->size > 1) {
@@ -56,7 +58,6 @@ static void mutate(Plan *plan) {
   }
 }
 
-// Each node works on memory of its own, so that a replay can tell the dispatches apart.
 static hipGraphNode_t add(hipGraph_t graph, hipGraphNode_t *after, int count, const Node *node);
 
 static hipGraph_t build(const Plan *plan, hipGraphNode_t *made) {
@@ -72,25 +73,38 @@ static hipGraph_t build(const Plan *plan, hipGraphNode_t *made) {
   return graph;
 }
 
+// Each node works on memory of its own, so that a replay can tell the dispatches apart.
+#define PARAMS_OF(node)                                                                       \
+  char *target = x + 4096 * (node)->id, *source = (node)->kind == HOST_COPY ? pinned : y;     \
+  size_t size = 64 + 16 * (node)->value;                                                      \
+  hipMemcpyKind way = source == y ? hipMemcpyDeviceToDevice : hipMemcpyHostToDevice;          \
+  void *arguments[] = {&target, (void *)&(node)->value};                                      \
+  hipKernelNodeParams launch = {{32, 1, 1}, NULL, shift, {1, 1, 1}, arguments, 0};            \
+  hipMemsetParams fill = {target, 1, 1, 0, 1 + (node)->value, 64};                            \
+  hipMemcpy3DParms plane = {.srcPtr = {y, 512, 512, 4}, .dstPtr = {target, 512, 512, 4},      \
+                            .extent = {size, 4, 1}, .kind = way}
+
+static void update_node(hipGraphExec_t exec, hipGraphNode_t old, Node *node) {
+  node->value++;
+  if (node->kind == DEVICE_COPY && !pick(3)) node->kind = PLANE_COPY;
+  PARAMS_OF(node);
+  if (node->kind == KERNEL) hipGraphExecKernelNodeSetParams(exec, old, &launch);
+  else if (node->kind == FILL) hipGraphExecMemsetNodeSetParams(exec, old, &fill);
+  else if (node->kind == PLANE_COPY) hipGraphExecMemcpyNodeSetParams(exec, old, &plane);
+  else hipGraphExecMemcpyNodeSetParams1D(exec, old, target, source, size, way);
+}
+
 static hipGraphNode_t add(hipGraph_t graph, hipGraphNode_t *after, int count, const Node *node) {
   hipGraphNode_t made, inner_nodes[MAX_NODES];
-  char *target = x + 4096 * node->id;
-  size_t size = 64 + 16 * node->value;
+  PARAMS_OF(node);
   if (node->kind == KERNEL) {
-    void *arguments[] = {&target, (void *)&node->value};
-    hipKernelNodeParams params = {{32, 1, 1}, NULL, shift, {1, 1, 1}, arguments, 0};
-    hipGraphAddKernelNode(&made, graph, after, count, &params);
+    hipGraphAddKernelNode(&made, graph, after, count, &launch);
   } else if (node->kind == FILL) {
-    hipMemsetParams params = {target, 1, 1, 0, 1 + node->value, 64};
-    hipGraphAddMemsetNode(&made, graph, after, count, &params);
-  } else if (node->kind == DEVICE_COPY) {
-    hipGraphAddMemcpyNode1D(&made, graph, after, count, target, y, size, hipMemcpyDeviceToDevice);
-  } else if (node->kind == HOST_COPY) {
-    hipGraphAddMemcpyNode1D(&made, graph, after, count, target, pinned, size, hipMemcpyHostToDevice);
+    hipGraphAddMemsetNode(&made, graph, after, count, &fill);
+  } else if (node->kind == DEVICE_COPY || node->kind == HOST_COPY) {
+    hipGraphAddMemcpyNode1D(&made, graph, after, count, target, source, size, way);
   } else if (node->kind == PLANE_COPY) {
-    hipMemcpy3DParms params = {.srcPtr = {y, 512, 512, 4}, .dstPtr = {target, 512, 512, 4},
-                               .extent = {size, 4, 1}, .kind = hipMemcpyDeviceToDevice};
-    hipGraphAddMemcpyNode(&made, graph, after, count, &params);
+    hipGraphAddMemcpyNode(&made, graph, after, count, &plane);
   } else if (node->kind == EMPTY) {
     hipGraphAddEmptyNode(&made, graph, after, count);
   } else {
@@ -116,23 +130,26 @@ int main(int count, char **argv) {
     next_id = 0;
     Plan *plan = any_plan(0);
     hipGraphNode_t old_nodes[MAX_NODES], new_nodes[MAX_NODES], error_node;
-    hipGraph_t old = build(plan, old_nodes), new;
+    hipGraph_t old = build(plan, old_nodes);
     hipGraphExec_t exec;
     hipGraphExecUpdateResult result;
     hipGraphInstantiateWithFlags(&exec, old, 0);
+    hipGraphLaunch(exec, stream);
+    hipStreamSynchronize(stream);
     int i = pick(plan->size), only_child = plan->nodes[i].kind == CHILD && pick(2);
-    if (only_child) plan = plan->nodes[i].inner;
-    for (int k = 1 + pick(2); k--;) mutate(plan);
-    new = build(plan, new_nodes);
-    if (only_child) {
-      hipGraphExecChildGraphNodeSetParams(exec, old_nodes[i], new);
+    if (plan->nodes[i].kind < EMPTY && !pick(5)) {
+      update_node(exec, old_nodes[i], &plan->nodes[i]);
     } else {
-      hipGraphExecUpdate(exec, new, &error_node, &result);
+      if (only_child) plan = plan->nodes[i].inner;
+      for (int k = 1 + pick(2); k--;) mutate(plan);
+      hipGraph_t new = build(plan, new_nodes);
+      if (only_child) hipGraphExecChildGraphNodeSetParams(exec, old_nodes[i], new);
+      else hipGraphExecUpdate(exec, new, &error_node, &result);
+      hipGraphDestroy(new);
     }
     hipGraphLaunch(exec, stream);
     hipStreamSynchronize(stream);
     hipGraphExecDestroy(exec);
     hipGraphDestroy(old);
-    hipGraphDestroy(new);
   }
 }
