@@ -38,7 +38,8 @@ from support.running import TESTS, TRACES
 
 MEMORY_CAP, SECONDS_CAP, LARGEST_SEED_FILE = 4 << 30, 20, 30_000
 EXTREMES = [0, 1, 2, 255, 900, 910, (1 << 31) - 1, (1 << 32) - 1, (1 << 63) - 1, (1 << 64) - 1]
-COMMANDS = ["info", "check", "updates", "calls", "check --json", "updates --json", "calls --json"]
+COMMANDS = ["info", "check", "updates", "calls", "profile --all"]
+COMMANDS += ["check --json", "updates --json", "calls --json"]
 
 
 def damage(rng, data):

@@ -59,7 +59,8 @@ def test_a_moved_parameter_is_named_with_the_line_that_moved_it():
 def test_a_skipped_graph_has_the_reason_of_torch_compile():
     result = profile("rerecords_skip")
     assert (
-        "mutated inputs" in result.skipped[0].reason and "x.mul_(0.5)" in result.skipped[0].reason
+        "mutated inputs" in result.skipped[0].reason
+        and "compile_rerecords.py" in result.skipped[0].reason
     )
     assert (result.step.launches, result.step.outside_share) == (0, 1)
 

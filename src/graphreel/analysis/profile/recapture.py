@@ -1,6 +1,5 @@
 """How often each line captured, what that cost the host, and what differed each time."""
 
-import re
 from collections import Counter
 from collections.abc import Iterator
 
@@ -25,8 +24,6 @@ from graphreel.model.labels import location_label
 from graphreel.model.run import Run
 
 DETAILS_OF_A_KIND = 30
-_TRACEBACK_FRAME = re.compile(r'File "(?:[^"\n]*/)?([^"/\n]*)", line (\d+), in .*')
-_SEPARATORS = ": \n"
 
 
 def _host_times(run: Run) -> Nanoseconds:
@@ -48,27 +45,23 @@ def capture_lines(run: Run) -> Iterator[CaptureLine]:
     for group, first in enumerate(groups.first.tolist()):
         own, seen, costs = members[group], Counter[int](), []
         numbers = run.calls["number"][captures.begin[own]]
-        columns = own, numbers, captures.graph[own], times[own], changes.changed[own]
-        for capture, call, graph, time, change in zip(*(c.tolist() for c in columns), strict=True):
+        before = np.searchsorted(run.launches.row, captures.begin[own])
+        columns = own, numbers, captures.graph[own], times[own], before, changes.changed[own]
+        for capture, call, graph, time, launches, change in zip(
+            *(c.tolist() for c in columns), strict=True
+        ):
             seen[change] += 1
             detail = changes.detail(capture) if seen[change] <= DETAILS_OF_A_KIND else None
             reason = reasons[capture] or None
-            costs.append(CaptureCost(call, graph, time, CHANGES[change], detail, reason))
+            costs.append(CaptureCost(call, graph, time, launches, CHANGES[change], detail, reason))
         source = run.trace.source(int(captures.begin[first]))
         yield CaptureLine(source, len(costs), int(groups.total[group]), costs)
-
-
-def _one_line(reason: str) -> str:
-    """Of a Python traceback in it, the innermost line is enough."""
-    text, *frames = _TRACEBACK_FRAME.split(reason)
-    place = f" {frames[-3]}:{frames[-2]}: {frames[-1]}" if frames else ""
-    return " ".join(f"{text.rstrip(_SEPARATORS)}{place}".split())
 
 
 def skipped_captures(run: Run) -> list[SkippedCapture]:
     rows: dict[tuple[str, str], list[int]] = {}
     for row, reason in run.derived(FrameworkCaptures).skips:
-        rows.setdefault((location_label(run.trace, row), _one_line(reason)), []).append(row)
+        rows.setdefault((location_label(run.trace, row), " ".join(reason.split())), []).append(row)
     return [
         SkippedCapture(run.trace.source(own[0]), call_number(run, own[0]), len(own), reason)
         for (_, reason), own in rows.items()

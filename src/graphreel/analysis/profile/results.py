@@ -74,6 +74,8 @@ class CaptureCost:
     graph: int
     host_time_ns: int
     """From its begin to its end, and then to instantiate the graph or update from it."""
+    launches_before: int
+    """0 for a capture at start-up."""
     changed: CaptureChange
     """Against the most similar earlier capture of the line."""
     detail: str | None

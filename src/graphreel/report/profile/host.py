@@ -171,12 +171,15 @@ def recapture_section(profile: Profile) -> ProfileSection:
     ]
     names = "captured", "what changed"
     launches = sum(each.launches for each in profile.graphs)
-    is_wasteful = len(again) >= 3 and launches < _FEWEST_LAUNCHES_WORTH_A_CAPTURE * len(again)
+    late = [each for each in again if each.launches_before]
+    if again:
+        summary += f", {len(late):,} of them between launches" if late else ", all at start-up"
+    is_wasteful = len(late) >= 3 and launches < _FEWEST_LAUNCHES_WORTH_A_CAPTURE * len(late)
     lost = sum(each.host_time_ns for each in again) / max(profile.duration_ns, 1)
     return ProfileSection(
         "Recapture",
         summary,
-        max(lost, len(again) / max(launches, len(again))) if again else bool(skipped),
+        max(lost, len(late) / max(launches, len(late), 1)) if again else bool(skipped),
         remarks,
         [
             ProfileTable(
@@ -188,7 +191,7 @@ def recapture_section(profile: Profile) -> ProfileSection:
             ),
             ProfileTable("Each capture", ("graph", "host time"), (*names, "how"), each_one, 0),
         ],
-        _HELP_FOR_CHANGE[Counter(each.changed for each in again).most_common(1)[0][0]]
+        _HELP_FOR_CHANGE[Counter(each.changed for each in late).most_common(1)[0][0]]
         if is_wasteful
         else "",
     )
@@ -254,8 +257,9 @@ def coverage_section(profile: Profile) -> ProfileSection:
         counts[each.kind] = counts.get(each.kind, 0) + each.per_step
     inside = f"{counted(step.launches, 'graph launch')} with {counted(step.nodes, 'node')}"
     remarks = [
-        f"a steady step takes {duration_text(step.host_time_ns)} ({step.count:,} of {step.total:,} "
-        f"steps are alike) and has {inside if step.launches else 'no graph launch'}",
+        f"a steady step takes the host {duration_text(step.host_time_ns)} "
+        f"({step.count:,} of {step.total:,} steps are alike) "
+        f"and has {inside if step.launches else 'no graph launch'}",
         f"outside graphs: {_work_text(counts) or 'nothing'}",
     ]
     gaps = sum(each.host_time_ns for each in step.gaps)
