@@ -18,6 +18,7 @@ sys.path.insert(0, str(ROOT / "tests"))
 from graphreel.format.reader import read_trace  # noqa: E402
 from graphreel.format.scrubbing import without_machine  # noqa: E402
 from graphreel.format.writer import write_trace  # noqa: E402
+from support.checking import MARKED_PROGRAMS  # noqa: E402
 from support.running import GRAPHREEL, table  # noqa: E402
 from support.workloads import command_of  # noqa: E402
 
@@ -39,6 +40,7 @@ RECORDINGS = {
     "tests/recorded/cupy_stencil": "cupy_stencil.py 50",
     "tests/recorded/triton_softmax": "triton_softmax.py 50",
     "tests/recorded/two_workers": "two_workers.py 50",
+    "tests/recorded/healthy_offload": "healthy_offload.py",
     "tests/recorded/profile/private_pools": "private_pools.py",
     "tests/recorded/profile/shared_pool": "private_pools.py shared",
     "tests/recorded/profile/expandable_pools": "private_pools.py expandable",
@@ -47,9 +49,8 @@ RECORDINGS = {
         for mode in ("shapes", "params", "skip", "breaks")
     },
 } | {
-    f"tests/recorded/torch_faults/{row['case']}": f"torch_faults.py {row['case']}"
-    for row in table("expected.tsv")
-    if row["program"] == "torch_faults.py"
+    f"tests/recorded/{Path(row['program']).stem}/{row['case']}": f"{row['program']} {row['case']}"
+    for row in table("findings.tsv")
 }
 # These hold their memory, their own kernels and the values after each node.
 WITH_VALUES = {
@@ -58,7 +59,7 @@ WITH_VALUES = {
     "tests/recorded/values/pipeline_race": "pipeline.c race",
 }
 # Every case that these programs list is recorded.
-CASE_PROGRAMS = ["fault_cases.cu", "more_faults.cu", "update_faults.cu", "more_torch_faults.py"]
+CASE_PROGRAMS = ["update_faults.cu", *MARKED_PROGRAMS]
 
 
 def cases_of(program, folder):

@@ -320,3 +320,71 @@ def test_a_node_from_a_worker_thread_is_placed_after_the_users_last_line(program
     (found,) = program.report().findings
     (captured,) = (line for line in found.evidence if line.role == "captured")
     assert captured.detail.endswith("(after program.cu:45)")
+
+
+@pytest.mark.parametrize(("wanted", "expected"), [(True, []), (False, STALE)])
+def test_a_reservation_counts_as_kept_if_its_address_is_asked_for_again(program, wanted, expected):
+    executable = program.executable_of(address := program.map_new_pages())
+    program.unmap(address)
+    program.call("free_addresses", address=address, size=4096)
+    asked = address if wanted else 0
+    program.call("reserve_addresses", address=address, size=4096, wanted_address=asked)
+    program.map_new_pages(address)
+    program.launch(executable)
+    assert verdicts(program.report()) == expected
+
+
+def test_a_block_is_stale_while_any_mapping_under_its_pointer_is_gone(program):
+    first = program.map_new_pages()
+    second = program.map_new_pages(first + 4096)
+    executable = program.executable_of(program.block(first, 8192) + 5000)
+    program.unmap(second)
+    program.launch(executable)
+    (found,) = program.report().findings
+    assert found.message == "graph 1 uses memory that was unmapped"
+
+
+@pytest.mark.parametrize(("serves_eager_code", "expected"), [(True, STALE), (False, [])])
+def test_a_captured_pinned_block_is_safe_only_in_a_private_pool(
+    program, serves_eager_code, expected
+):
+    device = program.allocate()
+    with program.capturing() as graph:
+        source = program.block(program.allocate(operation="allocate_pinned"), device=-1)
+        program.copy(device, source, source_type="HOST")
+        program.call("free_block", address=source, device=-1)
+    executable = program.instantiate(graph)
+    if serves_eager_code:
+        program.block(source, device=-1)
+    program.launch(executable)
+    assert verdicts(program.report()) == expected
+
+
+@pytest.mark.parametrize(("waits_on", "expected"), [(0, []), (1, [("error", "unordered-launch")])])
+def test_a_device_wait_counts_only_for_its_device(waits_on, expected):
+    program = MemoryProgram()
+    contexts = [program.new("context"), program.new("context")]
+    for device, context in enumerate(contexts):
+        program.call("retain_context", device=device, context=context)
+    program.call("set_context", context=contexts[0])
+    address, program.stream = program.allocate(), program.new_stream()
+    program.launch(program.executable_of(address))
+    program.call("set_context", context=contexts[waits_on])
+    program.call("synchronize_device")
+    program.fill(address, stream=program.side)
+    assert verdicts(program.report()) == expected
+
+
+@pytest.mark.parametrize(
+    ("name", "severity"),
+    [
+        ("g(float const*, float*)", "error"),
+        ("g(float*, float*)", "note"),
+        ("g(float*, float const*)", None),
+    ],
+)
+def test_a_signature_tells_a_writer_from_a_reader(program, name, severity):
+    shared, first, second = (program.allocate() for _ in range(3))
+    program.launch(program.executable_of(shared, first, name="f(float const*, float*)"))
+    program.work(second, shared, name=name, stream=program.side)
+    assert verdicts(program.report()) == ([(severity, "unordered-launch")] if severity else [])

@@ -2,28 +2,26 @@
 
 import itertools
 import json
+import os
 import random
-import struct
 from dataclasses import replace
 
 import numpy as np
 import pytest
 
 from graphreel.analysis.call_filter import CallFilter, fold_repeats, select_calls
-from graphreel.analysis.checks.runner import check_run
+from graphreel.analysis.checks.runner import check_run, codes
 from graphreel.analysis.faults.stream_races import find_races
-from graphreel.format.calls import IN_FLIGHT
+from graphreel.analysis.findings import SEVERITIES
 from graphreel.format.reader import read_trace
-from graphreel.format.records import Ending
 from graphreel.model.concurrent_work import concurrent_work
 from graphreel.model.run import Run
 from graphreel.report.calls_json import json_chunks
 from graphreel.report.calls_text import CallText
 from graphreel.report.findings import report_json, report_lines
-from graphreel.spec import FIELDS, HANDLE_KINDS, OPERATIONS
-from support.graphs import Program
 from support.memory import HEAP, MemoryProgram
 from support.running import TESTS
+from support.senseless import senseless_program
 
 
 @pytest.mark.parametrize("seed", range(60))
@@ -124,51 +122,49 @@ def test_exactly_the_frees_before_a_launch_are_stale(seed):
     assert {each.source.line for each in stale} == expected - {None}
 
 
-def senseless_program(seed):
-    choose, program = random.Random(seed), Program(random.Random(seed).choice(["cuda", "hip"]))
-    for kind in HANDLE_KINDS:
-        for name in range(1, 5):
-            program.new(kind, name)
-    program.kernel("f(float*, int)"), program.kernel("g", [(0, 40), (3, 9000)])
-    program.header.ending = Ending(
-        choose.choice(["exit", "signal"]), choose.choice([0, 11]), time=1 << 40
-    )
-    rare = choose.sample(OPERATIONS, 12)
-    common = [
-        op
-        for op in OPERATIONS
-        if op.name.startswith(("launch", "alloc", "free", "inst", "mem", "begin", "end"))
-    ]
-
-    def value(field):
-        if field.handle or field.name == "kernel":
-            return choose.randrange(3 if field.name == "kernel" or choose.random() < 0.7 else 5)
-        if field.is_address or (field.is_list and choose.random() < 0.7):
-            return choose.choice([0, HEAP, HEAP, HEAP, HEAP + 64, (1 << 64) - 1])
-        return choose.choice([0, 0, 0, 1, 2, 128, (1 << 8 * min(field.width, 8) - 1) - 1])
-
-    for _ in range(choose.choice([0, 3, 150, 150])):
-        operation, values = choose.choice(choose.choice([rare, common, common])), {}
-        for field in map(FIELDS.get, operation.fields):
-            items = [value(field) for _ in range(choose.choice([0, 1, 3, 6]))]
-            if field.dtype == "u1":
-                items = struct.pack(f"<{len(items)}Q", *items)[: choose.choice([None, None, -3])]
-            values[field.name] = items if field.is_list else value(field)
-        if operation.verb == "run" and choose.random() < 0.6:
-            values |= {"capture": 0, "graph": 0, "node": 0}
-        result = choose.choice(
-            [0] * 60 + [1, 1, 1, 600, 700, 900, 901, 904, 908, IN_FLIGHT, -2, 5555]
+def assert_sound(run, report):
+    """What holds for the findings of any trace."""
+    calls, ranks = run.calls, []
+    for found in report.findings:
+        assert found.code in codes() and found.count >= 1 and found.evidence, found
+        assert (found.call, found.source) == (found.evidence[0].call, found.evidence[0].source)
+        assert all(calls.row_of(line.call) is not None for line in found.evidence), found
+        assert (
+            found.launch is None
+            or calls["number"][run.launches.row[found.launch - 1]] in found.calls
         )
-        program.call(operation.name, result, choose.randrange(2), choose.randrange(4), **values)
-    return program
+        rows = {line.role: calls.row_of(line.call) for line in found.evidence}
+        if found.code == "stale-pointer" and "freed" in rows:
+            assert calls.operation(rows["freed"]).frees and calls["result"][rows["freed"]] == 0
+            assert rows["allocated"] < rows["freed"] < rows["launched"], found
+        if found.code == "uninitialized" and "mapped" in rows:
+            assert rows["unmapped"] < rows["mapped"] < rows["launched"], found
+        if found.code == "uninitialized" and "read" in rows:
+            assert rows["allocated"] < rows["read"] < rows.get("launched", len(calls)), found
+        if found.code == "call-failed":
+            assert calls["result"][rows["failed"]] != 0, found
+        if found.code == "unordered-launch" and "unordered" in rows:
+            assert len({calls["stream"][rows[role]] for role in ("launched", "unordered")}) == 2
+        ranks.append((SEVERITIES.index(found.severity), found.call))
+    assert ranks == sorted(ranks)
+    assert len(report_json(report)["findings"]) == len(ranks)
+    assert sum(line.startswith(SEVERITIES) for line in report_lines(report)) == len(ranks)
 
 
 @pytest.mark.filterwarnings("error")
-@pytest.mark.parametrize("seed", range(60))
-def test_senseless_calls_are_still_reported_on(seed):
+def test_senseless_calls_get_sound_findings():
+    found = set()
+    for seed in range(int(os.environ.get("GRAPHREEL_FUZZ_SEEDS", 40))):
+        run = senseless_program(seed, seed * 7 % 120).run()
+        assert_sound(run, report := check_run(run))
+        found.update(each.code for each in report.findings)
+    assert found >= {"stale-pointer", "stale-exec", "uninitialized", "call-failed", "device-fault"}
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("seed", range(15))
+def test_senseless_calls_are_listed(seed):
     run = senseless_program(seed).run()
-    report = check_run(run)
-    assert len(report_json(report)["findings"]) < len(list(report_lines(report)))
     rows, text = select_calls(run, CallFilter()), CallText(run)
     assert len(list(text.lines(rows, fold_repeats(run, rows)))) <= len(run.calls)
     assert len(json.loads("".join(json_chunks(run, rows)))["calls"]) == len(run.calls)
@@ -176,7 +172,7 @@ def test_senseless_calls_are_still_reported_on(seed):
 
 
 @pytest.mark.filterwarnings("error")
-@pytest.mark.parametrize("program", ["fault_cases", "more_faults", "torch_faults"])
+@pytest.mark.parametrize("program", ["fault_cases", "cuda_cases", "torch_faults"])
 def test_recordings_with_calls_lost_repeated_and_changed_are_still_reported_on(program):
     choose, found = random.Random(0), set()
     for path in sorted((TESTS / "recorded" / program).glob("*.reel")):
@@ -191,6 +187,7 @@ def test_recordings_with_calls_lost_repeated_and_changed_are_still_reported_on(p
         ):
             columns[name] = calls[name].copy()
             columns[name][choose.choice(late)] = choose.choice(calls[name])
-        report = check_run(Run(replace(trace, calls=calls.replace(**columns))))
+        run = Run(replace(trace, calls=calls.replace(**columns)))
+        assert_sound(run, report := check_run(run))
         found.update(each.code for each in report.findings)
     assert len(found) > 2

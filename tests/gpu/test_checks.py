@@ -1,4 +1,4 @@
-"""The server at its full size, stopped as a user would stop it."""
+"""The checks on fresh recordings, and the server at its full size."""
 
 import os
 import signal
@@ -7,10 +7,27 @@ import time
 
 import pytest
 
-from support.running import GRAPHREEL, graphreel, graphreel_json
+from support.checking import assert_as_listed, assert_as_marked, cases_in, report_of
+from support.running import GRAPHREEL, WORKLOADS, graphreel, graphreel_json, table
 from support.workloads import command_of
 
 pytestmark = pytest.mark.gpu
+
+# Each process takes seconds, so the committed recordings stand for the other cases.
+NAMES = """
+    allocation_in_conditional borrowed_params_edited graph_allocation_leaks graph_cache_grows
+    wake_loses_contents cache_built_in_capture cupy_output_rebound temp rebind trim healthy
+    position_frozen buffer_lost_in_sleep restored_after_sleep grid_frozen
+""".split()
+SILENT_FAULTS = [
+    row for row in table("findings.tsv") if row["case"].removeprefix("healthy_") in NAMES
+]
+MARKED = [
+    (program, case)
+    for program in ("more_faults.cu", "more_torch_faults.py")
+    for case in cases_in(WORKLOADS / program)
+    if case.name.removeprefix("healthy_") in NAMES
+]
 
 
 def test_a_server_that_is_interrupted_gets_a_quiet_report(tmp_path):
@@ -42,3 +59,18 @@ def test_a_server_that_is_interrupted_gets_a_quiet_report(tmp_path):
     assert info["graphs"] == 2000 and info["launches"] > 2000 and info["ending"]["requested"], info
     findings = graphreel_json("check", trace)["findings"]
     assert {each["severity"] for each in findings} <= {"note"}, graphreel("check", trace).stdout
+
+
+def _checked(program, case, built, folder):
+    graphreel("record", "-o", folder / "run.reel", "--", *command_of(program, built), case)
+    return report_of(folder / "run.reel")
+
+
+@pytest.mark.parametrize("row", SILENT_FAULTS, ids=lambda row: row["case"])
+def test_a_silent_fault_is_found_and_its_twin_is_quiet(row, built, tmp_path):
+    assert_as_listed(_checked(row["program"], row["case"], built, tmp_path), row)
+
+
+@pytest.mark.parametrize(("program", "case"), MARKED, ids=lambda each: getattr(each, "name", ""))
+def test_a_marked_case(program, case, built, tmp_path):
+    assert_as_marked(_checked(program, case.name, built, tmp_path), case)

@@ -6,7 +6,9 @@ from typing import NamedTuple
 from graphreel.analysis.checks.runner import check_run
 from graphreel.format.reader import read_trace
 from graphreel.model.run import Run
+from graphreel.report.findings import finding_lines
 
+MARKED_PROGRAMS = "more_faults.cu", "more_torch_faults.py", "cupy_faults.py"
 _CASE = re.compile(
     r"(?:^\s*CASE\((\w+)\) \{|^@case\ndef (\w+)\(\):)(?:  (?://|#) (\w+) (\S+))?", re.M
 )
@@ -43,6 +45,16 @@ def problems(report):
 def lines_shown(finding):
     frames = (frame for line in finding.evidence for frame in (line.source, *line.callers))
     return {frame.line for frame in frames if frame}
+
+
+def assert_as_listed(report, row):
+    """`row` is from tests/tables/findings.tsv."""
+    found = " ".join(f"{severity}[{code}]" for severity, code in problems(report))
+    assert (found or "-") == row["findings"], report.findings
+    if found:
+        first, lines = report.findings[0], list(map(int, row["lines, the cause first"].split()))
+        assert first.source.line == lines[0] and set(lines) <= lines_shown(first), first
+        assert row["text"] == "-" or row["text"] in "\n".join(finding_lines(first)), first
 
 
 def assert_as_marked(report, case):

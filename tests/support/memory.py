@@ -39,6 +39,18 @@ class MemoryProgram(Program):
     def block(self, address, size=512, **values):
         return self.allocate(size, "allocate_block", address=address, **values)
 
+    def map_new_pages(self, address=None):
+        physical = self.new("physical")
+        self.call("create_physical", physical=physical, size=4096)
+        where = {"address": address} if address else {}
+        return self.allocate(operation="map_memory", physical=physical, **where)
+
+    def unmap(self, address, **values):
+        return self.call("unmap_memory", address=address, size=4096, **values)
+
+    def download(self, address):
+        return self.copy(0x5500_0000_0000, address, destination_type="HOST")
+
     def submit(self, operation, stream=None, **values):
         stream = stream or self.stream
         if self._captured and stream == self.stream:

@@ -1,9 +1,9 @@
 // More mistakes with graphs, each beside a healthy look-alike. usage: more_faults CASE | --list
 // Prints each call that failed, then the value that the program computed. A case's first line
 // says what `check` must report first, and a `culprit` comment marks each line that it must show.
+#include <cuda.h>
 #include <signal.h>
 #include <unistd.h>
-
 #include <cstdio>
 #include <cstdlib>
 #include <cstring>
@@ -668,6 +668,311 @@ CASE(flag_polled_for_ever) {  // error hang
   alarm(3);
   T(cudaGraphLaunch(exec, s));                                    // culprit
   while (cudaStreamQuery(s) == cudaErrorNotReady) usleep(20000);  // culprit
+}
+
+CASE(pool_free_taken_for_a_wait) {  // error unordered-launch
+  float* pooled;
+  T(cudaMallocAsync(&pooled, 4096, side));
+  T(cudaStreamSynchronize(side));
+  auto exec = accumulating(host);
+  T(cudaGraphLaunch(exec, s));  // culprit
+  T(cudaFree(pooled));
+  T(cudaMemsetAsync(y, 0, 128, side));  // culprit
+  show(y);
+}
+CASE(healthy_plain_free_waits) {
+  auto exec = accumulating(host);
+  T(cudaGraphLaunch(exec, s));
+  T(cudaFree(z));
+  T(cudaMemsetAsync(y, 0, 128, side));
+  show(y);
+}
+CASE(pool_memory_freed_under_launch) {  // error unordered-launch
+  float* pooled;
+  T(cudaMallocAsync(&pooled, 4096, s));
+  T(cudaMemsetAsync(pooled, 0, 4096, s));
+  auto exec = make(doubling(pooled, y));
+  T(cudaGraphLaunch(exec, s));  // culprit
+  T(cudaFree(pooled));          // culprit
+  show(y);
+}
+__global__ void raise_flag(volatile float* flag) {
+  __threadfence_system();
+  *flag = 1;
+}
+CASE(healthy_host_polls_flag) {  // note unordered-launch
+  begin();
+  twice<<<1, 32, 0, s>>>(x, y);
+  raise_flag<<<1, 1, 0, s>>>(host);
+  auto exec = make(end());
+  host[0] = 0;
+  T(cudaGraphLaunch(exec, s));
+  while (!*(volatile float*)host) usleep(100);
+  T(cudaMemsetAsync(x, 0, 128, side));
+  show(y);
+}
+CASE(kernel_writes_input_on_other_stream) {  // error unordered-launch
+  auto exec = make(doubling(x, y));
+  twice<<<1, 32, 0, side>>>(z, x);  // culprit
+  T(cudaGraphLaunch(exec, s));      // culprit
+  show(y);
+}
+
+CASE(one_of_two_branches_joined_by_hand) {  // error capture-unjoined
+  cudaStream_t third;
+  cudaStreamCaptureStatus status;
+  const cudaGraphNode_t* tips;
+  size_t count;
+  T(cudaStreamCreateWithFlags(&third, cudaStreamNonBlocking));
+  begin();
+  T(cudaEventRecord(event, s));
+  T(cudaStreamWaitEvent(side, event));
+  T(cudaStreamWaitEvent(third, event));  // culprit
+  add<<<1, 32, 0, side>>>(x, 1);
+  add<<<1, 32, 0, third>>>(y, 1);  // culprit
+  T(cudaStreamGetCaptureInfo(side, &status, nullptr, nullptr, &tips, nullptr, &count));
+  T(cudaStreamUpdateCaptureDependencies(s, (cudaGraphNode_t*)tips, nullptr, count, 0));
+  end();
+}
+
+__global__ void scale_operand(float* p, int factor) { p[threadIdx.x] *= factor; }
+__global__ void attend(const float* keys, float* out) { atomicAdd(out, keys[blockIdx.x]); }
+CASE(operand_frozen) {  // warning frozen-value
+  for (int step = 1; step <= 3; step++) scale_operand<<<1, 32, 0, s>>>(x, step);
+  begin();
+  scale_operand<<<1, 32, 0, s>>>(x, 4);  // culprit
+  auto exec = make(end());
+  for (int step = 4; step <= 8; step++) go(exec);
+  show(x);
+}
+CASE(grid_frozen) {  // warning frozen-value
+  for (int length = 8; length <= 10; length++) attend<<<length, 1, 0, s>>>(x, y);
+  begin();
+  attend<<<11, 1, 0, s>>>(x, y);  // culprit
+  auto exec = make(end());
+  for (int length = 11; length <= 30; length++) go(exec);
+  show(y);
+}
+CASE(healthy_sizes_warmed_up_in_order) {
+  for (int size = 8; size <= 32; size += 8) attend<<<size, 1, 0, s>>>(x, y);
+  begin();
+  attend<<<32, 1, 0, s>>>(x, y);
+  auto exec = make(end());
+  for (int step = 0; step < 20; step++) go(exec);
+  show(y);
+}
+
+// A range of addresses whose pages can be given up, as in an inference server's sleep mode.
+struct Pages {
+  CUdeviceptr base;
+  size_t size = 2 << 20;
+  CUmemAllocationProp kind = {CU_MEM_ALLOCATION_TYPE_PINNED, {}, {CU_MEM_LOCATION_TYPE_DEVICE}};
+  CUmemGenericAllocationHandle handle;
+  Pages() {
+    cuMemAddressReserve(&base, size, 0, 0, 0);
+    wake();
+  }
+  float* at(int index) { return (float*)base + index; }
+  void map() {
+    CUmemAccessDesc access = {kind.location, CU_MEM_ACCESS_FLAGS_PROT_READWRITE};
+    cuMemMap(base, size, 0, handle, 0);
+    cuMemSetAccess(base, size, &access, 1);
+  }
+  void unmap() { cudaDeviceSynchronize(), cuMemUnmap(base, size); }
+  void wake() { cuMemCreate(&handle, size, &kind, 0), map(); }
+  void sleep() { unmap(), cuMemRelease(handle); }
+  void upload(int index) { T(cudaMemcpyAsync(at(index), host, 128, UP, s)); }
+};
+CASE(one_of_two_tables_restored) {  // error uninitialized
+  Pages tables;
+  tables.upload(0), tables.upload(1024);
+  begin();
+  twice<<<1, 32, 0, s>>>(tables.at(0), y);
+  twice<<<1, 32, 0, s>>>(tables.at(1024), z);  // culprit
+  auto exec = make(end());
+  go(exec);
+  tables.sleep();  // culprit
+  tables.wake();
+  tables.upload(0);
+  go(exec);  // culprit
+  show(z);
+}
+CASE(healthy_other_range_freed_during_sleep) {
+  Pages table, other;
+  table.upload(0);
+  auto exec = make(doubling(table.at(0), y));
+  go(exec);
+  table.sleep();
+  other.sleep();
+  cuMemAddressFree(other.base, other.size);
+  table.wake();
+  table.upload(0);
+  go(exec);
+  show(y);
+}
+CASE(healthy_same_pages_mapped_again) {
+  Pages table;
+  table.upload(0);
+  auto exec = make(doubling(table.at(0), y));
+  go(exec);
+  table.unmap();
+  table.map();
+  go(exec);
+  show(y);
+}
+CASE(healthy_table_recomputed_after_waking) {
+  Pages table;
+  table.upload(0);
+  auto exec = make(doubling(table.at(0), y));
+  go(exec);
+  table.sleep();
+  table.wake();
+  twice<<<1, 32, 0, s>>>(x, table.at(0));
+  go(exec);
+  show(y);
+}
+CASE(healthy_scratch_lost_in_sleep) {
+  Pages scratch;
+  begin();
+  twice<<<1, 32, 0, s>>>(x, scratch.at(0));
+  twice<<<1, 32, 0, s>>>(scratch.at(0), y);
+  auto exec = make(end());
+  go(exec);
+  scratch.sleep();
+  scratch.wake();
+  go(exec);
+  show(y);
+}
+CASE(result_read_before_first_launch) {  // error uninitialized
+  float* result;
+  T(cudaMalloc(&result, 128));
+  auto exec = clearing(result);
+  show(result);  // culprit
+  go(exec);
+}
+CASE(healthy_old_result_read_before_first_launch) {
+  auto exec = clearing(y);
+  show(y);
+  go(exec);
+}
+
+CASE(captured_graphs_never_destroyed) {  // warning graph-leak
+  auto exec = make(doubling(x, y));
+  cudaGraphExecUpdateResultInfo info;
+  for (int step = 0; step < 50; step++) {
+    T(cudaGraphExecUpdate(exec, doubling(step % 2 ? x : z, y), &info));  // culprit
+    go(exec);
+  }
+}
+CASE(pool_for_each_request) {  // warning graph-leak
+  cudaMemPoolProps properties = {cudaMemAllocationTypePinned, {}, {cudaMemLocationTypeDevice}};
+  auto exec = make(doubling(x, y));
+  for (int request = 0; request < 20; request++) {
+    cudaMemPool_t pool;
+    float* scratch;
+    T(cudaMemPoolCreate(&pool, &properties));  // culprit
+    T(cudaMallocFromPoolAsync(&scratch, 4096, pool, s));
+    go(exec);
+    T(cudaFreeAsync(scratch, s));
+  }
+}
+cudaGraphExec_t for_size(int size) {
+  begin();
+  attend<<<size, 1, 0, s>>>(x, y);
+  cudaGraph_t g = end();
+  auto exec = make(g);
+  T(cudaGraphDestroy(g));
+  return exec;
+}
+CASE(healthy_graph_for_each_size) {
+  cudaGraphExec_t execs[48];
+  for (int size = 1; size <= 48; size++) go(execs[size - 1] = for_size(size));
+  go(execs[7]);
+}
+CASE(healthy_sizes_captured_on_demand) {
+  std::map<int, cudaGraphExec_t> execs;
+  for (int request = 0; request < 100; request++) {
+    int size = 1 + request * request % 79;
+    if (!execs.count(size)) execs[size] = for_size(size);
+    go(execs[size]);
+  }
+}
+CASE(healthy_cache_of_bounded_size) {
+  cudaGraphExec_t execs[40] = {};
+  for (int request = 0; request < 70; request++) {
+    if (execs[request % 40]) T(cudaGraphExecDestroy(execs[request % 40]));
+    go(execs[request % 40] = for_size(4));
+  }
+}
+CASE(healthy_graph_allocations_kept_and_used) {
+  float* caches[12];
+  for (float*& cache : caches) {
+    cudaGraph_t g = allocating(&cache, false);
+    auto exec = make(g);
+    go(exec);
+    T(cudaGraphExecDestroy(exec));
+    T(cudaGraphDestroy(g));
+  }
+  for (float* cache : caches) twice<<<1, 32, 0, s>>>(cache, y);
+  show(y);
+}
+
+cudaGraph_t add_if(cudaGraph_t g) {
+  cudaGraphNode_t node;
+  cudaGraphNodeParams params = {cudaGraphNodeTypeConditional};
+  T(cudaGraphConditionalHandleCreate(&params.conditional.handle, g, 1, cudaGraphCondAssignDefault));
+  params.conditional.size = 1;
+  T(cudaGraphAddNode(&node, g, nullptr, nullptr, 0, &params));
+  return params.conditional.phGraph_out[0];
+}
+CASE(host_node_in_conditional) {  // error call-failed
+  cudaGraph_t g = doubling(x, y), body = add_if(g);
+  T(cudaStreamBeginCaptureToGraph(s, body, nullptr, nullptr, 0, cudaStreamCaptureModeGlobal));
+  add<<<1, 32, 0, s>>>(y, 1);
+  T(cudaLaunchHostFunc(s, count_call, host));  // culprit
+  end();
+  make(g);
+}
+CASE(host_node_in_child_of_device_graph) {  // error call-failed
+  cudaGraphNode_t child;
+  begin();
+  T(cudaLaunchHostFunc(s, count_call, host));  // culprit
+  cudaGraph_t inner = end(), g = doubling(x, y);
+  T(cudaGraphAddChildGraphNode(&child, g, nullptr, 0, inner));
+  make(g, cudaGraphInstantiateFlagDeviceLaunch);
+}
+CASE(condition_without_node) {  // error call-failed
+  cudaGraph_t g = doubling(x, y);
+  cudaGraphConditionalHandle unused;
+  T(cudaGraphConditionalHandleCreate(&unused, g));  // culprit
+  make(g);
+}
+
+CASE(borrowed_pointer_replaced) {  // error borrowed-parameters
+  cudaGraph_t g = doubling(x, y);
+  auto exec = make(g);
+  cudaKernelNodeParams params;
+  cudaGraphExecUpdateResultInfo info;
+  T(cudaGraphKernelNodeGetParams(first_node(g), &params));  // culprit
+  *(float**)params.kernelParams[1] = z;
+  T(cudaGraphExecUpdate(exec, g, &info));  // culprit
+  go(exec);
+  show(z);
+}
+CASE(healthy_borrowed_parameters_set_again) {
+  cudaGraph_t g = doubling(x, y);
+  auto exec = make(g);
+  cudaKernelNodeParams params;
+  cudaGraphExecUpdateResultInfo info;
+  for (float* out : {z, y, z}) {
+    T(cudaGraphKernelNodeGetParams(first_node(g), &params));
+    void* arguments[] = {params.kernelParams[0], &out};
+    params.kernelParams = arguments;
+    T(cudaGraphKernelNodeSetParams(first_node(g), &params));
+    T(cudaGraphExecUpdate(exec, g, &info));
+    go(exec);
+  }
+  show(z);
 }
 
 int main(int count, char** argv) {

@@ -4,7 +4,7 @@
 #include "locals.h"
 #include "regions.h"
 
-enum { SMALL_SOURCE = 4096, MOST_SOURCES = 64 };
+enum { SMALL_SOURCE = 4096 };
 
 typedef struct {
   Module *module;

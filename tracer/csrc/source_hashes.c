@@ -8,6 +8,9 @@
 #include "pages.h"
 #include "regions.h"
 
+// A host that refills a buffer nearly always changes its start too.
+enum { START_OF_LARGE_SOURCE = 1024 };
+
 static uint64_t key[2];
 static bool has_key;
 static void make_key(void) { has_key = getrandom(key, sizeof key, GRND_NONBLOCK) == sizeof key; }
@@ -82,7 +85,9 @@ void source_hash_before(Call *call) {
   if (call->operation == OP_launch_graph) {
     if (atomic_load_explicit(&any_contents, memory_order_relaxed)) hash_graph_sources(call);
   } else if (get(call, F_source_type) != CUDA_MEMORY_TYPE_DEVICE && !get(call, F_blocking)) {
-    Source source = {get(call, F_source) + get(call, F_source_x), short_row(call, SMALL_SOURCE)};
+    uint64_t size = short_row(call, UINT64_MAX);
+    Source source = {get(call, F_source) + get(call, F_source_x),
+                     size <= SMALL_SOURCE ? size : START_OF_LARGE_SOURCE};
     if (source.size) record_hashes(call, &source, 1);
   }
 }

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, cached_property
 from itertools import pairwise
 from typing import Any, NamedTuple, Protocol
 
@@ -192,14 +192,21 @@ class Calls:
 
     def where(self, test: Callable[[Operation], object]) -> Mask:
         """A mask of the calls whose operation passes the test."""
-        return self._mask([code for code, each in enumerate(OPERATIONS) if test(each)])
+        return self._mask([code for code in self._codes_present if test(OPERATIONS[code])])
 
     def mask(self, *operations: str | Effect) -> Mask:
         """The calls that have one of these operations, or any of these effects."""
         return self._mask([code for each in operations for code in _codes_of(each)])
 
+    @cached_property
+    def _codes_present(self) -> frozenset[int]:
+        """A trace has few of the operations, and testing or searching for the others takes time."""
+        is_present = np.zeros(len(OPERATIONS), bool)
+        is_present[self["operation"]] = True
+        return frozenset(np.flatnonzero(is_present).tolist())
+
     def _mask(self, codes: list[int]) -> Mask:
-        column = self["operation"]
+        column, codes = self["operation"], list(self._codes_present.intersection(codes))
         # A comparison is about twenty times as fast as a look-up.
         if len(codes) > 8:
             passes = np.zeros(len(OPERATIONS), bool)

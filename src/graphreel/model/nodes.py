@@ -63,8 +63,7 @@ class Clones:
     """What clones and child nodes copied, of `nodes` or of `graphs`, in the order of the calls."""
 
     def __init__(self, calls: Calls, what: str) -> None:
-        rows = np.flatnonzero(calls.where(lambda op: f"copied_{what}" in op.fields))
-        rows = rows[calls["result"][rows] == 0]
+        rows = successful_rows(calls, Effect.COPIES_GRAPH)
         self.row = self.clone = self.original = np.zeros(0, np.int64)
         if len(rows):
             copied = calls.lists_at(f"copied_{what}", rows)

@@ -63,7 +63,7 @@ class Pointers:
     def __len__(self) -> int:
         return len(self.row)
 
-    def __getitem__(self, which: Indices) -> "Pointers":
+    def __getitem__(self, which: Indices | slice) -> "Pointers":
         return Pointers(*(getattr(self, each.name)[which] for each in fields(self)))
 
     @staticmethod

@@ -144,7 +144,8 @@ def _frozen_entries(run: Run, entries: Indices) -> Iterator[tuple[int, _Frozen]]
 
 @check("frozen-value")
 def frozen_values(run: Run) -> Iterator[Finding]:
-    if not len(entries := _constant_entries(run)):
+    eager = run.derived(eager_work)
+    if not run.calls.at("kernel", eager).any() or not len(entries := _constant_entries(run)):
         return
     if not (found := list(_frozen_entries(run, entries))):
         return

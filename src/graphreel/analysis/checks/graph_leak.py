@@ -77,7 +77,9 @@ def _executables(run: Run) -> Iterator[Finding]:
             continue
         rows, graphs = executables.instantiated[pile], executables.graph[pile]
         most = int(np.bincount(launches.executable, minlength=len(executables))[pile].max())
-        times = {0: "never launched", 1: "each launched once"}.get(most, "each used only briefly")
+        times = {0: "never launched", 1: "each launched once"}.get(
+            most, "each unused after the next"
+        )
         held = f", with {size_text(size)}" if (size := _pool_bytes(run, graphs, rows[-1])) else ""
         yield _finding(
             run,
@@ -87,6 +89,7 @@ def _executables(run: Run) -> Iterator[Finding]:
             f"{counted(run.nodes.of_graph.lengths[graphs[0]], 'node')} in each",
             "launch or update one executable again, or destroy the old ones; "
             "if they are in a cache, its key changes when the graph does not",
+            *([cite(run.trace, "launched", used[pile[0]])] if used[pile[0]] >= 0 else []),
         )
 
 
@@ -108,6 +111,7 @@ def _graphs(run: Run) -> Iterator[Finding]:
                 "and none destroyed",
                 f"{counted(run.nodes.of_graph.lengths[pile].sum(), 'node')} in all of them",
                 "destroy a graph once it is instantiated, or has served its update",
+                cite(run.trace, "last used", used[pile[0]], "the first of them"),
             )
 
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from graphreel.analysis.checks.registry import check
 from graphreel.analysis.evidence_text import call_site_keys, cite_allocation, work_text
-from graphreel.analysis.findings import Finding, cite, finding
+from graphreel.analysis.findings import Finding, Unchecked, cite, finding
 from graphreel.format.array_types import Addresses, CallRows, Hashes, Mask, Sizes
 from graphreel.model.address_ranges import AddressSet, as_addresses
 from graphreel.model.allocations import Allocations
@@ -16,6 +16,9 @@ from graphreel.model.run import Run
 from graphreel.model.stream_order import StreamOrder, eager_mask
 from graphreel.spec.enums import NODE_KIND
 from graphreel.text import size_text
+
+_SMALL = 4096
+"""The recorder hashes a copy node's source up to this size."""
 
 
 def _submissions(run: Run) -> tuple[CallRows, Addresses, Sizes, Hashes]:
@@ -45,8 +48,21 @@ def _written_in_order(run: Run, rows: CallRows, begins: Addresses, ends: Address
     return mask
 
 
+def _has_large_source_nodes(run: Run) -> bool:
+    calls, allocations = run.calls, run.derived(Allocations)
+    if not allocations.on_host.any():
+        return False
+    rows = calls.rows("memcpy", "add_memcpy_node")
+    rows = rows[calls.at("node", rows) != 0]
+    rows = rows[calls.at("width", rows) > _SMALL]
+    found = find_pointers(run, rows, allocations.addresses_of(allocations.on_host))
+    return bool(np.any(found.arg_offset == SOURCE))
+
+
 @check("host-overwrite")
-def overwritten_sources(run: Run) -> Iterator[Finding]:
+def overwritten_sources(run: Run) -> Iterator[Finding | Unchecked]:
+    if _has_large_source_nodes(run):
+        yield Unchecked(f"changes to the pinned sources of copy nodes over {size_text(_SMALL)}")
     if not run.calls.has("source_hashes"):
         return
     rows, address, size, hashed = _submissions(run)
@@ -62,7 +78,8 @@ def overwritten_sources(run: Run) -> Iterator[Finding]:
     earlier, later = rows[changes], rows[changes + 1]
     for group in group_by(later, call_site_keys(run, later), call_site_keys(run, earlier)):
         first, second, source = int(earlier[group[0]]), int(later[group[0]]), changes[group[:1]]
-        what = f"{size_text(size[source[0]])} at {address[source[0]]:#x}"
+        length = int(run.calls.at("width", first) or size[source[0]])
+        what = f"{size_text(length)} at {address[source[0]]:#x}"
         evidence = [
             cite(run.trace, "changed by", second, f"{work_text(run, second)}: other contents"),
             cite(run.trace, "submitted", first, f"{work_text(run, first)} reads {what}"),

@@ -45,7 +45,8 @@ def _edits(run: Run) -> tuple[CallRows, GraphIds]:
                 run.parameters.set_rows,
                 successful_rows(calls, Effect.EDITS_TOPOLOGY | Effect.EDITS_ATTRIBUTES),
             ]
-        )
+        ),
+        kind="stable",
     )
     named = calls.at("node", rows)
     graphs = run.graphs.root[np.where(named, nodes.graph[named], calls.at("graph", rows))]

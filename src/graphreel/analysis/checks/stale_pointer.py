@@ -104,9 +104,11 @@ def _finding(run: Run, stale: StaleUses, is_sure: bool) -> Finding:
 
 @check("stale-pointer")
 def stale_pointers(run: Run) -> Iterator[Finding]:
-    if not len(run.launches) or not len((stale := find_stale_uses(run)).launch):
-        return
     allocations = run.derived(Allocations)
+    if not np.any(allocations.freed < run.launches.row.max(initial=0)):
+        return
+    if not len((stale := find_stale_uses(run)).launch):
+        return
     is_real = ~may_be_padding(run, stale.used.pointers)
     # The temporaries of one graph are one mistake, on however many lines they were freed.
     is_lent = allocations.is_temporary[stale.freed]

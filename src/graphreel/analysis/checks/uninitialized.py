@@ -107,8 +107,8 @@ def _finding(run: Run, writer: NodePointers, read: Read, download: int, count: i
     name = tensor_name(run, writer.pointers, 0)
     return finding(
         "uninitialized",
-        f"{f'`{name}`' if name else 'memory'} that only {graph} writes was read "
-        "before that graph had been launched",
+        f"{f'`{name}`' if name else 'a buffer'} was read before the first launch of {graph}, "
+        "and nothing else writes it",
         evidence,
         "a capture runs nothing: launch the graph first, or compute this before the capture",
         count=count,

@@ -51,6 +51,8 @@ def _flag_writers(run: Run) -> CallRows:
 
 def _host_may_have_polled(run: Run, earlier: CallRows, later: CallRows) -> Mask:
     writers, streams = run.derived(_flag_writers), run.calls["stream"]
+    if not len(writers):
+        return np.zeros(len(earlier), bool)
     return np.less(next_rows(streams[writers], writers, streams[earlier], earlier - 1), later)
 
 
@@ -92,7 +94,9 @@ def unordered_launches(run: Run) -> Iterator[Finding | Unchecked]:
     races = find_races(run, concurrent)
     del concurrent
     if not races.is_whole:
-        yield Unchecked("some repeats of the work that ran beside launches and shared their memory")
+        yield Unchecked(
+            "some of the work that ran beside launches, since it shares memory so often"
+        )
     if len(run.derived(StreamOrder).hidden_syncs):
         yield Unchecked(
             "ordering through host callbacks or memory flags, which was assumed to be correct"

@@ -30,7 +30,7 @@ def _only_output_offset(kernel: Kernel) -> int:
 
     Its author marks inputs as const, and a kernel that wrote nothing would be useless.
     """
-    inputs, outputs = [], []
+    inputs, outputs = list[int](), list[int]()
     for (offset, size), name in zip(kernel.parameters or (), parameter_types(kernel), strict=True):
         if size > 8:
             return NONE

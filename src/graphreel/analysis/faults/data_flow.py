@@ -11,7 +11,7 @@ from graphreel.analysis.faults.access import access_of
 from graphreel.format.array_types import CallRows, Indices, Mask
 from graphreel.model.address_ranges import as_addresses
 from graphreel.model.allocations import Allocations
-from graphreel.model.arrays import BATCH, take_or
+from graphreel.model.arrays import BATCH, factorize, take_or
 from graphreel.model.pointers import SOURCE, Pointers, find_pointers, may_be_padding
 from graphreel.model.run import Run
 from graphreel.model.stream_order import eager_work
@@ -66,13 +66,24 @@ def _kernels_and_copies(run: Run) -> CallRows:
     return np.flatnonzero(run.calls.where(lambda op: op.kind in ("kernel", "memcpy")))
 
 
-def _uses(run: Run, found: Pointers) -> list[Use]:
-    """Where nothing says what a kernel does, a block made just for it is its output."""
-    allocations, blocks = run.derived(Allocations), found.allocation
-    access, is_real = access_of(run, found), ~may_be_padding(run, found)
+def _previous_work(run: Run, row: int) -> int:
     work = run.derived(_kernels_and_copies)
-    previous = take_or(work, np.searchsorted(work, found.row) - 1)
-    is_new = is_real & allocations.is_block[blocks] & (allocations.allocated[blocks] > previous)
+    return int(work[: np.searchsorted(work, row)][-1:].max(initial=-1))
+
+
+def _are_first_uses(run: Run, found: Pointers, since: int) -> Mask:
+    """Which eager calls are the first to use a block. `found` has all the uses from a row on."""
+    allocations, blocks = run.derived(Allocations), found.allocation
+    previous = _previous_work(run, since)
+    first, block_index = factorize(blocks)
+    is_late = allocations.is_block[blocks] & (allocations.allocated[blocks] > previous)
+    mask: Mask = is_late & (found.row == found.row[first][block_index])
+    return mask
+
+
+def _uses(run: Run, found: Pointers, is_real: Mask, is_new: Mask) -> list[Use]:
+    """Where nothing says what a kernel does, a block that it is the first to use is its output."""
+    allocations, blocks, access = run.derived(Allocations), found.allocation, access_of(run, found)
     has_new = np.isin(found.row, found.row[is_new])
     is_whole = is_new | (allocations.is_captured[blocks] & (found.arg_offset >= 0))
     columns = (
@@ -115,6 +126,18 @@ class UndefinedFlow:
         rows = np.append(rows, history.param_row[runs])
         return len(find_pointers(run, rows, self._allocations.addresses_of(alive))) > 0
 
+    def _is_intermediate(self, use: Use, read: Read, row: int) -> bool:
+        """Whether a kernel works on a result of the same eager step that made the first read.
+
+        The later kernels of an op, and ops in place, leave such a result undefined.
+        """
+        allocations, launches = self._allocations, self._run.launches.row
+        is_young = allocations.allocated[use.allocation] > _previous_work(self._run, read.row)
+        is_same_step = np.searchsorted(launches, read.row) == np.searchsorted(
+            launches, row, "right"
+        )
+        return bool(use.arg_offset >= 0 and is_young and is_same_step)
+
     def _step(self, row: int, uses: list[Use]) -> Read | None:
         """One kernel, copy or fill. Returns the first read of what it copies to the host."""
         read, is_download = None, False
@@ -125,16 +148,24 @@ class UndefinedFlow:
             if use.reads and not is_early and use.begin < known.end and known.begin < use.end:
                 read = read or known.first_read or Read(use.allocation, row, use)
                 is_download |= use.is_download
-            if use.may_write or use.is_download or is_early:
+            goes_on = known.first_read and self._is_intermediate(use, known.first_read, row)
+            if (use.may_write and not goes_on) or use.is_download or is_early:
                 del self._undefined[use.allocation]
-        for use in uses if read and not is_download else ():
-            if use.is_output:
-                self._undefined[use.allocation] = _Undefined(use.begin, use.end, read)
-        return read if is_download else None
+        if not read or is_download:
+            return read
+        for use in uses:
+            if use.is_output or (use.may_write and self._is_intermediate(use, read, row)):
+                self._undefined.setdefault(use.allocation, _Undefined(use.begin, use.end, read))
+        return None
 
     def _uses_by_row(self, rows: CallRows, launches: CallRows) -> dict[int, list[Use]]:
         run, by_row = self._run, dict[int, list[Use]]()
-        for use in _uses(run, find_pointers(run, rows)):
+        found = find_pointers(run, rows)
+        is_real = ~may_be_padding(run, found)
+        is_new = is_real & ~np.isin(found.allocation, list(self._counts_from))
+        is_new &= ~self._allocations.is_captured[found.allocation]
+        is_new[is_new] = _are_first_uses(run, found[is_new], int(rows[0]))
+        for use in _uses(run, found, is_real, is_new):
             by_row.setdefault(use.param_row, []).append(use)
         node_rows = [self._node_rows(launch) for launch in launches.tolist()]
         found = find_pointers(run, np.concatenate([*node_rows, rows[:0]]))
@@ -142,7 +173,8 @@ class UndefinedFlow:
         # A graph's pool gives the block of a node to others, while the node goes on using it.
         now = self._allocations.at(found.address, when)
         found.allocation[now >= 0] = now[now >= 0]
-        for row, use in zip(when.tolist(), _uses(run, found), strict=True):
+        uses = _uses(run, found, ~may_be_padding(run, found), np.zeros(len(found), bool))
+        for row, use in zip(when.tolist(), uses, strict=True):
             by_row.setdefault(row, []).append(use)
         self._pointers_seen += sum(map(len, by_row.values()))
         return by_row

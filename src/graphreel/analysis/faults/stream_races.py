@@ -26,7 +26,7 @@ from graphreel.model.run import Run
 from graphreel.spec.frameworks import READ, WRITTEN
 
 _MOST_WRITES = 2_000_000
-_MOST_NOTES = 50_000
+_FEW_PAIRS = 50_000
 _LEFT_OUT = "pairs of pointers that launches share with work on other streams"
 
 
@@ -174,7 +174,8 @@ class _Search:
     def pairs(self, left: Mask, right: Mask, ends: Addresses, most: int) -> Iterator[Indices]:
         """For two masks of sides, in batches: launches, uses, other work and its sides."""
         targets, concurrent, begins = self._targets, self._concurrent, self.sides.address
-        wanted = np.flatnonzero(right[targets.use])
+        if not len(wanted := np.flatnonzero(right[targets.use])) or not left.any():
+            return
         side, work = self._launch_sides(left, wanted, ends, most)
         eager = np.flatnonzero(left[len(self.used) :])
         side, work = (
@@ -221,21 +222,24 @@ def find_races(run: Run, concurrent: ConcurrentWork) -> StreamRaces:
     search = _Search(run, concurrent)
     writes, reads, sides = search.access & WRITTEN != 0, search.access == READ, search.sides
     anything = np.ones(len(sides), bool)
-    found = [
-        _credible(run, sides, pairs, is_write=True)
-        for left, right in ((writes, anything), (~writes, writes))
-        for pairs in search.pairs(left, right, search.sure_ends(), _MOST_WRITES)
-    ]
-    known_writes = sum(each.shape[1] for each in found)
-    # Repeats of a race that was found change nothing but its count.
-    if not search.is_whole and not known_writes:
+    # In a program that races in every step, the first pairs of each pointer say enough.
+    for most in _FEW_PAIRS, _MOST_WRITES:
+        search.is_whole = True
+        found = [
+            _credible(run, sides, pairs, is_write=True)
+            for left, right in ((writes, anything), (~writes, writes))
+            for pairs in search.pairs(left, right, search.sure_ends(), most)
+        ]
+        if (known_writes := sum(each.shape[1] for each in found)) or search.is_whole:
+            break
+    else:
         run.limits.report(_LEFT_OUT, _MOST_WRITES)
     ends = search.far_ends()
     found += [
         _credible(run, sides, pairs, is_write=False)
         for left, right in ((~reads, anything), (reads, ~reads))
-        for pairs in search.pairs(left, right, ends, _MOST_NOTES)
+        for pairs in search.pairs(left, right, ends, _FEW_PAIRS)
     ]
-    launch, use, other, side = np.concatenate(found, axis=1)
+    launch, use, other, side = np.concatenate([*found, np.zeros((4, 0), np.int32)], axis=1)
     is_write = np.arange(len(launch)) < known_writes
     return StreamRaces(search.used, sides, launch, use, other, side, is_write, search.is_whole)
