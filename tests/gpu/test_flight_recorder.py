@@ -1,4 +1,4 @@
-"""--keep with --memory on the real driver: late requests replay from one baseline, bit for bit."""
+"""--keep with --memory on the real driver: late requests replay from one snapshot, bit for bit."""
 
 import pytest
 
@@ -13,7 +13,7 @@ pytestmark = pytest.mark.gpu
 REQUESTS, ANSWER_BYTES = 10_000, 1024
 
 
-@pytest.mark.parametrize("how", ["pageable", "pinned", "nodes"])
+@pytest.mark.parametrize("how", ["pageable", "pinned", "nodes", "direct"])
 def test_the_last_of_many_requests_replays_bit_for_bit(tmp_path, built, how):
     command = *command_of("requests.cu", built), REQUESTS, how
     done, trace = record(tmp_path, *command, options=["--keep", "4M", "--memory"])

@@ -16,10 +16,11 @@ from graphreel.format.journal.layout import is_being_written
 from graphreel.format.journal.part_reader import RetainedCalls, read_retained
 from graphreel.format.journal.parts import RETAINED_FILE, parts_folder
 from graphreel.format.reader import read_trace
+from graphreel.format.small_copies import small_copies
 from graphreel.model.run import Run
 from graphreel.tracer.environment import MemoryOptions
 from graphreel.tracer.retention import Retention, without_partial_history
-from support.fake import run_under_shim
+from support.fake import PROGRAMS, build_program, calls_of, run_under_shim
 from support.flight_recorder import check_stale_pointer, disk_used, fly, start
 from support.replaying import kinds, on_soft
 from support.running import graphreel, graphreel_json, wait_for
@@ -49,7 +50,7 @@ def test_what_is_made_and_replaced_for_ever_does_not_pile_up(tmp_path, server):
     assert kinds(replay.diff) == [] and not replay.skipped and replay.diff.compared_dispatches
 
 
-def test_a_signal_or_a_command_takes_a_snapshot_and_the_program_goes_on(tmp_path, server):
+def test_a_signal_or_a_command_writes_a_dump_and_the_program_goes_on(tmp_path, server):
     with start(tmp_path, "4M", server, "launches", 0, 20_000) as recorder:
         assert f"kill -USR2 {recorder.pid}" in recorder.stderr.readline()
         wait_for(lambda: [*tmp_path.glob(f"*.parts/{RETAINED_FILE}")])
@@ -157,7 +158,7 @@ def test_mutated_parts_and_older_calls_are_read_or_refused(tmp_path, server, rou
     assert outcomes["read"] and outcomes["refused"]
 
 
-def test_a_baseline_outlasts_the_dropping_and_takes_none_of_the_room(tmp_path, server):
+def test_a_starting_snapshot_outlasts_the_dropping_and_takes_none_of_the_room(tmp_path, server):
     memory = MemoryOptions(every=1)
     _, (trace,) = run_under_shim(tmp_path, server, "launches", 6000, memory=memory, keep=3 * MIB)
     assert not trace.header.stopped and disk_used(tmp_path) > 3 * MIB
@@ -166,3 +167,11 @@ def test_a_baseline_outlasts_the_dropping_and_takes_none_of_the_room(tmp_path, s
     first = after.calls["number"][after.calls.after_last_gap()]
     earlier = [each.call for each in trace.definitions.snapshots if each.call < first]
     assert [each.call for each in after.definitions.snapshots if each.call < first] == earlier[-1:]
+
+
+def test_pinned_memory_that_a_kernel_reads_is_recorded_at_each_launch(tmp_path, driver):
+    program = build_program(PROGRAMS / "requests.c", driver)
+    _, (trace,) = run_under_shim(tmp_path, program, 3, "direct", memory=MemoryOptions(), keep=MIB)
+    launches, data = trace.calls.rows("launch_graph"), calls_of(trace, "allocate")[0]["address"]
+    uploads = [each for each in small_copies(trace.calls) if each.row in launches]
+    assert [each.content.view("<u8").tolist() for each in uploads] == [[data]] * 3

@@ -1,5 +1,6 @@
 // Answers requests with one graph: a few numbers go up, pass through large weights, and come down.
-// usage: requests COUNT HOW, where the copies are `pageable`, `pinned`, or `nodes` of the graph
+// usage: requests COUNT HOW, where the copies are `pageable`, `pinned`, or `nodes` of the graph.
+// With `direct`, the first kernel reads the pinned buffer itself.
 #include <cstdio>
 #include <cstdlib>
 #include <cstring>
@@ -18,7 +19,7 @@ __global__ void layer(const float *weights, const float *in, float *out) {
 }
 
 int main(int count, char **arguments) {
-  bool has_nodes = !strcmp(arguments[2], "nodes");
+  bool has_nodes = !strcmp(arguments[2], "nodes"), is_direct = !strcmp(arguments[2], "direct");
   float *weights, *in, *hidden, *out, *host = (float *)calloc(2, BYTES);
   cudaStream_t stream;
   cudaGraph_t graph;
@@ -33,7 +34,7 @@ int main(int count, char **arguments) {
 
   cudaStreamBeginCapture(stream, cudaStreamCaptureModeGlobal);
   if (has_nodes) upload();
-  layer<<<1, WIDTH, 0, stream>>>(weights, in, hidden);
+  layer<<<1, WIDTH, 0, stream>>>(weights, is_direct ? host : in, hidden);
   layer<<<1, WIDTH, 0, stream>>>(weights, hidden, out);
   if (has_nodes) download();
   cudaStreamEndCapture(stream, &graph);
@@ -42,7 +43,7 @@ int main(int count, char **arguments) {
   double checksum = 0;
   for (int request = 0; request < atoi(arguments[1]); request++) {
     for (int index = 0; index < WIDTH; index++) host[index] = rand() / (float)RAND_MAX;
-    if (!has_nodes) upload();
+    if (!has_nodes && !is_direct) upload();
     cudaGraphLaunch(executable, stream);
     if (!has_nodes) download();
     if (cudaStreamSynchronize(stream)) return 1;

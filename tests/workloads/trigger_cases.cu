@@ -66,7 +66,7 @@ int main(int count, char **arguments) {
   // Large weights are not copied before each launch.
   size_t weight_count = has("large") ? 1 << 27 : COUNT;
   float *weights = zeros<float>(weight_count), *divisor = zeros<float>(1);
-  float *state = zeros<float>(has("full") ? 1 << 24 : COUNT), **table = zeros<float *>(1);
+  float *state = zeros<float>(COUNT), **table = zeros<float *>(1);
   long *row = zeros<long>(1);
   cudaStream_t stream;
   cudaStreamCreate(&stream);
@@ -76,8 +76,6 @@ int main(int count, char **arguments) {
   double *doubles = zeros<double>(1 << 20);
   int *ints = zeros<int>(1 << 20);
   auto *random = zeros<unsigned long long>(1 << 20);
-  for (size_t unused, total; has("full") && !cudaMemGetInfo(&unused, &total) && unused > 200 << 20;)
-    if (void *rest; cudaMalloc(&rest, (unused - (150 << 20)) / 2)) break;
 
   cudaGraph_t graph;
   cudaGraphExec_t executable;

@@ -56,9 +56,16 @@ static uint32_t add_lists(Pack *pack, const Call *call, const enum Field *fields
   return count;
 }
 
+static bool is_kernel_on_pinned_memory(const Contents *contents) {
+  for (uint32_t index = 0; contents->is_kernel && index < contents->word_count; index++)
+    if (is_pinned(contents->words[contents->graph_count + index], 1)) return true;
+  return false;
+}
+
 static bool uses_the_host(const Contents *contents) {
   return contents->source_size || contents->target_size || contents->local.address ||
-         (chosen.small_copy && contents->host_source.size);
+         (chosen.small_copy &&
+          (contents->host_source.size || is_kernel_on_pinned_memory(contents)));
 }
 
 // The fields of one side of a copy.

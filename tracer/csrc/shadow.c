@@ -23,7 +23,7 @@ struct Shadow {
   const Runtime *runtime;
   Handle context, save, check;  // both kernels, or none
   bool is_taken;
-  uint64_t address, size;
+  uint64_t address, size, times_too_large;
   size_t in_step;  // the first pages, of which the mirror has what the shadow has
   HostBuffer mirror, pages, checked, results;
 };
@@ -98,7 +98,8 @@ bool reserve_shadow(Shadow *shadow, size_t pages, size_t mirrored) {
     return false;
   if (!saves_on_gpu(shadow)) return true;
   // A first launch can need much more than later ones.
-  if (size <= shadow->size && shadow->size - size <= 4 * SPARE_BYTES) return true;
+  shadow->times_too_large = shadow->size > size + SPARE_BYTES ? shadow->times_too_large + 1 : 0;
+  if (size <= shadow->size && shadow->times_too_large < 64) return true;
   if (size > shadow->size && !has_room(shadow->runtime, size - shadow->size)) return false;
   release(shadow);
   if (size && !ASK(shadow->runtime, allocate_device, &shadow->address, size)) return false;

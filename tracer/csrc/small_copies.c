@@ -54,17 +54,37 @@ static void await(Call *call, uint64_t address, uint64_t host, uint64_t size) {
   *oldest = (Awaited){address, host, size, call->slot->start, get(call, F_stream)};
 }
 
-// What the launch's copy nodes read from small host buffers, or write to small pinned ones.
+// No call shows what the host writes there, so each such buffer counts as an upload.
+static void add_pinned_arguments(Pack *ranges, const Pack *words) {
+  Table seen = {0};
+  EACH_ITEM (uint64_t, word, words) {
+    lock_to_read(REGIONS_LOCK);
+    const Region *region = pinned_region(*word, 1);
+    Range range = region ? (Range){region->address, region->size} : (Range){0};
+    unlock_after_reading(REGIONS_LOCK);
+    if (range.size > chosen.small_copy)
+      note("a kernel uses pinned memory that is too large for --keep to record at each launch");
+    else if (range.size && !table_put(&seen, range.address, true))
+      pack_raw(ranges, &range, sizeof range);
+  }
+  table_clear(&seen);
+}
+
+// What the launch's nodes read from small host buffers, or copy to small pinned ones.
 static Pack list_node_copies(const Call *call, enum Direction direction) {
-  Pack ranges = {0};
+  Pack ranges = {0}, words = {0};
   lock_to_read(CONTENTS_LOCK);
   const Table *nodes = sources_of(call);
   EACH_ENTRY (entry, nodes) {
     const Contents *copy = AT(entry->value);
     Range range = direction == UP ? copy->host_source : (Range){copy->target, copy->target_size};
     if (range.size && range.size <= chosen.small_copy) pack_raw(&ranges, &range, sizeof range);
+    if (direction == UP && copy->is_kernel)
+      pack_raw(&words, copy->words + copy->graph_count, copy->word_count * sizeof(uint64_t));
   }
   unlock_after_reading(CONTENTS_LOCK);
+  add_pinned_arguments(&ranges, &words);
+  free(words.bytes);
   return ranges;
 }
 

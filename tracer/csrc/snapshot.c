@@ -153,7 +153,8 @@ static int wait_for_event(const Runtime *runtime, Handle event, uint64_t timeout
     int result = QUERY(runtime, query_event, event);
     uint64_t waited = clock_now() - start;
     if (result != CUDA_RESULT_NOT_READY || waited > timeout) return result;
-    if (waited > 1000000) usleep(100);
+    // A sleep would add a tenth of a millisecond to a short step.
+    if (waited > 50000000) usleep(100);
   }
 }
 

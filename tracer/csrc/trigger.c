@@ -8,7 +8,7 @@
 #include "scopes.h"
 #include "trigger_verdict.h"
 
-// Launches 1, 4, 16 and 64 are audited, and then one in this many.
+// Launches 1, 8 and 64 are audited, and then one in this many.
 enum { AUDIT_EVERY = 256, MAX_TOUCHES = 1 << 18 };
 
 // All under SNAPSHOT_LOCK.
@@ -60,8 +60,7 @@ static bool read_nodes(const Runtime *runtime, Watch *watch) {
 }
 
 static bool is_audit_due(uint64_t launches) {
-  return launches == 1 || launches == 4 || launches == 16 || launches == 64 ||
-         launches % AUDIT_EVERY == 0;
+  return launches == 1 || launches == 8 || launches == 64 || launches % AUDIT_EVERY == 0;
 }
 
 static int wait_unlocked(const Call *call) {
@@ -99,7 +98,7 @@ static int save_memory(const Call *call, WatchedLaunch *launch) {
       return -1;
     if (!audit(watch, false)) return -1;
     plan_watch(watch, launch->shadow);
-    if (on_fault) watch->lost_on_fault = store_unmirrored(watch);
+    if (on_fault) store_unmirrored(watch);
   }
   launch->is_audited = must_learn && !watch->is_all_saved;
   if (on_fault && !watch->is_all_saved) wants_touches = true;
@@ -178,14 +177,24 @@ void trigger_after_launch(Call *call) {
   unlock(SNAPSHOT_LOCK);
 }
 
-// The weights go to the journal now, and not in the first step of the program's loop.
+// Compiles the recorder's kernels, allocates the shadow, and stores code and weights. That would
+// else hold up a step of the program's loop.
+static void prepare_watch(const Runtime *runtime, Watch *watch) {
+  EACH_ITEM (Module *, module, &watch->snapshot->modules) store_image(*module);
+  Shadow *shadow = audit(watch, false) ? take_shadow(runtime) : NULL;
+  if (!shadow) return;
+  plan_watch(watch, shadow);
+  if (chosen.trigger & ON_FAULT) store_unmirrored(watch);
+  return_shadow(shadow, false);
+}
+
 static void start_watch(const Call *call) {
   Watch *watch = allocate(sizeof *watch);
   if (!watch) return;
   watch->executable = get(call, F_executable), watch->is_launching = true;
   announce_trigger();
   drop_watch(AT(table_put(&watches, watch->executable, WORD(watch))));
-  if (read_nodes(call->runtime, watch)) prepare_watch(watch);
+  if (read_nodes(call->runtime, watch)) prepare_watch(call->runtime, watch);
   watch->is_launching = false;
   if (watch->is_destroyed) free_watch(watch);
 }

@@ -85,7 +85,9 @@ static void learn(Watch *watch, Piece *piece, bool is_after) {
   piece->has_changed &= is_after;
   if (now == known) return;
   table_put(&watch->history, piece->key, now);
-  watch->is_planned = false;
+  bool stays_wanted = piece->size < SMALL_PIECE || piece->block.is_written || watch->is_all_saved;
+  bool stays_out = piece->block.is_read && !piece->is_wanted && now < OFTEN && !(now & IS_WRITTEN);
+  if (!stays_wanted && !stays_out) watch->is_planned = false;
 }
 
 // A change in such a page says nothing of the piece.
@@ -109,11 +111,12 @@ bool audit(Watch *watch, bool is_after) {
     const uint64_t *before = old[piece->region], *after = fresh[piece->region];
     piece->has_changed = false;
     if (!watch->is_scanned || !before) continue;
-    EACH_PAGE(page, watch, piece)
-    if (before[page] != after[page] && !is_saved_for_a_neighbour(watch, piece, page)) {
-      piece->has_changed = true;
-      break;
-    }
+    EACH_PAGE (page, watch, piece)
+      if (before[page] != after[page] && !is_saved_for_a_neighbour(watch, piece, page)) {
+        piece->has_changed = true;
+        break;
+      }
+    if (piece->has_changed && !piece->is_mirrored && !piece->is_scratch) watch->is_stored = false;
     learn(watch, piece, is_after);
   }
   for (size_t index = 0; index < reach->count; index++) {
@@ -155,7 +158,7 @@ static void add_page(Watch *watch, Range page) {
 
 static void add_pages(Watch *watch, Piece *piece) {
   piece->is_saved = true;
-  EACH_PAGE(page, watch, piece) add_page(watch, page_range(region_of(watch, piece), page));
+  EACH_PAGE (page, watch, piece) add_page(watch, page_range(region_of(watch, piece), page));
 }
 
 // Temporaries change all the time, and so would a page that they share with a stored tensor.
@@ -190,15 +193,6 @@ static bool reserve(const Watch *watch, Shadow *shadow) {
   return reserve_shadow(shadow, watch->pages.size / sizeof(PageSpan), watch->mirrored);
 }
 
-void prepare_watch(Watch *watch) {
-  EACH_ITEM (Module *, module, &watch->snapshot->modules) store_image(*module);
-  if (!(chosen.trigger & ON_FAULT)) return;
-  choose_pieces(watch);
-  if (watch->is_all_saved || !audit(watch, false)) return;
-  choose_pieces(watch);
-  store_unmirrored(watch);
-}
-
 void plan_watch(Watch *watch, Shadow *shadow) {
   enum { RETRY_EVERY = 256 };
   if (watch->is_planned &&
@@ -212,7 +206,7 @@ void plan_watch(Watch *watch, Shadow *shadow) {
     if (extent == NOTHING || reserve(watch, shadow)) break;
   }
   watch->is_short_of_room = extent == NOTHING;
-  watch->is_planned = true;
+  watch->is_planned = true, watch->is_stored = false;
   list_checked(watch);
 }
 
@@ -270,7 +264,7 @@ uint64_t **hashes_of_unmirrored(const Watch *watch) {
     uint64_t **own = &hashes[piece->region];
     if (!*own) *own = allocate(pages_in(region_of(watch, piece)->size) * sizeof **own);
     if (!*own || !all || piece->is_scratch || piece->is_mirrored) continue;
-    EACH_PAGE(page, watch, piece) {
+    EACH_PAGE (page, watch, piece) {
       uint64_t saved =
           table_get(&watch->saved_at, page_range(region_of(watch, piece), page).address);
       if (!saved || saved > watch->mirrored * PAGE_BYTES) (*own)[page] = all[page];
@@ -279,13 +273,13 @@ uint64_t **hashes_of_unmirrored(const Watch *watch) {
   return hashes;
 }
 
-const char *store_unmirrored(Watch *watch) {
+void store_unmirrored(Watch *watch) {
   Reach unmirrored = watch->reach;
-  if (!(unmirrored.hashes = hashes_of_unmirrored(watch))) return "the process ran out of memory";
-  const char *problem = store_new_pages(&unmirrored);
+  if (watch->is_stored || !(unmirrored.hashes = hashes_of_unmirrored(watch))) return;
+  watch->lost_on_fault = store_new_pages(&unmirrored);
+  watch->is_stored = true;
   for (size_t index = 0; index < unmirrored.count; index++) free(unmirrored.hashes[index]);
   free(unmirrored.hashes);
-  return problem;
 }
 
 void free_watch(Watch *watch) {

@@ -29,7 +29,7 @@ typedef struct {
   Snapshot *snapshot;
   Pack blocks;  // LiveBlock, of those that its nodes pointed into when it got them
   Reach reach;  // with the hashes of its last scan, if there has been one
-  bool is_scanned, is_planned, is_all_saved, has_unknown, is_short_of_room;
+  bool is_scanned, is_planned, is_stored, is_all_saved, has_unknown, is_short_of_room;
   const char *lost_on_fault;  // why the journal lacks what the mirror lacks
   Pack pieces;
   Table history;                         // by a piece's key, what audits have seen
@@ -51,14 +51,12 @@ bool refresh_reach(Watch *watch, const Runtime *runtime);
 // Hashes all that the launch reaches. After a launch, that shows which pieces it writes. Before
 // one, it shows which others have changed since the last scan.
 bool audit(Watch *watch, bool is_after);
-// Does at instantiation what would else hold up a launch.
-void prepare_watch(Watch *watch);
 void plan_watch(Watch *watch, Shadow *shadow);
 void list_checked(Watch *watch);
 // Whether a piece has changed that the shadow does not have.
 bool has_missed_a_write(const Watch *watch);
 // Stores the pages that a fault would lose, as the mirror does not have them.
-const char *store_unmirrored(Watch *watch);
+void store_unmirrored(Watch *watch);
 // For each region, or NULL for one on the host. Other pages have the hash of zeros.
 uint64_t **hashes_of_unmirrored(const Watch *watch);
 bool may_write_unmirrored(const Watch *watch, uint64_t pointer);

@@ -1,6 +1,7 @@
 // Answers requests with a graph that adds to the number that was uploaded.
 // usage: requests COUNT HOW, where HOW is `pageable`, `pinned`, or one of these departures from
-// `pinned`: `large` uploads, an `eager` kernel before the download, or an `update` to other memory.
+// `pinned`: `large` uploads, an `eager` kernel before the download, an `update` to other memory,
+// or a kernel that reads pinned memory `direct`ly.
 #include <cuda.h>
 #include <stdlib.h>
 #include <string.h>
@@ -21,6 +22,7 @@ int main(int count, char **arguments) {
   if (strcmp(how, "pageable")) cuMemHostAlloc((void **)&host, size, 0);
   for (int index = 0; index < 2; index++)
     cuMemAlloc(&tables[index], 8), cuMemcpyHtoDAsync(tables[index], &data, 8, stream);
+  if (!strcmp(how, "direct")) cuMemHostAlloc((void **)tables, 8, 0), *(CUdeviceptr *)*tables = data;
   void *given[] = {&tables[0], &value};
   CUgraphNodeParams kernel = {CU_GRAPH_NODE_TYPE_KERNEL,
                               .kernel = {indirect, 1, 1, 1, 1, 1, 1, 0, given}};
