@@ -57,6 +57,12 @@ WITH_VALUES = {
     "tests/recorded/values/pipeline": "pipeline.c",
     "tests/recorded/values/pipeline_weight": "pipeline.c weight",
     "tests/recorded/values/pipeline_race": "pipeline.c race",
+    "tests/recorded/triggered/nan": "trigger_cases.cu f32",
+}
+# These hold the memory and the kernels of the launch that fired the trigger.
+TRIGGERED = {
+    "tests/recorded/triggered/fault": "trigger_cases.cu fault",
+    "tests/recorded/triggered/mask": "trigger_cases.cu mask",
 }
 # Every case that these programs list is recorded.
 CASE_PROGRAMS = ["update_faults.cu", *MARKED_PROGRAMS]
@@ -71,7 +77,11 @@ def cases_of(program, folder):
 def remake(name, workload, folder):
     program, *arguments = workload.split()
     recorded = Path(tempfile.mkdtemp(dir=folder), "run.reel")
-    options = ["-o", recorded, *["--memory"] * (name in WITH_VALUES)]
+    options = ["-o", recorded]
+    if "/triggered/" in name:
+        options += "--trigger", "nan,fault"
+    elif name in WITH_VALUES:
+        options.append("--memory")
     command = [*GRAPHREEL, "record", *options, "--", *command_of(program, folder), *arguments]
     done = subprocess.run(command, capture_output=True, text=True, timeout=300)
     if name in WITH_VALUES:
@@ -89,7 +99,7 @@ def remake(name, workload, folder):
 
 def main(patterns):
     with tempfile.TemporaryDirectory() as scratch, ThreadPoolExecutor(os.cpu_count()) as pool:
-        folder, recordings = Path(scratch), RECORDINGS | WITH_VALUES
+        folder, recordings = Path(scratch), RECORDINGS | WITH_VALUES | TRIGGERED
         for cases in pool.map(lambda program: cases_of(program, folder), CASE_PROGRAMS):
             recordings |= cases
         names = [name for name in recordings if any(each in name for each in patterns or [""])]

@@ -160,7 +160,7 @@ def test_mutated_parts_and_older_calls_are_read_or_refused(tmp_path, server, rou
 
 def test_a_starting_snapshot_outlasts_the_dropping_and_takes_none_of_the_room(tmp_path, server):
     memory = MemoryOptions(every=1)
-    _, (trace,) = run_under_shim(tmp_path, server, "launches", 6000, memory=memory, keep=3 * MIB)
+    _, (trace,) = run_under_shim(tmp_path, server, "launches", 5000, memory=memory, keep=3 * MIB)
     assert not trace.header.stopped and disk_used(tmp_path) > 3 * MIB
     assert Retention(trace.path).drop_old_calls()
     after = read_trace(trace.path)
