@@ -20,6 +20,7 @@ from graphreel.replay.protocol import (
     UnavailableError,
     WorkerFolder,
 )
+from graphreel.replay.softgpu.diagnosis import UNSUPPORTED_EXIT_CODE, unsupported_work
 from graphreel.replay.targets import Target
 
 # Starting a driver and compiling thousands of stand-ins is no call, and may be slow.
@@ -31,6 +32,7 @@ _POLL_SECONDS = 0.1
 class WorkerExit:
     hung: bool
     detail: str
+    code: int | None = None
 
 
 @contextmanager
@@ -97,7 +99,8 @@ def run_worker(
             seen, since = None, time.monotonic()
             while True:
                 try:
-                    return WorkerExit(False, _describe(worker.wait(_POLL_SECONDS), folder))
+                    code = worker.wait(_POLL_SECONDS)
+                    return WorkerExit(False, _describe(code, folder), code)
                 except subprocess.TimeoutExpired:
                     row = int(shared.state[ROW])
                 if seen != (now := (row, int(shared.state[HEARTBEAT]))):
@@ -108,6 +111,12 @@ def run_worker(
                 progress(row)
         finally:
             worker.kill()
+
+
+def check_soft_gpu(target: Target, worker_exit: WorkerExit) -> None:
+    """What the soft GPU lacks is no crash of the runtime."""
+    if target.soft_gpu and worker_exit.code == UNSUPPORTED_EXIT_CODE:
+        raise unsupported_work(worker_exit.detail)
 
 
 def failure_to_start(target: Target, worker_exit: WorkerExit) -> UnavailableError:
@@ -130,4 +139,5 @@ def probe(target: Target) -> Started:
                 raise message
             if isinstance(message, Started):
                 return message
+    check_soft_gpu(target, worker_exit)
     raise failure_to_start(target, worker_exit)

@@ -1,6 +1,6 @@
 """Replays a trace, and says how the replay differs from it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -19,10 +19,11 @@ from graphreel.replay.plan import plan_job
 from graphreel.replay.process import private_folder
 from graphreel.replay.protocol import UnavailableError
 from graphreel.replay.result_trace import replay_as_trace
-from graphreel.replay.supervisor import supervise
+from graphreel.replay.supervisor import WorkerReports, supervise
 from graphreel.replay.targets import candidate_targets
 from graphreel.replay.unreplayable import unrecorded_launches
 from graphreel.spec.enumeration import Vendor
+from graphreel.spec.releases import nearest_rules
 
 DEFAULT_TIMEOUT = 30.0
 
@@ -79,6 +80,13 @@ def _nowhere(errors: list[GraphreelError]) -> GraphreelError:
     return GraphreelError(f"nothing here can replay the trace: {causes}", errors[-1].advice)
 
 
+def _release_notes(reports: WorkerReports) -> Iterator[str]:
+    if reports.started and (runtime := reports.started.runtime).vendor == "hip":
+        rules = nearest_rules(runtime.vendor, runtime.version)
+        if rules.name != runtime.release:
+            yield f"{runtime.release} has not been measured: what {rules.name} lacks is left out"
+
+
 def replay_trace(
     trace: Trace,
     on: Vendor | None = None,
@@ -99,6 +107,7 @@ def replay_trace(
     """
     run = Run(trace)
     errors: list[GraphreelError] = []
+    passed_over: list[str] = []
     targets = candidate_targets(trace.header.vendor, on, device, driver, version)
     with private_folder() as folder:
         folder.put("job", replace(plan_job(run, memory, relocate, left_out), kernels=kernels))
@@ -111,7 +120,11 @@ def replay_trace(
                 outcome = supervise(run, folder, target, timeout, progress)
             except UnavailableError as error:
                 errors.append(error)
+                if target.vendor == "hip":
+                    passed_over.append(f"not used: {target.library}: {error.message}")
             else:
+                notes = [*target.notes, *passed_over, *_release_notes(outcome)]
+                outcome.labels = dict.fromkeys(notes) | outcome.labels
                 if memory and target.vendor == trace.header.vendor:
                     outcome.replayed.comparisons += unrecorded_launches(run)
                 return Replay(run, replay_as_trace(run, outcome))

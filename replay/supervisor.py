@@ -10,7 +10,7 @@ from graphreel.format.array_types import Array
 from graphreel.format.calls import IN_FLIGHT, NOT_REPLAYED
 from graphreel.format.replayed import MemoryComparison, Observation, Replayed, RuntimeFailure
 from graphreel.model.run import Run
-from graphreel.replay.process import failure_to_start, run_worker
+from graphreel.replay.process import check_soft_gpu, failure_to_start, run_worker
 from graphreel.replay.protocol import (
     ROW,
     Attempt,
@@ -74,6 +74,7 @@ def supervise(
         folder.put("attempt", attempt)
         worker_exit = run_worker(folder, target, "engine", shared, timeout, progress)
         finished = reports.gather(folder, attempt.resume)
+        check_soft_gpu(target, worker_exit)
         row, crashed = int(shared.state[ROW]), attempt.crashed
         if finished:
             resume = finished.next_row

@@ -123,6 +123,9 @@ class DispatchMatcher:
                     break
             else:
                 missing.append(work)
+        # A copy to pageable memory arrives in a buffer of the runtime's own first.
+        staged = {each.source for each in dispatches if each.source and not each.destination}
+        missing = [each for each in missing if self.describe(each.param_row).source not in staged]
         unmatched = sorted(position for indices in waiting.values() for position in indices)
         old = self._instantiated_keys(row) if unmatched else set()
         old.difference_update(map(self.key, transfers))
