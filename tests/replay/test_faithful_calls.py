@@ -73,6 +73,11 @@ def test_a_pageable_source_is_recorded_and_restored(recorded):
     assert (kinds(diff), diff.compared_bytes, diff.differing_bytes) == ([], (1 << 16) + 8, 0)
 
 
+def test_memory_from_another_graphs_allocation_node_is_recorded_and_restored(recorded):
+    diff = on_soft(recorded("graph_memory", MemoryOptions())).diff
+    assert (kinds(diff), diff.compared_bytes, diff.differing_bytes) == ([], (1 << 16) + 256, 0)
+
+
 @pytest.mark.parametrize("case", ["bad_objects", "bad_transfers", "bad_nodes"])
 def test_a_call_that_failed_for_a_bad_argument_does_not_succeed(recorded, case):
     trace = recorded(case)

@@ -54,6 +54,23 @@ static void pageable_source(void) {
   OK(output != 42);
 }
 
+// One graph allocates and fills, and another reads. Only the first launch of each has a snapshot.
+static void graph_memory(void) {
+  hipMemAllocNodeParams kept = {.poolProps = {.allocType = hipMemAllocationTypePinned,
+                                              .location = {hipMemLocationTypeDevice, 0}},
+                                .bytesize = 256};
+  OK(hipGraphAddMemAllocNode(&node, graph, NULL, 0, &kept));
+  hipGraphNode_t allocation = node;
+  hipMemsetParams fill = {.dst = kept.dptr, .elementSize = 1, .width = 256, .height = 1, .value = 5};
+  OK(hipGraphAddMemsetNode(&node, graph, &allocation, 1, &fill));
+  launch();
+  OK(hipFree(kept.dptr) || hipGraphLaunch(exec, stream) || hipStreamSynchronize(stream));
+  OK(hipMemset(kept.dptr, 9, 128) || hipGraphCreate(&graph, 0));
+  OK(hipGraphAddMemcpyNode1D(&node, graph, NULL, 0, device, kept.dptr, 256, hipMemcpyDefault));
+  launch();
+  OK(hipFree(kept.dptr));
+}
+
 static void bad_objects(void) {
   hipGraph_t other;
   hipEvent_t event;
@@ -166,6 +183,7 @@ int main(int count, char **words) {
   CASE(pitched_copy);
   CASE(blocking_fill);
   CASE(pageable_source);
+  CASE(graph_memory);
   CASE(bad_objects);
   CASE(bad_transfers);
   CASE(bad_nodes);
