@@ -9,7 +9,7 @@ import numpy as np
 from graphreel.format.array_types import CallRows
 from graphreel.format.records import Snapshot
 from graphreel.model.allocations import Allocations
-from graphreel.model.arrays import distinct, take_or
+from graphreel.model.arrays import distinct, find_sorted, take_or
 from graphreel.model.graph import Graph
 from graphreel.model.pointers import SOURCE, find_pointers, may_be_padding
 from graphreel.model.run import Run
@@ -100,12 +100,10 @@ def _work_follows_a_host_function(graph: Graph) -> bool:
 
 
 def _launch_to_restore(
-    run: Run, snapshot_index: int, launch_row: int, param_rows: CallRows | None = None
+    run: Run, snapshot_index: int, launch_row: int, graph: Graph, param_rows: CallRows
 ) -> LaunchToRestore:
-    """`param_rows` are those of the launch itself, unless others are given."""
+    """`param_rows` can have more than the graph, if later launches run on the same memory."""
     calls, snapshot = run.calls, run.trace.definitions.snapshots[snapshot_index]
-    graph = run.executable(calls.value("executable", launch_row), launch_row)
-    param_rows = graph.all_param_rows() if param_rows is None else param_rows
 
     def distinct_values(field: str, kind: str) -> frozenset[int]:
         return frozenset(calls.at(field, rows_of_kind(run, param_rows, kind)).tolist())
@@ -127,11 +125,16 @@ def _launch_to_restore(
 
 
 def _launches_with_snapshots(run: Run) -> dict[int, LaunchToRestore]:
+    calls, snapshots = run.calls, run.trace.definitions.snapshots
+    rows = find_sorted(calls["number"], np.array([each.call for each in snapshots], np.int64))
+    indices = np.flatnonzero((rows >= 0) & calls.mask("launch_graph")[rows])
+    rows, exec_ids = rows[indices], calls.at("executable", rows[indices])
+    exists = run.exec_versions.current(exec_ids, rows) >= 0
+    graphs = iter(run.executables_at(exec_ids[exists], rows[exists]))
     launches = {}
-    for index, snapshot in enumerate(run.trace.definitions.snapshots):
-        row = run.calls.row_of(snapshot.call)
-        if row is not None and run.calls.operation(row).name == "launch_graph":
-            launches[row] = _launch_to_restore(run, index, row)
+    for index, row, has_graph in zip(indices.tolist(), rows.tolist(), exists, strict=True):
+        graph = next(graphs) if has_graph else run.graph(0)
+        launches[row] = _launch_to_restore(run, index, row, graph, graph.all_param_rows())
     return launches
 
 
@@ -143,7 +146,8 @@ def _plan_recent(
     is_used = (nodes.executable == run.calls["executable"][starting_row]) & (nodes.param_row >= 0)
     is_used &= (nodes.stop > rows[0]) & (nodes.start <= rows[-1])
     param_rows = nodes.param_row[is_used]
-    needs = _launch_to_restore(run, snapshot_index, starting_row, param_rows)
+    graph = run.executable(run.calls.value("executable", starting_row), starting_row)
+    needs = _launch_to_restore(run, snapshot_index, starting_row, graph, param_rows)
 
     found = find_pointers(run, distinct(param_rows[nodes.start[is_used] > starting_row]))
     found = found[~may_be_padding(run, found)]
@@ -175,7 +179,7 @@ def _recent_launches(run: Run, restored: dict[int, LaunchToRestore]) -> Iterator
 
 def plan_job(run: Run, memory: bool, relocate: bool, left_out: frozenset[int]) -> ReplayJob:
     """`left_out` holds the numbers of calls."""
-    restored = _launches_with_snapshots(run) if memory else {}
+    restored = _launches_with_snapshots(run) if memory and run.trace.definitions.snapshots else {}
     return ReplayJob(
         _last_launch_of_nodes(run),
         frozenset(_launches_to_watch(run).tolist()),

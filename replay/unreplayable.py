@@ -1,6 +1,7 @@
 """Why a node cannot run on a snapshot's memory, and why a launch may give other bytes there."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from functools import cache
 
 import numpy as np
 
@@ -33,9 +34,13 @@ _NO_SNAPSHOT = "the memory before a chosen launch is not recorded"
 _BUSY_STREAMS = "other streams were busy"
 
 
+@cache
+def _operations_of_kind(*kinds: str) -> Mask:
+    return np.isin(KIND_OF_OPERATION, [NODE_KIND[kind] for kind in kinds])
+
+
 def rows_of_kind(run: Run, param_rows: CallRows, *kinds: str) -> CallRows:
-    own = KIND_OF_OPERATION[run.calls.at("operation", param_rows)]
-    return param_rows[np.isin(own, [NODE_KIND[kind] for kind in kinds])]
+    return param_rows[_operations_of_kind(*kinds)[run.calls.at("operation", param_rows)]]
 
 
 def node_memory(run: Run, alloc_rows: CallRows) -> tuple[AddressRange, ...]:
@@ -68,16 +73,24 @@ def _device_launchable_handles(run: Run) -> AddressSet:
     return address_set((handle, 1) for handle in handles if handle)
 
 
+def _device_launchers(run: Run, param_rows: CallRows) -> CallRows:
+    if not (handles := run.derived(_device_launchable_handles)):
+        return param_rows[:0]
+    return find_pointers(run, param_rows, handles, dead=True).row
+
+
 def _graph_memory(run: Run) -> AddressSet:
     allocations = run.derived(Allocations)
     return allocations.addresses_of(allocations.is_from_alloc_node)
 
 
+def _is_collective_kernel(run: Run) -> Mask:
+    return np.array([*map(is_collective, run.trace.definitions.kernels)], bool)
+
+
 def _collectives(run: Run, param_rows: CallRows) -> CallRows:
-    rows, kernels = rows_of_kind(run, param_rows, "kernel"), run.trace.definitions.kernels
-    kernel_ids = run.calls.at("kernel", rows)
-    waiting = [each for each in np.unique(kernel_ids).tolist() if is_collective(kernels[each])]
-    return rows[np.isin(kernel_ids, waiting)]
+    rows = rows_of_kind(run, param_rows, "kernel")
+    return rows[run.derived(_is_collective_kernel)[run.calls.at("kernel", rows)]]
 
 
 def _array_copies(run: Run, param_rows: CallRows) -> CallRows:
@@ -88,13 +101,17 @@ def _array_copies(run: Run, param_rows: CallRows) -> CallRows:
 
 def _unrecorded_sources(run: Run, param_rows: CallRows, memory: AddressSet) -> CallRows:
     """A copy whose destination is not recorded either changes nothing that is compared."""
-    found = find_pointers(run, rows_of_kind(run, param_rows, "memcpy"), memory, dead=True)
+    if not len(rows := rows_of_kind(run, param_rows, "memcpy")):
+        return rows
+    found = find_pointers(run, rows, memory, dead=True)
     writers, readers = (found.row[found.arg_offset == side] for side in (DESTINATION, SOURCE))
     return np.setdiff1d(writers, readers)
 
 
 def _unrecorded_graph_memory(run: Run, param_rows: CallRows, memory: AddressSet) -> CallRows:
-    found = find_pointers(run, param_rows, run.derived(_graph_memory))
+    if not (graph_memory := run.derived(_graph_memory)):
+        return param_rows[:0]
+    found = find_pointers(run, param_rows, graph_memory)
     found = found[run.derived(Allocations).is_from_alloc_node[found.allocation] & ~found.is_write]
     found = found[~memory.overlaps(found.address, found.end)]
     return found.row[~may_be_padding(run, found)]
@@ -103,10 +120,9 @@ def _unrecorded_graph_memory(run: Run, param_rows: CallRows, memory: AddressSet)
 def unreplayable_nodes(run: Run, param_rows: CallRows, regions: Sequence[Region]) -> dict[int, str]:
     """For the nodes of one launch: why each cannot run on these regions, by its `param_row`."""
     memory = launch_memory(run, param_rows, regions)
-    launchers = find_pointers(run, param_rows, run.derived(_device_launchable_handles), dead=True)
     reasons = {
         "it waits for other processes": _collectives(run, param_rows),
-        "it launches a graph from the device": launchers.row,
+        "it launches a graph from the device": _device_launchers(run, param_rows),
         USES_GRAPH_MEMORY: _unrecorded_graph_memory(run, param_rows, memory),
         "it copies to or from a CUDA array": _array_copies(run, param_rows),
         "it copies from memory that was not recorded": _unrecorded_sources(run, param_rows, memory),
@@ -115,12 +131,20 @@ def unreplayable_nodes(run: Run, param_rows: CallRows, regions: Sequence[Region]
     return {row: why for why, rows in reversed(reasons.items()) for row in rows.tolist()}
 
 
+def _first_unknown_texture(run: Run) -> int:
+    """The first release recorded neither a texture's handle nor the texture."""
+    rows = run.calls.rows("create_texture")
+    is_unknown = (run.calls.at("result", rows) == 0) & (run.calls.at("value", rows) == 0)
+    return int(rows[is_unknown].min(initial=len(run.calls)))
+
+
+def _first_shared_memory(run: Run) -> int:
+    return int(run.calls.rows(Effect.SHARES_MEMORY).min(initial=len(run.calls)))
+
+
 def lacks_textures(run: Run, launch_row: int, snapshot: Snapshot) -> bool:
     """A handle is a small number among the arguments, so any kernel may be using one."""
-    created = run.calls.rows("create_texture")
-    created = created[(created < launch_row) & (run.calls.at("result", created) == 0)]
-    # The first release recorded neither the handle nor the texture.
-    has_unknown = not run.calls.at("value", created).all()
+    has_unknown = run.derived(_first_unknown_texture) < launch_row
     return has_unknown or any(not texture.resource for texture in snapshot.textures)
 
 
@@ -151,7 +175,7 @@ def unrestored_inputs(
         yield "not all of the program's textures are restored"
     if any(note.startswith(_BUSY_STREAMS) for note in run.trace.header.notes):
         yield "other streams were busy while its memory was recorded"
-    if (run.calls.rows(Effect.SHARES_MEMORY) < launch_row).any():
+    if run.derived(_first_shared_memory) < launch_row:
         yield "another process may have written to the memory that the program shares with it"
     if _has_work_of_other_threads(run, launch_row):
         yield "another thread submitted work while its memory was recorded"

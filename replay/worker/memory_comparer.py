@@ -17,7 +17,7 @@ from graphreel.format.values import CHUNK
 from graphreel.model.dtypes import words_of
 from graphreel.model.guesses import guess_dtype
 from graphreel.replay.backends.base import Backend, RuntimeCallError
-from graphreel.replay.worker.chunk_scanner import ChunkScanner
+from graphreel.replay.worker.chunk_scanner import ChunkScanner, PageRuns
 from graphreel.replay.worker.page_pipeline import (
     RegionPart,
     ThreadBuffers,
@@ -30,6 +30,8 @@ _SHOWN_BYTES = 16
 _UNKNOWN_PAGE = -1
 # Below this, reading all of it back is quicker than loading the kernel that hashes it.
 WORTH_SCANNING = 32 << 20
+# Scanning a gap of this size is as quick as starting the kernel once more.
+_PAGES_WORTH_A_LAUNCH = 256
 
 
 @dataclass(frozen=True)
@@ -84,7 +86,6 @@ class MemoryComparer:
         none = np.zeros(0, np.int64)
         self._recorded_pages = np.concatenate([none, *(each.address + at for each, at in pairs)])
         self._actual_pages = np.concatenate([none, *(each.actual + at for each, at in pairs)])
-        self._all_pages = [(0, len(self._actual_pages))]
 
     @cached_property
     def _scanner(self) -> ChunkScanner | None:
@@ -93,26 +94,41 @@ class MemoryComparer:
         if self._backend.vendor == "cuda" and len(pages) * PAGE_SIZE >= WORTH_SCANNING:
             with suppress(RuntimeCallError):
                 scanner = ChunkScanner(self._backend, pages, np.full(len(pages), PAGE_SIZE))
-                scanner.catch_up(self._all_pages)
+                scanner.catch_up([(0, len(pages))])
                 return scanner
         return None
 
-    def _forget_changed_pages(self) -> None:
+    def _scope(self, snapshot: Snapshot) -> PageRuns:
+        """The pages of its regions. What changes elsewhere is found when a snapshot needs it."""
+        ranges = sorted(
+            (each.address, each.size) for each in filter(has_own_address, snapshot.regions)
+        )
+        starts, sizes = np.array(ranges, np.int64).reshape(-1, 2).T
+        firsts = np.searchsorted(self._recorded_pages, starts - PAGE_SIZE, "right")
+        stops = np.searchsorted(self._recorded_pages, starts + sizes)
+        runs: list[tuple[int, int]] = []
+        for first, stop in zip(firsts.tolist(), stops.tolist(), strict=True):
+            if runs and first <= runs[-1][1] + _PAGES_WORTH_A_LAUNCH:
+                runs[-1] = runs[-1][0], stop
+            elif first < stop:
+                runs.append((first, stop))
+        return runs
+
+    def _forget_changed_pages(self, snapshot: Snapshot) -> None:
         if not self._scanner or not self._held:
             return
-        changed = [chunks for chunks, _ in self._scanner.changes(self._all_pages)]
+        changed = [chunks for chunks, _ in self._scanner.changes(self._scope(snapshot))]
         if not changed:
             return
         pages, within = np.divmod(np.sort(np.concatenate(changed)), PAGE_SIZE // CHUNK)
-        addresses = self._recorded_pages[pages] + within * CHUNK
-        for restored, held in self._held.items():
-            first, stop = np.searchsorted(addresses, [restored.address - CHUNK + 1, restored.end])
+        addresses, ranges = self._recorded_pages[pages] + within * CHUNK, [*self._held]
+        bounds = np.searchsorted(addresses, [(e.address - CHUNK + 1, e.end) for e in ranges])
+        for index in np.flatnonzero(bounds[:, 0] < bounds[:, 1]).tolist():
+            restored = ranges[index]
+            starts = addresses[slice(*bounds[index])] - restored.address
             # A region need not start where a chunk does, so a chunk can lie in two of its pages.
-            for edge in 0, CHUNK - 1:
-                offsets = (addresses[first:stop] + edge - restored.address).clip(
-                    0, restored.size - 1
-                )
-                held[offsets // PAGE_SIZE] = _UNKNOWN_PAGE
+            offsets = np.append(starts, starts + CHUNK - 1).clip(0, restored.size - 1)
+            self._held[restored][offsets // PAGE_SIZE] = _UNKNOWN_PAGE
 
     def _restored_range(self, address: int, size: int) -> MappedRange | None:
         found = self._restored.find(address)
@@ -126,7 +142,7 @@ class MemoryComparer:
         return np.ones(len(numbers), bool)
 
     def _parts(self, snapshot: Snapshot, after: bool) -> list[RegionPart]:
-        self._forget_changed_pages()
+        self._forget_changed_pages(snapshot)
         parts: list[RegionPart] = []
         for region in snapshot.regions:
             if len(numbers := page_numbers(region.after if after else region.before)):
@@ -144,7 +160,7 @@ class MemoryComparer:
         self._memory.restore(snapshot, parts)
         if not self._scanner:
             return
-        self._scanner.catch_up(self._all_pages)
+        self._scanner.catch_up(self._scope(snapshot))
         for region in snapshot.regions:
             found = self._restored_range(region.address, region.size)
             if found and has_own_address(region) and not self._memory.is_on_host(region):

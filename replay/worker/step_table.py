@@ -48,8 +48,9 @@ class StepTable:
         self.steps = np.full(len(calls), None, object)
         self._is_unassigned = self._mask(attempt.rows)
         self.steps[self._take(self._mask(attempt.crashed))] = self._forget_after_crash
+        has_real_code = self._mask([*context.restorer.launches])
         for why, mask in calls_never_made(context.trace):
-            self._leave_out("skipped", why, self._take(mask))
+            self._leave_out("skipped", why, self._take(mask & ~has_real_code))
         self._assign_set_up()
         recent = RecentLaunchReplayer(context, send)
         self._assign_restored_launches(recent)
@@ -128,8 +129,7 @@ class StepTable:
         rows = self._take(self._mask([row for row in restorer.launches if row >= resume]))
         is_left_out = np.isin(rows, [*self._job.left_out])
         self._leave_out("skipped", _LEFT_OUT, rows[is_left_out])
-        for row in rows[~is_left_out].tolist():
-            self._assign(_LAUNCH_GRAPH, np.array([row]))
+        self._assign(_LAUNCH_GRAPH, rows[~is_left_out], may_skip_rows=True)
         for row in rows.tolist():
             launch = RestoredLaunch(self._context, row, self._send)
             self.steps[row] = partial(launch.run, self.steps[row])
@@ -168,7 +168,9 @@ class StepTable:
         operation: Operation,
         rows: CallRows,
         wrap: Callable[[CallStep], CallStep] = lambda step: step,
+        may_skip_rows: bool = False,
     ) -> None:
+        """A caller must be called for each of its rows. With `may_skip_rows`, each has its own."""
         if not len(rows):
             return
         context, backend = self._context, self._context.backend
@@ -176,9 +178,10 @@ class StepTable:
             context.trace, operation, rows, backend.rules, backend.has
         )
         for binding, own_rows in chosen.items():
-            caller = context.caller(operation, binding, own_rows)
-            self._keep_diagnostics(caller)
-            self.steps[own_rows] = wrap(caller.step())
+            for some_rows in own_rows.reshape((-1, 1) if may_skip_rows else (1, -1)):
+                caller = context.caller(operation, binding, some_rows)
+                self._keep_diagnostics(caller)
+                self.steps[some_rows] = wrap(caller.step())
             self._results["symbol"][own_rows] = 1 + symbols_of(backend.vendor).index(binding.symbol)
         kind: RemarkKind = "dropped" if is_setting(operation) else "unsupported"
         is_own_vendor = context.trace.header.vendor == backend.vendor

@@ -223,7 +223,7 @@ def test_other_bytes_in_a_process_that_shares_memory_are_no_divergence(driver):
     assert not kinds(diff) and "another process" in diff.not_compared[0].caveat
 
 
-@pytest.mark.parametrize("launch_result", [0])
+@pytest.mark.parametrize("launch_result", [0, "ILLEGAL_ADDRESS"])
 @pytest.mark.parametrize("kernel", ["fault", "add"])
 def test_a_launch_that_faulted_runs_again_on_the_memory_before_it(driver, kernel, launch_result):
     program = ProgramWithMemory()

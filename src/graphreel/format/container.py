@@ -39,6 +39,8 @@ class _Codecs(threading.local):
 
     def __init__(self) -> None:
         self.compressor = zstandard.ZstdCompressor(level=1)
+        # This level finds zeros and repeats, and has no entropy coding. It reads ten times as fast.
+        self.quick_compressor = zstandard.ZstdCompressor(level=-1)
         self.decompressor = zstandard.ZstdDecompressor()
 
 
@@ -46,7 +48,8 @@ _codecs = _Codecs()
 
 
 def _checksum(label: bytes, stored: bytes | memoryview) -> int:
-    return xxhash.xxh3_64_intdigest(stored, seed=xxhash.xxh3_64_intdigest(label))
+    # Unlike the one-shot function, this releases the GIL in every release of xxhash.
+    return xxhash.xxh3_64(stored, seed=xxhash.xxh3_64_intdigest(label)).intdigest()
 
 
 def _frame(label: str, stored: bytes) -> bytes:
@@ -61,8 +64,11 @@ def framed(label: str, stored: bytes) -> tuple[bytes, bytes]:
     return _frame(label, stored), stored
 
 
-def section_parts(label: str, content: bytes | memoryview) -> tuple[bytes, bytes]:
-    return framed(label, _codecs.compressor.compress(content))
+def section_parts(
+    label: str, content: bytes | memoryview, quick: bool = False
+) -> tuple[bytes, bytes]:
+    compressor = _codecs.quick_compressor if quick else _codecs.compressor
+    return framed(label, compressor.compress(content))
 
 
 def pack_section(label: str, content: bytes | memoryview) -> bytes:

@@ -28,12 +28,15 @@ from graphreel.format.container import (
 from graphreel.format.layout import CHUNK_ROWS, Chunk, FileLayout, column_label
 from graphreel.format.lazy import compressed_blob, zero_copy_reader
 from graphreel.format.ragged import Ragged
+from graphreel.format.records import PAGE_SIZE, PAGES_PER_BLOB
 from graphreel.format.totals import count_totals
 from graphreel.format.trace import Trace
 from graphreel.spec import OPERATIONS
 
 _THREADS = min(16, os.cpu_count() or 1)
 _FLUSHED_AT_ONCE = 32 << 20
+# Entropy coding saves a fifth of a model's weights, and costs a second per GiB at each reading.
+_MOST_SMALL_PAGE_BLOBS = (2 << 30) // (PAGES_PER_BLOB * PAGE_SIZE)
 
 
 def _parts(name: str, column: Column, start: int, stop: int) -> Iterator[tuple[str, bytes]]:
@@ -77,11 +80,12 @@ def _equal_images(trace: Trace) -> dict[str, str]:
 def _write_blobs(file: BinaryIO, trace: Trace, labels: Iterator[str]) -> None:
     """They can add up to many GiB, so few wait in memory, and the disk starts on them at once."""
     read = zero_copy_reader(trace.blobs)
+    is_large = sum(label.startswith("pages/") for label in trace.blobs) > _MOST_SMALL_PAGE_BLOBS
 
     def pack(label: str) -> tuple[bytes, bytes]:
         if stored := compressed_blob(trace.blobs, label):
             return framed(BLOB_PREFIX + label, stored)
-        return section_parts(BLOB_PREFIX + label, read(label))
+        return section_parts(BLOB_PREFIX + label, read(label), quick=is_large)
 
     with ThreadPoolExecutor(_THREADS) as pool, ThreadPoolExecutor(1) as flusher:
         waiting = deque(pool.submit(pack, label) for label in islice(labels, 2 * _THREADS))

@@ -75,11 +75,16 @@ CUresult cuMemMap(CUdeviceptr address, size_t size, size_t offset, CUmemGenericA
 CUresult cuMemSetAccess(CUdeviceptr address, size_t size, const CUmemAccessDesc *rules, size_t n) {
   return rules->location.type != 1 || mprotect((void *)address, size, rules->flags);
 }
+static CUresult transfer(void *to, const void *from, size_t size) {
+  FILE *log = getenv("FAKE_TRANSFER_LOG") ? fopen(getenv("FAKE_TRANSFER_LOG"), "a") : NULL;
+  if (log) fprintf(log, "%zu\n", size), fclose(log);
+  return memcpy(to, from, size), fault;
+}
 CUresult cuMemcpyHtoD(CUdeviceptr to, const void *from, size_t size) {
-  return memcpy((void *)to, from, size), fault;
+  return transfer((void *)to, from, size);
 }
 CUresult cuMemcpyDtoH(void *to, CUdeviceptr from, size_t size) {
-  return memcpy(to, (void *)from, size), fault;
+  return transfer(to, (void *)from, size);
 }
 CUresult cuMemsetD8(CUdeviceptr to, unsigned char byte, size_t size) {
   return memset((void *)to, byte, size), fault;
