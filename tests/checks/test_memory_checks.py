@@ -197,6 +197,8 @@ def test_an_output_is_lost_only_between_its_writing_and_its_reading(program, ste
         ([7, 7], [3], {}, False),
         ([100, 3], [3], {}, False),
         ([1, 2], [3], {"name": "dropout"}, False),
+        ([4, 8], [12], {"name": "dropout"}, False),
+        ([4, 8], [12], {}, True),
         ([9, 2], [5], {"packed": True}, False),
         ([0x2D94_26F0, 0x2E49_3C40, 0x2EF4_5220], [0x2FB9_1F90], {"packed": True}, False),
         ([0x5561_0000_1000, 0x5561_0000_2000], [0x5561_0000_3000], {}, False),

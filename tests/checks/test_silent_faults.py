@@ -140,6 +140,22 @@ def test_a_value_for_a_buffer_of_the_pool_must_change_evenly(program, values, is
     assert problems(program.report()) == ([("warning", "frozen-value")] if is_frozen else [])
 
 
+@pytest.mark.parametrize(
+    ("offsets", "is_frozen"), [((0, 64, 128, 192), True), ((0, 64, 128, 0), False)]
+)
+def test_a_copy_that_moves_through_a_cache_is_frozen(program, offsets, is_frozen):
+    cache, key = program.allocate(), program.allocate()
+    for offset in offsets[:-1]:
+        program.copy(cache + offset, key, line=7)
+    with program.capturing() as graph:
+        program.copy(cache + offsets[-1], key, line=7)
+    executable = program.instantiate(graph)
+    for _ in range(3):
+        program.launch(executable)
+    details = [each.evidence[1].detail for each in program.report().findings]
+    assert details == (["eager launches gave it 0, 64, 128"] if is_frozen else [])
+
+
 @pytest.mark.parametrize(("owner_stays", "expected"), [(True, ["stale-pointer"]), (False, [])])
 def test_a_shared_pools_temporary_is_stale_under_a_part_of_a_block(program, owner_stays, expected):
     segment = program.allocate()

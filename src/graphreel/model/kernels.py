@@ -108,7 +108,7 @@ def contrasting_names(old: Kernel, new: Kernel) -> tuple[str, str]:
     return f"{short}<{was}>", f"{short}<{now}>"
 
 
-def _number_text(content: bytes, type_name: str) -> str | None:
+def number_text(content: bytes, type_name: str) -> str | None:
     """The value of a C++ number type, or of a functor whose one member is such a number."""
     if functor := _FUNCTOR_WITH_SCALAR.fullmatch(type_name):
         type_name = functor[1]
@@ -131,7 +131,7 @@ def value_text(content: bytes, type_name: str = "") -> str:
     if (size := len(content)) > 8:
         words = (content[start : start + 8] for start in range(0, min(size, _STRUCT_SHOWN), 8))
         return f"{{{', '.join(map(value_text, words))}{', …' if size > _STRUCT_SHOWN else ''}}}"
-    if (number := _number_text(content, type_name)) is not None:
+    if (number := number_text(content, type_name)) is not None:
         return number
     value = int.from_bytes(content, "little")
     is_plain = not type_name or type_name == "bool" or type_name.startswith("unsigned ")

@@ -11,9 +11,8 @@ from graphreel.model.guesses import (
     are_everyday_numbers,
     look_like_addresses,
     look_like_heap_pointers,
-    look_like_philox_offsets,
 )
-from graphreel.model.kernels import argument_at, parameter_types
+from graphreel.model.kernels import argument_at, number_text, parameter_types
 from graphreel.model.pointers import LARGE_STRUCT
 
 _WIDE = {"double", "long", "long long", "unsigned long", "unsigned long long"}
@@ -40,8 +39,20 @@ def _possible_types(kernel: Kernel, offset: int, total: int) -> tuple[list[str],
     return ["<i8", "<i4", "<f4", "<f8"] if is_wide else ["<i4", "<f4"], size
 
 
+def _changing_halves(kernel: Kernel, content: Bytes) -> Iterator[ChangingScalar]:
+    """Numbers of 16 bits, whose type must be known."""
+    for (offset, size), name in zip(kernel.parameters or (), parameter_types(kernel), strict=True):
+        if size != 2 or offset + size > content.shape[1]:
+            continue
+        texts = [number_text(each.tobytes(), name) for each in content[:, offset : offset + size]]
+        values = np.array([float(text or "nan") for text in texts])
+        if np.isfinite(values).all() and _keeps_changing(values):
+            yield ChangingScalar(offset, values)
+
+
 def changing_scalars(kernel: Kernel, content: Bytes) -> Iterator[ChangingScalar]:
     """`content` has the arguments of the eager launches, and last those of the node."""
+    yield from _changing_halves(kernel, content)
     words = content.view("<u8")
     is_address = look_like_addresses(words).any(axis=0)
     changes = (words[1:-1] != words[:-2]).all(axis=0)
@@ -65,9 +76,7 @@ def _without_repeat(values: Array) -> Array:
 
 def _keeps_changing(values: Array) -> bool:
     run = _without_repeat(values)
-    if len(set(run.tolist())) < len(run):
-        return False
-    return values.dtype.kind != "i" or not look_like_philox_offsets(values)
+    return len(set(run.tolist())) == len(run)
 
 
 def is_progression(values: Array) -> bool:

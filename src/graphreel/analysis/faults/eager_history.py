@@ -53,7 +53,7 @@ def _buffer_keys(run: Run, rows: CallRows, size: int, mask: Mask) -> Hashes:
     return np.concatenate(parts)
 
 
-def _line_keys(run: Run, rows: CallRows) -> Hashes:
+def line_keys(run: Run, rows: CallRows) -> Hashes:
     """Equal for calls from the same line of the user's code, whoever called that."""
     stacks = run.calls.at("stack", rows)
     first, stack_index = factorize(stacks)
@@ -78,7 +78,7 @@ def job_keys(
     members = indices_by_key(factorize((masks * weights).sum(axis=1))[1], 0)
     for own in map(members.__getitem__, range(len(members))):
         rows, mask = np.append(eager, nodes[own]), masks[own[0]]
-        keys = _buffer_keys(run, rows, size, mask) if mask.any() else _line_keys(run, rows)
+        keys = _buffer_keys(run, rows, size, mask) if mask.any() else line_keys(run, rows)
         yield own, keys, bool(mask.any())
 
 
