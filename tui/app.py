@@ -14,7 +14,6 @@ from textual.screen import Screen
 
 from graphreel.analysis.checks.runner import check_run
 from graphreel.analysis.diff.aligned_runs import AlignedRuns
-from graphreel.analysis.diff.runs import compare_runs
 from graphreel.analysis.jobs.folder import Job, JobProcess
 from graphreel.errors import GraphreelError
 from graphreel.format.reader import read_trace
@@ -35,7 +34,7 @@ from graphreel.tui.screens.elements import ElementsDialog
 from graphreel.tui.screens.main_screen import MainScreen
 from graphreel.tui.screens.picker import Choice, Picker
 from graphreel.tui.screens.prompt import Prompt
-from graphreel.tui.state import ViewState, compare_values, first_state
+from graphreel.tui.state import ViewState, compare_calls, compare_values, first_state
 from graphreel.tui.themes import DARK, LIGHT, UNCOLOURED
 
 T = TypeVar("T")
@@ -162,7 +161,7 @@ class Viewer(App[GraphreelError], inherit_bindings=False):
         )
         self.main_screen.begin(label, AtDivergence() if self.state.comparing else None)
         if other:
-            self._compare(partial(compare_runs, run, other))
+            self._compare(partial(compare_calls, run, other))
         elif reference := self.state.reference:
             self.background.run(
                 "comparison",

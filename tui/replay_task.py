@@ -3,10 +3,10 @@
 import threading
 
 from graphreel.analysis.diff.aligned_runs import AlignedRuns
-from graphreel.analysis.diff.runs import compare_runs
 from graphreel.errors import GraphreelError
 from graphreel.model.run import Run
 from graphreel.tui.links import ReplayOn
+from graphreel.tui.state import compare_calls
 
 BACKENDS = {
     "HIP, on an AMD GPU if there is one, or else on the soft GPU": ReplayOn("hip"),
@@ -60,7 +60,7 @@ class ReplayTask:
         finally:
             self._ended.set()
         self._row = len(self._run.calls)
-        return compare_runs(self._run, Run(replay.trace))
+        return compare_calls(self._run, Run(replay.trace))
 
     def cancel(self) -> None:
         self._cancelled.set()

@@ -1,10 +1,13 @@
-"""What is on show: a run, and the analyses of it that have arrived so far."""
+"""What is on show: a run, and the analyses of it that have arrived so far.
+
+The analyses of two traces are imported on first use, which keeps them out of the first paint.
+"""
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 from graphreel.analysis.checks.runner import CheckReport
-from graphreel.analysis.compare.results import Comparison
 from graphreel.analysis.diff.aligned_runs import AlignedRuns
 from graphreel.analysis.diff.divergence import Divergence
 from graphreel.analysis.findings import Evidence, Finding
@@ -14,6 +17,9 @@ from graphreel.format.values import has_values
 from graphreel.model.run import Run
 from graphreel.report.calls_text import CallText
 from graphreel.tui.node_values import NodeValues, node_values
+
+if TYPE_CHECKING:
+    from graphreel.analysis.compare.results import Comparison
 
 
 def cites_reference(evidence: Evidence) -> bool:
@@ -31,7 +37,7 @@ class ViewState:
     pair: AlignedRuns | None = None
     reference: Run | None = None
     """If both traces were recorded with --values: the first, while `run` is the second."""
-    comparison: Comparison | None = None
+    comparison: "Comparison | None" = None
     check_error: str = ""
     comparing: str = ""
     """What is being done to get a `pair` or a `comparison`."""
@@ -109,8 +115,13 @@ def first_state(trace: Trace, other: Trace | None) -> ViewState:
     return ViewState(Run(trace), other=Run(other), comparing="Comparing…")
 
 
-def compare_values(reference: Run, run: Run) -> Comparison:
-    """Few traces need this analysis, so it is not loaded before the first paint."""
+def compare_values(reference: Run, run: Run) -> "Comparison":
     from graphreel.analysis.compare.runs import compare_runs
 
     return compare_runs(reference, run)
+
+
+def compare_calls(run: Run, other: Run) -> AlignedRuns:
+    from graphreel.analysis.diff.runs import compare_runs
+
+    return compare_runs(run, other)

@@ -33,6 +33,8 @@ async def test_tables_open_and_memory_has_totals():
         assert "4 graph pools hold 396 MiB" in await user.press("7")
         await user.press(*"jjjj")
         assert "▸ 6 more" in user.text and "▸ 6 more" not in await user.press("space")
+        await user.press("n", "N")
+        assert "one shared pool would save" in user.cursor
         await user.press("6")
         text = await user.type("/", "private_pools.py:18")
         assert re.search(r"[\d.]+ MiB at the peak", text)

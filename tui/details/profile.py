@@ -1,12 +1,16 @@
-"""One row of a profile."""
+"""A profile's sections, and the details of one row."""
 
 from collections.abc import Iterator
 
 from graphreel.analysis.profile.gpu_costs import layer_pattern
 from graphreel.analysis.profile.run_profile import profile_run
+from graphreel.analysis.profile.slowdown import gpu_time_changes
+from graphreel.model.gpu_times import GpuTimes
 from graphreel.model.labels import node_label
 from graphreel.model.run import Run
-from graphreel.report.profile.tables import ProfileRow
+from graphreel.report.profile.gpu import change_section
+from graphreel.report.profile.sections import profile_sections
+from graphreel.report.profile.tables import ProfileRow, ProfileSection
 from graphreel.text import duration_text
 from graphreel.tui.details.call import call_items
 from graphreel.tui.details.graph import graph_of
@@ -19,6 +23,14 @@ from graphreel.tui.state import ViewState
 
 _MODULES_SHOWN = 200
 _BAR_WIDTH = 12
+
+
+def shown_sections(state: ViewState) -> list[ProfileSection]:
+    run, other = state.run, state.other
+    sections = run.derived(profile_sections)
+    if other and len(run.derived(GpuTimes)) and len(other.derived(GpuTimes)):
+        return [change_section(gpu_time_changes(run, other)), *sections]
+    return sections
 
 
 def row_link(run: Run, row: ProfileRow) -> Link | None:

@@ -21,7 +21,6 @@ from graphreel.tui.screens.overview import OverviewView
 from graphreel.tui.screens.profile import ProfileView
 from graphreel.tui.screens.updates import UpdatesView
 from graphreel.tui.screens.view import BaseView
-from graphreel.tui.screens.way_back import WayBackView
 from graphreel.tui.widgets.bar import Bar, Button
 from graphreel.tui.widgets.pane import Pane
 
@@ -77,11 +76,13 @@ class MainScreen(Screen[None], inherit_bindings=False):
         key("q", "app.quit", "quit", "q", "quit"),
     ]
 
-    def __init__(self, has_reference: bool) -> None:
+    def __init__(self, has_reference: bool = False) -> None:
         super().__init__()
-        self.views: list[BaseView[Any]] = [
-            WayBackView() if has_reference and view is DivergenceView else view() for view in _VIEWS
-        ]
+        self.views = [view() for view in _VIEWS]
+        if has_reference:
+            from graphreel.tui.screens.way_back import WayBackView
+
+            self.views[_VIEWS.index(DivergenceView)] = WayBackView()
         self.view = self.views[0]
         self.subject = ""
         """The name of the trace."""

@@ -1,4 +1,4 @@
-"""Where the graphs' time and memory go."""
+"""Where the graphs' time and memory go. Its analyses are imported when it is first shown."""
 
 from functools import partial
 from typing import ClassVar
@@ -6,13 +6,7 @@ from typing import ClassVar
 from textual.app import ComposeResult
 from textual.binding import BindingType
 
-from graphreel.analysis.profile.slowdown import gpu_time_changes
-from graphreel.model.gpu_times import GpuTimes
-from graphreel.report.profile.gpu import change_section
-from graphreel.report.profile.sections import profile_sections
-from graphreel.report.profile.tables import ProfileSection
 from graphreel.tui.app_access import viewer_of
-from graphreel.tui.details.profile import entry_items, row_link
 from graphreel.tui.keys import key
 from graphreel.tui.links import AtProfile
 from graphreel.tui.rows.document import Document
@@ -20,14 +14,6 @@ from graphreel.tui.rows.profile import ProfileEntry, profile_entries
 from graphreel.tui.screens.view import BaseView
 from graphreel.tui.state import ViewState
 from graphreel.tui.widgets.pane import Pane
-
-
-def _sections(state: ViewState) -> list[ProfileSection]:
-    run, other = state.run, state.other
-    sections = run.derived(profile_sections)
-    if other and len(run.derived(GpuTimes)) and len(other.derived(GpuTimes)):
-        return [change_section(gpu_time_changes(run, other)), *sections]
-    return sections
 
 
 class ProfileView(BaseView[AtProfile]):
@@ -63,7 +49,9 @@ class ProfileView(BaseView[AtProfile]):
         state, opened, width = self.state, self._opened, self.main.text_width
 
         def work() -> tuple[list[ProfileEntry], Document]:
-            entries = list(profile_entries(_sections(state), opened))
+            from graphreel.tui.details.profile import shown_sections
+
+            entries = list(profile_entries(shown_sections(state), opened))
             document = Document(each.item for each in entries)
             document.fit(width, 0)
             return entries, document
@@ -89,6 +77,8 @@ class ProfileView(BaseView[AtProfile]):
         return self._entries[self.main.cursor] if is_shown else None
 
     def _moved(self) -> None:
+        from graphreel.tui.details.profile import entry_items
+
         if entry := self._entry:
             title = (
                 f"{entry.section.title}: {entry.table.title.lower()}"
@@ -99,6 +89,8 @@ class ProfileView(BaseView[AtProfile]):
 
     def _chosen(self) -> None:
         if (entry := self._entry) and entry.row:
+            from graphreel.tui.details.profile import row_link
+
             viewer_of(self).main_screen.go(row_link(self.state.run, entry.row))
         else:
             self.action_toggle_table()

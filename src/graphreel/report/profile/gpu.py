@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
+from graphreel.analysis.profile.gpu_costs import LAUNCHES_DESCRIBED
 from graphreel.analysis.profile.results import (
     GpuChange,
     GpuCost,
@@ -74,7 +75,8 @@ def _launch_tables(run: Run, launches: Sequence[LaunchTimes]) -> Iterator[Profil
         for each in launches
     ]
     headings = "launch", "critical path", "idle", "overlap"
-    yield ProfileTable("By graph", headings, ("graph",), rows, 3 if rows[1:] else 0)
+    name = "graph" if len(rows) < LAUNCHES_DESCRIBED else "graph, among the costliest"
+    yield ProfileTable("By graph", headings, (name,), rows, 3 if rows[1:] else 0)
 
     def node_rows(times: Sequence[tuple[int, int]]) -> list[ProfileRow]:
         total = max(launches[0].gpu_time_ns, 1)
