@@ -22,13 +22,13 @@ def test_ranges_and_marks_of_every_library_are_recorded(tmp_path):
     calls = calls_of(trace, *ANNOTATIONS)
     assert [(c.operation.name, c.values.get("text", b"").decode()) for c in calls] == [
         *(("push_range", "step"), ("mark", "größe")),
-        *(("push_range", "registered"), ("pop_range", "")),
+        *(("push_range", "registered"), ("pop_range", ""), ("push_range", ""), ("pop_range", "")),
         *(("start_range", "registered"), ("end_range", ""), ("pop_range", "")),
         *(("push_range", "amd"), ("mark", "here")),
         *(("start_range", "long"), ("end_range", ""), ("pop_range", "")),
         *(("start_range", "test"), ("end_range", "")),
     ]
-    assert calls[0]["flags"] == calls[6]["flags"] != calls[2]["flags"] == calls[3]["flags"]
+    assert calls[0]["flags"] == calls[8]["flags"] != calls[2]["flags"] == calls[3]["flags"]
     started, ended = ([c["value"] for c in calls_of(trace, each)] for each in ANNOTATIONS[2:4])
     assert started == ended and len(set(started)) == 3
     assert line_with(source, "in a domain") in [f.line for f in resolve_sources(trace).stack(2)]

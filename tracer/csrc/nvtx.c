@@ -127,3 +127,27 @@ EXPORT int InitializeInjectionNvtx2(const void *(*export_table)(uint32_t)) {
   fill(callbacks, DOMAIN_MODULE, domains, sizeof domains / sizeof *domains);
   return 1;
 }
+
+// NVTX's payload extension. NCCL pushes some ranges plainly and pops them through it, so they would
+// never end. The name of a range that begins here is inside its payload, which is not read.
+static uint64_t push_with_payload(uint64_t domain) { return push_in_domain(domain, NULL); }
+static uint64_t start_with_payload(uint64_t domain) { return start_in_domain(domain, NULL); }
+
+typedef struct {
+  uint16_t version, size, module, compatibility;
+  size_t segment_count;
+  struct {
+    size_t id, slot_count;
+    void **slots;
+  } *segments;
+} Extension;
+
+EXPORT int InitializeInjectionNvtxExtension(const Extension *extension) {
+  enum { PAYLOAD_MODULE = 2, FIRST_RANGE_SLOT = 3 };
+  void *const ranges[] = {push_with_payload, pop_in_domain, start_with_payload, end_in_domain};
+  if (settings()->journal_prefix && extension->module == PAYLOAD_MODULE &&
+      extension->segment_count &&
+      extension->segments->slot_count >= FIRST_RANGE_SLOT + sizeof ranges / sizeof *ranges)
+    memcpy(extension->segments->slots + FIRST_RANGE_SLOT, ranges, sizeof ranges);
+  return 1;
+}

@@ -1,6 +1,6 @@
 // Annotates itself through NVTX 3, ROCTX and the recorder's own two functions.
 #include <dlfcn.h>
-#include <nvtx3/nvToolsExt.h>
+#include <nvtx3/nvToolsExtPayload.h>
 #include <stdio.h>
 
 int roctxRangePushA(const char *), roctxRangePop(void);
@@ -15,6 +15,8 @@ int main(void) {
   event.messageType = NVTX_MESSAGE_TYPE_REGISTERED;
   event.message.registered = nvtxDomainRegisterStringA(domain, "registered");
   nvtxDomainRangePushEx(domain, &event);  // in a domain
+  nvtxRangePopPayload(domain, NULL, 0);  // as NCCL ends a range
+  nvtxRangePushPayload(domain, NULL, 0);
   nvtxDomainRangePop(domain);
   nvtxRangeEnd(nvtxRangeStartEx(&event));
   printf("%d %d ", nvtxRangePop(), nvtxDomainCreateA("TSL") == NULL);
