@@ -3,7 +3,7 @@
 import threading
 from typing import Any
 
-from . import recorder, tensor_names
+from . import object_search, recorder, tensor_names
 
 
 def _read_array(array: Any) -> bytes:
@@ -42,7 +42,7 @@ def _attach_pool(cupy: Any) -> None:
 
 def attach(cupy: Any) -> None:
     _attach_pool(cupy)
-    tensor_names.tensor_readers[cupy.ndarray] = _read_array
+    object_search.tensor_readers[cupy.ndarray] = _read_array
     end_capture = cupy.cuda.Stream.end_capture
 
     def end_and_describe(stream: Any) -> Any:

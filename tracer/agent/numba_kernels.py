@@ -4,7 +4,7 @@ import sys
 from collections.abc import Sequence
 from typing import Any
 
-from . import recorder, tensor_names
+from . import object_search, recorder, tensor_names
 
 # An array becomes these arguments, then its shape and its strides.
 _ARRAY_PARTS = ".meminfo", ".parent", ".size", ".itemsize", ""
@@ -32,14 +32,14 @@ def _describe(kernel: Any, values: Sequence[Any]) -> None:
     parameters = zip(code.co_varnames[: code.co_argcount], kernel.argument_types, strict=False)
     names = [part for name, kind in parameters for part in _parts(name, kind)]
     with tensor_names.reading_tensors():
-        views = list(filter(None, map(tensor_names.tensor_view, values)))
+        views = list(filter(None, map(object_search.tensor_view, values)))
     recorder.describe_kernel(b"", recorder.encoded(",".join(names)), b"".join(views), len(views))
 
 
 def attach(cuda: Any) -> None:
     if not (dispatcher := sys.modules.get("numba.cuda.dispatcher")):
         return  # Numba's simulator, which uses no GPU
-    tensor_names.tensor_readers[cuda.cudadrv.devicearray.DeviceNDArrayBase] = _read_array
+    object_search.tensor_readers[cuda.cudadrv.devicearray.DeviceNDArrayBase] = _read_array
     launch = dispatcher._Kernel.launch
 
     def describe_and_launch(kernel: Any, values: Sequence[Any], *args: Any, **kwargs: Any) -> Any:

@@ -5,7 +5,7 @@ import sys
 from types import CodeType
 from typing import Any
 
-from . import recorder, tensor_names, torch_layout
+from . import object_search, recorder, tensor_names, torch_layout
 from .torch_modules import TorchModules
 
 # From this version on, pinned blocks that a capture uses stay reserved for its graph.
@@ -31,14 +31,18 @@ def _hide_from_dynamo(torch: Any) -> None:
 
 
 def _attach_tensors(torch: Any, sizes_offset: int) -> None:
-    def read(address: int) -> bytes:
-        view = ctypes.create_string_buffer(recorder.TENSOR_VIEW.size)
-        return view.raw if recorder.read_torch_tensor(address, sizes_offset, view) else b""
+    view_type = ctypes.c_char * recorder.TENSOR_VIEW.size
+
+    def read(tensor: Any) -> bytes:
+        view = view_type()
+        return (
+            view.raw if recorder.read_torch_tensor(object_of(tensor), sizes_offset, view) else b""
+        )
 
     # A subclass can override the attribute.
     object_of = torch._C.TensorBase._cdata.__get__
-    tensor_names.tensor_readers[torch.Tensor] = lambda tensor: read(object_of(tensor))
-    tensor_names.tensor_objects[torch.Tensor] = object_of
+    object_search.tensor_readers[torch.Tensor] = read
+    object_search.tensor_objects[torch.Tensor] = object_of
     tensor_names.guards.append(torch._C.DisableTorchFunction)
 
 

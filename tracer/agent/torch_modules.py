@@ -3,12 +3,11 @@
 import ctypes
 import functools
 import weakref
-from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from . import recorder, tensor_names
+from . import object_search, recorder, tensor_names
+from .object_search import Name, Search, attributes_of, visit_members
 from .recorder import MODULE_STATE, VARIABLE
-from .tensor_names import Members, Name, Search, attributes_of, visit_members
 from .variables import local_variables, running_frames
 
 
@@ -21,27 +20,24 @@ class KnownModule(NamedTuple):
 
 # torch.compile wraps a model in a module with only this child.
 _COMPILED_CHILD = "_orig_mod"
-_STATE = "_parameters", "_buffers"
+_STATE = "_parameters", "_buffers", "_modules"
 
 
-def _children(module: Any) -> dict[str, Any]:
-    children = attributes_of(module).get("_modules")
-    return children if issubclass(type(children), dict) else {}  # type: ignore[return-value]
+def _entries(state: Any) -> list[tuple[str, Any]]:
+    return list(dict.items(state)) if issubclass(type(state), dict) else []
 
 
-def _state_of(reference: "weakref.ref[Any]", key: str) -> object:
-    attributes = {} if (module := reference()) is None else attributes_of(module)
-    return next((attributes[each][key] for each in _STATE if key in attributes.get(each, ())), None)
-
-
-def _tree(module: Any, path: str, seen: set[int]) -> Iterator[tuple[Any, str]]:
+def _tree(top: Any, top_path: str) -> list[tuple[Any, str]]:
     """As `named_modules`, which a subclass can override."""
-    if module is not None and id(module) not in seen:
-        seen.add(id(module))
-        yield module, path
-        for key, child in list(dict.items(_children(module))):
-            inner = path if key == _COMPILED_CHILD else f"{path}.{key}".removeprefix(".")
-            yield from _tree(child, inner, seen)
+    found: dict[int, tuple[Any, str]] = {}
+    waiting = [(top, top_path)]
+    while waiting:
+        module, path = entry = waiting.pop()
+        if module is not None and found.setdefault(id(module), entry) is entry:
+            prefix = f"{path}." if path else ""
+            for key, child in reversed(_entries(attributes_of(module).get("_modules"))):
+                waiting.append((child, path if key == _COMPILED_CHILD else prefix + key))
+    return list(found.values())
 
 
 @recorder.entry_point
@@ -59,15 +55,14 @@ class TorchModules:
         self._models: dict[int, Name] = {}
         self._names: dict[int, Name] = {}
         """Each module's own name, below which are those of what it holds."""
-        self._parents: dict[Name, int] = {}
         # A subclass can override these attributes.
         self._grad, self._is_leaf = torch._C.TensorBase.grad, torch._C.TensorBase.is_leaf
-        tensor_names.special_types[self._module_type] = self._visit_module
-        tensor_names.special_types[self._optimizer_type] = self._visit_optimizer
+        object_search.special_types[self._module_type] = self._visit_module
+        object_search.special_types[self._optimizer_type] = self._visit_optimizer
         tensor_names.finishers.append(self._finish)
         recorder.handlers[recorder.NAME_MODULE] = self._name_running_module
         recorder.set_module_call(self._call_code)
-        if not tensor_names.watches_dictionaries:
+        if not object_search.watches_dictionaries:
             self._add_registration_hooks(torch)
 
     def _add_registration_hooks(self, torch: Any) -> None:
@@ -109,7 +104,7 @@ class TorchModules:
     def adopt(self, modules: list[Any]) -> None:
         """Gives a path to each module. The largest trees go first, as the others may be in them."""
         new = {id(each): each for each in modules if id(each) not in self._known}
-        for tree in sorted((list(_tree(each, "", set())) for each in new.values()), key=len)[::-1]:
+        for tree in sorted((_tree(each, "") for each in new.values()), key=len)[::-1]:
             if id(tree[0][0]) not in self._known:
                 self._remember_tree(tree, weakref.ref(tree[0][0]))
 
@@ -127,7 +122,7 @@ class TorchModules:
             return
         # It was added after the model got its paths, or is made anew for each step.
         path, root = self._known[id(outer)][:2]
-        self._remember_tree(list(_tree(outer, path, set())), root)
+        self._remember_tree(_tree(outer, path), root)
         if address not in self._known:
             self._remember(module, path, root)
 
@@ -136,44 +131,36 @@ class TorchModules:
 
     # Tensors
 
-    def _parent_of(self, name: Name) -> KnownModule | None:
-        return self._known.get(self._parents.get(name, 0))
-
     def _visit_module(self, search: Search, name: Name, module: Any, depth: int) -> None:
-        if name.holder == MODULE_STATE:
-            if search.flags and (parent := self._parent_of(name)):
-                self._remember_tree(list(_tree(module, name.text, set())), parent.root)
+        if name.owner:
+            if search.flags and (parent := self._known.get(id(name.owner()))):
+                self._remember_tree(_tree(module, name.text), parent.root)
             self._visit_state(search, name, module)
         elif name.model and search.flags:
             self._visit_state(search, name.model, module)
         else:
-            search.later.append((name, module))
+            search.put_off(name, module)
 
     def _visit_optimizer(self, search: Search, name: Name, optimizer: Any, depth: int) -> None:
-        search.later.append((name, optimizer))
+        search.put_off(name, optimizer)
 
     def _visit_state(self, search: Search, name: Name, module: Any) -> None:
         if id(module) in search.seen:
             return
         search.seen.add(id(module))
-        attributes, children = attributes_of(module), _children(module)
-        if _COMPILED_CHILD in children:
-            return self._visit_state(search, name, children[_COMPILED_CHILD])
+        attributes, reference = attributes_of(module), weakref.ref(module)
         self._names[id(module)] = name
-        get = functools.partial(_state_of, weakref.ref(module))
-        for values in [*(attributes.get(key, {}) for key in _STATE), children]:
-            if issubclass(type(values), dict) and dict.__len__(values):
-                members = Members(values, True, MODULE_STATE, dict.items(values), get)
-                visit_members(search, name, members, 0)
-        self._parents.update(
-            (name.members[key], id(module)) for key in children.keys() & name.members
-        )
-        if others := attributes.keys() - self._own_attributes:
-            items = [(key, attributes[key]) for key in sorted(others)]
-            visit_members(search, name, Members(attributes, True, items=items), 1)
+        for key in _STATE:
+            if entries := _entries(state := attributes.get(key)):
+                if entries[0][0] == _COMPILED_CHILD:
+                    return self._visit_state(search, name, entries[0][1])
+                visit_members(search, name, state, entries, 0, module=reference)
+        own = self._own_attributes
+        others = [item for item in list(attributes.items()) if item[0] not in own]
+        visit_members(search, name, attributes, others, 1)
 
     def _name_optimizer_state(self, search: Search, name: Name, optimizer: Any) -> None:
-        parameter_names = {id(tensor): each.text for each, tensor in reversed(search.tensors)}
+        parameter_names = {id(tensor): each.text for each, tensor, _ in reversed(search.tensors)}
         attributes = attributes_of(optimizer)
         groups, state = attributes.get("param_groups", ()), attributes.get("state", {})
         for number, parameter in enumerate(each for group in groups for each in group["params"]):
@@ -183,9 +170,9 @@ class TorchModules:
             for key, value in dict.get(state, parameter, {}).items():
                 held[f"{name.text or 'optimizer'}.state[{text}].{key}"] = value
             for key, value in held.items():
-                if tensor_names.tensor_view(value):
+                if view := object_search.tensor_view(value):
                     member = name.members.setdefault(key, Name(key, MODULE_STATE))
-                    search.tensors.append((member, value))
+                    search.tensors.append((member, value, view))
 
     def _finish(self, search: Search) -> None:
         found = [each for each in search.later if issubclass(type(each[1]), self._module_type)]
@@ -195,6 +182,8 @@ class TorchModules:
         for name, module in found:
             root = self._known[id(module)].root()
             root = module if root is None else root
+            if search.skips_known_models and id(root) in self._models:
+                continue
             model = self._models.setdefault(id(root), Name("", VARIABLE))
             if root is module:
                 name.model = model

@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from . import recorder, tensor_names
+from . import object_search, recorder, tensor_names
 
 # Inductor says in its parameters' names what a kernel does with them.
 _INDUCTOR_PARAMETER = re.compile(r"(in_out|out|in)_ptr\d+")
@@ -23,7 +23,7 @@ def _describe(signature: Mapping[str, Any], values: Mapping[str, Any], is_genera
     views = []
     with tensor_names.reading_tensors():
         for name, kind in kinds.items():
-            if view := tensor_names.tensor_view(values.get(name)):
+            if view := object_search.tensor_view(values.get(name)):
                 views.append(recorder.with_access(view, _access(name, str(kind), is_generated)))
     # A tuple or a tensor descriptor becomes several arguments, so the later ones cannot be counted.
     names = []

@@ -19,8 +19,14 @@ static Assignment waiting[MAX_WAITING];
 static size_t waiting_count, handled_count;
 static __thread const Assignment *current_assignment;
 
+// The framework's native object for a tensor, which can get other memory.
+EXPORT void graphreel_follow_tensor(uint64_t object, uint64_t name_id) {
+  if (object) table_put(&tensor_names, object, name_id);
+}
+
 EXPORT void graphreel_name_tensor(const char *name, uint64_t name_id, uint64_t flags,
-                                  const TensorView *tensor) {
+                                  const TensorView *tensor, uint64_t object) {
+  graphreel_follow_tensor(object, name_id);
   const Assignment *assignment = current_assignment;
   if (assignment ? assignment->is_in_module : current_module()) flags |= IN_MODULE;
   Mark mark = {name, name_id, flags, tensor ? tensor->address : 0, .tensor = tensor,
@@ -61,7 +67,7 @@ static uint64_t member_key(uint64_t dict_id, void *key) {
 }
 
 // A callback for PyDict_AddWatcher. It must run no Python, since the dictionary is half changed.
-EXPORT int graphreel_on_dict_change(int event, void *dict, void *key, void *value) {
+static int on_dict_change(int event, void *dict, void *key, void *value) {
   enum { DEALLOCATED = 5, TYPE_OF_OBJECT = 8 };
   (void)value;
   if (event == DEALLOCATED) {
@@ -83,11 +89,23 @@ EXPORT int graphreel_on_dict_change(int event, void *dict, void *key, void *valu
   return 0;
 }
 
+static int watcher_id, (*watch_dict)(int watcher_id, void *dict);
+
+// False before Python 3.12, and if others have taken all of Python's few watchers.
+EXPORT bool graphreel_add_dict_watcher(void) {
+  int (*add)(void *callback) = find_symbol(RTLD_DEFAULT, "PyDict_AddWatcher");
+  watch_dict = find_symbol(RTLD_DEFAULT, "PyDict_Watch");
+  watcher_id = add ? add(on_dict_change) : -1;
+  python_api.PyErr_Clear();
+  return watcher_id >= 0;
+}
+
 // Returns a number for the dictionary, which a later one at its address does not share.
 EXPORT uint64_t graphreel_follow_member(void *dict, void *key, uint64_t name_id) {
   static uint64_t last_dict_id;
   uint64_t dict_id = table_get(&dict_ids, WORD(dict));
   if (!dict_id) {
+    watch_dict(watcher_id, dict);
     table_put(&dict_ids, WORD(dict), dict_id = ++last_dict_id);
     table_put(&dicts, dict_id, WORD(dict));
   }
@@ -101,10 +119,6 @@ EXPORT void *graphreel_get_member(uint64_t dict_id, void *key, void *missing) {
   void *value = dict ? python_api.PyDict_GetItem(dict, key) : NULL;
   python_api.Py_IncRef(value = value ? value : missing);
   return value;
-}
-
-EXPORT void graphreel_follow_tensor(uint64_t tensor, uint64_t name_id) {
-  table_put(&tensor_names, tensor, name_id);
 }
 
 void on_tensor_changed(uint64_t tensor) {

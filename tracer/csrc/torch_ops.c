@@ -126,7 +126,7 @@ static void begin_backward(uint64_t record, const char *name, int64_t sequence_n
   op->stack_at_start = current_origin().stack;
   op->backward = name;
   // After the node, its engine step adds up gradients and runs hooks, such as DDP's.
-  if (engine_step && !engine_step->name && sequence_number >= 0)
+  if (engine_step && !engine_step->name)
     engine_step->origin = op->origin, engine_step->stack_at_start = op->stack_at_start;
 }
 
