@@ -39,7 +39,7 @@ def test_info_leaves_numpy_alone():
 def test_check_shows_the_same_lines_as_text_and_as_json():
     done = graphreel("check", STALE)
     assert done.returncode == 1
-    assert done.stdout.startswith("error[stale-pointer]: graph 1 uses memory that was freed\n")
+    assert done.stdout.startswith("error[stale-pointer]: graph 1 reads memory of `batch` that was")
     assert "\nnot checked:\n" in done.stdout
     (finding,) = graphreel_json("check", STALE)["findings"]
     places = re.findall(r"torch_faults\.py:(\d+(?: via [\d, ]+\d)?)", done.stdout)

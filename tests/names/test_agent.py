@@ -1,6 +1,7 @@
 """The agent in a real Python, with stand-ins for the frameworks."""
 
 import os
+import subprocess
 import sys
 from pathlib import Path
 
@@ -29,6 +30,9 @@ def test_an_isolated_python_gives_blocks_and_names_and_keeps_no_array_alive(
 ):
     done, (trace,) = run_under_shim(tmp_path, python, "-I", "-B", SOLVER, driver, "cupy")
     assert (done.stdout, done.stderr) == ("[] False\n", "")
+    if subprocess.check_output([python, "-c", "import sys; print(sys.abiflags)"]).startswith(b"t"):
+        assert "no names of modules, ops or tensors" in trace.header.notes[0]
+        return
     assert trace.header.frameworks == {"cupy": "14.0"} and not trace.header.notes
     run = Run(trace)
     assert run.derived(Tensors).names[:3] == NAMES

@@ -26,21 +26,26 @@ def _sequence_number(name):
     return found[1] if (found := re.search(r", seq = (\d+)", name)) else None
 
 
+def _is_backward(names):
+    return any(name.startswith(_ENGINE) for name in names)
+
+
 def expected_names(run):
-    """For each node that runs inside a module: its row, the module and the op."""
+    """For each node that runs in a module, or in its backward: its row, module and op."""
     ranges, rows = run.derived(NvtxRanges), run.nodes.first_param_row[1:]
     nests = [_enclosing(ranges, index) for index in range(len(ranges))]
-    # A backward step has the number of its forward op.
     forward = {
-        _sequence_number(names[-1]): _module(names)
-        for names in nests
-        if names[-1].startswith("aten::") and not names[0].startswith(_ENGINE)
+        _sequence_number(names[-1]): _module(names) for names in nests if not _is_backward(names)
     }
     forward.pop(None, None)
+    # The first range in a step of the engine has the number of its forward op.
+    steps = {}
+    for names in filter(_is_backward, nests):
+        if len(names) > 1:
+            steps.setdefault(names[0], forward.get(_sequence_number(names[1])))
     for row, index in zip(rows.tolist(), ranges.at(rows).tolist(), strict=True):
-        names = nests[index] if index >= 0 else [""]
-        is_backward = names[0].startswith(_ENGINE)
-        module = forward.get(_sequence_number(names[0])) if is_backward else _module(names)
+        names = nests[index] if index >= 0 else []
+        module = steps.get(names[0]) if _is_backward(names) else _module(names)
         ops = [name.partition(",")[0] for name in names if re.match(r"(aten|c10d)::", name)]
         if module is not None:
             yield row, module, ops[0] if ops else ""

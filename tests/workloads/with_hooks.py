@@ -18,8 +18,9 @@ paths, running = {}, []
 def enter(module, inputs):
     if not running:
         paths.update({each: path for path, each in module.named_modules()})
-    running.append(module)
-    torch.cuda.nvtx.range_push(f"module {paths[module]}")
+    # A module that is no part of the model counts as the one that calls it.
+    running.append(paths[module] if module in paths else running[-1])
+    torch.cuda.nvtx.range_push(f"module {running[-1]}")
 
 
 def leave(module, inputs, output):

@@ -30,13 +30,21 @@ class XlaProgram(NamedTuple):
     hlo: str
 
 
+def _agreed(groups: list[list[HloKernel]]) -> list[HloKernel]:
+    """One function that was compiled for several sizes differs only in its tensors."""
+    if all(each == groups[0] for each in groups):
+        return groups[0] if groups else []
+    untyped = [[each._replace(inputs=(), outputs=()) for each in group] for group in groups]
+    return untyped[0] if all(each == untyped[0] for each in untyped) else []
+
+
 def _fusions_of_kernels(
     trace: Trace, programs: list[XlaProgram], first_rows: dict[int, int]
 ) -> list[tuple[list[int], list[HloKernel]]]:
     """Kernels, with the equal fusions of one program that they run between them.
 
     Programs reuse kernel names. A kernel is from the one that has most of its graph's kernels.
-    Where that leaves several which have not run yet, and they differ, the kernel gets no names.
+    Where that leaves several which have not run yet, it gets only what they agree on.
     """
     calls, kernels = trace.calls, trace.definitions.kernels
     fusions = [kernels_of(program.hlo) for program in programs]
@@ -60,9 +68,9 @@ def _fusions_of_kernels(
         scores = [shared(graph, each) if graph else 0 for each in ready]
         best = list(compress(ready, np.equal(scores, max(scores, default=0))))
         new = [program for program in best if (program, name) not in has_run] or best[-1:]
-        if new and all(fusions[each][name] == fusions[new[0]][name] for each in new):
-            group = fusions[new[0]][name]
-            chosen.setdefault((new[0], id(group)), ([], group))[0].extend(kernel_ids)
+        if agreed := _agreed([fusions[each][name] for each in new]):
+            key = new[0], id(fusions[new[0]][name])
+            chosen.setdefault(key, ([], agreed))[0].extend(kernel_ids)
         has_run.update((program, name) for program in new[:1])
     return list(chosen.values())
 
