@@ -18,7 +18,8 @@ def _driver_indices(run: Run, graph_id: int, row: int) -> tuple[dict[int, int], 
     The driver does not reuse the index of a removed node, and a clone keeps its original's.
     """
     nodes, clones = run.nodes, run.nodes.graph_clones
-    inherited, count = {}, 0
+    inherited: dict[int, int] = {}
+    count = 0
     for entry in np.flatnonzero((clones.clone == graph_id) & (clones.row < row))[:1].tolist():
         inherited, count = _driver_indices(run, int(clones.original[entry]), int(clones.row[entry]))
     indices, own = {}, nodes.of_graph[graph_id]

@@ -51,7 +51,7 @@ def _unguarded(calls: Calls, seen: CallRows) -> CallRows:
     exec_ids = calls.at("executable", rows)
     order = np.argsort(exec_ids, kind="stable")
     rows, exec_ids = rows[order], exec_ids[order]
-    return rows[:-1][(exec_ids[1:] == exec_ids[:-1]) & ~np.isin(rows[1:], seen)]
+    return np.compress((exec_ids[1:] == exec_ids[:-1]) & ~np.isin(rows[1:], seen), rows[:-1])
 
 
 def _sampled_rows(
