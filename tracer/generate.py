@@ -151,6 +151,7 @@ def statements_before(operation: Operation, binding: Binding) -> Iterator[str]:
     yield "if (chosen.values) values_before(&call);"
     if operation.name == "launch_graph":
         yield "if (chosen.values) p0 = values_exec_to_launch(p0);"
+        yield "if (chosen.timing) p0 = timing_exec_to_launch(p0);"
 
 
 def bad_arguments(operation: Operation, binding: Binding) -> Iterator[str]:
@@ -177,7 +178,7 @@ def statements_after(operation: Operation, binding: Binding) -> Iterator[str]:
     yield from (f"if (!call.result) {line}" for line in conversions(binding, after_call=True))
     yield from hooks(operation, "after")
     if operation.verb == "update":
-        yield "if (chosen.values) values_node_updated(&call, p2);"
+        yield "if (chosen.values || chosen.timing) values_node_updated(&call, p2);"
     yield "if (chosen.values) values_after(&call);"
 
 

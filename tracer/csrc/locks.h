@@ -6,7 +6,6 @@
 // driver.
 enum Lock {
   VALUES_LOCK,
-  TIMING_LOCK,
   SNAPSHOT_LOCK,
   CONTENTS_LOCK,
   KERNELS_LOCK,

@@ -1,227 +1,231 @@
-// --timing: CUPTI's activity records for the nodes of a few graph launches.
-// CUPTI is on only during a sampled call, since it slows every launch that it sees. The records
-// arrive later, so the program never waits for the GPU.
-//
-// Later launches go on writing their end times into the records of the last launch that CUPTI saw.
-// So it also sees the launch after each sample, the guard, whose records are thrown away.
-#include <dlfcn.h>
-#include <pthread.h>
-#include <stdio.h>
+// --timing: which launches are measured, and when their results go to the journal.
+#include "timing.h"
+
 #include <stdlib.h>
 #include <unistd.h>
 
+#include "value_driver.h"
 #include "wrapper.h"
 
-enum { BUFFER_SIZE = 1 << 20, FLUSH_FORCED = 1, FLUSH_INTERVAL = 100 * 1000 * 1000 };
-// Each executable graph is sampled at its launches 1, 8, 64 and so on, while the samples have taken
+// Each executable graph is sampled at its launches 1, 4, 16 and so on, while the samples have taken
 // less than the allowance plus this share of the time since the first.
-enum { LAUNCH_RATIO = 8, TIME_SHARE = 100, TIME_ALLOWANCE = 500 * 1000 * 1000 };
+enum { LAUNCH_RATIO = 4, TIME_SHARE = 100 };
+static const uint64_t TIME_ALLOWANCE = 2e9, EXIT_PATIENCE = 2e9;
+// Twins take memory on the GPU, so only the first ones are built early and kept between samples.
+enum { KEPT_TIMESTAMPS = 1 << 15 };
+// A graph that is updated more often than this is copied only when a sample is due.
+enum { COPIED_UPDATES = 16 };
 
-typedef void RequestBuffer(uint8_t **buffer, size_t *size, size_t *most_records);
-typedef void CompleteBuffer(void *context, uint32_t stream, uint8_t *buffer, size_t size,
-                            size_t used);
+typedef struct Sample Sample;
 
-static struct {
-  int (*register_callbacks)(RequestBuffer *, CompleteBuffer *);
-  int (*enable)(int kind), (*disable)(int kind), (*flush)(uint32_t flags);
-  int (*next_record)(uint8_t *buffer, size_t used, void **record);
-  int (*exec_id)(Handle executable, uint32_t *id);
-} cupti;
-
-// CUpti_ActivityKind, and where its record has these members. They have not moved since CUDA 11.
-static const struct {
-  int kind;
-  size_t correlation_id, node_id, graph_id, grid_x;
-} KINDS[] = {{10 /* CONCURRENT_KERNEL */, 92, 144, 156, 52},
-             {1 /* MEMCPY */, 44, 64, 72},
-             {2 /* MEMSET */, 44, 64, 72},
-             {22 /* MEMCPY2, between GPUs */, 60, 72, 80}};
-enum { KIND_COUNT = sizeof KINDS / sizeof *KINDS, START_OFFSET = 16, END_OFFSET = 24 };
-
-// `format/journal/gpu_times.py` reads these.
 typedef struct {
-  uint64_t start, end, node_id;
-  uint32_t graph_id, correlation_id;
-  uint64_t grid_x;
-} Activity;
+  uint64_t launches, next_sample, updates;
+  Handle stream;  // of the last launch
+  const void *thread;
+  TwinTimestamps timestamps;
+  Sample *running;
+  Handle twin_done;  // an event
+  bool needs_guard;
+} TimedExec;
 
-static atomic_bool is_ready, program_profiles;
-// Whether a thread is inside CUPTI for the recorder. The others go on without a sample.
-static atomic_flag in_use = ATOMIC_FLAG_INIT;
-static __thread uint64_t sample_began;
-static atomic_bool records_pending;
-static uint64_t first_sample, time_spent, last_flush;
-static pid_t owner;
-static Table launch_counts;
+struct Sample {
+  uint64_t slot;
+  volatile uint64_t *timestamps;
+  size_t count;
+  Pack plan;
+  TimedExec *exec;  // NULL once it is destroyed
+  Sample *next;
+};
 
-static void request_buffer(uint8_t **buffer, size_t *size, size_t *most_records) {
-  *buffer = malloc(BUFFER_SIZE);
-  *size = *buffer ? BUFFER_SIZE : 0;
-  *most_records = 0;
+// All under VALUES_LOCK.
+static Table timed_execs;
+static Sample *running_samples;
+static uint64_t first_sample, time_spent;
+
+static __thread struct {
+  Handle twin;
+  uint64_t began;
+  bool uses_cupti;
+} launching;
+
+static bool has_time_left(void) {
+  first_sample = first_sample ?: clock_now();
+  if (time_spent <= TIME_ALLOWANCE + (clock_now() - first_sample) / TIME_SHARE) return true;
+  note("GPU times of some launches, which were left out to keep the cost of --timing near 1%%");
+  return false;
 }
 
-static void complete_buffer(void *context, uint32_t stream, uint8_t *buffer, size_t size,
-                            size_t used) {
-  (void)context, (void)stream, (void)size;
-  Pack activities = {0};
-  for (void *record = NULL; !cupti.next_record(buffer, used, &record);) {
-    for (size_t index = 0; index < KIND_COUNT; index++) {
-      uint64_t base = WORD(record);
-      if (load(base, 0, 4) != (uint64_t)KINDS[index].kind) continue;
-      Activity activity = {load(base, START_OFFSET, 8),
-                           load(base, END_OFFSET, 8),
-                           load(base, KINDS[index].node_id, 8),
-                           load(base, KINDS[index].graph_id, 4),
-                           load(base, KINDS[index].correlation_id, 4),
-                           KINDS[index].grid_x ? load(base, KINDS[index].grid_x, 4) : 0};
-      if (activity.graph_id) pack_raw(&activities, &activity, sizeof activity);
+static bool is_finished(const Sample *sample) {
+  for (size_t index = 0; index < sample->count; index++)
+    if (!sample->timestamps[index]) return false;
+  return true;
+}
+
+static void remove_sample(Sample **link) {
+  Sample *sample = *link;
+  *link = sample->next;
+  if (sample->exec) sample->exec->running = NULL;
+  free(sample->plan.bytes), free(sample);
+}
+
+static void collect_samples(void) {
+  for (Sample **link = &running_samples, *sample; (sample = *link);) {
+    if (!is_finished(sample)) {
+      link = &sample->next;
+      continue;
     }
+    Pack pack = pack_definition("timestamps", 3);
+    pack_number(&pack, sample->slot);
+    pack_bytes(&pack, sample->plan.bytes, sample->plan.size);
+    pack_bytes(&pack, (void *)sample->timestamps, sample->count * sizeof(uint64_t));
+    pack_finish(&pack);
+    remove_sample(link);
   }
-  if (activities.size) journal_append_blob("cupti", activities.bytes, activities.size);
-  free(activities.bytes);
-  free(buffer);
-  records_pending = false;
 }
 
-static void flush_at_exit(void) {
-  if (getpid() == owner && !program_profiles && !atomic_flag_test_and_set(&in_use))
-    cupti.flush(FLUSH_FORCED);
+static void collect_at_exit(void) {
+  if (!journal_is_ours()) return;
+  for (uint64_t start = clock_now(); running_samples; usleep(100)) {
+    lock(VALUES_LOCK);
+    collect_samples();
+    unlock(VALUES_LOCK);
+    if (clock_now() - start > EXIT_PATIENCE) break;
+  }
 }
 
-// A process can use only one CUPTI, so the program's own comes first.
-static void *open_cupti(void) {
-  Pack paths = loaded_paths();
-  void *library = NULL;
-  for (char *path = paths.bytes; !library && path < paths.bytes + paths.size;
-       path += strlen(path) + 1)
-    if (strstr(path, "/libcupti.so")) library = dlopen(path, RTLD_NOW);
-  free(paths.bytes);
-  char *candidates = (char *)chosen.cupti_paths, *rest;
-  for (char *path = candidates ? strtok_r(candidates, ":", &rest) : NULL; path && !library;
-       path = strtok_r(NULL, ":", &rest))
-    library = dlopen(path, RTLD_NOW);
-  return library;
+static void forget_exec(const Runtime *runtime, Handle handle) {
+  TimedExec *timed = AT(table_put(&timed_execs, handle, 0));
+  if (!timed) return;
+  if (timed->running) timed->running->exec = NULL;
+  if (timed->twin_done) QUERY(runtime, destroy_event, timed->twin_done);
+  free(timed->timestamps.plan.bytes), free(timed);
 }
 
-static bool start_cupti(void) {
-  void *library = open_cupti();
-  if (!library) return note("GPU times, since libcupti.so was not found"), false;
-  bool is_whole =
-      (cupti.register_callbacks = find_symbol(library, "cuptiActivityRegisterCallbacks")) &&
-      (cupti.enable = find_symbol(library, "cuptiActivityEnable")) &&
-      (cupti.disable = find_symbol(library, "cuptiActivityDisable")) &&
-      (cupti.flush = find_symbol(library, "cuptiActivityFlushAll")) &&
-      (cupti.next_record = find_symbol(library, "cuptiActivityGetNextRecord")) &&
-      (cupti.exec_id = find_symbol(library, "cuptiGetGraphExecId"));
-  if (!is_whole) return note("GPU times, since this CUPTI is older than CUDA 12.3"), false;
-  int result = cupti.register_callbacks(request_buffer, complete_buffer);
-  if (result) return note("GPU times, since CUPTI did not start (CUptiResult %d)", result), false;
-  owner = getpid();
-  atexit(flush_at_exit);
-  return true;
+// The handles of a context mean nothing after it, and the driver may give them out again.
+static void forget_contexts(const Runtime *runtime) {
+  collect_samples();
+  while (running_samples) remove_sample(&running_samples);
+  EACH_ENTRY (entry, &timed_execs) {
+    TimedExec *timed = AT(entry->value);
+    if (timed->twin_done) QUERY(runtime, destroy_event, timed->twin_done);
+    // A sample that is still running would write into its old part.
+    timed->twin_done = timed->timestamps.capacity = 0;
+  }
+  drop_all_twins();
+  forget_timestamp_kernels();
 }
 
-enum Role { UNSEEN, SAMPLE, GUARD };
+static bool keeps_twin(const TimedExec *timed) { return timed->timestamps.first < KEPT_TIMESTAMPS; }
 
-// Counts the launch. The table's lowest bit says that the previous launch was a sample.
-static enum Role role_of_launch(Handle executable) {
-  lock(TIMING_LOCK);
-  uint64_t entry = table_get(&launch_counts, executable), count = entry / 2 + 1;
-  table_put(&launch_counts, executable, 2 * count);
-  unlock(TIMING_LOCK);
-  while (count % LAUNCH_RATIO == 0) count /= LAUNCH_RATIO;
-  return entry & 1 ? GUARD : count == 1 ? SAMPLE : UNSEEN;
+static void follow(const Call *call) {
+  static size_t built_early;
+  Handle handle = get(call, F_executable);
+  TimedExec *timed = AT(table_get(&timed_execs, handle));
+  uint64_t began = clock_now();
+  if (call->operation == OP_instantiate) {
+    forget_exec(call->runtime, handle);
+    if (!(timed = allocate(sizeof *timed))) return;
+    timed->next_sample = 1;
+    table_put(&timed_execs, handle, WORD(timed));
+  }
+  if (!timed || !load_value_driver(call->runtime)) return;
+  Exec *exec = followed_exec(handle);
+  if (call->operation == OP_update_graph && exec && ++timed->updates > COPIED_UPDATES &&
+      timed->launches + 1 < timed->next_sample)
+    return drop_copy(exec, NULL);
+  follow_executable(call);
+  exec = followed_exec(handle);
+  if (call->operation == OP_instantiate && exec && exec->copy && built_early < KEPT_TIMESTAMPS &&
+      has_time_left() && build_timed_twin(call->runtime, exec, &timed->timestamps))
+    built_early += timed->timestamps.capacity;
+  time_spent += clock_now() - began;
 }
 
-static void ask_for_guard(Handle executable) {
-  lock(TIMING_LOCK);
-  table_put(&launch_counts, executable, table_get(&launch_counts, executable) | 1);
-  unlock(TIMING_LOCK);
-}
-
-static void disable_activities(void) {
-  for (size_t index = 0; index < KIND_COUNT; index++) cupti.disable(KINDS[index].kind);
-}
-
-// This takes long, so it is tried at the first instantiation. The caller holds `in_use`.
-static void start_once(void) {
-  static bool has_tried;
-  if (has_tried) return;
-  has_tried = true;
-  is_ready = start_cupti();
-  first_sample = clock_now();
-}
-
-// The caller holds `in_use`.
-static bool begin_sample(Call *call, enum Role role) {
-  start_once();
-  if (!is_ready || getpid() != owner) return false;
-  uint64_t now = clock_now();
-  uint32_t exec_id;
-  if (role == SAMPLE && time_spent > TIME_ALLOWANCE + (now - first_sample) / TIME_SHARE)
+static bool begin_twin_sample(const Call *call, Exec *exec, TimedExec *timed) {
+  enum { WITHOUT_TIMING = 2 };
+  static bool collects_at_exit;
+  WITH_RELAXED_CAPTURE_MODE(call->runtime);
+  if (!exec->twin && !build_timed_twin(call->runtime, exec, &timed->timestamps)) return false;
+  if (!timed->twin_done && !ASK(call->runtime, create_event, &timed->twin_done, WITHOUT_TIMING))
     return false;
-  if (cupti.exec_id(get(call, F_executable), &exec_id)) return false;
-  for (size_t index = 0; index < KIND_COUNT; index++) {
-    int result = cupti.enable(KINDS[index].kind);
-    if (!result) continue;
-    note("GPU times, since CUPTI refused, as it does under another profiler (CUptiResult %d)",
-         result);
-    disable_activities();
-    return is_ready = false;
-  }
-  Pack sample = pack_definition("timed_launch", 3);
-  pack_number(&sample, journal_slot_id(&call->thread->cursor, call->slot));
-  pack_number(&sample, exec_id);
-  pack_number(&sample, role == GUARD);
-  pack_finish(&sample);
-  if (role == SAMPLE) ask_for_guard(get(call, F_executable));
-  sample_began = now;
+  Sample *sample = allocate(sizeof *sample);
+  if (!sample) return false;
+  *sample = (Sample){journal_slot_id(&call->thread->cursor, call->slot),
+                     published_timestamps() + timed->timestamps.first, timed->timestamps.count,
+                     .exec = timed, .next = running_samples};
+  pack_raw(&sample->plan, timed->timestamps.plan.bytes, timed->timestamps.plan.size);
+  memset((void *)sample->timestamps, 0, sample->count * sizeof(uint64_t));
+  running_samples = timed->running = sample;
+  if (!collects_at_exit) collects_at_exit = !atexit(collect_at_exit);
+  launching.twin = exec->twin;
   return true;
+}
+
+static void count_sample(TimedExec *timed) {
+  while (timed->next_sample <= timed->launches) timed->next_sample *= LAUNCH_RATIO;
+}
+
+// Starts a sample with the twin, or says what CUPTI has to do.
+static enum CuptiRole begin_launch(const Call *call, TimedExec *timed) {
+  Handle stream = get(call, F_stream);
+  const void *thread = stream == PER_THREAD_STREAM ? call->thread : NULL;
+  // The driver orders the launches of one executable graph, but not those of it and its twin.
+  bool is_in_order = !timed->launches++ || (stream == timed->stream && thread == timed->thread);
+  if (timed->running && !is_in_order) driver.cuStreamWaitEvent(stream, timed->twin_done, 0);
+  timed->stream = stream, timed->thread = thread;
+  if (timed->needs_guard) return timed->needs_guard = false, GUARD;
+  if (timed->launches < timed->next_sample || timed->running || !has_time_left()) return UNSEEN;
+  Exec *exec = followed_exec(get(call, F_executable));
+  launching.began = clock_now();
+  if (exec && exec->copy && is_in_order && begin_twin_sample(call, exec, timed))
+    count_sample(timed);
+  if (exec && (exec->copy || !exec->problem)) return UNSEEN;
+  count_sample(timed);
+  timed->needs_guard = true;
+  return SAMPLE;
+}
+
+static void end_twin_sample(const Call *call, TimedExec *timed) {
+  if (!call->result) QUERY(call->runtime, record_event, timed->twin_done, get(call, F_stream));
+  for (Sample **link = &running_samples; call->result && *link; link = &(*link)->next)
+    if (*link == timed->running) return remove_sample(link);
+  if (!keeps_twin(timed)) drop_twin(followed_exec(get(call, F_executable)));
 }
 
 void timing_before(Call *call) {
-  if (call->operation != OP_launch_graph || get(call, F_capture)) return;
+  bool is_launch = call->operation == OP_launch_graph && !get(call, F_capture);
+  launching.twin = launching.began = launching.uses_cupti = 0;
   if (call->runtime->vendor != CUDA) return note("GPU times, which are measured only on CUDA");
-  if (program_profiles) return note("GPU times from the start of the program's own profiler on");
-  enum Role role = role_of_launch(get(call, F_executable));
-  if (role == UNSEEN && !records_pending) return;
-  if (atomic_flag_test_and_set(&in_use)) return;
   WITHOUT_CANCELLATION;
-  // A program that is killed must not take its finished records with it.
-  if (records_pending && getpid() == owner && clock_now() - last_flush > FLUSH_INTERVAL) {
-    cupti.flush(0);
-    last_flush = clock_now();
-  }
-  if (role == UNSEEN || !begin_sample(call, role)) atomic_flag_clear(&in_use);
+  load_value_driver(call->runtime);
+  enum CuptiRole role = UNSEEN;
+  lock(VALUES_LOCK);
+  collect_samples();
+  TimedExec *timed = AT(table_get(&timed_execs, get(call, F_executable)));
+  if (is_launch && timed) role = begin_launch(call, timed);
+  if (call->operation == OP_destroy_executable)
+    forget_exec(call->runtime, get(call, F_executable)), follow_executable(call);
+  if (call->operation == OP_reset_device || call->operation == OP_destroy_context)
+    forget_contexts(call->runtime);
+  unlock(VALUES_LOCK);
+  if (is_launch) launching.uses_cupti = begin_cupti_launch(call, role);
 }
+
+uint64_t timing_exec_to_launch(uint64_t executable) { return launching.twin ?: executable; }
 
 void timing_after(Call *call) {
-  if (call->operation == OP_instantiate) {
-    lock(TIMING_LOCK);
-    if (get(call, F_executable)) table_put(&launch_counts, get(call, F_executable), 0);
-    unlock(TIMING_LOCK);
-    if (call->runtime->vendor != CUDA || program_profiles || atomic_flag_test_and_set(&in_use))
-      return;
-    WITHOUT_CANCELLATION;
-    start_once();
-    atomic_flag_clear(&in_use);
-  } else if (sample_began) {
-    WITHOUT_CANCELLATION;
-    disable_activities();
-    records_pending = true;
-    time_spent += clock_now() - sample_began;
-    sample_began = 0;
-    atomic_flag_clear(&in_use);
-  }
-}
-
-// The program has registered its own callbacks, and keeps CUPTI from here on. It must not get the
-// recorder's buffers.
-void yield_cupti(const Watched *watched) {
-  if (!chosen.timing || watched->result || atomic_exchange(&program_profiles, true)) return;
-  if (!is_ready || getpid() != owner) return;
-  while (atomic_flag_test_and_set(&in_use)) sched_yield();
-  cupti.register_callbacks(request_buffer, complete_buffer);
-  cupti.flush(FLUSH_FORCED);
-  cupti.register_callbacks(AT(watched->arguments[0]), AT(watched->arguments[1]));
+  enum Operation operation = call->operation;
+  bool changes_exec =
+      !call->result &&
+      (operation == OP_instantiate || operation == OP_update_graph || operation == OP_enable_node);
+  if (call->runtime->vendor != CUDA || !(changes_exec || launching.began || launching.uses_cupti))
+    return;
+  WITHOUT_CANCELLATION;
+  if (launching.uses_cupti) end_cupti_launch();
+  lock(VALUES_LOCK);
+  TimedExec *timed = AT(table_get(&timed_execs, get(call, F_executable)));
+  if (launching.twin && timed) end_twin_sample(call, timed);
+  if (launching.began) time_spent += clock_now() - launching.began;
+  if (changes_exec) follow(call);
+  unlock(VALUES_LOCK);
 }

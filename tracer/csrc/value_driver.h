@@ -1,4 +1,5 @@
-// The driver's functions that only --values calls. It has a kernel for NVIDIA GPUs alone.
+// The driver's functions that only --values and --timing call. They have kernels for
+// NVIDIA GPUs alone.
 #pragma once
 #include "capture_mode.h"
 
@@ -20,6 +21,10 @@ typedef struct {
   X(cuGraphAddKernelNode, Handle *, Handle, const Handle *, size_t, const KernelNodeParams *) \
   X(cuGraphAddChildGraphNode, Handle *, Handle, const Handle *, size_t, Handle)               \
   X(cuGraphAddDependencies, Handle, const Handle *, const Handle *, size_t)                   \
+  X(cuGraphGetEdges_v2, Handle, Handle *, Handle *, uint64_t *, size_t *)                     \
+  X(cuGraphRemoveDependencies_v2, Handle, const Handle *, const Handle *, const uint64_t *,   \
+    size_t)                                                                                   \
+  X(cuStreamWaitEvent, Handle, Handle, unsigned)                                              \
   X(cuGraphNodeFindInClone, Handle *, Handle, Handle)                                         \
   X(cuGraphInstantiateWithFlags, Handle *, Handle, uint64_t)                                  \
   X(cuGraphExecDestroy, Handle)
@@ -32,5 +37,9 @@ typedef struct {
 } ValueDriver;
 
 extern ValueDriver driver;
-// False, with a note, if the runtime lacks something. It may call the dynamic linker.
+// False, with a note under --values, if the runtime lacks something. It may call the dynamic
+// linker.
 bool load_value_driver(const Runtime *runtime);
+bool has_spare_memory(uint64_t size);
+// The recorder's own pages, which outlast the driver when the process ends. NULL if it fails.
+void *pinned_memory(size_t size, uint64_t *device_address);

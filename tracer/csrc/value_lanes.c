@@ -16,7 +16,6 @@ enum {
   BYTES_PER_BLOCK = 32 << 10,
   MOST_BLOCKS = 1024,
   MOST_DEVICE_SHADOWS = 8,
-  SPARE_BYTES = 512 << 20,  // of the GPU's memory, left for the program
 };
 // Work may wait for something that the program does only later, so no wait is endless.
 static const uint64_t GPU_PATIENCE = 20e9, EXIT_PATIENCE = 2e9, THREAD_PATIENCE = 1e9;
@@ -114,23 +113,6 @@ void forget_lanes(void) {
   EACH_LANE(lane) lane->context = 0, lane->is_shadow_on_device = false;
   table_clear(&kernels);
   device_shadows = 0;
-}
-
-bool has_spare_memory(uint64_t size) {
-  size_t available, total;
-  return !driver.cuMemGetInfo_v2(&available, &total) && available >= size + SPARE_BYTES;
-}
-
-// The recorder's own pages, which outlast the driver when the process ends.
-static void *pinned_memory(size_t size, uint64_t *device_address) {
-  enum { PORTABLE_AND_MAPPED = 3 };
-  void *memory = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-  if (memory == MAP_FAILED) return NULL;
-  madvise(memory, size, MADV_DONTFORK);
-  if (!driver.cuMemHostRegister_v2(memory, size, PORTABLE_AND_MAPPED) &&
-      !driver.cuMemHostGetDevicePointer_v2(device_address, memory, 0))
-    return memory;
-  return munmap(memory, size), NULL;
 }
 
 static bool add_shadow(const Runtime *runtime, Lane *lane) {

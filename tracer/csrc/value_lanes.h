@@ -28,7 +28,6 @@ void announce_values(void);
 void collect_fingerprints(void);
 // Frees the shadows on the device if the program's allocation might not fit beside them.
 void make_room_for(const Runtime *runtime, uint64_t size);
-bool has_spare_memory(uint64_t size);
 // Their contexts may be gone.
 void forget_lanes(void);
 

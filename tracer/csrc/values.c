@@ -74,7 +74,9 @@ static void with_lock(void (*function)(const Call *), const Call *call) {
   unlock(VALUES_LOCK);
 }
 
-static void forget_contexts(const Call *call) { forget_lanes(), note_memory_change(call); }
+static void forget_contexts(const Call *call) {
+  drop_all_twins(), forget_lanes(), note_memory_change(call);
+}
 
 void values_before(Call *call) {
   WITHOUT_CANCELLATION;

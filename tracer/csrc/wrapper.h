@@ -68,4 +68,7 @@ __attribute__((weak)) void values_after(Call *call);
 __attribute__((weak)) uint64_t values_exec_to_launch(uint64_t executable);
 __attribute__((weak)) void values_node_updated(Call *call, uint64_t parameters);
 
+// timing.c
+uint64_t timing_exec_to_launch(uint64_t executable);
+
 void wait_for_snapshot(void);

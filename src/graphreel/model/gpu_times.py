@@ -4,8 +4,8 @@ from functools import cached_property
 
 import numpy as np
 
-from graphreel.format.array_types import Indices, Nanoseconds, NodeIds
-from graphreel.format.gpu_times import read_gpu_times
+from graphreel.format.array_types import Array, Indices, Mask, Nanoseconds, NodeIds
+from graphreel.format.gpu_times import GPU_TIMES_BLOB, TWIN_TIMES_BLOB, read_gpu_times
 from graphreel.model.arrays import NONE, find_sorted, indices_by_key, take_or
 from graphreel.model.graph import Graph
 from graphreel.model.run import Run
@@ -50,6 +50,50 @@ def _bodies(graph: Graph) -> list[Graph]:
     return [body for position in sorted(graph.bodies) for body in graph.bodies[position]]
 
 
+def _launch_indices(run: Run, times: Array) -> Indices:
+    """NONE where the launch, or the instantiation of what it ran, is not in the trace."""
+    launches = run.launches
+    known = np.flatnonzero(run.executables.exist(launches.executable, launches.row))
+    return take_or(known, find_sorted(run.calls.at("number", launches.row[known]), times["call"]))
+
+
+def _twin_slots(run: Run, times: Array, launch: Indices) -> Indices:
+    slots, of_launches = np.full(len(times), NONE), indices_by_key(launch + 1, 0)
+    sampled = np.unique(launch[launch >= 0])
+    graphs = run.executables_at(run.launches.executable[sampled], run.launches.row[sampled])
+    for index, graph in zip(sampled.tolist(), graphs, strict=True):
+        node_ids = np.concatenate([each.node_ids for each in graph.walk()])
+        handles, entries = run.trace.handles["node"][node_ids], of_launches[index + 1]
+        order = np.argsort(handles)
+        slots[entries] = take_or(order, find_sorted(handles[order], times["node"][entries]))
+    return slots
+
+
+def _cupti_slots(run: Run, times: Array, launch: Indices) -> Indices:
+    exec_ids, slots = take_or(run.launches.executable, launch, 0), np.full(len(times), NONE)
+    of_executables = indices_by_key(exec_ids, 0)
+    for exec_id in np.unique(exec_ids[launch >= 0]).tolist():
+        entries, by_index = of_executables[exec_id], _slots_by_driver_index(run, exec_id)
+        indices = (times["node"][entries] & 0xFFFFFFFF).astype(np.int64)
+        slots[entries] = take_or(by_index, np.where(indices < len(by_index), indices, NONE))
+    return slots
+
+
+def _measurements(run: Run) -> tuple[Array, Indices, Indices, Mask]:
+    """Each one, with its launch and its slot, and whether it is from CUPTI."""
+    parts = []
+    for label, slots_of in ((TWIN_TIMES_BLOB, _twin_slots), (GPU_TIMES_BLOB, _cupti_slots)):
+        times, launch, slots = read_gpu_times(run.trace, label), *np.zeros((2, 0), np.int64)
+        if len(times):
+            launch = _launch_indices(run, times)
+            slots = slots_of(run, times, launch)
+        parts.append((times, launch, slots, np.full(len(times), label == GPU_TIMES_BLOB)))
+    times, launch, slots, from_cupti = map(np.concatenate, zip(*parts, strict=True))
+    order = np.lexsort((times["start"], launch))
+    order = order[launch[order] >= 0]
+    return times[order], launch[order], slots[order], from_cupti[order]
+
+
 class GpuTimes:
     """Get it with `run.derived(GpuTimes)`. It is empty for a recording without --timing.
 
@@ -57,37 +101,23 @@ class GpuTimes:
     """
 
     def __init__(self, run: Run) -> None:
-        self._run, launches = run, run.launches
-        times = read_gpu_times(run.trace)
-        times = times[np.lexsort((times["start"], times["call"]))]
-        launch = np.zeros(0, np.int64)
-        if len(times):
-            launch = find_sorted(run.calls.at("number", launches.row), times["call"])
-        times, launch = times[launch >= 0], launch[launch >= 0]
-        exec_ids, rows = launches.executable[launch], launches.row[launch]
-        slot = np.full(len(times), NONE)
-        of_executables = indices_by_key(exec_ids, 0)
-        for exec_id in np.unique(exec_ids[run.executables.exist(exec_ids, rows)]).tolist():
-            entries = of_executables[exec_id]
-            slots, indices = (
-                _slots_by_driver_index(run, exec_id),
-                times["node"][entries] & 0xFFFFFFFF,
-            )
-            slot[entries] = take_or(
-                slots, np.where(indices < len(slots), indices.astype(int), NONE)
-            )
-
+        times, launch, slot, from_cupti = _measurements(run)
         found = np.flatnonzero(slot >= 0)
         node, param_row = np.zeros((2, 0), np.int32)
         if len(found):
-            held = run.exec_nodes.entries(exec_ids[found], slot[found], rows[found])
+            launches, sampled = run.launches, launch[found]
+            held = run.exec_nodes.entries(
+                launches.executable[sampled], slot[found], launches.row[sampled]
+            )
             node, param_row = run.exec_nodes.node[held], run.exec_nodes.param_row[held]
-        # The driver runs some copies and fills as kernels.
+        # CUPTI's numbering is not documented, so it is checked. The driver runs some
+        # copies and fills as kernels.
         kinds = run.nodes.kind[node] if len(found) else node
         fits = (kinds == NODE_KIND["kernel"]) & (
             run.calls.at("grid_x", param_row) == times["grid_x"][found]
         )
         fits |= np.isin(kinds, [NODE_KIND["memcpy"], NODE_KIND["memset"]])
+        fits |= ~from_cupti[found]
         kept = found[fits]
         self.launch: Indices = launch[kept]
         """An index into `run.launches`."""

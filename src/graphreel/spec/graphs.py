@@ -179,13 +179,14 @@ GRAPH_OPERATIONS = [
             f"cu{_OLD_UPDATE}",
         ],
         hip=f"hip{_OLD_UPDATE}",
-        observers="executable loans",
+        observers="executable loans timing",
         effects=Effect.LOADS_GRAPH | Effect.UPDATES_EXECUTABLE,
     ),
     simple_operation(
         "enable_node",
         "executable node enabled",
         "GraphNodeSetEnabled(executable, node, enabled)",
+        "timing",
         effects=Effect.UPDATES_EXECUTABLE,
     ),
     Operation(
@@ -209,7 +210,7 @@ GRAPH_OPERATIONS = [
         "destroy_executable",
         "executable",
         "GraphExecDestroy(executable)",
-        "executable",
+        "executable timing",
         destroys="executable",
     ),
     simple_operation(

@@ -72,7 +72,7 @@ SETUP_OPERATIONS = [
         "device",
         _versions("cuDevicePrimaryCtxReset", "device"),
         ["hipDeviceReset()", "hipDevicePrimaryCtxReset(device)"],
-        observers="device_reset",
+        observers="device_reset timing",
         effects=Effect.CONFIGURES_PROCESS | Effect.WAITS_FOR_DEVICE,
     ),
     _setup(
@@ -92,7 +92,7 @@ SETUP_OPERATIONS = [
         "context",
         _versions("cuCtxDestroy", "context"),
         ["hipCtxDestroy(context)"],
-        observers="device_reset",
+        observers="device_reset timing",
         effects=Effect.CONFIGURES_PROCESS | Effect.WAITS_FOR_DEVICE,
         destroys="context",
     ),

@@ -20,7 +20,7 @@ from graphreel.format.array_types import (
     CallRows,
 )
 from graphreel.format.calls import Calls
-from graphreel.format.gpu_times import GPU_TIMES_BLOB
+from graphreel.format.gpu_times import GPU_TIMES_BLOBS
 from graphreel.format.lazy import select_blobs
 from graphreel.format.trace import Trace
 from graphreel.model.arrays import find_sorted
@@ -253,6 +253,6 @@ def reduce_trace(
     if best is not run:
         # They were measured on other graphs.
         trace.blobs = select_blobs(
-            trace.blobs, [one for one in trace.blobs if one != GPU_TIMES_BLOB]
+            trace.blobs, [one for one in trace.blobs if one not in GPU_TIMES_BLOBS]
         )
     return Reduction(trace, TraceSize.of(best), search.tests, interrupted)

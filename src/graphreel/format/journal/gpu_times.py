@@ -1,4 +1,4 @@
-"""Ties the activity records of `tracer/csrc/timing.c` to the launches that they belong to."""
+"""Ties the activity records of `tracer/csrc/timing_cupti.c` to the launches that they belong to."""
 
 from collections import defaultdict
 
@@ -9,6 +9,7 @@ from graphreel.format.calls import Calls
 from graphreel.format.gpu_times import GPU_TIME, GPU_TIMES_BLOB
 from graphreel.format.journal.definitions import Definition, JournalDefinitions
 from graphreel.format.journal.slots import Slots
+from graphreel.format.journal.timestamps import attach_twin_times
 from graphreel.format.lazy import LazyBlobs, zero_copy_reader
 from graphreel.format.records import Natural
 from graphreel.format.trace import Trace
@@ -34,14 +35,15 @@ def _launch_indices(activities: Array, launches: int) -> Indices:
     """For the records of one executable graph, which of the launches that CUPTI saw made each.
 
     The records of a launch share a correlation id, and those ids rise from call to call. A node in
-    the body of a conditional has no such id, but one record for each launch, in order.
+    the body of a conditional has no such id, but its records are in order. They are used if each
+    launch can have made the same number of them.
     """
     has_id, indices = activities["correlation"] != 0, np.full(len(activities), -1)
     indices[has_id] = np.unique(activities["correlation"][has_id], return_inverse=True)[1]
     for node in np.unique(activities["node"][~has_id]):
         own = np.flatnonzero(~has_id & (activities["node"] == node))
-        if len(own) == launches:
-            indices[own] = np.arange(launches)
+        if len(own) % launches == 0:
+            indices[own] = np.arange(len(own)) // (len(own) // launches)
     return np.where(indices < launches, indices, -1)
 
 
@@ -80,6 +82,7 @@ def _sampled_rows(
 def attach_gpu_times(
     trace: Trace, defined: JournalDefinitions, slots: Slots, data: memoryview
 ) -> None:
+    attach_twin_times(trace, defined, slots)
     if _ACTIVITIES_BLOB not in trace.blobs or not len(trace.calls):
         return
     content = trace.blobs[_ACTIVITIES_BLOB]
