@@ -106,7 +106,7 @@ class _Bisector:
                 number = launch_number(run, start.row)
                 self.result.missed.append(f"the launches from {number:,} on, which need a GPU")
                 return
-            yield SteppedPasses(stored[start.row], None)
+            yield SteppedPasses(stored[start.row], None, is_stored=True)
 
     def _add_launch(self, stepped: SteppedLaunch, side: int, prefix: str = "") -> None:
         result, values = self.result, stepped.values
@@ -168,7 +168,7 @@ class _Bisector:
             self.result.missed.append(
                 "races and reads of unwritten memory, which need the recording and a GPU"
             )
-        elif not first.values.stop and not second:
+        elif passes.is_stored:
             self.result.notes.append("a second replay: these are the stored values")
         return [*found, *self._against_recording(first, is_explained=bool(found))]
 
@@ -176,7 +176,11 @@ class _Bisector:
         request, starts = self._request, _starts(run, self._request, prefer_fault=True)
         is_triggered = request.launch is None and triggered_launch(run, "nan") is not None
         finds_nan = request.nan or is_triggered
-        options = StepOptions(request.kernels, finds_faults=not finds_nan)
+        options = StepOptions(
+            request.kernels,
+            finds_faults=not finds_nan,
+            needs_values=finds_nan or request.keeps_values,
+        )
         for passes in self._passes(run, starts, options):
             self._add_launch(passes.first, 0)
             found = self._non_finite(passes.first) if finds_nan else self._faults(passes)

@@ -44,7 +44,8 @@ class TargetOptions:
 class SteppedPasses:
     first: SteppedLaunch
     second: SteppedLaunch | None
-    """The same again, if that was asked for."""
+    """A second pass, if the launch does not always end the same."""
+    is_stored: bool = False
 
 
 def _run_worker(
@@ -74,7 +75,7 @@ def _read_passes(
         for step in values.steps[stop.step :]:
             step.outcome, step.why, step.rewritten = "not run", "", []
     values.stop = stop
-    if "repeat" in values.stages:
+    if "repeat" in values.stages and (folder.path / f"repeat{index}").exists():
         again = copy.copy(values)
         again.steps = [copy.copy(each) for each in values.steps]
         second = SteppedLaunch(run, again, read_changes(folder.path / f"repeat{index}", again))

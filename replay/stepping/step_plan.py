@@ -59,6 +59,8 @@ class StepOptions:
     """Where the trace's own code can run, it does."""
     finds_faults: bool = False
     """Whether the launch also runs again, in other orders, and with other contents in memory."""
+    needs_values: bool = True
+    """If not, outputs that a node wrote with their old bytes matter only for races."""
 
 
 @dataclass(frozen=True)

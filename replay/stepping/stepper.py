@@ -1,18 +1,25 @@
 """Runs steps in any order, and knows what the device's memory holds."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import NamedTuple
 
 import numpy as np
 
-from graphreel.analysis.values.memory import MemoryImage, MemoryLayout, Span, join_changes
+from graphreel.analysis.values.memory import (
+    CHUNKS_PER_PAGE,
+    MemoryImage,
+    MemoryLayout,
+    Span,
+    join_changes,
+)
 from graphreel.format.array_types import Bytes, Indices
-from graphreel.format.records import PAGE_SIZE
+from graphreel.format.records import PAGE_SIZE, Snapshot
 from graphreel.format.trace import Pages
 from graphreel.format.values import CHUNK, Changes, LaunchValues
 from graphreel.replay.backends.base import Backend
 from graphreel.replay.protocol import ROW, SharedResults
 from graphreel.replay.stepping.change_scanner import PageRuns, scanner_for
+from graphreel.replay.worker.page_pipeline import RegionPart, split_region
 from graphreel.replay.worker.ranges import MappedRange
 from graphreel.replay.worker.restore_regions import Relocation
 from graphreel.replay.worker.snapshot_memory import SnapshotMemory
@@ -21,6 +28,11 @@ _GAP = 16 * CHUNK
 _LONGEST_WRITE = 64 << 20
 # Scanning this many pages takes about as long as one more launch.
 _PAGES_PER_LAUNCH = 128
+# Up to here, writing chunks from the host's copy is quicker than decompressing pages again.
+_FEW_PAGES = 64
+
+Alterations = Mapping[int, Callable[[], None]]
+"""What to do before each of some steps."""
 
 
 class MemoryEffect(NamedTuple):
@@ -36,21 +48,25 @@ class Stepper:
         self,
         backend: Backend,
         device: SnapshotMemory,
+        snapshot: Snapshot,
         executables: Mapping[int, int],
         values: LaunchValues,
         pages: Pages,
         progress: SharedResults,
     ) -> None:
-        """The device must hold the memory before the launch."""
+        device.restore(snapshot)
         self._values = values
         self.backend, self._executables, self._progress = backend, executables, progress
-        self._device = device
+        self._device, self._snapshot, self._is_at_end = device, snapshot, False
         self.layout = layout = MemoryLayout(values.regions)
         self.initial, self.now = MemoryImage(layout, pages), MemoryImage(layout, pages)
         self.recorded = MemoryImage(layout, pages, after=True)
         self.recorded_outputs: dict[int, list[Span]] = {}
         """For each step that cannot run, what it gets from the end of the recording."""
         self.is_dirty = np.zeros(layout.chunk_count, bool)
+        """For each chunk, whether it may differ from the memory before the launch."""
+        self._is_altered = np.zeros(len(layout.page_region), bool)
+        self._latest_parts: tuple[object, list[RegionPart]] = None, []
         self._back = Relocation(
             MappedRange(device.actual(r), r.size, r.address) for r in layout.regions
         )
@@ -86,15 +102,18 @@ class Stepper:
     def _adopt_globals(self) -> None:
         """The loader has put addresses of its own in them, which must survive an undo."""
         for region in self.layout.regions:
-            if region.symbol and 8 <= region.size <= 1 << 20:
-                content = self._device.current(region, 0, region.size).copy()
+            if region.symbol and region.size >= 8:
+                span = region.address, region.address + region.size
+                content = self._device.current(region, 0, region.size, np.empty(region.size, "u1"))
                 self._back.patch(content)
-                for memory in self.initial, self.now:
-                    memory.read((region.address, region.address + region.size))[:] = content
+                if not np.array_equal(content, self.now.read(span)):
+                    self.now.read(span)[:] = content
+                    self.alter_start(span, content)
 
     def write(self, address: int, content: Bytes) -> None:
         """To the device alone. The next scan finds the change."""
         region = self.layout.regions[self.layout.region_at(address) or 0]
+        self.is_dirty[self.layout.chunks_of((address, address + len(content)))] = True
         for at in range(0, len(content), _LONGEST_WRITE):
             part = content[at : at + _LONGEST_WRITE].copy()
             self._device.relocation.patch(part[-(address + at) % 8 :])
@@ -107,14 +126,12 @@ class Stepper:
         else:
             address = self._device.actual(region) + span[0] - region.address
             self.backend.fill(address, span[1] - span[0], byte)
-
-    def wait(self) -> None:
-        """Raises the fault of the last step, if it had one."""
-        self.backend.synchronize()
+            self.is_dirty[self.layout.chunks_of(span)] = True
 
     def launch(self, step: int) -> None:
         self._progress.state[ROW] = step
         self._progress.heartbeat()
+        self._is_at_end = False
         if step in self.recorded_outputs:
             self.backend.synchronize()
             for span in self.recorded_outputs[step]:
@@ -124,7 +141,10 @@ class Stepper:
 
     def scan(self, step: int | None = None) -> MemoryEffect:
         """What changed since the last look, where a step can write or else anywhere."""
-        chunks, new = join_changes(list(self.scanner.changes(self._scope(step))))
+        return self._scan(self._scope(step))
+
+    def _scan(self, scope: PageRuns) -> MemoryEffect:
+        chunks, new = join_changes(list(self.scanner.changes(scope)))
         if not len(chunks):
             return MemoryEffect(chunks, new, new)
         self._back.patch(new.reshape(-1))
@@ -154,12 +174,83 @@ class Stepper:
         for effect in reversed(effects):
             self._set((effect.chunks, effect.old))
 
+    def _parts_of(self, page_indices: bytes, after: bool) -> list[RegionPart]:
+        pages = np.frombuffer(page_indices, np.int64)
+        layout, parts = self.layout, list[RegionPart]()
+        numbers, is_wanted = layout.numbers(after), np.zeros(len(layout.page_region), bool)
+        is_wanted[pages] = True
+        for index in np.unique(layout.page_region[pages]).tolist():
+            own = slice(*layout.first_page[index : index + 2])
+            parts += split_region(layout.regions[index], numbers[own], is_wanted[own])
+        return parts
+
+    def _upload_pages(self, pages: Indices, after: bool = False) -> None:
+        """From the trace, on every core. Repeated runs mostly restore the same pages."""
+        if self._latest_parts[0] != (key := (pages.astype(np.int64).tobytes(), after)):
+            self._latest_parts = key, self._parts_of(*key)
+        self._device.restore(self._snapshot, self._latest_parts[1])
+
+    def _restore_device(self) -> tuple[Indices, Indices]:
+        """Returns the chunks that came from `initial`, and the pages that came from the trace."""
+        chunks = np.flatnonzero(self.is_dirty)
+        pages = np.unique(chunks // CHUNKS_PER_PAGE)
+        pages = pages[~self._is_altered[pages]] if len(pages) > _FEW_PAGES else pages[:0]
+        chunks = chunks[~np.isin(chunks // CHUNKS_PER_PAGE, pages)]
+        if len(pages):
+            self._upload_pages(pages)
+        for span in self.layout.spans(chunks, _GAP):
+            self.write(span[0], self.initial.read(span))
+        return chunks, pages
+
+    def alter_start(self, span: Span, content: Bytes | int) -> None:
+        """From now on, the launch starts with this in place of what was recorded."""
+        self.initial.read(span)[:] = content
+        self._is_altered[self.layout.pages_of(span)] = True
+
     def start_over(self, steps: Iterable[int] = ()) -> None:
         """Back to the memory before the launch, and then through these steps."""
         self.scan()
-        chunks = np.flatnonzero(self.is_dirty)
-        self._set((chunks, self.initial.take(chunks)))
-        self.is_dirty[:] = False
+        chunks, pages = self._restore_device()
+        self.now.put((chunks, self.initial.take(chunks)))
+        self.now.reload(pages)
+        spans = *self.layout.spans(chunks, _GAP), *self.layout.page_spans(pages)
+        self.scanner.catch_up(self._pages_of(spans))
+        self.is_dirty[:] = self._is_at_end = False
         for step in steps:
             self.launch(step)
         self.scan()
+
+    def run_steps(self, stop: int, alterations: Alterations) -> None:
+        for index, step in enumerate(self._values.steps[:stop]):
+            if index in alterations:
+                alterations[index]()
+            if step.outcome in ("ran", "recorded"):
+                self.launch(index)
+                # A fault shows only at a wait, and belongs to this step.
+                self.backend.synchronize()
+
+    def rerun(self, alterations: Alterations, within: Iterable[Span] | None = None) -> MemoryEffect:
+        """Runs the whole launch again. Returns how it ends otherwise than the last scan saw it.
+
+        Nothing but that difference leaves the device, so this is quick at any size.
+        """
+        self._restore_device()
+        self.run_steps(len(self._values.steps), alterations)
+        self._is_at_end = not alterations
+        return self._scan(self._whole if within is None else self._pages_of(within))
+
+    def go_to_end(self) -> None:
+        """Of a run without alterations."""
+        if not self._is_at_end:
+            self.scan()
+            self.rerun({})
+
+    def ends_as_recorded(self) -> bool:
+        """To be called at the end of a pass. The device then holds the end of the recording."""
+        layout = self.layout
+        dirty = np.unique(np.flatnonzero(self.is_dirty) // CHUNKS_PER_PAGE)
+        has_end = np.array([bool(each.after) for each in layout.regions], bool)
+        pages = np.union1d(dirty, layout.changed_pages())
+        self._upload_pages(pages[has_end[layout.page_region[pages]]], after=True)
+        self._is_at_end = not len(self.scan().chunks)
+        return self._is_at_end

@@ -77,7 +77,7 @@ def clear_stale_outputs(stepper: Stepper, values: LaunchValues) -> bool:
     stepper.start_over(steps)
     expected = [stepper.now.read(span).copy() for span in spans]
     for span in spans:
-        stepper.initial.read(span)[:] = 0
+        stepper.alter_start(span, 0)
         stepper.is_dirty[stepper.layout.chunks_of(span)] = True
     stepper.start_over(steps)
     return all(map(np.array_equal, expected, map(stepper.now.read, spans)))

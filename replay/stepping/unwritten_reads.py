@@ -2,8 +2,9 @@
 
 import time
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from functools import partial
+from itertools import dropwhile
 
 import numpy as np
 
@@ -11,9 +12,9 @@ from graphreel.analysis.values.memory import Span
 from graphreel.analysis.values.unwritten_memory import UnwrittenBuffer
 from graphreel.format.array_types import Bytes
 from graphreel.format.values import LaunchValues, UnwrittenRead
+from graphreel.replay.stepping.stepper import Alterations, Stepper
 from graphreel.replay.stepping.trials import (
     POISON_BYTES,
-    Alterations,
     ChangedResult,
     Poison,
     Trials,
@@ -28,27 +29,28 @@ class _OutOfTime(Exception):
     pass
 
 
+def _poisoning(stepper: Stepper, buffers: Sequence[UnwrittenBuffer], byte: int) -> Alterations:
+    def fill(spans: list[Span]) -> None:
+        for span in spans:
+            stepper.fill(span, byte)
+
+    by_step = defaultdict[int, list[Span]](list)
+    for each in buffers:
+        by_step[each.step] += each.spans
+    return {step: partial(fill, spans) for step, spans in by_step.items()}
+
+
 class _Search:
     def __init__(self, trials: Trials, byte: int, deadline: float) -> None:
         self._trials, self._stepper = trials, trials.stepper
         self._byte, self._deadline = byte, deadline
         self._reference = trials.run({})
 
-    def _fill(self, spans: list[Span]) -> None:
-        for span in spans:
-            self._stepper.fill(span, self._byte)
-
-    def _poisoning(self, buffers: Sequence[UnwrittenBuffer]) -> dict[int, Callable[[], None]]:
-        by_step = defaultdict[int, list[Span]](list)
-        for each in buffers:
-            by_step[each.step] += each.spans
-        return {step: partial(self._fill, spans) for step, spans in by_step.items()}
-
     def _effect(
         self, buffers: Sequence[UnwrittenBuffer], more: Alterations | None = None
     ) -> list[ChangedResult]:
         poison = Poison(self._byte, [span for each in buffers for span in each.spans])
-        altered = {**self._poisoning(buffers), **(more or {})}
+        altered = {**_poisoning(self._stepper, buffers, self._byte), **(more or {})}
         return self._trials.compare(self._reference, {}, altered, poison)
 
     def _content_before(self, step: int, span: Span, alterations: Alterations) -> Bytes:
@@ -68,7 +70,7 @@ class _Search:
     def _describe(self, buffer: UnwrittenBuffer, changed: list[ChangedResult]) -> UnwrittenRead:
         step = self._trials.first_reader(buffer.step, partial(self._has_effect_before, buffer))
         start, stop = buffer.whole
-        poisoning = self._poisoning([buffer])
+        poisoning = _poisoning(self._stepper, [buffer], self._byte)
         is_unwritten = np.zeros(stop - start, bool)
         for first, last in buffer.spans:
             is_unwritten[first - start : last - start] = True
@@ -100,12 +102,22 @@ class _Search:
 
 
 def find_unwritten_reads(
-    trials: Trials, values: LaunchValues, buffers: Sequence[UnwrittenBuffer]
+    trials: Trials, values: LaunchValues, buffers: Sequence[UnwrittenBuffer], varies: bool
 ) -> None:
-    """Adds to `values`, up to the first read that reaches more than padding."""
+    """Adds to `values`, up to the first read that reaches more than padding.
+
+    `varies` says that the launch gives slightly other results each time.
+    """
     deadline = time.monotonic() + SEARCH_SECONDS
+    spans = [span for each in buffers for span in each.spans]
+    trials.stepper.go_to_end()
+
+    def is_harmless(byte: int) -> bool:
+        poisoning = _poisoning(trials.stepper, buffers, byte)
+        return not trials.may_matter(poisoning, Poison(byte, spans), varies)
+
     try:
-        for byte in POISON_BYTES:
+        for byte in dropwhile(is_harmless, POISON_BYTES):
             for read in _Search(trials, byte, deadline).reads(buffers):
                 others = (each for each in values.unwritten_reads if each.call != read.call)
                 values.unwritten_reads = [*others, read]

@@ -1,5 +1,6 @@
 """Runs each step once, and writes down what it changed."""
 
+import filecmp
 import time
 from collections.abc import Callable
 from contextlib import suppress
@@ -13,6 +14,9 @@ from graphreel.format.values import LaunchValues
 from graphreel.replay.stepping.change_file import ChangeWriter
 from graphreel.replay.stepping.step_plan import StepPlan
 from graphreel.replay.stepping.stepper import Stepper
+
+_REPEATS = 2
+_TRIES_TO_FIND_THE_NODE = 4
 
 
 def leave_out(values: LaunchValues, obstacles: dict[int, str]) -> None:
@@ -34,6 +38,7 @@ class ValuePass:
         self._stepper, self._plan, self._values = stepper, plan, plan.values
         self.unchanged_kernels: set[int] = set()
         """The steps whose kernel ran and changed nothing."""
+        self.varies = False
 
     def _recorded_output(self, index: int) -> list[Span]:
         """What a step that cannot run may have written. A host function writes host memory."""
@@ -101,9 +106,9 @@ class ValuePass:
         if missing := [step for step in steps if step.outcome == "not run"]:
             reached = {each.buffer for step in missing for each in step.pointers}
             return [n for n in restored if any(p.buffer in reached for p in steps[n].pointers)]
-        return [] if self._ends_as_recorded() else restored
+        return [] if self._wrote_as_recorded() else restored
 
-    def _ends_as_recorded(self) -> bool:
+    def _wrote_as_recorded(self) -> bool:
         stepper = self._stepper
         spans = stepper.layout.spans(np.flatnonzero(stepper.is_dirty))
         return all(
@@ -120,11 +125,22 @@ class ValuePass:
             overwritten = self._pass(path)
             self._values.seconds = time.perf_counter() - started
             if overwritten is None:
+                self._values.ends_as_recorded = self._stepper.ends_as_recorded()
                 return
             why = f"{self._values.steps[overwritten].why}, and its output does not last to the end"
             leave_out(self._values, {overwritten: why})
             self._stepper.start_over()
 
-    def repeat(self, path: Path) -> None:
-        self._stepper.start_over()
-        self._pass(path)
+    def repeat(self, path: Path, first_path: Path) -> None:
+        """Makes a second pass only if the launch does not always end the same."""
+        self._stepper.go_to_end()
+        self.varies = any(len(self._stepper.rerun({}).chunks) for _ in range(_REPEATS))
+        if not self.varies:
+            return
+        for _ in range(_TRIES_TO_FIND_THE_NODE):
+            self._stepper.start_over()
+            self._pass(path)
+            filecmp.clear_cache()
+            if not filecmp.cmp(path, first_path, shallow=False):
+                return
+        self._values.notes.append("which node makes the launch end differently now and then")

@@ -46,7 +46,7 @@ class _LaunchTask:
         self._pass.run(self._folder.path / f"changes{self._index}", self._save)
 
     def _repeat(self) -> None:
-        self._pass.repeat(self._folder.path / f"repeat{self._index}")
+        self._pass.repeat(*(self._folder.path / f"{n}{self._index}" for n in ("repeat", "changes")))
 
     def _is_chain(self) -> bool:
         return all(n in step.after for n, step in enumerate(self._values.steps[1:]))
@@ -74,10 +74,13 @@ class _LaunchTask:
 
     def _poison(self) -> None:
         if self._plan.unwritten:
-            find_unwritten_reads(self._trials, self._values, self._plan.unwritten)
+            find_unwritten_reads(
+                self._trials, self._values, self._plan.unwritten, self._pass.varies
+            )
 
     def _rewrites(self) -> None:
-        if steps := self._pass.unchanged_kernels:
+        is_needed = self._plan.options.needs_values or not self._is_chain()
+        if is_needed and (steps := self._pass.unchanged_kernels):
             find_unchanged_outputs(self._stepper, self._values, steps)
 
     def _stages(self) -> Iterator[tuple[Stage, Callable[[], None]]]:
@@ -151,9 +154,8 @@ def _step_launches(backend: Backend, target: Target, folder: WorkerFolder) -> No
         if memory.is_relocated:
             values.doubts.append("its memory is relocated, and a scan can miss a pointer")
         shared.state[ROW] = -1
-        memory.restore(snapshots[index])
         handles = {step: execs.executables[group] for step, group in own.items()}
-        stepper = Stepper(backend, memory, handles, values, pages, shared)
+        stepper = Stepper(backend, memory, snapshots[index], handles, values, pages, shared)
         values.is_hashed_on_device = not isinstance(stepper.scanner, HostScanner)
         _LaunchTask(index, plan, stepper, trace, folder).run(shared)
         if values.stop:

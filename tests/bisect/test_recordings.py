@@ -80,3 +80,11 @@ def test_a_large_trace_keeps_its_values_without_its_weights(bisect):
     assert len(stepped_launches(trace.run)) == 1 and not kept.definitions.snapshots
     with pytest.raises(graphreel.GraphreelError, match="does not hold 4 MiB"):
         trace.value(1, 0, 2)
+
+
+def test_a_nan_in_an_arena_is_found_in_its_launch_and_integers_are_none():
+    result = bisected("jax_small_nan", nan=True)
+    (finding,) = result.findings
+    assert (finding.launch, len(result.launches[0])) == (10, 10)
+    assert "not in its inputs" in finding.message
+    assert "32 NaN as f32, the first at element [5, 0]" in finding.evidence[1].detail

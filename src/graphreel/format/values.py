@@ -162,6 +162,8 @@ class LaunchValues(Struct):
     is_hashed_on_device: bool = True
     missed: list[str] = []
     """What should have been looked into, and was not."""
+    ends_as_recorded: bool = False
+    """The device found no difference from the recording's end. False if it did not look."""
     doubts: list[str] = []
     """What the recorded launch may have depended on, and the replay did not have."""
     stages: list[Stage] = []

@@ -127,11 +127,15 @@ class MemoryImage:
         self._missing = self._numbers != 0
 
     def _load(self, pages: Indices) -> None:
-        for page in np.unique(pages[self._missing[pages]]).tolist():
+        for page in dict.fromkeys(pages[self._missing[pages]].tolist()):
             content = self._bytes[page * PAGE_SIZE : (page + 1) * PAGE_SIZE]
             self._pages.read(self._numbers[page : page + 1], content)
             content[self.layout.page_size[page] :] = 0
             self._missing[page] = False
+
+    def reload(self, pages: Indices) -> None:
+        """They become as recorded again."""
+        self._missing[pages] = True
 
     def read(self, span: Span) -> Bytes:
         """A view, so later changes show in it."""

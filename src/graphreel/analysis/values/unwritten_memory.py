@@ -100,7 +100,8 @@ def unwritten_buffers(
     rows = np.array([row for own in step_rows for row in own], np.int64)
     steps = np.repeat(np.arange(len(step_rows)), list(map(len, step_rows)))
     found = find_pointers(run, rows)
-    found = found[layout.holds(found.address) & ~allocations.on_host[found.allocation]]
+    found = found[layout.holds(found.address) & (found.arg_offset != FREED)]
+    found = found[~allocations.on_host[found.allocation]]
     used, first_use = np.unique(found.allocation, return_index=True)
     first_step = dict(zip(used.tolist(), steps[found.call_index[first_use]].tolist(), strict=True))
 
