@@ -16,7 +16,7 @@ from targets import HERE, Row, show
 from support.running import GRAPHREEL, WORKLOADS
 
 # Each workload with its arguments, its copies for each side, and how much longer it may take.
-LOOPS = [("amp_nan.py", 2, 1.5), ("llama_7b.py 200", 1, 1.25)]
+LOOPS = [("amp_nan.py", 2, 1.5), ("llama_7b.py", 1, 1.25)]
 ROWS = [
     Row(f"`--trigger nan,fault`: the loop of `{workload}`", f"{limit}× bare")
     for workload, _, limit in LOOPS
