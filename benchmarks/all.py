@@ -22,6 +22,7 @@ import record_speed
 import recorder_cost
 import replay_speed
 import steady_state
+import trigger_cost
 from targets import HAS_GPU, Row, show
 
 
@@ -48,6 +49,7 @@ RECORDING = {
     "recapture": Part(
         [steady_state.ROWS[steady_state.RECAPTURING]], steady_state.recapturing_rows, True
     ),
+    "trigger": Part(trigger_cost.ROWS, trigger_cost.rows, True, 180),
     "workloads": _wave(steady_state.WAVES[0], 100),
     "models": _wave(steady_state.WAVES[1], 200),
 }

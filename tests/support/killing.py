@@ -47,7 +47,7 @@ def kill_and_check(program, folder, victim, choose, keep=0):
     ]
     with subprocess.Popen(command, stderr=subprocess.DEVNULL, start_new_session=True) as recorder:
         try:
-            wait_for(lambda: counts[THREADS])
+            wait_for(lambda: counts[:THREADS].any())
             time.sleep(choose.uniform(0, 0.6 if keep else 0.03))
             if victim != "the program and record":
                 os.kill(counts[THREADS], signal.SIGKILL)

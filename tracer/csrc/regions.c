@@ -1,8 +1,7 @@
 #include "regions.h"
 
+#include <fcntl.h>
 #include <stdlib.h>
-#include <sys/mman.h>
-#include <sys/syscall.h>
 #include <sys/uio.h>
 #include <unistd.h>
 
@@ -250,14 +249,25 @@ bool overlaps_a_region(Range range) {
   return overlaps;
 }
 
+// For a sandbox or an emulator without process_vm_readv. The kernel checks what `write` is given.
+static bool read_through_pipe(uint64_t address, size_t size, char *space) {
+  WITHOUT_CANCELLATION;
+  int ends[2];
+  if (pipe2(ends, O_CLOEXEC | O_NONBLOCK)) return false;
+  size_t done = 0;
+  for (ssize_t count; done < size; done += count) {
+    count = write(ends[1], AT(address + done), size - done);
+    if (count <= 0 || read(ends[0], space + done, count) != count) break;
+  }
+  close(ends[0]), close(ends[1]);
+  return done == size;
+}
+
 bool read_if_mapped(uint64_t address, size_t size, char *space) {
   ssize_t count = process_vm_readv(getpid(), &(struct iovec){space, size}, 1,
                                    &(struct iovec){AT(address), size}, 1, 0);
   if (count >= 0 || errno == EFAULT) return count == (ssize_t)size;
-  // A sandbox or an emulator may not have that call. This one tells at least what is mapped.
-  uint64_t in_page = address % getpagesize();
-  return !syscall(SYS_msync, address - in_page, in_page + size, MS_ASYNC) &&
-         memcpy(space, AT(address), size);
+  return read_through_pipe(address, size, space);
 }
 
 const char *read_pinned(const Region *region, uint64_t address, size_t size, char *space) {
