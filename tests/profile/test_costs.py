@@ -91,6 +91,13 @@ def test_a_program_without_a_loop_has_no_steady_step(tmp_path):
     assert done.returncode == 2 and "--timing" in done.stderr
 
 
+def test_the_recorder_says_why_it_has_no_times():
+    program = Program()
+    program.launch(program.instantiate(program.graph("work")))
+    program.header.notes.append("GPU times, since libcupti.so was not found")
+    assert profile(program).unchecked == ["no GPU times, since libcupti.so was not found"]
+
+
 def test_an_empty_trace():
     result = profile(Program())
     assert (result.graphs, result.step, result.memory.peak_bytes) == ([], None, 0)

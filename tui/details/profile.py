@@ -1,5 +1,6 @@
 """A profile's sections, and the details of one row."""
 
+import re
 from collections.abc import Iterator
 
 from graphreel.analysis.profile.gpu_costs import layer_pattern
@@ -45,13 +46,16 @@ def row_link(run: Run, row: ProfileRow) -> Link | None:
 
 
 def _numbered_modules(run: Run, pattern: str) -> Iterator[Item]:
-    """In the order in which they run, so that a slow one stands out."""
+    """In the order of their numbers, so that a slow one stands out."""
     costs = run.derived(profile_run).modules
     own = [each for each in costs if each.module and layer_pattern(each.module) == pattern]
     if len(own) < 2:
         return
     yield heading(f"Each of the {len(own):,} modules")
-    for each in sorted(own[:_MODULES_SHOWN], key=lambda each: each.node):
+    for each in sorted(
+        own[:_MODULES_SHOWN],
+        key=lambda each: [*map(int, re.findall(r"\d{1,9}", each.module or ""))],
+    ):
         share = bar(each.gpu_time_ns / max(own[0].gpu_time_ns, 1), _BAR_WIDTH), "kernel"
         time = cell(duration_text(each.gpu_time_ns), 8, right=True)
         text = line(share, time, "  ", (each.module or "", "link"))

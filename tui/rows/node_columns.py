@@ -14,7 +14,7 @@ from graphreel.tui.lines import Line, cell, line, tail, width_of
 
 _WIDEST_COLUMN = 25
 _WIDEST_MODULE = 40
-_WIDEST_OP = 14
+_NARROWEST_OP = 14
 _NARROWEST_MODULE = 16
 _SHORTEST_NAME = 16
 _SHORTEST_NAME_AFTER_OP = 9
@@ -67,7 +67,6 @@ class NodeColumns:
         longest = max(map(len, self.paths.texts()), default=0)
         self._module = Column(self.paths.text, "module", min(longest, _WIDEST_MODULE))
         self._op = self._column(lambda slot: ops.text(slot).rpartition("::")[2], "text")
-        self._op = self._op._replace(width=min(self._op.width, _WIDEST_OP))
         self._after = [each for each in self._other_columns() if each.width]
         """Most useful first."""
 
@@ -90,8 +89,9 @@ class NodeColumns:
 
     def before(self, room: int) -> list[Column]:
         """In a narrow pane, the module's path loses its start, and the kernel most of its name."""
-        ops = [self._op] if 0 < self._op.width <= room // 3 else []
-        spare = room - 2 - (self._op.width + 2 + _SHORTEST_NAME_AFTER_OP if ops else _SHORTEST_NAME)
+        op = self._op._replace(width=min(self._op.width, max(room // 5, _NARROWEST_OP)))
+        ops = [op] if 0 < op.width <= room // 3 else []
+        spare = room - 2 - (op.width + 2 + _SHORTEST_NAME_AFTER_OP if ops else _SHORTEST_NAME)
         if not self._module.width or spare < min(self._module.width, _NARROWEST_MODULE):
             return ops
         return [self._module._replace(width=min(self._module.width, spare)), *ops]

@@ -100,7 +100,7 @@ class DivergenceView(BaseView[AtDivergence]):
     NAME = "Divergence"
     start = AtDivergence()
     BINDINGS: ClassVar[list[BindingType]] = [
-        key("p", "pick", "pick one of the first causes", "p", "causes"),
+        key("p", "pick", "pick a divergence that no earlier one caused", "p", "causes"),
         key("v", "values", "list the values after the node", "v", "values"),
     ]
 

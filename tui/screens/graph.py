@@ -75,9 +75,9 @@ class GraphView(BaseView[AtGraph]):
         key("p", "pick", "pick a graph or an executable", "p", "graphs"),
         key("right_parenthesis", "neighbour(1)", "the next graph", ")"),
         key("left_parenthesis", "neighbour(-1)", "the previous graph", "("),
-        key("less_than_sign", "travel(-1)", "the graph one change earlier", "<", "time"),
-        key("greater_than_sign", "travel(1)", "the graph one change later", ">"),
-        key("at", "ask_call", "the graph at a call or a time of day", "@"),
+        key("less_than_sign", "travel(-1)", "show the graph before its last change", "<", "time"),
+        key("greater_than_sign", "travel(1)", "show the graph after its next change", ">"),
+        key("at", "ask_call", "show the graph as it was at a call or a time of day", "@"),
         key(
             "slash",
             "search",

@@ -26,8 +26,8 @@ class GraphPane(Pane):
             "edges",
         ),
         key("K,shift+up", "follow(-1)", "follow an edge to a node that this one waits for", "K"),
-        key("L,shift+right", "branch(1)", "take the next of the edges just followed", "L"),
-        key("H,shift+left", "branch(-1)", "take the previous of the edges just followed", "H"),
+        key("L,shift+right", "branch(1)", "after J or K, take the next edge instead", "L"),
+        key("H,shift+left", "branch(-1)", "after J or K, take the previous edge instead", "H"),
         key(
             "space",
             "toggle_fold",
@@ -38,8 +38,10 @@ class GraphPane(Pane):
         key("right,l", "open_fold", "open a module, a repeated block or an inner graph", "→ l"),
         key("left,h", "close_fold", "close the module, block or graph around the cursor", "← h"),
         key("a", "toggle_all", "open or close them all", "a"),
-        key("n", "seek(1)", "the next match, or else marked node or repeat", "n"),
-        key("N", "seek(-1)", "the previous match, marked node or repeat", "N"),
+        key(
+            "n", "seek(1)", "the next match; without a search, the next marked node or repeat", "n"
+        ),
+        key("N", "seek(-1)", "the previous one", "N"),
     ]
 
     drawing: Drawing | None = None

@@ -129,6 +129,7 @@ class GpuCosts:
         return GpuSummary(round(self._costs.sum()), per, len(self._sampled), launches)
 
     def unchecked(self) -> Iterator[str]:
+        yield from _timing_notes(self._run)
         if missed := int(self._launches[self._samples == 0].sum()):
             graphs = counted(
                 len(np.flatnonzero(self._launches[self._samples == 0])), "executable graph"
@@ -138,6 +139,11 @@ class GpuCosts:
             yield f"{counted(self._times.unmatched, 'GPU time')} that belong to no known node"
 
 
+def _timing_notes(run: Run) -> list[str]:
+    """What the recorder said that it could not measure."""
+    return [note for note in run.trace.header.notes if "GPU times" in note]
+
+
 def why_no_times(run: Run) -> str:
     """For a trace without GPU times."""
     header = run.trace.header
@@ -145,6 +151,8 @@ def why_no_times(run: Run) -> str:
         return "the soft GPU runs no device code, so it has no GPU times"
     if not len(run.launches):
         return "GPU times are measured in graph launches, and this run has none"
+    if notes := _timing_notes(run):
+        return f"no {notes[0]}"
     if header.vendor == "hip":
         return "GPU times are measured only on CUDA"
     return "no GPU times: add --timing to `graphreel record`"
