@@ -15,9 +15,12 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parent.parent
 sys.path.insert(0, str(ROOT / "tests"))
 
+from graphreel.analysis.values.kept_pages import trace_with_values  # noqa: E402
+from graphreel.analysis.values.stepped import stepped_launches  # noqa: E402
 from graphreel.format.reader import read_trace  # noqa: E402
 from graphreel.format.scrubbing import without_machine  # noqa: E402
 from graphreel.format.writer import write_trace  # noqa: E402
+from graphreel.model.run import Run  # noqa: E402
 from support.checking import MARKED_PROGRAMS  # noqa: E402
 from support.running import GRAPHREEL, table  # noqa: E402
 from support.workloads import command_of  # noqa: E402
@@ -68,6 +71,18 @@ WITH_VALUES = {
     "tests/recorded/values/pipeline_race": "pipeline.c race",
     "tests/recorded/triggered/nan": "trigger_cases.cu f32",
 }
+# These hold values but no code, since their kernels are PyTorch's, Triton's or XLA's.
+WITH_VALUES_ONLY = {
+    "tests/recorded/values/hooked_layer": "hooked_layer.py tests/recorded/values/hooked_layer.npy",
+    "tests/recorded/values/jax_small_nan": "jax_small_nan.py",
+} | {
+    f"tests/recorded/values/{case}": f"{program} {case}"
+    for program, case in [
+        ("torch_cases.py", "pool_garbage_in_padding"),
+        ("other_cases.py", "triton_pointer_table_stale"),
+        ("unwritten_cases.py", "healthy_padding_stays_in_its_rows"),
+    ]
+}
 # These hold the memory and the kernels of the launch that fired the trigger.
 TRIGGERED = {
     "tests/recorded/triggered/fault": "trigger_cases.cu fault",
@@ -91,24 +106,30 @@ def remake(name, workload, folder):
         options += "--trigger", "nan,fault"
     elif name in WITH_VALUES:
         options.append("--memory")
+    elif name in WITH_VALUES_ONLY:
+        options += "--memory", "--every=1"
     command = [*GRAPHREEL, "record", *options, "--", *command_of(program, folder), *arguments]
     done = subprocess.run(command, capture_output=True, text=True, timeout=300)
-    if name in WITH_VALUES:
+    if name in WITH_VALUES | WITH_VALUES_ONLY:
         plain, recorded = recorded, recorded.with_stem("values")
         command = [*GRAPHREEL, "bisect", plain, "-o", recorded]
+        command += ["--nan"] if name.endswith("_nan") else []
         done = subprocess.run(command, capture_output=True, text=True, timeout=300)
     if not recorded.exists():
         return f"{name}: FAILED\n{done.stderr}"
     output = ROOT / f"{name}.reel"
     output.parent.mkdir(parents=True, exist_ok=True)
-    write_trace(without_machine(read_trace(recorded)), output, force=True)
+    trace = read_trace(recorded)
+    if name in WITH_VALUES_ONLY:
+        trace = trace_with_values(stepped_launches(Run(trace)), input_bytes=1 << 19)
+    write_trace(without_machine(trace), output, force=True)
     last_line = done.stdout.strip().rpartition("\n")[2]
     return f"{name}: exit {done.returncode}, {output.stat().st_size:,} bytes: {last_line[:200]}"
 
 
 def main(patterns):
     with tempfile.TemporaryDirectory() as scratch, ThreadPoolExecutor(os.cpu_count()) as pool:
-        folder, recordings = Path(scratch), RECORDINGS | WITH_VALUES | TRIGGERED
+        folder, recordings = Path(scratch), RECORDINGS | WITH_VALUES | WITH_VALUES_ONLY | TRIGGERED
         for cases in pool.map(lambda program: cases_of(program, folder), CASE_PROGRAMS):
             recordings |= cases
         names = [name for name in recordings if any(each in name for each in patterns or [""])]
