@@ -52,6 +52,8 @@ def _snapshots(run: Run) -> dict[int, Snapshot]:
 
 def faulted_launch(run: Run) -> int | None:
     """The row of the graph launch that the recorded GPU faulted in, if it did."""
+    if (triggered := triggered_launch(run, "fault")) is not None:
+        return triggered
     failure = run.derived(find_failure)
     if not failure or failure.code != "device-fault" or run.trace.header.origin:
         return None
@@ -163,7 +165,7 @@ def choose_launches(run: Run, launch: int | None, prefer_fault: bool = True) -> 
         row = _row_of_launch(run, launch)
     elif prefer_fault:
         row = faulted if triggered is None else triggered
-    if not snapshots or (row is not None and row == triggered != faulted and row not in snapshots):
+    if not snapshots or (row is not None and row == triggered and row not in snapshots):
         raise _why_no_memory(run, row)
     if row is None:
         return [_start(run, each) for each in snapshots]

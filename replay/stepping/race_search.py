@@ -12,7 +12,7 @@ import numpy as np
 import xxhash
 
 from graphreel.analysis.values.elements import choose_dtype, is_rounding
-from graphreel.format.array_types import Array
+from graphreel.format.array_types import Bytes, Words
 from graphreel.format.records import Kernel
 from graphreel.format.values import CHUNK, LaunchValues, NodeRace
 from graphreel.replay.stepping.node_orders import NodeOrders, members
@@ -33,7 +33,7 @@ def signature(effect: MemoryEffect) -> int:
     return digest.intdigest()
 
 
-def _words(content: Array) -> Array:
+def _words(content: Bytes) -> Words:
     return content.reshape(-1).view("<u8")
 
 
@@ -56,7 +56,7 @@ class _PairTest:
         effects = (each for trials in self._trials for trial in trials for each in trial)
         self._chunks = np.unique(np.concatenate([each.chunks for each in effects]))
 
-    def _state(self, effects: Sequence[MemoryEffect]) -> Array:
+    def _state(self, effects: Sequence[MemoryEffect]) -> Bytes:
         state = self._stepper.now.take(self._chunks)
         for each in effects:
             state[np.searchsorted(self._chunks, each.chunks)] = each.new

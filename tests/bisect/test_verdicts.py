@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+from graphreel.analysis.diff.runs import diff_runs
 from graphreel.errors import GraphreelError
 from graphreel.format.records import Trigger
 from graphreel.format.writer import write_trace
@@ -88,6 +89,8 @@ def test_a_node_that_cannot_run_withholds_the_verdict(bisect):
     program.node("ncclDevKernel_AllReduce", out, out)
     result = bisect(program, nan=True)
     assert "comparison stops at node 1" in result.missed[0] and "no findings" not in result.text
+    kept = Run(result.trace_with_values())
+    assert "comparison stops" in diff_runs(kept, kept).not_compared[0].caveat
 
 
 def test_a_nan_that_only_the_recording_has_is_reported(bisect):
@@ -158,3 +161,12 @@ def test_a_nan_that_lasts_is_preferred_to_one_that_is_overwritten(bisect):
     program.node("logarithm", source, out)
     program.node("times", out, out, -2)
     assert found(bisect(program, nan=True)) == [("non-finite", "error", [102])]
+
+
+def test_an_overflow_that_leads_to_a_nan_is_no_mask_because_another_reader_absorbs_it(bisect):
+    program = Computation()
+    overflowed = program.buffer(64)
+    program.node("logarithm", program.buffer(ramp(start=0)), overflowed)
+    program.node("times", overflowed, program.buffer(64), 0)
+    program.node("exponent", overflowed, program.buffer(64))
+    assert found(bisect(program, nan=True)) == [("non-finite", "error", [100])]

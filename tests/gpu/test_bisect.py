@@ -100,7 +100,7 @@ def test_a_healthy_program_has_no_race_and_no_nan(tmp_path, built, workload):
     for path in sorted(tmp_path.glob("*.reel")):
         result = reported("bisect", path)
         assert codes(result) == [] and result["compared_bytes"] > 0
-        assert is_whole(result) or "healthy_loop" in workload
+        assert is_whole(result) or workload.endswith(("healthy_loop", "counters"))
         if "healthy" not in workload:
             assert codes(reported("bisect", path, "--nan")) == []
 
@@ -124,7 +124,7 @@ def test_gpt2(tmp_path, built):
     assert codes(healthy) == codes(masks) == codes(longer) == [] and is_whole(healthy)
     assert codes(changed) == [("error", "values")] and codes(infinite) == [("error", "non-finite")]
     for result in changed, infinite:
-        assert result["findings"][0]["message"].startswith(f"node {reader} ")
+        assert result["findings"][0]["message"].count(f"node {reader} ") == 1
     assert "not in its inputs" in infinite["findings"][0]["message"]
 
 

@@ -3,7 +3,7 @@
 from collections import Counter
 
 from graphreel.analysis.diff.aligned_runs import AlignedRuns
-from graphreel.format.replayed import MemoryDifference
+from graphreel.format.replayed import MemoryComparison, MemoryDifference
 from graphreel.format.values import has_values
 from graphreel.text import counted, size_text
 
@@ -43,14 +43,18 @@ def compare_node_values(pair: AlignedRuns) -> None:
     """Where both traces hold the values after each node, the first node that differs."""
     if not (has_values(pair.first.trace) and has_values(pair.second.trace)):
         return
-    from graphreel.analysis.values.coverage import unchecked_lines
+    from graphreel.analysis.values.coverage import missed_lines, unchecked_lines
     from graphreel.analysis.values.findings import difference_text
     from graphreel.analysis.values.launch_pairing import unpaired_lines
     from graphreel.analysis.values.trace_diff import diff_values, pair_stored_launches
 
     diff = pair.diff
     runs = pair.first, pair.second
-    diff.notes += unpaired_lines(pair_stored_launches(*runs), runs, diff.sides)
+    launches = pair_stored_launches(*runs)
+    diff.notes += unpaired_lines(launches, runs, diff.sides)
+    for run, rows in zip(runs, launches.unpaired, strict=True):
+        numbers = run.calls["number"][rows].tolist()
+        diff.not_compared += [MemoryComparison(n, caveat="it has no partner") for n in numbers]
     for found in diff_values(pair.first, pair.second):
         stepped = found.sides[0]
         diff.compared_bytes += found.compared_bytes
@@ -65,6 +69,8 @@ def compare_node_values(pair: AlignedRuns) -> None:
             ]
         )
         diff.notes += [f"values not compared: {note}" for note in notes]
+        missed = [*found.missed, *missed_lines(stepped), *missed_lines(found.sides[1])]
+        diff.not_compared += [MemoryComparison(stepped.values.call, caveat=e) for e in missed[:1]]
         if found.extra:
             message, topic = difference_text(found, diff.sides), "only one trace writes a result"
             pair.report("values", stepped.launch_row, message, topic)

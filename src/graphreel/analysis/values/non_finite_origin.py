@@ -38,6 +38,8 @@ class _Search:
         """For each output, in order."""
         self._masks: set[NonFinite] = set()
         """The origins that the program makes on purpose."""
+        self._harmful: set[NonFinite] = set()
+        """The origins that have led to a NaN or to +inf."""
         self._latest: dict[tuple[int, int], NonFinite] = {}
         """By buffer and pointer, what the last step that wrote there left."""
 
@@ -88,12 +90,14 @@ class _Search:
         # non-finite values which an earlier step left in it.
         inputs += [view for view in written if access[view] & READ or _key(view) in self._latest]
         for output in filter(None, written.values()):
-            self._origins[output] = self._origin_of(output, inputs)
+            self._origins[output] = origin = self._origin_of(output, inputs)
+            if not output.is_only_negative:
+                self._harmful.add(origin)
         if written and not any(written.values()):
             # A reader that gets finite values from -inf shows that it is a mask.
             held = filter(None, (self._latest.get(_key(view)) for view in inputs))
             origins = (self._origins[each] for each in held if each.is_only_negative)
-            self._masks.update(each for each in origins if each.is_only_negative)
+            self._masks |= {each for each in origins if each.is_only_negative} - self._harmful
         for view, found in written.items():
             if found:
                 self._latest[_key(view)] = found
