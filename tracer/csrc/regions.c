@@ -38,7 +38,7 @@ size_t region_from(const Region *regions, size_t count, uint64_t address) {
        region && region < REGIONS + REGION_COUNT && region->address < (start) + (length);     \
        region++)
 
-static void splice(Region *first, size_t removed, const Region *added) {
+static void replace_regions(Region *first, size_t removed, const Region *added) {
   Region *rest = first + removed;
   memmove(first + !!added, rest, (char *)(REGIONS + REGION_COUNT) - (char *)rest);
   if (added) *first = *added;
@@ -60,7 +60,8 @@ void add_region(Region added) {
   pack_raw(&list, &added, sizeof added);
   if (list.size > size) {
     list.size = size;
-    splice(REGIONS + region_from(REGIONS, REGION_COUNT, added.address), overlapped, &added);
+    replace_regions(REGIONS + region_from(REGIONS, REGION_COUNT, added.address), overlapped,
+                    &added);
   }
   unlock(REGIONS_LOCK);
 }
@@ -68,7 +69,7 @@ void add_region(Region added) {
 void remove_regions(Range range, enum MemoryKind kind) {
   lock(REGIONS_LOCK);
   EACH_REGION (region, range.address, range.size)
-    if (region->kind == kind) splice(region--, 1, NULL);
+    if (region->kind == kind) replace_regions(region--, 1, NULL);
   unlock(REGIONS_LOCK);
 }
 
@@ -89,7 +90,7 @@ void add_global(const Runtime *runtime, Module *module, const char *symbol, uint
 void remove_globals(const Module *module) {
   lock(REGIONS_LOCK);
   for (size_t index = REGION_COUNT; index--;)
-    if (REGIONS[index].module == module) splice(REGIONS + index, 1, NULL);
+    if (REGIONS[index].module == module) replace_regions(REGIONS + index, 1, NULL);
   unlock(REGIONS_LOCK);
 }
 
@@ -177,7 +178,7 @@ void release_after(Call *call) {
   // Another thread may have been given the address already, and its region is not leaving.
   EACH_REGION (region, get(call, F_address), freed_size(call)) {
     if (call->result) region->is_leaving = false;
-    if (region->is_leaving) splice(region--, 1, NULL);
+    if (region->is_leaving) replace_regions(region--, 1, NULL);
   }
   unlock(REGIONS_LOCK);
 }
