@@ -40,7 +40,8 @@ def _operations_of_kind(*kinds: str) -> Mask:
 
 
 def rows_of_kind(run: Run, param_rows: CallRows, *kinds: str) -> CallRows:
-    return param_rows[_operations_of_kind(*kinds)[run.calls.at("operation", param_rows)]]
+    is_wanted: Mask = _operations_of_kind(*kinds)[run.calls.at("operation", param_rows)]
+    return param_rows[is_wanted]
 
 
 def node_memory(run: Run, alloc_rows: CallRows) -> tuple[AddressRange, ...]:
@@ -90,7 +91,8 @@ def _is_collective_kernel(run: Run) -> Mask:
 
 def _collectives(run: Run, param_rows: CallRows) -> CallRows:
     rows = rows_of_kind(run, param_rows, "kernel")
-    return rows[run.derived(_is_collective_kernel)[run.calls.at("kernel", rows)]]
+    waits: Mask = run.derived(_is_collective_kernel)[run.calls.at("kernel", rows)]
+    return rows[waits]
 
 
 def _array_copies(run: Run, param_rows: CallRows) -> CallRows:

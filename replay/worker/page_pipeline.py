@@ -20,7 +20,7 @@ T = TypeVar("T")
 
 PART_BYTES = PAGES_PER_BLOB * PAGE_SIZE
 # Parts do not start where blobs do, so a thread decompresses one blob more than its task needs.
-_PAGES_PER_TASK = 32 * PAGES_PER_BLOB
+_FEWEST_PAGES_PER_TASK, _MOST_PAGES_PER_TASK = 4 * PAGES_PER_BLOB, 32 * PAGES_PER_BLOB
 # More threads than this only wait for the bus.
 _MOST_THREADS = 24
 
@@ -61,8 +61,8 @@ def split_region(region: Region, page_numbers: Indices, is_wanted: Mask) -> Iter
 class ThreadBuffers:
     """One thread's reader and pinned memory."""
 
-    def __init__(self, trace: Trace, backend: Backend) -> None:
-        self._backend, self._pages = backend, Pages(trace, cached_blobs=4)
+    def __init__(self, trace: Trace, backend: Backend, cached_blobs: int = 4) -> None:
+        self._backend, self._pages = backend, Pages(trace, cached_blobs)
 
     @cached_property
     def _recorded(self) -> Bytes:
@@ -77,11 +77,13 @@ class ThreadBuffers:
         return self._pages.read(part.page_numbers, self._recorded)[: part.size]
 
 
-def _tasks(parts: Iterable[RegionPart]) -> Iterator[list[RegionPart]]:
+def _tasks(parts: list[RegionPart], thread_count: int) -> Iterator[list[RegionPart]]:
+    share = sum(len(part.page_numbers) for part in parts) // (2 * thread_count)
+    pages_per_task = min(max(share, _FEWEST_PAGES_PER_TASK), _MOST_PAGES_PER_TASK)
     task, page_count = [], 0
     for part in parts:
         task.append(part)
-        if (page_count := page_count + len(part.page_numbers)) >= _PAGES_PER_TASK:
+        if (page_count := page_count + len(part.page_numbers)) >= pages_per_task:
             yield task
             task, page_count = [], 0
     if task:
@@ -94,8 +96,10 @@ class PagePipeline:
     def __init__(self, trace: Trace, backend: Backend, heartbeat: Callable[[], None]) -> None:
         self._trace, self._backend, self._heartbeat = trace, backend, heartbeat
         self._per_thread = threading.local()
-        threads = min(len(os.sched_getaffinity(0)), _MOST_THREADS)
-        self._pool = ThreadPoolExecutor(threads, initializer=backend.enter_thread)
+        # A few pages need no other thread, and the next launch often needs the same blobs.
+        self._small_job_buffers = ThreadBuffers(trace, backend, cached_blobs=64)
+        self._thread_count = min(len(os.sched_getaffinity(0)), _MOST_THREADS)
+        self._pool = ThreadPoolExecutor(self._thread_count, initializer=backend.enter_thread)
 
     def _buffers(self) -> ThreadBuffers:
         if not hasattr(self._per_thread, "buffers"):
@@ -111,4 +115,7 @@ class PagePipeline:
             buffers = self._buffers()
             return [work(part, buffers) for part in task]
 
-        return [result for task in self._pool.map(run_task, _tasks(parts)) for result in task]
+        tasks = list(_tasks(list(parts), self._thread_count))
+        if len(tasks) == 1:
+            return [work(part, self._small_job_buffers) for part in tasks[0]]
+        return [result for task in self._pool.map(run_task, tasks) for result in task]

@@ -6,6 +6,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
+from graphreel.format.trace import Pages
 from graphreel.replay.worker.address_space import AddressSpace
 from graphreel.replay.worker.exclusions import BAD_ARGUMENT
 from graphreel.replay.worker.ranges import MappedRange
@@ -76,6 +77,15 @@ def test_a_pageable_source_is_recorded_and_restored(recorded):
 def test_memory_from_another_graphs_allocation_node_is_recorded_and_restored(recorded):
     diff = on_soft(recorded("graph_memory", MemoryOptions())).diff
     assert (kinds(diff), diff.compared_bytes, diff.differing_bytes) == ([], (1 << 16) + 256, 0)
+
+
+def test_several_groups_of_pages_are_recorded_whole_and_in_order(recorded):
+    trace = recorded("large_copy", MemoryOptions())
+    regions = trace.definitions.snapshots[0].regions
+    assert len(regions) == 2 and sum(label.startswith("pages/") for label in trace.blobs) >= 5
+    for region in regions:
+        words = Pages(trace).read(np.frombuffer(region.after, "<u4"))[: region.size].view("<u4")
+        assert (words == np.arange((4 << 20) + 100)).all()
 
 
 @pytest.mark.parametrize("case", ["bad_objects", "bad_transfers", "bad_nodes"])

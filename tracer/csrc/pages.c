@@ -1,5 +1,8 @@
 #include "pages.h"
 
+#include <pthread.h>
+#include <signal.h>
+
 #include "call.h"
 #include "pack.h"
 #include "page_lists.h"
@@ -53,19 +56,60 @@ bool find_page(uint64_t hash, uint32_t *number) {
   return *number || !hash;
 }
 
+// A full group goes to the journal on a thread, while the next one comes from the GPU.
+static struct {
+  char *bytes;
+  uint64_t size, offset;
+  uint32_t number;
+  pthread_t thread;
+  bool has_thread;
+} outgoing;
+
+static void *write_outgoing(void *unused) {
+  outgoing.offset = journal_store(outgoing.bytes, outgoing.size);
+  return unused;
+}
+
+// The thread must not get a signal that is meant for the program.
+static bool start_writing_thread(void) {
+  sigset_t all, before;
+  sigfillset(&all);
+  pthread_sigmask(SIG_SETMASK, &all, &before);
+  bool is_started = !pthread_create(&outgoing.thread, NULL, write_outgoing, NULL);
+  pthread_sigmask(SIG_SETMASK, &before, NULL);
+  return is_started;
+}
+
+static void finish_outgoing(void) {
+  if (!outgoing.size) return;
+  WITHOUT_CANCELLATION;
+  if (outgoing.has_thread)
+    pthread_join(outgoing.thread, NULL);
+  else
+    write_outgoing(NULL);
+  Pack pack = pack_definition("pages", 3);
+  pack_number(&pack, outgoing.number);
+  pack_number(&pack, outgoing.offset);
+  pack_number(&pack, outgoing.size);
+  pack_finish(&pack);
+  pack_raw(&written, &(Range){outgoing.offset, outgoing.size}, sizeof(Range));
+  journal_header->memory_written += outgoing.size;
+  outgoing.size = 0;
+}
+
+static void send_group(bool in_background) {
+  finish_outgoing();
+  char *spare = outgoing.bytes;
+  outgoing.bytes = group, group = spare;
+  outgoing.size = (uint64_t)pages_in_group * PAGE_BYTES, pages_in_group = 0;
+  outgoing.number = groups_written++;
+  outgoing.has_thread = in_background && start_writing_thread();
+}
+
 void flush_pages(void) {
   flushes++;
-  if (!pages_in_group) return;
-  size_t size = (size_t)pages_in_group * PAGE_BYTES;
-  uint64_t offset = journal_store(group, size);
-  Pack pack = pack_definition("pages", 3);
-  pack_number(&pack, groups_written++);
-  pack_number(&pack, offset);
-  pack_number(&pack, size);
-  pack_finish(&pack);
-  pack_raw(&written, &(Range){offset, size}, sizeof(Range));
-  journal_header->memory_written += size;
-  pages_in_group = 0;
+  if (pages_in_group) send_group(false);
+  finish_outgoing();
 }
 
 uint32_t store_page(const void *data, size_t size, uint64_t *hash) {
@@ -78,7 +122,7 @@ uint32_t store_page(const void *data, size_t size, uint64_t *hash) {
   if (find_page(*hash, &number)) return number;
   number = groups_written * PAGES_PER_GROUP + ++pages_in_group;
   table_put(&numbers, *hash, number);
-  if (pages_in_group == PAGES_PER_GROUP) flush_pages();
+  if (pages_in_group == PAGES_PER_GROUP) send_group(true);
   return number;
 }
 

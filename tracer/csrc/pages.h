@@ -13,6 +13,7 @@ uint64_t hash_page(const void *data, size_t size);
 // Whether a page with this hash is stored, and its number if so.
 bool find_page(uint64_t hash, uint32_t *number);
 uint32_t store_page(const void *data, size_t size, uint64_t *hash);
+// Must follow the last `store_page` before SNAPSHOT_LOCK is released.
 void flush_pages(void);
 
 typedef struct {

@@ -71,6 +71,16 @@ static void graph_memory(void) {
   OK(hipFree(kept.dptr));
 }
 
+// Each word holds its index.
+static void large_copy(void) {
+  enum { WORDS = (4 << 20) + 100, BYTES = 4 * WORDS };
+  unsigned *host;
+  OK(hipHostMalloc((void **)&host, BYTES, 0) || hipMalloc((void **)&device, BYTES));
+  for (unsigned index = 0; index < WORDS; index++) host[index] = index;
+  OK(hipGraphAddMemcpyNode1D(&node, graph, NULL, 0, device, host, BYTES, hipMemcpyHostToDevice));
+  launch();
+}
+
 static void bad_objects(void) {
   hipGraph_t other;
   hipEvent_t event;
@@ -184,6 +194,7 @@ int main(int count, char **words) {
   CASE(blocking_fill);
   CASE(pageable_source);
   CASE(graph_memory);
+  CASE(large_copy);
   CASE(bad_objects);
   CASE(bad_transfers);
   CASE(bad_nodes);
