@@ -170,6 +170,36 @@ def test_a_shared_pools_temporary_is_stale_under_a_part_of_a_block(program, owne
     assert [code for _, code in verdicts(program.report())] == expected
 
 
+def test_an_output_can_lie_on_another_graphs_temporary_in_a_shared_pool(program):
+    segment = program.allocate()
+    with program.capturing() as first:
+        program.work(program.block(segment, flags=SHARED_POOL))
+        program.call("free_block", address=segment)
+    with program.capturing() as second:
+        program.work(program.block(segment, flags=SHARED_POOL), name="produce")
+    for graph in second, first:
+        program.launch(program.instantiate(graph))
+    program.download(segment)
+    assert problems(program.report()) == [("error", "pool-overwrite")]
+
+
+@pytest.mark.parametrize(
+    ("order", "expected"), [("slu", [("warning", "stale-exec")]), ("sul", []), ("lsu", [])]
+)
+def test_an_update_that_always_comes_after_its_launch(program, order, expected):
+    node = program.add(graph := program.graph())
+    executable = program.instantiate(graph)
+    actions = {
+        "s": lambda step: program.set(node, scalar=10 + step),
+        "l": lambda _: program.launch(executable),
+        "u": lambda _: program.update(executable, graph),
+    }
+    for step in range(3):
+        for action in order:
+            actions[action](step)
+    assert problems(program.report()) == expected
+
+
 def test_a_finding_has_the_module_and_the_tensor_of_its_node():
     program, executable = named_program()
     program.call("free_block", address=WEIGHT)

@@ -38,9 +38,8 @@ from graphreel.spec.frameworks import WRITTEN
 def _exposed_outputs(run: Run) -> Indices:
     """The blocks that outlive their capture, and lie on a temporary of an earlier one."""
     allocations = run.derived(Allocations)
-    outputs = np.flatnonzero(
-        allocations.is_captured & allocations.in_graph_pool & ~allocations.is_temporary
-    )
+    is_pooled = allocations.in_graph_pool | allocations.in_shared_pool
+    outputs = np.flatnonzero(allocations.is_captured & is_pooled & ~allocations.is_temporary)
     temporaries = np.flatnonzero(allocations.is_temporary)
     overlaps = allocations.addresses_of(temporaries).overlaps(
         allocations.address[outputs], allocations.end[outputs]

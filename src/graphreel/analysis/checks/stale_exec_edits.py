@@ -1,6 +1,8 @@
 """Launches of an executable graph that an edit of its graph never reached."""
 
 from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -25,6 +27,12 @@ from graphreel.model.labels import handle_label, node_label
 from graphreel.model.nodes import KIND_OF_OPERATION, successful_rows
 from graphreel.model.run import Run
 from graphreel.spec.effects import Effect
+
+_LATE_UPDATE: dict[str, Any] = {
+    "severity": "warning",
+    "help": "the update comes after the launch, so each launch runs the values of the step before; "
+    "unless the program prepares its next step on purpose, update first",
+}
 
 
 def _edits(run: Run) -> tuple[CallRows, GraphIds]:
@@ -62,8 +70,11 @@ def _uses(run: Run) -> tuple[GraphIds, CallRows]:
     return run.graphs.root[np.concatenate(graphs)], rows
 
 
-def _unused_edits(run: Run) -> tuple[CallRows, GraphIds, CallRows]:
-    """The edits after which the graph was not used, their graphs, and the next edits."""
+def _unused_edits(run: Run) -> tuple[CallRows, GraphIds, CallRows, Mask]:
+    """The edits after which the graph was not used, their graphs, and the next edits.
+
+    The mask has those whose only use was an update that no launch followed.
+    """
     rows, graphs = _edits(run)
     sets, stops = run.parameters, np.full(len(rows), NEVER)
     is_set = find_sorted(sets.set_rows, rows) >= 0
@@ -71,12 +82,26 @@ def _unused_edits(run: Run) -> tuple[CallRows, GraphIds, CallRows]:
         sets.set_nodes, sets.set_rows, run.calls.at("node", rows[is_set]), rows[is_set]
     )
     used_graphs, used_rows = _uses(run)
-    unused = next_rows(used_graphs, used_rows, graphs, rows) >= stops
-    if not run.trace.header.complete:
+    next_uses = next_rows(used_graphs, used_rows, graphs, rows)
+    unused, is_late = next_uses >= stops, np.zeros(len(rows), bool)
+    if run.trace.header.complete:
+        last = np.flatnonzero(~unused & (stops == NEVER))
+        is_late[last] = _are_last_updates(run, next_uses[last]) & (
+            next_rows(used_graphs, used_rows, graphs[last], next_uses[last]) == NEVER
+        )
+    else:
         # A program that edits and updates in a loop may have been stopped between the two.
         used_once = np.bincount(used_graphs, minlength=len(run.graphs))[graphs] < 2
         unused &= (stops != NEVER) | used_once
-    return rows[unused], graphs[unused], stops[unused]
+    unused |= is_late
+    return rows[unused], graphs[unused], stops[unused], is_late[unused]
+
+
+def _are_last_updates(run: Run, rows: CallRows) -> Mask:
+    """Which calls are accepted updates after which their executable was never launched."""
+    _, launches = run.launches.between(run.calls.at("executable", rows), rows, NEVER)
+    mask: Mask = (find_sorted(run.executables.accepted, rows) >= 0) & (launches == 0)
+    return mask
 
 
 def _also_applied(run: Run, rows: CallRows, launches: CallRows) -> Mask:
@@ -141,7 +166,7 @@ def _finding(
 def launches_after_edits(run: Run) -> Iterator[Finding]:
     if not len(run.launches):
         return
-    rows, graphs, stops = _unused_edits(run)
+    rows, graphs, stops, is_late = _unused_edits(run)
     if not len(rows):
         return
     current = run.exec_versions.current(run.launches.executable, run.launches.row)
@@ -169,6 +194,7 @@ def launches_after_edits(run: Run) -> Iterator[Finding]:
         launch = int(launched[entries[own[0]]])
         launches = cite_launches(run, launch, first[stale[own]], counts[stale[own]])
         copied = NONE if direct[edit] else int(clones.row[latest[edit]])
-        yield _finding(
+        found = _finding(
             run, int(rows[edit]), int(graphs[edit]), int(version), copied, launches, len(own)
         )
+        yield replace(found, **_LATE_UPDATE) if is_late[edit] else found
