@@ -19,7 +19,7 @@ from pathlib import Path
 
 import msgpack
 import numpy as np
-from mixed_trace import HEAP, LAYOUT, MIB, POOL, TRACES, Server
+from mixed_trace import HEAP, LAYOUT, MIB, PINNED, POOL, TRACES, Server
 from targets import Row
 
 from graphreel.format.ragged import Ragged, windows
@@ -116,6 +116,33 @@ def framework_trace(calls):
     return server.trace()
 
 
+def sleeping_trace(calls):
+    """A server gives up its pages after every few requests, and restores its weights later."""
+    server = Server()
+    server.call("free", 15, address=HEAP + 2 * MIB * server.loop(8))
+    server.loop(1)
+
+    def wake():
+        for address in range(HEAP, HEAP + 16 * MIB, 2 * MIB):
+            pages = {"size": 2 * MIB, "physical": server.new("physical")}
+            server.call("create_physical", 16, **pages)
+            server.call("map_memory", 17, address=address, **pages)
+        fill = {"destination": HEAP, "width": 4 * MIB, "element_size": 1}
+        server.call("memset", 18, stream=server.stream, **fill)
+
+    wake()
+    pieces = server.pieces(max(1, min(2000, calls // 500)), 7)
+    cycles = server.loop(calls // 1100)
+    server.call("unmap_memory", 19, address=HEAP, size=16 * MIB)
+    wake()
+    for request in range(500):
+        server.launch(pieces[(500 * cycles + request) % len(pieces)], 82)
+        download = {"source": HEAP + 14 * MIB, "destination": PINNED, "destination_type": "HOST"}
+        server.call("memcpy", 83, stream=server.stream, width=4, **download)
+    server.wait()
+    return server.trace()
+
+
 def unpacking_seconds(count):
     """A record is a call's number, operation, thread, time, result, handles and arguments."""
     packed = msgpack.packb(
@@ -146,6 +173,7 @@ MAKERS |= {
     "side_stream": side_stream_trace,
     "faulty": faulty_trace,
     "framework": framework_trace,
+    "sleeping": sleeping_trace,
 }
 
 

@@ -101,6 +101,18 @@ def test_a_dead_local_after_many_others_and_many_updates(program):
     assert problems(program.report()) == STALE
 
 
+@pytest.mark.parametrize("is_rewritten", [False, True])
+def test_a_lost_table_that_is_first_read_after_many_launches(program, is_rewritten):
+    table, output, name = program.map_new_pages(), program.allocate(), "f(int const*, int*)"
+    writer = program.executable_of(output, table, name=name)
+    reader, other = program.executable_of(table, output, name=name), program.executable_of(output)
+    program.unmap(table), program.map_new_pages(table)
+    for step in range(2100):
+        program.launch(writer if is_rewritten and step == 200 else other)
+    program.launch(reader)
+    assert problems(program.report()) == ([] if is_rewritten else [("error", "uninitialized")])
+
+
 def test_more_findings_than_are_listed(program, monkeypatch):
     monkeypatch.setattr(runner, "MAX_FINDINGS_OF_A_CHECK", 3)
     for line in range(1, 5):
@@ -115,7 +127,7 @@ def test_more_findings_than_are_listed(program, monkeypatch):
 def test_too_many_pairs_are_reported(program, monkeypatch):
     monkeypatch.setattr(WorkLimits, "MOST_PAIRS", 10)
     address = program.map_new_pages()
-    executable = program.executable_of(*[address] * 8)
+    executable = program.executable_of(*range(address, address + 64, 8))
     for _ in range(8):
         program.unmap(address), program.map_new_pages(address)
         program.launch(executable)

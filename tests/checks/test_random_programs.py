@@ -122,6 +122,44 @@ def test_exactly_the_frees_before_a_launch_are_stale(seed):
     assert {each.source.line for each in stale} == expected - {None}
 
 
+@pytest.mark.parametrize("seed", range(25))
+def test_exactly_the_unmapped_and_the_unrestored_ranges_are_found(seed):
+    choose, program = random.Random(seed), MemoryProgram()
+    ranges = [program.map_new_pages() for _ in range(3)]
+    copies = {}
+    for _ in range(4):
+        ends = choose.sample(ranges, 2)
+        copies[program.executable_of(*ends, name="copy(int const*, int*)")] = ends
+    unmapped, empty, used_unmapped, read_empty = {}, set(), set(), set()
+    for line in range(1, 80):
+        address, action = choose.choice(ranges), choose.choice("ummmmflllllll")
+        if action == "u" and address not in unmapped:
+            program.unmap(address, line=line)
+            unmapped[address] = line
+        elif action == "m" and address in unmapped:
+            program.map_new_pages(address)
+            del unmapped[address]
+            empty.add(address)
+        elif action == "f" and address not in unmapped:
+            program.fill(address)
+            empty.discard(address)
+        elif action == "l":
+            source, destination = copies[executable := choose.choice([*copies])]
+            row = program.launch(executable)
+            if source in unmapped or destination in unmapped:
+                used_unmapped.add(row + 1)
+            if source in empty and source not in unmapped:
+                read_empty.add(row + 1)
+            if destination not in unmapped:
+                empty.discard(destination)
+    findings = program.report().findings
+    for code, expected in ("stale-pointer", used_unmapped), ("uninitialized", read_empty):
+        lines = (line for each in findings if each.code == code for line in each.evidence)
+        launches = {line.call for line in lines if line.role == "launched"}
+        # A finding shows the first of its launches.
+        assert launches <= expected and min(launches, default=0) == min(expected, default=0)
+
+
 def assert_sound(run, report):
     """What holds for the findings of any trace."""
     calls, ranks = run.calls, []

@@ -1,10 +1,11 @@
 """Finds the launches that run a node after the memory that it points to was freed."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 
-from graphreel.format.array_types import CallRows, Indices, Mask
+from graphreel.format.array_types import Addresses, CallRows, Indices, Mask
 from graphreel.model.allocations import Allocations
 from graphreel.model.arrays import (
     NEVER,
@@ -52,13 +53,13 @@ def _adopt_dangling(run: Run, found: Pointers) -> None:
     found.allocation[dead] = take_or(segments[held], last)
 
 
-def _replacements(run: Run, used: NodePointers, freed: Indices, launches: CallRows) -> Indices:
+def _replacements(run: Run, addresses: Addresses, freed: Indices, launches: CallRows) -> Indices:
     """The allocation that rightly stands in for each freed one at a launch, or NONE.
 
     A program that maps or registers memory at the same address again means its graphs to use it.
     A framework's graph manager launches only after it has seen its tensors at their old addresses.
     """
-    allocations, addresses = run.derived(Allocations), used.pointers.address
+    allocations = run.derived(Allocations)
     again = allocations.segment_at(addresses, launches)
     is_meant = allocations.has_fixed_address[freed]
     is_meant &= take_or(allocations.has_fixed_address, again, False)
@@ -71,23 +72,43 @@ def _replacements(run: Run, used: NodePointers, freed: Indices, launches: CallRo
     return np.where(is_meant & (again != freed), again, NONE)
 
 
-def _first_stale_launches(run: Run, used: NodePointers, owners: Indices) -> StaleUses:
-    """`owners` has what must stay alive for each use, or NONE."""
-    freed_at = run.derived(Allocations).freed
-    examples, alike = factorize(
-        hash_rows(used.executable, used.start, used.stop, used.pointers.address, owners)
-    )
-    owners, launches = owners[examples], np.full(len(examples), NEVER)
-    asked = np.flatnonzero(owners >= 0)
+def _follow_owners(
+    run: Run,
+    addresses: Addresses,
+    owners: Indices,
+    next_launches: Callable[[Indices, CallRows], CallRows],
+) -> tuple[Indices, CallRows]:
+    """Each address's last rightful owner, and the first launch after that was freed, or NEVER."""
+    freed_at, owners = run.derived(Allocations).freed, owners.copy()
+    launches, asked = np.full(len(owners), NEVER), np.flatnonzero(owners >= 0)
     while len(asked):
-        some = used[examples[asked]]
-        since = np.maximum(freed_at[owners[asked]], some.start)
-        first, counts = run.launches.between(some.executable, since, some.stop)
-        asked, some, first = asked[counts > 0], some[counts > 0], first[counts > 0]
-        again = _replacements(run, some, owners[asked], first)
+        first = next_launches(asked, freed_at[owners[asked]])
+        asked, first = asked[first < NEVER], first[first < NEVER]
+        again = _replacements(run, addresses[asked], owners[asked], first)
         launches[asked[again < 0]] = first[again < 0]
         asked = asked[again >= 0]
         owners[asked] = again[again >= 0]
+    return owners, launches
+
+
+def _first_stale_launches(run: Run, used: NodePointers, owners: Indices) -> StaleUses:
+    """`owners` has what must stay alive for each use, or NONE."""
+    addresses = used.pointers.address
+    # A server maps its memory again and again, and mostly launches nothing at all in between.
+    examples, alike = factorize(hash_rows(addresses, owners))
+    _, of_any_graph = _follow_owners(
+        run, addresses[examples], owners[examples], lambda _, rows: next_in(run.launches.row, rows)
+    )
+    owners = np.where(of_any_graph[alike] < NEVER, owners, NONE)
+    examples, alike = factorize(hash_rows(used.executable, used.start, used.stop, alike))
+    exec_ids, starts, stops = (each[examples] for each in (used.executable, used.start, used.stop))
+
+    def next_launches(asked: Indices, rows: CallRows) -> CallRows:
+        since = np.maximum(rows, starts[asked])
+        first, counts = run.launches.between(exec_ids[asked], since, stops[asked])
+        return np.where(counts > 0, first, NEVER)
+
+    owners, launches = _follow_owners(run, addresses[examples], owners[examples], next_launches)
     return StaleUses(used, owners[alike], launches[alike])
 
 
