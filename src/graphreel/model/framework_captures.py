@@ -13,26 +13,30 @@ _GRAPH_MANAGER_FILE = "cudagraph_trees.py"
 _POOL_FUNCTIONS = "run_eager", "_allocate_and_copy_recording_inputs", "_record"
 
 
-def _graph_manager_stacks(run: Run) -> Mask:
-    definitions = run.trace.definitions
-    frames = {
-        index
-        for index, frame in enumerate(definitions.frames)
-        if frame.file.endswith(_GRAPH_MANAGER_FILE)
-    }
-    if not frames:
-        return np.zeros(0, bool)
-    return np.array([not frames.isdisjoint(stack) for stack in definitions.stacks])
-
-
 def made_by_graph_manager(run: Run, rows: CallRows) -> Mask:
     """Which calls come from a part of a framework that captures and launches graphs by itself.
 
     Such a manager allocates from its graphs' pool outside captures too. Before each launch, it
     checks that the graph's inputs still have their addresses.
     """
-    if not len(stacks := run.derived(_graph_manager_stacks)):
+    return _made_in(run, rows, ("",))
+
+
+def made_in_managed_pool(run: Run, rows: CallRows) -> Mask:
+    """Which calls a graph manager makes while it directs allocations to its graphs' pool."""
+    return _made_in(run, rows, _POOL_FUNCTIONS)
+
+
+def _made_in(run: Run, rows: CallRows, functions: tuple[str, ...]) -> Mask:
+    definitions = run.trace.definitions
+    frames = {
+        index
+        for index, frame in enumerate(definitions.frames)
+        if frame.file.endswith(_GRAPH_MANAGER_FILE) and frame.function.endswith(functions)
+    }
+    if not frames:
         return np.zeros(len(rows), bool)
+    stacks = np.array([not frames.isdisjoint(stack) for stack in definitions.stacks])
     mask: Mask = stacks[run.calls.at("stack", rows)]
     return mask
 

@@ -53,6 +53,12 @@ def _adopt_dangling(run: Run, found: Pointers) -> None:
     found.allocation[dead] = take_or(segments[held], last)
 
 
+def _managed_calls(run: Run) -> Mask:
+    is_managed = np.zeros(len(run.calls), bool)
+    is_managed[run.launches.row] = made_by_graph_manager(run, run.launches.row)
+    return is_managed
+
+
 def _replacements(run: Run, addresses: Addresses, freed: Indices, launches: CallRows) -> Indices:
     """The allocation that rightly stands in for each freed one at a launch, or NONE.
 
@@ -65,7 +71,7 @@ def _replacements(run: Run, addresses: Addresses, freed: Indices, launches: Call
     is_meant &= take_or(allocations.has_fixed_address, again, False)
     if is_meant.any():
         is_meant &= run.derived(Mappings).address_given_up[freed] > launches
-    if (is_managed := allocations.is_block[freed] & made_by_graph_manager(run, launches)).any():
+    if (is_managed := allocations.is_block[freed] & run.derived(_managed_calls)[launches]).any():
         again = np.where(is_managed, allocations.at(addresses, launches), again)
         is_same = take_or(allocations.address, again) == allocations.address[freed]
         is_meant |= is_managed & is_same & (allocations.size[again] == allocations.size[freed])

@@ -123,7 +123,7 @@ class _Search:
         _, writes = self._eager_writes.index_ranges(
             buffer, starts, next_in(self._run.launches.row, starts)
         )
-        return pack_pair(buffer, self._remappings[index])[writes == 0]
+        return np.compress(writes == 0, pack_pair(buffer, self._remappings[index]))
 
     def _uses_of(self, buffers: Indices) -> Indices:
         """The pointers to these buffers, and all that can write into them."""
@@ -177,7 +177,8 @@ class _Search:
         """Whether a copy had filled the buffer in its first mapping, as one does for a table."""
         eager, is_copy = self._eager, self._run.calls.mask("memcpy")[self._eager.row]
         copies = eager[is_copy & (eager.arg_offset == DESTINATION)]
-        return np.isin(*(hash_rows(each.allocation, each.address) for each in (found, copies)))
+        keys, copied = (hash_rows(each.allocation, each.address) for each in (found, copies))
+        return np.isin(keys, copied)
 
     def lost_reads(self) -> LostReads:
         run, allocations, buffers = self._run, self._allocations, self._buffers
