@@ -216,3 +216,10 @@ def test_a_second_copy_found_by_dlsym_is_left_alone_and_named(tmp_path, librarie
     assert [call["size"] for call in calls_of(trace, "allocate")] == [1]
     (note,) = trace.header.notes
     assert note.endswith(f"bypassed the recorder: a second runtime is loaded, {libraries['copy']}")
+
+
+@pytest.mark.parametrize("name", ["memory", "nested"])
+def test_a_trigger_watches_every_launch_and_changes_no_result(case, name):
+    memory = MemoryOptions(triggers=["nan", "fault"], is_only_triggered=True)
+    trigger = case(name, memory=memory).header.trigger
+    assert (trigger.kind, trigger.blind_spot) == ("", "")

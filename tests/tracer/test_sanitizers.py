@@ -26,6 +26,7 @@ HIP_CASES = """
     launch_forms:bundle nested:bundle mistakes:bundle memory:zstd2 rare_calls:bare
 """
 EVERY_LAUNCH = MemoryOptions(every=1)
+TRIGGERED = MemoryOptions(triggers=["nan", "fault"])
 
 
 class Sanitized:
@@ -71,7 +72,7 @@ class Sanitized:
 
 @pytest.fixture
 def programs(driver, cases, stress, server):
-    sources = PROGRAMS / "requests.c", dead_locals.SOURCE
+    sources = PROGRAMS / "requests.c", PROGRAMS / "triggers.c", dead_locals.SOURCE
     others = {source.stem: build_program(source, driver) for source in sources}
     return {"cases": cases, "stress": stress, "server": server, **others}
 
@@ -79,9 +80,11 @@ def programs(driver, cases, stress, server):
 def check_cuda(sanitized, programs):
     for program, names in CASES.items():
         for name in names.split():
-            for memory in None, EVERY_LAUNCH:
+            for memory in None, EVERY_LAUNCH, TRIGGERED:
                 sanitized.check(programs[program], name, memory=memory)
     sanitized.check(programs["cases"], "threads", 50)
+    sanitized.check(programs["triggers"], 9, 0, "3:a:inf", "4:a:1", "6:b:nan", memory=TRIGGERED)
+    sanitized.check(programs["server"], "churn", 50, memory=TRIGGERED)
     sanitized.check(programs["stress"], "busy_threads", memory=MemoryOptions(), keep=8 << 20)
     for case in "returned", "healthy_main_and_another_thread":
         sanitized.check(programs["locals"], case)

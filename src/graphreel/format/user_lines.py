@@ -41,9 +41,9 @@ def _launched_templates(trace: Trace, lines: list[_OwnLines]) -> dict[_OwnLines,
     """What the calls from each chain of the user's lines launched."""
     calls, count = trace.calls, len(trace.definitions.kernels)
     rows = calls.rows("launch_kernel")
-    pairs = np.unique(calls.at("stack", rows).astype(np.int64) * count + calls.at("kernel", rows))
+    pairs = calls.at("stack", rows).astype(np.int64) * count + calls.at("kernel", rows)
     templates = defaultdict(set)
-    for stack, kernel in (divmod(pair, count) for pair in pairs.tolist()):
+    for stack, kernel in (divmod(pair, count) for pair in {*pairs.tolist()}):
         if kernel and lines[stack]:
             templates[lines[stack]].add(_template_name(trace.definitions.kernels[kernel]))
     return templates
