@@ -21,7 +21,7 @@ from graphreel.replay.softgpu.install import (
     wanted_release,
 )
 from graphreel.spec.enumeration import VENDORS, Vendor
-from graphreel.spec.releases import OLDEST_USABLE_HIP, ReleaseNumber, release_name
+from graphreel.spec.releases import MEASURED, OLDEST_USABLE_HIP, ReleaseNumber, release_name
 
 SOFT = "soft"
 
@@ -64,10 +64,12 @@ def why_unusable(install: HipInstall) -> GraphreelError | None:
 
 def _not_installed(release: ReleaseNumber, soft_gpu: str) -> GraphreelError:
     names = dict.fromkeys(each.name for each in hip_installs(soft_gpu) if not why_unusable(each))
+    advice = "Install that release of ROCm, and set ROCM_PATH to it."
+    if any(rules.number == release for rules in MEASURED["hip"]):
+        advice += f" Or try `graphreel setup --hip {release[0]}.{release[1]}`."
+    found = ", ".join(names) or "none"
     return GraphreelError(
-        f"{release_name('hip', release)} is not installed; found: {', '.join(names) or 'none'}",
-        f"Try `graphreel setup --hip {release[0]}.{release[1]}`. Or install that release of ROCm,"
-        " and set ROCM_PATH to it.",
+        f"{release_name('hip', release)} is not installed; found: {found}", advice
     )
 
 

@@ -14,6 +14,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from graphreel.errors import GraphreelError
+from graphreel.replay.hip_installs import number_in_file_name, users_hip_libraries
 from graphreel.spec.releases import MEASURED, ReleaseNumber, named_rules, parse_release
 
 _SOURCES = Path(__file__).parent / "csrc"
@@ -251,6 +252,13 @@ def set_up_soft_gpu(
     """
     _check_processor()
     wanted, library = wanted_release(release), _library_path()
+    if (
+        wanted
+        and not downloaded_runtimes(wanted)
+        and wanted in map(number_in_file_name, users_hip_libraries())
+    ):
+        # A download is then needed only for the headers that the soft GPU is built with.
+        wanted, release, upgrade = None, None, False
     if release is not None:
         named_rules("hip", release)
     # GRAPHREEL_HIP can name the user's own install, which conda-forge need not offer.

@@ -3,6 +3,7 @@
 import shutil
 import time
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
@@ -43,6 +44,7 @@ def downloads(tmp_path, monkeypatch):
 
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
     monkeypatch.delenv("GRAPHREEL_HIP", raising=False)
+    monkeypatch.setattr(install, "users_hip_libraries", list)
     monkeypatch.setattr(rattler, "solve", solve)
     monkeypatch.setattr(rattler, "install", link)
     monkeypatch.setattr(install, "_build", build)
@@ -67,6 +69,11 @@ def test_the_newest_measured_release_on_offer_is_taken(downloads):
 def test_a_release_that_is_not_on_offer_is_named(downloads):
     with pytest.raises(GraphreelError, match=r"offers no HIP 7.2 .*\s+Install that release"):
         install.set_up_soft_gpu(release="7.2")
+
+
+def test_a_release_that_the_user_has_need_not_be_on_offer(downloads, monkeypatch):
+    monkeypatch.setattr(install, "users_hip_libraries", lambda: [Path("libamdhip64.so.7.2.1")])
+    assert install.set_up_soft_gpu(release="7.2").library.exists()
 
 
 def test_a_half_installed_cache_is_named_and_then_repaired(downloads):

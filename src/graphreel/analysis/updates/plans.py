@@ -173,9 +173,9 @@ def _lacking_feature(old: Graph, new: Graph, rules: ReleaseRules, flags: int) ->
     """What the runtime cannot express of an update. Edge data that does not change is left out."""
     if flags & INSTANTIATE_FLAGS["DEVICE_LAUNCH"] and Feature.DEVICE_LAUNCH in rules.lacks:
         return Feature.DEVICE_LAUNCH
-    graphs = [*old.walk(), *new.walk()]
+    kinds = {kind for each in (*old.walk(), *new.walk()) for kind in each.kinds.tolist()}
     for kind, feature in _FEATURE_OF_KIND.items():
-        if feature in rules.lacks and any(NODE_KIND[kind] in each.kinds for each in graphs):
+        if feature in rules.lacks and NODE_KIND[kind] in kinds:
             return feature
     if Feature.EDGE_DATA not in rules.lacks or len(old) != len(new):
         return None
