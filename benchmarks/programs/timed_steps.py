@@ -37,7 +37,7 @@ def seconds_per_launch(launches):
 print("answer null", flush=True)
 for line in sys.stdin:
     if line.strip() == "profile":
-        launches = [profiled_launch() for _ in range(3)]
+        launches = [profiled_launch() for _ in range(5)]
         answer = [*map(statistics.median, zip(*launches, strict=True))]
     else:
         answer = seconds_per_launch(int(line))

@@ -192,12 +192,20 @@ static void end_twin_sample(const Call *call, TimedExec *timed) {
   if (!keeps_twin(timed)) drop_twin(followed_exec(get(call, F_executable)));
 }
 
+static bool can_be_cloned(Handle graph) {
+  Handle clone;
+  return !driver.cuGraphClone(&clone, graph) && !driver.cuGraphDestroy(clone);
+}
+
 void timing_before(Call *call) {
   bool is_launch = call->operation == OP_launch_graph && !get(call, F_capture);
   launching.twin = launching.began = launching.uses_cupti = 0;
   if (call->runtime->vendor != CUDA) return note("GPU times, which are measured only on CUDA");
   WITHOUT_CANCELLATION;
-  load_value_driver(call->runtime);
+  bool has_twins = load_value_driver(call->runtime);
+  if (has_twins && call->operation == OP_instantiate && get(call, F_graph) &&
+      !can_be_cloned(get(call, F_graph)))
+    load_cupti();
   enum CuptiRole role = UNSEEN;
   lock(VALUES_LOCK);
   collect_samples();

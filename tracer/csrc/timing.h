@@ -25,6 +25,8 @@ void forget_timestamp_kernels(void);
 // timing_cupti.c, for graphs that cannot have a twin. Once CUPTI is loaded it slows every graph
 // launch of the process, by about 0.5 µs for each node.
 enum CuptiRole { UNSEEN, SAMPLE, GUARD };
+// It sees inside conditional nodes only if it was loaded before their instantiation.
+void load_cupti(void);
 // Whether CUPTI is on. If so, end_cupti_launch must follow on the same thread.
 bool begin_cupti_launch(Call *call, enum CuptiRole role);
 void end_cupti_launch(void);

@@ -122,10 +122,21 @@ static void disable_activities(void) {
 }
 
 // The caller holds `in_use`.
-static bool begin_sample(Call *call, enum CuptiRole role) {
+static void start_once(void) {
   static bool has_tried;
   if (!has_tried) is_ready = start_cupti();
   has_tried = true;
+}
+
+void load_cupti(void) {
+  if (program_profiles || atomic_flag_test_and_set(&in_use)) return;
+  start_once();
+  atomic_flag_clear(&in_use);
+}
+
+// The caller holds `in_use`.
+static bool begin_sample(Call *call, enum CuptiRole role) {
+  start_once();
   if (!is_ready || getpid() != owner) return false;
   uint32_t exec_id;
   if (cupti.exec_id(get(call, F_executable), &exec_id)) return false;
