@@ -34,7 +34,6 @@ def blamed(path):
         ("amp_nan.py drift", "nan", None, "blocks.1"),
         ("model_cases.py nan_at_step_200", "nan", 213, "blocks.4.mlp"),
         ("jax_nan.py", "nan", 6, "launch 6"),
-        ("trigger_cases.py train", "nan", 40, "# 0/0"),
         ("trigger_cases.py decode", "fault", 40, "# the wild read"),
         ("trigger_cases.cu large_f32", "nan", 70, "accumulate"),
         ("trigger_cases.cu large_fault", "fault", 70, "gather"),
@@ -49,6 +48,11 @@ def test_bisect_names_the_node_in_the_launch_that_fired(
     assert (trigger.kind, trigger.launch, trigger.problem) == (kind, launch, "")
     assert len(trace.definitions.snapshots) == 1
     assert named in blamed(trace.path)
+
+
+def test_the_overflows_of_a_programs_own_loss_scaler_do_not_use_it_up(tmp_path, built):
+    _, trace = triggered(tmp_path, built, "trigger_cases.py healthy_decode train")
+    assert (trace.header.trigger.first_harmless, trace.header.trigger.launch) == (124, 160)
 
 
 @pytest.mark.parametrize("case", ["f16", "f64", "grow_negative", "table"])
@@ -69,7 +73,6 @@ def test_without_a_shadow_the_launch_is_still_named(tmp_path, built):
         "trigger_cases.cu mask",
         "trigger_cases.cu integers",
         "trigger_cases.cu passing",
-        "trigger_cases.py healthy_train healthy_decode",
     ],
 )
 def test_masks_integers_and_handled_overflows_do_not_fire(tmp_path, built, workload):

@@ -97,37 +97,12 @@ static PageRun run_at(const SavedPages *saved, uint64_t address, uint64_t size) 
   return (PageRun){smaller(run.size, size), run.copy};
 }
 
-// A library's module can have a thousand small globals side by side, so one copy fetches many.
-static struct {
-  Range range;
-  char bytes[PAGE_BYTES];
-} globals;
-
-static const char *read_small_global(const Reach *reach, const Region *global) {
-  enum { LARGEST_GAP = 256 };
-  uint64_t offset = global->address - globals.range.address, end = global->address;
-  if (offset < globals.range.size && global->size <= globals.range.size - offset)
-    return globals.bytes + offset;
-  for (const Region *next = global; next < reach->regions + reach->count; next++) {
-    if (next->module != global->module || next->address > end + LARGEST_GAP) break;
-    if (next->address + next->size > global->address + sizeof globals.bytes) break;
-    end = next->address + next->size;
-  }
-  globals.range = (Range){global->address, end - global->address};
-  if (read_device(reach->runtime, global->address, globals.range.size, globals.bytes))
-    return globals.bytes;
-  globals.range.size = 0;
-  return NULL;
-}
-
 static const char *read_run(const Reach *reach, const Region *region, uint64_t address, PageRun run,
                             char *space) {
-  if (run.copy && reach->saved.on_host) return reach->saved.on_host + run.copy - 1;
+  if (run.copy && run.copy - 1 + run.size <= reach->saved.size_on_host)
+    return reach->saved.on_host + run.copy - 1;
   if (!run.copy && region->kind == MEMORY_PINNED)
     return read_pinned(region, address, run.size, space);
-  bool is_small_global = region->module && region->size < SMALL && run.size == region->size;
-  const char *global = is_small_global && !run.copy ? read_small_global(reach, region) : NULL;
-  if (global) return global;
   uint64_t source = run.copy ? reach->saved.on_device + run.copy - 1 : address;
   return read_device(reach->runtime, source, run.size, space) ? space : NULL;
 }
@@ -245,11 +220,11 @@ static bool fetch_marks(Reach *reach, const Scanner *scanner) {
 bool scan_reach(Reach *reach) {
   static Batch batch;
   batch.count = batch.pages = 0;
-  globals.range.size = 0;
   if (!reach->count) return true;
   if (!staging && !(staging = allocate(PAGES_PER_GROUP * PAGE_BYTES))) return false;
   const Scanner *scanner = current_scanner(reach->runtime);
-  bool has_kernel = scanner && scanner->kernel && !reach->saved.on_host &&
+  bool has_kernel = scanner && scanner->kernel &&
+                    (!reach->saved.offsets || reach->saved.on_device) &&
                     reach->count <= MAX_REGIONS && send_bounds(reach, scanner);
   for (bool found_more = true; found_more;) {
     found_more = false;

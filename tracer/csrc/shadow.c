@@ -173,9 +173,8 @@ const SpanResult *finish_check(Shadow *shadow, const Pack *spans) {
 }
 
 SavedPages saved_pages(const Shadow *shadow, const Table *offsets, bool after_fault) {
-  if (!saves_on_gpu(shadow))
-    return (SavedPages){offsets, UINT64_MAX, .on_host = shadow->mirror.bytes};
-  if (after_fault)
-    return (SavedPages){offsets, shadow->in_step * PAGE_BYTES, .on_host = shadow->mirror.bytes};
-  return (SavedPages){offsets, shadow->size, shadow->address};
+  uint64_t mirrored = saves_on_gpu(shadow) ? shadow->in_step * PAGE_BYTES : shadow->mirror.size;
+  if (after_fault || !saves_on_gpu(shadow))
+    return (SavedPages){offsets, mirrored, 0, shadow->mirror.bytes, mirrored};
+  return (SavedPages){offsets, shadow->size, shadow->address, shadow->mirror.bytes, mirrored};
 }

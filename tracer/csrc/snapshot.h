@@ -15,8 +15,9 @@ typedef struct Snapshot {
 typedef struct {
   const Table *offsets;  // a page's address to 1 + the offset of its copy
   uint64_t size;         // copies past it do not count
-  uint64_t on_device;    // one of these two says where they are
-  const char *on_host;
+  uint64_t on_device;    // or 0
+  const char *on_host;   // the first of them, or all if none is on the device
+  uint64_t size_on_host;
 } SavedPages;
 
 // What a launch can reach, out of what is alive. All functions of it need SNAPSHOT_LOCK.

@@ -85,11 +85,10 @@ static int save_memory(const Call *call, WatchedLaunch *launch) {
   bool on_fault = chosen.trigger & ON_FAULT;
   if (!read_nodes(call->runtime, watch)) return -1;
   if (has_reach_changed(watch, call->runtime) && !refresh_reach(watch, call->runtime)) return -1;
-  bool was_planned = watch->is_planned;
   plan_watch(watch, launch->shadow);
   bool must_learn = is_audit_due(watch->launches) || watch->has_unknown;
   bool must_scan = must_learn || !watch->is_scanned ||
-                   (on_fault && !watch->is_all_saved && (!was_planned || is_touched(watch)));
+                   (on_fault && !watch->is_all_saved && (watch->is_cut_anew || is_touched(watch)));
   // With faults, the wait also tells those of earlier work from the launch's own.
   int result = must_scan || on_fault || !saves_on_gpu(launch->shadow) ? wait_unlocked(call) : 0;
   if (result) return result;
@@ -98,8 +97,8 @@ static int save_memory(const Call *call, WatchedLaunch *launch) {
       return -1;
     if (!audit(watch, false)) return -1;
     plan_watch(watch, launch->shadow);
-    if (on_fault) store_unmirrored(watch);
   }
+  if (on_fault) store_unmirrored(watch);
   launch->is_audited = must_learn && !watch->is_all_saved;
   if (on_fault && !watch->is_all_saved) wants_touches = true;
   if (watch->is_short_of_room)

@@ -71,7 +71,7 @@ bool refresh_reach(Watch *watch, const Runtime *runtime) {
   }
   close_reach(old);
   *old = fresh;
-  watch->is_planned = false;
+  watch->is_planned = false, watch->is_cut_anew = true;
   cut_into_pieces(watch);
   return true;
 }
@@ -80,7 +80,7 @@ static void learn(Watch *watch, Piece *piece, bool is_after) {
   uint64_t known = table_get(&watch->history, piece->key), now = known;
   if (is_after)
     now |= piece->has_changed ? IS_WRITTEN : IS_UNCHANGED;
-  else if (piece->has_changed && known < OFTEN && chosen.trigger & ON_FAULT)
+  else if (piece->has_changed && !piece->is_wanted && known < OFTEN && chosen.trigger & ON_FAULT)
     now += CHANGE_BETWEEN;
   piece->has_changed &= is_after;
   if (now == known) return;
@@ -104,8 +104,12 @@ bool audit(Watch *watch, bool is_after) {
   uint64_t **old = reach->hashes, **fresh = allocate(reach->count * sizeof *fresh);
   if (!fresh) return false;
   reach->hashes = fresh;
+  // A library has hundreds of these, each a round trip. They are always saved, and hold no pointer.
+  for (size_t index = 0; index < reach->count; index++)
+    if (reach->marks[index] && reach->regions[index].size < sizeof(uint64_t))
+      fresh[index] = duplicate(old[index] ?: &(uint64_t){0}, sizeof(uint64_t));
   bool has_grown = false;
-  watch->is_scanned = scan_reach(reach);
+  watch->is_scanned = scan_reach(reach), watch->is_cut_anew = false;
   if (watch->history.used > MAX_HISTORY) table_clear(&watch->history);
   EACH_ITEM (Piece, piece, &watch->pieces) {
     const uint64_t *before = old[piece->region], *after = fresh[piece->region];
@@ -124,7 +128,7 @@ bool audit(Watch *watch, bool is_after) {
     free(old[index]);
   }
   free(old);
-  if (has_grown) watch->is_planned = false;
+  if (has_grown) watch->is_planned = watch->is_stored = false;
   if (has_grown && !is_after) cut_into_pieces(watch);
   return watch->is_scanned;
 }
@@ -206,7 +210,13 @@ void plan_watch(Watch *watch, Shadow *shadow) {
     if (extent == NOTHING || reserve(watch, shadow)) break;
   }
   watch->is_short_of_room = extent == NOTHING;
-  watch->is_planned = true, watch->is_stored = false;
+  watch->is_planned = true;
+  uint64_t unmirrored = watch->mirrored;
+  EACH_ITEM (Piece, piece, &watch->pieces)
+    if (!piece->is_mirrored && !piece->is_scratch)
+      unmirrored += mix(piece->address + mix(piece->size));
+  if (unmirrored != watch->unmirrored_hash) watch->is_stored = false;
+  watch->unmirrored_hash = unmirrored;
   list_checked(watch);
 }
 

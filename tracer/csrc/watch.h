@@ -30,6 +30,8 @@ typedef struct {
   Pack blocks;  // LiveBlock, of those that its nodes pointed into when it got them
   Reach reach;  // with the hashes of its last scan, if there has been one
   bool is_scanned, is_planned, is_stored, is_all_saved, has_unknown, is_short_of_room;
+  bool is_cut_anew;           // since the last scan
+  uint64_t unmirrored_hash;   // of the list of such pieces
   const char *lost_on_fault;  // why the journal lacks what the mirror lacks
   Pack pieces;
   Table history;                         // by a piece's key, what audits have seen
