@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import pairwise
 from typing import TypeVar
 
 import numpy as np
@@ -19,7 +20,7 @@ from graphreel.replay.backends.base import Backend
 T = TypeVar("T")
 
 PART_BYTES = PAGES_PER_BLOB * PAGE_SIZE
-# Parts do not start where blobs do, so a thread decompresses one blob more than its task needs.
+# Neighbouring parts can share a blob, which each thread must decompress for itself.
 _FEWEST_PAGES_PER_TASK, _MOST_PAGES_PER_TASK = 4 * PAGES_PER_BLOB, 32 * PAGES_PER_BLOB
 # More threads than this only wait for the bus.
 _MOST_THREADS = 24
@@ -54,8 +55,12 @@ class RegionPart:
 def split_region(region: Region, page_numbers: Indices, is_wanted: Mask) -> Iterator[RegionPart]:
     edges = np.flatnonzero(np.diff(is_wanted, prepend=False, append=False))
     for first, stop in edges.reshape(-1, 2).tolist():
-        for page in range(first, stop, PAGES_PER_BLOB):
-            yield RegionPart(region, page, page_numbers[page : min(page + PAGES_PER_BLOB, stop)])
+        # A part that is one whole blob is decompressed straight into pinned memory.
+        to_next_blob = -(max(int(page_numbers[first]), 1) - 1) % PAGES_PER_BLOB or PAGES_PER_BLOB
+        for start, end in pairwise(
+            [first, *range(first + to_next_blob, stop, PAGES_PER_BLOB), stop]
+        ):
+            yield RegionPart(region, start, page_numbers[start:end])
 
 
 class ThreadBuffers:

@@ -122,6 +122,9 @@ class Relocation:
         if self._bounds is None:
             return
         words, (lowest, highest) = content[: len(content) // 8 * 8].view("<u8"), self._bounds
+        # Two bytes of zeros at a word's top are rare among weights, so one pass settles most parts.
+        if words.min(initial=highest + 1) > highest:
+            return
         near = np.flatnonzero((words >= lowest) & (words <= highest))
         indices = np.searchsorted(self._starts, words[near], "right") - 1
         is_inside = words[near] <= self._ends[indices]

@@ -10,6 +10,7 @@ from graphreel.format.reader import read_trace
 from graphreel.format.records import PAGE_SIZE, PAGES_PER_BLOB, Region
 from graphreel.format.trace import Pages
 from graphreel.replay.replaying import replay_trace
+from graphreel.replay.worker.page_pipeline import split_region
 from support.fake import compile_c
 from support.replaying import ProgramWithMemory
 from support.running import TESTS
@@ -91,3 +92,17 @@ def test_a_large_trace_is_stored_for_speed_and_reads_the_same(tmp_path, monkeypa
     writer.write_trace(program.build(), large := tmp_path / "large.reel")
     assert small.stat().st_size < 0.6 * len(content) < large.stat().st_size
     assert (Pages(read_trace(large)).read(np.frombuffer(region.before, "<u4")) == content).all()
+
+
+@pytest.mark.parametrize("first_number", [1, 7])
+def test_parts_follow_the_stored_groups_and_give_the_recorded_bytes(tmp_path, first_number):
+    program = ProgramWithMemory()
+    content = np.random.default_rng(0).bytes(3 * PAGES_PER_BLOB * PAGE_SIZE)
+    region = program.region(BASE, content, b"")
+    writer.write_trace(program.build(), path := tmp_path / "run.reel")
+    numbers, pages = np.frombuffer(region.before, "<u4"), Pages(read_trace(path))
+    parts = [*split_region(region, numbers, numbers >= first_number)]
+    assert [int(each.page_numbers[0]) for each in parts] == [first_number, 65, 129]
+    out = np.zeros(PAGES_PER_BLOB * PAGE_SIZE, "u1")
+    read = b"".join(pages.read(each.page_numbers, out).tobytes() for each in parts)
+    assert read == content[(first_number - 1) * PAGE_SIZE :]

@@ -6,7 +6,7 @@ This module leaves NumPy alone, so that `info` starts at once.
 import struct
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
@@ -69,6 +69,16 @@ def section_parts(
 ) -> tuple[bytes, bytes]:
     compressor = _codecs.quick_compressor if quick else _codecs.compressor
     return framed(label, compressor.compress(content))
+
+
+def decompress_into(stored: bytes, buffer: memoryview) -> bool:
+    """False if the content is damaged, or does not have exactly the buffer's size."""
+    with suppress(zstandard.ZstdError):
+        if zstandard.frame_content_size(stored) == len(buffer):
+            return _codecs.decompressor.stream_reader(stored, read_size=len(stored)).readinto(
+                buffer
+            ) == len(buffer)
+    return False
 
 
 def pack_section(label: str, content: bytes | memoryview) -> bytes:

@@ -11,6 +11,8 @@ import numpy as np
 from graphreel.errors import TraceError
 from graphreel.format.array_types import Array
 from graphreel.format.calls import Calls
+from graphreel.format.container import decompress_into
+from graphreel.format.lazy import compressed_blob
 from graphreel.format.records import PAGE_SIZE, PAGES_PER_BLOB, Definitions, Frame, Header
 
 
@@ -65,6 +67,13 @@ class Pages:
         whole = len(content) // PAGE_SIZE
         return np.frombuffer(content, "u1", whole * PAGE_SIZE).reshape(whole, PAGE_SIZE)
 
+    def _read_whole_group(self, number: int, out: Array) -> bool:
+        """Saves a copy. It works for a full group in a finished trace."""
+        if (label := f"pages/{number}") not in self._blobs:
+            return False
+        stored = compressed_blob(self._blobs, label)
+        return stored is not None and decompress_into(stored, out.reshape(-1).data)
+
     def read(self, numbers: Array, out: Array | None = None) -> Array:
         """The pages' bytes, end to end, at the start of `out` if one is given."""
         size = len(numbers) * PAGE_SIZE
@@ -74,6 +83,9 @@ class Pages:
                 pages[first:stop] = 0
                 continue
             group, index = divmod(number - 1, PAGES_PER_BLOB)
+            is_whole = out is not None and stop - first == PAGES_PER_BLOB
+            if is_whole and self._read_whole_group(group, pages[first:stop]):
+                continue
             stored = self._group(group)[index : index + stop - first]
             if len(stored) < stop - first:
                 raise TraceError(f"the trace lacks page {number + len(stored)} of its memory")
