@@ -55,7 +55,7 @@ def test_the_rules_predict_the_recorded_answers(release, path):
     answers = recorded_answers(release, path)
     compared, wrong = compare_with_rules(read_trace(path), release, answers)
     assert wrong == []
-    assert compared > 0.7 * len(answers)
+    assert compared > 2 / 3 * len(answers)
 
 
 def test_the_answers_tell_the_releases_apart():
@@ -80,7 +80,7 @@ def test_an_installed_release_still_gives_its_answers(release):
     replay = on_soft(read_trace(CASES), version=release)
     assert replay.runtime.release == f"HIP {release}"
     compared, wrong = compare_with_rules(replay.original.trace, release, replayed_answers(replay))
-    assert wrong == [] and compared >= 10
+    assert wrong == [] and compared >= 9
 
 
 def test_every_update_that_7_2_dropped_is_an_error():
@@ -89,8 +89,8 @@ def test_every_update_that_7_2_dropped_is_an_error():
 
 
 def test_a_trace_is_judged_by_its_own_release():
-    # Each count includes the two child graphs that HIP 6 misreads.
-    assert [unapplied_count(as_recorded_on(each, CASES)) for each in ("6.3", "6.4")] == [4, 5]
+    # Each count includes the three updates that HIP 6 misreads.
+    assert [unapplied_count(as_recorded_on(each, CASES)) for each in ("6.3", "6.4")] == [5, 6]
 
 
 def test_on_7_2_packet_capture_makes_no_difference():

@@ -183,9 +183,8 @@ def _verdict(
 ) -> Verdict:
     refusals = [each for each in violated if each.rule.result != UpdateResult.SUCCESS]
     objections = [each.remark for each in refusals]
-    varies = any(
-        each.rule.varies and (not refusals or each.step < refusals[0].step) for each in violated
-    )
+    reached = [each for each in violated if not refusals or each.step < refusals[0].step]
+    varies = any(each.rule.varies for each in [*reached, *refusals[:1]])
     if plan.stop and (said := _stop_remark(plan.stop, plan.rules)):
         objections.append(said)
         varies |= not refusals and not plan.stop.lacking

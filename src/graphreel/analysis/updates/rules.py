@@ -167,6 +167,7 @@ _COPY_BECAME_1D = UpdateRule(
     "a 2D or 3D copy cannot become a 1D one",
     lambda p: p.old.is_3d_copy & ~p.new.is_3d_copy,
     "height depth",
+    varies=True,
 )
 _UNPITCHED_MEMSET = UpdateRule(
     "fill-rows",
