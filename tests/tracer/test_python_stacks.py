@@ -32,6 +32,7 @@ def test_stacks_are_those_that_the_interpreter_sees(tmp_path, driver, python):
     [
         ([f"{SITE}/torch/cuda/graphs.py", f"{SITE}/vllm/runner.py", "/app/serve.py"], [2]),
         ([f"{SITE}/torch/cuda/graphs.py", f"{SITE}/vllm/runner.py", "/env/bin/vllm"], [1]),
+        ([f"/data/cache/2t/c2t{'x' * 49}.py", "model.py"], [1]),
         (["/tmp/torchinductor_me/ab/c.py", "model.py", "<frozen runpy>"], [1]),
         ([f"{SITE}/torch/x.py", "/usr/lib/python3.12/threading.py"], []),
     ],

@@ -7,8 +7,10 @@ from graphreel.format.records import Frame
 
 _INSTALLED_PACKAGE = re.compile(r"/(?:site|dist)-packages/([^/]+)")
 _STANDARD_LIBRARY = r"/lib(64)?/python3[.\d]*t?/"
+# Users and vLLM move Inductor's cache, but its files are always named by a hash in base 32.
+_INDUCTOR_CODE = r"/torchinductor_[^/]+/|/[a-z2-7]{2}/c[a-z2-7]{51}\.py$"
 # Frozen and standard modules, the code that torch.compile generates, and packages' start scripts.
-_PYTHON_SUPPORT = re.compile(rf"^<|{_STANDARD_LIBRARY}|/torchinductor_[^/]+/|/bin/[^/.]+$")
+_PYTHON_SUPPORT = re.compile(rf"^<|{_STANDARD_LIBRARY}|{_INDUCTOR_CODE}|/bin/[^/.]+$")
 _FRAMEWORKS = frozenset({"torch", "jax", "jaxlib", "cupy", "triton", "cuda", "numba", "tensorflow"})
 _OWN_WRAPPERS = "<graphreel"
 
