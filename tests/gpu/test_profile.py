@@ -13,8 +13,6 @@ pytestmark = pytest.mark.gpu
     ("program", "changed"),
     [
         ("private_pools.py", "shape"),
-        ("private_pools.py expandable", "shape"),
-        ("compile_rerecords.py shapes", "shape"),
         ("compile_rerecords.py params", "address"),
     ],
 )

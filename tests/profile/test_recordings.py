@@ -89,3 +89,11 @@ def test_a_step_of_several_pieces():
 )
 def test_the_largest_cost_comes_first(name, title):
     assert profile_sections(graphreel.open(sample(name)).run)[0].title == title
+
+
+def test_a_slower_layer_of_the_7b_model_comes_first():
+    change = graphreel.profile_change(sample("llama_7b_timed"), sample("llama_7b_slow"))
+    assert change.modules[0].module == "model.layers.17.mlp"
+    assert all(each.module.startswith("model.layers.17.mlp") for each in change.modules)
+    slower = [each.kernel for each in change.kernels if each.change_ns > 0]
+    assert slower == ["gemv2T_kernel_val", "gemvx::kernel"] and len(change.kernels) == 5

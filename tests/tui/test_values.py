@@ -26,3 +26,10 @@ async def test_a_race_is_a_missing_edge():
         assert "◂╌" in user.cursor and "5 subtract missing edge from 4" in user.cursor
         assert "races with 5" in text
         assert "this order" in await user.press("v")
+
+
+async def test_one_trace_shows_its_nans():
+    async with viewing(sample("values/pool_garbage_in_padding"), size=(120, 50)) as user:
+        text = await user.press("2", "G")
+        assert re.search(r"output .*\n.*min \S+ +max \S+ +[1-9][\d,]* NaN", text)
+        assert re.search(r"\[[\d, ]*\] +.*NaN", await user.press("v"))

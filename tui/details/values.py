@@ -1,5 +1,6 @@
 """What a node's buffers held after it ran, in one trace."""
 
+import threading
 from collections.abc import Iterator
 
 import numpy as np
@@ -16,6 +17,8 @@ _LARGEST_IN_BRIEF = 32 << 20
 """A larger buffer is read only when the user asks for it."""
 _ELEMENTS_LISTED = 1024
 _CELL = 11
+_READING = threading.Lock()
+"""All buffers of a launch are read through one cursor, and each pane has its own thread."""
 
 
 def _buffers(values: NodeValues, node: int) -> list[NodeBuffer]:
@@ -56,8 +59,7 @@ def _summary(buffer: NodeBuffer) -> Line:
     )
 
 
-def buffer_items(values: NodeValues, node: int) -> Iterator[Item]:
-    """The minimum, the maximum and the NaNs of each buffer."""
+def _brief_items(values: NodeValues, node: int) -> Iterator[Item]:
     if not (buffers := _buffers(values, node)):
         return
     yield heading(f"Values after it, in launch {values.stepped.number:,}")
@@ -90,7 +92,7 @@ def _element_items(buffer: NodeBuffer, width: int) -> Iterator[Item]:
         yield remark(f"and {rest:,} more, which trace.value() gives in Python")
 
 
-def array_items(values: NodeValues, node: int, width: int) -> Iterator[Item]:
+def _full_items(values: NodeValues, node: int, width: int) -> Iterator[Item]:
     for buffer in _buffers(values, node):
         yield heading(
             line(("Output: " if buffer.is_written else "Input: ", "heading"), _title(buffer))
@@ -100,3 +102,15 @@ def array_items(values: NodeValues, node: int, width: int) -> Iterator[Item]:
             yield from _element_items(buffer, width)
         else:
             yield remark("The trace does not hold it: `bisect -o` leaves out large inputs.")
+
+
+def buffer_items(values: NodeValues, node: int) -> list[Item]:
+    """The minimum, the maximum and the NaNs of each buffer."""
+    with _READING:
+        return list(_brief_items(values, node))
+
+
+def array_items(values: NodeValues, node: int, width: int) -> list[Item]:
+    """The same, with the buffers' elements."""
+    with _READING:
+        return list(_full_items(values, node, width))

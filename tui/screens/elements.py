@@ -16,7 +16,8 @@ from graphreel.tui.rows.document import Document, remark
 from graphreel.tui.screens.dialog import Dialog
 from graphreel.tui.widgets.pane import Pane
 
-_WIDTH = 100
+_WIDTH = 112
+"""As in app.tcss. The pane has no size yet when its text is laid out."""
 _DTYPES = "", *FLOATS
 
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from graphreel.format.array_types import Array, Indices, Mask, Nanoseconds, NodeIds
 from graphreel.format.gpu_times import GPU_TIMES_BLOB, TWIN_TIMES_BLOB, read_gpu_times
-from graphreel.model.arrays import NONE, find_sorted, indices_by_key, take_or
+from graphreel.model.arrays import NONE, differs_from_previous, find_sorted, indices_by_key, take_or
 from graphreel.model.graph import Graph
 from graphreel.model.run import Run
 from graphreel.spec.enums import NODE_KIND
@@ -133,6 +133,17 @@ class GpuTimes:
 
     def __len__(self) -> int:
         return len(self.launch)
+
+    @cached_property
+    def first_entries(self) -> Indices:
+        """Of each sampled launch."""
+        return np.flatnonzero(differs_from_previous(self.launch))
+
+    @cached_property
+    def launch_times(self) -> Nanoseconds:
+        """For each sampled launch, from its first node's start to its last node's end."""
+        ends = np.maximum.reduceat(self.start + self.duration, self.first_entries)
+        return np.asarray(ends - self.start[self.first_entries])
 
     @cached_property
     def _medians(self) -> tuple[NodeIds, Nanoseconds]:

@@ -13,7 +13,7 @@ from graphreel.analysis.profile.results import GpuCost, GpuSummary
 from graphreel.analysis.profile.steps import steady_steps
 from graphreel.analysis.profile.totals import line_keys, median_members, totals_by
 from graphreel.format.array_types import Array
-from graphreel.model.arrays import NONE, differs_from_previous, factorize, hash_rows
+from graphreel.model.arrays import NONE, distinct, factorize, hash_rows
 from graphreel.model.facts import FactColumn, Facts
 from graphreel.model.gpu_times import GpuTimes
 from graphreel.model.main_graph import launched_graphs
@@ -39,11 +39,7 @@ class GpuCosts:
 
     def __init__(self, run: Run) -> None:
         self._run, self._times = run, (times := run.derived(GpuTimes))
-        self._firsts = np.flatnonzero(differs_from_previous(times.launch))
-        """The first entry of each sampled launch."""
-        self._sampled = times.launch[self._firsts]
-        ends = np.maximum.reduceat(times.start + times.duration, self._firsts)
-        self._spans = ends - times.start[self._firsts]
+        self._sampled, self._spans = times.launch[times.first_entries], times.launch_times
         exec_ids, count = run.launches.executable, len(run.executables)
         self._samples = np.bincount(exec_ids[self._sampled], minlength=count)
 
@@ -51,10 +47,11 @@ class GpuCosts:
         launches = step_launches(run, steps) if steps else np.zeros(0, np.int64)
         self._is_per_step = bool(self._samples[exec_ids[launches]].any())
         per_step = len(launches) / len(steps.starts) if steps and self._is_per_step else 1
-        # Launches of warm-up, of prefill and so on count too, in their share of all launches.
+        # A graph that is in no steady step, as for warm-up or prefill, is spread over the steps.
         self._launches = np.bincount(exec_ids, minlength=count)
         measured = self._launches * (self._samples > 0)
-        self._weights = measured * per_step / measured.sum()
+        of_steps = measured[distinct(exec_ids[launches])] if self._is_per_step else measured
+        self._weights = measured * per_step / of_steps.sum()
 
         own = exec_ids[times.launch]
         kernels = run.calls.at("kernel", times.param_row)
@@ -120,7 +117,7 @@ class GpuCosts:
         exec_ids = self._run.launches.executable[self._sampled]
         typical = median_members(factorize(exec_ids)[1], self._spans)
         costs = self._spans[typical] * self._weights[exec_ids[typical]]
-        bounds = np.append(self._firsts, len(self._times))
+        bounds = np.append(self._times.first_entries, len(self._times))
         launches = [
             launch_times(self._run, np.arange(*bounds[sample : sample + 2]))
             for sample in typical[np.argsort(-costs, kind="stable")][:LAUNCHES_DESCRIBED]
@@ -155,4 +152,4 @@ def why_no_times(run: Run) -> str:
         return f"no {notes[0]}"
     if header.vendor == "hip":
         return "GPU times are measured only on CUDA"
-    return "no GPU times: add --timing to `graphreel record`"
+    return "no GPU times were recorded; `graphreel record --timing` adds them"

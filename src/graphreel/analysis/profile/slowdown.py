@@ -1,7 +1,7 @@
 """Which modules and kernels take another GPU time in a second trace."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 
 from graphreel.analysis.profile.gpu_costs import GpuCosts, why_no_times
 from graphreel.analysis.profile.results import GpuChange, GpuCost, ProfileChange
@@ -19,7 +19,7 @@ _PASSED_ON = 0.8
 def _costs(run: Run) -> GpuCosts:
     if not len(run.derived(GpuTimes)):
         name = run.trace.path or "one of the traces"
-        raise GraphreelError(f"cannot compare times with {name}: {why_no_times(run)}")
+        raise GraphreelError(f"{name} has no GPU times to compare", f"Reason: {why_no_times(run)}.")
     return run.derived(GpuCosts)
 
 
@@ -30,12 +30,18 @@ def _with_submodules(modules: list[GpuCost]) -> Counter[str]:
     return totals
 
 
-def _changes(before: Mapping[str, int], after: Mapping[str, int], least: float) -> dict[str, int]:
+def _changes(
+    before: Mapping[str, int],
+    after: Mapping[str, int],
+    least: float,
+    recounted: Collection[str] = (),
+) -> dict[str, int]:
+    """What is in `recounted` has more or fewer nodes, so even a small share is no noise."""
     changes = {name: after.get(name, 0) - before.get(name, 0) for name in {**before, **after}}
     return {
         name: change
         for name, change in sorted(changes.items(), key=lambda each: -abs(each[1]))
-        if abs(change) >= max(least, NOISE_SHARE * before.get(name, 0))
+        if abs(change) >= max(least, 0 if name in recounted else NOISE_SHARE * before.get(name, 0))
     }
 
 
@@ -61,17 +67,17 @@ def gpu_time_changes(first: Run, second: Run) -> ProfileChange:
         Counter({each.kernel or "": each.gpu_time_ns for each in costs.kernels})
         for costs in (old, new)
     )
+    counts = [{(each.kernel or "", each.nodes) for each in costs.kernels} for costs in (old, new)]
+    recounted = {name for name, _ in counts[0] ^ counts[1]}
     kernels = [
-        GpuChange(before[name], after[name], kernel=name) for name in _changes(before, after, least)
+        GpuChange(before[name], after[name], kernel=name)
+        for name in _changes(before, after, least, recounted)
     ]
     unchecked = [*old.unchecked(), *new.unchecked()]
-    if has_modules := bool(old.modules and new.modules):
-        if not {each.module for each in old.modules} & {each.module for each in new.modules}:
-            unchecked.append(
-                "the traces have no module in common, so they may be of other programs"
-            )
-    else:
+    if not (has_modules := bool(old.modules and new.modules)):
         unchecked.append("modules, since not both traces name them or have NVTX ranges")
+    if 2 * sum(after[name] for name in before) < totals[1]:
+        unchecked.append("most of the time is in other kernels, so these may be different programs")
     if old.summary.per != new.summary.per:
         unchecked.append("only one trace has a steady step, so the other's times are for a launch")
     modules = list(_module_changes(old, new, least)) if has_modules else []

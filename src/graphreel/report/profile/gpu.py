@@ -49,6 +49,11 @@ def _cost_table(
 
 
 def _launch_remark(launch: LaunchTimes) -> str:
+    idle = (
+        f"the GPU is idle for {duration_text(launch.idle_ns)}"
+        if launch.idle_ns
+        else "it has no gaps"
+    )
     overlap = (
         f"{launch.overlap:.1f} nodes run at once"
         if launch.overlap >= 1.05
@@ -57,7 +62,7 @@ def _launch_remark(launch: LaunchTimes) -> str:
     return (
         f"graph {launch.graph} takes {duration_text(launch.gpu_time_ns)}: its critical path is "
         f"{duration_text(launch.critical_path_ns)} ({counted(len(launch.critical_path), 'node')}), "
-        f"the GPU is idle for {duration_text(launch.idle_ns)}, and {overlap}"
+        f"{idle}, and {overlap}"
     )
 
 
@@ -149,7 +154,7 @@ def _change_table(noun: str, changes: Sequence[GpuChange], largest: int) -> Prof
         )
         for each in changes
     ]
-    return ProfileTable(f"By {noun}", ("change", "", "before", "after"), (noun,), rows, 8)
+    return ProfileTable(f"By {noun}", ("change", "by", "before", "after"), (noun,), rows, 8)
 
 
 def change_section(change: ProfileChange) -> ProfileSection:
@@ -167,7 +172,7 @@ def change_section(change: ProfileChange) -> ProfileSection:
     return ProfileSection(
         "Slower" if first.change_ns > 0 else "Faster",
         f"{first.module or first.kernel} takes {duration_text(first.gpu_time_ns)} a {change.per}, "
-        f"where it took {duration_text(first.before_ns)}",
+        + (f"where it took {duration_text(first.before_ns)}" if first.before_ns else "and is new"),
         1,
         [whole],
         [
