@@ -12,15 +12,12 @@ from support.workloads import command_of, nvcc, replays_bit_for_bit
 pytestmark = pytest.mark.gpu
 
 FEATURES = WORKLOADS / "rare_features.cu"
-# What a replay says of each case that it cannot give back bit for bit.
+# What a replay says of each case that it cannot compare.
 LIMITS = {
-    "pageable_copy": "memory that was not recorded",
-    "array_copy": "memory that was not recorded",
-    "surface": "memory that was not recorded",
-    "host_function": "stand-ins that write nothing",
-    "linear_texture": "textures are not restored",
-    "array_texture": "textures are not restored",
-    "heap_kept": "it failed in the replay",
+    "array_copy": "it copies to or from a CUDA array",
+    "surface": "it copies to or from a CUDA array",
+    "host_function": "its host functions do nothing",
+    "heap_kept": "outside its snapshot",
     "device_launch": "launches a graph from the device",
 }
 
@@ -44,7 +41,8 @@ def test_a_rare_feature_replays_or_its_limit_is_named(tmp_path, built, case):
     options = "-std=c++17", "-g", "-rdc=true", "-lcuda", "-lcudadevrt"
     path = recorded_as_bare(tmp_path, [nvcc(FEATURES, built / FEATURES.stem, *options), case])
     if case in LIMITS:
-        assert LIMITS[case] in graphreel("replay", path, cwd=tmp_path).stdout
+        replayed = graphreel("replay", path, cwd=tmp_path)
+        assert replayed.returncode == 2 and LIMITS[case] in replayed.stdout, replayed.stdout
         assert "error[" not in graphreel("bisect", path).stdout
     else:
         replays_and_bisects(path, case)
