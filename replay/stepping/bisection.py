@@ -14,6 +14,7 @@ from graphreel.analysis.values.memory_findings import memory_findings
 from graphreel.analysis.values.node_diff import compare_steps
 from graphreel.analysis.values.non_finite_origin import find_origin
 from graphreel.analysis.values.stepped import SteppedLaunch, stepped_by_row
+from graphreel.analysis.values.views import view_of_address
 from graphreel.errors import GraphreelError
 from graphreel.format.trace import Trace
 from graphreel.model.run import Run
@@ -157,7 +158,10 @@ class _Bisector:
             severity = "error" if self._request.kernels else severity
             yield from findings.final_state_finding(stepped, ending, severity)
         elif self._request.tolerance == EXACT:
-            self.result.notes.append(f"{count} that the recording changed, and no node does")
+            first = ending.differences[0]
+            where = view_of_address(stepped, first.address + first.offset).text(stepped)
+            line = f"{count} that changed in the recording and not in the replay, first in {where}"
+            self.result.notes.append(line)
 
     def _faults(self, passes: SteppedPasses) -> list[Finding]:
         first, second = passes.first, passes.second

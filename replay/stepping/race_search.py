@@ -20,7 +20,8 @@ from graphreel.replay.stepping.stepper import MemoryEffect, Stepper
 from graphreel.text import counted
 
 SEARCH_SECONDS = 60
-_TRIALS = 3
+# A sum of atomics can have only two results, which must not follow the two orders by chance.
+_TRIALS = 7
 _TESTS_OF_A_KIND = 3
 _SHOWN_BYTES = 256
 
@@ -50,7 +51,8 @@ class _PairTest:
         self._trials: tuple[list[list[MemoryEffect]], list[list[MemoryEffect]]] = [], []
 
     def _try_both(self) -> None:
-        for trials, order in zip(self._trials, (self._steps, self._steps[::-1]), strict=True):
+        both = list(zip(self._trials, (self._steps, self._steps[::-1]), strict=True))
+        for trials, order in reversed(both) if len(self._trials[0]) % 2 else both:
             trials.append([self._stepper.run(step) for step in order])
             self._stepper.undo(*trials[-1])
         effects = (each for trials in self._trials for trial in trials for each in trial)
@@ -205,15 +207,18 @@ class RaceSearch:
         """Adds to the values' races and notes. It saves them often, as any order can hang."""
         if not (pairs := self._orders.pairs_left):
             return
-        base, again = (self._signatures(range(len(self._active))) for _ in range(2))
-        unsteady = {step for step in base if base[step] != again[step]}
+        base, unsteady = self._signatures(range(len(self._active))), None
         for order in self._orders:
             save()
             found = self._signatures(order)
             disturbed = {step for step in base if base[step] != found[step]}
-            if not self._explain(order, disturbed, unsteady) or time.monotonic() > self._deadline:
+            if disturbed and unsteady is None:
+                again = self._signatures(range(len(self._active)))
+                unsteady = {step for step in base if base[step] != again[step]}
+            is_done = self._explain(order, disturbed, unsteady or set())
+            if not is_done or (self._orders.pairs_left and time.monotonic() > self._deadline):
                 self._values.missed.append(
-                    f"races among {self._orders.pairs_left:,} of {counted(pairs, 'unordered pair')}"
+                    f"races among some of {counted(pairs, 'unordered pair')}"
                     f": the search stopped after {SEARCH_SECONDS} s"
                 )
                 return

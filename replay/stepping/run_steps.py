@@ -7,6 +7,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import cast
 
+from msgspec import msgpack
+
 from graphreel.analysis.values.stepped import SteppedLaunch
 from graphreel.errors import GraphreelError
 from graphreel.format.values import LaunchValues, StepFailure
@@ -70,7 +72,8 @@ def _run_worker(
 def _read_passes(
     run: Run, folder: WorkerFolder, index: int, failure: StepFailure | None
 ) -> SteppedPasses:
-    values, second = cast(LaunchValues, folder.get(f"values{index}")), None
+    values = msgpack.decode(cast(bytes, folder.get(f"values{index}")), type=LaunchValues)
+    second = None
     if (stop := values.stop or failure) and stop.stage == "values":
         for step in values.steps[stop.step :]:
             step.outcome, step.why, step.rewritten = "not run", "", []

@@ -67,6 +67,11 @@ class Stepper:
         """For each chunk, whether it may differ from the memory before the launch."""
         self._is_altered = np.zeros(len(layout.page_region), bool)
         self._latest_parts: tuple[object, list[RegionPart]] = None, []
+        self._device_shifts = [
+            None if r.array or device.is_on_host(r) else device.actual(r) - r.address
+            for r in layout.regions
+        ]
+        """For each region of plain device memory, how far it lies from its recorded address."""
         self._back = Relocation(
             MappedRange(device.actual(r), r.size, r.address) for r in layout.regions
         )
@@ -113,20 +118,19 @@ class Stepper:
     def write(self, address: int, content: Bytes) -> None:
         """To the device alone. The next scan finds the change."""
         region = self.layout.regions[self.layout.region_at(address) or 0]
-        self.is_dirty[self.layout.chunks_of((address, address + len(content)))] = True
+        self.is_dirty[self.layout.chunk_slice((address, address + len(content)))] = True
         for at in range(0, len(content), _LONGEST_WRITE):
             part = content[at : at + _LONGEST_WRITE].copy()
             self._device.relocation.patch(part[-(address + at) % 8 :])
             self._device.put(region, address + at - region.address, part)
 
     def fill(self, span: Span, byte: int) -> None:
-        region = self.layout.regions[self.layout.region_at(span[0]) or 0]
-        if region.array or self._device.is_on_host(region):
+        index = self.layout.region_at(span[0]) or 0
+        if (shift := self._device_shifts[index]) is None:
             self.write(span[0], np.broadcast_to(np.uint8(byte), span[1] - span[0]))
         else:
-            address = self._device.actual(region) + span[0] - region.address
-            self.backend.fill(address, span[1] - span[0], byte)
-            self.is_dirty[self.layout.chunks_of(span)] = True
+            self.backend.fill(span[0] + shift, span[1] - span[0], byte)
+            self.is_dirty[self.layout.chunk_slice(span)] = True
 
     def launch(self, step: int) -> None:
         self._progress.state[ROW] = step

@@ -74,13 +74,13 @@ class Trials:
         self, chunks: Indices, runs: Sequence[Changes], poison: Poison
     ) -> Iterator[tuple[Span, Addresses, list[Bytes], Mask]]:
         """Each result, its chunks' addresses, their bytes after each run, and those that count."""
-        starts = self.stepper.layout.addresses(chunks)
+        starts, poisoned = self.stepper.layout.addresses(chunks), np.array(poison.spans, np.int64)
         bounds = np.searchsorted(starts, self._results - [CHUNK - 1, 0])
         for index in np.flatnonzero(bounds[:, 0] < bounds[:, 1]).tolist():
             own, (start, stop) = slice(*bounds[index]), self._results[index].tolist()
             states = [self._state(run, chunks[own]) for run in runs]
-            counts = _inside(starts[own], [(start, stop)])
-            counts &= ~((states[-1] == poison.byte) & _inside(starts[own], poison.spans))
+            counts = _inside(starts[own], self._results[index])
+            counts &= ~((states[-1] == poison.byte) & _inside(starts[own], poisoned))
             yield (start, stop), starts[own], states, counts
 
     def _changed_results(
@@ -153,10 +153,10 @@ def _is_gross(old: Bytes, new: Bytes, differs: Mask) -> bool:
         return not gaps.max() <= np.abs(one[np.isfinite(one)]).max(initial=0)
 
 
-def _inside(starts: Addresses, spans: Sequence[Span]) -> Mask:
+def _inside(starts: Addresses, spans: Addresses) -> Mask:
     """For each byte of the chunks with these sorted addresses, whether a span holds it."""
     mask = np.zeros(len(starts) * CHUNK, bool)
-    bounds = np.array(spans, np.int64).reshape(-1, 2)
+    bounds = spans.reshape(-1, 2)
     chunks = (np.searchsorted(starts, bounds, "right") - 1).clip(0)
     positions = chunks * CHUNK + (bounds - starts[chunks]).clip(0, CHUNK)
     for first, stop in positions[positions[:, 0] < positions[:, 1]].tolist():

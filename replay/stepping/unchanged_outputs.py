@@ -71,13 +71,17 @@ def clear_stale_outputs(stepper: Stepper, values: LaunchValues) -> bool:
         own = [(address, address + size) for address, size in step.rewritten]
         spans += [(a, b) for a, b in own if not any(a <= each < b for each in used)]
         used |= {each.address for each in step.pointers}
-    if not (spans := [span for span in spans if stepper.initial.read(span).any()]):
+    if spans:
+        stepper.go_to_end()
+    ends = {span: stepper.now.read(span) for span in spans}
+    spans = [
+        s for s, end in ends.items() if np.array_equal(end, stepper.initial.read(s)) and end.any()
+    ]
+    if not spans:
         return False
-    steps = [n for n, step in enumerate(values.steps) if step.outcome in ("ran", "recorded")]
-    stepper.start_over(steps)
-    expected = [stepper.now.read(span).copy() for span in spans]
+    expected = [ends[span].copy() for span in spans]
     for span in spans:
         stepper.alter_start(span, 0)
         stepper.is_dirty[stepper.layout.chunks_of(span)] = True
-    stepper.start_over(steps)
+    stepper.rerun({})
     return all(map(np.array_equal, expected, map(stepper.now.read, spans)))

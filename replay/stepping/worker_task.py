@@ -9,6 +9,7 @@ from typing import cast
 from msgspec import structs
 
 from graphreel.errors import GraphreelError
+from graphreel.format.container import encode
 from graphreel.format.records import Snapshot
 from graphreel.format.trace import Pages, Trace
 from graphreel.format.values import Stage, StalePointer, StepFailure
@@ -40,7 +41,7 @@ class _LaunchTask:
         self._trials = Trials(stepper, plan.values, plan.results)
 
     def _save(self) -> None:
-        self._folder.put(f"values{self._index}", self._values)
+        self._folder.put(f"values{self._index}", encode(self._values))
 
     def _first_pass(self) -> None:
         self._pass.run(self._folder.path / f"changes{self._index}", self._save)

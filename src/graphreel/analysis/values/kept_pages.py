@@ -8,13 +8,13 @@ import numpy as np
 from msgspec import structs
 
 from graphreel.analysis.values.memory import Span
-from graphreel.analysis.values.stepped import MERGED_GAP, SteppedLaunch
-from graphreel.analysis.values.views import argument_views, as_input
+from graphreel.analysis.values.stepped import MERGED_GAP, SteppedLaunch, end_in_arena
 from graphreel.format.array_types import Indices
 from graphreel.format.lazy import LazyBlobs, select_blobs
 from graphreel.format.records import PAGE_SIZE, PAGES_PER_BLOB, Region
 from graphreel.format.trace import Pages, Trace
 from graphreel.format.values import PAGE_LEFT_OUT, with_values
+from graphreel.model.arrays import find_sorted
 
 INPUT_BYTES_KEPT = 256 << 20
 
@@ -32,9 +32,9 @@ def _changed_pages(stepped: SteppedLaunch) -> Iterator[Indices]:
 
 
 def _argument_spans(stepped: SteppedLaunch) -> set[Span]:
-    views = (view for step in range(len(stepped)) for view in argument_views(stepped, step))
-    inputs = (as_input(stepped, view) for view in views)
-    return {(view.start, view.stop) for view in inputs if view.start < view.stop}
+    values, pointed = stepped.values, stepped.pointed_addresses
+    pointers = {(each.address, each.buffer) for step in values.steps for each in step.pointers}
+    return {(at, end_in_arena(pointed, values.buffers[buffer], at)) for at, buffer in pointers}
 
 
 def _kept_pages(launches: Sequence[SteppedLaunch], input_bytes: int) -> Indices:
@@ -54,7 +54,8 @@ def _kept_pages(launches: Sequence[SteppedLaunch], input_bytes: int) -> Indices:
 def _renumbered(region: Region, kept: Indices) -> Region:
     def renumber(listed: bytes) -> bytes:
         old = np.frombuffer(listed, "<u4")
-        new = np.where(np.isin(old, kept), np.searchsorted(kept, old) + 1, PAGE_LEFT_OUT)
+        indices = find_sorted(kept, old)
+        new = np.where(indices >= 0, indices + 1, PAGE_LEFT_OUT)
         return np.where(old, new, 0).astype("<u4").tobytes()
 
     return structs.replace(region, before=renumber(region.before), after=renumber(region.after))

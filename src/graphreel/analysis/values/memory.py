@@ -78,8 +78,12 @@ class MemoryLayout:
         return int(self.first_page[region]) * PAGE_SIZE + span[0] - self._starts[region]
 
     def chunks_of(self, span: Span) -> Indices:
+        chunks = self.chunk_slice(span)
+        return np.arange(chunks.start, chunks.stop)
+
+    def chunk_slice(self, span: Span) -> slice:
         start = self.position(span)
-        return np.arange(start // CHUNK, -(-(start + span[1] - span[0]) // CHUNK))
+        return slice(start // CHUNK, -(-(start + span[1] - span[0]) // CHUNK))
 
     def pages_of(self, span: Span) -> slice:
         start = self.position(span)

@@ -9,8 +9,8 @@ from graphreel.analysis.findings import Finding, Severity, cite
 from graphreel.analysis.values.findings import buffer_line, node_finding
 from graphreel.analysis.values.launch_pairing import launch_number
 from graphreel.analysis.values.stepped import SteppedLaunch
-from graphreel.analysis.values.views import buffer_view, view_at
-from graphreel.format.values import Buffer, StalePointer, UnwrittenRead
+from graphreel.analysis.values.views import view_at, view_of_address
+from graphreel.format.values import StalePointer, UnwrittenRead
 from graphreel.model.allocations import Allocations
 from graphreel.model.arrays import NONE, find_sorted
 from graphreel.model.dtypes import DTYPES
@@ -63,11 +63,9 @@ def _unwritten_finding(stepped: SteppedLaunch, read: UnwrittenRead) -> Finding:
     if not read.result_count:
         message = f"{stepped.label(read.step)} fails with other contents in {part}"
     else:
-        result = next(stepped.buffers_in((read.result, read.result + 1)), Buffer(read.result, 1))
+        result = view_of_address(stepped, read.result)
         detail = f"{counted(read.result_count, 'byte')} changed when those bytes held other values"
-        evidence.append(
-            buffer_line(stepped, read.step, "output", buffer_view(stepped, result), detail)
-        )
+        evidence.append(buffer_line(stepped, read.step, "output", result, detail))
         message = f"the result depends on {part}"
     if read.is_confined:
         message = f"a part of {message}"

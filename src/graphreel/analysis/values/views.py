@@ -144,12 +144,16 @@ def buffer_view(stepped: SteppedLaunch, buffer: Buffer, part: Span | None = None
     return BufferView(buffer, buffer.address, *span, find_tensor=tensors)
 
 
+def view_of_address(stepped: SteppedLaunch, address: int) -> BufferView:
+    buffers = stepped.buffers_in((address, address + 1))
+    return buffer_view(stepped, next(buffers, Buffer(address, 1)))
+
+
 def view_at(stepped: SteppedLaunch, step: int, address: int) -> BufferView:
     for view in argument_views(stepped, step):
         if view.start <= address < view.stop:
             return view
-    buffers = stepped.buffers_in((address, address + 1))
-    return buffer_view(stepped, next(buffers, Buffer(address, 1)))
+    return view_of_address(stepped, address)
 
 
 def as_input(stepped: SteppedLaunch, view: BufferView) -> BufferView:
