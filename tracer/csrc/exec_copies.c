@@ -18,7 +18,7 @@ static Work *copy_of(const Work *work) {
 
 static Work *work_of(const Call *call) {
   static Buffer buffers[MOST_BUFFERS];
-  size_t count = find_buffers(call, true, buffers);
+  size_t count = find_buffers(call, buffers);
   Work *work = allocate(sizeof *work + count * sizeof *buffers);
   if (!work) return NULL;
   *work = (Work){journal_slot_id(&call->thread->cursor, call->slot), count};

@@ -157,7 +157,7 @@ __device__ static void publish(const Probe &probe, const Buffer &buffer, uint32_
   if (!thread) {
     uint32_t hash = 0;
     for (int segment = 0; segment < SEGMENTS; segment++) hash += sums.hashes[segment];
-    made.call = probe.call ? probe.call : lane.launch;
+    made.call = buffer.call ? buffer.call : lane.launch;
     made.address = buffer.address, made.size = size, made.node_index = probe.node_index;
     made.changed_start = sums.changed_end ? ~sums.inverted_changed_start : 0;
     made.changed_end = sums.changed_end, made.hash = hash;
@@ -177,7 +177,7 @@ __device__ static void publish(const Probe &probe, const Buffer &buffer, uint32_
   if (thread) return;
   if (stamp) slot->stamp = stamp;
   if (!probe.ticket) return;
-  __threadfence_system();
+  if (stamp) __threadfence_system();
   if (atomicInc(&lane.buffers_done, probe.count - 1) == probe.count - 1)
     ring->finished_ticket = probe.ticket;
 }

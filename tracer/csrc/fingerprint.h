@@ -28,11 +28,12 @@ typedef struct {
   uint64_t address;
   uint32_t size, shadow_offset, end_block;
   uint16_t arg_offset, flags;
+  uint64_t call;  // 0 in a graph, which takes the call of the last MARK_LAUNCH
 } Buffer;
 
 // The kernel's argument.
 typedef struct {
-  uint64_t call;    // 0 in a graph, which takes the call of the last MARK_LAUNCH
+  uint64_t call;    // for MARK_LAUNCH
   uint64_t ticket;  // written to the ring when the probe is done, unless it is 0
   uint64_t ring, shadow;
   uint32_t ring_mask, lane, phase, node_index, count;

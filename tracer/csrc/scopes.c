@@ -213,16 +213,29 @@ Op *begin_op(const void *key, const char *name) {
   OpStack *stack = own_op_stack();
   if (!stack || stack->depth == MAX_DEPTH) return NULL;
   const Op *outer = current_op();
-  if (name && (!outer || !outer->name || !outer->is_builtin)) {
+  bool starts_nest = name && (!outer || !outer->name || !outer->is_builtin);
+  if (starts_nest) {
     stack->next_kernel.is_set = false;
     learn_current_module();
     if (!stack->call_count) make_room();
   }
   Op *op = &stack->ops[stack->depth++];
   *op = outer ? *outer : (Op){0};
+  static _Atomic uint64_t last_nest;
+  if (starts_nest) op->nest = ++last_nest;
   op->key = key, op->name = name, op->is_builtin = false;
   op->first_tensor = stack->tensor_count, op->first_call = stack->call_count;
   return op;
+}
+
+unsigned op_access(uint64_t address, uint64_t size) {
+  unsigned access = 0;
+  for (size_t index = current_op()->first_tensor; index < op_stack->tensor_count; index++) {
+    const TensorView *tensor = &op_stack->tensors[index];
+    // Where the schema does not say, the op may do both.
+    if (tensor->address - address < size) access |= tensor->flags & (READ | WRITTEN) ?: READ | WRITTEN;
+  }
+  return access;
 }
 
 bool op_made_calls(const void *key) {

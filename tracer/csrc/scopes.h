@@ -26,6 +26,7 @@ typedef struct {
   bool is_builtin;       // one of the framework's own, which users know by the outermost of a nest
   const char *backward;  // the autograd node
   OpOrigin origin;
+  uint64_t nest;  // the same for a framework's own op and those inside it
   uint32_t stack_at_start;
   size_t first_tensor, input_count, first_call;
 } Op;
@@ -43,6 +44,8 @@ Op *current_op(void);
 Op *begin_op(const void *key, const char *name);
 // Whether this op is the innermost one, and has made a call. Only then do its outputs matter.
 bool op_made_calls(const void *key);
+// READ and WRITTEN, for the innermost op's arguments that lie in a range of memory.
+unsigned op_access(uint64_t address, uint64_t size);
 void add_tensor(const TensorView *tensor);
 void end_op(const void *key);
 OpOrigin current_origin(void);

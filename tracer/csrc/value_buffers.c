@@ -7,6 +7,7 @@
 
 #include "contents.h"
 #include "regions.h"
+#include "scopes.h"
 
 enum { MOST_BYTES = 256 << 20, MOST_OPEN_ENDED_BYTES = 4 << 20, MOST_NEW_SHADOWED_BYTES = 1 << 20 };
 // How the program uses an allocation, as far as its pointers have shown.
@@ -14,13 +15,17 @@ enum Use { UNUSED, ONE_BUFFER, ARENA, POOL_OF_BLOCKS };
 
 typedef struct {
   uint64_t address, size;
-  bool is_used;
+  uint64_t nest;   // of the op that allocated it
+  uint64_t graph;  // whose capture first used it
+  bool is_used, has_fingerprint, is_freed;
 } Block;
 
 __thread uint64_t requested_block_size;
 
+// A freed block stays until another overlaps it, since most come back with the same size.
 static void *blocks;  // a search tree
-static Table uses;    // an allocation's address to its Use
+static Table block_starts;
+static Table uses;  // an allocation's address to its Use
 static Region *regions;
 static size_t region_count;
 static Handle regions_context;  // 0 if `regions` is out of date
@@ -36,19 +41,28 @@ static Block *block_in(uint64_t address, uint64_t size) {
 }
 
 static void remove_blocks_in(uint64_t address, uint64_t size) {
-  for (Block *block; (block = block_in(address, size)); free(block))
+  for (Block *block; (block = block_in(address, size)); free(block)) {
+    table_put(&block_starts, block->address, 0);
     tdelete(block, &blocks, compare_blocks);
+  }
 }
 
-void remove_block(uint64_t address) { remove_blocks_in(address, 1); }
+void remove_block(uint64_t address) {
+  Block *block = AT(table_get(&block_starts, address));
+  if (block) block->is_freed = true;
+}
 
 void add_block(uint64_t address, uint64_t size) {
-  if (!size) return;
-  remove_blocks_in(address, size);
   if (requested_block_size && requested_block_size < size) size = requested_block_size;
   requested_block_size = 0;
-  Block *block = duplicate(&(Block){address, size}, sizeof *block);
-  if (block && !tsearch(block, &blocks, compare_blocks)) free(block);
+  if (!size) return;
+  Block made = {address, size, current_op() ? current_op()->nest : 0};
+  Block *block = AT(table_get(&block_starts, address));
+  if (block && size <= block->size) return (void)(*block = made);
+  remove_blocks_in(address, size);
+  if (!(block = duplicate(&made, sizeof made))) return;
+  if (!tsearch(block, &blocks, compare_blocks)) return free(block);
+  table_put(&block_starts, address, WORD(block));
 }
 
 void note_memory_change(const Call *call) {
@@ -67,7 +81,9 @@ void refresh_regions(const Runtime *runtime) {
 }
 
 static const Region *device_region(uint64_t address) {
-  if (!region_count || address < regions[0].address) return NULL;
+  const Region *last = regions + region_count - 1;
+  if (!region_count || address < regions->address || address >= last->address + last->size)
+    return NULL;
   const Region *region = regions + region_from(regions, region_count, address);
   bool is_inside = region < regions + region_count && region->address <= address;
   return is_inside && region->kind != MEMORY_PINNED && region->kind != MEMORY_NONE ? region : NULL;
@@ -86,32 +102,57 @@ static Buffer limited(uint64_t address, uint64_t size, uint64_t limit, unsigned 
   return (Buffer){address, size < limit ? size : limit, .flags = flags | (size > limit) * IS_CUT};
 }
 
-// Its size is 0 if the word points to no buffer.
-static Buffer buffer_at(uint64_t address) {
+bool knows_all_writes(void) { return current_op() && current_op()->is_builtin; }
+
+// A framework's own op writes only its results and what its schema says. That spares the weights.
+static Buffer buffer_of_block(const Call *call, Block *block) {
+  const Op *op = current_op();
+  uint64_t graph = get(call, F_graph);
+  bool has_facts = knows_all_writes();
+  unsigned access = has_facts ? op_access(block->address, block->size) : READ | WRITTEN;
+  bool is_result = has_facts && block->nest == op->nest;
+  bool is_known = block->has_fingerprint || (graph && block->graph == graph);
+  if (!is_result && !(access & WRITTEN) && (is_known || !access)) return (Buffer){0};
+  // A graph's new buffer gets a shadow unless it is an op's result, which is written whole. That
+  // shows the rows which the graph never writes, and costs the host nothing at a launch.
+  bool wants_shadow = !block->is_used && access & WRITTEN && call->kernel && get(call, F_node) &&
+                      block->size <= MOST_NEW_SHADOWED_BYTES;
+  unsigned flags = (block->is_used ? 0 : IS_WRITTEN) | (wants_shadow ? HAS_SHADOW : 0);
+  if (!block->is_used) block->graph = graph;
+  block->is_used = true;
+  block->has_fingerprint |= !get(call, F_node);
+  return limited(block->address, block->size, MOST_BYTES, flags);
+}
+
+// Its size is 0 if the word points to no buffer, or to one that the call leaves alone.
+static Buffer buffer_at(const Call *call, uint64_t address) {
   const Region *region = device_region(address);
   if (!region) return (Buffer){0};
   enum Use use = table_get(&uses, region->address);
-  Block *block = block_in(address, 1);
-  if (block && block->size <= bytes_from(region, block->address)) {
+  Block *block = AT(table_get(&block_starts, address)) ?: block_in(address, 1);
+  if (block && !block->is_freed && block->size <= bytes_from(region, block->address)) {
     if (use != POOL_OF_BLOCKS) table_put(&uses, region->address, POOL_OF_BLOCKS);
-    unsigned flags = block->is_used ? 0 : IS_WRITTEN;
-    block->is_used = true;
-    return limited(block->address, block->size, MOST_BYTES, flags);
+    return buffer_of_block(call, block);
   }
   // The word is left over in a struct's padding, and its block is gone.
   if (use == POOL_OF_BLOCKS || block_in(region->address, region->size)) return (Buffer){0};
   bool is_arena = use == ARENA || address != region->address || region->size > MOST_BYTES;
   table_put(&uses, region->address, is_arena ? ARENA : ONE_BUFFER);
   if (is_arena)
-    return limited(address, bytes_from(region, address), MOST_OPEN_ENDED_BYTES, IS_OPEN_ENDED);
+    return limited(address, bytes_from(region, address), MOST_OPEN_ENDED_BYTES,
+                   IS_OPEN_ENDED | HAS_SHADOW);
   return limited(address, region->size, MOST_BYTES, use == UNUSED ? IS_WRITTEN : 0);
 }
 
-static size_t buffers_of_kernel(const Thread *thread, Buffer *out) {
+static size_t buffers_of_kernel(const Call *call, Buffer *out) {
+  const Thread *thread = call->thread;
   size_t count = 0;
   for (size_t offset = 0; offset + 8 <= thread->argument_size && count < MOST_BUFFERS;
        offset += 8) {
-    Buffer buffer = buffer_at(load(WORD(thread->arguments), offset, 8));
+    uint64_t word = load(WORD(thread->arguments), offset, 8);
+    // Most words are zeros and small numbers.
+    if (!region_count || word < regions->address) continue;
+    Buffer buffer = buffer_at(call, word);
     size_t index = 0;
     while (index < count && out[index].address != buffer.address) index++;
     buffer.arg_offset = offset;
@@ -134,10 +175,11 @@ static uint64_t span(const Call *call, enum Field pitch, enum Field plane_height
          width;
 }
 
-static size_t buffer_of_range(uint64_t address, uint64_t size, unsigned flags, Buffer *out) {
+static size_t buffer_of_range(const Call *call, uint64_t address, uint64_t size, unsigned flags,
+                              Buffer *out) {
   const Region *region = device_region(address);
   if (!region || !size || size > bytes_from(region, address)) return 0;
-  *out = flags & IS_DOWNLOADED ? (Buffer){0} : buffer_at(address);
+  *out = flags & IS_DOWNLOADED ? (Buffer){0} : buffer_at(call, address);
   if (out->flags & IS_OPEN_ENDED || address + size > out->address + out->size)
     *out = limited(address, size, MOST_BYTES, 0);
   out->flags |= flags;
@@ -146,37 +188,33 @@ static size_t buffer_of_range(uint64_t address, uint64_t size, unsigned flags, B
 
 static size_t buffer_of_copy(const Call *call, Buffer *out) {
   enum Field pitch = has_field(call, F_pitch) ? F_pitch : F_destination_pitch;
-  if (buffer_of_range(destination_of(call), span(call, pitch, F_destination_height), IS_WRITTEN,
-                      out))
+  if (buffer_of_range(call, destination_of(call), span(call, pitch, F_destination_height),
+                      IS_WRITTEN, out))
     return 1;
   uint64_t rows = get(call, F_source_y) + get(call, F_source_z) * get(call, F_source_height);
   uint64_t source = get(call, F_source) + rows * get(call, F_source_pitch) + get(call, F_source_x);
-  return buffer_of_range(source, span(call, F_source_pitch, F_source_height), IS_DOWNLOADED, out);
+  return buffer_of_range(call, source, span(call, F_source_pitch, F_source_height), IS_DOWNLOADED,
+                         out);
 }
 
-// A graph's new buffers get a shadow too. That shows the rows which the graph never writes, and
-// costs the host nothing at a launch.
-static void share_out_shadow(Buffer *buffers, size_t count, bool is_kernel_in_graph) {
+static void share_out_shadow(Buffer *buffers, size_t count) {
   uint32_t used = 0;
   for (Buffer *buffer = buffers; buffer < buffers + count; buffer++) {
     uint32_t room = (SHADOW_BYTES - used) / (buffers + count - buffer) / 16 * 16;
-    bool is_new = is_kernel_in_graph && buffer->flags & IS_WRITTEN;
-    if (buffer->flags & IS_OPEN_ENDED) {
-      if (buffer->size > room) buffer->size = room, buffer->flags |= IS_CUT;
-    } else if (!is_new || buffer->size > MOST_NEW_SHADOWED_BYTES || buffer->size > room) {
-      continue;
-    }
-    buffer->flags |= HAS_SHADOW;
+    if (buffer->size > room && buffer->flags & IS_OPEN_ENDED)
+      buffer->size = room, buffer->flags |= IS_CUT;
+    if (buffer->size > room) buffer->flags &= ~HAS_SHADOW;
+    if (!(buffer->flags & HAS_SHADOW)) continue;
     buffer->shadow_offset = used;
     used += (buffer->size + 15) / 16 * 16;
   }
 }
 
-size_t find_buffers(const Call *call, bool is_in_graph, Buffer out[static MOST_BUFFERS]) {
+size_t find_buffers(const Call *call, Buffer out[static MOST_BUFFERS]) {
   refresh_regions(call->runtime);
-  size_t count = call->kernel                     ? buffers_of_kernel(call->thread, out)
+  size_t count = call->kernel                     ? buffers_of_kernel(call, out)
                  : has_field(call, F_destination) ? buffer_of_copy(call, out)
                                                   : 0;
-  share_out_shadow(out, count, is_in_graph && call->kernel);
+  share_out_shadow(out, count);
   return count;
 }

@@ -6,7 +6,9 @@
 enum { SHADOW_BYTES = 32 << 20, MOST_BUFFERS = 512 };
 
 // Fills `out` with the buffers that the call's pointers lead to, and returns how many.
-size_t find_buffers(const Call *call, bool is_in_graph, Buffer out[static MOST_BUFFERS]);
+size_t find_buffers(const Call *call, Buffer out[static MOST_BUFFERS]);
+// Whether the framework's op says what it writes, so that find_buffers misses nothing.
+bool knows_all_writes(void);
 // Whether the memory is still there. A graph can outlive it.
 bool is_readable(const Buffer *buffer);
 // Comes before is_readable.

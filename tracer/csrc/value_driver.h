@@ -10,6 +10,8 @@ typedef struct {
 } KernelNodeParams;
 
 #define VALUE_FUNCTIONS(X)                                                                    \
+  X(cuCtxPushCurrent_v2, Handle)                                                              \
+  X(cuCtxPopCurrent_v2, Handle *)                                                             \
   X(cuMemGetInfo_v2, size_t *, size_t *)                                                      \
   X(cuMemAlloc_v2, uint64_t *, size_t)                                                        \
   X(cuMemFree_v2, uint64_t)                                                                   \

@@ -7,6 +7,7 @@
 
 #include "call.h"
 #include "pack.h"
+#include "value_batches.h"
 #include "value_buffers.h"
 #include "value_driver.h"
 
@@ -48,6 +49,10 @@ static void *give_up(const char *reason) {
 static bool is_idle(const Lane *lane) { return lane->ring->finished_ticket == lane->ticket; }
 static bool try_taking(Lane *lane) { return !atomic_exchange(&lane->is_taken, true); }
 void release_lane(Lane *lane) { lane->is_taken = false; }
+
+bool retake_lane(Lane *lane) {
+  return !has_given_up && BECOMES_TRUE(try_taking(lane), THREAD_PATIENCE);
+}
 
 bool wait_for_lane(const Lane *lane) {
   return BECOMES_TRUE(is_idle(lane), GPU_PATIENCE) || give_up("a stream was still busy after 20 s");
@@ -96,6 +101,7 @@ void collect_fingerprints(void) {
 
 static void collect_at_exit(void) {
   if (!journal_is_ours()) return;
+  flush_other_stream(0);
   uint64_t start = clock_now();
   EACH_LANE(lane)
   while (lane->context && !is_idle(lane) && clock_now() - start < EXIT_PATIENCE) usleep(100);

@@ -13,10 +13,14 @@ typedef struct {
   bool is_shadow_on_device;
   uint64_t ticket;  // how many fingerprints the work so far can have made, at most
   atomic_bool is_taken;
+  size_t deferred_count;
+  Buffer deferred[BUFFERS_PER_PROBE];  // see value_batches.h
 } Lane;
 
 // Gives this thread the stream's lane, with room in the ring. NULL, with a note, if there is none.
 Lane *take_lane(const Runtime *runtime, Handle stream, size_t fingerprints, bool needs_shadow);
+// False if another thread keeps it.
+bool retake_lane(Lane *lane);
 void release_lane(Lane *lane);
 // False, with a note, if the lane's work did not end in time.
 bool wait_for_lane(const Lane *lane);

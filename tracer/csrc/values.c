@@ -1,5 +1,6 @@
 // --values: takes a fingerprint, on the GPU, of what each kernel, copy and fill writes.
 #include "pack.h"
+#include "value_batches.h"
 #include "value_buffers.h"
 #include "value_driver.h"
 #include "value_graphs.h"
@@ -11,6 +12,7 @@ static __thread struct {
   Lane *lane;
   size_t count;
   Buffer *buffers;
+  bool are_all_writes;
   Handle twin;
 } pending;
 
@@ -40,7 +42,12 @@ static bool may_have_waited(const Call *call) {
 
 static void take_fingerprints(const Call *call) {
   Lane *lane = pending.lane;
-  Probe probe = {journal_slot_id(&call->thread->cursor, call->slot), lane->ticket + pending.count};
+  uint64_t id = journal_slot_id(&call->thread->cursor, call->slot);
+  for (size_t index = 0; index < pending.count; index++) pending.buffers[index].call = id;
+  if (pending.are_all_writes && defer_probe(call->runtime, lane, pending.buffers, pending.count))
+    return;
+  flush_lane(call->runtime, lane);
+  Probe probe = {.ticket = lane->ticket + pending.count};
   if (probe_after(lane, probe, pending.buffers, pending.count, launch_probe, call->runtime))
     lane->ticket = probe.ticket;
 }
@@ -53,14 +60,17 @@ static void end_eager_work(void) {
 static void begin_eager_work(const Call *call) {
   static Buffer found[MOST_BUFFERS], of_lanes[MOST_LANES][MOST_BUFFERS];
   lock(VALUES_LOCK);
-  size_t count = pending.count = find_buffers(call, false, found);
+  size_t count = pending.count = find_buffers(call, found);
   Buffer buffers[count + 1];
   memcpy(buffers, found, count * sizeof *buffers);
   unlock(VALUES_LOCK);
+  pending.are_all_writes = count && knows_all_writes() && !(buffers->flags & IS_DOWNLOADED);
+  flush_other_stream(pending.are_all_writes ? get(call, F_stream) : 0);
   if (!count) return;
   pending.lane = take_lane(call->runtime, get(call, F_stream), count, needs_shadow(buffers, count));
   if (!pending.lane) return;
   pending.buffers = memcpy(of_lanes[pending.lane->index], buffers, count * sizeof *buffers);
+  flush_if_overwritten(call->runtime, pending.lane, buffers, count);
   // A download's comes first, so that it is complete when the program has the data.
   if (buffers->flags & IS_DOWNLOADED)
     take_fingerprints(call), end_eager_work();
@@ -84,9 +94,9 @@ void values_before(Call *call) {
   announce_values();
   if (!load_value_driver(call->runtime)) return;
   enum Operation operation = call->operation;
-  if (is_eager_work(call)) {
-    begin_eager_work(call);
-  } else if (operation == OP_launch_graph && !get(call, F_capture)) {
+  if (is_eager_work(call)) return begin_eager_work(call);
+  flush_other_stream(0);
+  if (operation == OP_launch_graph && !get(call, F_capture)) {
     pending.twin = begin_twin_launch(call);
   } else if (operations[operation].allocates || operation == OP_create_physical) {
     make_room_for(call->runtime, get(call, F_size) ?: get(call, F_width) * get(call, F_height));

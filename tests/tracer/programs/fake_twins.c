@@ -29,6 +29,8 @@ uint64_t fake_work_done(void) { return work_done; }
 CUresult cuDriverGetVersion(int *version) { return *version = 13000, 0; }
 CUresult cuCtxGetCurrent(CUcontext *context) { return *context = (CUcontext)&now, 0; }
 CUresult cuMemGetInfo(size_t *available, size_t *total) { return *available = 1ull << 40, 0; }
+CUresult cuCtxPushCurrent(CUcontext context) { return 0; }
+CUresult cuCtxPopCurrent(CUcontext *context) { return 0; }
 CUresult cuEventCreate(CUevent *event, unsigned flags) { return *event = malloc(1), 0; }
 CUresult cuModuleLoadData(CUmodule *module, const void *image) { return *module = malloc(1), 0; }
 CUresult cuMemHostGetDevicePointer(CUdeviceptr *address, void *host, unsigned flags) {
