@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cache, cached_property
+from itertools import chain, pairwise, takewhile
 
 import numpy as np
 
@@ -93,14 +94,17 @@ class BufferHistory:
         """None if no fingerprint tells."""
         log, allocation = self.log, self.allocation_at(address, known_at)
         allocated = self.allocations.allocated[allocation] if allocation != NONE else 0
+        hashes = log.records["hash"]
         record, writer = self.own_record(address, work) if is_read_only else NONE, NONE
-        for earlier in self.records_before(address, work):
-            candidate = int(log.work_of_record[earlier])
-            if log.param_row[candidate] < allocated:
-                break
+        candidates = self.records_before(address, work)
+        since_allocation = takewhile(
+            lambda each: log.param_row[log.work_of_record[each]] >= allocated, candidates
+        )
+        for earlier, previous in pairwise(chain(since_allocation, [NONE])):
             record = earlier if record == NONE else record
-            if not self.is_of_reader(earlier):
-                writer = candidate
+            has_changed = previous != NONE and hashes[earlier] != hashes[previous]
+            if has_changed or not self.is_of_reader(earlier):
+                writer = int(log.work_of_record[earlier])
                 break
         return None if record == NONE else BufferContents(address, record, writer, known_at)
 

@@ -1,6 +1,8 @@
 """Whether two runs can be compared at all, and how much of each was."""
 
 from collections.abc import Iterator
+from itertools import pairwise
+from pathlib import PurePath
 
 import numpy as np
 
@@ -9,17 +11,18 @@ from graphreel.analysis.compare.results import Coverage
 from graphreel.analysis.compare.run_pair import REFERENCE, TRACE, RunPair
 from graphreel.analysis.compare.search import SearchResult
 from graphreel.analysis.compare.wording import Wording, time_text, work_name
-from graphreel.analysis.compare.work import KERNEL, WorkLog
+from graphreel.analysis.compare.work import DOWNLOAD, KERNEL, WorkLog
 from graphreel.errors import GraphreelError
 from graphreel.format.array_types import Indices
 from graphreel.format.endings import ending_text
 from graphreel.format.fingerprints import BufferFlag, has_fingerprints
 from graphreel.format.trace import Trace
 from graphreel.model.arrays import NONE, distinct, hash_rows
-from graphreel.text import counted, size_text
+from graphreel.text import counted, ellipsized, size_text
 
-_FEWEST_SHARED_KERNELS = 0.02
-"""A compiled run shares only its matrix products with the eager one."""
+_SHARED_KERNELS, _SHARED_VALUES = 0.75, 16
+_LITTLE_WORK = 0.2
+_COMMAND_SHOWN = 80
 
 
 def _value_notes(trace: Trace) -> list[str]:
@@ -41,17 +44,25 @@ def check_has_values(log: WorkLog) -> None:
         raise GraphreelError(f"{name} has no fingerprints: {reasons[0]}", advice)
 
 
+def _program_of(trace: Trace) -> str:
+    """Its script or module, or else its executable."""
+    words = trace.header.command or [""]
+    modules = [word for flag, word in pairwise(words) if flag == "-m" and "python" in words[0]]
+    scripts = [word for word in words if word.endswith(".py")]
+    return PurePath([*scripts, *modules, *words][0]).name
+
+
 def check_comparable(runs: RunPair, outputs: PairedOutputs) -> None:
-    kernels = min(np.count_nonzero(log.kind == KERNEL) for log in runs.logs)
-    shared = np.count_nonzero(runs.trace.kind[runs.pairs.trace_works] == KERNEL)
-    commands = [" ".join(log.run.trace.header.command) for log in runs.logs]
-    tokens = [set(distinct(log.token[log.kind == KERNEL]).tolist()) for log in runs.logs]
-    is_one_program = commands[0].split()[:2] == commands[1].split()[:2]
-    has_little_in_common = shared <= _FEWEST_SHARED_KERNELS * kernels or 2 * len(
-        tokens[0] & tokens[1]
-    ) < min(map(len, tokens))
-    if len(outputs) and (is_one_program or not has_little_in_common):
+    """Two programs can be two versions of one, if they have most kernels or many values in common."""
+    traces = [log.run.trace for log in runs.logs]
+    one, other = (set(distinct(log.token[log.kind == KERNEL]).tolist()) for log in runs.logs)
+    equal = outputs.trace_records[~outputs.differs & (outputs.kind == KERNEL)]
+    is_one_program = _program_of(traces[0]) == _program_of(traces[1])
+    has_same_kernels = len(one & other) >= _SHARED_KERNELS * len(one | other)
+    has_same_values = len(distinct(runs.trace.records["hash"][equal])) >= _SHARED_VALUES
+    if len(outputs) and (is_one_program or has_same_kernels or has_same_values):
         return
+    commands = [ellipsized(" ".join(trace.header.command), _COMMAND_SHOWN) for trace in traces]
     raise GraphreelError(
         f"the two runs have almost no work in common: `{commands[0]}` and `{commands[1]}`",
         "Compare two runs of one program, on the same inputs.",
@@ -103,7 +114,7 @@ def coverages(
     )
 
 
-def problems(words: Wording, covered: Coverage) -> Iterator[str]:
+def problems(words: Wording, outputs: PairedOutputs, covered: Coverage) -> Iterator[str]:
     """Reasons why finding no difference does not show that there is none."""
     traces = [log.run.trace for log in words.runs.logs]
     for name, trace, other in zip(words.names, traces, reversed(traces), strict=True):
@@ -118,6 +129,13 @@ def problems(words: Wording, covered: Coverage) -> Iterator[str]:
             yield f"the recording of {name} is incomplete: {reason}"
     if covered.launches and not covered.compared_launches:
         yield f"no launch of {words.names[TRACE]} could be compared"
+    # A run that fuses all its kernels is still judged by its results.
+    downloads = min(np.count_nonzero(log.kind == DOWNLOAD) for log in words.runs.logs)
+    has_results = 2 * np.count_nonzero(outputs.kind == DOWNLOAD) > downloads
+    if len(words.runs.pairs) < _LITTLE_WORK * min(map(len, words.runs.logs)) and not has_results:
+        yield "little of their work pairs up; check that both run the same steps"
+    elif not has_results and not (outputs.kind == KERNEL).any():
+        yield "none of their kernels and results pair up; check that both run the same steps"
 
 
 def _of_run(words: Wording, side: int) -> Iterator[str]:

@@ -34,8 +34,8 @@ _HELP: dict[CauseKind, str] = {
     "host-source": "a copy node reads its host buffer at each launch, not at the capture; keep the "
     "buffer alive and up to date, in pinned memory",
     "other-rank": "record every rank into a folder, and compare the two folders",
-    "unobserved": "record that launch with --values too, or record it with --memory and run "
-    "`graphreel bisect`",
+    "unobserved": "to look inside that launch, choose it for --values; if its graph cannot be "
+    "probed, record it with --memory and run `graphreel bisect`",
     "unknown": "the kernel may read memory that its arguments do not show, or have a race; record "
     "this launch with --memory, and run `graphreel bisect --races`",
     "inputs": "the host code that prepares this upload depends on the mode, or changes the host "
@@ -87,6 +87,8 @@ def _place_text(words: Wording, work: int) -> str:
     scope, row = trace.scope(work), int(trace.param_row[work])
     module = module_text(scope)
     place = f"{module} ({scope.op})" if module and scope.op else trace.facts.scope_text(row)
+    # The children of a Sequential have numbers for names.
+    place = f"module {place}" if module.isdigit() else place
     return f"in {place}" if place else f"at {work_name(trace, work)}"
 
 

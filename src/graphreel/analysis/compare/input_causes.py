@@ -14,7 +14,7 @@ from graphreel.analysis.compare.run_pair import (
     PairedStep,
     RunPair,
 )
-from graphreel.analysis.compare.work import DEVICE_COPY, KERNEL, UPLOAD
+from graphreel.analysis.compare.work import DEVICE_COPY, DOWNLOAD, KERNEL, UPLOAD
 from graphreel.format.fingerprints import BufferFlag
 from graphreel.model.arrays import NONE
 
@@ -62,6 +62,8 @@ class _InputTracker:
 
     def step_of(self, works: tuple[int, int]) -> PairedStep:
         """With the writers' own fingerprints, as a download's may cover only a part."""
+        if self.trace.kind[self.reader.trace_work] != DOWNLOAD:
+            return PairedStep(*works, *self.read.records)
         sides = zip(self.runs.histories, (self.read.reference, self.read.trace), works, strict=True)
         one, other = (
             next(history.records_before(contents.address, work + 1), contents.record)
@@ -140,6 +142,8 @@ class _InputTracker:
         address = int(trace.addresses[right])
         if address == trace.addresses[read.trace.record]:
             is_overwritten = writer < self.other and self.is_extra()
+            if is_overwritten and trace.row[self.other] == trace.row[self.reader.trace_work]:
+                return DifferenceCause("other-kernels", extra_works=([], [self.other]))
             return DifferenceCause("overwritten", read, record=right) if is_overwritten else None
         history, row = self.runs.histories[TRACE], int(trace.param_row[writer])
         if trace.launch[writer] and history.freed_before(address, row, writer) != NONE:

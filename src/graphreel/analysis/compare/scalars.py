@@ -13,7 +13,12 @@ import numpy as np
 from graphreel.format.array_types import Array
 from graphreel.format.records import Kernel
 from graphreel.model.dtypes import DTYPES, Dtype, is_scalar_type, scalar_dtype, words_of
-from graphreel.model.guesses import are_everyday_numbers, look_like_addresses, named_dtypes
+from graphreel.model.guesses import (
+    are_everyday_numbers,
+    look_like_addresses,
+    look_like_heap_pointers,
+    named_dtypes,
+)
 from graphreel.model.kernels import argument_at, parameter_types
 from graphreel.model.pointers import LARGE_STRUCT
 
@@ -36,8 +41,12 @@ class ScalarDifference:
     @property
     def is_sure(self) -> bool:
         """Whether it is no padding: an argument of its own, or a float in a small struct."""
-        are_floats = self.dtype.is_float and self.reference and self.trace
-        return not self.struct_size or bool(are_floats and self.struct_size <= _SMALL_STRUCT)
+        if not self.struct_size:
+            return True
+        values = np.array([self.reference, self.trace], np.float32)
+        are_floats = self.dtype.is_float and values.all()
+        is_pointer = self.dtype.size == 4 and look_like_heap_pointers(values.view(np.uint32))
+        return bool(are_floats and not is_pointer and self.struct_size <= _SMALL_STRUCT)
 
     def is_in_ratio(self, size: int, trace_size: int) -> bool:
         """As a count of elements is, and the factor of a mean."""
@@ -74,7 +83,7 @@ def _readings(kernel: Kernel, offset: int) -> tuple[list[Dtype], int]:
     names = ["f64"] if "f64" in named_dtypes(kernel) else []
     dtypes = (DTYPES[name] for name in (*names, "i32", "f32"))
     fitting = [each for each in dtypes if inside % each.size == 0 and inside + each.size <= size]
-    return fitting, size if size > 4 else 0
+    return fitting, size
 
 
 def _differing_offsets(kernel: Kernel, pair: ArgumentPair) -> Iterator[int]:

@@ -15,8 +15,10 @@ from graphreel.analysis.compare.results import CauseKind
 from graphreel.analysis.compare.run_pair import RunPair
 from graphreel.analysis.compare.way_back import DifferenceTracker, WayBack
 from graphreel.analysis.compare.work import DOWNLOAD, KERNEL
+from graphreel.analysis.compare.work_causes import scalars_of
 from graphreel.format.array_types import Indices, Mask
-from graphreel.model.arrays import NONE, factorize
+from graphreel.format.fingerprints import BufferFlag
+from graphreel.model.arrays import NONE, distinct, factorize
 from graphreel.model.dtypes import DTYPES
 
 ROUNDING: tuple[CauseKind, ...] = ("rounding", "atomics", "amplified")
@@ -152,7 +154,7 @@ def _frozen_scalar(search: _Pass, stop: int) -> WayBack | None:
     tracker, ways = search.tracker, []
 
     def has_frozen_float(index: int) -> bool:
-        scalars = tracker.scalars(outputs.step(index), [])
+        scalars = scalars_of(runs, outputs.step(index), [])
         return any(each.is_sure and each.dtype.is_float for each in scalars)
 
     for last in filter(has_frozen_float, lasts.tolist()):
@@ -193,9 +195,23 @@ def _search_past_rounding(runs: RunPair, outputs: PairedOutputs, result: SearchR
     result.fault = _frozen_scalar(search, stop) or result.fault
 
 
+def _only_threads_took_turns(runs: RunPair) -> bool:
+    """Whether several threads download results, and get the same ones in some order."""
+    results = []
+    for log in runs.logs:
+        downloads = np.flatnonzero(log.has_flag(BufferFlag.IS_DOWNLOADED))
+        threads = log.run.calls.at("thread", log.row[log.work_of_record[downloads]])
+        if len(distinct(threads)) < 2:
+            return False
+        results.append(np.sort(log.records["hash"][downloads]))
+    return np.array_equal(results[0], results[1])
+
+
 def find_first_difference(runs: RunPair, outputs: PairedOutputs) -> SearchResult:
     result = SearchResult()
-    if not outputs.differs.any() or not (way := _first_cause(_Pass(runs, outputs, None), result)):
+    if not outputs.differs.any() or _only_threads_took_turns(runs):
+        return result
+    if not (way := _first_cause(_Pass(runs, outputs, None), result)):
         return result
     if way.cause.kind in ROUNDING:
         result.notes.append(way)

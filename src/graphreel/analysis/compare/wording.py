@@ -107,6 +107,8 @@ class Wording:
             return "its NaNs or infinities differ" if is_float else "its values differ"
         if distance <= RESOLUTION:
             return f"its values differ by less than {RESOLUTION:.1%}"
+        if distance >= 1:
+            return "its values differ by 100% or more"
         return f"its values differ by about {float(f'{100 * distance:.2g}'):g}%"
 
     def difference_text(self, of: PairedStep | PairedInput) -> str:

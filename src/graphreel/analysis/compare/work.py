@@ -5,6 +5,7 @@ from functools import cached_property
 import numpy as np
 import xxhash
 
+from graphreel.analysis.compare.threads import independent_groups
 from graphreel.format.array_types import (
     Addresses,
     CallNumbers,
@@ -36,8 +37,10 @@ KERNEL, FILL, UPLOAD, DEVICE_COPY, DOWNLOAD = range(5)
 
 
 class WorkLog:
-    """A `work` is an index into its arrays, in the order of the calls. A `record` is an index into
-    its fingerprints."""
+    """A `work` is an index into its arrays, in the order of each thread's calls.
+
+    A `record` is an index into its fingerprints.
+    """
 
     def __init__(self, run: Run) -> None:
         self.run, calls = run, run.calls
@@ -60,8 +63,9 @@ class WorkLog:
         indices = np.concatenate([np.zeros(len(eager), np.int64), node_indices[kept]])[order]
         stamps = pack_pair(self._rows_of(self.records["call"]), self.records["node_index"])
         self.work_of_record: Indices = find_sorted(pack_pair(self.row, indices), stamps)
-        if (self.work_of_record == NONE).any() or (np.diff(self.work_of_record) < 0).any():
-            self._keep_records_of_known_work()
+        self._indices_in_launch = indices
+        self._sort_records()
+        self._separate_threads()
         self.record_offsets = offsets_of(np.bincount(self.work_of_record, minlength=len(self)))
 
     def _rows_of(self, numbers: CallNumbers) -> CallRows:
@@ -91,12 +95,32 @@ class WorkLog:
         node_rows = self._rows_of(self.fingerprints.node_calls)[nodes]
         return np.repeat(launches.row[known], counts), node_rows, index_within(counts)
 
-    def _keep_records_of_known_work(self) -> None:
-        """A call that never returned is no work."""
+    def _sort_records(self) -> None:
+        """By their work. A call that never returned is no work."""
+        if (np.diff(self.work_of_record, prepend=0) >= 0).all():
+            return
         order = np.argsort(self.work_of_record, kind="stable")
         order = order[self.work_of_record[order] != NONE]
         self.fingerprints = self.fingerprints.select(order)
         self.records, self.work_of_record = self.fingerprints.records, self.work_of_record[order]
+
+    def _separate_threads(self) -> None:
+        if len(self.run.trace.definitions.threads) < 2:
+            return
+        starts = self.records["address"].astype(np.int64)
+        buffers = starts, starts + self.records["size"]
+        groups = independent_groups(
+            self.run, self.row, self.param_row, self.work_of_record, buffers
+        )
+        order = np.argsort(groups, kind="stable")
+        self.row, self.param_row, self.launch = (
+            self.row[order],
+            self.param_row[order],
+            self.launch[order],
+        )
+        self._indices_in_launch = self._indices_in_launch[order]
+        self.work_of_record = np.argsort(order, kind="stable")[self.work_of_record]
+        self._sort_records()
 
     def __len__(self) -> int:
         return len(self.row)
@@ -121,7 +145,8 @@ class WorkLog:
         kind[calls.where(lambda op: op.kind == "memset")[self.param_row]] = FILL
         copies = np.flatnonzero(calls.where(lambda op: op.kind == "memcpy")[self.param_row])
         kind[copies] = np.where(self._read_the_host(self.param_row[copies]), UPLOAD, DEVICE_COPY)
-        kind[self.work_of_record[self.has_flag(BufferFlag.IS_DOWNLOADED)]] = DOWNLOAD
+        downloads = self.work_of_record[self.has_flag(BufferFlag.IS_DOWNLOADED)]
+        kind[downloads[kind[downloads] == DEVICE_COPY]] = DOWNLOAD
         return kind
 
     def _read_the_host(self, rows: CallRows) -> Mask:
@@ -150,7 +175,7 @@ class WorkLog:
         is_node, calls = self.launch > 0, self.run.calls
         stacks, scopes = (calls.at(name, self.param_row) for name in ("stack", "scope"))
         # An update gives a node another call, but seldom another place in its graph.
-        places = np.where(is_node, np.arange(len(self)) - np.searchsorted(self.row, self.row), NONE)
+        places = np.where(is_node, self._indices_in_launch, NONE)
         return hash_rows(self.token, places, np.where(is_node, 0, stacks), scopes)
 
     @cached_property
