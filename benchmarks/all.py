@@ -17,6 +17,7 @@ from typing import NamedTuple
 
 import call_cost
 import check_speed
+import compare_speed
 import large_traces
 import record_speed
 import recorder_cost
@@ -46,6 +47,7 @@ RECORDING = {
     "memory": Part(record_speed.MEMORY, record_speed.memory_rows, True),
     "replay": Part(replay_speed.ROWS, replay_speed.rows, True),
     "7b": Part([*large_traces.ROWS.values()], large_traces.rows, True, 200),
+    "compare": Part(compare_speed.ROWS, compare_speed.rows, True, 300),
     "recapture": Part(
         [steady_state.ROWS[steady_state.RECAPTURING]], steady_state.recapturing_rows, True
     ),

@@ -22,6 +22,7 @@ from graphreel.format.scrubbing import without_machine  # noqa: E402
 from graphreel.format.writer import write_trace  # noqa: E402
 from graphreel.model.run import Run  # noqa: E402
 from support.checking import MARKED_PROGRAMS  # noqa: E402
+from support.compared_cases import COMMITTED, RECORDED, paths_of, record_cases  # noqa: E402
 from support.running import GRAPHREEL, table  # noqa: E402
 from support.workloads import command_of  # noqa: E402
 
@@ -88,6 +89,8 @@ TRIGGERED = {
     "tests/recorded/triggered/fault": "trigger_cases.cu fault",
     "tests/recorded/triggered/mask": "trigger_cases.cu mask",
 }
+# These hold fingerprints. So do the committed rows of tests/tables/compare_cases.tsv.
+COMPARED = {f"traces/decoder-{mode}": "tiny_decoder.py" for mode in ("eager", "graph")}
 # Every case that these programs list is recorded.
 CASE_PROGRAMS = ["update_faults.cu", *MARKED_PROGRAMS]
 
@@ -108,8 +111,11 @@ def remake(name, workload, folder):
         options.append("--memory")
     elif name in WITH_VALUES_ONLY:
         options += "--memory", "--every=1"
+    elif name in COMPARED:
+        options.append("--values")
+    env = os.environ | {"EAGER": str(int(name.endswith("-eager")))}
     command = [*GRAPHREEL, "record", *options, "--", *command_of(program, folder), *arguments]
-    done = subprocess.run(command, capture_output=True, text=True, timeout=300)
+    done = subprocess.run(command, capture_output=True, text=True, timeout=300, env=env)
     if name in WITH_VALUES | WITH_VALUES_ONLY:
         plain, recorded = recorded, recorded.with_stem("values")
         command = [*GRAPHREEL, "bisect", plain, "-o", recorded]
@@ -127,14 +133,30 @@ def remake(name, workload, folder):
     return f"{name}: exit {done.returncode}, {output.stat().st_size:,} bytes: {last_line[:200]}"
 
 
+def remake_compared_cases(patterns, folder):
+    rows = [
+        row for row in COMMITTED if any(each in str(paths_of(row, RECORDED)) for each in patterns)
+    ]
+    if rows:
+        record_cases(rows, folder, folder)
+    for row, path in [(each, path) for each in rows for path in paths_of(each, folder)]:
+        trace = without_machine(read_trace(path))
+        # A forked child has its parent's command line.
+        trace.header.command = [row["program"], row["case"]]
+        write_trace(trace, RECORDED / path.name, force=True)
+        print(f"{path.stem}: {(RECORDED / path.name).stat().st_size:,} bytes", flush=True)
+
+
 def main(patterns):
     with tempfile.TemporaryDirectory() as scratch, ThreadPoolExecutor(os.cpu_count()) as pool:
         folder, recordings = Path(scratch), RECORDINGS | WITH_VALUES | WITH_VALUES_ONLY | TRIGGERED
+        recordings |= COMPARED
         for cases in pool.map(lambda program: cases_of(program, folder), CASE_PROGRAMS):
             recordings |= cases
         names = [name for name in recordings if any(each in name for each in patterns or [""])]
         for line in pool.map(lambda name: remake(name, recordings[name], folder), names):
             print(line, flush=True)
+        remake_compared_cases(patterns or [""], folder)
 
 
 if __name__ == "__main__":

@@ -1,6 +1,6 @@
 """transformers' `generate` with a static cache, which it compiles and runs as graphs.
 
-usage: [EAGER=1] hf_generate.py [faulty]
+usage: [EAGER=1] hf_generate.py faulty | healthy
 
 With `faulty`, a custom op in one layer reads a Python number that changes after the sixth token.
 torch.compile cannot see into the op, so the graph keeps the old number.

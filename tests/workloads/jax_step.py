@@ -1,6 +1,6 @@
 """A jitted training step, which XLA runs as a command buffer (a graph) unless EAGER=1.
 
-usage: [EAGER=1] jax_step.py [faulty]
+usage: [EAGER=1] jax_step.py faulty | healthy
 
 With `faulty`, a custom call that claims to be capturable fills its result with a Python number,
 which changes before the sixth step.

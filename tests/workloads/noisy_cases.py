@@ -12,7 +12,8 @@ import torch
 import torch.nn.functional as F
 from torch import nn
 
-CASES = """healthy_buckets healthy_atomics healthy_chaotic healthy_garbage_padding
+CASES = """healthy_buckets healthy_atomics healthy_fused healthy_garbage_padding
+healthy_cache_padding cache_padding healthy_compiled compiled_input_stale
 buckets_branch_baked buckets_position_stale buckets_scale_baked atomics_rate_baked
 unseeded other_inputs dropout_warm_up lagging_input optimizer_warm_up""".split()
 CASE, EAGER = sys.argv[1], os.environ.get("EAGER") == "1"
@@ -44,6 +45,8 @@ class Block(nn.Module):
 
     def forward(self, x):
         normed = x * torch.rsqrt(x.pow(2).mean(-1, keepdim=True) + 1e-5)
+        if CASE == "healthy_fused" and not EAGER:
+            normed = F.rms_norm(x, (WIDTH,), eps=1e-5)
         hidden = F.gelu(self.up(normed))
         if self.is_gated:  # CAUSE (buckets_branch_baked)
             hidden = torch.tanh(4 * hidden)
@@ -64,8 +67,8 @@ class Model(nn.Module):
 @torch.no_grad()
 def serve():
     """A graph for each block and batch bucket, with eager work between the pieces."""
-    is_chaotic = CASE == "healthy_chaotic"
-    model = Model().to(DEVICE, torch.bfloat16 if is_chaotic else torch.float32)
+    is_fused = CASE == "healthy_fused"
+    model = Model().to(DEVICE, torch.bfloat16 if is_fused else torch.float32)
     dtype, pieces = model.head.weight.dtype, {}
     pool = None if EAGER else torch.cuda.graph_pool_handle()
     for bucket in () if EAGER else (64, 16):
@@ -97,7 +100,7 @@ def serve():
         return hidden
 
     tokens, total = torch.randint(VOCAB, (64,)), 0
-    batches = [40, 37, 33, 1, 9, 9, 9, 12, 50, 3, 1, 14] * (3 if is_chaotic else 1)
+    batches = [40, 37, 33, 1, 9, 9, 9, 12, 50, 3, 1, 14] * (3 if is_fused else 1)
     for step, rows in enumerate(batches, 1):
         model.blocks[1].is_gated = CASE == "buckets_branch_baked" and step >= 7
         model.blocks[1].scale = 2.5 if CASE == "buckets_scale_baked" and step >= 7 else 3.0
@@ -126,6 +129,61 @@ def garbage_padding():
         x[:9].copy_(torch.randn(9, WIDTH))
         total += step()[:9].sum().item()
     return total
+
+
+@torch.no_grad()
+def cache_padding():
+    """Padding rows keep old tokens, and go to a spare slot of the cache."""
+    model, spare = Model().to(DEVICE), 63
+    cache = torch.zeros(64, 8, WIDTH, device=DEVICE)
+
+    def forward(tokens, positions, slots):
+        x = model.blocks[0](model.embed(tokens, positions))
+        cache[slots, positions] = x
+        return model.head(model.blocks[1](x + cache[slots].mean(1)))
+
+    static = [torch.full((48,), value, device=DEVICE) for value in (0, 0, spare)]
+    if not EAGER:
+        warm_up(lambda: forward(*static))
+        replay = capture(lambda: forward(*static))
+    total = 0
+    for step, rows in enumerate([48, 48, 48, 33, 33, 33]):
+        slots = torch.arange(48 - rows, 48)
+        inputs = torch.randint(VOCAB, (rows,)), torch.full((rows,), step), slots
+        if EAGER:
+            logits = forward(*(each.to(DEVICE) for each in inputs))
+        else:
+            static[1].fill_(step)
+            if CASE != "cache_padding":  # CAUSE (cache_padding)
+                static[2].fill_(spare)
+            for buffer, value in zip(static, inputs, strict=True):
+                buffer[:rows].copy_(value)
+            logits = replay()[:rows]
+        total += logits.cpu().square().mean().item()
+    return total
+
+
+def compiled():
+    """torch.compile fuses the forward and backward passes, and launches them as graphs."""
+    block = Block().to(DEVICE)
+    optimizer = torch.optim.Adam(block.parameters(), lr=1e-4)
+
+    def loss_of(x, weights):
+        with torch.autocast(DEVICE, torch.bfloat16):
+            return (block(x * weights) - x).square().mean()
+
+    loss_of = loss_of if EAGER else torch.compile(loss_of, mode="reduce-overhead")
+    weights = torch.ones(WIDTH, device=DEVICE)
+    for step in range(1, STEPS + 1):
+        x, new_weights = torch.randn(32, WIDTH).to(DEVICE), torch.rand(WIDTH)
+        if EAGER or CASE != "compiled_input_stale" or step < 6:  # CAUSE (compiled_input_stale)
+            weights.copy_(new_weights)
+        optimizer.zero_grad()
+        loss = loss_of(x, weights)
+        loss.backward()
+        optimizer.step()
+        last = loss.item()
+    return last
 
 
 def train():
@@ -170,7 +228,7 @@ def train():
 if CASE not in CASES:
     sys.exit(f"the cases are: {' '.join(CASES)}")
 torch.manual_seed(0)
-if "buckets" in CASE or "chaotic" in CASE:
-    print(f"checksum={serve()}")
-else:
-    print(f"checksum={garbage_padding() if 'garbage' in CASE else train():.9g}")
+PROGRAMS = {"buckets": serve, "fused": serve, "garbage": garbage_padding, "cache": cache_padding}
+PROGRAMS["compiled"] = compiled
+program = next((each for word, each in PROGRAMS.items() if word in CASE), train)
+print(f"checksum={program():.9g}")

@@ -53,7 +53,7 @@ def _program_of(trace: Trace) -> str:
 
 
 def check_comparable(runs: RunPair, outputs: PairedOutputs) -> None:
-    """Two programs can be two versions of one, if they have most kernels or many values in common."""
+    """Two programs can be versions of one, if they have most kernels or many values in common."""
     traces = [log.run.trace for log in runs.logs]
     one, other = (set(distinct(log.token[log.kind == KERNEL]).tolist()) for log in runs.logs)
     equal = outputs.trace_records[~outputs.differs & (outputs.kind == KERNEL)]

@@ -1,0 +1,56 @@
+"""`compare` on recordings from a real GPU."""
+
+import random
+from contextlib import suppress
+from dataclasses import replace
+from itertools import permutations
+
+import numpy as np
+import pytest
+
+import graphreel
+from graphreel.format.fingerprints import FINGERPRINT, fingerprint_blobs, read_fingerprints
+from graphreel.format.reader import read_trace
+from graphreel.report.compare import result_json, result_lines
+from support.compared_cases import COMMITTED, RECORDED, check_case, name_of, paths_of
+
+
+@pytest.mark.parametrize("row", COMMITTED, ids=name_of)
+def test_it_says_what_the_table_expects(row):
+    check_case(row, RECORDED)
+
+
+def test_unrelated_programs_are_refused():
+    names = "torch_cases-pool_garbage_in_padding", "other_cases-triton_pointer_table_stale"
+    paths = [RECORDED / f"{name}-graph.reel" for name in (*names, "noisy_cases-healthy_atomics")]
+    for one, other in permutations(paths, 2):
+        with pytest.raises(graphreel.GraphreelError, match="almost no work in common"):
+            graphreel.compare(one, other)
+
+
+def damaged(rng, trace):
+    """With a few fields of its fingerprints changed, or a few bytes of their tables."""
+    found = read_fingerprints(trace)
+    for name in rng.choices(FINGERPRINT.names, k=3):
+        column = found.records[name]
+        extreme = rng.choice([0, 1, 31, np.iinfo(column.dtype).max])
+        column[rng.randrange(len(column))] = extreme
+    blobs = fingerprint_blobs(found)
+    if rng.random() < 0.3 and (content := bytearray(blobs[label := rng.choice([*blobs])])):
+        content[rng.randrange(len(content))] = rng.choice([0, 1, 255])
+        blobs[label] = bytes(content)
+    return replace(trace, blobs=blobs)
+
+
+def compare_damaged(seed):
+    rng = random.Random(seed)
+    traces = [*map(read_trace, paths_of(rng.choice(COMMITTED[:24]), RECORDED))]
+    side = rng.randrange(2)
+    traces[side] = damaged(rng, traces[side])
+    with suppress(graphreel.GraphreelError):
+        result = graphreel.compare(*traces)
+        return [*result_lines(result)], result_json(result)
+
+
+def test_damaged_fingerprints_are_compared_or_refused():
+    assert {result is None for result in map(compare_damaged, range(40))} == {True, False}

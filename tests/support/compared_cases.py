@@ -1,0 +1,59 @@
+"""The cases of tests/tables/compare_cases.tsv: how to record them, and what `compare` must say."""
+
+import json
+import os
+from pathlib import Path
+
+import graphreel as library
+from graphreel.format.header import read_header
+from graphreel.report.compare import result_lines
+from support.running import TESTS, WORKLOADS, graphreel, table
+from support.workloads import command_of
+
+CASES = table("compare_cases.tsv")
+COMMITTED = [row for row in CASES if row["committed"]]
+RECORDED = TESTS / "recorded" / "compare"
+MODES = "eager", "graph"
+
+
+def name_of(row):
+    return f"{Path(row['program']).stem}-{row['case']}"
+
+
+def paths_of(row, folder):
+    return [folder / f"{name_of(row)}-{mode}.reel" for mode in MODES]
+
+
+def record_cases(rows, folder, built, parallel=None, timeout=600):
+    """Both ways, into `paths_of` each row. It needs a GPU."""
+    runs = [
+        {
+            "name": path.stem,
+            "eager": mode == "eager",
+            "command": [*map(str, command_of(row["program"], built)), row["case"]],
+        }
+        for row in rows
+        for mode, path in zip(MODES, paths_of(row, folder), strict=True)
+    ]
+    plan = folder / "plan.json"
+    plan.write_text(json.dumps({"parallel": parallel or os.cpu_count(), "runs": runs}))
+    command = "python3", WORKLOADS / "forked.py", plan
+    graphreel("record", "--values", "-o", f"{folder}/traces/", "--", *command, timeout=timeout)
+    for path in (folder / "traces").glob("*.reel"):
+        if (named := folder / f"{read_header(path).pid}.pid").exists():
+            path.rename(folder / f"{named.read_text()}.reel")
+
+
+def check_case(row, folder):
+    result = library.compare(*paths_of(row, folder))
+    report = "\n".join(result_lines(result))
+    if row["outcome"] == "agrees":
+        assert result.outcome in ("same", "rounding"), report
+        assert all(each.severity == "note" for each in result.findings), report
+        assert result.trace.compared_launches, report
+    else:
+        assert result.outcome == row["outcome"], report
+    assert not row["cause"] or result.cause == row["cause"], report
+    for name in "launch", "module":
+        assert not row[name] or str(getattr(result.findings[0], name)) == row[name], report
+    assert row["says"] in report, report
