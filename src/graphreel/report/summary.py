@@ -101,6 +101,10 @@ def summary_rows(summary: TraceSummary) -> Iterator[tuple[str, str]]:
     yield "updates", f"{totals.updates:,}{refused}"
     around = f"around {counted(totals.snapshots, 'launch')}"
     yield "memory", around if totals.snapshots else "not recorded (`record --memory` adds it)"
+    if trigger := header.trigger:
+        cause = "a fault" if trigger.kind == "fault" else "a NaN or an infinity"
+        fired = f"fired by {cause} in launch {trigger.launch:,}" if trigger.kind else "did not fire"
+        yield "trigger", f"{','.join(trigger.asked)}: {fired}"
     incomplete = "" if header.complete else "; the trace is incomplete"
     yield "ended", ending_text(header.ending) + incomplete
     if header.stopped:

@@ -40,7 +40,7 @@ _WAITS = {
     "conditional": "can loop forever",
 }
 _ADVICE = {
-    "device-fault": "record with --memory and run `graphreel bisect` to learn which node it was",
+    "device-fault": "record with --trigger fault, and `graphreel bisect` will name the node",
     "crash": "check the arguments of the call in flight, and the host memory that nodes touch",
     "hang": "look for a flag, an event or a peer that this work waits for and that never comes",
 }
@@ -165,6 +165,9 @@ def bad_endings(run: Run) -> Iterator[Finding]:
     evidence += cite_predicted_crash(run, row)
     evidence += _suspects(run, failure, row)
     advice = _ADVICE[failure.code]
+    has_memory = any(calls.row_of(each.call) == row for each in trace.definitions.snapshots)
+    if failure.code == "device-fault" and has_memory:
+        advice = "run `graphreel bisect` on this trace to learn which node it was"
     if failure.code == "crash" and len(evidence) == 1 and failure.row < 0:
         advice = "no recorded call was in flight: a native debugger will show the host's stack"
     yield finding(failure.code, _message(run, failure, row), evidence, advice)
