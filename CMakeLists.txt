@@ -31,6 +31,9 @@ target_include_directories(graphreel PRIVATE tracer/csrc ${CMAKE_BINARY_DIR})
 target_compile_definitions(graphreel PRIVATE _GNU_SOURCE SOURCE_FOLDER="${CMAKE_SOURCE_DIR}/tracer/csrc")
 target_compile_options(graphreel PRIVATE -O2 -Wall -Wextra -Wno-missing-field-initializers
   -fno-plt -fvisibility=hidden -ftls-model=initial-exec)
+# The compiler does not report what the assembler includes.
+file(GLOB KERNELS tracer/csrc/*.ptx)
+set_source_files_properties(${SOURCES} PROPERTIES OBJECT_DEPENDS "${KERNELS}")
 set_source_files_properties(tracer/csrc/pages.c PROPERTIES COMPILE_OPTIONS -O3)
 # Its own unwinder, so that the program's C++ runtime is left alone.
 target_link_options(graphreel PRIVATE -static-libgcc -Wl,--exclude-libs,ALL -Wl,-z,nodelete)
