@@ -23,6 +23,7 @@ import record_speed
 import recorder_cost
 import replay_speed
 import steady_state
+import timing_cost
 import trigger_cost
 from targets import HAS_GPU, Row, show
 
@@ -52,6 +53,7 @@ RECORDING = {
         [steady_state.ROWS[steady_state.RECAPTURING]], steady_state.recapturing_rows, True
     ),
     "trigger": Part(trigger_cost.ROWS, trigger_cost.rows, True, 180),
+    "timing": Part(timing_cost.ROWS, timing_cost.rows, True, 120),
     "workloads": _wave(steady_state.WAVES[0], 100),
     "models": _wave(steady_state.WAVES[1], 200),
 }

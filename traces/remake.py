@@ -53,6 +53,7 @@ RECORDINGS = {
     "tests/recorded/names/ddp_step": "ddp_step.py",
     "tests/recorded/names/ddp_step_hooks": "with_hooks.py ddp_step.py",
     "tests/recorded/names/decode_hooks": "with_hooks.py model_cases.py healthy_decode",
+    "tests/recorded/timed/timed_graphs": "timed_graphs.cu",
     "tests/recorded/healthy_offload": "healthy_offload.py",
     "tests/recorded/profile/private_pools": "private_pools.py",
     "tests/recorded/profile/shared_pool": "private_pools.py shared",
@@ -107,6 +108,8 @@ def remake(name, workload, folder):
     options = ["-o", recorded]
     if "/triggered/" in name:
         options += "--trigger", "nan,fault"
+    elif "/timed/" in name:
+        options.append("--timing")
     elif name in WITH_VALUES:
         options.append("--memory")
     elif name in WITH_VALUES_ONLY:
