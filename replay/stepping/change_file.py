@@ -9,6 +9,8 @@ from graphreel.format.values import Changes, LaunchValues, changes_label, pack_c
 
 _HEAD = struct.Struct("<QQ")
 _CHUNKS_PER_PART = 1 << 15
+# A mapping holds a file descriptor, and a server has thousands of small launches.
+_WORTH_MAPPING = 1 << 20
 
 
 class ChangeWriter:
@@ -27,9 +29,12 @@ def read_changes(path: Path, values: LaunchValues) -> LazyBlobs:
     """The result outlives the file. This sets the `parts` of the steps."""
     slices: dict[str, slice] = {}
     content: bytes | mmap.mmap = b""
-    if path.exists() and path.stat().st_size:
+    if path.exists():
         with path.open("rb") as file:
-            content = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+            is_small = path.stat().st_size < _WORTH_MAPPING
+            content = (
+                file.read() if is_small else mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+            )
     at = 0
     while at + _HEAD.size <= len(content):
         step, size = _HEAD.unpack_from(content, at)

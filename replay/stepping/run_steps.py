@@ -28,7 +28,7 @@ Progress = Callable[[int, int], None]
 
 # Starting a worker takes as long as several small launches. The first workers get few launches,
 # so that an early error does not wait for the others.
-_FIRST_BATCH, _LARGEST_BATCH = 8, 64
+_FIRST_BATCH, _LARGEST_BATCH = 8, 256
 
 
 @dataclass(frozen=True)
@@ -150,4 +150,4 @@ def step_through(
     while done < len(starts):
         batch = _step_batch(run, starts[done : done + most], options, where, progress)
         yield from batch
-        done, most = done + len(batch), min(2 * most, _LARGEST_BATCH)
+        done, most = done + len(batch), min(4 * most, _LARGEST_BATCH)

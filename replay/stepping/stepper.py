@@ -18,7 +18,7 @@ from graphreel.format.trace import Pages
 from graphreel.format.values import CHUNK, Changes, LaunchValues
 from graphreel.replay.backends.base import Backend
 from graphreel.replay.protocol import ROW, SharedResults
-from graphreel.replay.stepping.change_scanner import PageRuns, scanner_for
+from graphreel.replay.stepping.change_scanner import ChangeScanner, PageRuns, scanner_for
 from graphreel.replay.worker.page_pipeline import RegionPart, split_region
 from graphreel.replay.worker.ranges import MappedRange
 from graphreel.replay.worker.restore_regions import Relocation
@@ -53,6 +53,7 @@ class Stepper:
         values: LaunchValues,
         pages: Pages,
         progress: SharedResults,
+        previous: "Stepper | None" = None,
     ) -> None:
         device.restore(snapshot)
         self._values = values
@@ -75,7 +76,14 @@ class Stepper:
         self._back = Relocation(
             MappedRange(device.actual(r), r.size, r.address) for r in layout.regions
         )
-        self.scanner = scanner_for(backend, layout, device)
+        self._ranges = [(device.actual(each), each.size) for each in layout.regions]
+        self.scanner: ChangeScanner
+        if previous and previous._ranges == self._ranges:
+            self.scanner = previous.scanner
+        else:
+            if previous:
+                previous.scanner.close()
+            self.scanner = scanner_for(backend, layout, device)
         self._whole: PageRuns = [(0, len(layout.page_region))] if layout.chunk_count else []
         self._scopes: dict[int, PageRuns] = {}
         self.scans_all_memory = False

@@ -146,7 +146,7 @@ def _step_launches(backend: Backend, target: Target, folder: WorkerFolder) -> No
     execs = StepExecs(
         trace, dict(enumerate(groups)), backend, target, shared.heartbeat, folder.path
     )
-    memory, pages = execs.memory, Pages(trace)
+    memory, pages, stepper = execs.memory, Pages(trace), None
     for index, (plan, own) in enumerate(zip(plans, of_steps, strict=True)):
         values = plan.values
         leave_out(
@@ -156,12 +156,13 @@ def _step_launches(backend: Backend, target: Target, folder: WorkerFolder) -> No
             values.doubts.append("its memory is relocated, and a scan can miss a pointer")
         shared.state[ROW] = -1
         handles = {step: execs.executables[group] for step, group in own.items()}
-        stepper = Stepper(backend, memory, snapshots[index], handles, values, pages, shared)
+        stepper = Stepper(
+            backend, memory, snapshots[index], handles, values, pages, shared, stepper
+        )
         values.is_hashed_on_device = not isinstance(stepper.scanner, HostScanner)
         _LaunchTask(index, plan, stepper, trace, folder).run(shared)
         if values.stop:
             return
-        stepper.scanner.close()
 
 
 def run(backend: Backend, target: Target, folder: WorkerFolder) -> None:

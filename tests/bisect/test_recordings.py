@@ -88,3 +88,10 @@ def test_a_nan_in_an_arena_is_found_in_its_launch_and_integers_are_none():
     assert (finding.launch, len(result.launches[0])) == (10, 10)
     assert "not in its inputs" in finding.message
     assert "32 NaN as f32, the first at element [5, 0]" in finding.evidence[1].detail
+
+
+def test_a_copy_in_an_arena_has_only_the_bytes_that_it_copies():
+    trace = graphreel.open(sample("jax_small_nan"))
+    (copy,) = (each for each in stepped_launches(trace.run)[5:6] if "memcpy" in each.label(0))
+    source, destination = (trace.value(copy.number, 0, e) for e in ("source", "destination"))
+    assert source.nbytes == 4 and np.array_equal(source, destination)

@@ -188,3 +188,14 @@ def test_the_two_vendors_recordings_have_the_same_values_until_a_weight_changes(
     assert "12 values differ, the first at element 4,096" in result["findings"][0]["message"]
     again = reported("replay", same, "--kernels", pipeline.KERNELS, "-o", tmp_path / "out.reel")
     assert again["differing_bytes"] == 0 and again["compared_bytes"] > 0
+
+
+def test_the_launches_of_racing_threads_are_paired_rightly(tmp_path, built):
+    first, swapped, changed = (
+        recorded(tmp_path / str(index), built, f"racing_threads.cu {words}")[0]
+        for index, words in enumerate(["0", "1", "1 4"])
+    )
+    same = reported("bisect", first, swapped)
+    assert codes(same) == [] and [each["launch"] for each in same["other_launches"]] == [2, 1]
+    (finding,) = reported("bisect", first, changed)["findings"]
+    assert (finding["code"], finding["launch"]) == ("values", 2)

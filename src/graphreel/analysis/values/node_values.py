@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache, partial
 
 import numpy as np
+from msgspec import structs
 
 from graphreel.analysis.values.elements import ElementType, choose_dtype
 from graphreel.analysis.values.memory import Span
@@ -18,8 +19,10 @@ from graphreel.errors import GraphreelError, TraceError
 from graphreel.format.array_types import Array, Bytes
 from graphreel.model.dtypes import DTYPES
 from graphreel.model.facts import Facts
+from graphreel.model.pointers import find_pointers
 from graphreel.model.run import Run
 from graphreel.model.tensors import Tensors
+from graphreel.model.work_sizes import work_bytes
 from graphreel.spec.frameworks import WRITTEN
 
 _SAMPLE_BYTES = 1 << 20
@@ -116,6 +119,24 @@ def _cursor_at(stepped: SteppedLaunch, step: int) -> StepCursor:
     return kept[0].move_to(step)
 
 
+def _as_copied(stepped: SteppedLaunch, step: int, view: BufferView) -> BufferView:
+    """A copy or a fill has just its own bytes, unless they have gaps or are a whole tensor."""
+    run, rows = stepped.run, np.array([stepped.row(step)])
+    if run.calls.operation(rows[0]).kind not in ("memcpy", "memset"):
+        return view
+    found = find_pointers(run, rows, dead=True)
+    sizes = found.size[found.address == view.origin]
+    size = min(int(sizes.max(initial=0)), view.buffer.address + view.buffer.size - view.origin)
+    if (
+        not size
+        or size < work_bytes(run.calls, rows)[0]
+        or (view.tensor and view.tensor.size == size)
+    ):
+        return view
+    buffer = structs.replace(view.buffer, address=view.origin, size=size, symbol="")
+    return BufferView(buffer, view.origin, view.origin, view.origin + size, view.role, view.dtype)
+
+
 def node_buffers(stepped: SteppedLaunch, step: int) -> list[NodeBuffer]:
     """In the order of the node's arguments. A pointer that is passed twice is listed twice."""
     if not stepped.has_values(step):
@@ -126,7 +147,7 @@ def node_buffers(stepped: SteppedLaunch, step: int) -> list[NodeBuffer]:
     scope_names = stepped.run.derived(Facts).scope(stepped.row(step)).arguments
     names = {f"argument {number}": name for number, name in enumerate(scope_names, 1)}
     buffers = []
-    for view in argument_views(stepped, step, pointers):
+    for view in map(partial(_as_copied, stepped, step), argument_views(stepped, step, pointers)):
         is_output = bool(view.tensor and view.tensor.access & WRITTEN)
         is_written = is_output or any(written_windows(cursor, view))
         buffers.append(NodeBuffer(stepped, step, view, is_written, names.get(view.role, "")))

@@ -17,6 +17,7 @@ from graphreel.model.dtypes import DTYPES, words_of
 from graphreel.model.facts import Facts
 from graphreel.model.pointers import DESTINATION, find_pointers
 from graphreel.model.run import Run
+from graphreel.model.tensors import Tensors
 from graphreel.spec.frameworks import READ
 
 
@@ -54,8 +55,9 @@ def _may_be_tables(run: Run, launch_row: int, addresses: Addresses) -> Indices:
     found = allocations.at(addresses, np.full(len(addresses), launch_row))
     has_blocks = allocations.is_cached_segment | allocations.is_graph_pool
     found[np.append(has_blocks | allocations.is_from_alloc_node, True)[found]] = NONE
-    types = run.derived(Facts).of_allocations(found)["dtype"].texts()
-    found[[each in DTYPES and DTYPES[each].is_float for each in types]] = NONE
+    tensors = run.derived(Tensors)
+    dtypes = (DTYPES.get(tensors.types[each].dtype) for each in tensors.allocation_types(found))
+    found[[bool(each and each.is_float) for each in dtypes]] = NONE
     return found
 
 

@@ -7,6 +7,7 @@ import numpy as np
 
 from graphreel.analysis.values.memory import MemoryImage, MemoryLayout, Span
 from graphreel.analysis.values.views import outside
+from graphreel.format import ragged
 from graphreel.format.array_types import CallRows, Indices
 from graphreel.model.allocations import Allocations
 from graphreel.model.arrays import NONE, distinct
@@ -53,23 +54,29 @@ def result_spans(run: Run, launch_row: int, rows: CallRows, layout: MemoryLayout
     return sorted([*zip(starts, ends, strict=True), *regions])
 
 
+def _possible_writes(run: Run) -> Pointers:
+    """Of all work and all nodes up to the last launch with memory, sorted by allocation."""
+    is_work = run.calls.where(lambda op: op.kind and not op.allocates and not op.frees)
+    last_call = max((each.call for each in run.trace.definitions.snapshots), default=0)
+    rows = np.flatnonzero(is_work[: run.calls.row_of(last_call)])
+    found = find_pointers(run, rows, keep=lambda part: part.arg_offset != SOURCE)
+    return found[np.argsort(found.allocation, kind="stable")]
+
+
 def _other_uses(run: Run, launch_row: int, own_rows: CallRows, which: Indices) -> Pointers:
     """The pointers into these allocations that any other work or graph had before the launch."""
-    allocations = run.derived(Allocations)
-    is_work = run.calls.where(lambda op: op.kind and not op.allocates and not op.frees)
-    is_work[own_rows] = is_work[launch_row:] = False
-    is_work[: allocations.allocated[which].min()] = False
-    found = find_pointers(run, np.flatnonzero(is_work), allocations.addresses_of(which))
-    return found[np.isin(found.allocation, which) & (found.arg_offset != SOURCE)]
+    found = run.derived(_possible_writes)
+    first, stop = np.searchsorted(found.allocation, np.array([which, which + 1], np.int32))
+    found = found[ragged.spans(first, stop - first)]
+    return found[(found.row < launch_row) & ~np.isin(found.row, own_rows)]
 
 
-def _last_collective(run: Run, launch_row: int) -> int:
+def _collective_rows(run: Run) -> CallRows:
     """A collective can get its pointers through memory, where the trace does not show them."""
     kernel_ids = np.flatnonzero([is_collective(each) for each in run.trace.definitions.kernels])
-    if not len(kernel_ids):
-        return NONE
-    rows = np.flatnonzero(np.isin(run.calls["kernel"][:launch_row], kernel_ids))
-    return int(rows.max(initial=NONE))
+    return (
+        np.flatnonzero(np.isin(run.calls["kernel"], kernel_ids)) if len(kernel_ids) else kernel_ids
+    )
 
 
 def _never_written(
@@ -79,7 +86,8 @@ def _never_written(
     allocations, launches = run.derived(Allocations), run.launches
     exec_id, allocated = run.calls.at("executable", launch_row), allocations.allocated[which]
     earlier = launches.row[(launches.executable == exec_id) & (launches.row < launch_row)]
-    since = max(int(earlier.max(initial=NONE)), _last_collective(run, launch_row))
+    collectives = run.derived(_collective_rows)
+    since = np.append(earlier, collectives[collectives < launch_row]).max(initial=NONE)
     if not len(which := which[(allocated > since) & no_gap_after(run, allocated)]):
         return
     uses = _other_uses(run, launch_row, own_rows, which)
