@@ -2,7 +2,8 @@
 
 usage: python benchmarks/names_cost.py
 
-All sides start at once, and are then timed in turns on the same core.
+All sides start at once, and are then timed in turns on the same core. A capture is the whole
+`with torch.cuda.graph(...)`, and the best of three models counts.
 """
 
 import json
@@ -43,15 +44,9 @@ def main():
         print(HEAD)
         for name, process in processes.items():
             figures = _figures(process)
-            first, *later = figures["captures"]
-            cells = (
-                f"{first * 1e3:.1f} ms",
-                f"{min(later) * 1e3:.1f} ms",
-                f"{figures['server']:.2f} s",
-            )
-            print(
-                f"| {name} | {' | '.join(cells)} | {figures['launch'] * 1e6:.2f} µs |", flush=True
-            )
+            cells = [f"{figures[each] * 1e3:.1f} ms" for each in ("first", "later")]
+            cells += f"{figures['server']:.2f} s", f"{figures['launch'] * 1e6:.2f} µs"
+            print(f"| {name} | {' | '.join(cells)} |", flush=True)
 
 
 if __name__ == "__main__":

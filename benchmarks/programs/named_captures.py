@@ -19,33 +19,33 @@ from transformers import AutoModelForCausalLM, LlamaConfig, StaticCache
 sys.path.append(str(Path(__file__).parents[2] / "tests" / "workloads"))
 import inference_server
 
-CAPTURES, LAUNCHES, SIZES, PIECES = 3, 2000, 50, 40
+MODELS, CAPTURES, LAUNCHES, SIZES, PIECES = 3, 3, 2000, 50, 40
+memory = {}
 
 
-def llama_step():
-    config, memory = LlamaConfig(), {}
+def shared(tensor):
+    key = tensor.shape, tensor.dtype
+    if key not in memory:
+        memory[key] = torch.zeros_like(tensor, device="cuda")
+    return memory[key].detach()
+
+
+def warm_llama():
+    """Returns a function that times its captures. Until that runs, no search can find the model."""
+    config = LlamaConfig()
     with torch.device("meta"):
         model = AutoModelForCausalLM.from_config(config, dtype=torch.bfloat16).eval()
-
-    def shared(tensor):
-        key = tensor.shape, tensor.dtype
-        if key not in memory:
-            memory[key] = torch.zeros_like(tensor, device="cuda")
-        return memory[key].detach()
-
     model._apply(shared)
     cache = StaticCache(config=config, max_cache_len=256)
     token = torch.ones(1, 1, dtype=torch.long, device="cuda")
-    # The cache and the model are variables of the frame that captures, as in a user's program.
-    return model, cache, lambda: model(token, position_ids=token, past_key_values=cache)
+    model(token, position_ids=token, past_key_values=cache)
 
+    def capture():
+        with torch.cuda.graph(graph := torch.cuda.CUDAGraph(), stream=torch.cuda.current_stream()):
+            model(token, position_ids=token, past_key_values=cache)
+        return graph
 
-def captured(step):
-    graph = torch.cuda.CUDAGraph()
-    graph.capture_begin()
-    step()
-    graph.capture_end()
-    return graph
+    return lambda model=model, cache=cache: [seconds(capture) for _ in range(CAPTURES)]
 
 
 def seconds(function, *arguments):
@@ -66,18 +66,18 @@ def launch_often(graph):
 def main():
     torch.set_grad_enabled(False)
     torch.cuda.set_stream(torch.cuda.Stream())
-    _model, _cache, step = llama_step()
+    llamas = [warm_llama() for _ in range(MODELS)]
     sizes = [8 * (index + 1) for index in reversed(range(SIZES))]
     server = inference_server.Model(PIECES, sizes[0])
-    for _ in range(2):
-        step()
     for size in sizes:
         server.forward(size)
-    torch.cuda.synchronize()
+    with torch.cuda.graph(tiny := torch.cuda.CUDAGraph()):
+        server.tokens[0].zero_()
     for _ in gate.turns(1):
-        figures = {"captures": [seconds(captured, step) for _ in range(CAPTURES)]}
+        times = [time_captures() for time_captures in llamas]
+        figures = {"first": min(first for first, *_ in times)}
+        figures["later"] = min(min(later) for _, *later in times)
         figures["server"] = seconds(lambda: [server.capture(size) for size in sizes])
-        tiny = captured(server.tokens[0].zero_)
         figures["launch"] = min(seconds(launch_often, tiny) for _ in range(5)) / LAUNCHES
         print(f"figures={json.dumps(figures)}", flush=True)
 

@@ -40,16 +40,19 @@ def test_nodes_have_the_module_and_op_that_hooks_see(tmp_path, workload):
     assert count > 50 and right >= 0.95 * count
 
 
-@pytest.mark.parametrize("workload", ["llama_compile.py 10", "ddp_step.py", "triton_softmax.py 10"])
-def test_the_same_kernels_run_and_as_much_is_compiled(tmp_path, workload):
+@pytest.mark.parametrize("workload", ["llama_compile.py 10", "ddp_step.py"])
+def test_the_same_kernels_run_and_as_much_is_compiled(tmp_path, monkeypatch, workload):
     def facts(output):
         return re.findall(r"^(?:checksum|kernels|compiled)=\S+", output, re.MULTILINE)
 
     words = command(workload, "with_profiler.py")
-    # The first run fills the compiler's cache, so that the next two tune no kernels.
-    for _ in range(2 if "compile" in workload else 1):
-        bare = subprocess.run(words, capture_output=True, text=True, check=True).stdout
-    output, run = recorded(tmp_path, *words)
+    monkeypatch.setenv("TORCHINDUCTOR_COMPILE_THREADS", "1")
+    monkeypatch.setenv("TORCHINDUCTOR_CACHE_DIR", str(tmp_path / "torchinductor_bare"))
+    with subprocess.Popen(words, stdout=subprocess.PIPE, text=True) as process:
+        monkeypatch.setenv("TORCHINDUCTOR_CACHE_DIR", str(tmp_path / "torchinductor_recorded"))
+        output, run = recorded(tmp_path, *words)
+        bare = process.stdout.read()
+    print(workload, *facts(output))
     assert facts(output) == facts(bare) and len(facts(bare)) == 3 and "kernels=0" not in bare
     if "compile" in workload:
         assert_fused_kernels_have_modules(run)

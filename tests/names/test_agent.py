@@ -4,6 +4,7 @@ import os
 import subprocess
 import sys
 from pathlib import Path
+from sysconfig import get_config_var
 
 import pytest
 
@@ -11,7 +12,7 @@ from graphreel.analysis.checks.runner import check_run
 from graphreel.format.scrubbing import for_sharing, shared_contents
 from graphreel.model.run import Run
 from graphreel.model.tensors import Tensors
-from support.fake import build_driver, record, run_under_shim
+from support.fake import build_driver, compile_c, record, run_under_shim
 
 SOLVER = Path(__file__).parent / "programs" / "solver.py"
 # More interpreters to try can be named, as a PATH is.
@@ -74,3 +75,14 @@ def test_no_names_leaves_python_alone(tmp_path, driver):
     assert not trace.header.frameworks and not len(
         trace.calls.rows("name_tensor", "allocate_block")
     )
+
+
+@pytest.mark.skipif(not get_config_var("Py_ENABLE_SHARED"), reason="needs a shared libpython")
+def test_an_embedded_interpreter_gives_names(tmp_path, driver):
+    headers, folder, library = map(get_config_var, ("INCLUDEPY", "LIBDIR", "LDLIBRARY"))
+    options = f"-I{headers}", f'-DPYTHON_HOME="{sys.base_prefix}"', f"-Wl,-rpath,{folder}"
+    source = SOLVER.with_name("embedding.c")
+    program = compile_c(source, tmp_path / "embedding", *options, Path(folder, library))
+    done, (trace,) = run_under_shim(tmp_path, program, SOLVER, driver, "cupy")
+    assert (done.returncode, done.stdout, done.stderr) == (0, "[] False\n", "")
+    assert Run(trace).derived(Tensors).names[:3] == NAMES

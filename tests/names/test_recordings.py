@@ -5,7 +5,9 @@ import pytest
 from graphreel.format.reader import read_trace
 from graphreel.model.facts import Facts
 from graphreel.model.run import Run
+from graphreel.spec.frameworks import READ, WRITTEN
 from support.hook_reference import agreement
+from support.named_programs import assert_fused_kernels_have_modules
 from support.running import TESTS
 
 RECORDED = TESTS / "recorded"
@@ -29,3 +31,31 @@ def test_a_triton_kernel_has_its_arguments_names_and_types():
     _, facts, rows = nodes_of("triton_softmax")
     assert [facts.argument_name(rows[1], offset) for offset in (0, 8)] == ["scores", "weights"]
     assert [each.type_text for each in facts.tensors(rows[1])] == 2 * ["f32[256, 1000]"]
+
+
+def test_a_numba_kernel_has_its_arguments_names():
+    _, facts, (row,) = nodes_of("names/numba_saxpy")
+    assert [facts.argument_name(row, offset) for offset in (32, 56)] == ["result", "scale"]
+    assert [each.text for each in facts.tensors(row)] == ["total f32[1024]", "steps f32[1024]"]
+
+
+def test_every_fused_kernel_of_a_llama_has_its_modules_and_lines():
+    assert_fused_kernels_have_modules(run_of("llama_compile"))
+
+
+def test_a_compiled_backward_has_the_modules_and_lines_of_its_forward():
+    run, facts, rows = nodes_of("names/compile_train")
+    found = {(facts.scope(row).module, run.trace.source(row).line) for row in rows}
+    backward = [row for row in rows if facts.scope(row).backward]
+    assert len(backward) == 16 and {line for _, line in found} == {13, 14, 15}
+    assert all(module for module, _ in found) and ("1.down", 15) in found
+
+
+def test_a_training_step_names_its_gradients_and_its_optimizers_state():
+    run, facts, rows = nodes_of("names/ddp_step")
+    backward = [row for row in rows if facts.scope(row).module == "module.head"][2:]
+    assert len(backward) >= 5 and all(facts.scope(row).backward for row in backward)
+    assert {run.trace.source(row).text for row in backward} == {"return self.head(x)"}
+    access = {(each.name, each.access) for row in rows for each in facts.tensors(row)}
+    assert {("module.head.weight", READ), ("module.head.weight.grad", WRITTEN)} <= access
+    assert ("optimizer.state[module.head.weight].exp_avg", WRITTEN) in access

@@ -22,6 +22,8 @@ with profile(activities=[ProfilerActivity.CUDA]) as profiler:
     torch.cuda.synchronize()
 events = profiler.profiler.kineto_results.events()
 kernels = Counter(each.name() for each in events if each.device_type().name == "CUDA")
-digest = hashlib.sha256(repr(sorted(kernels.items())).encode()).hexdigest()[:12]
-print(f"kernels={kernels.total()}:{digest}")
-print(f"compiled={counters['frames']['total']}:{counters['stats']['unique_graphs']}")
+compiled = counters["frames"]["total"], counters["stats"]["unique_graphs"]
+# The compiler tunes its kernels by running them as often as time allows.
+launches = sorted(kernels) if any(compiled) else sorted(kernels.items())
+print(f"kernels={len(kernels)}:{hashlib.sha256(repr(launches).encode()).hexdigest()[:12]}")
+print(f"compiled={compiled[0]}:{compiled[1]}")

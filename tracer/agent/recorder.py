@@ -37,7 +37,7 @@ def _function(name: str, *parameters: Any, returns: Any = None) -> Any:
 
 _define = _function("define", c_char_p, c_char_p)
 set_module_call = _function("set_module_call", py_object)
-name_module = _function("name_module", c_uint64, c_char_p)
+name_modules = _function("name_modules", c_uint64, c_char_p, c_char_p)
 forget_module = _function("forget_module", c_uint64)
 name_tensor = _function("name_tensor", c_char_p, c_uint64, c_uint64, c_char_p, c_uint64)
 add_dict_watcher = _function("add_dict_watcher", returns=c_bool)

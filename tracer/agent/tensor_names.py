@@ -1,5 +1,6 @@
 """Records the names of tensors that a search finds, and later assignments to those names."""
 
+import gc
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from typing import Any
@@ -78,8 +79,20 @@ def reading_tensors() -> Iterator[None]:
 
 
 @contextmanager
+def _without_collection() -> Iterator[None]:
+    """The search's objects would set off the collector, which is slow and runs finalizers."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
+@contextmanager
 def searching(search: Search) -> Iterator[Search]:
-    with reading_tensors():
+    with _without_collection(), reading_tensors():
         yield search
         for finish in finishers:
             finish(search)

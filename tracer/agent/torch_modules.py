@@ -1,21 +1,25 @@
 """The paths of PyTorch's modules, and the names of what modules and optimizers hold."""
 
 import ctypes
-import functools
+import struct
 import weakref
-from typing import Any, NamedTuple
+from collections.abc import Iterator
+from typing import Any
 
 from . import object_search, recorder, tensor_names
-from .object_search import Name, Search, attributes_of, visit_members
+from .object_search import Name, Search, attributes_of, visit_members, visits
 from .recorder import MODULE_STATE, VARIABLE
 from .variables import local_variables, running_frames
 
 
-class KnownModule(NamedTuple):
+class KnownModule(weakref.ref[Any]):
+    __slots__ = "address", "name", "path", "root"
+    address: int
     path: str
     root: "weakref.ref[Any]"
     """The model whose `named_modules` gives that path."""
-    on_death: "weakref.ref[Any]"
+    name: Name | None
+    """Below it are the names of what the module holds."""
 
 
 # torch.compile wraps a model in a module with only this child.
@@ -40,12 +44,6 @@ def _tree(top: Any, top_path: str) -> list[tuple[Any, str]]:
     return list(found.values())
 
 
-@recorder.entry_point
-def _forget(known: dict[int, KnownModule], address: int, _: object) -> None:
-    known.pop(address, None)
-    recorder.forget_module(address)
-
-
 class TorchModules:
     def __init__(self, torch: Any) -> None:
         self._module_type, self._optimizer_type = torch.nn.Module, torch.optim.Optimizer
@@ -53,8 +51,6 @@ class TorchModules:
         self._own_attributes = frozenset(vars(torch.nn.Module()))
         self._known: dict[int, KnownModule] = {}
         self._models: dict[int, Name] = {}
-        self._names: dict[int, Name] = {}
-        """Each module's own name, below which are those of what it holds."""
         # A subclass can override these attributes.
         self._grad, self._is_leaf = torch._C.TensorBase.grad, torch._C.TensorBase.is_leaf
         object_search.special_types[self._module_type] = self._visit_module
@@ -68,7 +64,7 @@ class TorchModules:
     def _add_registration_hooks(self, torch: Any) -> None:
         @recorder.guarded("some assignments to modules")
         def record(module: Any, key: str, value: Any) -> None:
-            owner = self._names.get(id(module)) if id(module) in self._known else None
+            owner = self._known[id(module)].name if id(module) in self._known else None
             if owner and (name := owner.members.get(key)):
                 tensor_names.assign(name, value)
 
@@ -85,21 +81,28 @@ class TorchModules:
 
     # Paths
 
-    def _remember(self, module: Any, path: str, root: "weakref.ref[Any]") -> None:
-        if (address := id(module)) not in self._known:
-            self._models.pop(address, None)
-            self._names.pop(address, None)
-        on_death = weakref.ref(module, functools.partial(_forget, self._known, address))
-        self._known[address] = KnownModule(path, root, on_death)
-        recorder.name_module(address, recorder.encoded(path))
+    @recorder.entry_point
+    def _forget(self, known: KnownModule) -> None:
+        self._known.pop(known.address, None)
+        self._models.pop(known.address, None)
+        recorder.forget_module(known.address)
+
+    def _tell(self, modules: list[KnownModule]) -> None:
+        addresses = struct.pack(f"{len(modules)}Q", *(each.address for each in modules))
+        paths = "\0".join(each.path.partition("\0")[0] for each in modules)
+        recorder.name_modules(len(modules), addresses, recorder.encoded(paths))
 
     def _remember_tree(self, tree: list[tuple[Any, str]], root: "weakref.ref[Any]") -> None:
         """A model that has become a part of a larger one gets its paths anew."""
         inside = {id(module) for module, _ in tree} - {id(root())}
+        added, forget = [], self._forget
         for module, path in tree:
-            known = self._known.get(id(module))
-            if not known or known.root() is None or id(known.root()) in inside:
-                self._remember(module, path, root)
+            known = self._known.get(address := id(module))
+            if known is None or known.root() is None or id(known.root()) in inside:
+                known = self._known[address] = KnownModule(module, forget)
+                known.address, known.path, known.root, known.name = address, path, root, None
+                added.append(known)
+        self._tell(added)
 
     def adopt(self, modules: list[Any]) -> None:
         """Gives a path to each module. The largest trees go first, as the others may be in them."""
@@ -108,23 +111,28 @@ class TorchModules:
             if id(tree[0][0]) not in self._known:
                 self._remember_tree(tree, weakref.ref(tree[0][0]))
 
+    def _running(self) -> Iterator[Any]:
+        frames = (each for each in running_frames() if each.f_code is self._call_code)
+        return (local_variables(frame)["self"] for frame in frames)
+
     def running_modules(self) -> list[Any]:
         """Innermost first."""
-        frames = (each for each in running_frames() if each.f_code is self._call_code)
-        return [local_variables(frame)["self"] for frame in frames]
+        return list(self._running())
 
     def _name_running_module(self, address: int, _: int) -> None:
+        # It got its path before the process had a journal.
+        if address in self._known:
+            self._tell([self._known[address]])
+            return
         module = ctypes.cast(address, ctypes.py_object).value
-        running = [module, *self.running_modules()]
-        outer = next((each for each in running if id(each) in self._known), None)
+        outer = next((each for each in self._running() if id(each) in self._known), None)
         if outer is None:
+            running = [module, *self._running()]
             tensor_names.search_frames(running, only_modules=not recorder.records_values)
             return
-        # It was added after the model got its paths, or is made anew for each step.
-        path, root = self._known[id(outer)][:2]
-        self._remember_tree(_tree(outer, path), root)
-        if address not in self._known:
-            self._remember(module, path, root)
+        # It was added after the model got its paths, or is no child of the module that calls it.
+        known = self._known[id(outer)]
+        self._remember_tree([*_tree(outer, known.path), (module, known.path)], known.root)
 
     def path_at(self, address: int) -> str | None:
         return self._known[address].path if address in self._known else None
@@ -149,15 +157,17 @@ class TorchModules:
             return
         search.seen.add(id(module))
         attributes, reference = attributes_of(module), weakref.ref(module)
-        self._names[id(module)] = name
-        for key in _STATE:
-            if entries := _entries(state := attributes.get(key)):
+        if id(module) in self._known:
+            self._known[id(module)].name = name
+        for state in map(attributes.get, _STATE):
+            if entries := _entries(state):
                 if entries[0][0] == _COMPILED_CHILD:
                     return self._visit_state(search, name, entries[0][1])
                 visit_members(search, name, state, entries, 0, module=reference)
         own = self._own_attributes
-        others = [item for item in list(attributes.items()) if item[0] not in own]
-        visit_members(search, name, attributes, others, 1)
+        items = list(attributes.items())
+        if others := [each for each in items if each[0] not in own and visits[type(each[1])]]:
+            visit_members(search, name, attributes, others, 1)
 
     def _name_optimizer_state(self, search: Search, name: Name, optimizer: Any) -> None:
         parameter_names = {id(tensor): each.text for each, tensor, _ in reversed(search.tensors)}

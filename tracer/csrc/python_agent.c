@@ -68,8 +68,8 @@ void on_gpu_use(void) {
 }
 
 static bool imports_a_framework(void) {
-  // `tracer/agent/start.py` has the same list.
-  static const char *const frameworks[] = {"torch", "cupy", "jax", "triton", "numba"};
+  // The packages that have the extension modules of those in `tracer/agent/start.py`.
+  static const char *const frameworks[] = {"torch", "cupy", "jax", "jaxlib", "triton", "numba"};
   void *modules = python_api.PyImport_GetModuleDict();
   for (size_t index = 0; index < sizeof frameworks / sizeof *frameworks; index++)
     if (python_api.PyDict_GetItemString(modules, frameworks[index])) return true;
@@ -126,6 +126,14 @@ EXPORT void graphreel_set_agent(void *callback) {
 }
 
 EXPORT bool graphreel_records_values(void) { return chosen.values; }
+
+void graphreel_name_module(uint64_t module, const char *path);
+
+// The paths follow each other, each with its null byte.
+EXPORT void graphreel_name_modules(size_t count, const uint64_t *modules, const char *paths) {
+  for (size_t index = 0; uses_gpu && index < count; index++, paths += strlen(paths) + 1)
+    graphreel_name_module(modules[index], paths);
+}
 
 EXPORT void graphreel_allocate_block(uint64_t address, uint64_t size, int device) {
   Mark block = {.address = address, .size = size, .device = device, .flags = SHARED_POOL};
