@@ -16,21 +16,15 @@ static enum Dtype dtype_named(const char *name) {
   return dtype;
 }
 
-// Blocks that overlap are equal.
-static int compare_blocks(const void *left, const void *right) {
-  const LiveBlock *a = left, *b = right;
-  return (a->address >= b->address + b->size) - (b->address >= a->address + a->size);
-}
-
 static LiveBlock *any_block_in(Range range) {
   LiveBlock **found =
-      range.size ? tfind(&(LiveBlock){range.address, range.size}, &tree, compare_blocks) : NULL;
+      range.size ? tfind(&(LiveBlock){range.address, range.size}, &tree, compare_ranges) : NULL;
   return found ? *found : NULL;
 }
 
 static void remove_blocks(Range range) {
   for (LiveBlock *block; (block = any_block_in(range)); free(block))
-    tdelete(block, &tree, compare_blocks);
+    tdelete(block, &tree, compare_ranges);
 }
 
 void untrack_blocks(Range range) {
@@ -46,7 +40,7 @@ void track_block(Range range, bool is_gradient) {
   LiveBlock *block = duplicate(&fresh, sizeof fresh);
   lock(BLOCKS_LOCK);
   remove_blocks(range);
-  if (block && !tsearch(block, &tree, compare_blocks)) free(block);
+  if (block && !tsearch(block, &tree, compare_ranges)) free(block);
   unlock(BLOCKS_LOCK);
 }
 

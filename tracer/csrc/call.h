@@ -13,9 +13,9 @@ enum { DEFAULT_STREAM = 1, PER_THREAD_STREAM = 2, ATTRIBUTE_IDS = 64 };
 
 typedef struct {
   uint8_t field_count;
-  uint8_t allocates;            // a MemoryKind
-  uint8_t places[FIELD_COUNT];  // 1 + the field's index, or 0 if the operation lacks it
-  bool is_droppable;           // with --keep, no later call can need it
+  uint8_t allocates;                   // a MemoryKind
+  uint8_t field_indices[FIELD_COUNT];  // 1 + the field's index, or 0 if the operation lacks it
+  bool is_droppable;                   // with --keep, no later call can need it
 } OperationInfo;
 
 extern const OperationInfo operations[OPERATION_COUNT];
@@ -28,7 +28,7 @@ typedef struct Call {
   Runtime *runtime;  // NULL for a mark
   Slot *slot;
   uint64_t *fields;
-  const uint8_t *places;
+  const uint8_t *field_indices;
   enum Operation operation;
   bool per_thread;
   int result, error_number;
@@ -57,19 +57,21 @@ static inline void call_begin(Call *call, enum Symbol symbol, enum Operation ope
   slot->fields = fields - (char *)cursor->chunk;
   call->slot = slot;
   call->fields = (uint64_t *)fields;
-  call->places = operations[operation].places;
+  call->field_indices = operations[operation].field_indices;
   call->operation = operation;
   call->per_thread = per_thread;
 }
 
-static inline bool has_field(const Call *call, enum Field field) { return call->places[field]; }
+static inline bool has_field(const Call *call, enum Field field) {
+  return call->field_indices[field];
+}
 
 static inline uint64_t get(const Call *call, enum Field field) {
-  return call->places[field] ? call->fields[call->places[field] - 1] : 0;
+  return call->field_indices[field] ? call->fields[call->field_indices[field] - 1] : 0;
 }
 
 static inline void set(Call *call, enum Field field, uint64_t value) {
-  if (call->places[field]) call->fields[call->places[field] - 1] = value;
+  if (call->field_indices[field]) call->fields[call->field_indices[field] - 1] = value;
 }
 
 void set_list(Call *call, enum Field field, const void *items, uint64_t count, size_t item_size);

@@ -77,7 +77,7 @@ static void record_dependencies(Call *call, Handle node) {
 
 void captured_node_after(Call *call) {
   if (call->result || get(call, F_capture) != CUDA_CAPTURE_STATUS_ACTIVE) return;
-  if (call->places[F_external] && !get(call, F_external)) return;
+  if (has_field(call, F_external) && !get(call, F_external)) return;
   // An empty copy or fill succeeds without a node.
   Handle node = capture_state(call).only_tip;
   if (!node || node == call->last_node) return;

@@ -83,7 +83,6 @@ bool journal_advance(Cursor *cursor);
 void journal_leave(Cursor *cursor, bool may_be_reused);
 // The number by which a definition names a call.
 uint64_t journal_slot_id(Cursor *cursor, const Slot *slot);
-#define journal_place journal_slot_id
 void journal_define(const void *packed, size_t size);
 // Writes data outside any thread's chunk. Returns its offset in the file, or 0.
 uint64_t journal_store(const void *data, size_t size);

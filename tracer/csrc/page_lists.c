@@ -4,7 +4,7 @@
 
 #include "pages.h"
 
-enum { MOST_LISTS = 1 << 16 };
+enum { MAX_LISTS = 1 << 16 };
 
 static Table lists;
 
@@ -28,7 +28,7 @@ static void discard(PageList *list) {
 }
 
 void remember_pages(const Region *region, uint64_t *hashes, uint32_t *numbers) {
-  if (lists.used >= MOST_LISTS) forget_page_lists();
+  if (lists.used >= MAX_LISTS) forget_page_lists();
   PageList list = {region->size, hashes, numbers};
   discard(AT(table_put(&lists, key_of(region), WORD(duplicate(&list, sizeof list)))));
 }

@@ -30,7 +30,9 @@ static const char *name_of(char name[static PATH_MAX], uint64_t lane, uint64_t f
 static bool delete_oldest_droppable(void) {
   char name[PATH_MAX];
   lock(DROPPABLE_PARTS_LOCK);
-  Part part = oldest_droppable < droppable_count ? droppable[oldest_droppable++ % MAX_DROPPABLE_PARTS] : (Part){0};
+  Part part = oldest_droppable < droppable_count
+                  ? droppable[oldest_droppable++ % MAX_DROPPABLE_PARTS]
+                  : (Part){0};
   unlock(DROPPABLE_PARTS_LOCK);
   // Whoever deletes a part gives its bytes back.
   if (part.size && !unlink(name_of(name, part.lane, part.first)))
@@ -52,7 +54,7 @@ bool parts_charge(uint64_t size) {
 static bool is_droppable(const Chunk *chunk, const Slot *slot) {
   const OperationInfo *operation = &operations[slot->operation];
   const uint64_t *fields = (const uint64_t *)((const char *)chunk + slot->fields);
-  int capture = operation->places[F_capture], graph = operation->places[F_graph];
+  int capture = operation->field_indices[F_capture], graph = operation->field_indices[F_graph];
   return operation->is_droppable && (!slot->result || slot->result == CUDA_RESULT_NOT_READY) &&
          !(capture && fields[capture - 1]) && !(graph && fields[graph - 1]);
 }

@@ -31,7 +31,7 @@ extern Settings chosen;
 uint64_t setting_number(const char *name);
 const char *setting_text(const char *name);
 
-enum { MAX_ARGUMENT_BYTES = 32 << 10, MOST_AWAITED = 16 };
+enum { MAX_ARGUMENT_BYTES = 32 << 10, MAX_AWAITED = 16 };
 
 // A small copy into pinned memory, whose bytes are there once the thread has waited for it.
 typedef struct {
@@ -50,7 +50,7 @@ typedef struct {
   uint64_t kernel_generation;
   size_t argument_size;
   _Alignas(8) char arguments[MAX_ARGUMENT_BYTES];
-  Awaited awaited[MOST_AWAITED];
+  Awaited awaited[MAX_AWAITED];
   size_t awaited_made;
   struct OpStack *ops;
   uint64_t stack_start, stack_end;  // 0 until a node may point there

@@ -6,6 +6,12 @@ typedef struct {
   uint64_t address, size;
 } Range;
 
+// For a search tree of structs that start as a Range does. Those that overlap are equal.
+static inline int compare_ranges(const void *left, const void *right) {
+  const uint64_t *a = left, *b = right;
+  return (a[0] >= b[0] + b[1]) - (b[0] >= a[0] + a[1]);
+}
+
 typedef struct {
   uint64_t address, size;
   enum MemoryKind kind;  // MEMORY_NONE for a device global

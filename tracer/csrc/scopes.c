@@ -86,9 +86,7 @@ static uint32_t number_in(const Table *table, uint64_t key) {
   return number;
 }
 
-uint64_t current_module(void) {
-  return module_call_code ? python_local(module_call_code) : 0;
-}
+uint64_t current_module(void) { return module_call_code ? python_local(module_call_code) : 0; }
 
 // A Python function whose first argument is the module that runs.
 EXPORT void graphreel_set_module_call(uint64_t code) { module_call_code = code; }
@@ -188,8 +186,8 @@ static size_t merge_outputs(TensorView *tensors, size_t inputs, size_t count) {
   size_t kept = inputs;
   for (size_t output = inputs; output < count; output++) {
     size_t input = 0;
-    while (input < inputs && (tensors[input].address != tensors[output].address ||
-                              !(tensors[input].flags & WRITTEN)))
+    while (input < inputs &&
+           (tensors[input].address != tensors[output].address || !(tensors[input].flags & WRITTEN)))
       input++;
     tensors[input < inputs ? input : kept++] = tensors[output];
   }
@@ -233,7 +231,8 @@ unsigned op_access(uint64_t address, uint64_t size) {
   for (size_t index = current_op()->first_tensor; index < op_stack->tensor_count; index++) {
     const TensorView *tensor = &op_stack->tensors[index];
     // Where the schema does not say, the op may do both.
-    if (tensor->address - address < size) access |= tensor->flags & (READ | WRITTEN) ?: READ | WRITTEN;
+    if (tensor->address - address < size)
+      access |= tensor->flags & (READ | WRITTEN) ?: READ | WRITTEN;
   }
   return access;
 }
@@ -260,7 +259,7 @@ static void add_outputs_to_calls(OpStack *stack, const Op *op) {
     Call call = {.thread = thread,
                  .fields = waiting->fields,
                  .operation = waiting->operation,
-                 .places = operations[waiting->operation].places};
+                 .field_indices = operations[waiting->operation].field_indices};
     set_tensors(&call, tensors, count);
   }
 }
@@ -330,7 +329,8 @@ void scope_before(Call *call) {
   uint32_t module = current_module_number();
   if (!module && op) module = op->origin.module;
 
-  NextKernel *next = stack && stack->next_kernel.is_set && call->kernel ? &stack->next_kernel : NULL;
+  NextKernel *next =
+      stack && stack->next_kernel.is_set && call->kernel ? &stack->next_kernel : NULL;
   if (next) {
     next->is_set = false;
     name = *name ? name : next->op;
@@ -343,8 +343,8 @@ void scope_before(Call *call) {
   set_tensors(call, stack->tensors + op->first_tensor, stack->tensor_count - op->first_tensor);
   const Cursor *cursor = &call->thread->cursor;
   if (stack->call_count < MAX_WAITING_CALLS)
-    stack->calls[stack->call_count++] = (WaitingCall){
-        cursor->chunk, cursor->file_offset, cursor->first, call->fields, call->operation};
+    stack->calls[stack->call_count++] = (WaitingCall){cursor->chunk, cursor->file_offset,
+                                                      cursor->first, call->fields, call->operation};
 }
 
 // A backward op has its forward op's line, unless the user's own Python made the call.

@@ -41,16 +41,16 @@ static void finish(Call *call, Pack *pack) {
 }
 
 #define EACH_AWAITED(each, call)                                                               \
-  for (Awaited *each = (call)->thread->awaited; each < (call)->thread->awaited + MOST_AWAITED; \
+  for (Awaited *each = (call)->thread->awaited; each < (call)->thread->awaited + MAX_AWAITED; \
        each++)
 
 static void await(Call *call, uint64_t address, uint64_t host, uint64_t size) {
   EACH_AWAITED (each, call)
     if (each->host < host + size && host < each->host + each->size) each->size = 0;
-  Awaited *oldest = &call->thread->awaited[call->thread->awaited_made++ % MOST_AWAITED];
+  Awaited *oldest = &call->thread->awaited[call->thread->awaited_made++ % MAX_AWAITED];
   if (oldest->size)
     note("of the downloads between two waits of a thread, only the last %d are recorded",
-         MOST_AWAITED);
+         MAX_AWAITED);
   *oldest = (Awaited){address, host, size, call->slot->start, get(call, F_stream)};
 }
 

@@ -30,20 +30,15 @@ static Region *regions;
 static size_t region_count;
 static Handle regions_context;  // 0 if `regions` is out of date
 
-static int compare_blocks(const void *left, const void *right) {
-  const Block *a = left, *b = right;
-  return (a->address >= b->address + b->size) - (b->address >= a->address + a->size);
-}
-
 static Block *block_in(uint64_t address, uint64_t size) {
-  Block **found = tfind(&(Block){address, size}, &blocks, compare_blocks);
+  Block **found = tfind(&(Block){address, size}, &blocks, compare_ranges);
   return found ? *found : NULL;
 }
 
 static void remove_blocks_in(uint64_t address, uint64_t size) {
   for (Block *block; (block = block_in(address, size)); free(block)) {
     table_put(&block_starts, block->address, 0);
-    tdelete(block, &blocks, compare_blocks);
+    tdelete(block, &blocks, compare_ranges);
   }
 }
 
@@ -61,7 +56,7 @@ void add_block(uint64_t address, uint64_t size) {
   if (block && size <= block->size) return (void)(*block = made);
   remove_blocks_in(address, size);
   if (!(block = duplicate(&made, sizeof made))) return;
-  if (!tsearch(block, &blocks, compare_blocks)) return free(block);
+  if (!tsearch(block, &blocks, compare_ranges)) return free(block);
   table_put(&block_starts, address, WORD(block));
 }
 
