@@ -1,10 +1,12 @@
 """What `bisect` finds by running a launch again with other contents in its memory."""
 
+import struct
+
 import numpy as np
 import pytest
 
 from graphreel.model.run import Run
-from support.valued import Computation, found, ramp
+from support.valued import BASE, Computation, found, ramp
 
 
 def padded(then):
@@ -92,3 +94,17 @@ def test_a_fault_through_a_stored_pointer_names_the_free(bisect):
     result = bisect(program)
     assert found(result) == [("stale-pointer", "error", [100])]
     assert result.findings[0].source.line == 50
+
+
+@pytest.mark.parametrize("is_filled", [True, False])
+def test_a_block_that_a_kernel_filled_through_a_table_is_written(bisect, is_filled):
+    program = Computation()
+    segment = program.empty(np.append(np.full(64, BASE + 512, "u8").view("f4"), ramp(128)))
+    table, block = segment, segment + 512
+    for address in table, block:
+        program.call("allocate_block", address=address, size=512)
+    if is_filled:
+        arguments = struct.pack("<3Qfi", 0, 0, table, 1, 64)
+        program.call("launch_kernel", kernel=program.kernel("scatter"), arguments=arguments)
+    program.node("times", block, program.buffer(64))
+    assert found(bisect(program)) == ([] if is_filled else [("uninitialized", "error", [100])])

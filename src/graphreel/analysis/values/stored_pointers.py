@@ -49,7 +49,7 @@ def _entries(run: Run, memory: MemoryImage, span: Span) -> tuple[Addresses, Addr
     return np.array(entries, np.int64), np.array(targets, np.int64)
 
 
-def _may_be_tables(run: Run, launch_row: int, addresses: Addresses) -> Indices:
+def may_be_tables(run: Run, launch_row: int, addresses: Addresses) -> Indices:
     """The allocation of each address, or NONE if it cannot hold pointers from before the launch."""
     allocations = run.derived(Allocations)
     found = allocations.at(addresses, np.full(len(addresses), launch_row))
@@ -61,6 +61,20 @@ def _may_be_tables(run: Run, launch_row: int, addresses: Addresses) -> Indices:
     return found
 
 
+def stored_addresses(
+    run: Run, launch_row: int, memory: MemoryImage, pointers: Addresses
+) -> Addresses:
+    """What the tables hold that these pointers lead to, before the launch."""
+    pointers = np.unique(pointers[memory.layout.holds(pointers)])
+    owners, ends = may_be_tables(run, launch_row, pointers), run.derived(Allocations).end
+    spans = (
+        (start, min(int(ends[owner]), memory.layout.end_of(start)))
+        for start, owner in zip(pointers.tolist(), owners.tolist(), strict=True)
+        if owner != NONE
+    )
+    return np.concatenate([pointers[:0], *(_entries(run, memory, span)[1] for span in spans)])
+
+
 def _tables(run: Run, launch_row: int, values: LaunchValues, memory: MemoryImage) -> list[_Table]:
     allocations, layout = run.derived(Allocations), memory.layout
     users: dict[int, list[int]] = {}
@@ -70,7 +84,7 @@ def _tables(run: Run, launch_row: int, values: LaunchValues, memory: MemoryImage
                 users.setdefault(pointer.address, []).append(index)
     tables, waiting = [], list(users)
     while waiting:
-        owners = _may_be_tables(run, launch_row, np.array(waiting, np.int64)).tolist()
+        owners = may_be_tables(run, launch_row, np.array(waiting, np.int64)).tolist()
         starts, waiting = waiting, []
         for start, owner in zip(starts, owners, strict=True):
             if owner == NONE:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from graphreel.analysis.values.memory import MemoryImage, MemoryLayout, Span
+from graphreel.analysis.values.stored_pointers import may_be_tables, stored_addresses
 from graphreel.analysis.values.views import outside
 from graphreel.format import ragged
 from graphreel.format.array_types import CallRows, Indices
@@ -71,6 +72,19 @@ def _other_uses(run: Run, launch_row: int, own_rows: CallRows, which: Indices) -
     return found[(found.row < launch_row) & ~np.isin(found.row, own_rows)]
 
 
+def _in_tables(run: Run, launch_row: int, own_rows: CallRows, memory: MemoryImage) -> Indices:
+    """The allocations that an earlier kernel could write through a table of pointers."""
+    allocations = run.derived(Allocations)
+    is_live = (allocations.allocated < launch_row) & (launch_row < allocations.freed)
+    live = np.flatnonzero(is_live & allocations.is_block)
+    live = live[may_be_tables(run, launch_row, allocations.address[live]) != NONE]
+    uses = _other_uses(
+        run, launch_row, own_rows, live[memory.layout.holds(allocations.address[live])]
+    )
+    targets = stored_addresses(run, launch_row, memory, uses.address[uses.arg_offset >= 0])
+    return allocations.at(targets, np.full(len(targets), launch_row))
+
+
 def _collective_rows(run: Run) -> CallRows:
     """A collective can get its pointers through memory, where the trace does not show them."""
     kernel_ids = np.flatnonzero([is_collective(each) for each in run.trace.definitions.kernels])
@@ -127,7 +141,11 @@ def unwritten_buffers(
     candidates = used[
         (is_live | is_own_block) & ~is_fresh & (allocations.is_block[used] | is_plain)
     ]
-    for allocation, own in _never_written(run, launch_row, rows, candidates):
+    never_written = dict(_never_written(run, launch_row, rows, candidates))
+    if allocations.is_block[list(never_written)].any():
+        for allocation in _in_tables(run, launch_row, rows, memory).tolist():
+            never_written.pop(allocation, None)
+    for allocation, own in never_written.items():
         # The driver's new memory is zeros. Anything else was written through a stored pointer.
         if allocations.is_block[allocation] or all(map(memory.is_zero, own)):
             spans[allocation] = own
