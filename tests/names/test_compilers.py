@@ -105,7 +105,9 @@ def test_a_fused_kernel_has_every_module_and_line_and_shows_the_last():
     program.capture(("triton_poi", {"file": file, "line": 70}), ("other", {"line": 70}))
     trace = program.build()
     sources = [("mlp.up", 11), ("mlp", 12)]
-    nodes = [FxNode(module, [("/app/model.py", "forward", line)]) for module, line in sources]
+    nodes = [
+        FxNode(module, [("/opt/torch/app/model.py", "forward", line)]) for module, line in sources
+    ]
     code = GeneratedCode(
         file, False, nodes, [GeneratedLaunch(70, ["aten.silu", "aten.mul"], [0, 1])]
     )

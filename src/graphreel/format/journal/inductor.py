@@ -46,7 +46,7 @@ def _op_text(ops: list[str]) -> str:
 
 def _model_line(node: FxNode) -> list[SourceLine]:
     """The innermost line that is not PyTorch's own, if it has one."""
-    return [line for line in node.stack if "/torch/" not in line[0]][-1:]
+    return [line for line in node.stack if "-packages/torch/" not in line[0]][-1:]
 
 
 def _fused_scope(scope: Scope, code: GeneratedCode, ops: list[str], nodes: list[FxNode]) -> Scope:
