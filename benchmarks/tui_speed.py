@@ -19,6 +19,7 @@ sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 from mixed_trace import TRACES
 
 from graphreel.format.writer import write_trace
+from support.replaying import sample
 from support.terminal import Terminal
 
 SIZE = (80, 24) if "--80x24" in sys.argv else (200, 60)
@@ -48,6 +49,7 @@ CASES = {
     "many": ("a million calls, many graphs", "many_graphs", 1_000_000, ALL_KEYS),
     "nodes": ("a million calls, updating nodes", "node_update", 1_000_000, ALL_KEYS),
     "chain": ("a graph of 20,000 nodes", "chain", 20_000, GRAPH_KEYS * 2),
+    "model": ("a 7B model with GPU times", "model", 0, ALL_KEYS),
     "fan": ("a fan-out of 1,000", "fan", 1_000, GRAPH_KEYS * 2),
 }
 FRAME_GAP = 0.004
@@ -123,7 +125,10 @@ def main():
         report("(the smallest Textual app)", [sys.executable, "-c", SMALLEST_APP], "j" * 30)
         for name in wanted:
             title, kind, size, keys = CASES[name]
-            write_trace(TRACES[kind](size), path := Path(folder, f"{name}.reel"))
+            write_trace(
+                sample("llama_7b_timed") if kind == "model" else TRACES[kind](size),
+                path := Path(folder, f"{name}.reel"),
+            )
             report(title, [*view, path], keys)
 
 

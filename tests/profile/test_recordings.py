@@ -97,3 +97,7 @@ def test_a_slower_layer_of_the_7b_model_comes_first():
     assert all(each.module.startswith("model.layers.17.mlp") for each in change.modules)
     slower = [each.kernel for each in change.kernels if each.change_ns > 0]
     assert slower == ["gemv2T_kernel_val", "gemvx::kernel"] and len(change.kernels) == 5
+
+
+def test_allocation_nodes_that_are_never_freed_add_up():
+    assert profile("graph_allocation_leaks").memory.end_bytes == 16 * 64 * MIB

@@ -25,6 +25,7 @@ from graphreel.model.arrays import (
     take_or,
 )
 from graphreel.model.framework_captures import FrameworkCaptures, made_in_managed_pool
+from graphreel.model.main_graph import launch_counts
 from graphreel.model.run import Run
 
 
@@ -77,7 +78,8 @@ class GraphPools:
         nodes = np.flatnonzero(table.is_from_alloc_node)
         node_graphs = run.graphs.root[run.calls.at("graph", table.allocated[nodes])]
         first, node_pool = factorize(node_graphs)
-        self._free_with_nodes(nodes, node_graphs)
+        outlives_graph = self._free_with_nodes(nodes, node_graphs)
+        self._launched_nodes = nodes[launch_counts(run)[node_graphs] > 0]
         self._count = self._framework_count + len(first)
         self._members = np.concatenate([blocks, nodes])
         self._member_pool = np.concatenate([block_pool, node_pool + self._framework_count])
@@ -89,8 +91,8 @@ class GraphPools:
 
         captures = table.capture[blocks]
         graphs = np.concatenate([take_or(run.captures.graph, captures, 0), node_graphs])
-        ends = np.concatenate([take_or(run.captures.end, captures), np.full(len(nodes), NEVER - 1)])
-        is_kept = self._freed[self._members] > ends
+        outlives_capture = self._freed[blocks] > take_or(run.captures.end, captures)
+        is_kept = np.concatenate([outlives_capture, outlives_graph])
         self.graph_peak = self._peaks(graphs, len(run.graphs), self._members)[0]
         kept = table.size[self._members] * is_kept
         self.graph_kept = np.bincount(graphs, kept, len(run.graphs)).astype(np.int64)
@@ -129,16 +131,16 @@ class GraphPools:
         pools[roots[count:][first]] = np.arange(len(first))
         return pools[roots[:count]], segment_pool, pools[roots[block_items]]
 
-    def _free_with_nodes(self, nodes: Indices, graphs: Indices) -> None:
-        """An allocation node's memory is in use up to the free node of the same graph."""
+    def _free_with_nodes(self, nodes: Indices, graphs: Indices) -> Mask:
+        """Ends each allocation node's memory at its next free. Says which outlive their graph."""
         calls, table = self._run.calls, self._table
-        frees = np.flatnonzero(calls.where(lambda op: op.kind == "free")) if len(nodes) else nodes
-        frees = frees[calls.at("node", frees) != 0]
+        frees = np.flatnonzero(calls.where(lambda op: op.frees)) if len(nodes) else nodes
         addresses = np.concatenate([table.address[nodes], calls.at("address", frees).astype(int)])
-        owners = np.concatenate([graphs, self._run.graphs.root[calls.at("graph", frees)]])
-        keys = factorize(pack_pair(factorize(addresses)[1], owners))[1]
+        keys = factorize(addresses)[1]
         found = Timeline(keys[len(nodes) :], frees).next(keys[: len(nodes)], table.allocated[nodes])
         self._freed[nodes] = take_or(frees, found, NEVER)
+        freeing = self._run.graphs.root[self._run.nodes.graph[calls.at("node", frees)]]
+        return np.asarray(take_or(freeing, found) != graphs)
 
     def _peaks(self, groups: Indices, count: int, which: Indices) -> tuple[Sizes, CallRows]:
         table = self._table
@@ -216,13 +218,11 @@ class GraphPools:
 
     def cost(self) -> MemoryCost:
         table, (reserved, row) = self._table, self._peak(self._segments)
-        # The driver lends the same physical memory to one graph's allocation nodes after another.
-        for_nodes = int(self.peak[self._framework_count :].max(initial=0))
-        pools = list(self._costs())
-        left_by_nodes = max((each.end_bytes for each in pools if each.kind == "driver"), default=0)
+        for_nodes = self._peak(self._launched_nodes)[0]
+        left_by_nodes = int(self._bytes_at(self._launched_nodes, self._end).sum())
         is_driver = ~(table.is_block | table.is_from_alloc_node | table.on_host)
         return MemoryCost(
-            pools=pools,
+            pools=list(self._costs()),
             peak_bytes=reserved + for_nodes,
             end_bytes=int(self._reserved_at(self._end).sum()) + left_by_nodes,
             program_peak_bytes=self._peak(np.flatnonzero(is_driver))[0] + for_nodes,

@@ -93,6 +93,11 @@ def memory_section(profile: Profile) -> ProfileSection:
         for each in sorted(profile.graphs, key=lambda each: -each.peak_bytes)
         if each.pool
     ]
+    remarks = [f"one shared pool would save about {size_text(saves)} (predicted)"] if saves else []
+    if sum(each.kind == "driver" for each in memory.pools) > 1:
+        remarks.append(
+            "what a graph's free nodes give back counts once, as if no graphs ran at once"
+        )
     verb = "holds" if len(pools) == 1 else "hold"
     return ProfileSection(
         "Memory",
@@ -100,7 +105,7 @@ def memory_section(profile: Profile) -> ProfileSection:
         f"({percent(share)} of the program's), and {size_text(memory.end_bytes)} at the end",
         # A pool that no sharing can shrink is mostly what eager mode would need too.
         share * max(saves / total, 0.1),
-        [f"one shared pool would save about {size_text(saves)} (predicted)"] if saves else [],
+        remarks,
         [
             ProfileTable(
                 "Pools", ("size", "used", "at end"), ("pool", "graphs", "captured"), pools, 4
