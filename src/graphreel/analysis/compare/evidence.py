@@ -75,7 +75,10 @@ class CauseEvidence:
         is_node = self.trace.launch[step.trace_work]
         holds = "the graph holds" if is_node else f"{self.trace_name} passes"
         grids = self.reference.grid(step.reference_work), self.trace.grid(step.trace_work)
-        tensors = [words.tensor(side, step.records[side], step.works[side]) for side in (0, 1)]
+        tensors = [
+            words.tensor(side, record, step.works[side]) if record != NONE else None
+            for side, record in enumerate(step.records)
+        ]
         if tensors[0] and tensors[1] and tensors[0].shape != tensors[1].shape:
             values = str(list(tensors[0].shape)), f"the shape {list(tensors[1].shape)}"
         elif scalar and scalar.is_pointer:
@@ -94,7 +97,8 @@ class CauseEvidence:
         else:
             values = "another", "one size"
         passes = f"{self.reference_name} passes {values[0]}"
-        yield self.because(f"its inputs agree, but {holds} {values[1]} where {passes}")
+        agree = "" if step.trace_record == NONE else "its inputs agree, but "
+        yield self.because(f"{agree}{holds} {values[1]} where {passes}")
 
     def fill_text(self, side: int) -> str:
         log, work = self.runs.logs[side], self.step.works[side]
@@ -109,7 +113,9 @@ class CauseEvidence:
             rows = log.param_row[works[-_KERNELS_SHOWN:]].tolist()
             names = [log.facts.scope(row).op or work_label(log.run.trace, row) for row in rows]
             names = ["…", *names] if len(works) > _KERNELS_SHOWN else names
-            lists.append(f"{counted(len(works), 'step')} ({', '.join(names)})" if works else "none")
+            lists.append(
+                f"{counted(len(works), 'kernel')} ({', '.join(names)})" if works else "none"
+            )
         yield self.because(
             f"the inputs agree, but {self.reference_name} has {lists[REFERENCE]} here, where "
             f"{self.trace_name} has {lists[TRACE]}"
@@ -235,7 +241,9 @@ class CauseEvidence:
                 yield self.words.cite_row(side, "launched", row, detail)
 
     def rounding(self) -> _Lines:
-        if self.runs.is_same_kernel(*self.step.works):
+        if self.cause.input:
+            yield from self.unobserved()
+        elif self.runs.is_same_kernel(*self.step.works):
             yield self.because("its inputs agree, but it runs with another size or grid")
         else:
             row = int(self.reference.param_row[self.step.reference_work])

@@ -12,9 +12,12 @@ from graphreel.analysis.compare.way_back import WayBack
 from graphreel.analysis.compare.wording import Wording, node_of, time_text, work_name
 from graphreel.analysis.compare.work import DOWNLOAD
 from graphreel.analysis.findings import Evidence, Finding, Severity, finding
+from graphreel.model.arrays import NONE
 from graphreel.model.scopes import module_text
 
-Judgement = Literal["fault", "inputs", "random", "undecided", "rounding", "atomics", "amplified"]
+Judgement = Literal[
+    "fault", "inputs", "random", "undecided", "unseen", "rounding", "atomics", "amplified"
+]
 
 _HELP: dict[CauseKind, str] = {
     "frozen-value": "a graph keeps the values and sizes of its capture; put this one in a tensor "
@@ -63,6 +66,12 @@ _NOT_FAULTS: dict[Judgement, tuple[str, Severity, str, str]] = {
         "it may depend on the order of atomics, or on memory that its arguments do not show; "
         "compare two eager runs to see whether the program repeats itself",
     ),
+    "unseen": (
+        "graph-differs",
+        "warning",
+        "a launch without fingerprints runs other kernels, so this may be a fault or rounding",
+        _HELP["unobserved"],
+    ),
     "rounding": ("rounding", "note", "the runs round differently", ""),
     "atomics": ("rounding", "note", "a kernel does not add in the same order each time", ""),
     "amplified": (
@@ -92,6 +101,16 @@ def _place_text(words: Wording, work: int) -> str:
     return f"in {place}" if place else f"at {work_name(trace, work)}"
 
 
+def _output_text(words: Wording, way: WayBack) -> str:
+    trace, step = words.runs.trace, way.origin
+    if step.trace_record == NONE:
+        when = time_text(trace, way.steps[-2].trace_work, looks_back=True)
+        return f"the likely cause: it has no fingerprints, but a result {when} differs"
+    noun = "data" if trace.kind[step.trace_work] == DOWNLOAD else "output"
+    tensor = words.tensor_text(TRACE, step.trace_record, step.trace_work)
+    return f"{noun} {tensor}: {words.difference_text(step)}"
+
+
 def cause_finding(words: Wording, way: WayBack, judgement: Judgement) -> Finding:
     trace, step = words.runs.trace, way.origin
     work, scope = step.trace_work, trace.scope(step.trace_work)
@@ -105,14 +124,9 @@ def cause_finding(words: Wording, way: WayBack, judgement: Judgement) -> Finding
     else:
         code, severity, what, advice = _NOT_FAULTS[judgement]
         message = f"{what}, first {when}, {place}"
-    role, noun = "node" if trace.launch[work] else "work", "output"
-    if trace.kind[work] == DOWNLOAD:
-        noun = "data"
-    output = f"{noun} {words.tensor_text(TRACE, step.trace_record, work)}"
+    role = "node" if trace.launch[work] else "work"
     evidence = [
-        words.cite(
-            TRACE, role, work, f"{work_name(trace, work)}, {output}: {words.difference_text(step)}"
-        ),
+        words.cite(TRACE, role, work, f"{work_name(trace, work)}, {_output_text(words, way)}"),
         *CauseEvidence(words, step, way.cause).lines(),
         *(_captured(words, work) if judgement == "fault" else ()),
     ]

@@ -151,12 +151,12 @@ class _InputTracker:
         is_newer = writer > self.other or is_partner
         return DifferenceCause("rebound-tensor", read, record=right) if is_newer else None
 
-    def follow(self) -> PairedStep | DifferenceCause:
+    def follow(self, trusts_history: bool) -> PairedStep | DifferenceCause:
         runs, read = self.runs, self.read
         where = read.trace.address, read.trace.known_at, self.reader.trace_work
         if runs.histories[TRACE].freed_before(*where) != NONE:
             return DifferenceCause("stale-pointer", read)
-        if self.is_unobserved():
+        if not trusts_history and self.is_unobserved():
             return DifferenceCause("unobserved", read)
         if works := self.paired_writers():
             return self.step_of(works)
@@ -175,7 +175,7 @@ class _InputTracker:
             one = self.one if sources[0] != read.reference else self.reader.reference_work
             other = self.other if sources[1] != read.trace else self.reader.trace_work
             copies = PairedStep(one, other, *read.records)
-            return follow_input(runs, copies, unstaged, self.noise)
+            return follow_input(runs, copies, unstaged, self.noise, trusts_history)
         if self.reference.kind[self.one] == self.trace.kind[self.other] == UPLOAD:
             return DifferenceCause(
                 "host-source" if self.trace.launch[self.other] else "inputs", read
@@ -184,6 +184,7 @@ class _InputTracker:
 
 
 def follow_input(
-    runs: RunPair, reader: PairedStep, read: PairedInput, noise: float
+    runs: RunPair, reader: PairedStep, read: PairedInput, noise: float, trusts_history: bool = False
 ) -> PairedStep | DifferenceCause:
-    return _InputTracker(runs, reader, read, noise).follow()
+    """With `trusts_history`, launches without fingerprints are taken not to have written it."""
+    return _InputTracker(runs, reader, read, noise).follow(trusts_history)

@@ -30,6 +30,7 @@ class PairedStep:
     trace_work: int
     reference_record: int
     trace_record: int
+    """Both are NONE in a launch without fingerprints."""
 
     @property
     def works(self) -> _Two:
@@ -123,18 +124,18 @@ class RunPair:
         )
         return bool(one.op and is_same_place and dtypes[0] and dtypes[0] == dtypes[1])
 
-    def _paired_runs_of_site(self, site: int) -> Indices:
+    def _paired_runs_of_site(self, site: int, is_observed: bool) -> Indices:
         works = np.flatnonzero(self.trace.site == site)
         is_paired = self.pairs.partner_in_reference[works] != NONE
-        return np.asarray(works[is_paired & self.trace.is_observed[works]])
+        return np.asarray(works[is_paired & (self.trace.is_observed[works] == is_observed)])
 
-    def runs_of_site(self, trace_work: int) -> Indices:
-        """The trace's paired runs of the same node or call site."""
-        return self._runs_of_site(int(self.trace.site[trace_work]))
+    def runs_of_site(self, trace_work: int, is_observed: bool = True) -> Indices:
+        """The trace's paired runs of the same node or call site, with fingerprints or without."""
+        return self._runs_of_site(int(self.trace.site[trace_work]), is_observed)
 
-    def earlier_runs(self, trace_work: int) -> Indices:
+    def earlier_runs(self, trace_work: int, is_observed: bool = True) -> Indices:
         """Those of them that come before, the latest first."""
-        works = self.runs_of_site(trace_work)
+        works = self.runs_of_site(trace_work, is_observed)
         return works[: np.searchsorted(works, trace_work)][::-1]
 
     def with_partner(self, trace_work: int) -> _Two:

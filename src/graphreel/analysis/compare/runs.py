@@ -17,6 +17,7 @@ from graphreel.analysis.compare.search import find_first_difference
 from graphreel.analysis.compare.way_back import WayBack
 from graphreel.analysis.compare.wording import Wording
 from graphreel.analysis.compare.work import WorkLog
+from graphreel.model.arrays import NONE
 from graphreel.model.run import Run
 
 _RunAgain = Callable[[], Run | None]
@@ -29,6 +30,9 @@ def _judge_alone(words: Wording, way: WayBack) -> Judgement:
     runs, kind, work = words.runs, way.cause.kind, way.origin.trace_work
     if kind in ("inputs", "random", "rounding", "atomics", "amplified"):
         return kind
+    if kind == "unobserved":
+        is_unpaired = runs.pairs.partner_in_reference[:work] == NONE
+        return "unseen" if (is_unpaired & ~runs.trace.is_observed[:work]).any() else "fault"
     if kind == "unknown":
         has_agreed = len(runs.earlier_runs(work)) >= _RUNS_THAT_SHOW_REPEATING
         return "fault" if has_agreed and runs.trace.launch[work] else "undecided"
@@ -80,7 +84,7 @@ def compare_runs(reference: Run, trace: Run, run_again: _RunAgain = lambda: None
         "inconclusive" if problem else outcome,
         [cause_finding(words, *each) for each in judged],
         judged[0][0].cause.kind if judged else None,
-        [words.differing_buffer(step) for step in steps],
+        [words.differing_buffer(step) for step in steps if step.trace_record != NONE],
         *covered,
         list(unchecked_lines(words, outputs, result)),
         problem,

@@ -13,6 +13,7 @@ from graphreel.analysis.compare.distances import Distances, one_op_rounding
 from graphreel.analysis.compare.outputs import PairedOutputs
 from graphreel.analysis.compare.results import CauseKind
 from graphreel.analysis.compare.run_pair import RunPair
+from graphreel.analysis.compare.unobserved import look_inside_launches
 from graphreel.analysis.compare.way_back import DifferenceTracker, WayBack
 from graphreel.analysis.compare.work import DOWNLOAD, KERNEL
 from graphreel.analysis.compare.work_causes import scalars_of
@@ -74,12 +75,15 @@ class _Pass:
         self.work_differs = np.zeros(len(runs.trace), bool)
         self.work_differs[outputs.trace_works[self.differs]] = True
         self.downloads = np.flatnonzero(self.differs & (outputs.kind == DOWNLOAD))
-        noise = 0.0 if limits is None else float(limits[0])
-        self.tracker = DifferenceTracker(runs, self.work_differs, noise)
+        self.noise = 0.0 if limits is None else float(limits[0])
+        self.tracker = DifferenceTracker(runs, self.work_differs, self.noise)
 
     def follow(self, index: int) -> WayBack:
         """The node may have been wrong for several launches before anything depended on it."""
         way, outputs = self.tracker.follow(self.outputs.step(index)), self.outputs
+        if way.cause.kind == "unobserved":
+            results = outputs.trace_works[:index][outputs.kind[:index] == DOWNLOAD]
+            return look_inside_launches(self.runs, way, results.max(initial=NONE), self.noise)
         earlier = self.runs.earlier_runs(way.origin.trace_work)
         streak = int(np.cumprod(self.work_differs[earlier]).sum())
         if not streak or way.cause.kind == "padding":
@@ -124,6 +128,11 @@ def _is_sure_fault(way: WayBack, has_spread: bool) -> bool:
     return way.cause.kind in _HELD_BY_A_GRAPH and not is_vague
 
 
+def _is_flip(runs: RunPair, way: WayBack) -> bool:
+    """Whether rounding has changed an integer, such as a token or the choice of an expert."""
+    return way.cause.kind == "amplified" and not runs.dtype(way.origin).is_float
+
+
 def _first_cause(search: _Pass, result: SearchResult) -> WayBack | None:
     """The way back from the first symptom that counts. It may lead to rounding."""
     outputs, is_exact = search.outputs, search.limits is None
@@ -131,18 +140,26 @@ def _first_cause(search: _Pass, result: SearchResult) -> WayBack | None:
     doubtful, symptoms = [], list(search.symptoms(stop))
     for index, has_spread in symptoms[:_MOST_SYMPTOMS]:
         way = search.follow(index)
-        if _is_sure_fault(way, has_spread) or (is_exact and way.cause.kind in ROUNDING):
+        is_fed_back = _is_flip(search.runs, way) or (
+            way.cause.kind == "inputs" and result.notes[1:]
+        )
+        is_rounding = way.cause.kind in ROUNDING
+        if (
+            _is_sure_fault(way, has_spread)
+            or (is_exact and is_rounding)
+            or (has_spread and is_fed_back)
+        ):
             result.reached_host = stop < len(outputs)
             return way
         is_checked_later = (outputs.kind[index:] == DOWNLOAD).any()
-        if has_spread and (stop < len(outputs) or not is_checked_later):
+        if has_spread and not is_rounding and (stop < len(outputs) or not is_checked_later):
             doubtful.append(way)
     result.skipped = max(len(symptoms) - _MOST_SYMPTOMS, 0)
     ways = [search.follow(stop)] if stop < len(outputs) else []
+    if ways and ways[0].cause.kind in _DEFINITE:
+        return ways[0]
     # Without a definite cause, the earliest spreading difference is the likeliest one.
-    return (
-        ways[0] if ways and ways[0].cause.kind in _DEFINITE else next(iter(doubtful + ways), None)
-    )
+    return next(iter(doubtful + ways), None)
 
 
 def _frozen_scalar(search: _Pass, stop: int) -> WayBack | None:
@@ -182,17 +199,18 @@ def _search_past_rounding(runs: RunPair, outputs: PairedOutputs, result: SearchR
         if way.cause.kind not in ROUNDING and not follows_flip:
             result.fault = way
             break
-        if not result.notes[1:] and way.cause.kind == "amplified":
+        if not result.notes[1:] and _is_flip(runs, way):
             result.notes.append(way)
-        if follows_flip or (result.end is not None and search.downloads[:1] > result.end):
+        if follows_flip or runs.trace.kind[way.steps[0].trace_work] != DOWNLOAD:
             result.end = min(_output_index(outputs, way), result.end or len(outputs))
-        if result.end is not None or not len(search.downloads):
             break
         # This result differs by rounding. If it is not fed back, later ones can still be judged.
         is_same_site = outputs.site[search.downloads] == outputs.site[search.downloads[0]]
         search.downloads = search.downloads[~is_same_site]
+        search.downloads = search.downloads[search.downloads < (result.end or len(outputs))]
     stop = _output_index(outputs, result.fault) if result.fault else result.end or len(outputs)
-    result.fault = _frozen_scalar(search, stop) or result.fault
+    if frozen := _frozen_scalar(search, stop):
+        result.fault, result.reached_host = frozen, True
 
 
 def _only_threads_took_turns(runs: RunPair) -> bool:

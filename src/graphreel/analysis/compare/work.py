@@ -1,5 +1,6 @@
 """A run as one sequence of work: kernels, copies and fills, whether eager or in a graph launch."""
 
+from collections.abc import Iterator
 from functools import cached_property
 
 import numpy as np
@@ -21,8 +22,8 @@ from graphreel.format.records import Kernel, Scope
 from graphreel.model.allocations import Allocations
 from graphreel.model.arrays import (
     NONE,
-    Timeline,
     check_node_limit,
+    factorize,
     find_sorted,
     hash_rows,
     index_within,
@@ -30,10 +31,19 @@ from graphreel.model.arrays import (
     take_or,
 )
 from graphreel.model.facts import Facts
+from graphreel.model.graph import Graph
 from graphreel.model.run import Run
 from graphreel.spec.enums import MEMORY_TYPE
 
 KERNEL, FILL, UPLOAD, DEVICE_COPY, DOWNLOAD = range(5)
+
+
+def _enabled_nodes(graph: Graph) -> Iterator[int]:
+    """The rows with their parameters, in order of creation. A body counts once."""
+    for position in np.flatnonzero(graph.enabled).tolist():
+        yield int(graph.param_rows[position])
+        for body in graph.bodies.get(position, ()):
+            yield from _enabled_nodes(body)
 
 
 class WorkLog:
@@ -79,21 +89,28 @@ class WorkLog:
         return plans
 
     def _launched_nodes(self) -> tuple[CallRows, CallRows, Indices]:
-        """For each node of each launch: the launch, the node's call, and its index.
-
-        A launch that was not chosen borrows the nodes of one that was, to keep the steps in line.
-        """
-        launches, own = self.run.launches, np.flatnonzero(self._plans != NONE)
-        chosen, asked = Timeline(launches.executable[own], own), np.arange(len(launches))
-        nearest = chosen.latest(launches.executable, asked)
-        nearest = np.where(nearest == NONE, chosen.next(launches.executable, asked), nearest)
-        known = np.flatnonzero((nearest != NONE) & (launches.result == 0))
-        plans = self.fingerprints.launches[self._plans[own[nearest[known]]]]
-        counts = plans["nodes"].astype(np.int64)
+        """For each node of each launch: the launch, the node's call, and its index."""
+        launches, plans = self.run.launches, self.fingerprints.launches
+        node_rows = self._rows_of(self.fingerprints.node_calls)
+        starts, counts = (
+            take_or(plans[name].astype(np.int64), self._plans, 0)
+            for name in ("first_node", "nodes")
+        )
+        # A launch without fingerprints still has its nodes, which keep the steps in line.
+        others = np.flatnonzero((self._plans == NONE) & (launches.result == 0))
+        others = others[launches.last_change[others] >= 0]
+        first, versions = factorize(launches.last_change[others])
+        graphs = self.run.executables_at(
+            launches.executable[others[first]], launches.row[others[first]]
+        )
+        lists = [np.fromiter(_enabled_nodes(graph), np.int64) for graph in graphs]
+        lengths = np.array([*map(len, lists)], np.int64)
+        starts[others] = len(node_rows) + offsets_of(lengths)[versions]
+        counts[others] = lengths[versions]
+        counts[launches.result != 0] = 0
         check_node_limit(counts)
-        nodes = spans(plans["first_node"].astype(np.int64), counts)
-        node_rows = self._rows_of(self.fingerprints.node_calls)[nodes]
-        return np.repeat(launches.row[known], counts), node_rows, index_within(counts)
+        node_rows = np.concatenate([node_rows, *lists])[spans(starts, counts)]
+        return np.repeat(launches.row, counts), node_rows, index_within(counts)
 
     def _sort_records(self) -> None:
         """By their work. A call that never returned is no work."""

@@ -12,6 +12,7 @@ from graphreel.format.array_types import (
 )
 from graphreel.format.calls import IN_FLIGHT, Calls
 from graphreel.format.endings import ending_text
+from graphreel.format.fingerprints import has_fingerprints
 from graphreel.format.gpu_times import gpu_times_blobs
 from graphreel.format.lazy import LazyBlobs, compressed_blob
 from graphreel.format.ragged import Ragged
@@ -128,6 +129,8 @@ def _replay_results(trace: Trace, calls: Calls) -> dict[str, bytes]:
 
 
 def _header(trace: Trace, calls: Calls, notes: tuple[str, ...]) -> Header:
+    if has_fingerprints(trace):
+        notes = *notes, "its fingerprints were removed, since `compare` needs the whole run"
     header = changed(trace.header, notes=[*trace.header.notes, *notes], stands_for_run=False)
     has_end = len(calls) and calls["number"][-1] == trace.calls["number"][-1]
     if header.ending.how == "exit" or has_end or np.any(calls["result"] == IN_FLIGHT):

@@ -40,8 +40,9 @@ def _remains_lines(left: "SharedContents") -> Iterator[str]:
         """Templates share a short name, so the count is of those."""
         return some([*dict.fromkeys(short_name(Kernel(name)) for name in names)])
 
-    yield "removed: memory contents, kernel code, source text, the command line, folders, host and"
-    yield "  user names, the names of marked ranges, and all variables but the runtimes' own"
+    yield "removed: memory contents, fingerprints, kernel code, source text, the command line,"
+    yield "  folders, host and user names, the names of marked ranges, and all variables but the"
+    yield "  runtimes' own"
     yield "what remains, beside the calls and their times (--json lists every name in full):"
     rows = {
         "kernel names": brief(left.kernels),
