@@ -140,3 +140,13 @@ def test_the_layer_that_changed_comes_first(is_reversed):
     ]
     assert [each.kernel for each in change.kernels] == ["gemm"]
     assert graphreel.profile_change(traces[0], traces[0]).modules == []
+
+
+def test_the_tables_have_the_times():
+    trace = graphreel.open(timed_model())
+    assert trace.nodes["gpu_time_ns"].sum() == 748_000
+    assert trace.launches["gpu_time_ns"].dropna().to_dict() == {
+        0: 9 * 748_000,
+        3: 754_100,
+        15: 754_100,
+    }

@@ -6,7 +6,8 @@ import pandas as pd
 from graphreel.analysis.tables import columns as make
 from graphreel.analysis.updates.predict_batch import predict_batch
 from graphreel.analysis.updates.verdict import RESULTS
-from graphreel.model.arrays import take_or
+from graphreel.model.arrays import NONE, take_or
+from graphreel.model.gpu_times import GpuTimes
 from graphreel.model.run import Run
 from graphreel.spec import OPERATIONS, VENDORS
 from graphreel.spec.enums import UPDATE_RESULT
@@ -17,6 +18,8 @@ def launches_table(run: Run) -> pd.DataFrame:
     graphs = take_or(
         run.exec_versions.graph, run.exec_versions.current(launches.executable, rows), 0
     )
+    times, gpu_times = run.derived(GpuTimes), np.full(len(rows), NONE)
+    gpu_times[times.launch[times.first_entries]] = times.launch_times
     return make.table(
         {
             "call": calls["number"][rows],
@@ -28,6 +31,7 @@ def launches_table(run: Run) -> pd.DataFrame:
             "thread": calls["thread"][rows].astype(np.int32),
             "start": make.nanoseconds(calls["start"][rows]),
             "duration": make.nanoseconds(calls["duration"][rows]),
+            "gpu_time_ns": make.optional(gpu_times, gpu_times != NONE),
             **make.location_columns(run, rows),
         }
     )
