@@ -56,8 +56,8 @@ RECORDINGS = {
     "tests/recorded/timed/timed_graphs": "timed_graphs.cu",
     "tests/recorded/healthy_offload": "healthy_offload.py",
     "tests/recorded/profile/private_pools": "private_pools.py",
-    "tests/recorded/profile/llama_7b_timed": "llama_7b.py 70",
-    "tests/recorded/profile/llama_7b_slow": "llama_7b_slow.py 70",
+    "tests/recorded/timed/llama_7b_timed": "llama_7b.py 70",
+    "tests/recorded/timed/llama_7b_slow": "llama_7b_slow.py 70",
     "tests/recorded/profile/shared_pool": "private_pools.py shared",
     "tests/recorded/profile/expandable_pools": "private_pools.py expandable",
     **{
