@@ -91,6 +91,11 @@ def test_two_graph_runs_and_two_eager_runs_compare_too(journal):
     )
 
 
+def test_an_input_that_keeps_the_dummy_of_the_capture_is_the_graphs_fault(journal):
+    result = library.compare(journal("--eager"), journal("never"))
+    assert (result.cause, result.findings[0].launch) == ("not-refreshed", 1)
+
+
 def test_chosen_launches_are_compared_in_their_place(journal):
     late = journal("frozen", launches=(range(4, 5),))
     result = library.compare(journal("--eager", "frozen"), late)

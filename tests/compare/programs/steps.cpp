@@ -1,4 +1,5 @@
 // A loop of small kernels on the CPU driver. Its arguments are words that change what it does.
+#include <algorithm>
 #include <csignal>
 #include <cstdio>
 #include <cstdlib>
@@ -51,6 +52,8 @@ int main(int, char **argv) {
   CUgraph graph;
   CUgraphExec exec;
   if (!is_eager) {
+    std::fill_n(host, COUNT, -1);
+    cuMemcpyHtoDAsync(input, host, BYTES, stream);
     step();
     cuStreamBeginCapture(stream, CU_STREAM_CAPTURE_MODE_GLOBAL);
     step();
@@ -64,7 +67,8 @@ int main(int, char **argv) {
     if (number == 4 && !is_eager && has("short")) break;
     if (number == 3 && has("frozen") && is_chosen_rank) factor = 0.5;
     for (int index = 0; index < COUNT; index++) host[index] = seed + number + index / 8.f;
-    if (number < 3 || is_eager || !has("stale")) cuMemcpyHtoDAsync(input, host, BYTES, stream);
+    bool is_skipped = !is_eager && (has("never") || (number >= 3 && has("stale")));
+    if (!is_skipped) cuMemcpyHtoDAsync(input, host, BYTES, stream);
     if (is_eager)
       step();
     else

@@ -130,8 +130,23 @@ class _InputTracker:
         if self.other <= self.runs.last_kernel_before(self.one):
             return True
         # The first launch may still have the dummy input of the capture.
-        precedes_capture = trace.launch[reader] and trace.row[self.other] < trace.param_row[reader]
-        return bool(precedes_capture and not self.runs.is_same_kernel(self.one, self.other))
+        if not trace.launch[reader] or trace.row[self.other] > trace.param_row[reader]:
+            return False
+        return not self.runs.is_same_kernel(self.one, self.other)
+
+    def is_left_from_capture(self) -> bool:
+        """Whether only the reference writes the input again, for the node's next run."""
+        runs, reader = self.runs, self.reader.trace_work
+        works = runs.runs_of_site(reader)
+        if runs.trace.row[self.other] > runs.trace.param_row[reader] or not len(
+            works := works[works > reader]
+        ):
+            return False
+        return any(
+            later.trace.writer == self.other and later.reference.writer > self.one
+            for later in runs.inputs(*runs.with_partner(works[0]))
+            if later.trace.address == self.read.trace.address
+        )
 
     def misplaced(self, right: int) -> DifferenceCause | None:
         """The trace did compute the right value. Is it elsewhere, or was it overwritten?"""
@@ -166,7 +181,9 @@ class _InputTracker:
             return DifferenceCause("uninitialized", read)
         if self.one == NONE:
             return DifferenceCause("overwritten", read)
-        if self.is_stale():
+        if self.is_stale() or (
+            self.trace.launch[self.reader.trace_work] and self.is_left_from_capture()
+        ):
             return DifferenceCause("not-refreshed", read)
         sources = [*map(_source_of_copy, runs.histories, (read.reference, read.trace))]
         unstaged = replace(read, reference=sources[0], trace=sources[1])

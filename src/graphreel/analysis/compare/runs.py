@@ -11,7 +11,7 @@ from graphreel.analysis.compare.coverage import (
 )
 from graphreel.analysis.compare.findings import Judgement, cause_finding
 from graphreel.analysis.compare.outputs import PairedOutputs
-from graphreel.analysis.compare.results import Comparison, Outcome
+from graphreel.analysis.compare.results import CauseKind, Comparison, Outcome
 from graphreel.analysis.compare.run_pair import RunPair
 from graphreel.analysis.compare.search import find_first_difference
 from graphreel.analysis.compare.way_back import WayBack
@@ -22,6 +22,8 @@ from graphreel.model.run import Run
 
 _RunAgain = Callable[[], Run | None]
 _STEPS_SHOWN = 200
+_BY_CHANCE: dict[CauseKind, Judgement] = {"unknown": "undecided", "other-argument": "inputs"}
+"""What these causes mean in a program that does not repeat itself."""
 _RUNS_THAT_SHOW_REPEATING = 2
 
 
@@ -52,12 +54,12 @@ def _repeats_itself(reference: WorkLog, again: Run, way: WayBack) -> bool:
 
 def _judge(words: Wording, way: WayBack, run_again: _RunAgain) -> Judgement:
     judgement = _judge_alone(words, way)
-    is_doubtful = judgement in ("inputs", "undecided") or way.cause.kind == "unknown"
+    is_doubtful = judgement in ("inputs", "undecided") or way.cause.kind in _BY_CHANCE
     if not is_doubtful or not (again := run_again()):
         return judgement
     if _repeats_itself(words.runs.reference, again, way):
         return "fault"
-    return "undecided" if judgement == "fault" else judgement
+    return _BY_CHANCE.get(way.cause.kind, judgement)
 
 
 def compare_runs(reference: Run, trace: Run, run_again: _RunAgain = lambda: None) -> Comparison:

@@ -35,6 +35,7 @@ _NOISE_MARGIN = 5
 _MOST_NOISE = 0.7
 """Unrelated values are about twice as far apart."""
 _MOST_SYMPTOMS = 64
+_FEWEST_STEPS = 3
 
 
 @dataclass
@@ -95,13 +96,20 @@ class _Pass:
         return way
 
     def lasting(self, indices: Indices, stop: int) -> Indices:
-        """Those whose site goes on differing up to `stop`, each site once."""
-        sites = self.outputs.site[:stop]
-        first, groups = factorize(sites)
-        last_agreement = np.full(len(first), NONE)
+        """Those whose site goes on differing up to `stop`, each site once.
+
+        A dummy run or an autotuner's trial may be paired wrongly. It is over before a later result.
+        """
+        first, groups = factorize(self.outputs.site[:stop])
+        last_agreement, last_run = np.full((2, len(first)), NONE)
         agreeing = np.flatnonzero(~self.differs[:stop])
-        last_agreement[groups[agreeing]] = agreeing
-        indices = indices[indices > last_agreement[groups[indices]]]
+        last_agreement[groups[agreeing]], last_run[groups] = agreeing, np.arange(stop)
+        results = np.flatnonzero(self.outputs.kind[:stop] == DOWNLOAD)
+        steps = np.searchsorted(results, last_run) - np.searchsorted(results, first)
+        # If nothing differs, the last result has only just been fetched.
+        recent = results[: len(results) - (stop == len(self.outputs))].max(initial=NONE)
+        is_current = (last_run > recent) | (steps >= _FEWEST_STEPS)
+        indices = indices[(indices > last_agreement[groups[indices]]) & is_current[groups[indices]]]
         return indices[factorize(groups[indices])[0]]
 
     def symptoms(self, stop: int) -> Iterator[tuple[int, bool]]:
