@@ -19,7 +19,7 @@ def test_hip():
     assert mispredicted(PAIRS, table("update_pairs_hip.jsonl"), "hip") == []
 
 
-def test_hip_loses_a_dependency_in_72_pairs():
+def test_hip_loses_a_dependency_in_61_pairs():
     lost = [
         line
         for line, pair in enumerate(PAIRS, 1)
@@ -27,7 +27,7 @@ def test_hip_loses_a_dependency_in_72_pairs():
             each.kind == "lost-dependency" for each in predict_update(*graphs(pair), "hip").hazards
         )
     ]
-    assert len(lost) == 72
+    assert len(lost) == 61
     assert 1932 in lost
 
 
@@ -66,3 +66,41 @@ def test_a_shuffled_graph_is_the_same_graph():
         assert match_graphs(
             Graph.from_nodes(pair["old"]), Graph.from_nodes(shuffled)
         ).same_structure, (pair["old"], order)
+
+
+def lost_dependencies(old, new):
+    verdict = predict_update(Graph.from_nodes(old), Graph.from_nodes(new), "hip")
+    assert verdict.result == "SUCCESS"
+    return [each.message for each in verdict.hazards if each.kind == "lost-dependency"]
+
+
+def test_an_empty_node_only_passes_dependencies_on():
+    start = [("kernel", []), ("empty", [0]), ("empty", [0])]
+    assert lost_dependencies([*start, ("kernel", [1])], [*start, ("kernel", [2])]) == []
+    roots = [("kernel", []), ("memset", [])]
+    assert lost_dependencies([*roots, ("empty", [0])], [*roots, ("empty", [1])]) == []
+    old, new = ([*roots, ("empty", [source]), ("kernel", [2])] for source in (0, 1))
+    (message,) = lost_dependencies(old, new)
+    assert message.startswith("node 3 ") and "does not wait for node 1 " in message
+
+
+def test_lost_dependencies_are_those_between_work_that_had_no_path():
+    def waits(nodes):
+        before = []
+        for _, sources in nodes:
+            before.append({*sources, *(each for source in sources for each in before[source])})
+        work = [node for node, (kind, _) in enumerate(nodes) if kind != "empty"]
+        return {(node, source) for node in work for source in work if source in before[node]}
+
+    chance, verdicts = random.Random(1), []
+    while len(verdicts) < 60:
+        kinds = chance.choices(["kernel", "empty"], k=6)
+        counts = [chance.randint(0, min(node, 2)) for node in range(6)]
+        old, new = (
+            [(kinds[node], chance.sample(range(node), counts[node])) for node in range(6)]
+            for _ in range(2)
+        )
+        if all(Graph.from_nodes(each).topological_order == [*range(6)] for each in (old, new)):
+            verdicts.append(bool(lost_dependencies(old, new)))
+            assert verdicts[-1] == bool(waits(new) - waits(old)), (old, new)
+    assert set(verdicts) == {False, True}

@@ -3,7 +3,9 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from enum import IntEnum
+from functools import reduce
 from itertools import pairwise
+from operator import or_
 from typing import NamedTuple
 
 import numpy as np
@@ -84,27 +86,49 @@ def _is_one_chain(graph: Graph) -> bool:
     )
 
 
+def _nearest_work(graph: Graph, bits: dict[int, int]) -> dict[int, int]:
+    """Adds to the bits of nodes, for each empty node, those of the nodes that it passes on."""
+    nearest, is_empty = dict(bits), (graph.kinds == NODE_KIND["empty"]).tolist()
+    for node in graph.topological_order:
+        if is_empty[node]:
+            passed_on = (nearest.get(each, 0) for each in graph.dependency_lists[node])
+            nearest[node] = reduce(or_, passed_on, 0)
+    return nearest
+
+
 def _lost_edges(graphs: GraphPair, pairing: NodePairing) -> list[tuple[int, int]]:
-    """The new edges, as target and source, for which the old graph has no path."""
-    old, old_of = graphs.old, {now: was for was, now in pairing.pairs}
-    missing = [
+    """The new dependencies, as target and source, for which the old graph has no path.
+
+    Nothing can race with an empty node, so only the nodes before and after one count.
+    """
+    old, new, old_of = graphs.old, graphs.new, {now: was for was, now in pairing.pairs}
+    added = [
         (now, source)
         for was, now in pairing.pairs
         for had in [set(old.dependency_lists[was])]
-        for source in graphs.new.dependency_lists[now]
+        for source in new.dependency_lists[now]
         if source in old_of and old_of[source] not in had
     ]
-    sources, implied = sorted({old_of[source] for _, source in missing}), set()
+    if not added:
+        return []
+    work = set(np.flatnonzero(new.kinds != NODE_KIND["empty"]).tolist()) & old_of.keys()
+    edges = added + [
+        (now, source)
+        for now in old_of
+        for source in new.dependency_lists[now]
+        if not (now in work and source in work)
+    ]
+    sources = sorted({source for _, source in edges} & work)
+    lost: dict[tuple[int, int], int] = {}
     for start in range(0, len(sources), _SOURCES_AT_ONCE):
         some = sources[start : start + _SOURCES_AT_ONCE]
-        ancestors = ancestor_bitsets(old.dependency_lists, old.topological_order, some)
-        bits = {source: 1 << bit for bit, source in enumerate(some)}
-        implied |= {
-            (now, source)
-            for now, source in missing
-            if ancestors[old_of[now]] & bits.get(old_of[source], 0)
-        }
-    return [edge for edge in missing if edge not in implied]
+        among = [old_of[source] for source in some]
+        ancestors = ancestor_bitsets(old.dependency_lists, old.topological_order, among)
+        needed = _nearest_work(new, {source: 1 << bit for bit, source in enumerate(some)})
+        for now, source in edges:
+            if now in work and (missing := needed.get(source, 0) & ~ancestors[old_of[now]]):
+                lost.setdefault((now, source), some[missing.bit_length() - 1])
+    return list(dict.fromkeys((edge[0], lost[edge]) for edge in edges if edge in lost))
 
 
 def _unpaired_work(graph: Graph, paired: set[int]) -> list[int]:
