@@ -1,6 +1,5 @@
 """Runs the program so that neither it nor its caller can tell that `record` is between them."""
 
-import gc
 import os
 import resource
 import signal
@@ -150,7 +149,6 @@ def supervise(
 def exit_as(program: ProgramExit) -> NoReturn:
     """Ends this process as the program ended, by the same signal too."""
     if program.exit_code >= 0:
-        gc.freeze()  # spares the interpreter's last collection
         sys.exit(program.exit_code)
     number = -program.exit_code
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))

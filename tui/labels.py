@@ -2,9 +2,8 @@
 
 import time
 
-from graphreel.analysis.updates.explanation import recorded_release
 from graphreel.model.labels import work_label
-from graphreel.model.run import Run
+from graphreel.model.run import Run, recorded_release
 from graphreel.model.work_titles import kernel_title
 from graphreel.report.measures import bytes_text
 from graphreel.report.summary import local_time

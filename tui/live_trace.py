@@ -9,7 +9,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from graphreel.analysis.checks.runner import CheckReport, check_run
+from graphreel.analysis.checks.runner import check_run
+from graphreel.analysis.findings import CheckReport
 from graphreel.errors import GraphreelError
 from graphreel.format.header import read_header
 from graphreel.format.reader import read_trace

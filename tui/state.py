@@ -7,10 +7,9 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING
 
-from graphreel.analysis.checks.runner import CheckReport
 from graphreel.analysis.diff.aligned_runs import AlignedRuns
 from graphreel.analysis.diff.divergence import Divergence
-from graphreel.analysis.findings import Evidence, Finding
+from graphreel.analysis.findings import CheckReport, Evidence, Finding
 from graphreel.format.fingerprints import has_fingerprints
 from graphreel.format.trace import Trace
 from graphreel.format.values import has_values

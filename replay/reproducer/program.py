@@ -6,11 +6,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from graphreel.analysis.updates.explanation import recorded_release
 from graphreel.errors import GraphreelError
 from graphreel.format.scrubbing import without_paths
 from graphreel.format.trace import Trace
-from graphreel.model.run import Run
+from graphreel.model.run import Run, recorded_release
 from graphreel.replay.reproducer.calls import Body, by_thread, write_body
 from graphreel.replay.reproducer.spelling import comment
 from graphreel.replay.reproducer.variables import declaration

@@ -1,5 +1,7 @@
 """The `graphreel` command, before it has imported any library."""
 
+import atexit
+import gc
 import os
 import sys
 
@@ -18,6 +20,7 @@ def prefer_own_libraries() -> None:
 
 def main() -> None:
     prefer_own_libraries()
+    atexit.register(gc.freeze)  # spares the interpreter's last collection
     from graphreel import cli
 
     cli.main(prog_name="graphreel")

@@ -4,13 +4,13 @@ from collections.abc import Iterable, Iterator
 
 import numpy as np
 
-from graphreel.analysis.updates.explanation import UpdateExplanation, recorded_release, verdict_text
+from graphreel.analysis.updates.explanation import UpdateExplanation, verdict_text
 from graphreel.analysis.updates.history import UpdateHistory
 from graphreel.analysis.updates.verdict import UpdateRemark, UpdateResult
 from graphreel.format.array_types import CallRows
 from graphreel.model.arrays import NEVER
 from graphreel.model.labels import node_label
-from graphreel.model.run import Run
+from graphreel.model.run import Run, recorded_release
 from graphreel.report.updates import change_text
 from graphreel.text import counted
 from graphreel.tui.details.fields import field_items

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 import numpy as np
@@ -135,3 +135,18 @@ def finding(
     return Finding(
         code, severity, message, call, source, lines, help, int(count), explained, *context
     )
+
+
+@dataclass(frozen=True)
+class CheckReport:
+    findings: list[Finding]
+    """Worst first, then in the order of their causes."""
+    unchecked: list[str]
+    """What the checks could not see."""
+    calls: int
+    launches: int
+    past_limits: list[str] = field(default_factory=list, kw_only=True)
+    """The part of `unchecked` that a check left out because the trace is too large for it."""
+
+    def count(self, severity: Severity) -> int:
+        return sum(finding.severity == severity for finding in self.findings)

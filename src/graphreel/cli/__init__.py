@@ -4,6 +4,7 @@ Each module in `commands` holds one `command`, and imports what is heavy inside 
 """
 
 import errno
+import gc
 import importlib
 import io
 import os
@@ -21,6 +22,11 @@ from graphreel.text import plain
 EXIT_FOUND = 1
 EXIT_TROUBLE = 2
 _EXIT_SIGPIPE = 141
+
+
+def collect_garbage_rarely() -> None:
+    """For a command whose modules and results are many small objects that stay to its end."""
+    gc.set_threshold(100_000)
 
 
 def _discard(stream: TextIO) -> None:

@@ -188,7 +188,8 @@ def _tables(request: ExportRequest, show: ShowProgress) -> ExportResult:
 
 
 def _findings(request: ExportRequest, show: ShowProgress) -> ExportResult:
-    from graphreel.analysis.checks.runner import CheckReport, check_run
+    from graphreel.analysis.checks.runner import check_run
+    from graphreel.analysis.findings import CheckReport
     from graphreel.analysis.jobs.folder import read_job
     from graphreel.analysis.jobs.job_check import check_job
     from graphreel.report.export.markdown import markdown_text

@@ -99,3 +99,9 @@ class Run(GraphTables):
 def run_of(graph: Graph) -> Run | None:
     """The run that a graph comes from, if it comes from a trace."""
     return graph.run if isinstance(graph.run, Run) else None
+
+
+def recorded_release(run: Run) -> str:
+    """`CUDA 13.0`."""
+    own = (each for each in run.trace.header.runtimes if each.vendor == run.vendor and each.version)
+    return next((each.release for each in own), f"an unknown release of {run.vendor.upper()}")

@@ -3,8 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
-from graphreel.analysis.checks.runner import CheckReport
-from graphreel.analysis.findings import SEVERITIES, Evidence, Finding
+from graphreel.analysis.findings import SEVERITIES, CheckReport, Evidence, Finding
 from graphreel.text import counted
 
 

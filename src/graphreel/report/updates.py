@@ -10,7 +10,6 @@ from graphreel.analysis.updates.applied_changes import ParamChange
 from graphreel.analysis.updates.explanation import (
     UpdateExplanation,
     node_number,
-    recorded_release,
     rules_in_use,
     verdict_text,
 )
@@ -21,7 +20,7 @@ from graphreel.format.array_types import (
     Mask,
 )
 from graphreel.model.arrays import NONE, distinct, factorize
-from graphreel.model.run import Run
+from graphreel.model.run import Run, recorded_release
 from graphreel.text import counted
 
 MOST_CASES = 30

@@ -3,30 +3,21 @@
 import importlib
 import pkgutil
 from collections.abc import Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 
 from graphreel.analysis import checks
 from graphreel.analysis.checks.registry import CHECKS
 from graphreel.analysis.faults.finding_context import with_context
-from graphreel.analysis.findings import SEVERITIES, Evidence, Finding, Severity, Unchecked
+from graphreel.analysis.findings import (
+    SEVERITIES,
+    CheckReport,
+    Evidence,
+    Finding,
+    Unchecked,
+)
 from graphreel.model.run import Run
 
 MAX_FINDINGS_OF_A_CHECK = 1000
-
-
-@dataclass(frozen=True)
-class CheckReport:
-    findings: list[Finding]
-    """Worst first, then in the order of their causes."""
-    unchecked: list[str]
-    """What the checks could not see."""
-    calls: int
-    launches: int
-    past_limits: list[str] = field(default_factory=list, kw_only=True)
-    """The part of `unchecked` that a check left out because the trace is too large for it."""
-
-    def count(self, severity: Severity) -> int:
-        return sum(finding.severity == severity for finding in self.findings)
 
 
 def codes() -> list[str]:

@@ -15,7 +15,6 @@ from graphreel.analysis.updates.evidence import (
 from graphreel.analysis.updates.explanation import (
     UpdateExplanation,
     prediction_agrees,
-    recorded_release,
 )
 from graphreel.analysis.updates.param_diff import params_differ
 from graphreel.analysis.updates.predict_batch import predict_batch
@@ -27,7 +26,7 @@ from graphreel.format.array_types import (
 from graphreel.model.arrays import NEVER, next_rows
 from graphreel.model.labels import handle_label
 from graphreel.model.nodes import successful_rows
-from graphreel.model.run import Run
+from graphreel.model.run import Run, recorded_release
 from graphreel.spec.releases import Update
 
 _ADVICE = {

@@ -7,12 +7,11 @@ from functools import cache, cached_property, partial
 import numpy as np
 
 from graphreel.analysis.diff.divergence import Diff, Divergence, Kind
-from graphreel.analysis.updates.explanation import recorded_release
 from graphreel.format.array_types import Array, CallRows, Indices
 from graphreel.format.records import Frame
 from graphreel.format.replayed import Replayed, read_replayed
 from graphreel.model.arrays import NONE
-from graphreel.model.run import Run
+from graphreel.model.run import Run, recorded_release
 from graphreel.spec import Operation
 
 

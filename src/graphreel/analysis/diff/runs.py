@@ -11,7 +11,6 @@ from graphreel.analysis.diff.unsupported import report_unsupported
 from graphreel.analysis.diff.values import compare_node_values, compare_values
 from graphreel.format.replayed import MemoryComparison
 from graphreel.model.arrays import find_sorted
-from graphreel.model.facts import Facts
 from graphreel.model.nvtx_ranges import NvtxRanges
 from graphreel.model.run import Run
 
@@ -67,6 +66,8 @@ def _link_causes(pair: AlignedRuns, known: dict[int, Divergence]) -> None:
 def _add_names(run: Run, divergences: list[Divergence]) -> None:
     if len(run.trace.definitions.scopes) == 1 and not len(run.derived(NvtxRanges)):
         return
+    from graphreel.model.facts import Facts
+
     rows = find_sorted(run.calls["number"], np.array([each.call or 0 for each in divergences], int))
     made = run.nodes.first_param_row[np.array([each.node for each in divergences], int)]
     rows = np.where(made >= 0, made, rows)

@@ -8,8 +8,8 @@ from difflib import get_close_matches
 from pathlib import Path
 from typing import Any, Literal, get_args
 
-from graphreel.analysis.checks.runner import CheckReport, check_run, codes
-from graphreel.analysis.findings import SEVERITIES, Finding
+from graphreel.analysis.checks.runner import check_run, codes
+from graphreel.analysis.findings import SEVERITIES, CheckReport, Finding
 from graphreel.analysis.gate.baseline import BaselineKey, baseline_key, read_baseline
 from graphreel.analysis.gate.limits import LIMIT_CODES, GateLimits, with_limits
 from graphreel.analysis.jobs.folder import Job, Progress, other_processes, read_run

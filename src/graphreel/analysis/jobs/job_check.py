@@ -4,8 +4,8 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 
-from graphreel.analysis.checks.runner import CheckReport, check_run
-from graphreel.analysis.findings import SEVERITIES, Finding
+from graphreel.analysis.checks.runner import check_run
+from graphreel.analysis.findings import SEVERITIES, CheckReport, Finding
 from graphreel.analysis.jobs.folder import (
     Job,
     JobProblem,

@@ -29,7 +29,7 @@ from graphreel.format.array_types import CallRows, Indices
 from graphreel.format.calls import IN_FLIGHT, NOT_REPLAYED
 from graphreel.model.arrays import batches_by_size, find_sorted, take_or
 from graphreel.model.labels import handle_label, node_label
-from graphreel.model.run import Run
+from graphreel.model.run import Run, recorded_release
 from graphreel.spec import Vendor
 from graphreel.spec.enums import RESULT, UPDATE_RESULT
 from graphreel.spec.releases import ReleaseRules, Update
@@ -69,11 +69,6 @@ def recorded_result(run: Run, row: int) -> str:
     ):
         return UPDATE_RESULT.name_of(int(verdict))
     return _NO_ANSWER.get(code) or RESULT.name_of(code)
-
-
-def recorded_release(run: Run) -> str:
-    own = (each for each in run.trace.header.runtimes if each.vendor == run.vendor and each.version)
-    return next((each.release for each in own), f"an unknown release of {run.vendor.upper()}")
 
 
 def node_number(run: Run, node_id: int) -> int | None:

@@ -7,7 +7,6 @@ from functools import lru_cache
 from typing import Literal
 
 import numpy as np
-from rapidfuzz.distance import Levenshtein
 
 from graphreel.analysis.updates.wording import node_location
 from graphreel.model.graph import Graph
@@ -113,6 +112,8 @@ class _Matcher:
         after = [numbers.setdefault(labels[1][position], len(numbers)) for position in new]
         if set(before).isdisjoint(after):
             return
+        from rapidfuzz.distance import Levenshtein  # slow to import, and most runs never get here
+
         for start, other, size in Levenshtein.editops(
             before, after, score_hint=32
         ).as_matching_blocks():

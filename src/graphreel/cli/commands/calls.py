@@ -6,6 +6,7 @@ from typing import Any
 
 import click
 
+from graphreel.cli import collect_garbage_rarely
 from graphreel.cli.options import json_option, parse_number, parse_span, trace_argument
 from graphreel.cli.printing import print_lines, print_status
 
@@ -60,6 +61,7 @@ def command(
     graphreel calls run.reel --failed --stacks
     graphreel calls run.reel --range 4200-4230 --grep 0x7f3a1c000000
     """
+    collect_garbage_rarely()
     from graphreel.analysis.call_filter import CallFilter, CallSpan, fold_repeats, select_calls
     from graphreel.format.reader import read_trace
     from graphreel.model.run import Run

@@ -7,7 +7,7 @@ from typing import Any
 import click
 from click.core import ParameterSource
 
-from graphreel.cli import EXIT_FOUND
+from graphreel.cli import EXIT_FOUND, collect_garbage_rarely
 from graphreel.cli.options import (
     PATH,
     force_option,
@@ -19,7 +19,7 @@ from graphreel.cli.options import (
 from graphreel.cli.printing import print_json, print_lines, print_status
 from graphreel.cli.progress import progress
 from graphreel.errors import GraphreelError
-from graphreel.text import counted
+from graphreel.text import counted, shortened
 
 
 def _complete_codes(context: click.Context, option: click.Parameter, typed: str) -> list[str]:
@@ -83,6 +83,7 @@ def command(
     graphreel check run.reel
     graphreel check job/ --fail-on warning --max-instantiations 8
     """
+    collect_garbage_rarely()
     from graphreel import api
     from graphreel.analysis.gate import baseline
     from graphreel.analysis.gate.rules import parse_codes
@@ -108,6 +109,6 @@ def command(
     sources = map(click.get_current_context().get_parameter_source, gate.keys() - {"version"})
     if checked.inconclusive and any(each != ParameterSource.DEFAULT for each in sources):
         first, *others = checked.inconclusive
-        raise GraphreelError(f"the gate cannot pass: {first}", "\n".join(others[:10]))
+        raise GraphreelError(f"the gate cannot pass: {first}", "\n".join(shortened(others, 10)))
     if checked.lost:
         raise GraphreelError(f"not all of {path} was checked: {checked.lost[0]}")

@@ -13,12 +13,12 @@ from graphreel.errors import GraphreelError
 
 
 def _two_traces(path: Path, other: Path, as_json: bool) -> bool:
-    from graphreel import api
-    from graphreel.report.diff import diff_json, diff_lines, refuse_to_pass_unchecked
-
     # There can be a divergence for every call, and collecting would find none of them dead.
     gc.disable()
     click.get_current_context().call_on_close(gc.enable)
+    from graphreel import api
+    from graphreel.report.diff import diff_json, diff_lines, refuse_to_pass_unchecked
+
     with progress("comparing"):
         first = api.open(path)
         diff = api.diff(first, other)

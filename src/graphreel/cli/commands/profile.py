@@ -1,10 +1,10 @@
 """`graphreel profile`."""
 
-import gc
 from pathlib import Path
 
 import click
 
+from graphreel.cli import collect_garbage_rarely
 from graphreel.cli.options import PATH, json_option, trace_argument
 from graphreel.cli.printing import print_json, print_lines
 from graphreel.cli.progress import progress
@@ -27,8 +27,7 @@ def command(path: Path, other: Path | None, everything: bool, as_json: bool) -> 
     graphreel profile run.reel
     graphreel profile before.reel after.reel
     """
-    # The results are many small objects that stay, so collecting often would find nothing.
-    gc.set_threshold(100_000)
+    collect_garbage_rarely()
     from graphreel import api
     from graphreel.report.profile.gpu import change_section
     from graphreel.report.profile.sections import profile_sections

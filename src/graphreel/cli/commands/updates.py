@@ -1,11 +1,11 @@
 """`graphreel updates`: each update, its verdict and its reasons."""
 
-import gc
 import sys
 from pathlib import Path
 
 import click
 
+from graphreel.cli import collect_garbage_rarely
 from graphreel.cli.options import json_option, parse_number, predicted_hip_option, trace_argument
 from graphreel.cli.printing import print_lines
 from graphreel.cli.progress import progress
@@ -37,13 +37,12 @@ def command(
     graphreel updates run.reel
     graphreel updates run.reel --call 4211 --hip 6.3
     """
+    collect_garbage_rarely()
     from graphreel.analysis.updates.selection import select_updates
     from graphreel.format.reader import read_trace
     from graphreel.model.run import Run
     from graphreel.report.updates import json_chunks, text_lines
 
-    # Explanations are many small objects that stay, so collecting often would find nothing.
-    gc.set_threshold(100_000)
     with progress("explaining updates"):
         run = Run(read_trace(path), version)
         chosen = select_updates(run, refused, executable, call)

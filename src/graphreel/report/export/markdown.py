@@ -3,8 +3,7 @@
 import re
 from collections.abc import Iterable, Iterator, Sequence
 
-from graphreel.analysis.checks.runner import CheckReport
-from graphreel.analysis.findings import Finding
+from graphreel.analysis.findings import CheckReport, Finding
 from graphreel.analysis.jobs.folder import processes_text
 from graphreel.analysis.jobs.job_check import SharedFinding
 from graphreel.format.endings import ending_text

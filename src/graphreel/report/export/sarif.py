@@ -8,8 +8,7 @@ from pathlib import Path, PurePosixPath
 from typing import Any
 from urllib.parse import quote
 
-from graphreel.analysis.checks.runner import CheckReport
-from graphreel.analysis.findings import Finding
+from graphreel.analysis.findings import CheckReport, Finding
 from graphreel.analysis.jobs.folder import processes_text
 from graphreel.analysis.jobs.job_check import SharedFinding
 from graphreel.format.records import Frame, Header
