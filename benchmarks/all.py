@@ -1,4 +1,4 @@
-"""Measures every speed target beside its peer or baseline, and prints one table in Markdown.
+"""Measures every speed target beside its peer or reference, and prints one table in Markdown.
 
 usage: python benchmarks/all.py [PART...]
 

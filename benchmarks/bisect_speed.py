@@ -2,7 +2,7 @@
 
 usage: python benchmarks/bisect_speed.py
 
-The baseline is a plain `replay` of the same trace, which runs the launch whole and compares once.
+The reference is a plain `replay` of the same trace, which runs the launch whole and compares once.
 """
 
 import sys
@@ -35,7 +35,7 @@ def main():
         print("| Command | Nodes | Values after each node, s | Whole command, s |")
         print("| --- | ---: | ---: | ---: |")
         for name, *arguments in [
-            ("replay (baseline)", "replay", same, "-o", folder / "replayed.reel"),
+            ("replay (reference)", "replay", same, "-o", folder / "replayed.reel"),
             ("bisect", "bisect", same),
             ("bisect --nan", "bisect", same, "--nan"),
             ("bisect, two traces", "bisect", same, weight),

@@ -35,8 +35,8 @@ def best_times():
     with tempfile.TemporaryDirectory() as folder:
         runs = alternate(command_of("call_cost.cu", Path(folder)), pattern, ROUNDS, SECONDS)
     return len(runs["bare"]), {
-        name: {side: np.min(each, axis=0)[place] for side, each in runs.items()}
-        for place, name in enumerate(FIGURES)
+        name: {side: np.min(each, axis=0)[position] for side, each in runs.items()}
+        for position, name in enumerate(FIGURES)
     }
 
 

@@ -104,13 +104,16 @@ def framework_trace(calls):
     server.call("launch_graph", 82, executable=executable, stream=server.side)
     kernels = server.definitions.kernels
     kernels.append(Kernel("elementwise", "elementwise(Functor)", ((0, 512),), 1))
-    for place in range(20):
-        block = {"address": POOL + 512 * ((7 * steps + place) % 4096), "size": 512 << place % 8}
+    for position in range(20):
+        block = {
+            "address": POOL + 512 * ((7 * steps + position) % 4096),
+            "size": 512 << position % 8,
+        }
         words = np.full((len(steps), 64), 1, "<u8")
         words[:, 60:63] = block["address"][:, None]
         server.call("allocate_block", 63, **block)
         work = {"kernel": len(kernels) - 1, "arguments": words.view("u1")}
-        server.call("launch_kernel", 100 + place, stream=server.stream, **work)
+        server.call("launch_kernel", 100 + position, stream=server.stream, **work)
         server.call("free_block", 70, **block)
     server.call("synchronize_device", 86)
     return server.trace()
@@ -214,7 +217,7 @@ def costs(commands, calls, rounds=ROUNDS):
             yield name, [min(command_cost(*run) for _ in range(rounds)) for run in runs]
 
 
-def baseline_seconds():
+def reference_seconds():
     return min(unpacking_seconds(1_000_000) for _ in range(ROUNDS))
 
 
@@ -232,12 +235,14 @@ def start_rows():
 
 
 def million_rows():
-    baseline, found = baseline_seconds(), dict(costs(MILLION_COMMANDS, 1_000_000))
-    for place, row in enumerate(MILLION_ROWS):
-        worst, name = max((each[place][0], name) for name, each in found.items())
-        ours = f"{found['mixed'][place][0]:.2f} s on mixed calls; at worst {worst:.2f} s ({name})"
-        peer = f"msgpack takes {baseline:.2f} s"
-        yield row.measured(f"{ours}, {worst / baseline:.1f}×", peer, worst <= 5 * baseline)
+    reference, found = reference_seconds(), dict(costs(MILLION_COMMANDS, 1_000_000))
+    for position, row in enumerate(MILLION_ROWS):
+        worst, name = max((each[position][0], name) for name, each in found.items())
+        ours = (
+            f"{found['mixed'][position][0]:.2f} s on mixed calls; at worst {worst:.2f} s ({name})"
+        )
+        peer = f"msgpack takes {reference:.2f} s"
+        yield row.measured(f"{ours}, {worst / reference:.1f}×", peer, worst <= 5 * reference)
 
 
 def profile_rows():
@@ -262,9 +267,9 @@ def reseeded_rows():
         write_trace(trace, paths[0])
         write_trace(replace(trace, calls=calls), paths[1])
         seconds, peak = min(command_cost("diff", *paths) for _ in range(ROUNDS))
-    baseline = baseline_seconds()
-    ours = f"{seconds:.2f} s, {peak} MiB, {seconds / baseline:.1f}×"
-    yield RESEEDED.measured(ours, f"msgpack takes {baseline:.2f} s", seconds <= 5 * baseline)
+    reference = reference_seconds()
+    ours = f"{seconds:.2f} s, {peak} MiB, {seconds / reference:.1f}×"
+    yield RESEEDED.measured(ours, f"msgpack takes {reference:.2f} s", seconds <= 5 * reference)
 
 
 def ten_million_rows():
@@ -281,9 +286,9 @@ def ten_million_rows():
 
 
 def main(calls=1_000_000):
-    baseline = baseline_seconds() * calls / 1_000_000
+    reference = reference_seconds() * calls / 1_000_000
     print(
-        f"{calls:,} calls on {os.cpu_count()} cores; msgpack takes {baseline:.2f} s for as many.\n"
+        f"{calls:,} calls on {os.cpu_count()} cores; msgpack takes {reference:.2f} s for as many.\n"
     )
     print(f"| Trace | {' | '.join(f'`{each}`' for each in COMMANDS)} |")
     print("| --- " * (1 + len(COMMANDS)) + "|")

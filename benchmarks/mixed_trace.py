@@ -91,9 +91,9 @@ class Tape:
         count, start, parts = len(self), 0, defaultdict(list)
         for rounds, body in self._loops:
             stop = start + rounds * len(body)
-            for place, values in enumerate(body):
+            for position, values in enumerate(body):
                 for name, value in values.items():
-                    parts[name].append((slice(start + place, stop, len(body)), value))
+                    parts[name].append((slice(start + position, stop, len(body)), value))
             start = stop
         columns = {name: _column(name, each, count) for name, each in parts.items()}
         columns["number"] = np.arange(1, count + 1)
@@ -162,12 +162,12 @@ class Server(Tape):
         inside = {"stream": self.stream, "graph": graph, "capture": "ACTIVE"}
         self.call("begin_capture", 20, stream=self.stream, graph=graph)
         for layer in range(layers):
-            for place, name in enumerate(LAYER + ("merge_parts",) * split):
+            for position, name in enumerate(LAYER + ("merge_parts",) * split):
                 scalar = position if name == "attend" else layer
-                work = self.kernel(name, _buffer(place), _buffer(place + 1), scalar)
+                work = self.kernel(name, _buffer(position), _buffer(position + 1), scalar)
                 node = self.new("node")
                 self.call(
-                    "launch_kernel", 22 + place, node=node, dependencies=after, **inside, **work
+                    "launch_kernel", 22 + position, node=node, dependencies=after, **inside, **work
                 )
                 after = [node]
             work = _copy(_buffer(16 + layer % 8) + 1024 * (position % 256), _buffer(2), "DEVICE")
@@ -213,8 +213,8 @@ class Server(Tape):
         self.call("create_graph", 50, graph=graph)
         work = self.kernel("embed", _buffer(30), _buffer(31))
         self.call("add_kernel_node", 51, graph=graph, node=root, **work)
-        places, nodes = self.loop(count), self.new("node")
-        work = self.kernel("step", _buffer(31), _buffer(32) + 8 * places % MIB, places)
+        positions, nodes = self.loop(count), self.new("node")
+        work = self.kernel("step", _buffer(31), _buffer(32) + 8 * positions % MIB, positions)
         after = [dependencies(nodes, root)]
         self.call("add_kernel_node", 52, graph=graph, node=nodes, dependencies=after, **work)
         self.loop(1)
@@ -232,11 +232,11 @@ class Server(Tape):
         self.call("memcpy", 60, stream=self.side, source_hashes=hashes, **upload)
         self.call("record_event", 61, stream=self.side, event=self.event)
         self.call("wait_event", 62, stream=self.stream, event=self.event)
-        for place, name in enumerate(LAYER):
-            block = {"address": POOL + MIB * ((step + place) % 512), "size": 4096 << place}
+        for position, name in enumerate(LAYER):
+            block = {"address": POOL + MIB * ((step + position) % 512), "size": 4096 << position}
             self.call("allocate_block", 63, **block)
             work = self.kernel(f"eager_{name}", _buffer(40), block["address"], step)
-            self.call("launch_kernel", 64 + place, stream=self.stream, **work)
+            self.call("launch_kernel", 64 + position, stream=self.stream, **work)
             self.call("free_block", 70, **block)
 
     def pieces(self, count, layers):

@@ -2,7 +2,7 @@
 
 usage: replay_diff.py [CALLS]
 
-The baseline is msgpack unpacking as many small records as the trace has calls.
+The reference is msgpack unpacking as many small records as the trace has calls.
 """
 
 import subprocess

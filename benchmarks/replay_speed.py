@@ -77,9 +77,9 @@ def bare_hip(backend, function):
 
     def build(count, held=(arguments, pointers)):
         graph, after = word(backend.new("GraphCreate", 0)), word()
-        for place in range(count):
+        for position in range(count):
             made = word()
-            hip.hipGraphAddKernelNode(byref(made), graph, byref(after), word(place > 0), node)
+            hip.hipGraphAddKernelNode(byref(made), graph, byref(after), word(position > 0), node)
             after = made
         return word(backend.new("GraphInstantiateWithFlags", graph, 0))
 
@@ -123,10 +123,10 @@ def rows(vendor="cuda"):
     runs = [(replayed(vendor), json.loads(subprocess.check_output(command))) for _ in range(RUNS)]
     where = runs[0][0][0]
     own = [min(each) for each in zip(*(run[0][1] for run in runs), strict=True)]
-    baseline = [min(each) for each in zip(*(run[1] for run in runs), strict=True)]
-    peer = f"a bare loop takes {baseline[0] * 1e3:.1f} ms ({where})"
+    reference = [min(each) for each in zip(*(run[1] for run in runs), strict=True)]
+    peer = f"a bare loop takes {reference[0] * 1e3:.1f} ms ({where})"
     yield ROWS[0].measured(f"{own[0] * 1e3:.1f} ms", peer, own[0] <= 0.018)
-    ours, theirs = (each[1] * 1e6 / LAUNCHES for each in (own, baseline))
+    ours, theirs = (each[1] * 1e6 / LAUNCHES for each in (own, reference))
     peer = f"a bare loop takes {theirs:.2f} µs"
     yield ROWS[1].measured(f"{ours:.2f} µs, {ours / theirs:.2f}×", peer, ours <= 2 * theirs)
 

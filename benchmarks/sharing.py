@@ -8,7 +8,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from check_speed import baseline_seconds, command_cost
+from check_speed import command_cost, reference_seconds
 from mixed_trace import TRACES
 
 from graphreel.format.writer import write_trace
@@ -46,8 +46,8 @@ def refusal_trace(nodes):
 
 
 def main(calls=1_000_000):
-    baseline = baseline_seconds()
-    print(f"Processor time on {os.cpu_count()} cores; msgpack takes {baseline:.2f} s.\n")
+    reference = reference_seconds()
+    print(f"Processor time on {os.cpu_count()} cores; msgpack takes {reference:.2f} s.\n")
     print("| Command | Trace | Time | Peak |\n| --- | --- | --- | --- |")
     with tempfile.TemporaryDirectory() as folder:
         os.chdir(folder)

@@ -98,8 +98,8 @@ def _costs():
     costs = added_in_python().copy()
     if best_times.cache_info().currsize:
         for kind, figure in _ON_THE_GPU.items():
-            times, place = best_times()[1][figure], KINDS.index(kind)
-            costs[:, place] += max(times["recorded"] - times["bare"] - costs[0, place], 0)
+            times, position = best_times()[1][figure], KINDS.index(kind)
+            costs[:, position] += max(times["recorded"] - times["bare"] - costs[0, position], 0)
     return costs
 
 

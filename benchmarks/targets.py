@@ -10,7 +10,7 @@ HERE = Path(__file__).resolve().parent
 sys.path.insert(0, str(HERE.parent / "tests"))
 
 HAS_GPU = Path("/dev/nvidiactl").exists() and bool(shutil.which("nvcc"))
-HEAD = "| Work | Target | graphreel | Peer or baseline | Result |\n" + "| --- " * 5 + "|"
+HEAD = "| Work | Target | graphreel | Peer or reference | Result |\n" + "| --- " * 5 + "|"
 
 
 class Row(NamedTuple):

@@ -1,4 +1,4 @@
-"""Times the Python calls behind `updates`, beside a plain baseline.
+"""Times the Python calls behind `updates`, beside a plain reference.
 
 usage: updates.py
 """
@@ -16,10 +16,10 @@ def layers(count, extra=None):
     sources = {0: [-1], 1: [-1], 2: [-2], 3: [-2, -1]}
     return [
         (
-            "memset" if place == extra else "kernel",
-            [place + back for back in sources[place % 4] if place],
+            "memset" if position == extra else "kernel",
+            [position + back for back in sources[position % 4] if position],
         )
-        for place in range(count)
+        for position in range(count)
     ]
 
 

@@ -1,4 +1,4 @@
-"""Times start-up, the tables, a job's folder and the pytest plugin, each beside a baseline.
+"""Times start-up, the tables, a job's folder and the pytest plugin, each beside a reference.
 
 usage: workflow_speed.py [start] [tables] [ranks] [plugin]
 """
@@ -61,8 +61,8 @@ def python(*arguments, exits=(0,), **options):
 
 
 def show(*rows):
-    for place, row in enumerate(rows):
-        print(f"| {' | '.join(row)} |" + ("\n" + "| --- " * len(row) + "|") * (not place))
+    for position, row in enumerate(rows):
+        print(f"| {' | '.join(row)} |" + ("" if position else "\n" + "| --- " * len(row) + "|"))
     print(flush=True)
 
 

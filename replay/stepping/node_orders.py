@@ -2,15 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-import numpy as np
-
 from graphreel.model.ancestors import ancestor_bitsets
-
-
-def members(steps: int) -> list[int]:
-    content = np.frombuffer(steps.to_bytes((steps.bit_length() + 7) // 8, "little"), "u1")
-    listed: list[int] = np.flatnonzero(np.unpackbits(content, bitorder="little")).tolist()
-    return listed
 
 
 class NodeOrders:

@@ -15,7 +15,8 @@ from graphreel.analysis.values.elements import choose_dtype, is_rounding
 from graphreel.format.array_types import Bytes, Words
 from graphreel.format.records import Kernel
 from graphreel.format.values import CHUNK, LaunchValues, NodeRace
-from graphreel.replay.stepping.node_orders import NodeOrders, members
+from graphreel.model.ancestors import set_bits
+from graphreel.replay.stepping.node_orders import NodeOrders
 from graphreel.replay.stepping.stepper import MemoryEffect, Stepper
 from graphreel.text import counted
 
@@ -151,7 +152,7 @@ class RaceSearch:
         if steps in self._tested:
             return any((each.first, each.second) == steps for each in self._values.races)
         self._tested.add(steps)
-        upstream = members(self._orders.ancestors[step] | self._orders.ancestors[partner])
+        upstream = set_bits(self._orders.ancestors[step] | self._orders.ancestors[partner])
         self._stepper.start_over(each for each in upstream if self._active[each])
         test = _PairTest(self._stepper, steps)
         race = test.judge(kind[0][0], lambda address: self._declared(steps, address))

@@ -14,8 +14,8 @@ _captured_functions: dict[int, set[int]] = {}
 def _record_skip(message: object) -> None:
     """Of the traceback in the message, only the innermost line is kept."""
     reason, _, traceback = str(message).partition("Found from")
-    places = [f"Found from {file}:{line}" for file, line in _FRAME.findall(traceback)]
-    recorder.skip_capture(recorder.encoded(" ".join([reason.strip(), *places[-1:]])))
+    locations = [f"Found from {file}:{line}" for file, line in _FRAME.findall(traceback)]
+    recorder.skip_capture(recorder.encoded(" ".join([reason.strip(), *locations[-1:]])))
 
 
 def attach_skips(cudagraph_utils: Any) -> None:

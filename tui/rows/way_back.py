@@ -62,9 +62,9 @@ class WayBackRows(Rows):
             node = f"node {run.nodes.number[state.node]} " if state.node else ""
             return spread(line(node, work_text(run, row)), (when_text(state), "dim"), half)
         if part == 2:
-            place = state.source.place if state.source else ""
-            fits = len(state.tensor) + len(place) < half
-            return spread(state.tensor, (place if fits else "", "location"), half)
+            location = state.source.place if state.source else ""
+            fits = len(state.tensor) + len(location) < half
+            return spread(state.tensor, (location if fits else "", "location"), half)
         return value_spans(state, other)
 
     def line(self, y: int) -> Line:

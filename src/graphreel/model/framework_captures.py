@@ -62,10 +62,6 @@ class FrameworkCaptures:
         return pools
 
     @cached_property
-    def checks_addresses(self) -> Mask:
-        return made_by_graph_manager(self._run, self._run.captures.begin)
-
-    @cached_property
     def reasons(self) -> list[str]:
         """Why the framework captured the same code again, in its own words, or nothing."""
         given = dict(zip(self.owners.tolist(), self._texts(self.rows), strict=True))

@@ -44,7 +44,6 @@ _RANDOM = _rule(
     "(?<!up )(?<!down )(?<!grid )(?<!sub )sampl(e|es|er|ing)",
 )
 _MASK = _rule("mask(s|ed|ing)?|tril|triu|where")
-_NON_FINITE_CHECK = _rule("non finite check|check (non )?finite|is ?(finite|nan|inf)")
 _VENDOR_LIBRARY = _rule(
     "cublas|cudnn|cufft|cusparse|cusolver|nvjet|xmma|nccl",
     "cijk|miopen|mi open|rocblas|hipblas|hipblaslt|rccl",
@@ -58,6 +57,10 @@ _TEMPLATE_LIBRARY = re.compile(
 )
 _FUNCTOR = re.compile(r"::(\w*Functor\w*|\w+_(?:kernel_cuda|kernel_impl|cuda_out|cuda))[<(,>]")
 _FUNCTOR_WRAPPER = re.compile(r"[AB]UnaryFunctor|BinaryFunctor|gpu_kernel_impl")
+_FUNCTOR_WITH_SCALAR = re.compile(
+    r"at::native::(?:FillFunctor|CUDAFunctor(?:OnSelf|OnOther)?_\w+)<([\w: ]+)>"
+)
+_CUTLASS_WRAPPER = re.compile(r"cutlass::(?:Kernel2?|device_kernel)<\s*(?:\w+::)*(\w+)")
 _ELEMENTWISE = _rule("elementwise")
 
 
@@ -74,11 +77,6 @@ def is_random_kernel(kernel: Kernel) -> bool:
 def is_mask_kernel(kernel: Kernel) -> bool:
     """Whether it builds or applies a mask, so that it writes -inf on purpose."""
     return _matches(_MASK, kernel)
-
-
-def checks_for_non_finite(kernel: Kernel) -> bool:
-    """Whether it tests its inputs for NaNs and infinities, as a loss scaler does."""
-    return _matches(_NON_FINITE_CHECK, kernel)
 
 
 def is_library_kernel(kernel: Kernel) -> bool:
@@ -104,6 +102,16 @@ def elementwise_op(kernel: Kernel) -> str:
         each for each in _FUNCTOR.findall(kernel.demangled) if not _FUNCTOR_WRAPPER.match(each)
     )
     return re.sub(r"(CUDA)?Functor(On\w+?(?=_))?_?|_(kernel|cuda).*", "", next(names, "")).lower()
+
+
+def wrapped_kernel_name(name: str) -> str:
+    """CUTLASS names every kernel alike, and says which it is in the template's first argument."""
+    return match[1] if (match := _CUTLASS_WRAPPER.search(name)) else ""
+
+
+def functor_scalar_type(type_name: str) -> str:
+    """`float` for `FillFunctor<float>`, or "". These functors of PyTorch hold just one number."""
+    return match[1] if (match := _FUNCTOR_WITH_SCALAR.fullmatch(type_name)) else ""
 
 
 # Words in arguments and in memory

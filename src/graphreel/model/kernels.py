@@ -10,13 +10,12 @@ import numpy as np
 
 from graphreel.format.records import Kernel
 from graphreel.model.dtypes import DTYPES, scalar_dtype
+from graphreel.model.guesses import functor_scalar_type, wrapped_kernel_name
+from graphreel.text import ellipsized
 
 _LONGEST_NAME = 60
 _STRUCT_SHOWN = 64
 _BRACKETS = re.compile(r"[<>(){}]")
-_FUNCTOR_WITH_SCALAR = re.compile(
-    r"at::native::(?:FillFunctor|CUDAFunctor(?:OnSelf|OnOther)?_\w+)<([\w: ]+)>"
-)
 _POINTER_TO_CONST = re.compile(r"[^*]* const( volatile)?\*[^*]*")
 _SIGNED = {"char", "signed char", "short", "int", "long", "long long"}
 
@@ -40,11 +39,7 @@ def _short(name: str) -> str:
     words = re.sub(r"\[[^\]]*\]", "", bare).split()
     scopes = [each for each in words[-1].split("::") if each] if words else []
     last = "::".join(scopes[-2:] if scopes and scopes[-1].lower() == "kernel" else scopes[-1:])
-    # CUTLASS names every kernel alike, and says which it is in the template's first argument.
-    if inner := re.search(r"cutlass::(?:Kernel2?|device_kernel)<\s*(?:\w+::)*(\w+)", name):
-        last = inner[1]
-    last = last or name or "unnamed kernel"
-    return last if len(last) <= _LONGEST_NAME else f"{last[: _LONGEST_NAME - 1]}…"
+    return ellipsized(wrapped_kernel_name(name) or last or name or "unnamed kernel", _LONGEST_NAME)
 
 
 def short_name(kernel: Kernel) -> str:
@@ -110,8 +105,8 @@ def contrasting_names(old: Kernel, new: Kernel) -> tuple[str, str]:
 
 def number_text(content: bytes, type_name: str) -> str | None:
     """The value of a C++ number type, or of a functor whose one member is such a number."""
-    if functor := _FUNCTOR_WITH_SCALAR.fullmatch(type_name):
-        type_name = functor[1]
+    if functor := functor_scalar_type(type_name):
+        type_name = functor
     if type_name in _SIGNED:
         return str(int.from_bytes(content, "little", signed=True))
     dtype = DTYPES.get(scalar_dtype(type_name))

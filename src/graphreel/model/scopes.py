@@ -98,5 +98,5 @@ class CallScopes:
         scope = self.scope(row)
         group = module_text(scope) or self._range_path(row)
         # The children of a Sequential have numbers for names.
-        place = f"in module {group}" if group.isdigit() else group and f"in {group}"
-        return " ".join(filter(None, (_op_text(scope), place)))
+        where = f"in module {group}" if group.isdigit() else group and f"in {group}"
+        return " ".join(filter(None, (_op_text(scope), where)))

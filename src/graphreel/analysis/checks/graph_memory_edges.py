@@ -11,7 +11,8 @@ from graphreel.analysis.faults.run_failure import explained_calls
 from graphreel.analysis.findings import Finding, cite, finding
 from graphreel.format.array_types import Indices, Mask
 from graphreel.model.allocations import Allocations
-from graphreel.model.arrays import NEVER, distinct, find_sorted, group_by
+from graphreel.model.ancestors import ancestor_bitsets
+from graphreel.model.arrays import NEVER, NONE, distinct, find_sorted, group_by
 from graphreel.model.graph import Graph
 from graphreel.model.labels import handle_label, node_label
 from graphreel.model.pointers import (
@@ -25,15 +26,6 @@ from graphreel.model.run import Run
 from graphreel.spec.enums import NODE_KIND
 
 _MOST_GRAPHS = 4096
-
-
-def _reachable_from(marks: dict[int, int], order: list[int], sources: list[list[int]]) -> list[int]:
-    """For each node, the bits of the marked nodes from which it can be reached."""
-    reached = [0] * len(sources)
-    for position in order:
-        for source in sources[position]:
-            reached[position] |= reached[source] | marks.get(source, 0)
-    return reached
 
 
 def _pointers_by_position(run: Run, graph: Graph, owned: Indices) -> tuple[Pointers, Indices]:
@@ -77,14 +69,12 @@ def _misplaced_users(run: Run, graph: Graph, executable: int) -> Iterator[Findin
     used = ~frees & ~_are_old_pointers(run, found, frees)
     found, positions = found[used], positions[used]
 
-    making = {position: 1 << bit for bit, position in enumerate(alloc_nodes.tolist())}
-    freeing = {free_nodes[a]: 1 << bit for bit, a in enumerate(owned.tolist()) if a in free_nodes}
+    # Bit i of each set stands for the allocation owned[i].
+    freeing = [free_nodes.get(allocation, NONE) for allocation in owned.tolist()]
+    never_freed = sum(1 << bit for bit, position in enumerate(freeing) if position == NONE)
     dependents = [graph.dependents[position].tolist() for position in range(len(graph))]
-    after = _reachable_from(making, graph.topological_order, graph.dependency_lists)
-    before, never_freed = (
-        _reachable_from(freeing, graph.topological_order[::-1], dependents),
-        ~sum(freeing.values()),
-    )
+    after = ancestor_bitsets(graph.dependency_lists, graph.topological_order, alloc_nodes.tolist())
+    before = ancestor_bitsets(dependents, graph.topological_order[::-1], freeing)
     for index, meant in enumerate(_candidates(run, found, owned)):
         made = meant & after[positions[index]]
         if meant and not made & (before[positions[index]] | never_freed):

@@ -13,9 +13,10 @@ from graphreel.model.arrays import distinct
 from graphreel.model.graphs import MAX_NESTING
 from graphreel.model.guesses import framework_of
 from graphreel.model.run import Run
+from graphreel.spec.effects import Effect
 from graphreel.spec.enums import INSTANTIATE_FLAGS
 from graphreel.spec.frameworks import SHARED_POOL
-from graphreel.text import counted
+from graphreel.text import counted, shortened
 
 # The folder of each framework's Python code, and the start of its libraries' names.
 _FRAMEWORK_FILES = {
@@ -23,6 +24,7 @@ _FRAMEWORK_FILES = {
     "JAX": re.compile(r"-packages/(jax|jaxlib|jax_plugins)/|(^|/)xla_\w+_plugin\.so$"),
     "CuPy": re.compile(r"-packages/cupy(_backends)?/"),
 }
+_WHY_NO_LINES = re.compile(r"no (source|Python) lines|native lines")
 
 
 def _made_calls(run: Run, framework: str) -> bool:
@@ -55,12 +57,13 @@ def _lines(run: Run) -> Iterator[str]:
         {frame.place.rpartition("+")[0] for frame in frames if frame and not frame.line}
     )
     # Where no frame at all has a line, the recorder has left a note that says why.
-    if not modules or any("lines" in note for note in header.notes):
+    if not modules or any(map(_WHY_NO_LINES.search, header.notes)):
         return
     if header.ending.how in ("running", "unknown"):
         yield "source lines: they are looked up when `record` finishes the trace, and it has not"
     else:
-        yield f"source lines: {', '.join(modules[:3])} has no debug information (build with -g)"
+        names = ", ".join(shortened(modules, 3))
+        yield f"source lines: {names} has no debug information (build with -g)"
 
 
 def _gaps(run: Run) -> Iterator[str]:
@@ -79,7 +82,7 @@ def _gaps(run: Run) -> Iterator[str]:
         yield f"the arguments of {counted(count, 'kernel')} whose layout the runtime did not tell"
     if np.any(distinct(run.executables.flags) & INSTANTIATE_FLAGS["DEVICE_LAUNCH"]):
         yield "launches and updates that kernels made from the device"
-    if len(calls.rows("import_memory", "import_physical", "export_memory", "export_physical")):
+    if len(calls.rows(Effect.SHARES_MEMORY)):
         yield "what other processes did with shared memory"
 
 

@@ -91,14 +91,14 @@ def _captured(words: Wording, work: int) -> Iterator[Evidence]:
         yield words.cite_row(TRACE, "captured", int(run.captures.begin[captures[0]]), "")
 
 
-def _place_text(words: Wording, work: int) -> str:
+def _where_text(words: Wording, work: int) -> str:
     trace = words.runs.trace
     scope, row = trace.scope(work), int(trace.param_row[work])
     module = module_text(scope)
-    place = f"{module} ({scope.op})" if module and scope.op else trace.facts.scope_text(row)
+    where = f"{module} ({scope.op})" if module and scope.op else trace.facts.scope_text(row)
     # The children of a Sequential have numbers for names.
-    place = f"module {place}" if module.isdigit() else place
-    return f"in {place}" if place else f"at {work_name(trace, work)}"
+    where = f"module {where}" if module.isdigit() else where
+    return f"in {where}" if where else f"at {work_name(trace, work)}"
 
 
 def _output_text(words: Wording, way: WayBack) -> str:
@@ -114,16 +114,16 @@ def _output_text(words: Wording, way: WayBack) -> str:
 def cause_finding(words: Wording, way: WayBack, judgement: Judgement) -> Finding:
     trace, step = words.runs.trace, way.origin
     work, scope = step.trace_work, trace.scope(step.trace_work)
-    place, when = _place_text(words, work), time_text(trace, work, looks_back=True)
+    where, when = _where_text(words, work), time_text(trace, work, looks_back=True)
     if judgement == "fault":
         code = "graph-differs"
         severity: Severity = "error"
         subject = f"launch {trace.launch[work]:,}" if trace.launch[work] else f"eager work {when}"
-        message = f"{subject} is the first that differs from {words.names[REFERENCE]}, {place}"
+        message = f"{subject} is the first that differs from {words.names[REFERENCE]}, {where}"
         advice = f"{_HELP[way.cause.kind]} [{way.cause.kind}]"
     else:
         code, severity, what, advice = _NOT_FAULTS[judgement]
-        message = f"{what}, first {when}, {place}"
+        message = f"{what}, first {when}, {where}"
     role = "node" if trace.launch[work] else "work"
     evidence = [
         words.cite(TRACE, role, work, f"{work_name(trace, work)}, {_output_text(words, way)}"),

@@ -117,12 +117,12 @@ class RunPair:
             [tensor.dtype for tensor in history.op_tensors(work)]
             for history, work in zip(self.histories, works, strict=True)
         ]
-        is_same_place = (one.op, one.module, one.backward) == (
+        is_same_scope = (one.op, one.module, one.backward) == (
             other.op,
             other.module,
             other.backward,
         )
-        return bool(one.op and is_same_place and dtypes[0] and dtypes[0] == dtypes[1])
+        return bool(one.op and is_same_scope and dtypes[0] and dtypes[0] == dtypes[1])
 
     def _paired_runs_of_site(self, site: int, is_observed: bool) -> Indices:
         works = np.flatnonzero(self.trace.site == site)

@@ -191,9 +191,9 @@ class WorkLog:
         """Equal for the runs of one node, and for eager work of one kernel, stack and module."""
         is_node, calls = self.launch > 0, self.run.calls
         stacks, scopes = (calls.at(name, self.param_row) for name in ("stack", "scope"))
-        # An update gives a node another call, but seldom another place in its graph.
-        places = np.where(is_node, self._indices_in_launch, NONE)
-        return hash_rows(self.token, places, np.where(is_node, 0, stacks), scopes)
+        # An update gives a node another call, but seldom another position in its graph.
+        positions = np.where(is_node, self._indices_in_launch, NONE)
+        return hash_rows(self.token, positions, np.where(is_node, 0, stacks), scopes)
 
     @cached_property
     def addresses(self) -> Addresses:

@@ -19,7 +19,7 @@ from graphreel.errors import GraphreelError
 from graphreel.format.reader import read_trace
 from graphreel.format.records import Frame
 from graphreel.model.run import Run
-from graphreel.text import counted
+from graphreel.text import counted, shortened
 
 
 @dataclass(frozen=True)
@@ -89,7 +89,7 @@ def diff_job(job: Job, progress: Progress | None = None) -> JobDiff:
     if (count := sum(map(len, groups.values()))) < 2:
         raise GraphreelError(
             f"{job.folder} has {counted(count, 'process')} to compare, and at least two are needed",
-            "\n".join(problem.message for problem in problems[:5]),
+            "\n".join(shortened([problem.message for problem in problems], 5)),
         )
     usual, *others = sorted(groups.values(), key=len, reverse=True)
     notes = (

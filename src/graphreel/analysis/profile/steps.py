@@ -43,16 +43,16 @@ class StepRows(NamedTuple):
 def _cuts(run: Run, rows: CallRows, landmarks: Indices) -> Iterator[Indices]:
     """Indices into `rows` at which rounds may begin, with the longest rounds first."""
     calls = run.calls
-    first, places = factorize(hash_rows(calls["stack"][rows], calls["operation"][rows]))
-    counts, last = np.bincount(places), np.zeros(len(first), np.int64)
-    last[places] = np.arange(len(rows))
+    first, call_sites = factorize(hash_rows(calls["stack"][rows], calls["operation"][rows]))
+    counts, last = np.bincount(call_sites), np.zeros(len(first), np.int64)
+    last[call_sites] = np.arange(len(rows))
     covered = np.searchsorted(landmarks, last) - np.searchsorted(landmarks, first)
     is_loop = (counts > FEWEST_STEPS) & (covered >= _LEAST_SHARE_COVERED * len(landmarks))
     # Of the calls that a loop makes equally often, the first is at its top.
     loops = np.flatnonzero(is_loop)
     tops = loops[factorize(counts[loops])[0]]
-    for place in tops[np.argsort(counts[tops])][:_MOST_CANDIDATES].tolist():
-        yield np.flatnonzero(places == place)
+    for site in tops[np.argsort(counts[tops])][:_MOST_CANDIDATES].tolist():
+        yield np.flatnonzero(call_sites == site)
 
 
 def _common_rounds(hashes: Hashes, launches: Counts) -> Indices:

@@ -8,6 +8,7 @@ from graphreel.model.facts import Facts
 from graphreel.model.run import Run
 from graphreel.spec.enums import NODE_KIND
 from graphreel.spec.fields import LAUNCH_SHAPE
+from graphreel.spec.list_items import EDGE_DATA_SHIFTS
 
 _SHAPE = *LAUNCH_SHAPE, "shared_bytes"
 
@@ -52,8 +53,8 @@ def edges_table(run: Run) -> pd.DataFrame:
             "source": edges.source.astype(np.int32),
             "target": edges.target.astype(np.int32),
             **{
-                name: (edges.data >> 8 * place).astype(np.uint8)
-                for place, name in enumerate(("from_port", "to_port", "type"))
+                name: (edges.data >> shift).astype(np.uint8)
+                for name, shift in EDGE_DATA_SHIFTS.items()
             },
             "call": run.calls["number"][edges.added],
             "removed_call": make.call_numbers(run, edges.removed),
