@@ -102,6 +102,12 @@ def test_a_fault_in_another_process_of_the_run_fails_the_gate(tmp_path):
     assert done.exit_code == 1 and "in run.pid2: run.pid2.reel" in done.stdout
 
 
+def test_exported_findings_cover_the_whole_run(tmp_path):
+    words = "export", str(save_run(tmp_path)), "--to", "sarif", "-o", "-"
+    (run,) = json.loads(CliRunner().invoke(main, words).stdout)["runs"]
+    assert [each["ruleId"] for each in run["results"]] == ["stale-pointer"]
+
+
 def test_a_trace_of_an_earlier_run_is_not_part_of_this_one(tmp_path):
     done = check(save_run(tmp_path, stale_worker=False), "--fail-on", "error")
     assert done.exit_code == 0 and "of 2 processes" in done.stdout

@@ -64,6 +64,8 @@ def test_deeper_nesting_is_reported_and_does_not_exit_with_0(program, tmp_path):
     write_trace(program.build(), tmp_path / "run.reel")
     done = graphreel("check", tmp_path / "run.reel")
     assert done.returncode == 2 and "nested too deeply, past the limit of 200" in done.stdout
+    done = graphreel("export", tmp_path / "run.reel", "--to", "sarif", "-o", "-")
+    assert done.returncode == 2 and '"executionSuccessful": false' in done.stdout
 
 
 @pytest.mark.parametrize(("nodes", "eager", "patterns"), [(4100, 0, 0), (0, 4100, 0), (0, 0, 20)])

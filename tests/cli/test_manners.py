@@ -107,3 +107,17 @@ def test_force_does_not_overwrite_the_input(words, tmp_path):
     done = graphreel(name, path, "--force", option, path)
     assert done.returncode == 2 and "is the input" in done.stderr
     assert path.read_bytes() == (TRACES / "stale-pointer.reel").read_bytes()
+
+
+@pytest.mark.parametrize("name", ["info", "check", "diff"])
+def test_a_folder_that_cannot_be_listed_is_trouble(name, tmp_path):
+    # Root may list any folder, unless it gives up these two rights.
+    rights = "-dac_override,-dac_read_search"
+    as_user = [] if os.getuid() else ["setpriv", f"--bounding-set={rights}", f"--inh-caps={rights}"]
+    (folder := tmp_path / "job").mkdir(0o100)
+    done = subprocess.run([*as_user, *GRAPHREEL, name, folder], capture_output=True, text=True)
+    folder.chmod(0o700)
+    assert (done.returncode, done.stderr) == (
+        2,
+        f"error: cannot read {folder}: Permission denied\n",
+    )

@@ -10,6 +10,7 @@ from xml.etree import ElementTree
 import pytest
 
 import graphreel
+from graphreel.analysis.checks.runner import MAX_FINDINGS_OF_A_CHECK
 from support.jobs import fake_gpu_environment
 
 SETTINGS = """\
@@ -243,6 +244,16 @@ def test_a_run_that_proves_nothing_exits_with_2(suite, body, reason):
     done = suite(f"def test_it(): {body}")
     assert done.returncode == 2 and "1 passed" in done.stdout
     assert f"the gate cannot pass: {reason}" in done.stdout
+
+
+def test_a_check_that_reaches_a_limit_keeps_the_run_from_passing(suite):
+    fault = (
+        "    x = gpu.allocate(); run = gpu.build(x); gpu.driver.cuMemFree_v2(x); gpu.launch(run)\n"
+    )
+    faults = fault * (MAX_FINDINGS_OF_A_CHECK + 1)
+    done = suite(f"def test_it():\n{faults}", "--graphreel-ignore=stale-pointer")
+    assert done.returncode == 2 and "1 passed" in done.stdout
+    assert "the gate cannot pass: a check left out more findings" in done.stdout
 
 
 def test_bad_options_are_refused_before_any_test(suite):

@@ -68,6 +68,12 @@ def test_no_secret_is_left_in_notes_marks_hashes_or_a_replays_account(tmp_path):
     program.call("memcpy", source_hashes=[4096, 4, 0x1122334455667788])
     program.definitions.frames.append(Frame("run<(lambda at /SECRET x/a.cu:3:4)>", "/SECRET/a.cu"))
     program.definitions.stacks.append((len(program.definitions.frames) - 1,))
+    windows = Frame(
+        "run<(lambda at C:\\SECRET x\\b.cu:3:4)>", "C:\\SECRET x\\b.cu", 3, module="D:\\SECRET\\b"
+    )
+    program.definitions.frames.append(windows)
+    program.definitions.stacks.append((len(program.definitions.frames) - 1,))
+    header.notes.append("cannot read \\\\SECRET\\share\\b.cu")
     memory = MemoryComparison(1, 8, [MemoryDifference(0, 8, "SECRET", 6, 0, b"SECRET", b"SECRET")])
     program.blobs |= Replayed(
         comparisons=[memory], faults=[RuntimeFailure(1, "crash", "in /SECRET/a.so")]

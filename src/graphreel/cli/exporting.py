@@ -188,23 +188,17 @@ def _tables(request: ExportRequest, show: ShowProgress) -> ExportResult:
 
 
 def _findings(request: ExportRequest, show: ShowProgress) -> ExportResult:
-    from graphreel.analysis.checks.runner import check_run
-    from graphreel.analysis.findings import CheckReport
-    from graphreel.analysis.jobs.folder import read_job
-    from graphreel.analysis.jobs.job_check import check_job
+    from graphreel import api
+    from graphreel.analysis.jobs.folder import read_whole_run
+    from graphreel.analysis.jobs.job_check import JobReport
     from graphreel.report.export.markdown import markdown_text
     from graphreel.report.export.sarif import sarif_text
     from graphreel.report.findings import summary
 
-    output, problems = _file_target(request), []
-    report: CheckReport
-    if request.path.is_dir():
-        report = whole = check_job(read_job(request.path), progress=show)
-        headers = [member.header for member in whole.members]
-        problems = [problem.message for problem in whole.problems]
-    else:
-        run = _run(request)
-        report, headers = check_run(run), [run.trace.header]
+    output = _file_target(request)
+    report = api.check(request.path, progress=show)
+    run = report if isinstance(report, JobReport) else read_whole_run(request.path)
+    headers, problems = [member.header for member in run.members], report.lost
     if request.to == "sarif":
         _write(request, output, sarif_text(report, headers, request.path, problems))
     else:

@@ -114,6 +114,7 @@ class Checker:
         if (now.name != "setup" or watcher.has_ended) and watcher.is_due(is_last):
             new = watcher.check(now.gate)
             response.launches += new.launches
+            response.problems += [f"a check left out {line}" for line in new.past_limits]
             self._assign(watcher, new, now, response)
         if watcher.stopped:
             response.problems.append(plain(f"the recording stopped early: {watcher.stopped}"))

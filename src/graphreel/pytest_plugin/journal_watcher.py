@@ -38,6 +38,7 @@ class NewFindings:
     run: Run
     findings: list[Finding]
     launches: int
+    past_limits: list[str]
 
 
 class JournalWatcher:
@@ -90,7 +91,7 @@ class JournalWatcher:
         launches = int(np.count_nonzero(numbers[run.launches.row] > self._checked))
         self._checked, self._new_operations = self._reader.count, set()
         self._has_launched = len(run.launches) > 0
-        return NewFindings(run, new, launches)
+        return NewFindings(run, new, launches, checked.past_limits)
 
     def note_reported(self, finding: Finding) -> None:
         self._reported.append(finding)
