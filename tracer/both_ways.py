@@ -50,11 +50,18 @@ class BothWays:
     def path(self, run: str) -> Path:
         return self.folder / f"{run}{SUFFIX}"
 
-    def prepare(self) -> None:
+    @contextmanager
+    def prepared(self) -> Iterator[None]:
         """Refuses an output that could not be written, before anything has run."""
+        is_new = not self.folder.exists()
         make_folder(self.folder)
         for run in _RUNS:
             check_output(self.path(run), self.force, [])
+        try:
+            yield
+        finally:
+            if is_new and not any(self.folder.iterdir()):
+                self.folder.rmdir()
 
     def _record(self, run: str, command: Sequence[str], variables: Mapping[str, str]) -> Job:
         words = [*(f"{name}={value}" for name, value in variables.items()), *command]
@@ -69,8 +76,6 @@ class BothWays:
         if recording.program_exit.stop_requested and -code in (signal.SIGTERM, signal.SIGHUP):
             raise GraphreelError(f"the {run} run was stopped, so nothing was compared")
         if not recording.traces:
-            with suppress(OSError):
-                self.folder.rmdir()
             raise GraphreelError(
                 f"the {run} run made no CUDA call, and ended with exit code {code}",
                 f"Check that this runs on a GPU: {shlex.join(words)}",

@@ -135,7 +135,7 @@ def test_a_job_names_its_first_rank_and_a_missing_one(steps, tmp_path):
     ("arguments", "message"),
     [
         ([TRACES / "stale-pointer.reel"] * 2, "record --values"),
-        (["--", "python", "serve.py", "now"], "--eager-arg or --eager-env"),
+        (["--", "sh", "serve.sh"], "--eager-arg or --eager-env"),
         (["--eager-env", "EAGER", "--", "true"], "VAR=VALUE"),
         (["--eager-env", "EAGER=1", "--", "false"], "made no CUDA call"),
     ],

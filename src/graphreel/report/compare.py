@@ -67,6 +67,8 @@ def _job_lines(job: JobComparison) -> Iterator[str]:
         differing = sum(bool(_first_finding(each.comparison)) for each in rest)
         yield f"{counted(len(rest), 'more process')}, of which {differing:,} differ"
     yield from (f"not compared: {problem}" for problem in job.problems)
+    if job.problems and job.outcome == "inconclusive":
+        yield "no verdict on the job, since a part of it was not compared"
 
 
 def _comparison_json(comparison: Comparison) -> dict[str, Any]:

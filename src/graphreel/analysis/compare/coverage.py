@@ -169,6 +169,8 @@ def unchecked_lines(words: Wording, outputs: PairedOutputs, result: SearchResult
     if len(reference.run.launches) and len(trace.run.launches):
         launches = counted(len(reference.run.launches), "graph launch")
         yield f"{words.names[REFERENCE]} has {launches} too, so a fault that they share is not seen"
+    elif len(reference.run.launches):
+        yield "only the reference launches graphs; to find their faults, name the eager run first"
     elif not len(trace.run.launches):
         yield f"{words.names[TRACE]} launches no graph"
     if result.skipped:

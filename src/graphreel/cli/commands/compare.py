@@ -1,6 +1,7 @@
 """`graphreel compare`."""
 
 import os
+import shutil
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
@@ -65,8 +66,8 @@ def _run_both_ways(
 
     folder = folder or BothWays.default_folder(program)
     ways = BothWays(program, arguments, variables, folder, force, report)
-    ways.prepare()
-    eager, graph = ways.eager_run(), ways.graph_run()
+    with ways.prepared():
+        eager, graph = ways.eager_run(), ways.graph_run()
     if not any(member.header.totals.launches for member in graph.members):
         raise GraphreelError(
             "the graph run launched no graph",
@@ -119,7 +120,7 @@ def command(
     if eager_env or eager_arg:
         with _output_on_stderr() if as_json else nullcontext():
             result = _run_both_ways(words, eager_arg, dict(eager_env), output, force)
-    elif len(words) != 2 or output:
+    elif len(words) != 2 or output or shutil.which(words[0]) not in (None, words[0]):
         raise GraphreelError(
             "give two traces, or a command with --eager-arg or --eager-env to turn its graphs off",
             _USAGE,
