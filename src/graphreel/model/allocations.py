@@ -19,7 +19,7 @@ from graphreel.model.arrays import (
     next_rows,
     take_or,
 )
-from graphreel.model.framework_captures import made_by_graph_manager
+from graphreel.model.framework_captures import made_in_managed_pool
 from graphreel.model.run import Run
 from graphreel.spec import OPERATIONS
 from graphreel.spec.effects import Effect
@@ -203,7 +203,7 @@ class Allocations:
 
     @cached_property
     def _is_from_graph_manager(self) -> Mask:
-        return made_by_graph_manager(self._run, self.allocated)
+        return made_in_managed_pool(self._run, self.allocated)
 
     @cached_property
     def in_shared_pool(self) -> Mask:
