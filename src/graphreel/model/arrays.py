@@ -232,8 +232,9 @@ def next_rows(keys: Array, rows: CallRows, wanted: Array, after: CallRows) -> Ca
 
 def next_in(ordered: CallRows, rows: CallRows) -> CallRows:
     """The first of some sorted rows that is at or after each row, or NEVER."""
-    following: CallRows = np.append(ordered, NEVER)[np.searchsorted(ordered, rows)]
-    return following
+    # With the same type on both sides, NumPy does not copy the long array.
+    indices = np.searchsorted(ordered, np.minimum(rows, NEVER).astype(ordered.dtype))
+    return take_or(ordered, np.where(indices < len(ordered), indices, NONE), NEVER).astype(np.int64)
 
 
 def members_alive_at(

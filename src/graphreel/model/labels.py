@@ -54,17 +54,17 @@ def node_text(number: int, work: str, graph_id: int = 0) -> str:
     return f"{text} of graph {graph_id}" if graph_id else text
 
 
-def node_label(run: Run, node: int, holder: int | None = None, with_graph: bool = False) -> str:
+def node_label(run: Run, node: int, param_row: int | None = None, with_graph: bool = False) -> str:
     """`node 17 (mul_kernel, aten::mul in layers.4.mlp)`.
 
-    `holder` is the call with the node's parameters, if they were changed. A node of an inner graph
+    `param_row` has the node's parameters, if they were changed. A node of an inner graph
     always names that graph, since each graph counts from 0.
     """
     nodes = run.nodes
     if not (graph_id := int(nodes.graph[node])):
         return "a node of the runtime's own" if node else "no node"
     first_row = int(nodes.first_param_row[node])
-    work = scoped_work_label(run, first_row if holder is None else holder, first_row)
+    work = scoped_work_label(run, first_row if param_row is None else param_row, first_row)
     names_graph = with_graph or run.graphs.parent_node[graph_id]
     return node_text(nodes.number[node], work, graph_id if names_graph else 0)
 
