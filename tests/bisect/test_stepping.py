@@ -224,7 +224,9 @@ def test_the_faulting_launch_starts_from_an_earlier_snapshot_less_the_frees(bise
 def test_a_fault_is_a_warning_if_the_recording_saw_the_launch_end_well(bisect, results, severity):
     program = Computation()
     program.node("asserts", program.buffer(64), program.buffer(64))
-    assert found(bisect(program.launched(results))) == [("device-fault", severity, [100])]
+    result = bisect(program.launched(results))
+    assert found(result) == [("device-fault", severity, [100])]
+    assert result.missed == ["the output of node 0 (asserts)"]
 
 
 def test_a_reader_of_another_graphs_memory_is_not_run_on_zeros(bisect):

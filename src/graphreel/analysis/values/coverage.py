@@ -32,8 +32,9 @@ def missed_lines(stepped: SteppedLaunch) -> Iterator[str]:
     for step, nodes in _skipped_nodes(stepped, "not run"):
         behind = counted(len(stepped.downstream(step)), "node")
         yield f"comparison stops at {nodes}, with {behind} after it: {values.steps[step].why}"
-    if (stop := values.stop) and stop.stage == "values" and stop.step + 1 < len(stepped):
-        yield f"{counted(len(stepped) - stop.step - 1, 'node')} after {stepped.label(stop.step)}"
+    if (stop := values.stop) and stop.stage == "values":
+        later, label = len(stepped) - stop.step - 1, stepped.label(stop.step)
+        yield f"{counted(later, 'node')} after {label}" if later else f"the output of {label}"
     is_explained = values.stale_pointers or values.unwritten_reads
     if stop and stop.stage in ("repeat", "races", "pointers", "poison") and not is_explained:
         yield f"what the search would find after {stepped.label(stop.step)} failed in it"
