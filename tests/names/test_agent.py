@@ -46,6 +46,16 @@ def test_an_isolated_python_gives_blocks_and_names_and_keeps_no_array_alive(
         assert found["rebound-tensor"].startswith(NAMES[0])
 
 
+@pytest.mark.parametrize("count", [300, 8193])
+def test_a_large_dictionary_of_tensors_is_followed_or_reported(tmp_path, driver, count):
+    program = SOLVER.with_name("weights.py")
+    _, (trace,) = run_under_shim(tmp_path, sys.executable, "-B", program, driver, count)
+    report = check_run(Run(trace))
+    assert any("entries of a dictionary" in each for each in report.unchecked) == (count > 8192)
+    if count == 300 and sys.version_info >= (3, 12):
+        assert [each.code for each in report.findings] == ["rebound-tensor"]
+
+
 def test_a_shared_trace_lists_its_names_and_has_no_key_that_could_be_data(tmp_path, driver):
     _, (trace,) = run_under_shim(tmp_path, sys.executable, "-B", SOLVER, driver, "cupy")
     left = shared_contents(for_sharing(trace))

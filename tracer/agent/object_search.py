@@ -12,6 +12,8 @@ MAX_DEPTH = 6
 """Of members below a variable or a module."""
 MAX_ITEMS = 256
 """Of one list or dictionary, other than a module's own."""
+MAX_ENTRIES_WITH_TENSORS = 8192
+"""Of a dictionary whose first items hold a tensor, such as all the weights of a model."""
 MAX_OBJECTS = 200_000
 """Of one search outside modules, and as many inside."""
 _OBJECTS_PER_TENSOR = 10
@@ -99,13 +101,30 @@ def _enters(search: Search, value: Any, depth: int) -> bool:
 
 def _visit_container(search: Search, name: Name, container: Any, depth: int) -> None:
     if (items := _items(container)) and _enters(search, container, depth):
-        visit_members(search, name, container, items, depth + 1, "{}[{!r}]")
+        _visit_items(search, name, container, items, depth, "{}[{!r}]")
 
 
 def _visit_object(search: Search, name: Name, value: Any, depth: int) -> None:
     if _enters(search, value, depth):
         attributes = attributes_of(value)
-        visit_members(search, name, attributes, _items(attributes), depth + 1)
+        _visit_items(search, name, attributes, _items(attributes), depth, "{}.{}")
+
+
+def _visit_items(
+    search: Search, name: Name, container: Any, items: list[tuple[Any, Any]], depth: int, form: str
+) -> None:
+    found_before = search.found
+    visit_members(search, name, container, items, depth + 1, form)
+    if (
+        len(items) == MAX_ITEMS
+        and search.found > found_before
+        and issubclass(type(container), dict)
+    ):
+        rest = list(islice(dict.items(container), MAX_ITEMS, MAX_ENTRIES_WITH_TENSORS))
+        visit_members(search, name, container, rest, depth + 1, form)
+        if dict.__len__(container) > MAX_ENTRIES_WITH_TENSORS:
+            most = f"{MAX_ENTRIES_WITH_TENSORS:,}"
+            recorder.note(f"the tensors after the first {most} entries of a dictionary lack names")
 
 
 def attributes_of(value: Any) -> dict[str, Any]:

@@ -6,6 +6,7 @@
 #include <stdlib.h>
 
 #include "contents.h"
+#include "pack.h"
 #include "regions.h"
 #include "scopes.h"
 
@@ -142,8 +143,7 @@ static Buffer buffer_at(const Call *call, uint64_t address) {
 static size_t buffers_of_kernel(const Call *call, Buffer *out) {
   const Thread *thread = call->thread;
   size_t count = 0;
-  for (size_t offset = 0; offset + 8 <= thread->argument_size && count < MOST_BUFFERS;
-       offset += 8) {
+  for (size_t offset = 0; offset + 8 <= thread->argument_size; offset += 8) {
     uint64_t word = load(WORD(thread->arguments), offset, 8);
     // Most words are zeros and small numbers.
     if (!region_count || word < regions->address) continue;
@@ -151,7 +151,12 @@ static size_t buffers_of_kernel(const Call *call, Buffer *out) {
     size_t index = 0;
     while (index < count && out[index].address != buffer.address) index++;
     buffer.arg_offset = offset;
-    if (buffer.size && index == count) out[count++] = buffer;
+    if (!buffer.size || index < count) continue;
+    if (count == MOST_BUFFERS) {
+      note("--values looked at only the first %d buffers of a kernel", MOST_BUFFERS);
+      break;
+    }
+    out[count++] = buffer;
   }
   // In an arena, one argument ends where the next starts.
   for (Buffer *open = out; open < out + count; open++)
