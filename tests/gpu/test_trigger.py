@@ -62,6 +62,10 @@ def test_the_memory_that_was_kept_gives_the_same_launch_again(tmp_path, built, c
     replays_bit_for_bit(trace.path, case)
 
 
+def test_memory_that_the_launch_allocates_is_watched(tmp_path, built):
+    assert triggered(tmp_path, built, "trigger_cases.cu allocates")[1].header.trigger.launch == 70
+
+
 def test_without_a_shadow_the_launch_is_still_named(tmp_path, built):
     done, trace = triggered(tmp_path, built, "trigger_cases.cu f32", "--memory-limit", "1K")
     assert "no room" in trace.header.trigger.problem and "--memory --launch 70 --" in done.stderr

@@ -25,6 +25,8 @@ __global__ void overwrite(T *output, const float *divisor) {
   output[blockIdx.x * blockDim.x + threadIdx.x] = *divisor / *divisor;
 }
 
+__global__ void spoil(float *result) { result[threadIdx.x] = sqrtf(BAD_LAUNCH - 0.5f - launches); }
+
 __global__ void grow(float *state) { state[threadIdx.x] *= launches > BAD_LAUNCH - 4 ? 1e10f : 1; }
 
 __global__ void mask(float *scores, float *nearest) {
@@ -90,8 +92,10 @@ int main(int count, char **arguments) {
   if (has("integers")) integers<<<4096, 256, 0, stream>>>(ints, random, doubles);
   if (has("fault")) gather<<<1, 256, 0, stream>>>(state, weights, row);
   if (has("table")) through_table<<<1, 256, 0, stream>>>(table, divisor);
+  if (float *result; has("allocates") && !cudaMallocAsync(&result, 1024, stream))
+    spoil<<<1, 256, 0, stream>>>(result);
   cudaStreamEndCapture(stream, &graph);
-  cudaGraphInstantiate(&executable, graph, 0);
+  cudaGraphInstantiate(&executable, graph, has("allocates") ? cudaGraphInstantiateFlagAutoFreeOnLaunch : 0);
 
   for (int launch = 1; launch <= LAUNCHES; launch++) {
     upload(divisor, launch == BAD_LAUNCH ? 0.f : launch, stream);

@@ -53,6 +53,19 @@ void add_graph_memory(const Call *call) {
   free(nodes.bytes);
 }
 
+Pack lasting_allocations(Handle executable) {
+  Pack nodes = list_memory_nodes(executable), ranges = {0};
+  Table sizes = {0};
+  EACH_ITEM (MemoryNode, node, &nodes) {
+    if (node->freed) table_put(&sizes, node->freed, 0);
+    if (node->allocated.size) table_put(&sizes, node->allocated.address, node->allocated.size);
+  }
+  EACH_ENTRY (entry, &sizes) pack_raw(&ranges, &(Range){entry->key, entry->value}, sizeof(Range));
+  table_clear(&sizes);
+  free(nodes.bytes);
+  return ranges;
+}
+
 bool is_own_allocation(const Executable *executable, uint64_t address) {
   EACH_ENTRY (entry, &executable->memory_nodes) {
     Range allocated = ((const Contents *)AT(entry->value))->allocated;

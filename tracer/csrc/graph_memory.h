@@ -2,6 +2,7 @@
 // call or launch that frees it, so that the snapshots of other graphs can hold it.
 #pragma once
 #include "contents.h"
+#include "pack.h"
 
 enum GraphMemory { THAT_IT_ALLOCATES, THAT_IT_FREES };
 
@@ -11,3 +12,5 @@ void forget_graph_memory(Handle executable, enum GraphMemory which);
 void add_graph_memory(const Call *call);
 // Needs CONTENTS_LOCK.
 bool is_own_allocation(const Executable *executable, uint64_t address);
+// The Ranges that a launch allocates and does not free.
+Pack lasting_allocations(Handle executable);

@@ -161,7 +161,7 @@ static void add_piece(Outcome *outcome, Watch *watch, const Piece *piece, uint32
     outcome->gradient = own, outcome->has_harmless = true;
     return;
   }
-  own.is_downloaded = watch->reach.regions[piece->region].kind == MEMORY_PINNED;
+  own.is_downloaded = piece->is_pinned;
   outcome->is_bad = true;
   if (is_new && own.rank > outcome->best.rank) outcome->best = own;
 }

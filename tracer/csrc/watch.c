@@ -15,10 +15,6 @@ static const Region *region_of(const Watch *watch, const Piece *piece) {
   return &watch->reach.regions[piece->region];
 }
 
-static bool is_on_host(const Watch *watch, const Piece *piece) {
-  return region_of(watch, piece)->kind == MEMORY_PINNED;
-}
-
 // Pages are counted from the start of the region.
 #define EACH_PAGE(page, watch, piece)                                          \
   for (uint64_t offset_ = (piece)->address - region_of(watch, piece)->address, \
@@ -141,12 +137,12 @@ static void choose_pieces(Watch *watch) {
     bool is_kept = known & IS_UNCHANGED || piece->block.is_read;
     piece->is_wanted = is_written || piece->size < SMALL_PIECE;
     piece->is_unknown = !piece->is_wanted && !is_kept;
-    if (!is_on_host(watch, piece)) total += piece->size, unknown += piece->is_unknown * piece->size;
+    if (!piece->is_pinned) total += piece->size, unknown += piece->is_unknown * piece->size;
   }
   watch->is_all_saved = true, watch->has_unknown = false;
   EACH_ITEM (Piece, piece, &watch->pieces) {
     bool is_cheap = total <= ALL_SAVED_BYTES || (piece->is_unknown && unknown <= ALL_SAVED_BYTES);
-    if (is_cheap && !is_on_host(watch, piece)) piece->is_wanted = true, piece->is_unknown = false;
+    if (is_cheap && !piece->is_pinned) piece->is_wanted = true, piece->is_unknown = false;
     piece->is_mirrored = piece->is_wanted && !piece->is_scratch && chosen.trigger & ON_FAULT;
     watch->is_all_saved &= piece->is_wanted;
     watch->has_unknown |= piece->is_unknown;
@@ -220,14 +216,13 @@ void plan_watch(Watch *watch, Shadow *shadow) {
   list_checked(watch);
 }
 
-static void add_checked(Watch *watch, const Piece *piece) {
-  const Region *region = region_of(watch, piece);
+static void add_checked(Watch *watch, const Piece *piece, uint64_t first_page) {
   Range elements = piece->is_block ? piece->block.elements : (Range){piece->address, piece->size};
   bool is_scalar = elements.size <= 8;
   uint64_t start = elements.address, end = start + elements.size;
   if (start - start % 16 >= piece->address) start -= start % 16;
   for (uint64_t size; start < end; start += size) {
-    uint64_t in_page = (start - region->address) % PAGE_BYTES;
+    uint64_t in_page = (start - first_page) % PAGE_BYTES;
     uint64_t saved = table_get(&watch->saved_at, start - in_page);
     size = end - start < PAGE_BYTES - in_page ? end - start : PAGE_BYTES - in_page;
     PageSpan span = {start, saved ? saved - 1 + in_page : NOT_SAVED, size, piece->block.dtype,
@@ -245,7 +240,8 @@ void list_checked(Watch *watch) {
   EACH_ITEM (Piece, piece, &watch->pieces)
     if (piece->is_checked && (piece->is_wanted || piece->has_changed) &&
         (!may_be_gone || overlaps_a_region((Range){piece->address, piece->size})))
-      add_checked(watch, piece);
+      add_checked(watch, piece, region_of(watch, piece)->address);
+  EACH_ITEM (Piece, piece, &watch->allocated) add_checked(watch, piece, piece->address);
 }
 
 bool has_missed_a_write(const Watch *watch) {
@@ -259,7 +255,7 @@ bool may_write_unmirrored(const Watch *watch, uint64_t pointer) {
   const Piece *piece = piece_at(watch, pointer),
               *end = (Piece *)(watch->pieces.bytes + watch->pieces.size);
   for (const Piece *next = piece; next && next < end && next->region == piece->region; next++) {
-    if (!next->is_mirrored && !next->is_scratch && !is_on_host(watch, next)) return true;
+    if (!next->is_mirrored && !next->is_scratch && !next->is_pinned) return true;
     if (region_of(watch, piece)->is_pool) break;
   }
   return false;
@@ -270,7 +266,7 @@ uint64_t **hashes_of_unmirrored(const Watch *watch) {
   uint64_t **hashes = allocate(reach->count * sizeof *hashes);
   EACH_ITEM (Piece, piece, &watch->pieces) {
     const uint64_t *all = reach->hashes[piece->region];
-    if (!hashes || is_on_host(watch, piece)) continue;
+    if (!hashes || piece->is_pinned) continue;
     uint64_t **own = &hashes[piece->region];
     if (!*own) *own = allocate(pages_in(region_of(watch, piece)->size) * sizeof **own);
     if (!*own || !all || piece->is_scratch || piece->is_mirrored) continue;
@@ -297,6 +293,6 @@ void free_watch(Watch *watch) {
   close_reach(&watch->reach);
   table_clear(&watch->history), table_clear(&watch->non_finite), table_clear(&watch->saved_at);
   free(watch->blocks.bytes), free(watch->pieces.bytes), free(watch->pages.bytes);
-  free(watch->checked.bytes), free(watch->checked_pieces.bytes);
+  free(watch->allocated.bytes), free(watch->checked.bytes), free(watch->checked_pieces.bytes);
   free(watch);
 }

@@ -14,7 +14,7 @@ typedef struct {
   uint64_t address, size, key;
   size_t region;  // in the watch's reach
   LiveBlock block;
-  bool is_block;
+  bool is_block, is_pinned;
   bool is_scratch;  // it lies between blocks, and holds the graph's temporaries
   bool is_checked;  // for NaNs
   bool is_wanted, is_saved, is_mirrored, is_unknown;
@@ -34,8 +34,9 @@ typedef struct {
   uint64_t unmirrored_hash;   // of the list of such pieces
   const char *lost_on_fault;  // why the journal lacks what the mirror lacks
   Pack pieces;
-  Table history;                         // by a piece's key, what audits have seen
-  Table non_finite;                      // by a piece's address, for trigger_verdict.c
+  Pack allocated;    // Piece, of what its allocation nodes leave, which has no earlier contents
+  Table history;     // by a piece's key, what audits have seen
+  Table non_finite;  // by a piece's address, for trigger_verdict.c
   uint64_t bad_launches, skipped_steps;  // in a row, up to the last
   Pack pages;                            // PageSpan, in the shadow's order
   size_t mirrored;

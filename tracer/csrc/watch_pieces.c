@@ -1,6 +1,7 @@
 // Cuts what a launch reaches into pieces.
 #include <stdlib.h>
 
+#include "graph_memory.h"
 #include "watch.h"
 
 // A pointer into an arena does not say where its buffer ends. Past this size, pieces are cut
@@ -34,7 +35,21 @@ static Pack list_pointers(const Snapshot *snapshot) {
   return pointers;
 }
 
+static void note_allocated(Watch *watch) {
+  Pack ranges = lasting_allocations(watch->executable);
+  watch->allocated.size = 0;
+  EACH_ITEM (Range, range, &ranges) {
+    Piece piece = {range->address, range->size};
+    piece.is_block = find_live_block((Range){range->address, 1}, &piece.block) &&
+                     piece.block.address == range->address && piece.block.size <= range->size;
+    if (!piece.is_block) piece.block = (LiveBlock){0};
+    if (piece.block.dtype != NO_FLOAT) pack_raw(&watch->allocated, &piece, sizeof piece);
+  }
+  free(ranges.bytes);
+}
+
 void note_blocks(Watch *watch) {
+  note_allocated(watch);
   Pack pointers = list_pointers(watch->snapshot);
   LiveBlock block = {0};
   watch->blocks.size = 0;
@@ -47,6 +62,7 @@ void note_blocks(Watch *watch) {
 
 static void add_piece(Watch *watch, Piece piece, uint64_t end) {
   piece.size = end - piece.address;
+  piece.is_pinned = watch->reach.regions[piece.region].kind == MEMORY_PINNED;
   piece.key = mix(piece.address + mix(piece.key)) | 1;
   if (piece.address < end) pack_raw(&watch->pieces, &piece, sizeof piece);
 }
