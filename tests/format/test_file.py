@@ -13,6 +13,7 @@ from graphreel.format.columns import decode_array, encode_array
 from graphreel.format.container import MAGIC
 from graphreel.format.header import read_header
 from graphreel.format.reader import read_trace
+from graphreel.format.user_lines import RULES_VERSION
 from graphreel.format.writer import write_trace
 from support.building import TraceBuilder
 
@@ -25,7 +26,9 @@ def sample(launches=10):
         made.call("launch_kernel", stream=stream, kernel=kernel, arguments=bytes([step] * 12))
     made.call("free", address=(1 << 64) - 1, result=IN_FLIGHT)
     made.blobs = {"image/1": b"code", "image/2": b"code", "pages/0": bytes(1 << 16)}
-    return made.build()
+    trace = made.build()
+    trace.header.user_code_rules = RULES_VERSION
+    return trace
 
 
 def every_call(trace):

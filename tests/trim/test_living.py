@@ -23,7 +23,7 @@ FROM_LESS_HISTORY = {"call-failed", "device-fault", "hang", "frozen-value"}
 
 def part(trace, rows):
     header = structs.replace(trace.header, keep=1 << 20)
-    return replace(trace, calls=trace.calls.take(rows), header=header)
+    return replace(trace, calls=trace.calls.take(rows), header=header, blobs={})
 
 
 def with_baselines(trace):

@@ -12,6 +12,7 @@ from graphreel.format.reader import read_trace
 from graphreel.format.records import PAGE_SIZE
 from graphreel.format.replayed import Replayed, RuntimeFailure, read_replayed
 from graphreel.format.trace import Pages
+from graphreel.format.values import has_values
 from graphreel.format.writer import write_trace
 from graphreel.model.run import Run
 from graphreel.spec.enums import INSTANTIATE_FLAGS
@@ -50,7 +51,9 @@ def test_trimming_keeps_a_finding_and_makes_no_new_error(path):
     for finding in check_run(run).findings[:1]:
         smaller = Run(trim_to_finding(run, finding))
         assert any(is_same_finding(finding, each) for each in check_run(smaller).findings)
-        assert len(smaller.calls) < len(run.calls) or finding.severity != "error"
+        # A finding in stored values needs them, and only the whole trace has them.
+        needs_all = finding.severity != "error" or has_values(smaller.trace)
+        assert len(smaller.calls) < len(run.calls) or needs_all
     assert errors(trimmed(run, graph=int(np.argmax(run.graphs.created >= 0)))) <= errors(run)
     if len(run.launches):
         assert launched(trimmed(run, launch=-1), -1) == launched(run, -1)

@@ -31,6 +31,7 @@ from graphreel.format.replayed import Replayed, read_replayed
 from graphreel.format.stacks import intern_stacks
 from graphreel.format.totals import count_totals
 from graphreel.format.trace import Pages, Trace
+from graphreel.format.values import has_values
 from graphreel.model.arrays import distinct, find_sorted
 from graphreel.spec import FIELDS
 
@@ -131,6 +132,8 @@ def _replay_results(trace: Trace, calls: Calls) -> dict[str, bytes]:
 def _header(trace: Trace, calls: Calls, notes: tuple[str, ...]) -> Header:
     if has_fingerprints(trace):
         notes = *notes, "its fingerprints were removed, since `compare` needs the whole run"
+    if has_values(trace):
+        notes = *notes, "its values after each node were removed; `bisect -o` makes them again"
     header = changed(trace.header, notes=[*trace.header.notes, *notes], stands_for_run=False)
     has_end = len(calls) and calls["number"][-1] == trace.calls["number"][-1]
     if header.ending.how == "exit" or has_end or np.any(calls["result"] == IN_FLIGHT):
