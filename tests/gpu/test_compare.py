@@ -8,19 +8,26 @@ from support.running import graphreel
 from support.workloads import command_of
 
 pytestmark = pytest.mark.gpu
-# These compile for half a minute, so they start first.
-SLOW_FIRST = sorted(CASES, key=lambda row: not ("hf_" in name_of(row) or "compiled" in row["case"]))
+GROUPS = {
+    "reports": ("model_", "torch_", "other_", "cuda_"),
+    "others_programs": ("hf_", "jax_", "probed_"),
+    "later_reports": ("loop_",),
+    "noise": ("noisy_",),
+}
+PROCESSES = 6
 
 
-def test_each_case_gets_what_the_table_expects(built, tmp_path):
-    record_cases(SLOW_FIRST, tmp_path, built)
+@pytest.mark.parametrize("group", GROUPS)
+def test_each_case_gets_what_the_table_expects(built, tmp_path, group):
+    rows = [row for row in CASES if row["program"].startswith(GROUPS[group])]
+    record_cases(rows, tmp_path, built, PROCESSES)
     failures = []
-    for row in CASES:
+    for row in rows:
         try:
             check_case(row, tmp_path)
         except (AssertionError, GraphreelError) as error:
             failures.append(f"{name_of(row)}: {error}")
-    print(f"{len(CASES) - len(failures)} of {len(CASES)} cases as expected")
+    print(f"compare, {group}: {len(rows) - len(failures)} of {len(rows)} cases as expected")
     assert not failures, "\n\n".join(failures)
 
 

@@ -22,13 +22,16 @@ class _Region:
     sources: list[BufferContents]
 
 
-def _region(history: BufferHistory, work: int, record: int, partners: Indices) -> _Region:
+def _region(
+    history: BufferHistory, work: int, record: int, partners: Indices, includes_work: bool = False
+) -> _Region:
     log, works, sources = history.log, set[int](), {}
     waiting = [BufferContents(int(log.addresses[record]), record, work, int(log.param_row[work]))]
     for contents in waiting:
         if (writer := contents.writer) in works:
             continue
         is_unpaired = writer != NONE and (partners[writer] == NONE or log.kind[writer] != KERNEL)
+        is_unpaired |= includes_work and writer == work
         is_inside = is_unpaired and log.kind[writer] in (KERNEL, DEVICE_COPY)
         is_same_step = not log.launch[work] or log.row[writer] == log.row[work]
         if not (is_inside and is_same_step) or len(works) == _MOST_UNPAIRED:
@@ -47,7 +50,22 @@ class UnpairedRegions:
         self._runs, self._step = runs, step
         partners = runs.pairs.partner_in_trace, runs.pairs.partner_in_reference
         self._one, self._other = map(_region, runs.histories, step.works, step.records, partners)
+        # A paired kernel is the common start only if the other run goes on from its partner.
+        if not self._is_common_start(self._one, self._other, partners[0]):
+            self._one = _region(
+                runs.histories[0], step.reference_work, step.reference_record, partners[0], True
+            )
+        if not self._is_common_start(self._other, self._one, partners[1]):
+            self._other = _region(
+                runs.histories[1], step.trace_work, step.trace_record, partners[1], True
+            )
         self.works = self._one.works, self._other.works
+
+    @staticmethod
+    def _is_common_start(region: _Region, other: _Region, partners: Indices) -> bool:
+        if region.works or not region.sources:
+            return True
+        return partners[region.sources[0].writer] in {each.writer for each in other.sources}
 
     def _distances(self, ones: Indices, others: Indices) -> Distances:
         """From each of some fingerprints of the reference to each of some of the trace."""

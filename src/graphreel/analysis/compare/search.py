@@ -202,8 +202,9 @@ def _search_past_rounding(runs: RunPair, outputs: PairedOutputs, result: SearchR
     if not is_measurable[-1] or is_measurable[len(limits) // 2 :].mean() < 1 / 2:
         result.end = int(np.argmin(is_measurable))
     while way := _first_cause(search, result):
-        # After another token was chosen, other inputs are no news.
-        follows_flip = len(result.notes) > 1 and way.cause.kind in ("inputs", "unknown")
+        # After another token was chosen, much else may differ.
+        follows_flip = bool(result.notes[1:]) and not _is_sure_fault(way, has_spread=False)
+        follows_flip &= way.cause.kind not in ROUNDING
         if way.cause.kind not in ROUNDING and not follows_flip:
             result.fault = way
             break

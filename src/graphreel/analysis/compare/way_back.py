@@ -62,7 +62,8 @@ class DifferenceTracker:
         if new and not new[0].is_written_too and not new[0].is_outside_op:
             return self._follow_input(step, new[0])
         cause = self._judge(step, inputs).cause()
-        if cause.kind not in _GUESSES or cause.record != NONE:
+        # Old padding is to blame where it is mixed into a result, and not where that is padded too.
+        if cause.kind not in _GUESSES or (cause.record != NONE and not runs.is_padded(step)):
             return cause
         candidates = [each for each in new or differing if not each.is_outside_op]
         if not candidates and cause.kind not in ("rounding", "atomics"):
