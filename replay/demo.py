@@ -1,4 +1,4 @@
-"""A tour: recordings from an NVIDIA GPU, replayed on AMD's runtime and checked for faults."""
+"""A tour: recordings from an NVIDIA GPU, compared, replayed on AMD's runtime, and checked."""
 
 import shlex
 import textwrap
@@ -9,6 +9,7 @@ from importlib.metadata import distribution
 from pathlib import Path
 
 from graphreel.analysis.checks.runner import check_run
+from graphreel.analysis.compare.runs import compare_runs
 from graphreel.analysis.updates.explanation import explain_update
 from graphreel.format.reader import read_trace
 from graphreel.model.run import Run
@@ -37,6 +38,7 @@ TOUR = (
     DemoStep("update-cases", "65 kinds of update", ("verdict", "crash"), 2),
 )
 FAULTY_SAMPLE = "stale-pointer"
+COMPARED_SAMPLES = "decoder-eager", "decoder-graph"
 
 
 def sample_path(name: str) -> Path:
@@ -78,6 +80,16 @@ def _fault_lines() -> Iterator[str]:
     yield "Record your own program:  graphreel record -- COMMAND"
     yield "Explore this finding, and the other samples beside it:"
     yield f"  graphreel view {shlex.quote(str(path))}"
+
+
+def comparison_demo_lines() -> Iterator[str]:
+    eager, graph = map(sample_path, COMPARED_SAMPLES)
+    yield f"{eager.name} and {graph.name}: a PyTorch decoder gives other tokens as a graph"
+    comparison = compare_runs(Run(read_trace(eager)), Run(read_trace(graph)))
+    for finding in comparison.findings:
+        yield from (f"  {line}" for line in finding_lines(finding))
+    yield "Compare your own program:  graphreel compare --eager-arg=ARG -- COMMAND"
+    yield ""
 
 
 def demo_lines() -> Iterator[str]:

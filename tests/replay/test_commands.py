@@ -66,7 +66,8 @@ def test_the_doctor_finds_the_soft_gpu():
 
 def test_the_demo_explains_real_divergences_in_a_screenful(tmp_path):
     done = graphreel("demo", cwd=tmp_path)
-    assert done.returncode == 0 and len(done.stdout.splitlines()) <= 36
+    assert done.returncode == 0 and len(done.stdout.splitlines()) <= 44
+    assert "the graph holds 8.0 where the eager run passes 0.5" in done.stdout.splitlines()[3]
     for words in "soft GPU", "NVIDIA", "kept the old value", "crashed", "did not make node 2":
         assert words in " ".join(done.stdout.split())
     *command, shown = shlex.split(done.stdout.splitlines()[-1])

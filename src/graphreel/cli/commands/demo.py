@@ -7,15 +7,17 @@ from graphreel.cli.printing import print_lines, print_status
 
 @click.command()
 def command() -> None:
-    """Replay real CUDA traces on AMD's runtime, and find a fault in another. Needs no GPU.
+    """Compare, replay and check real CUDA recordings. Needs no GPU.
 
-    The first run downloads the runtime, as `setup` does.
+    The first run downloads AMD's runtime for the replay, as `setup` does.
 
     \b
     graphreel demo
     """
-    from graphreel.replay.demo import demo_lines
+    from graphreel.replay.demo import comparison_demo_lines, demo_lines
     from graphreel.replay.softgpu.install import set_up_soft_gpu
 
+    print_lines(comparison_demo_lines())
+    sys.stdout.flush()
     set_up_soft_gpu(print_status, sys.stderr.isatty())
     print_lines(demo_lines())
