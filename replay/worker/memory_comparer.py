@@ -74,8 +74,9 @@ def _differs_by_rounding(expected: Bytes, found: Bytes) -> bool:
 
 
 class MemoryComparer:
-    def __init__(self, backend: Backend, memory: SnapshotMemory) -> None:
-        self._backend, self._memory = backend, memory
+    def __init__(self, backend: Backend, memory: SnapshotMemory, total_bytes: int) -> None:
+        """`total_bytes` is the sum over all the snapshots that will be restored."""
+        self._backend, self._memory, self._total_bytes = backend, memory, total_bytes
         self._restored = RangeMap()
         self._regions: dict[MappedRange, Region] = {}
         self._held: dict[MappedRange, Indices] = {}
@@ -91,7 +92,7 @@ class MemoryComparer:
     def _scanner(self) -> ChunkScanner | None:
         """None on HIP, and on a GPU that is too full for the hashes."""
         pages = self._actual_pages
-        if self._backend.vendor == "cuda" and len(pages) * PAGE_SIZE >= WORTH_SCANNING:
+        if self._backend.vendor == "cuda" and len(pages) and self._total_bytes >= WORTH_SCANNING:
             with suppress(RuntimeCallError):
                 scanner = ChunkScanner(self._backend, pages, np.full(len(pages), PAGE_SIZE))
                 scanner.catch_up([(0, len(pages))])

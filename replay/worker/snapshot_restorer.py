@@ -57,7 +57,8 @@ class SnapshotRestorer:
         )
         if job.pins_host_memory:
             self.memory.pin_pageable()
-        self.comparer = MemoryComparer(backend, self.memory)
+        total_bytes = sum(region.size for each in snapshots for region in each.regions)
+        self.comparer = MemoryComparer(backend, self.memory, total_bytes)
 
     def snapshot_of(self, launch: LaunchToRestore) -> Snapshot:
         return self._trace.definitions.snapshots[launch.snapshot]

@@ -20,6 +20,7 @@ from graphreel.spec.texture_structs import (
 )
 
 _PLACEHOLDER_BYTES = 512
+_MOST_ATTEMPTS = 16
 _INVALID = "the description of a texture or array in the trace is not valid"
 
 
@@ -100,9 +101,17 @@ class TextureObjects:
             return
         if old := self._objects.pop(texture.handle, None):
             destroy = "SurfObjectDestroy" if old.is_surface else "TexObjectDestroy"
+            self._backend.synchronize()
             self._backend.call(destroy, texture.handle)
-        if self._create(texture, RESOURCE_DESCRIPTOR.pack(kind, memory, rest)) != texture.handle:
-            raise TextureError("a texture cannot get its recorded handle on this device")
+        # An object that gets another handle stays, so that the next attempt does not get it too.
+        for _ in range(_MOST_ATTEMPTS):
+            handle = self._create(texture, RESOURCE_DESCRIPTOR.pack(kind, memory, rest))
+            if handle == texture.handle:
+                return
+            self._backend.synchronize()
+        raise TextureError(
+            f"a texture gets the handle {handle} on this device, and had {texture.handle}"
+        )
 
     def restore(self, textures: Sequence[Texture]) -> None:
         try:

@@ -16,7 +16,8 @@ from support.replaying import ProgramWithMemory
 from support.running import TESTS
 from support.valued import BASE, LAYOUT
 
-FLOATS = (3 << 20) + 64
+# All three buffers are too small to be worth scanning, but not for so many launches.
+FLOATS = (1 << 20) + 64
 # The first two share a chunk of 1 KiB. The third is far away, and does not start at a page.
 ADDRESSES = BASE, BASE + 4 * FLOATS, BASE + (1 << 30) + 512
 LAUNCHES, SPOILED = 12, 7
@@ -79,7 +80,7 @@ def test_only_changed_pages_move_and_one_wrong_byte_is_found(
     diff = replay_trace(trace, driver=scanning_driver).diff
     assert [each.call for each in diff.divergences] == [trace.definitions.snapshots[SPOILED].call]
     assert (diff.compared_bytes, diff.differing_bytes) == (LAUNCHES * 2 * 4 * FLOATS, 1)
-    assert sum(map(int, log.read_text().split())) < diff.compared_bytes / 3
+    assert sum(map(int, log.read_text().split())) < diff.compared_bytes / 2
 
 
 def test_a_large_trace_is_stored_for_speed_and_reads_the_same(tmp_path, monkeypatch):
