@@ -30,7 +30,6 @@ static void end_thread(void *state) {
   current_thread = &unready;
   // A call that never finished may have left its slot half written.
   journal_leave(&thread->cursor, !thread->busy);
-  free(thread->ops);
   forget_stacks(thread);
   table_clear(&thread->kernels);
   munmap(thread, sizeof *thread);

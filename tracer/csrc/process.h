@@ -52,7 +52,6 @@ typedef struct {
   _Alignas(8) char arguments[MAX_ARGUMENT_BYTES];
   Awaited awaited[MAX_AWAITED];
   size_t awaited_made;
-  struct OpStack *ops;
   uint64_t stack_start, stack_end;  // 0 until a node may point there
 } Thread;
 
