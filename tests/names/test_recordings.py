@@ -22,7 +22,14 @@ def nodes_of(name):
     return run, run.derived(Facts), run.nodes.first_param_row[1:].tolist()
 
 
-@pytest.mark.parametrize(("hooked", "plain", "count"), [("llama_7b_hooks", "llama_7b", 1658)])
+@pytest.mark.parametrize(
+    ("hooked", "plain", "count"),
+    [
+        ("llama_7b_hooks", "llama_7b", 1658),
+        ("decode_hooks", "adapter_swapped", 238),
+        ("ddp_step_hooks", "ddp_step", 41),
+    ],
+)
 def test_every_node_in_a_module_has_the_names_that_hooks_see(hooked, plain, count):
     assert agreement(run_of(f"names/{hooked}"), run_of(f"names/{plain}")) == (count, count)
 

@@ -12,7 +12,7 @@ import numpy as np
 from msgspec.structs import replace as changed
 
 from graphreel.format.array_types import CallRows, Indices, Words
-from graphreel.format.journal.framework_tables import FrameworkTables
+from graphreel.format.journal.framework_tables import FrameworkTables, source_lines
 from graphreel.format.journal.hlo import HloKernel, kernels_of
 from graphreel.format.ragged import Ragged, offsets_of, spans
 from graphreel.format.records import Frame, Kernel, Scope
@@ -153,6 +153,9 @@ def name_xla_kernels(trace: Trace, programs: list[XlaProgram], tables: Framework
                 continue
             scopes[own] = tables.scopes.index(changed(fusion.scope, lines=_own_lines(fusion)))
             if fusion.stack:
-                stacks[own[~is_update[own]]] = tables.stack_index(fusion.stack)
+                # The frame that made the call stays, since it shows that JAX did, and not the user.
+                caller = [each for each in trace.stack(own[0])[:1] if not each.own]
+                lines = [*source_lines(caller), *fusion.stack]
+                stacks[own[~is_update[own]]] = tables.stack_index(lines)
     tensors = _with_lists(calls.lists("tensors"), added)
     trace.calls = calls.replace(stack=stacks, scope=scopes, tensors=tensors)
