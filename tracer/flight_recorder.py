@@ -73,7 +73,7 @@ class FlightRecorder:
                 except (GraphreelError, OSError) as error:
                     del retentions[path]
                     self._report_error(f"cannot drop old calls of {path}", error)
-            self._is_over.wait(_PAUSE * is_idle)
+            self._is_over.wait(_PAUSE if is_idle else 0)
 
     def _write_dumps(self) -> None:
         while self._is_dump_requested.wait(_PAUSE) or not self._is_over.is_set():

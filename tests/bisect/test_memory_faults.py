@@ -29,6 +29,17 @@ def test_a_result_that_depends_on_unwritten_padding_names_the_bytes_and_the_read
     assert result.findings[0].source.line == 10 and result.findings[0].launch == 1
 
 
+@pytest.mark.parametrize("exported", ["input", "output"])
+def test_a_block_that_another_process_can_fill_is_not_unwritten(bisect, exported):
+    program = Computation()
+    buffers = {"input": program.empty(ramp()), "output": program.buffer(64, apart=True)}
+    program.call("allocate_block", address=buffers["input"], size=256)
+    program.call("export_memory", address=buffers[exported])
+    program.node("times", *buffers.values())
+    expected = [] if exported == "input" else ["uninitialized"]
+    assert [each.code for each in bisect(program).findings] == expected
+
+
 def test_a_sum_into_unwritten_memory_is_found(bisect):
     program = Computation()
     program.node("accumulate", program.buffer(ramp()), program.empty(64))

@@ -111,15 +111,6 @@ def group_by(order_by: Array, *keys: Array) -> Iterator[Indices]:
         yield order[starts[group] : stops[group]]
 
 
-def range_batches(firsts: Indices, counts: Counts) -> Iterator[tuple[Indices, Indices]]:
-    """Every index in some ranges, a batch at a time, each with the index of its range."""
-    ends = np.cumsum(counts, dtype=np.int64)
-    for batch in batch_slices(int(ends[-1]) if len(ends) else 0):
-        positions = np.arange(batch.start, batch.stop)
-        owners = np.searchsorted(ends, positions, "right")
-        yield owners, firsts[owners] + counts[owners] - (ends[owners] - positions)
-
-
 def indices_by_key(keys: Array, count: int) -> Ragged:
     """For each key below `count`, the indices that hold it, in order."""
     lengths = np.bincount(keys, minlength=count)

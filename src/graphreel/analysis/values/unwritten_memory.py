@@ -10,6 +10,7 @@ from graphreel.analysis.values.stored_pointers import may_be_tables, stored_addr
 from graphreel.analysis.values.views import outside
 from graphreel.format import ragged
 from graphreel.format.array_types import CallRows, Indices
+from graphreel.model.address_ranges import AddressSet, as_addresses
 from graphreel.model.allocations import Allocations
 from graphreel.model.arrays import NONE, distinct
 from graphreel.model.dropped_calls import no_gap_after
@@ -17,6 +18,7 @@ from graphreel.model.facts import Facts
 from graphreel.model.guesses import is_collective
 from graphreel.model.pointers import DESTINATION, FREED, SOURCE, Pointers, find_pointers
 from graphreel.model.run import Run
+from graphreel.spec.effects import Effect
 
 
 @dataclass(frozen=True)
@@ -93,6 +95,19 @@ def _collective_rows(run: Run) -> CallRows:
     )
 
 
+def _shared_addresses(run: Run, launch_row: int) -> AddressSet:
+    """The memory that another process or library could have written before the launch."""
+    calls, allocations = run.calls, run.derived(Allocations)
+    rows = calls.rows(Effect.SHARES_MEMORY, "bind_multicast")
+    rows = rows[rows < launch_row]
+    physical = calls.at("physical", allocations.allocated)
+    is_shared = (physical != 0) & np.isin(physical, calls.at("physical", rows))
+    segments = allocations.segment_at(as_addresses(calls.at("address", rows)), rows)
+    is_shared[segments[segments != NONE]] = True
+    is_shared |= allocations.is_kind("shared")
+    return allocations.addresses_of(is_shared & (launch_row < allocations.freed))
+
+
 def _never_written(
     run: Run, launch_row: int, own_rows: CallRows, which: Indices
 ) -> Iterator[tuple[int, list[Span]]]:
@@ -103,6 +118,9 @@ def _never_written(
     collectives = run.derived(_collective_rows)
     since = np.append(earlier, collectives[collectives < launch_row]).max(initial=NONE)
     if not len(which := which[(allocated > since) & no_gap_after(run, allocated)]):
+        return
+    ranges = allocations.address[which], allocations.end[which]
+    if not len(which := which[~_shared_addresses(run, launch_row).overlaps(*ranges)]):
         return
     uses = _other_uses(run, launch_row, own_rows, which)
     is_one_row = run.calls.at("height", uses.row) * run.calls.at("depth", uses.row).clip(1) == 1
