@@ -84,9 +84,9 @@ def prepare_code(trace: Trace, plan: StepPlan, backend: Backend) -> tuple[Trace,
             for each in step.pointers
             if not (buffer := values.buffers[each.buffer]).symbol or buffer.address in starts
         ]
-    obstacles = {
+    unreplayable = {
         step: problems[min(own & problems.keys())]
         for step, own in enumerate(used)
         if own & problems.keys()
     }
-    return trace, obstacles
+    return trace, unreplayable

@@ -168,22 +168,22 @@ class StepExecs:
         self.memory = context.restorer.memory
         attempt = Attempt(np.arange(len(script.rows)))
         table = StepTable(context, job, attempt, SharedResults(len(calls)), messages.append)
-        self.obstacles: dict[int, str] = {}
+        self.unreplayable: dict[int, str] = {}
         """Why a step has no executable."""
         for reason in (each for each in messages if isinstance(each, SkipReason)):
             for row in reason.rows.tolist():
-                self.obstacles.setdefault(script.owners[row], reason.text)
+                self.unreplayable.setdefault(script.owners[row], reason.text)
         for row, step in enumerate(script.owners):
             try:
                 if result := table.steps[row] and table.steps[row](row):
                     name = calls.operation(row).name.replace("_", " ")
-                    self.obstacles.setdefault(step, f'"{name}" gave {RESULT.name_of(result)}')
+                    self.unreplayable.setdefault(step, f'"{name}" gave {RESULT.name_of(result)}')
             except Skip as skip:
-                self.obstacles.setdefault(step, skip.text)
+                self.unreplayable.setdefault(step, skip.text)
         tables = context.handles.tables
         for condition, step in script.conditions.items():
             if tables["condition"][condition] != trace.handles["condition"][condition]:
                 why = "its conditional handle, which kernels hold, has another value here"
-                self.obstacles.setdefault(step, why)
-        self.obstacles.pop(-1, None)
+                self.unreplayable.setdefault(step, why)
+        self.unreplayable.pop(-1, None)
         self.executables = {step: tables["executable"][step + 1] or 0 for step in groups}

@@ -173,17 +173,17 @@ def _pointers_into(run: Run, layout: MemoryLayout, rows: CallRows) -> tuple[Poin
     return found, is_sure
 
 
-def _obstacles(run: Run, start: LaunchStart, rows: CallRows) -> dict[int, str]:
+def _why_unreplayable(run: Run, start: LaunchStart, rows: CallRows) -> dict[int, str]:
     """Why nodes cannot run, by their param rows."""
-    obstacles = unreplayable_nodes(run, rows, start.regions)
+    unreplayable = unreplayable_nodes(run, rows, start.regions)
     # To find a fault, running on zeros is better than not running.
     if start.row == faulted_launch(run):
-        return {row: why for row, why in obstacles.items() if why != USES_GRAPH_MEMORY}
-    return obstacles
+        return {row: why for row, why in unreplayable.items() if why != USES_GRAPH_MEMORY}
+    return unreplayable
 
 
 def _step(
-    run: Run, group: list[FlatNode], writing_rows: set[int], obstacles: dict[int, str]
+    run: Run, group: list[FlatNode], writing_rows: set[int], unreplayable: dict[int, str]
 ) -> NodeStep:
     """`writing_rows` are the copies and fills whose destination is recorded."""
     members = members_of(group)
@@ -195,7 +195,9 @@ def _step(
     step = NodeStep(group[-1].node, int(run.calls["number"][group[-1].param_row]))
     step.after = sorted({earlier for node in group for earlier in node.after})
     step.others = [each.node for each in members if each is not group[-1]]
-    if reasons := [obstacles[each.param_row] for each in members if each.param_row in obstacles]:
+    if reasons := [
+        unreplayable[each.param_row] for each in members if each.param_row in unreplayable
+    ]:
         step.outcome, step.why = "recorded", reasons[0]
     elif not any(each.kind in WORKING_KINDS for each in members):
         step.outcome = "idle"
@@ -210,8 +212,8 @@ def _planned_values(run: Run, start: LaunchStart, groups: list[list[FlatNode]]) 
     found, is_sure = _pointers_into(run, layout, rows)
     is_input = run.derived(Facts).access(found.row, found.arg_offset, found.address) == READ
     writing_rows = set(found.row[found.arg_offset == DESTINATION].tolist())
-    obstacles, buffers = _obstacles(run, start, rows), _Buffers(run, layout, start.row)
-    steps = [_step(run, group, writing_rows, obstacles) for group in groups]
+    unreplayable, buffers = _why_unreplayable(run, start, rows), _Buffers(run, layout, start.row)
+    steps = [_step(run, group, writing_rows, unreplayable) for group in groups]
     columns = found.call_index, found.arg_offset, found.address, found.size, found.allocation
     listed = zip(*(each.tolist() for each in (*columns, is_sure, is_input)), strict=True)
     for member, arg_offset, address, size, allocation, *flags in listed:

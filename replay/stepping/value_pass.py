@@ -19,12 +19,12 @@ _REPEATS = 2
 _TRIES_TO_FIND_THE_NODE = 4
 
 
-def leave_out(values: LaunchValues, obstacles: dict[int, str]) -> None:
+def leave_out(values: LaunchValues, unreplayable: dict[int, str]) -> None:
     """Real code runs only on real values, so all that waits for these steps is left out too."""
     for index, step in enumerate(values.steps):
         is_behind = any(values.steps[each].outcome == "not run" for each in step.after)
-        if index in obstacles or (is_behind and step.outcome != "not run"):
-            step.outcome, step.why, step.rewritten = "not run", obstacles.get(index, ""), []
+        if index in unreplayable or (is_behind and step.outcome != "not run"):
+            step.outcome, step.why, step.rewritten = "not run", unreplayable.get(index, ""), []
 
 
 class _IndirectWrite(Exception):
@@ -56,13 +56,13 @@ class ValuePass:
         ]
 
     def _find_recorded_outputs(self) -> None:
-        obstacles = {}
+        unreplayable = {}
         for index, step in enumerate(self._values.steps):
             if step.outcome == "recorded":
                 self._stepper.recorded_outputs[index] = spans = self._recorded_output(index)
                 if not spans and self._plan.groups[index][-1].kind != "host":
-                    obstacles[index] = f"{step.why}, and the trace lacks its output"
-        leave_out(self._values, obstacles)
+                    unreplayable[index] = f"{step.why}, and the trace lacks its output"
+        leave_out(self._values, unreplayable)
 
     def _try_pass(self, path: Path) -> int | None:
         """Returns a step whose recorded output proved to be a later node's, if one did."""

@@ -138,8 +138,8 @@ def _step_launches(backend: Backend, target: Target, folder: WorkerFolder) -> No
     trace = folder.get_trace()
     for plan in plans:
         plan.values.device = backend.device
-        trace, obstacles = prepare_code(trace, plan, backend)
-        leave_out(plan.values, obstacles)
+        trace, unreplayable = prepare_code(trace, plan, backend)
+        leave_out(plan.values, unreplayable)
     snapshots = [Snapshot(each.values.call, each.values.regions, each.textures) for each in plans]
     trace = replace(trace, definitions=structs.replace(trace.definitions, snapshots=snapshots))
     groups, of_steps = _distinct_groups(plans)
@@ -150,7 +150,7 @@ def _step_launches(backend: Backend, target: Target, folder: WorkerFolder) -> No
     for index, (plan, own) in enumerate(zip(plans, of_steps, strict=True)):
         values = plan.values
         leave_out(
-            values, {n: execs.obstacles[at] for n, at in own.items() if at in execs.obstacles}
+            values, {n: execs.unreplayable[at] for n, at in own.items() if at in execs.unreplayable}
         )
         if memory.is_relocated:
             values.doubts.append("its memory is relocated, and a scan can miss a pointer")
