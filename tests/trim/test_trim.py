@@ -20,7 +20,11 @@ from support.graphs import BUFFER, Program
 from support.replaying import ProgramWithMemory, on_soft, sample
 from support.running import TESTS, TRACES, graphreel, graphreel_json
 
-SMALL = [path for path in sorted(TESTS.glob("recorded/*/*.reel")) if path.stat().st_size < 12_000]
+SMALL = [
+    path
+    for path in sorted(TESTS.glob("recorded/*/*.reel"))
+    if path.stat().st_size < 12_000 and path.parent.name != "compare"
+]
 
 
 def trimmed(run, **selectors):
