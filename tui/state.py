@@ -110,6 +110,10 @@ def first_state(trace: Trace, other: Trace | None) -> ViewState:
     if other is None:
         return ViewState(Run(trace))
     if has_fingerprints(trace) and has_fingerprints(other):
+        from graphreel.analysis.compare.coverage import is_in_reverse
+
+        if is_in_reverse(trace, other):
+            trace, other = other, trace
         return ViewState(Run(other), reference=Run(trace), comparing="Comparing…")
     return ViewState(Run(trace), other=Run(other), comparing="Comparing…")
 

@@ -13,11 +13,23 @@ from graphreel.format.fingerprints import FINGERPRINT, fingerprint_blobs, read_f
 from graphreel.format.reader import read_trace
 from graphreel.report.compare import result_json, result_lines
 from support.compared_cases import COMMITTED, RECORDED, check_case, name_of, paths_of
+from support.running import TRACES
 
 
 @pytest.mark.parametrize("row", COMMITTED, ids=name_of)
 def test_it_says_what_the_table_expects(row):
     check_case(row, RECORDED)
+
+
+def test_the_eager_run_is_the_reference_in_either_order():
+    eager, graph = (TRACES / f"decoder-{mode}.reel" for mode in ("eager", "graph"))
+    assert graphreel.compare(graph, eager) == graphreel.compare(eager, graph)
+
+
+def test_a_small_change_between_two_eager_runs_shows_through_atomics():
+    names = "healthy_atomics", "atomics_rate_baked"
+    result = graphreel.compare(*(RECORDED / f"noisy_cases-{name}-eager.reel" for name in names))
+    assert result.cause == "other-argument" and result.findings[0].op == "aten::_foreach_add_"
 
 
 def test_unrelated_programs_are_refused():

@@ -29,6 +29,11 @@ def _value_notes(trace: Trace) -> list[str]:
     return [note for note in trace.header.notes if note.startswith("--values ")]
 
 
+def is_in_reverse(reference: Trace, trace: Trace) -> bool:
+    """Whether the graph run was named before the eager run."""
+    return bool(reference.header.totals.launches and not trace.header.totals.launches)
+
+
 def check_has_values(log: WorkLog) -> None:
     trace = log.run.trace
     name, ending = trace.path or "the trace", trace.header.ending
@@ -169,8 +174,6 @@ def unchecked_lines(words: Wording, outputs: PairedOutputs, result: SearchResult
     if len(reference.run.launches) and len(trace.run.launches):
         launches = counted(len(reference.run.launches), "graph launch")
         yield f"{words.names[REFERENCE]} has {launches} too, so a fault that they share is not seen"
-    elif len(reference.run.launches):
-        yield "only the reference launches graphs; to find their faults, name the eager run first"
     elif not len(trace.run.launches):
         yield f"{words.names[TRACE]} launches no graph"
     if result.skipped:

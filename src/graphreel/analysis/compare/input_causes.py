@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from graphreel.analysis.compare.buffers import BufferContents, BufferHistory
+from graphreel.analysis.compare.distances import one_op_rounding
 from graphreel.analysis.compare.run_pair import (
     REFERENCE,
     TRACE,
@@ -17,6 +18,8 @@ from graphreel.analysis.compare.run_pair import (
 from graphreel.analysis.compare.work import DEVICE_COPY, DOWNLOAD, KERNEL, UPLOAD
 from graphreel.format.fingerprints import BufferFlag
 from graphreel.model.arrays import NONE
+
+_MOST_GROWTH = 4
 
 
 def _source_of_copy(history: BufferHistory, contents: BufferContents) -> BufferContents:
@@ -128,11 +131,37 @@ class _InputTracker:
         ):
             return False
         if self.other <= self.runs.last_kernel_before(self.one):
-            return True
+            return not self.is_fresh_and_close()
         # The first launch may still have the dummy input of the capture.
         if not trace.launch[reader] or trace.row[self.other] > trace.param_row[reader]:
             return False
         return not self.runs.is_same_kernel(self.one, self.other)
+
+    def is_fresh_and_close(self) -> bool:
+        """Whether the trace did write it for this step, and one more kernel only rounds it."""
+        runs, trace = self.runs, self.trace
+        earlier = runs.earlier_runs(self.reader.trace_work)[:1]
+        is_fresh = (
+            trace.kind[self.other] == KERNEL and (trace.row[earlier] < trace.row[self.other]).all()
+        )
+        limit = max(self.noise, one_op_rounding(runs.dtype(self.read)))
+        return bool(is_fresh and runs.distance(self.read) <= limit)
+
+    def differing_writer(self) -> PairedStep | None:
+        """The trace's writer, if it was that far from its partner already.
+
+        The reference may only have copied or converted the partner's output since.
+        """
+        runs, (reference, trace), own = self.runs, self.runs.logs, self.read.trace.record
+        partner = int(runs.pairs.partner_in_reference[self.other])
+        if not NONE < partner < self.one or trace.kind[self.other] != KERNEL:
+            return None
+        for record in reference.records_of(partner):
+            if reference.records["arg_offset"][record] == trace.records["arg_offset"][own]:
+                step = PairedStep(partner, self.other, record, own)
+                is_enough = runs.distance(step) >= runs.distance(self.read) / _MOST_GROWTH
+                return step if runs.distance(step) and is_enough else None
+        return None
 
     def is_left_from_capture(self) -> bool:
         """Whether only the reference writes the input again, for the node's next run."""
@@ -169,7 +198,9 @@ class _InputTracker:
     def follow(self, trusts_history: bool) -> PairedStep | DifferenceCause:
         runs, read = self.runs, self.read
         where = read.trace.address, read.trace.known_at, self.reader.trace_work
-        if runs.histories[TRACE].freed_before(*where) != NONE:
+        # The pointers of eager work were alive at its call.
+        is_kept = self.trace.launch[self.reader.trace_work] or read.table_entry is not None
+        if is_kept and runs.histories[TRACE].freed_before(*where) != NONE:
             return DifferenceCause("stale-pointer", read)
         if not trusts_history and self.is_unobserved():
             return DifferenceCause("unobserved", read)
@@ -181,6 +212,8 @@ class _InputTracker:
             return DifferenceCause("uninitialized", read)
         if self.one == NONE:
             return DifferenceCause("overwritten", read)
+        if step := self.differing_writer():
+            return step
         if self.is_stale() or (
             self.trace.launch[self.reader.trace_work] and self.is_left_from_capture()
         ):

@@ -6,6 +6,7 @@ from graphreel.analysis.compare.coverage import (
     check_comparable,
     check_has_values,
     coverages,
+    is_in_reverse,
     problems,
     unchecked_lines,
 )
@@ -63,10 +64,12 @@ def _judge(words: Wording, way: WayBack, run_again: _RunAgain) -> Judgement:
 
 
 def compare_runs(reference: Run, trace: Run, run_again: _RunAgain = lambda: None) -> Comparison:
-    """`reference` is taken to be right. It is the eager run, if there is one.
+    """`reference` is taken to be right. If only one run has no graphs, it is always that one.
 
     `run_again` makes another run like it. It is called only if chance could explain a difference.
     """
+    if is_in_reverse(reference.trace, trace.trace):
+        reference, trace = trace, reference
     logs = WorkLog(reference), WorkLog(trace)
     for log in logs:
         check_has_values(log)

@@ -170,22 +170,21 @@ def _first_cause(search: _Pass, result: SearchResult) -> WayBack | None:
     return next(iter(doubtful + ways), None)
 
 
-def _frozen_scalar(search: _Pass, stop: int) -> WayBack | None:
+def _small_change_of_scalar(search: _Pass, stop: int) -> WayBack | None:
     """A frozen learning rate changes the weights by less than rounding changes the gradients."""
     runs, outputs = search.runs, search.outputs
-    in_graphs = np.flatnonzero((outputs.differs & (outputs.kind == KERNEL))[:stop])
-    in_graphs = in_graphs[runs.trace.launch[outputs.trace_works[in_graphs]] > 0][::-1]
-    lasts = in_graphs[factorize(runs.trace.site[outputs.trace_works[in_graphs]])[0]]
+    differing = np.flatnonzero((outputs.differs & (outputs.kind == KERNEL))[:stop])[::-1]
+    lasts = differing[factorize(runs.trace.site[outputs.trace_works[differing]])[0]]
     tracker, ways = search.tracker, []
 
-    def has_frozen_float(index: int) -> bool:
+    def has_other_float(index: int) -> bool:
         scalars = scalars_of(runs, outputs.step(index), [])
         return any(each.is_sure and each.dtype.is_float for each in scalars)
 
-    for last in filter(has_frozen_float, lasts.tolist()):
-        own = in_graphs[outputs.site[in_graphs] == outputs.site[last]][::-1].tolist()
-        first = next(filter(has_frozen_float, own))
-        if (way := tracker.follow(outputs.step(first))).cause.kind == "frozen-value":
+    for last in filter(has_other_float, lasts.tolist()):
+        own = differing[outputs.site[differing] == outputs.site[last]][::-1].tolist()
+        first = next(filter(has_other_float, own))
+        if (way := tracker.follow(outputs.step(first))).cause.scalar:
             ways.append(way)
     return min(ways, key=lambda way: way.origin.trace_work, default=None)
 
@@ -218,8 +217,8 @@ def _search_past_rounding(runs: RunPair, outputs: PairedOutputs, result: SearchR
         search.downloads = search.downloads[~is_same_site]
         search.downloads = search.downloads[search.downloads < (result.end or len(outputs))]
     stop = _output_index(outputs, result.fault) if result.fault else result.end or len(outputs)
-    if frozen := _frozen_scalar(search, stop):
-        result.fault, result.reached_host = frozen, True
+    if scalar_way := _small_change_of_scalar(search, stop):
+        result.fault, result.reached_host = scalar_way, True
 
 
 def _only_threads_took_turns(runs: RunPair) -> bool:
