@@ -142,7 +142,8 @@ class _InputTracker:
         runs, trace = self.runs, self.trace
         earlier = runs.earlier_runs(self.reader.trace_work)[:1]
         is_fresh = (
-            trace.kind[self.other] == KERNEL and (trace.row[earlier] < trace.row[self.other]).all()
+            trace.kind[self.other] in (KERNEL, DEVICE_COPY)
+            and (trace.row[earlier] < trace.row[self.other]).all()
         )
         limit = max(self.noise, one_op_rounding(runs.dtype(self.read)))
         return bool(is_fresh and runs.distance(self.read) <= limit)
