@@ -110,7 +110,7 @@ class _Pass:
         recent = results[: len(results) - (stop == len(self.outputs))].max(initial=NONE)
         is_current = (last_run > recent) | (steps >= _FEWEST_STEPS)
         indices = indices[(indices > last_agreement[groups[indices]]) & is_current[groups[indices]]]
-        return indices[factorize(groups[indices])[0]]
+        return np.asarray(indices[factorize(groups[indices])[0]])
 
     def symptoms(self, stop: int) -> Iterator[tuple[int, bool]]:
         """The first output of each stretch that differs, and whether the difference spread."""
