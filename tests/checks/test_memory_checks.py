@@ -117,6 +117,16 @@ def test_a_copy_past_a_kernels_pointer_is_only_a_note(program):
     assert verdicts(program.report()) == [("note", "unordered-launch")]
 
 
+@pytest.mark.parametrize(("after", "severity"), [(0, "error"), (0x7FFD_A29A_F9A8, "note")])
+def test_a_word_before_junk_in_a_large_struct_gives_only_a_note(program, after, severity):
+    address = program.allocate()
+    with program.capturing() as graph:
+        program.fill(address)
+    program.launch(program.instantiate(graph))
+    program.work(address, after, *[0] * 60, packed=True, stream=program.side)
+    assert verdicts(program.report()) == [(severity, "unordered-launch")]
+
+
 def test_an_event_node_orders_other_streams(program):
     address, event = program.allocate(), program.new("event")
     with program.capturing() as graph:

@@ -141,6 +141,32 @@ def test_a_value_for_a_buffer_of_the_pool_must_change_evenly(program, values, is
 
 
 @pytest.mark.parametrize(
+    ("type_name", "layout", "values", "shown"),
+    [
+        ("int", "<Qii", (300, 301, 302), "300, 301"),
+        ("at::native::FillFunctor<c10::BFloat16>", "<QiH", (0x4100, 0x4110, 0x4120), "8, 9"),
+    ],
+)
+def test_a_small_scalar_beside_another_is_no_address(program, type_name, layout, values, shown):
+    address, size = program.allocate(), struct.calcsize(layout) - 12
+    kernel = program.kernel(f"f(float*, int, {type_name})", [(0, 8), (8, 4), (12, size)])
+
+    def work(value):
+        program.submit(
+            "launch_kernel", kernel=kernel, arguments=struct.pack(layout, address, 1, value)
+        )
+
+    work(values[0]), work(values[1])
+    with program.capturing() as graph:
+        work(values[2])
+    executable = program.instantiate(graph)
+    for _ in range(3):
+        program.launch(executable)
+    (found,) = program.report().findings
+    assert found.evidence[1].detail == f"eager launches gave it {shown}"
+
+
+@pytest.mark.parametrize(
     ("offsets", "is_frozen"), [((0, 64, 128, 192), True), ((0, 64, 128, 0), False)]
 )
 def test_a_copy_that_moves_through_a_cache_is_frozen(program, offsets, is_frozen):

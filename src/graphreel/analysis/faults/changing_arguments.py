@@ -9,7 +9,11 @@ from graphreel.analysis.evidence_text import (
     argument_text,
     pointer_text,
 )
-from graphreel.analysis.faults.changing_scalars import changing_scalars, is_progression
+from graphreel.analysis.faults.changing_scalars import (
+    changing_scalars,
+    is_progression,
+    may_be_addresses,
+)
 from graphreel.analysis.faults.eager_history import (
     EagerHistories,
     eager_histories,
@@ -22,7 +26,7 @@ from graphreel.format.records import Kernel
 from graphreel.model.allocations import Allocations
 from graphreel.model.arrays import factorize, group_by, hash_rows, indices_by_key
 from graphreel.model.facts import Facts
-from graphreel.model.guesses import is_random_kernel, look_like_addresses, look_like_philox_offsets
+from graphreel.model.guesses import is_random_kernel, look_like_philox_offsets
 from graphreel.model.pointers import find_pointers, may_be_padding
 from graphreel.model.run import Run
 from graphreel.spec.fields import LAUNCH_SHAPE
@@ -47,7 +51,7 @@ def _scalars(
     before, last = (
         run.calls.padded_arguments(found.rows[:, step], size).view("<u8") for step in (-2, -1)
     )
-    for index in np.flatnonzero(((before != last) & ~look_like_addresses(last)).any(axis=1)):
+    for index in np.flatnonzero(((before != last) & ~may_be_addresses(kernel, last)).any(axis=1)):
         history, node_index = found.rows[index], int(found.node_index[index])
         rows = np.append(history[history >= 0], nodes[node_index])
         for offset, values in changing_scalars(kernel, run.calls.padded_arguments(rows, size)):

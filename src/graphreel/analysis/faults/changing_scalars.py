@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from graphreel.format.array_types import Array, Bytes
+from graphreel.format.array_types import Array, Bytes, Mask, Words
 from graphreel.format.records import Kernel
 from graphreel.model.guesses import (
     are_everyday_numbers,
@@ -50,11 +50,20 @@ def _changing_halves(kernel: Kernel, content: Bytes) -> Iterator[ChangingScalar]
             yield ChangingScalar(offset, values)
 
 
+def may_be_addresses(kernel: Kernel, words: Words) -> Mask:
+    """For rows of arguments. Two small parameters side by side can look like an address."""
+    is_wide = np.full(words.shape[1], kernel.parameters is None)
+    for offset, size in kernel.parameters or ():
+        is_wide[(offset + 7) // 8 : (offset + size) // 8] = True
+    mask: Mask = look_like_addresses(words) & is_wide
+    return mask
+
+
 def changing_scalars(kernel: Kernel, content: Bytes) -> Iterator[ChangingScalar]:
     """`content` has the arguments of the eager launches, and last those of the node."""
     yield from _changing_halves(kernel, content)
     words = content.view("<u8")
-    is_address = look_like_addresses(words).any(axis=0)
+    is_address = may_be_addresses(kernel, words).any(axis=0)
     changes = (words[1:-1] != words[:-2]).all(axis=0)
     for word in np.flatnonzero(changes & ~is_address).tolist():
         for offset in (8 * word, 8 * word + 4):

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from graphreel.analysis.faults.access import access_of
+from graphreel.analysis.faults.struct_junk import lie_before_junk
 from graphreel.format.array_types import CallRows, Indices, Mask
 from graphreel.model.address_ranges import as_addresses
 from graphreel.model.allocations import Allocations
@@ -162,7 +163,9 @@ class UndefinedFlow:
         run, by_row = self._run, dict[int, list[Use]]()
         found = find_pointers(run, rows)
         is_real = ~may_be_padding(run, found)
-        is_new = is_real & ~np.isin(found.allocation, list(self._counts_from))
+        is_source = np.isin(found.allocation, list(self._counts_from))
+        is_real[is_source] &= ~lie_before_junk(run, found[is_source])
+        is_new = is_real & ~is_source
         is_new &= ~self._allocations.is_captured[found.allocation]
         is_new[is_new] = _are_first_uses(run, found[is_new], int(rows[0]))
         for use in _uses(run, found, is_real, is_new):

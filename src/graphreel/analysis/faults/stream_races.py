@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from graphreel.analysis.faults.access import access_of, is_only_output, reach_of
+from graphreel.analysis.faults.struct_junk import lie_before_junk
 from graphreel.format.array_types import Accesses, Addresses, CallRows, Indices, Mask
 from graphreel.format.ragged import spans
 from graphreel.model.address_ranges import RangeOverlaps, capped, count_overlaps
@@ -204,6 +205,7 @@ def _credible(run: Run, sides: Pointers, pairs: Indices, is_write: bool) -> Indi
     _, use, other, side = pairs
     kept = ~may_be_padding(run, sides[use]) & ~may_be_padding(run, sides[side])
     if is_write:
+        kept &= ~lie_before_junk(run, sides[side])
         # One kernel on two streams often writes the two halves of a buffer, told by an offset.
         kernels = (run.calls.at("kernel", sides.row[each]) for each in (use, side))
         kept &= ~(
