@@ -52,7 +52,7 @@ def findings(trace):
 @pytest.mark.parametrize("path", RECORDINGS, ids=lambda path: path.stem)
 def test_dropping_invents_no_finding_and_loses_no_stale_pointer(path):
     trace = with_baselines(read_trace(path))
-    whole, launches = findings(trace), Run(trace).launches.row
+    whole, launches = findings(replace(trace, blobs={})), Run(trace).launches.row
     anywhere = np.linspace(1, len(trace.calls) - 1, CUTS + 2, dtype=int)[1:-1]
     for cut in {*anywhere, *launches[:1], *launches[-1:], *launches[-2:-1] + 1}:
         found = {each.code for each in findings(dropped_before(trace, cut))}

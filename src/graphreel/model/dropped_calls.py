@@ -1,4 +1,4 @@
-"""Where --keep has dropped calls. A finding that rests on a call's absence cannot span those."""
+"""Where calls were dropped. A finding that rests on a call's absence cannot span those."""
 
 import numpy as np
 
@@ -14,5 +14,11 @@ def rows_before_gaps(run: Run) -> CallRows:
 
 
 def no_gap_after(run: Run, rows: CallRows) -> Mask:
-    """Whether no call after each row was dropped."""
+    """Whether --keep dropped no call after each row."""
     return np.asarray(rows > run.derived(rows_before_gaps).max(initial=-1))
+
+
+def is_whole_between(run: Run, starts: CallRows, stops: CallRows) -> Mask:
+    """Whether no call is missing from each start up to its stop, whatever may have dropped it."""
+    numbers = run.calls.at("number", stops) - run.calls.at("number", starts)
+    return np.asarray(numbers == stops - starts)

@@ -22,7 +22,7 @@ from graphreel.format.array_types import CallRows, Mask
 from graphreel.model.address_ranges import AddressSet
 from graphreel.model.allocations import Allocations
 from graphreel.model.arrays import NEVER, factorize, group_by, next_rows
-from graphreel.model.dropped_calls import no_gap_after
+from graphreel.model.dropped_calls import is_whole_between
 from graphreel.model.labels import scoped_work_label
 from graphreel.model.node_pointers import NodePointers
 from graphreel.model.pointers import FREED, find_pointers, is_declared_pointer, may_be_padding
@@ -40,8 +40,7 @@ def _written_only_by_work(run: Run) -> Mask:
     is_plain |= allocations.is_block & ~allocations.is_kind("managed")[allocations.segment]
     if len(run.calls.rows(Effect.SHARES_MEMORY)):
         is_plain &= allocations.is_captured
-    is_plain &= ~allocations.on_host & ~allocations.is_temporary
-    mask: Mask = is_plain & no_gap_after(run, allocations.allocated)
+    mask: Mask = is_plain & ~allocations.on_host & ~allocations.is_temporary
     return mask
 
 
@@ -131,7 +130,10 @@ def reads_before_first_launch(run: Run) -> Iterator[Finding]:
     )
     first_downloads: dict[Read, int] = {}
     for read, download in flow.downloads(int(downloads[-1])):
-        first_downloads.setdefault(read, download)
+        if is_whole_between(
+            run, run.derived(Allocations).allocated[read.source], np.array(download)
+        ):
+            first_downloads.setdefault(read, download)
     reads = list(first_downloads)
     rows = np.array([read.row for read in reads], np.int64)
     for group in group_by(rows, call_site_keys(run, rows)):

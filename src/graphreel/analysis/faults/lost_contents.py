@@ -21,7 +21,7 @@ from graphreel.model.arrays import (
     pack_pair,
     take_or,
 )
-from graphreel.model.dropped_calls import no_gap_after
+from graphreel.model.dropped_calls import is_whole_between
 from graphreel.model.mappings import Mappings
 from graphreel.model.node_pointers import NodePointers, launched_pointers
 from graphreel.model.pointers import DESTINATION, Pointers, find_pointers, may_be_padding
@@ -52,7 +52,7 @@ def _remappings(run: Run) -> Indices:
     is_mapped = allocations.is_kind("mapped")
     is_late = is_mapped & (allocations.allocated > allocations.freed[is_mapped].min(initial=NEVER))
     if is_late.any():
-        is_late &= run.derived(Mappings).has_new_pages & no_gap_after(run, allocations.allocated)
+        is_late &= run.derived(Mappings).has_new_pages
     return np.flatnonzero(is_late)
 
 
@@ -196,6 +196,7 @@ class _Search:
         )
         is_read = (access == READ) | ((access == 0) & self._were_uploaded(found))
         reads = np.flatnonzero(is_lost & is_read)
+        reads = reads[is_whole_between(run, allocations.freed[old[reads]], launches[reads])]
         reads = reads[~may_be_padding(run, found[reads])]
 
         buffer = buffers.of(found[reads])

@@ -16,7 +16,7 @@ from graphreel.model.arrays import (
     index_within,
     list_sums,
 )
-from graphreel.model.dropped_calls import no_gap_after
+from graphreel.model.dropped_calls import is_whole_between
 from graphreel.model.pointers import find_pointers, may_be_padding
 from graphreel.model.run import Run
 from graphreel.spec.fields import LAUNCH_SHAPE
@@ -40,7 +40,6 @@ def abandoned_piles(
     reached its size and drops an object for each new one is no pile.
     """
     known = np.flatnonzero(created >= 0)
-    known = known[no_gap_after(run, created[known])]
     if len(known) < FEWEST:
         return
     for group in group_by(created[known], call_site_keys(run, created[known])):
@@ -51,6 +50,7 @@ def abandoned_piles(
         dropped = np.count_nonzero((recent[0] < destroyed[own]) & (destroyed[own] < rows[-1]))
         deadlines = np.append(rows[grace:], [NEVER] * grace)
         pile = own[(destroyed[own] > rows[-1]) & (last_used[own] < deadlines)]
+        pile = pile[is_whole_between(run, created[pile], np.array(len(run.calls) - 1))]
         if len(pile) >= FEWEST and dropped < len(recent) - 1:
             yield pile
 

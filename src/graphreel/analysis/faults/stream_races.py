@@ -211,12 +211,12 @@ def _credible(run: Run, sides: Pointers, pairs: Indices, is_write: bool) -> Indi
         kept &= ~(
             np.equal(*kernels) & is_only_output(run, sides[use]) & is_only_output(run, sides[side])
         )
-    else:
-        # PyTorch sets up its random state on the capturing stream, just before every capture.
-        param_rows = sides.row[use]
-        kept &= (other >= param_rows) | (
-            run.calls["stream"][other] != run.calls["stream"][param_rows]
-        )
+    # PyTorch sets up its random state on the capturing stream, just before every capture.
+    param_rows, streams = sides.row[use], run.calls["stream"]
+    is_setup = (other < param_rows) & (streams[other] == streams[param_rows])
+    if is_write:
+        is_setup &= (sides.row[side] == other) & (sides.arg_offset[side] >= 0)
+    kept &= ~is_setup
     return pairs[:, kept]
 
 
