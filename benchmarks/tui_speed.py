@@ -33,8 +33,10 @@ Smallest().run()
 """
 DOWN, ENTER, BACK = "\x1b[6~", "\r", "["
 GRAPH_KEYS = ["2", *"jjjJJLLKk", DOWN, *"Gga", *"jjjJLLK", DOWN, DOWN, *"Gkg", ENTER, BACK, *"nazz"]
+# While an analysis runs, a key that changes nothing would be timed until that analysis is shown.
 ALL_KEYS = [
     *"jjjkG",
+    *"271" * 4,
     *GRAPH_KEYS,
     *["5", *"jjjj", DOWN, DOWN, *"Gkka", DOWN, *"g!!", ":", *"500000", ENTER, *"jjk"],
     *["3", *"jkjnk", ENTER, *"jj", BACK],

@@ -20,6 +20,7 @@ PICTURES = {
     "overview": ("stale-pointer", (100, 28), ""),
     "graph": ("llama_7b_timed", (160, 44), "2 j j j j j j j j j j j j j space j j"),
     "profile": ("llama_7b_slow", (150, 44), "7 j"),
+    "compare": ("decoder-eager decoder-graph", (160, 36), ""),
     "updates": ("decode-update", (160, 36), "3 n enter"),
     "divergence": ("update-cases", (160, 36), "r down down enter p down down enter"),
 }
