@@ -2,8 +2,9 @@
 
 import re
 
+from graphreel.format.records import Frame
+from support.graphs import Program
 from support.named_model import named_model, ranged_model
-from support.replaying import sample
 from support.viewing import viewing
 
 
@@ -48,6 +49,16 @@ async def test_calls_and_memory_name_their_tensors():
         assert "head.weight bf16[32, 64]" in user.cursor
 
 
-async def test_the_function_column_skips_dispatch_methods():
-    async with viewing(sample("llama_compile"), size=(200, 60)) as user:
-        assert "__torch_function__" not in await user.press("2", "z")
+async def test_the_function_column_has_the_users_function():
+    program = Program()
+    program.capture(("first", {"line": 3}), ("second", {"line": 8}))
+    frames, stacks = program.definitions.frames, program.definitions.stacks
+    dispatch = len(frames)
+    frames.append(Frame("DeviceContext.__torch_function__", "_device.py", 1))
+    for call, function in zip(program.rows[1:3], ("encode", "decode"), strict=True):
+        frames.append(Frame(function, "model.py", 3, own=True))
+        stacks.append((dispatch, len(frames) - 1))
+        call["stack"] = len(stacks) - 1
+    async with viewing(program.build(), size=(120, 30)) as user:
+        await user.press("2", "j")
+        assert "second decode model.py:3" in user.cursor

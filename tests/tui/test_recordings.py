@@ -34,9 +34,10 @@ async def test_why_the_first_update_was_refused():
 
 async def test_one_layer_of_gpt2():
     async with viewing(sample("gpt2-decode"), size=(200, 60)) as user:
-        text = await user.press("2")
+        assert (await user.press("2")).count("▸ 26 nodes") == 11
+        text = await user.press("m")
         assert text.count("× 12") == 3
-        assert text.count("layer_norm_kernel") == 3 and "NewGELUActivation.forward" in text
+        assert text.count("layer_norm_kernel") == 3 and "transformer.h.0.mlp.act" in text
 
 
 async def test_a_replay_shows_where_hip_parts():
