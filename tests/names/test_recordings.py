@@ -66,3 +66,11 @@ def test_a_training_step_names_its_gradients_and_its_optimizers_state():
     access = {(each.name, each.access) for row in rows for each in facts.tensors(row)}
     assert {("module.head.weight", READ), ("module.head.weight.grad", WRITTEN)} <= access
     assert ("optimizer.state[module.head.weight].exp_avg", WRITTEN) in access
+
+
+def test_xlas_kernels_have_ops_lines_and_their_parts_of_the_arena():
+    run, facts, rows = nodes_of("jax_mlp")
+    assert all(facts.scope(row).op for row in rows)
+    assert len({run.trace.source(row).line for row in rows}) >= 3
+    assert all(0 < each.size <= 4 << 20 for row in rows for each in facts.tensors(row))
+    assert facts.argument_name(rows[0], 0) == "inputs" and facts.tensors(rows[-1])

@@ -84,6 +84,8 @@ def new_id(name: Name) -> int:
 
 
 def visit_tensor(search: Search, name: Name, tensor: Any, depth: int) -> None:
+    if search.only_modules:
+        return
     view = tensor_readers[_tensor_types[type(tensor)]](tensor)
     search.tensors.append((name, tensor, view))
     search.found += 1
@@ -146,7 +148,10 @@ def _choose_visit(kind: type) -> Visit | None:
             return visit_tensor
         if base in special_types:
             return special_types[base]
-    if issubclass(kind, _PLAIN):
+    # One logger leads to all the others, and to no tensor.
+    if issubclass(kind, _PLAIN) or any(
+        vars(base).get("__module__") == "logging" for base in kind.__mro__
+    ):
         return None
     if issubclass(kind, (dict, list, tuple)):
         return _visit_container
