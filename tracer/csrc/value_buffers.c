@@ -120,13 +120,19 @@ static Buffer buffer_of_block(const Call *call, Block *block) {
   return limited(block->address, block->size, MOST_BYTES, flags);
 }
 
+// torch.compile frees its graphs' inputs as far as the allocator knows, and still copies into them.
+static bool is_in_use(const Block *block) {
+  return !block->is_freed ||
+         (knows_all_writes() && op_access(block->address, block->size) & WRITTEN);
+}
+
 // Its size is 0 if the word points to no buffer, or to one that the call leaves alone.
 static Buffer buffer_at(const Call *call, uint64_t address) {
   const Region *region = device_region(address);
   if (!region) return (Buffer){0};
   enum Use use = table_get(&uses, region->address);
   Block *block = AT(table_get(&block_starts, address)) ?: block_in(address, 1);
-  if (block && !block->is_freed && block->size <= bytes_from(region, block->address)) {
+  if (block && is_in_use(block) && block->size <= bytes_from(region, block->address)) {
     if (use != POOL_OF_BLOCKS) table_put(&uses, region->address, POOL_OF_BLOCKS);
     return buffer_of_block(call, block);
   }

@@ -11,7 +11,7 @@ from functools import cached_property
 
 import numpy as np
 
-from graphreel.analysis.compare.work import DOWNLOAD, KERNEL, WorkLog
+from graphreel.analysis.compare.work import DOWNLOAD, KERNEL, UPLOAD, WorkLog
 from graphreel.analysis.diff.sequences import align
 from graphreel.format.array_types import Hashes, Indices, Mask
 from graphreel.format.ragged import spans
@@ -67,8 +67,8 @@ def _unique_keys(keys: Hashes, works: Indices) -> tuple[Hashes, Indices]:
 def _rare_values(log: WorkLog) -> tuple[Hashes, Indices]:
     """By the first bytes, which padding leaves as they are."""
     heads = np.ascontiguousarray(log.records["head"]).view("<u8")
-    is_kernel = log.kind[log.work_of_record] == KERNEL
-    counts = is_kernel & (log.records["size"] >= _SMALLEST_ANCHOR) & heads.any(axis=1)
+    is_new = np.isin(log.kind, (KERNEL, UPLOAD))[log.work_of_record]
+    counts = is_new & (log.records["size"] >= _SMALLEST_ANCHOR) & heads.any(axis=1)
     works = log.work_of_record[counts]
     return _unique_keys(hash_rows(heads[counts, 0], heads[counts, 1], log.token[works]), works)
 

@@ -102,7 +102,9 @@ class _Pass:
         """
         first, groups = factorize(self.outputs.site[:stop])
         last_agreement, last_run = np.full((2, len(first)), NONE)
-        agreeing = np.flatnonzero(~self.differs[:stop])
+        # A fault raises the limits after it, so those cannot show that a site agrees again.
+        differs = self.outputs.distance > self.noise if self.noise else self.differs
+        agreeing = np.flatnonzero(~differs[:stop])
         last_agreement[groups[agreeing]], last_run[groups] = agreeing, np.arange(stop)
         results = np.flatnonzero(self.outputs.kind[:stop] == DOWNLOAD)
         steps = np.searchsorted(results, last_run) - np.searchsorted(results, first)
@@ -157,10 +159,12 @@ def _first_cause(search: _Pass, result: SearchResult) -> WayBack | None:
             or (is_exact and is_rounding)
             or (has_spread and is_fed_back)
         ):
-            result.reached_host = stop < len(outputs)
+            results = (outputs.kind == DOWNLOAD) & outputs.differs
+            result.reached_host = bool(results[index:].any())
             return way
         is_checked_later = (outputs.kind[index:] == DOWNLOAD).any()
-        if has_spread and not is_rounding and (stop < len(outputs) or not is_checked_later):
+        has_consequence = stop < len(outputs) or (result.end is not None and index < result.end)
+        if has_spread and not is_rounding and (has_consequence or not is_checked_later):
             doubtful.append(way)
     result.skipped = max(len(symptoms) - _MOST_SYMPTOMS, 0)
     ways = [search.follow(stop)] if stop < len(outputs) else []
