@@ -99,6 +99,16 @@ def make_folder(folder: Path) -> None:
         raise GraphreelError(f"cannot make the folder {folder}: {error.strerror}") from error
 
 
+def _check_listable(folder: Path) -> None:
+    """The program's processes name their journals, so only a listing finds them."""
+    try:
+        os.scandir(folder).close()
+    except OSError as error:
+        raise GraphreelError(
+            f"cannot list the folder {folder}: {error.strerror}", "Choose another with -o."
+        ) from error
+
+
 @dataclass(frozen=True)
 class Destination:
     folder: Path
@@ -140,6 +150,7 @@ class Destination:
         # The output is deleted when the program starts, so it must not be what the program needs.
         own_output = file if file and chosen.owns_file else folder / f"{prefix}{SUFFIX}"
         check_output(own_output, force, map(Path, filter(os.path.isfile, command)))
+        _check_listable(folder)
         return chosen
 
     def journals(self) -> list[Path]:

@@ -90,7 +90,13 @@ def test_a_full_stdout_is_trouble_and_not_a_finding(words):
 
 @pytest.mark.parametrize(
     ("words", "exit_code"),
-    [("check", 1), ("trim", 2), ("export --to parquet", 2), ("record -- cat", 2)],
+    [
+        ("check", 1),
+        ("trim", 2),
+        ("export --to parquet", 2),
+        ("export --to sarif -o -", 2),
+        ("record -- cat", 2),
+    ],
 )
 def test_a_deleted_working_directory_works_or_is_named(words, exit_code, tmp_path):
     command = [*GRAPHREEL, *words.split(), TRACES / "stale-pointer.reel"]
@@ -109,15 +115,36 @@ def test_force_does_not_overwrite_the_input(words, tmp_path):
     assert path.read_bytes() == (TRACES / "stale-pointer.reel").read_bytes()
 
 
-@pytest.mark.parametrize("name", ["info", "check", "diff"])
-def test_a_folder_that_cannot_be_listed_is_trouble(name, tmp_path):
+def as_user(*words):
     # Root may list any folder, unless it gives up these two rights.
     rights = "-dac_override,-dac_read_search"
-    as_user = [] if os.getuid() else ["setpriv", f"--bounding-set={rights}", f"--inh-caps={rights}"]
-    (folder := tmp_path / "job").mkdir(0o100)
-    done = subprocess.run([*as_user, *GRAPHREEL, name, folder], capture_output=True, text=True)
+    drop = [] if os.getuid() else ["setpriv", f"--bounding-set={rights}", f"--inh-caps={rights}"]
+    return subprocess.run([*drop, *GRAPHREEL, *words], capture_output=True, text=True)
+
+
+@pytest.mark.parametrize(
+    ("words", "mode", "name"),
+    [
+        ("info", 0o100, ""),
+        ("check", 0o100, ""),
+        ("diff", 0o100, ""),
+        ("export --to dot", 0o000, "run.reel"),
+    ],
+)
+def test_a_folder_that_cannot_be_listed_is_trouble(words, mode, name, tmp_path):
+    (folder := tmp_path / "job").mkdir(mode)
+    done = as_user(*words.split(), folder / name)
     folder.chmod(0o700)
-    assert (done.returncode, done.stderr) == (
-        2,
-        f"error: cannot read {folder}: Permission denied\n",
+    assert done.returncode == 2 and "Traceback" not in done.stderr
+    assert (
+        done.stderr.startswith("error: ") and f"{folder / name}: Permission denied" in done.stderr
     )
+
+
+@pytest.mark.parametrize("name", ["", "run.reel"])
+def test_record_refuses_a_folder_in_which_it_could_not_find_its_journals(name, tmp_path):
+    (folder := tmp_path / "job").mkdir(0o300)
+    done = as_user("record", "-o", folder / name, "--", "touch", tmp_path / "ran")
+    folder.chmod(0o700)
+    assert done.returncode == 2 and not (tmp_path / "ran").exists()
+    assert f"cannot list the folder {folder}: Permission denied" in done.stderr
