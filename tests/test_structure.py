@@ -2,10 +2,12 @@
 
 import ast
 import re
+import sys
 import tomllib
 from collections import defaultdict
 from graphlib import TopologicalSorter
 from importlib import import_module
+from importlib.metadata import packages_distributions
 from pathlib import Path
 
 import grimp
@@ -48,6 +50,28 @@ def test_modules_import_each_other_in_no_circle():
     imports = {each: graph.find_modules_directly_imported_by(each) for each in graph.modules}
     assert "graphreel.model.graph" in imports["graphreel.model.run"]
     TopologicalSorter(imports).prepare()
+
+
+def imported_modules(tree):
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Import):
+            yield from (each.name for each in node.names)
+        elif isinstance(node, ast.ImportFrom) and not node.level:
+            yield from (f"{node.module}.{each.name}" for each in node.names)
+
+
+def test_every_library_that_is_imported_is_declared(sources):
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    declared = {re.match(r"[\w-]+", each)[0] for each in project["dependencies"]}
+    providers, needed = packages_distributions(), set()
+    for module in (each for tree in sources.values() for each in imported_modules(tree)):
+        top, *inner = module.split(".")
+        if top == "cuda":
+            # NVIDIA's packages share this namespace, and each is named after its part.
+            needed.add(f"cuda-{inner[0]}")
+        elif top not in {*sys.stdlib_module_names, "graphreel"}:
+            needed.add(providers.get(top, [top])[0].lower().replace("_", "-"))
+    assert "numpy" in needed and needed - declared == set()
 
 
 def test_the_architecture_page_has_the_layers_of_the_contract():

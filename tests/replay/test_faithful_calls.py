@@ -15,7 +15,7 @@ from graphreel.tracer.environment import MemoryOptions
 from support.fake import calls_of, run_under_shim
 from support.graphs import BUFFER, Program
 from support.hip import build_hip_program, soft_environment
-from support.replaying import kinds, on_soft
+from support.replaying import ProgramWithMemory, kinds, on_soft
 
 MIB = 1 << 20
 
@@ -79,6 +79,25 @@ def test_memory_from_another_graphs_allocation_node_is_recorded_and_restored(rec
     assert (kinds(diff), diff.compared_bytes, diff.differing_bytes) == ([], (1 << 16) + 256, 0)
 
 
+def test_freeing_the_memory_of_a_launch_that_is_skipped_is_no_divergence():
+    program, kept = ProgramWithMemory("hip"), BUFFER + 64 * MIB
+    program.call("allocate", address=BUFFER, size=4096)
+    program.add(
+        maker := program.graph(),
+        "alloc",
+        address=kept,
+        size=256,
+        allocation_type=1,
+        location="DEVICE",
+    )
+    program.launch(program.instantiate(maker))
+    program.add(freer := program.graph(), "free", address=kept)
+    for graph in freer, program.graph("memset"):
+        program.launch_with(program.instantiate(graph), program.region(BUFFER, bytes(4096)))
+    diff = on_soft(program).diff
+    assert kinds(diff) == [] and diff.compared_bytes >= 4096
+
+
 def test_several_groups_of_pages_are_recorded_whole_and_in_order(recorded):
     trace = recorded("large_copy", MemoryOptions())
     regions = trace.definitions.snapshots[0].regions
@@ -104,7 +123,13 @@ def test_an_allocation_across_an_older_one_maps_back_to_its_own_addresses():
     calls = program.build().calls
     row, actual = len(calls) - 1, 0x1000 * MIB
     space = AddressSpace(calls, SimpleNamespace(), np.zeros(len(calls), np.int32))
-    for recorded_start, shift in (BUFFER, 0), (BUFFER + 64 * MIB, MIB), (BUFFER + 128 * MIB, MIB):
+    # The second has the first one's recorded address and size, and starts inside it in the replay.
+    for recorded_start, shift in (
+        (BUFFER, 0),
+        (BUFFER, MIB),
+        (BUFFER + 64 * MIB, 2 * MIB),
+        (BUFFER + 128 * MIB, 2 * MIB),
+    ):
         space.allocations.add(MappedRange(recorded_start, 4 * MIB, actual + shift, 4 * MIB))
         here = space.resolve(recorded_start + 256, 8, MEMORY_TYPE["DEVICE"], row, False)
         assert (here, space.recorded_address(here)) == (actual + shift + 256, recorded_start + 256)

@@ -60,7 +60,7 @@ def test_a_binary_that_is_lost_gives_no_wrong_line(
 
 
 def test_native_source_that_is_edited_gives_no_wrong_text(tmp_path, program):
-    _, trace = record(tmp_path, program, "sleep .02; cp other.c program.c", cwd=tmp_path)
+    _, trace = record(tmp_path, program, "sleep .02; sed -i s/8/16/ program.c", cwd=tmp_path)
     assert (trace.source(0).place, trace.source(0).text) == ("program.c:5", "")
     assert "program.c changed while the program ran" in trace.header.notes[0]
 

@@ -188,7 +188,8 @@ def layers(program, count, edge_data):
 def test_a_reason_that_holds_for_every_layer_is_one_line():
     p = Program()
     p.update(p.instantiate(layers(p, 12, 0x10001)), layers(p, 12, 0), "TOPOLOGY_CHANGED")
-    first = explain_update(p.run(), p.row).reasons[0]
+    found = explain_update(p.run(), p.row).reasons
+    (first,) = (each for each in found if each.kind == "edge-data")
     assert "was programmatic (from port 1), and is now ordinary" in first.message
     assert first.message.endswith("the same for 11 more nodes (3, 5, 7 and 8 more)")
     assert len(first.nodes) == 24
@@ -210,6 +211,15 @@ def test_a_reason_that_holds_for_every_layer_is_one_line():
 )
 def test_two_kernels_never_get_the_same_name(old, new, expected):
     assert contrasting_names(Kernel(old), Kernel(new)) == expected
+
+
+def test_a_changed_kernel_shows_the_template_arguments_that_differ():
+    p = Program()
+    old, new = p.graph(), p.graph()
+    p.add(old, "void soft_max<true, 256>(float*, int)")
+    p.add(new, "void soft_max<true, 512>(float*, int)")
+    p.update(p.instantiate(old), new)
+    assert "soft_max<true, 256> -> soft_max<true, 512>" in "\n".join(text_lines(p.run()))
 
 
 def test_more_than_100_kinds_of_ignored_refusal_are_all_found():
