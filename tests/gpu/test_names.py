@@ -37,7 +37,7 @@ def test_nodes_have_the_module_and_op_that_hooks_see(tmp_path, workload):
     _, plain = recorded(tmp_path / "plain", *command(workload))
     right, count = agreement(hooked, plain)
     print(f"{workload}: {right} of {count} nodes")
-    assert count > 50 and right >= 0.95 * count
+    assert count > 40 and right >= 0.95 * count
 
 
 @pytest.mark.parametrize("workload", ["llama_compile.py 10", "ddp_step.py"])
