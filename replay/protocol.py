@@ -14,7 +14,7 @@ from graphreel.format.array_types import Array, CallRows
 from graphreel.format.calls import DTYPES, Calls
 from graphreel.format.reader import read_trace
 from graphreel.format.records import Device, Runtime
-from graphreel.format.replayed import MemoryComparison, Observation, RemarkKind
+from graphreel.format.replayed import MemoryComparison, Observation, RemarkKind, UnreadLaunch
 from graphreel.format.trace import Trace
 from graphreel.spec.fields import DIAGNOSTICS
 
@@ -115,7 +115,16 @@ class Finished:
     next_row: int
 
 
-Message = Started | Label | SkipReason | Observation | MemoryComparison | Finished | GraphreelError
+Message = (
+    Started
+    | Label
+    | SkipReason
+    | Observation
+    | UnreadLaunch
+    | MemoryComparison
+    | Finished
+    | GraphreelError
+)
 
 _SHARED_COLUMNS = {
     "ended": "<i8",

@@ -8,7 +8,13 @@ import numpy as np
 from graphreel.errors import GraphreelError
 from graphreel.format.array_types import Array
 from graphreel.format.calls import IN_FLIGHT, NOT_REPLAYED
-from graphreel.format.replayed import MemoryComparison, Observation, Replayed, RuntimeFailure
+from graphreel.format.replayed import (
+    MemoryComparison,
+    Observation,
+    Replayed,
+    RuntimeFailure,
+    UnreadLaunch,
+)
 from graphreel.model.run import Run
 from graphreel.replay.process import check_soft_gpu, failure_to_start, run_worker
 from graphreel.replay.protocol import (
@@ -54,6 +60,8 @@ class WorkerReports:
                     self.reasons.append(SkipReason(message.kind, message.text, rows))
                 case Observation():
                     self.replayed.observations.append(message)
+                case UnreadLaunch():
+                    self.replayed.unread.append(message)
                 case MemoryComparison():
                     self.replayed.comparisons.append(message)
                 case Finished():

@@ -8,10 +8,10 @@ from typing import Any, Literal, Protocol
 
 import numpy as np
 
-from graphreel.format.replayed import Dispatch, Observation
+from graphreel.format.replayed import Dispatch, Observation, UnreadLaunch
 from graphreel.replay.backends.base import Backend, RuntimeCallError
 from graphreel.replay.backends.stand_ins import ENTRY_HEAD, LOG_BYTES, LOG_START, StandIn
-from graphreel.replay.protocol import Label, Message
+from graphreel.replay.protocol import Message
 from graphreel.text import size_text
 
 Order = Literal["enforced", "seen", "unknown"]
@@ -40,8 +40,9 @@ def watch_launch(
     """Makes the launch, sends what it dispatched, and returns its result."""
     # Waiting for the device would break an open capture.
     if is_capturing:
-        send(Label("launches during a capture were not read back"))
-        return launch()
+        if not (result := launch()):
+            send(UnreadLaunch(call_number, "a capture was open, which a wait would invalidate"))
+        return result
     backend.synchronize()
     watcher.start()
     try:
@@ -54,7 +55,7 @@ def watch_launch(
     if seen and not result:
         send(Observation(call_number, *seen))
     elif not result:
-        send(Label(f"a launch with over {size_text(LOG_BYTES)} of arguments was not read back"))
+        send(UnreadLaunch(call_number, f"the arguments take over {size_text(LOG_BYTES)}"))
     return result
 
 

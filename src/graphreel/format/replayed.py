@@ -90,6 +90,13 @@ class MemoryComparison(Struct):
     """Why nothing was compared, or more about the differences."""
 
 
+class UnreadLaunch(Struct):
+    """A launch whose dispatches should have been read back, and could not be."""
+
+    call: Natural
+    caveat: str
+
+
 class RuntimeFailure(Struct):
     """A call that the runtime did not survive."""
 
@@ -104,6 +111,7 @@ class Replayed(Struct):
     agreed: Agreement = field(default_factory=Agreement)
     comparisons: list[MemoryComparison] = []
     faults: list[RuntimeFailure] = []
+    unread: list[UnreadLaunch] = []
 
     def as_blobs(self) -> dict[str, bytes]:
         return {_BLOB: encode(self)}

@@ -8,6 +8,7 @@ from typing import Any
 from graphreel.analysis.diff.divergence import Diff, Divergence
 from graphreel.analysis.findings import cite
 from graphreel.errors import GraphreelError
+from graphreel.format.replayed import UnreadLaunch
 from graphreel.format.trace import Trace
 from graphreel.report.findings import location_text
 from graphreel.text import counted
@@ -100,10 +101,17 @@ def diff_json(diff: Diff) -> dict[str, Any]:
 
 
 def refuse_to_pass_unchecked(diff: Diff) -> None:
-    """Without this, "no divergence" would read as if all memory had been compared."""
-    if diff.not_compared and not diff.divergences:
-        first, launches = diff.not_compared[0], counted(len(diff.not_compared), "launch")
+    """Without this, "no divergence" would read as if every launch had been compared."""
+    if diff.divergences or not diff.not_compared:
+        return
+    first = diff.not_compared[0]
+    launches = counted(sum(type(each) is type(first) for each in diff.not_compared), "launch")
+    if isinstance(first, UnreadLaunch):
         raise GraphreelError(
-            f"the memory of {launches} was not compared (first: call {first.call:,})",
-            "`replay --no-memory` checks the calls alone.",
+            f"the dispatches of {launches} were not read back (first: call {first.call:,})",
+            f"The reason: {first.caveat}.",
         )
+    raise GraphreelError(
+        f"the memory of {launches} was not compared (first: call {first.call:,})",
+        "`replay --no-memory` checks the calls alone.",
+    )

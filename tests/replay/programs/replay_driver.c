@@ -124,6 +124,7 @@ static void write_back(CUgraphNode node) {
   *log += 48, entry[0] = node->shape.func->number;
   memcpy(entry + 1, &node->shape.gridDimX, 28);
   memcpy(entry + 8, &node->arguments, 12);
+  if (getenv("FAKE_FULL_LOG")) *log += 16 << 20;
 }
 
 static void run(CUgraphNode node) {

@@ -1,5 +1,7 @@
 """Compares what a replay's launches dispatched with what the program asked for."""
 
+from collections import Counter
+
 from msgspec.structs import replace
 
 from graphreel.analysis.diff.aligned_runs import AlignedRuns
@@ -147,3 +149,7 @@ def compare_dispatches(pair: AlignedRuns) -> None:
             f"the order within {counted(unordered, 'launch')} could not be seen, "
             "since the runtime waited for the device while launching"
         )
+    unread = {each.call: each for account in accounts for each in account.unread}
+    diff.not_compared += unread.values()
+    for why, count in Counter(each.caveat for each in unread.values()).items():
+        diff.notes.append(f"the dispatches of {counted(count, 'launch')} were not read back: {why}")

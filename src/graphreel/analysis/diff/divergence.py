@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from graphreel.format.records import Frame
-from graphreel.format.replayed import MemoryComparison
+from graphreel.format.replayed import MemoryComparison, UnreadLaunch
 
 Kind = Literal[
     "result",
@@ -59,5 +59,5 @@ class Diff:
     compared_bytes: int = 0
     differing_bytes: int | None = None
     """None if no bytes were compared."""
-    not_compared: list[MemoryComparison] = field(default_factory=list)
-    """The launches whose recorded memory a replay on a real GPU could not check."""
+    not_compared: list[MemoryComparison | UnreadLaunch] = field(default_factory=list)
+    """The launches that were not read back, or whose memory a real GPU could not check."""

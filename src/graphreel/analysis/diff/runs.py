@@ -93,7 +93,7 @@ def compare_runs(first: Run, second: Run) -> AlignedRuns:
         not_comparable, causes = report_unsupported(pair)
         compare_dispatches(pair)
         compare_values(pair)
-        pair.diff.not_compared = _not_compared(pair)
+        pair.diff.not_compared += _not_compared(pair)
     else:
         pair, not_comparable = pair_separate_runs(first, second), np.zeros(len(first.calls), bool)
     if not pair.diff.unrelated:

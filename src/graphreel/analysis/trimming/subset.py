@@ -126,6 +126,7 @@ def _replay_results(trace: Trace, calls: Calls) -> dict[str, bytes]:
         observations=[each for each in old.observations if calls.row_of(each.call) is not None],
         comparisons=[each for each in old.comparisons if calls.row_of(each.call) is not None],
         faults=[each for each in old.faults if calls.row_of(each.call) is not None],
+        unread=[each for each in old.unread if calls.row_of(each.call) is not None],
     ).as_blobs()
 
 
