@@ -139,6 +139,38 @@ def test_a_launch_or_steps_gone_from_a_real_loop_are_the_only_divergence(name, s
     assert launches[3] < trace.calls.row_of(found[0].call) < launches[5 + steps]
 
 
+def counting(values):
+    """Each step launches two kernels with its value. Every hundredth also waits."""
+    program = Program()
+    for value in values:
+        for name in "first", "second":
+            arguments, kernel = struct.pack("<Qi", 0, value), program.kernel(name)
+            program.call("launch_kernel", kernel=kernel, arguments=arguments, line=3)
+        if value % 100 == 0:
+            program.call("synchronize_device", line=4)
+    return program.build()
+
+
+@pytest.mark.parametrize("is_first_whole", [True, False])
+@pytest.mark.parametrize("missing", [130, 1530])
+def test_after_too_long_a_gap_the_lost_alignment_is_the_first_divergence(missing, is_first_whole):
+    traces = counting(range(3000)), counting([*range(250), *range(250 + missing, 3000)])
+    first, other = traces if is_first_whole else traces[::-1]
+    found = diff_of(first, other).divergences
+    if missing == 130:
+        assert [each.kind for each in found] == ["calls"] and "only the" in found[0].message
+    else:
+        assert "lost the alignment" in found[0].message
+        assert found[0].call == first.calls["number"][first.calls.rows("launch_kernel")[500]]
+
+
+@pytest.mark.parametrize("change", [lambda n: n + 2, lambda n: (n * 7919) % 3001 | 1])
+def test_other_values_in_every_step_are_no_lost_alignment(change):
+    steps = range(1, 3000, 2)
+    found = diff_of(counting(steps), counting(map(change, steps))).divergences
+    assert found and not any("lost the alignment" in each.message for each in found)
+
+
 def test_each_of_many_divergences_has_its_own_call_and_values():
     first = server(40)
     found = diff_of(first, server(40, scalar=0)).divergences

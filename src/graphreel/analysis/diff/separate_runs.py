@@ -8,6 +8,7 @@ import numpy as np
 from graphreel.analysis.diff.aligned_runs import AlignedRuns
 from graphreel.analysis.diff.alignment import CallMasks, align_runs, call_masks, own_frames
 from graphreel.analysis.diff.divergence import Divergence
+from graphreel.analysis.diff.lost_alignment import report_lost_alignment
 from graphreel.analysis.diff.parameters import ParameterComparer, call_subjects
 from graphreel.analysis.evidence_text import function_name
 from graphreel.format.array_types import HandleIds, NodeIds
@@ -193,5 +194,6 @@ def pair_separate_runs(first: Run, second: Run) -> AlignedRuns:
     parameters.compare_fields()
     parameters.compare_addresses()
     parameters.compare_arguments()
+    report_lost_alignment(pair, sides)
     _note_skipped_calls(pair, sides)
     return pair
