@@ -148,6 +148,11 @@ class _Bisector:
     def _against_recording(self, stepped: SteppedLaunch, is_explained: bool) -> Iterator[Finding]:
         ending = compare_final_state(stepped, self._request.tolerance)
         self.result.compared_bytes += ending.compared_bytes
+        steps_over = any(each.outcome == "recorded" for each in stepped.values.steps)
+        if steps_over and not ending.compared_bytes:
+            self.result.missed.append(
+                f"the result of launch {stepped.number:,}: no byte could be compared"
+            )
         if is_explained or not ending.differences:
             return
         count = counted(sum(each.count for each in ending.differences), "byte")

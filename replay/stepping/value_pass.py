@@ -42,8 +42,11 @@ class ValuePass:
 
     def _recorded_output(self, index: int) -> list[Span]:
         """What a step that cannot run may have written. A host function writes host memory."""
-        values = self._values
-        if self._plan.groups[index][-1].kind == "host":
+        values, kind = self._values, self._plan.groups[index][-1].kind
+        if kind == "empty":
+            # A copy whose destination is no recorded buffer, such as a CUDA array.
+            return []
+        if kind == "host":
             own = [(r.address, r.size) for r in values.regions if r.on_host and r.after]
         else:
             pointed = (values.buffers[each.buffer] for each in values.steps[index].pointers)

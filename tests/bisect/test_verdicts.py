@@ -170,3 +170,36 @@ def test_an_overflow_that_leads_to_a_nan_is_no_mask_because_another_reader_absor
     program.node("times", overflowed, program.buffer(64), 0)
     program.node("exponent", overflowed, program.buffer(64))
     assert found(bisect(program, nan=True)) == [("non-finite", "error", [100])]
+
+
+def copy_with_array(program, **side):
+    (name,) = {"source", "destination"} - side.keys()
+    array = {name: 0x5555, f"{name}_type": "ARRAY"}
+    program.add(program.main, "memcpy", program.nodes[program.main][-1:], **side, **array)
+
+
+def test_a_launch_whose_only_node_is_stepped_over_has_no_verdict(bisect):
+    program = Computation()
+    copy_with_array(program, destination=(y := program.buffer(64)))
+    result = bisect(program.launched({y: ramp()}))
+    assert result.missed == ["launch 1, since none of its nodes ran"]
+
+
+def test_a_copy_to_an_array_is_not_stepped_over(bisect):
+    program = Computation()
+    program.node("times", program.buffer(ramp()), y := program.buffer(64), 2)
+    copy_with_array(program, source=y)
+    result = bisect(program.launched({y: ramp() * 2}))
+    assert "no verdict" in result.text and "the trace lacks its output" in result.missed[0]
+
+
+@pytest.mark.parametrize("ends_as_recorded", [True, False])
+def test_a_copy_from_an_array_that_changes_nothing_passes_only_with_bytes_compared(
+    bisect, ends_as_recorded
+):
+    program = Computation()
+    y, z = program.buffer(ramp()), program.buffer(ramp() * 2)
+    copy_with_array(program, destination=y)
+    program.node("times", y, z, 2)
+    result = bisect(program.launched({} if ends_as_recorded else {z: ramp()}))
+    assert (result.compared_bytes, len(result.missed)) == ((512, 0) if ends_as_recorded else (0, 1))

@@ -32,6 +32,9 @@ def missed_lines(stepped: SteppedLaunch) -> Iterator[str]:
     for step, nodes in _skipped_nodes(stepped, "not run"):
         behind = counted(len(stepped.downstream(step)), "node")
         yield f"comparison stops at {nodes}, with {behind} after it: {values.steps[step].why}"
+    outcomes = {step.outcome for step in values.steps}
+    if "recorded" in outcomes and "ran" not in outcomes:
+        yield f"launch {stepped.number:,}, since none of its nodes ran"
     if (stop := values.stop) and stop.stage == "values":
         later, label = len(stepped) - stop.step - 1, stepped.label(stop.step)
         yield f"{counted(later, 'node')} after {label}" if later else f"the output of {label}"

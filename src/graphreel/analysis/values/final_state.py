@@ -75,7 +75,7 @@ def compare_final_state(stepped: SteppedLaunch, tolerance: Tolerance = EXACT) ->
     values, layout, diff = stepped.values, stepped.layout, FinalStateDiff()
     if (values.stop and values.stop.stage == "values") or not any(r.after for r in values.regions):
         return diff
-    if values.ends_as_recorded and _has_all_run(stepped):
+    if values.ends_as_recorded and all(step.outcome != "not run" for step in values.steps):
         return FinalStateDiff(sum(region.size for region in values.regions if region.after))
     final, changed = final_memory(stepped), stepped.changed_chunks
     recorded, wrong = MemoryImage(layout, stepped.pages, after=True), []
