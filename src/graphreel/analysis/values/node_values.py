@@ -79,7 +79,10 @@ class NodeBuffer:
         if self.view.dtype in DTYPES:
             return ElementType(DTYPES[self.view.dtype], False)
         sample, kernel = self._content[:_SAMPLE_BYTES], self.stepped.kernel(self.step)
-        return choose_dtype(sample, np.ones(len(sample), bool), kernel, self.view.dtype)
+        chosen = choose_dtype(sample, np.ones(len(sample), bool), kernel, self.view.dtype)
+        if self.size < chosen.dtype.size:
+            return ElementType(DTYPES["i32" if self.size == 4 else "u8"], True)
+        return chosen
 
     @cached_property
     def array(self) -> Array:
