@@ -56,6 +56,20 @@ def test_a_large_dictionary_of_tensors_is_followed_or_reported(tmp_path, driver,
         assert [each.code for each in report.findings] == ["rebound-tensor"]
 
 
+@pytest.mark.parametrize(
+    ("case", "words"),
+    [
+        *[(case, None) for case in ("at_limits", "no_arrays", "named_too")],
+        ("deep", "more than 6 members below"),
+        ("long", "after 256 items"),
+    ],
+)
+def test_a_limit_of_the_search_is_noted_only_if_it_hides_a_tensor(tmp_path, driver, case, words):
+    program = SOLVER.with_name("far_tensors.py")
+    _, (trace,) = run_under_shim(tmp_path, sys.executable, "-B", program, driver, case)
+    assert [words in note for note in trace.header.notes] == [True] * bool(words)
+
+
 def test_a_shared_trace_lists_its_names_and_has_no_key_that_could_be_data(tmp_path, driver):
     _, (trace,) = run_under_shim(tmp_path, sys.executable, "-B", SOLVER, driver, "cupy")
     left = shared_contents(for_sharing(trace))

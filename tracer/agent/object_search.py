@@ -52,6 +52,8 @@ class Search:
         """Each with its view."""
         self.later: list[tuple[Name, Any]] = []
         """Objects that a framework's file names in its own way, such as modules."""
+        self.cut: list[tuple[Any, int]] = []
+        """What a limit kept it from reading, and from which item on."""
 
     def effort(self) -> int:
         return self.cost + _OBJECTS_PER_TENSOR * len(self.tensors)
@@ -95,7 +97,10 @@ def visit_tensor(search: Search, name: Name, tensor: Any, depth: int) -> None:
 
 
 def _enters(search: Search, value: Any, depth: int) -> bool:
-    if depth >= MAX_DEPTH or id(value) in search.seen or search.cost > search.most:
+    if id(value) in search.seen or search.cost > search.most:
+        return False
+    if depth >= MAX_DEPTH:
+        search.cut.append((value, 0))
         return False
     search.seen.add(id(value))
     return True
@@ -127,6 +132,8 @@ def _visit_items(
         if dict.__len__(container) > MAX_ENTRIES_WITH_TENSORS:
             most = f"{MAX_ENTRIES_WITH_TENSORS:,}"
             recorder.note(f"the tensors after the first {most} entries of a dictionary lack names")
+    elif len(items) == MAX_ITEMS:
+        search.cut.append((container, MAX_ITEMS))
 
 
 def attributes_of(value: Any) -> dict[str, Any]:

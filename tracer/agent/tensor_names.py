@@ -17,6 +17,7 @@ from .object_search import (
     visit_tensor,
     visits,
 )
+from .past_limits import note_unnamed_tensors
 from .recorder import ASSIGNED, LAST_ASSIGNMENT, MODULE_STATE, VARIABLE
 from .variables import is_program, local_variables, running_frames
 
@@ -46,6 +47,7 @@ _variables: dict[object, Name] = {}
 _for_variables = _Allowance(200_000, 300)
 # Assignments to a known model are followed, so a new search finds only its new attributes.
 _for_models = _Allowance(10_000, 200)
+_past_limits = _Allowance(100_000, 100)
 
 
 def _bind(name: Name, view: bytes, flags: int = 0, native_object: int = 0) -> None:
@@ -98,6 +100,8 @@ def searching(search: Search) -> Iterator[Search]:
             finish(search)
         if not search.only_modules:
             _bind_tensors(search)
+            if search.cut and _past_limits.has_room():
+                _past_limits.spend(note_unnamed_tensors(search))
 
 
 def _visit_variables(search: Search, scope: object, variables: dict[str, Any]) -> None:

@@ -283,6 +283,8 @@ EXPORT void graphreel_describe_kernel(const char *op, const char *arguments,
   learn_current_module();
   NextKernel *next = &op_stack->next_kernel;
   next->is_set = true;
+  if (count > MAX_KERNEL_TENSORS)
+    note("only the first %d tensors of a kernel have a dtype and shape", MAX_KERNEL_TENSORS);
   next->count = count < MAX_KERNEL_TENSORS ? count : MAX_KERNEL_TENSORS;
   memcpy(next->tensors, tensors, next->count * sizeof *tensors);
   strncpy(next->op, op, sizeof next->op - 1);
@@ -345,6 +347,8 @@ void scope_before(Call *call) {
   if (stack->call_count < MAX_WAITING_CALLS)
     stack->calls[stack->call_count++] = (WaitingCall){cursor->chunk, cursor->file_offset,
                                                       cursor->first, call->fields, call->operation};
+  else
+    note("the calls after the first %d of one op lack its output tensors", MAX_WAITING_CALLS);
 }
 
 // A backward op has its forward op's line, unless the user's own Python made the call.
