@@ -79,7 +79,9 @@ class CauseEvidence:
             words.tensor(side, record, step.works[side]) if record != NONE else None
             for side, record in enumerate(step.records)
         ]
-        if tensors[0] and tensors[1] and tensors[0].shape != tensors[1].shape:
+        # With another scalar to blame, a larger shape is only padding.
+        is_size = not scalar or scalar.is_in_ratio(*self.runs.sizes(step))
+        if is_size and tensors[0] and tensors[1] and tensors[0].shape != tensors[1].shape:
             values = str(list(tensors[0].shape)), f"the shape {list(tensors[1].shape)}"
         elif scalar and scalar.is_pointer:
             where = self.argument(scalar.offset)
