@@ -17,6 +17,7 @@ from typing import NamedTuple
 
 import call_cost
 import check_speed
+import compare_long_runs
 import compare_speed
 import large_traces
 import record_speed
@@ -62,6 +63,7 @@ READING = {
     "million": Part(check_speed.MILLION_ROWS, check_speed.million_rows, patience=900),
     "profile": Part([check_speed.PROFILE], check_speed.profile_rows, patience=900),
     "reseeded": Part([check_speed.RESEEDED], check_speed.reseeded_rows),
+    "long-runs": Part([*compare_long_runs.ROWS.values()], compare_long_runs.rows, patience=900),
     "ten-million": Part([check_speed.TEN_MILLION], check_speed.ten_million_rows, patience=3600),
 }
 PARTS = RECORDING | READING

@@ -3,6 +3,8 @@
 usage: python benchmarks/compare_speed.py [STEPS]
 
 The targets for size and for `compare` are for 1,000 steps. With fewer, they shrink in proportion.
+A recorded run must print the bare run's checksum. Where two bare runs differ from each other, that
+shows nothing, and the row says so.
 """
 
 import os
@@ -27,7 +29,8 @@ STEP_ROWS = {
 }
 SIZE = Row("both traces of 1,000 such steps", f"{MOST_MEGABYTES} MB")
 COMPARING = Row("`compare` of those traces", f"{MOST_SECONDS} s")
-ROWS = [*STEP_ROWS.values(), SIZE, COMPARING]
+CHECKSUMS = Row("the checksums of those runs", "those of the bare run")
+ROWS = [*STEP_ROWS.values(), CHECKSUMS, SIZE, COMPARING]
 
 
 def run(*command, mode="graph"):
@@ -45,22 +48,30 @@ def decode(mode, steps, *recorder):
     return checksum, 1000 * float(seconds) / steps
 
 
+def checksum_row(recorded, bare):
+    ours, peer = " and ".join(recorded), f"two bare runs: {' and '.join(bare)}"
+    if len(set(bare)) > 1:
+        return CHECKSUMS._replace(ours=ours, peer=peer, result="the program does not repeat itself")
+    return CHECKSUMS.measured(ours, peer, set(recorded) == set(bare))
+
+
 def rows(steps=STEPS):
-    bare_checksum, bare_graph = decode("graph", steps)
+    (bare_checksum, bare_graph), (second_checksum, _) = (decode("graph", steps) for _ in range(2))
     bare = {"graph": bare_graph, "eager": decode("eager", min(steps, BARE_STEPS))[1]}
     with tempfile.TemporaryDirectory() as folder:
         traces = [Path(folder, f"{mode}.reel") for mode in MODES]
+        checksums = []
         for mode, trace in zip(MODES, traces, strict=True):
             checksum, taken = decode(mode, steps, *GRAPHREEL, "record", "--values", "-o", trace)
-            if checksum != bare_checksum:
-                raise RunError(f"the {mode} run's checksum is {checksum}, not {bare_checksum}")
+            checksums.append(checksum)
             ours, peer = f"{taken:.1f} ms", f"bare: {bare[mode]:.1f} ms"
             yield STEP_ROWS[mode].measured(ours, peer, taken <= MOST_MILLISECONDS)
+        yield checksum_row(checksums, [bare_checksum, second_checksum])
         sizes, share = [trace.stat().st_size / 1e6 for trace in traces], steps / STEPS
         ours = f"{sizes[0]:.0f} + {sizes[1]:.0f} MB for {steps:,} steps"
         yield SIZE.measured(ours, "", sum(sizes) <= MOST_MEGABYTES * share)
         start = time.perf_counter()
-        verdict = run(*GRAPHREEL, "compare", *traces).splitlines()[0]
+        verdict = re.search("the runs agree.*", run(*GRAPHREEL, "compare", *traces))[0]
         seconds = time.perf_counter() - start
         ours = f"{seconds:.1f} s for {steps:,} steps: {verdict}"
         yield COMPARING.measured(ours, "", seconds <= MOST_SECONDS * share)

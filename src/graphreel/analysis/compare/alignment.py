@@ -68,7 +68,7 @@ def _rare_values(log: WorkLog) -> tuple[Hashes, Indices]:
     """By the first bytes, which padding leaves as they are."""
     heads = np.ascontiguousarray(log.records["head"]).view("<u8")
     is_new = np.isin(log.kind, (KERNEL, UPLOAD))[log.work_of_record]
-    counts = is_new & (log.records["size"] >= _SMALLEST_ANCHOR) & heads.any(axis=1)
+    counts = is_new & (log.sizes >= _SMALLEST_ANCHOR) & heads.any(axis=1)
     works = log.work_of_record[counts]
     return _unique_keys(hash_rows(heads[counts, 0], heads[counts, 1], log.token[works]), works)
 

@@ -40,7 +40,7 @@ class BufferHistory:
         """Each distinct range's start and end, and the fingerprints of writes by their range."""
         log = self.log
         writes = np.flatnonzero(~log.has_flag(BufferFlag.IS_DOWNLOADED))
-        addresses, sizes = log.addresses[writes], log.records["size"][writes]
+        addresses, sizes = log.addresses[writes], log.sizes[writes]
         first, ranges = factorize(hash_rows(addresses, sizes))
         return addresses[first], addresses[first] + sizes[first], Timeline(ranges, writes), writes
 

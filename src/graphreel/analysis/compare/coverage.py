@@ -158,7 +158,7 @@ def _of_run(words: Wording, side: int) -> Iterator[str]:
         yield f"{name} goes on for {counted(later, 'kernel')} after the other run ends"
     is_cut = log.has_flag(BufferFlag.IS_CUT)
     if cut := len(distinct(log.addresses[is_cut])):
-        most = size_text(int(log.records["size"][is_cut].max()))
+        most = size_text(int(log.sizes[is_cut].max()))
         yield f"of {counted(cut, 'large buffer')} in {name}, at most the first {most} were read"
 
 

@@ -1,5 +1,6 @@
 """How far apart two buffers are, as far as their fingerprints tell."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import TypeAlias
 
@@ -16,7 +17,7 @@ from graphreel.format.fingerprints import (
     WHOLE_BYTES,
     BufferFlag,
 )
-from graphreel.model.arrays import batch_slices, factorize
+from graphreel.model.arrays import factorize
 from graphreel.model.dtypes import DTYPES, Dtype
 
 Distances: TypeAlias = Array
@@ -32,6 +33,8 @@ RESOLUTION = 2.0**-8
 
 _WEIGHT_RMS = (7 / 3) ** 0.5  # of the kernel's weights, whose size is uniform in [1, 2)
 _VIEWS = {"f32": AS_FLOAT, "bf16": AS_FLOAT, "f16": AS_HALF}
+_PAIRS_AT_ONCE = 1 << 13
+"""Their scratch arrays stay in the processor's cache."""
 
 
 def _floats(bfloats: Array) -> Array:
@@ -40,10 +43,11 @@ def _floats(bfloats: Array) -> Array:
 
 def _joined(values: Array, own_bits: Array, common_bits: Array) -> Array:
     """Adds up neighbouring segments, until they have the common size."""
-    joined = np.zeros(values.shape, values.dtype)
-    shifts = common_bits.astype(np.int64) - own_bits
-    for segment in range(SEGMENTS):
-        joined[np.arange(len(values)), segment >> shifts] += values[:, segment]
+    joined, shifts = values.copy(), common_bits - own_bits
+    for halving in range(min(shifts.max(initial=0), SEGMENTS.bit_length() - 1)):
+        rows = np.flatnonzero(shifts > halving)
+        sums = joined[rows, ::2] + joined[rows, 1::2]
+        joined[rows] = np.pad(sums, ((0, 0), (0, SEGMENTS // 2)))
     return joined
 
 
@@ -56,7 +60,9 @@ class _Overlap:
     """The parts that two lists of fingerprints both cover. Longer buffers are taken as padded."""
 
     def __init__(self, logs: tuple[WorkLog, WorkLog], records: tuple[Indices, Indices]) -> None:
-        self.sides = one, other = logs[0].records[records[0]], logs[1].records[records[1]]
+        self.sides = one, other = [
+            log.records.take(own) for log, own in zip(logs, records, strict=True)
+        ]
         self.size = np.minimum(one["size"], other["size"]).astype(np.int64)
         self.has_same_size = one["size"] == other["size"]
         self.bits = np.maximum(one["segment_bits"], other["segment_bits"])
@@ -65,11 +71,11 @@ class _Overlap:
         are_small = np.maximum(one["size"], other["size"]) <= WHOLE_BYTES
         kept = np.minimum(self.size, np.where(are_small, WHOLE_BYTES, HEAD_BYTES))
         self.is_kept_whole = kept == self.size
-        is_kept = np.arange(WHOLE_BYTES) < kept[:, None]
-        self.kept_bytes = [
-            np.where(is_kept, log.fingerprints.kept_bytes(own), 0)
-            for log, own in zip(logs, records, strict=True)
-        ]
+        contents = [one["head"], other["head"]]
+        if are_small.any():
+            contents = [logs[side].fingerprints.kept_bytes(records[side]) for side in range(2)]
+        is_kept = np.arange(contents[0].shape[1]) < kept[:, None]
+        self.kept_bytes = [content * is_kept for content in contents]
 
     def segment_gaps(self, values: list[Array]) -> Array:
         one, other = (
@@ -148,22 +154,31 @@ class Ruler:
             return other.dtype
         return own.dtype
 
+    def _overlaps(
+        self, reference_records: Indices, trace_records: Indices, chosen: Indices
+    ) -> Iterator[tuple[Indices, _Overlap]]:
+        """The chosen pairs in batches. Large buffers go apart, as only their heads are kept."""
+        is_small = self.logs[1].sizes[trace_records[chosen]] <= WHOLE_BYTES
+        for alike in chosen[is_small], chosen[~is_small]:
+            for start in range(0, len(alike), _PAIRS_AT_ONCE):
+                some = alike[start : start + _PAIRS_AT_ONCE]
+                yield some, _Overlap(self.logs, (reference_records[some], trace_records[some]))
+
     def differ(self, reference_records: Indices, trace_records: Indices) -> Mask:
         """Zeros add nothing to a hash, so equal hashes settle it for any two sizes."""
         hashes = self.logs[0].records["hash"], self.logs[1].records["hash"]
-        sizes = self.logs[0].records["size"], self.logs[1].records["size"]
+        sizes = self.logs[0].sizes, self.logs[1].sizes
         differ: Mask = hashes[0][reference_records] != hashes[1][trace_records]
         uneven = np.flatnonzero(differ & (sizes[0][reference_records] != sizes[1][trace_records]))
-        for batch in batch_slices(len(uneven)):
-            some = uneven[batch]
-            differ[some] = _Overlap(
-                self.logs, (reference_records[some], trace_records[some])
-            ).differs()
+        for some, overlap in self._overlaps(reference_records, trace_records, uneven):
+            differ[some] = overlap.differs()
         return differ
 
-    def distances(self, reference_records: Indices, trace_records: Indices) -> Distances:
-        distances = np.zeros(len(trace_records))
-        differing = np.flatnonzero(self.differ(reference_records, trace_records))
+    def distances(
+        self, reference_records: Indices, trace_records: Indices, differ: Mask | None = None
+    ) -> Distances:
+        differ = self.differ(reference_records, trace_records) if differ is None else differ
+        distances, differing = np.zeros(len(trace_records)), np.flatnonzero(differ)
         if not len(differing):
             return distances
         firsts, groups = factorize(self.types[1].group[trace_records[differing]])
@@ -173,9 +188,7 @@ class Ruler:
         names = np.array([self.dtype(*example).name for example in examples])
         for name in np.unique(names).tolist():
             of_type = differing[(names == name)[groups]]
-            for batch in batch_slices(len(of_type)):
-                some = of_type[batch]
-                overlap = _Overlap(self.logs, (reference_records[some], trace_records[some]))
+            for some, overlap in self._overlaps(reference_records, trace_records, of_type):
                 distances[some] = overlap.distance(DTYPES[name])
         return distances
 
@@ -184,12 +197,16 @@ class Ruler:
 
     def have_other_sizes(self, reference_records: Indices, trace_records: Indices) -> Mask:
         """A buffer in an arena has no known size."""
-        sides = self.logs[0].records[reference_records], self.logs[1].records[trace_records]
-        is_open = (sides[0]["flags"] | sides[1]["flags"]) & BufferFlag.IS_OPEN_ENDED.value != 0
-        return np.asarray((sides[0]["size"] != sides[1]["size"]) & ~is_open)
+        reference, trace = self.logs
+        is_open = reference.has_flag(BufferFlag.IS_OPEN_ENDED, reference_records)
+        is_open |= trace.has_flag(BufferFlag.IS_OPEN_ENDED, trace_records)
+        is_other = reference.sizes[reference_records] != trace.sizes[trace_records]
+        return np.asarray(is_other & ~is_open)
 
     def heads_differ(self, reference_records: Indices, trace_records: Indices) -> Mask:
         """Padding comes last, so it cannot explain that the first values differ."""
-        sides = self.logs[0].records[reference_records], self.logs[1].records[trace_records]
-        is_inside = np.arange(HEAD_BYTES) < np.minimum(sides[0]["size"], sides[1]["size"])[:, None]
-        return np.asarray(((sides[0]["head"] != sides[1]["head"]) & is_inside).any(axis=1))
+        reference, trace = self.logs
+        sizes = np.minimum(reference.sizes[reference_records], trace.sizes[trace_records])
+        heads = reference.records["head"][reference_records], trace.records["head"][trace_records]
+        is_inside = np.arange(HEAD_BYTES) < sizes[:, None]
+        return np.asarray(((heads[0] != heads[1]) & is_inside).any(axis=1))

@@ -29,7 +29,7 @@ class ElementTypes:
         log, works = self._log, self._log.work_of_record
         # A copy or a gather can move any type, but seldom from one line with one size.
         stacks = log.run.calls.at("stack", log.param_row)[works]
-        sizes = np.where(log.kind[works] == KERNEL, 0, log.records["size"])
+        sizes = np.where(log.kind[works] == KERNEL, 0, log.sizes)
         return factorize(hash_rows(log.token[works], log.records["arg_offset"], stacks, sizes))[1]
 
     @cached_property
@@ -58,7 +58,7 @@ class ElementTypes:
         number, _ = argument_at(kernel, int(log.records["arg_offset"][record])) or (0, 0)
         declared = declared_dtype(parameter_types(kernel)[number - 1]) if number else ""
         sample = members[:: len(members) // _RECORDS_SAMPLED + 1]
-        content, sizes = log.fingerprints.kept_bytes(sample), log.records["size"][sample]
+        content, sizes = log.fingerprints.kept_bytes(sample), log.sizes[sample]
         is_kept = (
             np.arange(WHOLE_BYTES) < np.where(sizes <= WHOLE_BYTES, sizes, HEAD_BYTES)[:, None]
         )

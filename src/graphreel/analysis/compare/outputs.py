@@ -42,7 +42,7 @@ def _left_unchanged(
     starts = arguments.offsets[row_index[fits]] + offsets[records]
     addresses = arguments.items[starts[:, None] + np.arange(_POINTER_BYTES)].view("<i8").ravel()
     found = history.whole_buffers_before(addresses, other_works)
-    is_alike = (found != NONE) & (other.records["size"][found] == log.records["size"][records])
+    is_alike = (found != NONE) & (other.sizes[found] == log.sizes[records])
     return records[is_alike], found[is_alike]
 
 
@@ -83,7 +83,7 @@ class PairedOutputs:
 
     @cached_property
     def distance(self) -> Distances:
-        return self._runs.ruler.distances(self.reference_records, self.trace_records)
+        return self._runs.ruler.distances(self.reference_records, self.trace_records, self.differs)
 
     @cached_property
     def is_float_difference(self) -> Mask:

@@ -9,12 +9,14 @@ import xxhash
 from graphreel.analysis.compare.threads import independent_groups
 from graphreel.format.array_types import (
     Addresses,
+    Bytes,
     CallNumbers,
     CallRows,
     Hashes,
     Indices,
     KernelIds,
     Mask,
+    Sizes,
 )
 from graphreel.format.fingerprints import BufferFlag, read_fingerprints
 from graphreel.format.ragged import offsets_of, spans
@@ -201,11 +203,20 @@ class WorkLog:
         return np.asarray(self.records["address"].astype(np.int64))
 
     @cached_property
+    def sizes(self) -> Sizes:
+        """Of each fingerprint's buffer. A column of its own is read many times as fast."""
+        return np.ascontiguousarray(self.records["size"])
+
+    @cached_property
+    def _flags(self) -> Bytes:
+        return np.ascontiguousarray(self.records["flags"])
+
+    @cached_property
     def facts(self) -> Facts:
         return self.run.derived(Facts)
 
     def has_flag(self, flag: BufferFlag, records: Indices | int | slice = slice(None)) -> Mask:
-        return np.asarray(self.records["flags"][records] & flag.value != 0)
+        return np.asarray(self._flags[records] & flag.value != 0)
 
     def records_of(self, work: int) -> range:
         return range(self.record_offsets[work], self.record_offsets[work + 1])
