@@ -9,10 +9,20 @@ import numpy as np
 import pytest
 
 import graphreel
+from graphreel.analysis.compare.work import KERNEL, WorkLog
 from graphreel.format.fingerprints import FINGERPRINT, fingerprint_blobs, read_fingerprints
 from graphreel.format.reader import read_trace
+from graphreel.model.run import Run
 from graphreel.report.compare import result_json, result_lines
-from support.compared_cases import COMMITTED, RECORDED, check_case, name_of, paths_of
+from support.compared_cases import (
+    COMMITTED,
+    MODES,
+    RECORDED,
+    check_case,
+    name_of,
+    paths_of,
+    scaled_from,
+)
 from support.running import TRACES
 
 
@@ -30,6 +40,18 @@ def test_a_small_change_between_two_eager_runs_shows_through_atomics():
     names = "healthy_atomics", "atomics_rate_baked"
     result = graphreel.compare(*(RECORDED / f"noisy_cases-{name}-eager.reel" for name in names))
     assert result.cause == "other-argument" and result.findings[0].op == "aten::_foreach_add_"
+
+
+@pytest.mark.parametrize("launch", [5, 9])
+def test_atomics_do_not_hide_a_node_that_goes_wrong_for_no_visible_reason(launch):
+    eager, graph = (read_trace(RECORDED / f"noisy_cases-healthy_atomics-{m}.reel") for m in MODES)
+    log = WorkLog(Run(graph))
+    works = np.flatnonzero((log.launch == launch) & (log.kind == KERNEL))
+    results = [graphreel.compare(eager, scaled_from(graph, work, 1.3)) for work in works[::2]]
+    assert {each.findings[0].code for each in results} == {"graph-differs"}
+    assert {each.findings[0].launch for each in results} <= {launch, launch + 1}
+    verdicts = {(each.outcome, each.cause) for each in results}
+    assert verdicts == {("differs", "unknown"), ("inconclusive", "jump")}
 
 
 def test_unrelated_programs_are_refused():

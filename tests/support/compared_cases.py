@@ -2,10 +2,18 @@
 
 import json
 import os
+from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
+
 import graphreel as library
+from graphreel.analysis.compare.element_types import ElementTypes
+from graphreel.analysis.compare.work import UPLOAD, WorkLog
+from graphreel.format.fingerprints import fingerprint_blobs
 from graphreel.format.header import read_header
+from graphreel.model.dtypes import DTYPES
+from graphreel.model.run import Run
 from graphreel.report.compare import result_lines
 from support.running import TESTS, WORKLOADS, graphreel, table
 from support.workloads import command_of
@@ -57,3 +65,27 @@ def check_case(row, folder):
     for name in "launch", "module":
         assert not row[name] or str(getattr(result.findings[0], name)) == row[name], report
     assert row["says"] in report, report
+
+
+def _scaled(bits, dtype, factor):
+    """Floats of 4 bytes, or bfloats, as their bits."""
+    shift = 32 - 8 * dtype.size
+    with np.errstate(all="ignore"):
+        values = (bits.astype("<u4") << shift).view("<f4") * np.float32(factor)
+    return (values.view("<u4") >> shift).astype(bits.dtype)
+
+
+def scaled_from(trace, first_work, factor):
+    """As if a kernel had gone wrong for good: every float from there on is off by the factor."""
+    log = WorkLog(Run(trace))
+    types, records = ElementTypes(log), log.records
+    for record in range(log.record_offsets[first_work], len(records)):
+        dtype, entry = types.of(record).dtype, records[record]
+        if dtype.name in ("f32", "bf16") and log.kind[log.work_of_record[record]] != UPLOAD:
+            head = entry["head"].view(f"<u{dtype.size}")
+            head[:] = _scaled(head, dtype, factor)
+            for name in "projections", "norms":
+                entry[name] = _scaled(entry[name], DTYPES["bf16"], factor)
+            entry["hash"] ^= 1
+            entry["segment_hashes"] ^= 1
+    return replace(trace, blobs=fingerprint_blobs(log.fingerprints))

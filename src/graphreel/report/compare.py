@@ -13,7 +13,7 @@ _VERDICTS: dict[Outcome, str] = {
     "same": "the runs agree",
     "rounding": "the runs agree, apart from rounding",
     "differs": "the runs differ",
-    "inconclusive": "no verdict on the graphs: the runs differ for another reason",
+    "inconclusive": "no verdict on the graphs: the runs differ, but that may have another reason",
 }
 _PROCESSES_SHOWN = 8
 

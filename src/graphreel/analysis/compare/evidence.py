@@ -22,6 +22,7 @@ from graphreel.text import counted
 _KERNELS_SHOWN = 3
 _VERBS = {UPLOAD: "uploads", FILL: "clears or fills"}
 _REASONS: dict[CauseKind, str] = {
+    "jump": "its inputs differ by rounding only, and until now so did its output",
     "amplified": "its inputs differ by rounding only",
     "random": "it draws random numbers, and has another seed or offset",
     "other-rank": "its own inputs agree, so the difference comes from another process",

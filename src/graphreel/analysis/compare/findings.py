@@ -16,7 +16,7 @@ from graphreel.model.arrays import NONE
 from graphreel.model.scopes import module_text
 
 Judgement = Literal[
-    "fault", "inputs", "random", "undecided", "unseen", "rounding", "atomics", "amplified"
+    "fault", "inputs", "random", "undecided", "unseen", "rounding", "atomics", "amplified", "jump"
 ]
 
 _HELP: dict[CauseKind, str] = {
@@ -71,6 +71,12 @@ _NOT_FAULTS: dict[Judgement, tuple[str, Severity, str, str]] = {
         "warning",
         "a launch without fingerprints runs other kernels, so this may be a fault or rounding",
         _HELP["unobserved"],
+    ),
+    "jump": (
+        "graph-differs",
+        "warning",
+        "the runs part suddenly, by more than their rounding explains",
+        _HELP["unknown"],
     ),
     "rounding": ("rounding", "note", "the runs round differently", ""),
     "atomics": ("rounding", "note", "a kernel does not add in the same order each time", ""),

@@ -26,6 +26,7 @@ CauseKind = Literal[
     "rounding",
     "atomics",
     "amplified",
+    "jump",
 ]
 
 

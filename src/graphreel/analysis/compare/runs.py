@@ -31,7 +31,7 @@ _RUNS_THAT_SHOW_REPEATING = 2
 def _judge_alone(words: Wording, way: WayBack) -> Judgement:
     """From the two runs, without knowing whether the program repeats itself."""
     runs, kind, work = words.runs, way.cause.kind, way.origin.trace_work
-    if kind in ("inputs", "random", "rounding", "atomics", "amplified"):
+    if kind in ("inputs", "random", "rounding", "atomics", "amplified", "jump"):
         return kind
     if kind == "unobserved":
         is_unpaired = runs.pairs.partner_in_reference[:work] == NONE

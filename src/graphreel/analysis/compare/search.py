@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from graphreel.analysis.compare.distances import Distances, one_op_rounding
+from graphreel.analysis.compare.jumps import find_jump
 from graphreel.analysis.compare.outputs import PairedOutputs
 from graphreel.analysis.compare.results import CauseKind
 from graphreel.analysis.compare.run_pair import RunPair
@@ -80,6 +81,10 @@ class _Pass:
         self.tracker = DifferenceTracker(runs, self.work_differs, self.noise)
 
     def follow(self, index: int) -> WayBack:
+        way = self._follow_to_first_launch(index)
+        return find_jump(self.runs, self.outputs, way, self.noise) or way
+
+    def _follow_to_first_launch(self, index: int) -> WayBack:
         """The node may have been wrong for several launches before anything depended on it."""
         way, outputs = self.tracker.follow(self.outputs.step(index)), self.outputs
         if way.cause.kind == "unobserved":
