@@ -209,7 +209,11 @@ static void make_room(void) {
 
 Op *begin_op(const void *key, const char *name) {
   OpStack *stack = own_op_stack();
-  if (!stack || stack->depth == MAX_DEPTH) return NULL;
+  if (!stack) return NULL;
+  if (stack->depth == MAX_DEPTH) {
+    note("ops that are nested more than %d deep have an outer op's name and tensors", MAX_DEPTH);
+    return NULL;
+  }
   const Op *outer = current_op();
   bool starts_nest = name && (!outer || !outer->name || !outer->is_builtin);
   if (starts_nest) {
@@ -254,8 +258,11 @@ static void add_outputs_to_calls(OpStack *stack, const Op *op) {
   for (size_t index = op->first_call; index < stack->call_count; index++) {
     const WaitingCall *waiting = &stack->calls[index];
     if (waiting->chunk != cursor->chunk || waiting->chunk_offset != cursor->file_offset ||
-        waiting->chunk_first != cursor->first)
+        waiting->chunk_first != cursor->first) {
+      note("the first calls of an op with over %d KiB of calls lack its output tensors",
+           ROOM_FOR_AN_OP >> 10);
       continue;
+    }
     Call call = {.thread = thread,
                  .fields = waiting->fields,
                  .operation = waiting->operation,
@@ -289,7 +296,10 @@ EXPORT void graphreel_describe_kernel(const char *op, const char *arguments,
   memcpy(next->tensors, tensors, next->count * sizeof *tensors);
   strncpy(next->op, op, sizeof next->op - 1);
   next->arguments[0] = 0;
-  if (strlen(arguments) < MAX_TEXT) strcpy(next->arguments, arguments);
+  if (strlen(arguments) < MAX_TEXT)
+    strcpy(next->arguments, arguments);
+  else
+    note("a kernel's arguments have no names, as those take %d bytes or more", MAX_TEXT);
 }
 
 // Calls
