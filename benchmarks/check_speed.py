@@ -43,7 +43,7 @@ START_ROWS = [Row("`info` on a million calls", "150 ms"), Row("`--help`", "150 m
 MILLION_COMMANDS = ["check", "updates", "diff"]
 MILLION_ROWS = [Row(f"`{each}` on a million calls", "5× msgpack") for each in MILLION_COMMANDS]
 RESEEDED = Row("`diff` on a million calls, two thirds of which diverge", "5× msgpack")
-PROFILE = Row("`profile` on a million calls", "as fast as `check`")
+PROFILE = Row("`profile` on a million calls", "as fast as `check`, over all shapes")
 TEN_MILLION = Row("`check` on ten million calls", "under 2 GB, 10× the time (+20% is noise)")
 # A child's peak starts from its parent's size, so a small process starts each command.
 MEASURE = """

@@ -84,6 +84,15 @@ def distinct(values: Array) -> Array:
     return ordered[differs_from_previous(ordered)]
 
 
+def keys_seen_once(keys: Array, items: Array) -> tuple[Array, Array]:
+    """The keys that stand only once, sorted, and their items."""
+    order = np.argsort(keys)
+    keys = keys[order]
+    is_first = differs_from_previous(keys)
+    is_alone = is_first & np.append(is_first[1:], True)[: len(keys)]
+    return keys[is_alone], items[order[is_alone]]
+
+
 def factorize(values: Array) -> tuple[Indices, Indices]:
     """The first index of each distinct value, in order, and for each value which one it is."""
     known = distinct(values)

@@ -29,16 +29,19 @@ def group_divergences(diff: Diff) -> list[DivergenceGroup]:
     """In call order, except that unsupported features come last."""
     groups: dict[tuple[str, str, str], DivergenceGroup] = {}
     group_of: list[DivergenceGroup] = []
+    # There can be a divergence for every call, but few have a frame or topic of their own.
+    known: dict[tuple[str, str, int], DivergenceGroup] = {}
     for each in diff.divergences:
         if each.cause is not None and each.cause < len(group_of):
             group_of.append(group_of[each.cause])
             group_of[-1].consequences[each.kind] += 1
             continue
-        line = each.source.place if each.source and each.kind != "unsupported" else ""
-        if (key := (each.kind, each.topic, line)) not in groups:
-            groups[key] = DivergenceGroup(each)
-        group_of.append(groups[key])
-        group_of[-1].count += 1
+        if not (group := known.get(key := (each.kind, each.topic, id(each.source)))):
+            line = each.source.place if each.source and each.kind != "unsupported" else ""
+            group = groups.setdefault((each.kind, each.topic, line), DivergenceGroup(each))
+            known[key] = group
+        group_of.append(group)
+        group.count += 1
     return sorted(groups.values(), key=lambda group: group.first.kind == "unsupported")
 
 

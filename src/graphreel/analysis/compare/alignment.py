@@ -17,10 +17,10 @@ from graphreel.format.array_types import Hashes, Indices, Mask
 from graphreel.format.ragged import spans
 from graphreel.model.arrays import (
     NONE,
-    differs_from_previous,
     find_sorted,
     group_by,
     hash_rows,
+    keys_seen_once,
     take_or,
 )
 
@@ -56,21 +56,13 @@ class WorkPairs:
         return partners
 
 
-def _unique_keys(keys: Hashes, works: Indices) -> tuple[Hashes, Indices]:
-    order = np.argsort(keys)
-    keys = keys[order]
-    is_first = differs_from_previous(keys)
-    is_alone = is_first & np.append(is_first[1:], True)[: len(keys)]
-    return keys[is_alone], works[order[is_alone]]
-
-
 def _rare_values(log: WorkLog) -> tuple[Hashes, Indices]:
     """By the first bytes, which padding leaves as they are."""
     heads = np.ascontiguousarray(log.records["head"]).view("<u8")
     is_new = np.isin(log.kind, (KERNEL, UPLOAD))[log.work_of_record]
     counts = is_new & (log.sizes >= _SMALLEST_ANCHOR) & heads.any(axis=1)
     works = log.work_of_record[counts]
-    return _unique_keys(hash_rows(heads[counts, 0], heads[counts, 1], log.token[works]), works)
+    return keys_seen_once(hash_rows(heads[counts, 0], heads[counts, 1], log.token[works]), works)
 
 
 def _value_anchors(reference: WorkLog, trace: WorkLog) -> _Pairs:

@@ -8,7 +8,7 @@ from graphreel.analysis.diff.aligned_runs import AlignedRuns
 from graphreel.analysis.diff.alignment import CallMasks
 from graphreel.analysis.diff.alignment_hints import AlignmentHints
 from graphreel.format.array_types import CallRows, Hashes, Mask
-from graphreel.model.arrays import find_sorted, hash_rows
+from graphreel.model.arrays import NONE, find_sorted, hash_rows, keys_seen_once
 from graphreel.model.run import Run
 
 _FAR = 1024
@@ -23,17 +23,17 @@ def _unique_keys(run: Run, other: Run, is_doubtful: Mask) -> tuple[Hashes, CallR
     hints = AlignmentHints(run, other, rows)[slice(0, len(rows))]
     names = np.array([crc32(each.name.encode()) for each in run.trace.definitions.kernels])
     keys = hash_rows(run.calls["operation"][rows], names[run.calls.at("kernel", rows)], hints)
-    keys, firsts, counts = np.unique(keys, return_index=True, return_counts=True)
-    return keys[counts == 1], rows[firsts[counts == 1]]
+    return keys_seen_once(keys, rows)
 
 
 def _twins(pair: AlignedRuns, doubtful: list[Mask]) -> tuple[CallRows, CallRows]:
     """The doubtful calls that have the same values in both runs, several in a row."""
     keys, rows = _unique_keys(pair.first, pair.second, doubtful[0])
     other_keys, other_rows = _unique_keys(pair.second, pair.first, doubtful[1])
-    _, here, there = np.intersect1d(keys, other_keys, True, True)
-    order = np.argsort(rows[here])
-    rows, other_rows = rows[here][order], other_rows[there][order]
+    twins = find_sorted(other_keys, keys)
+    shared = np.flatnonzero(twins != NONE)
+    shared = shared[np.argsort(rows[shared])]
+    rows, other_rows = rows[shared], other_rows[twins[shared]]
     ranks = np.argsort(np.argsort(other_rows))
     starts = np.arange(len(rows) - _IN_A_ROW + 1)
     for ahead in range(1, _IN_A_ROW):
