@@ -325,3 +325,20 @@ def test_too_little_gpu_memory_is_refused(bisect):
     region.size, region.before = 3 << 30, bytes(3 << 16)
     with pytest.raises(GraphreelError, match="needs 3 GiB"):
         bisect(run)
+
+
+def test_a_copy_from_pageable_memory_runs_on_the_bytes_that_it_had(bisect):
+    program, on_stack = Computation(), 0x7FFC_0000_1238
+    uploaded, out = program.buffer(64), program.buffer(64)
+    ends = {"source": on_stack, "source_type": "HOST", "destination": uploaded}
+    program.add(program.main, "memcpy", **ends, destination_type="DEVICE", width=256, height=1)
+    program.node("times", uploaded, out, 2)
+    regions = [
+        program.region(on_stack, ramp().tobytes(), on_host=True, is_pageable=True),
+        program.region(uploaded, bytes(256), ramp().tobytes()),
+        program.region(out, bytes(256), (2 * ramp()).tobytes()),
+    ]
+    program.launch_with(program.instantiate(program.main), *regions)
+    result = bisect(Run(program.build()))
+    assert found(result) == [] and "2 of 2 nodes ran" in result.text
+    assert np.array_equal(floats_at(result, out), 2 * ramp())

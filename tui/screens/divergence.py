@@ -4,9 +4,7 @@ from collections.abc import Iterator
 from functools import partial
 from typing import ClassVar
 
-from textual.app import ComposeResult
 from textual.binding import BindingType
-from textual.containers import Vertical
 
 from graphreel.format.values import has_values
 from graphreel.text import counted
@@ -28,10 +26,9 @@ from graphreel.tui.links import AtCall, AtDivergence, AtUpdate, ShowElements
 from graphreel.tui.replay_task import BACKENDS
 from graphreel.tui.rows.aligned import AlignedRows
 from graphreel.tui.rows.document import Document, Item, heading, remark
+from graphreel.tui.screens.list_and_graph import ListAndGraphView
 from graphreel.tui.screens.picker import Choice
-from graphreel.tui.screens.view import BaseView
 from graphreel.tui.state import ViewState
-from graphreel.tui.widgets.node_preview import NodePreview
 from graphreel.tui.widgets.pane import Pane
 
 _SHOWN_OF_A_CALL = 12
@@ -96,9 +93,7 @@ class _AlignedPane(Pane):
             self.select(y)
 
 
-class DivergenceView(BaseView[AtDivergence]):
-    NAME = "Divergence"
-    start = AtDivergence()
+class DivergenceView(ListAndGraphView):
     BINDINGS: ClassVar[list[BindingType]] = [
         key("p", "pick", "pick a divergence that no earlier one caused", "p", "causes"),
         key("v", "values", "list the values after the node", "v", "values"),
@@ -107,13 +102,6 @@ class DivergenceView(BaseView[AtDivergence]):
     def __init__(self) -> None:
         super().__init__()
         self.main = _AlignedPane(self._moved, self._chosen, classes="main")
-        self._graph = NodePreview()
-
-    def compose(self) -> ComposeResult:
-        yield self.main
-        with Vertical(id="beside", classes="group"):
-            yield self.details
-            yield self._graph
 
     @property
     def _rows(self) -> AlignedRows | None:

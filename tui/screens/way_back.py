@@ -2,37 +2,23 @@
 
 from functools import partial
 
-from textual.app import ComposeResult
-from textual.containers import Vertical
-
 from graphreel.tui.app_access import viewer_of
 from graphreel.tui.details.finding import findings_items
 from graphreel.tui.details.way_back import step_items, verdict_items, work_link
 from graphreel.tui.links import AtDivergence, AtGraph
 from graphreel.tui.rows.document import Item
 from graphreel.tui.rows.way_back import WayBackRows, step_role
-from graphreel.tui.screens.view import BaseView
+from graphreel.tui.screens.list_and_graph import ListAndGraphView
 from graphreel.tui.state import ViewState
-from graphreel.tui.widgets.node_preview import NodePreview
 from graphreel.tui.widgets.pane import Pane
 
 
-class WayBackView(BaseView[AtDivergence]):
+class WayBackView(ListAndGraphView):
     """It takes the place of DivergenceView."""
-
-    NAME = "Divergence"
-    start = AtDivergence()
 
     def __init__(self) -> None:
         super().__init__()
         self.main = Pane(self._moved, self._chosen, classes="main")
-        self._graph = NodePreview()
-
-    def compose(self) -> ComposeResult:
-        yield self.main
-        with Vertical(id="beside", classes="group"):
-            yield self.details
-            yield self._graph
 
     @property
     def _rows(self) -> WayBackRows | None:
