@@ -211,13 +211,20 @@ static void launch_with(void *value) {
 
 static void passes_a_short_argument(void) { launch_with(malloc(2)); }
 
-static void *launch_and_overwrite(void *unused) {
-  static char value[64];
-  for (int step = 0; step < 1000; step++) launch_with(value), memset(value, step, 4 + step % 8);
-  return NULL;
-}
+// The sanitizer does not see this program's atomics, so they order nothing for it.
+static _Atomic size_t bytes_launched;
 
-static void races_on_an_argument(void) { in_threads(launch_and_overwrite, NULL); }
+static void *launch_once(void *value) { return launch_with(value), bytes_launched = 4, NULL; }
+
+// One thread writes, so that the only race is with the recorder's read.
+static void races_on_an_argument(void) {
+  static char value[64];
+  pthread_t launcher;
+  pthread_create(&launcher, NULL, launch_once, value);
+  while (!bytes_launched) usleep(100);
+  memset(value, 1, bytes_launched);
+  pthread_join(launcher, NULL);
+}
 
 // usage: … COMMAND, which runs between many calls and many more
 static void long_run(void) {
