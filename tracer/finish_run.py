@@ -71,14 +71,17 @@ class RunFinisher:
     command: Sequence[str]
     _init_results: set[int] = field(default_factory=set)
 
+    def _has_straggler(self) -> bool:
+        journals, headers = self.destination.journals(), self.destination.journal_headers()
+        # A process creates its journal, then locks it, and then writes the header.
+        started = [path for path, header in headers.items() if header.clock_time]
+        is_starting = not journals or len(started) < len(journals)
+        is_writing = any(map(is_being_written, started))
+        return is_writing or (is_starting and self.status_file.can_still_record())
+
     def _wait_for_stragglers(self) -> None:
         deadline = time.monotonic() + _GRACE
-        while time.monotonic() < deadline:
-            if journals := self.destination.journals():
-                if not any(map(is_being_written, journals)):
-                    return
-            elif not self.status_file.has_running_process():
-                return
+        while time.monotonic() < deadline and self._has_straggler():
             time.sleep(0.02)
 
     def _in_order_of_use(self) -> list[Path]:

@@ -35,14 +35,18 @@ class StatusFile:
     _descriptor: int
     _first_program: str
 
-    def read(self) -> RunStatus:
-        content = os.pread(self._descriptor, _SIZE, 0)
-        loads, journals, error, deep_library = _COUNTS.unpack_from(content)
-        names = {
-            os.fsdecode(name.partition(b"\0")[0])
-            for state, name in _PROGRAM.iter_unpack(content[_COUNTS.size :])
+    def _not_loaded(self) -> dict[int, str]:
+        """The programs that were started and have not loaded the recorder, by pid."""
+        return {
+            state >> 1: os.fsdecode(name.partition(b"\0")[0])
+            for state, name in _PROGRAM.iter_unpack(os.pread(self._descriptor, _SIZE, _COUNTS.size))
             if state and not state & _HAS_LOADED
         }
+
+    def read(self) -> RunStatus:
+        content = os.pread(self._descriptor, _COUNTS.size, 0)
+        loads, journals, error, deep_library = _COUNTS.unpack_from(content)
+        names = set(self._not_loaded().values())
         without_recorder = sorted(names) if loads else [self._first_program]
         library = os.fsdecode(deep_library.partition(b"\0")[0])
         return RunStatus(journals, os.strerror(error) if error else "", without_recorder, library)
@@ -50,6 +54,14 @@ class StatusFile:
     def has_running_process(self) -> bool:
         """Whether any process that has loaded the recorder is still alive."""
         return is_being_written(Path(f"/proc/self/fd/{self._descriptor}"))
+
+    def can_still_record(self) -> bool:
+        """An exec drops the lock until the recorder has loaded again, which can be at any time."""
+        return (
+            self.has_running_process()
+            or any(os.path.exists(f"/proc/{pid}/exe") for pid in self._not_loaded())
+            or self.has_running_process()
+        )
 
 
 @contextmanager

@@ -141,6 +141,25 @@ def test_a_daemon_that_starts_after_its_parent_has_ended_is_recorded(tmp_path, c
     assert read_trace(tmp_path / "run.reel").header.totals.launches
 
 
+def test_a_daemon_that_is_slow_to_load_is_recorded(tmp_path, cases):
+    """Between an exec and the recorder's start, the process holds no lock."""
+    (source := tmp_path / "loader.c").write_text(
+        "#include <unistd.h>\nint main(int n, char **w) { usleep(400000); execv(w[1], w + 1); }"
+    )
+    compile_c(source, tmp_path / "loader", "-static")
+    script = f"./loader {cases} update > /dev/null 2>&1 & sleep .1"
+    record_script(tmp_path, script, "-o", "run.reel")
+    assert read_trace(tmp_path / "run.reel").header.totals.launches
+
+
+def test_a_journal_that_has_just_been_created_is_waited_for(tmp_path, cases):
+    """It is locked only once it has a size."""
+    empty = '"$GRAPHREEL_JOURNAL.1-0.journal"'
+    script = f": > {empty}; (sleep .4; {cases} update; rm {empty}) > /dev/null 2>&1 &"
+    record_script(tmp_path, script, "-o", "run.reel")
+    assert read_trace(tmp_path / "run.reel").header.totals.launches
+
+
 def test_finish_never_writes_over_its_journal(tmp_path, cases):
     record_script(tmp_path, f"{cases} update; kill -9 $PPID")
     (journal,) = tmp_path.iterdir()

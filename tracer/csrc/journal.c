@@ -5,7 +5,6 @@
 #include <limits.h>
 #include <stdio.h>
 #include <string.h>
-#include <sys/file.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
 #include <sys/statvfs.h>
@@ -124,7 +123,7 @@ static void *map_more(uint64_t size, uint64_t *offset) {
   int file = grow(size, offset);
   if (file < 0) return NULL;
   // The lock lasts as long as the header's mapping, and tells readers that the process runs.
-  if (!*offset) flock(file, LOCK_SH | LOCK_NB);
+  if (!*offset) lock_as_running(file);
   return journal_map(file, *offset, size);
 }
 

@@ -1,5 +1,6 @@
 #include "run_status.h"
 
+#include <errno.h>
 #include <fcntl.h>
 #include <stdatomic.h>
 #include <stdint.h>
@@ -25,12 +26,18 @@ typedef struct {
 
 static RunStatus *status;
 
+// A reader tests the lock by taking it for a moment. One that is stopped must not hang the program.
+void lock_as_running(int file) {
+  for (int tries = 50; tries && flock(file, LOCK_SH | LOCK_NB) && errno == EWOULDBLOCK; tries--)
+    usleep(1000);
+}
+
 void status_attach(const char *path) {
   struct stat file_status;
   int file = path ? open(path, O_RDWR | O_CLOEXEC | O_NOFOLLOW) : -1;
   if (file < 0) return;
   if (!fstat(file, &file_status) && file_status.st_size == sizeof *status) {
-    flock(file, LOCK_SH | LOCK_NB);
+    lock_as_running(file);
     void *memory = mmap(NULL, sizeof *status, PROT_READ | PROT_WRITE, MAP_SHARED, file, 0);
     if (memory != MAP_FAILED) status = memory, status->loads++;
   }

@@ -3,6 +3,8 @@
 #pragma once
 #include <sys/types.h>
 
+// Takes a shared lock, which lasts as long as a mapping of the file.
+void lock_as_running(int file);
 // Each process holds a shared lock on it for as long as it lives.
 void status_attach(const char *path);
 // The program with this pid is about to start, and has not loaded the recorder until it says so.
