@@ -162,12 +162,12 @@ class Server(Tape):
         inside = {"stream": self.stream, "graph": graph, "capture": "ACTIVE"}
         self.call("begin_capture", 20, stream=self.stream, graph=graph)
         for layer in range(layers):
-            for position, name in enumerate(LAYER + ("merge_parts",) * split):
+            for index, name in enumerate(LAYER + ("merge_parts",) * split):
                 scalar = position if name == "attend" else layer
-                work = self.kernel(name, _buffer(position), _buffer(position + 1), scalar)
+                work = self.kernel(name, _buffer(index), _buffer(index + 1), scalar)
                 node = self.new("node")
                 self.call(
-                    "launch_kernel", 22 + position, node=node, dependencies=after, **inside, **work
+                    "launch_kernel", 22 + index, node=node, dependencies=after, **inside, **work
                 )
                 after = [node]
             work = _copy(_buffer(16 + layer % 8) + 1024 * (position % 256), _buffer(2), "DEVICE")
