@@ -15,17 +15,17 @@ from check_speed import command_cost
 from targets import Row, show
 
 from graphreel.analysis.compare.work import DOWNLOAD, UPLOAD, WorkLog
-from graphreel.format.fingerprints import BLOB_PREFIX, Fingerprints, fingerprint_blobs
+from graphreel.format.fingerprints import BLOB_PREFIX, WHOLE_BYTES, Fingerprints, fingerprint_blobs
 from graphreel.format.reader import read_trace
 from graphreel.format.writer import write_trace
 from graphreel.model.arrays import hash_rows, indices_by_key
 from graphreel.model.run import Run
 from support.compared_cases import MODES, RECORDED
-from support.running import TESTS
+from support.running import TRACES
 
 KERNELS, MOST_SECONDS = 1_661_000, 10
 PAIRS = {
-    "a fault in the last steps": (TESTS.parent / "traces" / "decoder", DOWNLOAD, -7, -5),
+    "a fault in the last steps": (TRACES / "decoder", DOWNLOAD, -7, -5),
     "atomics throughout": (RECORDED / "noisy_cases-healthy_atomics", UPLOAD, -4, -2),
     "padding and fusion throughout": (RECORDED / "noisy_cases-healthy_fused", DOWNLOAD, -25, -13),
 }
@@ -45,7 +45,7 @@ def _vary(records, repeats):
     """Each repeat gets values of its own, which change in the same way in both runs."""
     noise = np.where(repeats > 0, hash_rows(repeats), 0)
     records["hash"] ^= noise.astype("<u4")
-    is_large = records["size"] > 128
+    is_large = records["size"] > WHOLE_BYTES
     heads = np.ascontiguousarray(records["head"]).view("<u8")
     heads[is_large, 0] ^= noise[is_large] & 0x0007_0007_0007_0007
     heads[is_large, 1] ^= noise[is_large] >> 3 & 0x0007_0007_0007_0007

@@ -185,7 +185,7 @@ class WorkLog:
         of_kernels = np.array(names, np.uint64)[self.kernel_id]
         tokens = np.where(self.kind == KERNEL, of_kernels, self.kind.astype(np.uint64))
         downloads = np.flatnonzero(self.has_flag(BufferFlag.IS_DOWNLOADED))
-        tokens[self.work_of_record[downloads]] = hash_rows(self.records["size"][downloads])
+        tokens[self.work_of_record[downloads]] = hash_rows(self.sizes[downloads])
         return tokens
 
     @cached_property
@@ -222,7 +222,7 @@ class WorkLog:
         return range(self.record_offsets[work], self.record_offsets[work + 1])
 
     def size(self, record: int) -> int:
-        return int(self.records["size"][record])
+        return int(self.sizes[record])
 
     def kernel(self, work: int) -> Kernel:
         return self.run.trace.definitions.kernels[int(self.kernel_id[work])]
