@@ -154,12 +154,15 @@ static bool new_chunk(Cursor *cursor, enum ChunkKind kind, uint64_t size) {
   return journal_start_chunk(cursor, map_more(size, &cursor->file_offset), kind, size);
 }
 
+// Few steps, since a byte of a small chunk costs the kernel several times as much.
+static uint64_t grown_size(const Cursor *cursor) {
+  return !cursor->chunk ? UNIT : cursor->size == UNIT ? 4 * UNIT : LARGEST_CHUNK;
+}
+
 bool journal_advance(Cursor *cursor) {
   if (!cursor->chunk && take_idle_cursor(cursor)) return true;
   if (settings()->keep) return parts_advance(cursor);
-  // Few steps, since a byte of a small chunk costs the kernel several times as much.
-  uint64_t size = !cursor->chunk ? UNIT : cursor->size == UNIT ? 4 * UNIT : LARGEST_CHUNK;
-  return new_chunk(cursor, CALLS_CHUNK, size);
+  return new_chunk(cursor, CALLS_CHUNK, grown_size(cursor));
 }
 
 void journal_leave(Cursor *cursor, bool may_be_reused) {
@@ -176,11 +179,18 @@ uint64_t journal_slot_id(Cursor *cursor, const Slot *slot) {
   return cursor->file_offset + ((char *)slot - (char *)cursor->chunk);
 }
 
+// Under --values, definitions come as fast as calls.
+static uint64_t next_definitions_size(size_t needed) {
+  uint64_t size = whole_units(sizeof(Chunk) + needed);
+  uint64_t usual = chosen.values ? grown_size(&definitions) : UNIT;
+  return size > usual ? size : usual;
+}
+
 void journal_define(const void *packed, size_t size) {
   lock(JOURNAL_LOCK);
   bool fits = (size_t)(definitions.back - definitions.front) >= size;
   if (!journal_stopped && journal_is_ours() &&
-      (fits || new_chunk(&definitions, DEFINITIONS_CHUNK, whole_units(sizeof(Chunk) + size)))) {
+      (fits || new_chunk(&definitions, DEFINITIONS_CHUNK, next_definitions_size(size)))) {
     definitions.front = mempcpy(definitions.front, packed, size);
     atomic_fetch_add_explicit(&definitions.chunk->used, size, memory_order_release);
   }

@@ -34,6 +34,7 @@ typedef struct {
   WaitingCall calls[MAX_WAITING_CALLS];
   TensorView *tensors;
   NextKernel next_kernel;
+  Table known_numbers;  // of the types and scopes that this thread has used, to spare it the lock
 } OpStack;
 
 EXPORT atomic_int graphreel_observing;
@@ -63,6 +64,7 @@ void set_op_switch(void (*op_switch)(bool on)) {
 static void free_op_stack(void *stack) {
   op_stack = NULL;
   free(((OpStack *)stack)->tensors);
+  table_clear(&((OpStack *)stack)->known_numbers);
   free(stack);
 }
 
@@ -77,11 +79,21 @@ static OpStack *own_op_stack(void) {
   return op_stack;
 }
 
+static uint32_t known_number(uint64_t key) {
+  return op_stack ? table_get(&op_stack->known_numbers, key) : 0;
+}
+
+static uint32_t remember_number(uint64_t key, uint32_t number) {
+  if (op_stack) table_put(&op_stack->known_numbers, key, number);
+  return number;
+}
+
 // Modules
 
-static uint32_t number_in(const Table *table, uint64_t key) {
+static uint32_t module_number(uint64_t module) {
+  if (!module) return 0;
   lock_to_read(NAMES_LOCK);
-  uint32_t number = table_get(table, key);
+  uint32_t number = table_get(&module_numbers, module);
   unlock_after_reading(NAMES_LOCK);
   return number;
 }
@@ -114,15 +126,15 @@ EXPORT void graphreel_forget_module(uint64_t module) {
 }
 
 // This takes the GIL, so it runs only where the program's Python has just called the framework.
-static void learn_current_module(void) {
+static uint32_t learn_current_module(void) {
   uint64_t module = current_module();
-  if (module && !number_in(&module_numbers, module)) ask_agent(NAME_MODULE, module, 0);
+  uint32_t number = module_number(module);
+  if (number || !module) return number;
+  ask_agent(NAME_MODULE, module, 0);
+  return module_number(module);
 }
 
-static uint32_t current_module_number(void) {
-  uint64_t module = current_module();
-  return module ? number_in(&module_numbers, module) : 0;
-}
+static uint32_t current_module_number(void) { return module_number(current_module()); }
 
 OpOrigin current_origin(void) {
   Thread *thread = current_thread;
@@ -132,10 +144,11 @@ OpOrigin current_origin(void) {
 // Tensors
 
 static uint32_t type_number(const TensorView *tensor) {
-  uint64_t key = hash_name(tensor->dtype) + fork_generation;
+  uint64_t dtype = WORD(tensor->dtype);
+  uint64_t key = mix(mix(load(dtype, 0, 8)) ^ load(dtype, 8, 8)) + 2 * fork_generation;
   for (uint32_t axis = 0; axis < tensor->rank; axis++)
-    key = mix(mix(key ^ tensor->shape[axis]) + tensor->strides[axis]);
-  uint32_t number = number_in(&type_numbers, key |= 1);
+    key = mix(key ^ tensor->shape[axis] ^ mix(tensor->strides[axis] + 1));
+  uint32_t number = known_number(key |= 1);
   if (number) return number;
   lock(NAMES_LOCK);
   if (!(number = table_get(&type_numbers, key))) {
@@ -150,7 +163,7 @@ static uint32_t type_number(const TensorView *tensor) {
     pack_finish(&pack);
   }
   unlock(NAMES_LOCK);
-  return number;
+  return remember_number(key, number);
 }
 
 void set_tensors(Call *call, const TensorView *tensors, size_t count) {
@@ -216,15 +229,15 @@ Op *begin_op(const void *key, const char *name) {
   }
   const Op *outer = current_op();
   bool starts_nest = name && (!outer || !outer->name || !outer->is_builtin);
+  uint32_t module = starts_nest ? learn_current_module() : 0;
   if (starts_nest) {
     stack->next_kernel.is_set = false;
-    learn_current_module();
     if (!stack->call_count) make_room();
   }
   Op *op = &stack->ops[stack->depth++];
   *op = outer ? *outer : (Op){0};
   static _Atomic uint64_t last_nest;
-  if (starts_nest) op->nest = ++last_nest;
+  if (starts_nest) op->nest = ++last_nest, op->module = module, op->scope = 0;
   op->key = key, op->name = name, op->is_builtin = false;
   op->first_tensor = stack->tensor_count, op->first_call = stack->call_count;
   return op;
@@ -310,7 +323,7 @@ static uint32_t scope_number(uint32_t module, const char *op, const char *backwa
   uint64_t key = mix(module + ((uint64_t)fork_generation << 32) + hash_name(op));
   if (*backward) key = mix(key ^ hash_name(backward));
   if (*arguments) key = mix(key + hash_name(arguments));
-  uint32_t number = number_in(&scope_numbers, key |= 1);
+  uint32_t number = known_number(key |= 1);
   if (number) return number;
   lock(NAMES_LOCK);
   if (!(number = table_get(&scope_numbers, key))) {
@@ -324,32 +337,38 @@ static uint32_t scope_number(uint32_t module, const char *op, const char *backwa
     pack_finish(&pack);
   }
   unlock(NAMES_LOCK);
-  return number;
+  return remember_number(key, number);
 }
 
 // The user's line called aten::linear, and not the aten::mm inside it.
-static const char *shown_name(const Op *op) {
-  if (!op || !op->name) return "";
-  while (op->is_builtin && op > op_stack->ops && op[-1].is_builtin) op--;
-  return op->name;
+static Op *shown_op(Op *op) {
+  while (op && op->is_builtin && op > op_stack->ops && op[-1].is_builtin) op--;
+  return op;
+}
+
+static uint32_t current_scope(const NextKernel *next) {
+  Op *op = shown_op(current_op());
+  // A framework's own op calls no module, so all its calls have one scope.
+  bool is_fixed = op && op->is_builtin && !next;
+  if (is_fixed && op->scope) return op->scope;
+  uint32_t module = is_fixed ? op->module : current_module_number();
+  if (!module && op) module = op->origin.module;
+  const char *name = op && op->name ? op->name : next ? next->op : "";
+  const char *backward = op && op->backward ? op->backward : "";
+  uint32_t scope = scope_number(module, name, backward, next ? next->arguments : "");
+  return is_fixed ? op->scope = scope : scope;
 }
 
 void scope_before(Call *call) {
   OpStack *stack = op_stack;
   const Op *op = current_op();
-  const char *name = shown_name(op), *backward = op && op->backward ? op->backward : "";
-  uint32_t module = current_module_number();
-  if (!module && op) module = op->origin.module;
-
   NextKernel *next =
       stack && stack->next_kernel.is_set && call->kernel ? &stack->next_kernel : NULL;
+  set(call, F_scope, current_scope(next));
   if (next) {
     next->is_set = false;
-    name = *name ? name : next->op;
-    set(call, F_scope, scope_number(module, name, backward, next->arguments));
     return set_tensors(call, next->tensors, next->count);
   }
-  set(call, F_scope, scope_number(module, name, backward, ""));
   if (!op || !op->name || !has_field(call, F_tensors)) return;
   // The inputs go in at once, in case the op never ends.
   set_tensors(call, stack->tensors + op->first_tensor, stack->tensor_count - op->first_tensor);

@@ -11,7 +11,7 @@ enum { MAX_RANK = 8 };
 typedef struct {
   uint64_t address;
   uint32_t rank, flags;
-  char dtype[16];
+  char dtype[16];  // filled up with null bytes
   int64_t shape[MAX_RANK], strides[MAX_RANK];  // strides count elements
 } TensorView;
 
@@ -27,6 +27,7 @@ typedef struct {
   const char *backward;  // the autograd node
   OpOrigin origin;
   uint64_t nest;  // the same for a framework's own op and those inside it
+  uint32_t module, scope;  // of the nest. The scope is 0 until its first call.
   uint32_t stack_at_start;
   size_t first_tensor, input_count, first_call;
 } Op;

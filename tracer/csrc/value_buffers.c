@@ -54,7 +54,8 @@ void add_block(uint64_t address, uint64_t size) {
   if (!size) return;
   Block made = {address, size, current_op() ? current_op()->nest : 0};
   Block *block = AT(table_get(&block_starts, address));
-  if (block && size <= block->size) return (void)(*block = made);
+  if (block && size > block->size) remove_blocks_in(address + block->size, size - block->size);
+  if (block) return (void)(*block = made);
   remove_blocks_in(address, size);
   if (!(block = duplicate(&made, sizeof made))) return;
   if (!tsearch(block, &blocks, compare_ranges)) return free(block);
@@ -77,10 +78,13 @@ void refresh_regions(const Runtime *runtime) {
 }
 
 static const Region *device_region(uint64_t address) {
+  static size_t latest;
   const Region *last = regions + region_count - 1;
   if (!region_count || address < regions->address || address >= last->address + last->size)
     return NULL;
-  const Region *region = regions + region_from(regions, region_count, address);
+  if (latest >= region_count || address - regions[latest].address >= regions[latest].size)
+    latest = region_from(regions, region_count, address);
+  const Region *region = regions + latest;
   bool is_inside = region < regions + region_count && region->address <= address;
   return is_inside && region->kind != MEMORY_PINNED && region->kind != MEMORY_NONE ? region : NULL;
 }

@@ -89,6 +89,8 @@ static void forget_contexts(const Call *call) {
 }
 
 void values_before(Call *call) {
+  // Libraries do this between their kernels, where it need not end a batch of probes.
+  if (call->operation == OP_set_kernel_attribute) return;
   WITHOUT_CANCELLATION;
   pending.twin = 0;
   announce_values();
@@ -124,10 +126,11 @@ static void follow_block(const Call *call) {
 }
 
 void values_after(Call *call) {
-  WITHOUT_CANCELLATION;
   enum Operation operation = call->operation;
   if (operation == OP_allocate_block || operation == OP_free_block)
     return with_lock(follow_block, call);
+  if (operation == OP_set_kernel_attribute) return;
+  WITHOUT_CANCELLATION;
   if (!call->runtime || call->thread != current_thread || !load_value_driver(call->runtime)) return;
   if (pending.lane) {
     if (!call->result) take_fingerprints(call);
