@@ -3,6 +3,8 @@
 import pytest
 
 from graphreel.format.reader import read_trace
+from graphreel.model import tensors
+from graphreel.model.allocations import Allocations
 from graphreel.model.facts import Facts
 from graphreel.model.run import Run
 from graphreel.spec.frameworks import READ, WRITTEN
@@ -74,3 +76,15 @@ def test_xlas_kernels_have_ops_lines_and_their_parts_of_the_arena():
     assert len({run.trace.source(row).line for row in rows}) >= 3
     assert all(0 < each.size <= 4 << 20 for row in rows for each in facts.tensors(row))
     assert facts.argument_name(rows[0], 0) == "inputs" and facts.tensors(rows[-1])
+
+
+@pytest.mark.parametrize("name", ["names/ddp_step", "names/adapter_swapped", "names/compile_train"])
+def test_a_long_traces_shortcut_finds_the_same_tensor_in_each_allocation(name, monkeypatch):
+    def described():
+        run = run_of(name)
+        count = len(run.derived(Allocations))
+        return list(map(run.derived(tensors.Tensors).of_allocation, range(count)))
+
+    in_bulk = described()
+    monkeypatch.setattr(tensors, "BATCH", 0)
+    assert described() == in_bulk and any(in_bulk)

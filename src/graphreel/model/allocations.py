@@ -160,6 +160,10 @@ class Allocations:
         mask: Mask = inside & (self._start[which] <= rows) & (rows < self._stop[which])
         return mask
 
+    def life(self, allocation: int) -> tuple[int, int]:
+        """The first row at which it is alive, and the first at which it no longer is."""
+        return int(self._start[allocation]), int(self._stop[allocation])
+
     def ranges_of(self, which: Indices, groups: Array | int = 0) -> GroupedRanges:
         return np.broadcast_to(groups, len(which)), self.address[which], self.end[which]
 

@@ -108,6 +108,7 @@ def words_of(content: Bytes) -> Words:
     return DTYPES["i64"].bits(content).view("<i8")
 
 
+@cache
 def scalar_dtype(cpp_type: str) -> str:
     """`f16` for `c10::Half const`, and "" for a type that is not a number."""
     bare = re.sub(r"\b(const|volatile)\b|\w+::", "", cpp_type).strip()

@@ -5,12 +5,13 @@ from functools import cached_property
 
 import numpy as np
 
-from graphreel.format.array_types import Addresses, Array, CallRows, Indices, Sizes
+from graphreel.format.array_types import Addresses, Array, CallRows, Indices, Mask, Sizes
 from graphreel.format.calls import Calls
 from graphreel.format.ragged import spans
 from graphreel.format.records import TensorType
 from graphreel.model.allocations import Allocations
 from graphreel.model.arrays import (
+    BATCH,
     NONE,
     batch_slices,
     batches_by_size,
@@ -23,6 +24,7 @@ from graphreel.model.run import Run
 from graphreel.spec.frameworks import HOLDER_MASK, READ, TYPE_SHIFT, WRITTEN
 
 _LARGEST = 1 << 60
+_FEW_ROWS = 1 << 12
 
 
 def shape_text(tensor_type: TensorType) -> str:
@@ -136,35 +138,48 @@ class Tensors:
         columns = found.owner, found.address, found.type_index, found.access
         return TensorEntries(*(column[order] for column in columns)), inside[order]
 
-    @cached_property
-    def of_allocations(self) -> AllocationTensors:
-        """Its best-named tensor, or else the largest that any call had in it."""
+    def _describe(self, wanted: slice, rows: CallRows) -> AllocationTensors:
+        """Of each wanted allocation, its best-named tensor, or else the largest that a row has."""
         allocations = self._run.derived(Allocations)
-        count = len(allocations)
+        count = wanted.stop - wanted.start
         best = AllocationTensors(
             np.zeros(count, np.int64), np.zeros(count, np.int64), np.full(count, NONE)
         )
         if len(self.types) == 1:
             return best
-        rows = np.flatnonzero(self._calls.where(lambda op: "tensors" in op.fields))
+
+        def first_of_each(inside: Indices) -> Mask:
+            is_wanted = (wanted.start <= inside) & (inside < wanted.stop)
+            return np.asarray(differs_from_previous(inside) & is_wanted)
+
         for batch in batch_slices(len(rows)):
             found = self.entries(rows[batch])
             inside = allocations.at(found.address, rows[batch][found.owner])
-            sizes = self.type_sizes[found.type_index]
+            sizes, index = self.type_sizes[found.type_index], inside - wanted.start
             order = np.lexsort((-sizes, inside))
-            order = order[differs_from_previous(inside[order]) & (inside[order] != NONE)]
-            order = order[sizes[order] > self.type_sizes[best.type_index[inside[order]]]]
-            best.address[inside[order]] = found.address[order]
-            best.type_index[inside[order]] = found.type_index[order]
+            order = order[first_of_each(inside[order])]
+            order = order[sizes[order] > self.type_sizes[best.type_index[index[order]]]]
+            best.address[index[order]] = found.address[order]
+            best.type_index[index[order]] = found.type_index[order]
         named, inside = self._named
-        first = differs_from_previous(inside) & (inside != NONE)
-        best.address[inside[first]] = named.address[first]
-        best.type_index[inside[first]] = named.type_index[first]
-        best.name_index[inside[first]] = named.owner[first]
+        first = first_of_each(inside)
+        own = inside[first] - wanted.start
+        best.address[own], best.type_index[own] = named.address[first], named.type_index[first]
+        best.name_index[own] = named.owner[first]
         # One part does not describe an arena that a framework divides up by itself.
-        is_part = ~allocations.is_block & (2 * self.type_sizes[best.type_index] < allocations.size)
+        is_part = 2 * self.type_sizes[best.type_index] < allocations.size[wanted]
+        is_part &= ~allocations.is_block[wanted]
         best.type_index[is_part], best.name_index[is_part] = 0, NONE
         return best
+
+    @cached_property
+    def _rows_with_tensors(self) -> CallRows:
+        return np.flatnonzero(self._calls.where(lambda op: "tensors" in op.fields))
+
+    @cached_property
+    def of_allocations(self) -> AllocationTensors:
+        count = len(self._run.derived(Allocations))
+        return self._describe(slice(0, count), self._rows_with_tensors)
 
     def _tensor(self, address: int, type_index: int, name: str = "", access: int = 0) -> Tensor:
         kind, size = self.types[type_index], int(self.type_sizes[type_index])
@@ -199,13 +214,25 @@ class Tensors:
         found = self.entries(np.array([row]))
         return [self._with_name(row, found, index) for index in range(len(found.owner))]
 
+    def _rows_that_describe(self, allocation: int) -> CallRows:
+        if allocation in self._named[1]:
+            return self._rows_with_tensors[:0]
+        life = self._run.derived(Allocations).life(allocation)
+        return self._rows_with_tensors[slice(*self._rows_with_tensors.searchsorted(life))]
+
     def of_allocation(self, allocation: int) -> Tensor | None:
-        best = self.of_allocations
-        if allocation == NONE or not best.type_index[allocation]:
+        if allocation == NONE or len(self.types) == 1:
             return None
-        name_index = best.name_index[allocation]
-        name = "" if name_index == NONE else self.names[name_index]
-        return self._tensor(best.address[allocation], best.type_index[allocation], name)
+        # A long eager run has millions of allocations, and most live for a few calls.
+        is_long = len(self._calls) > BATCH
+        if is_long and len(rows := self._rows_that_describe(allocation)) <= _FEW_ROWS:
+            best, index = self._describe(slice(allocation, allocation + 1), rows), 0
+        else:
+            best, index = self.of_allocations, allocation
+        if not best.type_index[index]:
+            return None
+        name = "" if best.name_index[index] == NONE else self.names[best.name_index[index]]
+        return self._tensor(best.address[index], best.type_index[index], name)
 
     def at(self, row: int, address: int) -> Tensor | None:
         if len(self.types) == 1 or not 0 < address < _LARGEST:
