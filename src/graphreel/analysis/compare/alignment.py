@@ -11,6 +11,7 @@ from functools import cached_property
 
 import numpy as np
 
+from graphreel.analysis.compare.parallel import map_in_threads
 from graphreel.analysis.compare.work import DOWNLOAD, KERNEL, UPLOAD, WorkLog
 from graphreel.analysis.diff.sequences import align
 from graphreel.format.array_types import Hashes, Indices, Mask
@@ -66,7 +67,7 @@ def _rare_values(log: WorkLog) -> tuple[Hashes, Indices]:
 
 
 def _value_anchors(reference: WorkLog, trace: WorkLog) -> _Pairs:
-    (keys, works), (other_keys, other_works) = _rare_values(reference), _rare_values(trace)
+    (keys, works), (other_keys, other_works) = map_in_threads(_rare_values, (reference, trace))
     found = find_sorted(other_keys, keys)
     partners = np.full(len(reference), NONE)
     partners[works[found != NONE]] = other_works[found[found != NONE]]

@@ -1,6 +1,6 @@
 """What the memory behind a pointer held at some point of a run, and what had written it."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cache, cached_property
 from itertools import chain, pairwise, takewhile
@@ -47,6 +47,11 @@ class BufferHistory:
     @property
     def allocations(self) -> Allocations:
         return self.log.run.derived(Allocations)
+
+    @property
+    def table_builders(self) -> list[Callable[[], object]]:
+        """They build what `pointers` and `before` would on first use, and may run at once."""
+        return [lambda: self.allocations.is_cached_segment, lambda: self._index]
 
     def allocation_at(self, address: int, row: int) -> int:
         return int(self.allocations.at(np.array([address]), np.array([row]))[0])

@@ -1,12 +1,14 @@
 """How far apart two buffers are, as far as their fingerprints tell."""
 
-from collections.abc import Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import TypeAlias
 
 import numpy as np
 
 from graphreel.analysis.compare.element_types import ElementTypes
+from graphreel.analysis.compare.parallel import map_in_threads
 from graphreel.analysis.compare.work import WorkLog
 from graphreel.format.array_types import Array, Indices, Mask
 from graphreel.format.fingerprints import (
@@ -154,15 +156,25 @@ class Ruler:
             return other.dtype
         return own.dtype
 
-    def _overlaps(
-        self, reference_records: Indices, trace_records: Indices, chosen: Indices
-    ) -> Iterator[tuple[Indices, _Overlap]]:
-        """The chosen pairs in batches. Large buffers go apart, as only their heads are kept."""
-        is_small = self.logs[1].sizes[trace_records[chosen]] <= WHOLE_BYTES
-        for alike in chosen[is_small], chosen[~is_small]:
-            for start in range(0, len(alike), _PAIRS_AT_ONCE):
-                some = alike[start : start + _PAIRS_AT_ONCE]
-                yield some, _Overlap(self.logs, (reference_records[some], trace_records[some]))
+    def _measure(
+        self,
+        records: tuple[Indices, Indices],
+        chosen: Indices,
+        measure: Callable[[_Overlap], Array],
+        out: Array,
+    ) -> None:
+        """The chosen pairs, in batches. Large buffers go apart, as only their heads are kept."""
+
+        def measure_batch(some: Indices) -> None:
+            out[some] = measure(_Overlap(self.logs, (records[0][some], records[1][some])))
+
+        is_small = self.logs[1].sizes[records[1][chosen]] <= WHOLE_BYTES
+        batches = (
+            alike[start : start + _PAIRS_AT_ONCE]
+            for alike in (chosen[is_small], chosen[~is_small])
+            for start in range(0, len(alike), _PAIRS_AT_ONCE)
+        )
+        map_in_threads(measure_batch, batches)
 
     def differ(self, reference_records: Indices, trace_records: Indices) -> Mask:
         """Zeros add nothing to a hash, so equal hashes settle it for any two sizes."""
@@ -170,8 +182,7 @@ class Ruler:
         sizes = self.logs[0].sizes, self.logs[1].sizes
         differ: Mask = hashes[0][reference_records] != hashes[1][trace_records]
         uneven = np.flatnonzero(differ & (sizes[0][reference_records] != sizes[1][trace_records]))
-        for some, overlap in self._overlaps(reference_records, trace_records, uneven):
-            differ[some] = overlap.differs()
+        self._measure((reference_records, trace_records), uneven, _Overlap.differs, differ)
         return differ
 
     def distances(
@@ -188,8 +199,8 @@ class Ruler:
         names = np.array([self.dtype(*example).name for example in examples])
         for name in np.unique(names).tolist():
             of_type = differing[(names == name)[groups]]
-            for some, overlap in self._overlaps(reference_records, trace_records, of_type):
-                distances[some] = overlap.distance(DTYPES[name])
+            measure = partial(_Overlap.distance, dtype=DTYPES[name])
+            self._measure((reference_records, trace_records), of_type, measure, distances)
         return distances
 
     def distance(self, reference_record: int, trace_record: int) -> float:

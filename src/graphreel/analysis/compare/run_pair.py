@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field, replace
 from functools import cache
+from operator import call
 
 import numpy as np
 
@@ -9,6 +10,7 @@ from graphreel.analysis.compare.alignment import pair_work
 from graphreel.analysis.compare.buffers import BufferContents, BufferHistory
 from graphreel.analysis.compare.distances import Ruler
 from graphreel.analysis.compare.element_types import ElementTypes
+from graphreel.analysis.compare.parallel import map_in_threads
 from graphreel.analysis.compare.results import CauseKind
 from graphreel.analysis.compare.scalars import ScalarDifference
 from graphreel.analysis.compare.work import DOWNLOAD, KERNEL, WorkLog
@@ -82,6 +84,12 @@ class RunPair:
         self.pairs = pair_work(reference, trace)
         self._distance, self.inputs = cache(self.ruler.distance), cache(self._inputs)
         self._runs_of_site = cache(self._paired_runs_of_site)
+        self.build_tables = cache(self._build_tables)
+
+    def _build_tables(self) -> None:
+        """Those that any way back needs. In a long run, that takes half of the time."""
+        builders = [each for history in self.histories for each in history.table_builders]
+        map_in_threads(call, [*builders, lambda: self.ruler.types[TRACE].group])
 
     def distance(self, of: PairedStep | PairedInput) -> float:
         return self._distance(*of.records)

@@ -12,6 +12,7 @@ from graphreel.analysis.compare.coverage import (
 )
 from graphreel.analysis.compare.findings import Judgement, cause_finding
 from graphreel.analysis.compare.outputs import PairedOutputs
+from graphreel.analysis.compare.parallel import map_in_threads
 from graphreel.analysis.compare.results import CauseKind, Comparison, Outcome
 from graphreel.analysis.compare.run_pair import RunPair
 from graphreel.analysis.compare.search import find_first_difference
@@ -70,7 +71,7 @@ def compare_runs(reference: Run, trace: Run, run_again: _RunAgain = lambda: None
     """
     if is_in_reverse(reference.trace, trace.trace):
         reference, trace = trace, reference
-    logs = WorkLog(reference), WorkLog(trace)
+    logs = map_in_threads(WorkLog, (reference, trace))
     for log in logs:
         check_has_values(log)
     runs = RunPair(*logs)

@@ -81,6 +81,7 @@ class _Pass:
         self.tracker = DifferenceTracker(runs, self.work_differs, self.noise)
 
     def follow(self, index: int) -> WayBack:
+        self.runs.build_tables()
         way = self._follow_to_first_launch(index)
         return find_jump(self.runs, self.outputs, way, self.noise) or way
 
