@@ -3,8 +3,8 @@
 usage: python benchmarks/compare_speed.py [STEPS]
 
 The targets for size and for `compare` are for 1,000 steps. With fewer, they shrink in proportion.
-A recorded run must print the bare run's checksum. Where two bare runs differ from each other, that
-shows nothing, and the row says so.
+With cuDNN's attention, which PyTorch chooses, two bare runs print different checksums. So the
+checksums are of further runs without it, whose traces must then agree from start to end.
 """
 
 import os
@@ -13,6 +13,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from sides import RunError
@@ -29,8 +30,14 @@ STEP_ROWS = {
 }
 SIZE = Row("both traces of 1,000 such steps", f"{MOST_MEGABYTES} MB")
 COMPARING = Row("`compare` of those traces", f"{MOST_SECONDS} s")
-CHECKSUMS = Row("the checksums of those runs", "those of the bare run")
-ROWS = [*STEP_ROWS.values(), CHECKSUMS, SIZE, COMPARING]
+CHECKSUMS = Row("the checksums of such runs without cuDNN's attention", "the bare run's")
+COMPARING_ALL = Row("`compare` of their traces", f"{MOST_SECONDS} s")
+ROWS = [*STEP_ROWS.values(), SIZE, COMPARING, CHECKSUMS, COMPARING_ALL]
+PROGRAM = WORKLOADS / "llama_7b.py"
+WITHOUT_CUDNN = (
+    "import runpy, torch; torch.backends.cuda.enable_cudnn_sdp(False); "
+    f"runpy.run_path({str(PROGRAM)!r}, run_name='__main__')"
+)
 
 
 def run(*command, mode="graph"):
@@ -41,40 +48,47 @@ def run(*command, mode="graph"):
     return done.stdout
 
 
-def decode(mode, steps, *recorder):
+def decode(mode, steps, trace=None, program=(PROGRAM,)):
     """The checksum, and the milliseconds for a step."""
-    printed = run(*recorder, "python3", WORKLOADS / "llama_7b.py", steps, mode=mode)
+    recorder = [*GRAPHREEL, "record", "--values", "-o", trace, "--"] if trace else []
+    printed = run(*recorder, "python3", *program, steps, mode=mode)
     checksum, seconds = re.search(r"checksum=(\d+) seconds=(\S+)", printed).groups()
     return checksum, 1000 * float(seconds) / steps
 
 
-def checksum_row(recorded, bare):
-    ours, peer = " and ".join(recorded), f"two bare runs: {' and '.join(bare)}"
-    if len(set(bare)) > 1:
-        return CHECKSUMS._replace(ours=ours, peer=peer, result="the program does not repeat itself")
-    return CHECKSUMS.measured(ours, peer, set(recorded) == set(bare))
+def time_compare(row, traces, steps):
+    start = time.perf_counter()
+    verdict = re.search("the runs agree.*", run(*GRAPHREEL, "compare", *traces.values()))[0]
+    seconds = time.perf_counter() - start
+    ours = f"{seconds:.1f} s for {steps:,} steps: {verdict}"
+    return row.measured(ours, "", seconds <= MOST_SECONDS * steps / STEPS)
+
+
+def timed_rows(steps, traces):
+    for mode, trace in traces.items():
+        bare, taken = decode(mode, min(steps, BARE_STEPS))[1], decode(mode, steps, trace)[1]
+        ours, peer = f"{taken:.1f} ms", f"bare: {bare:.1f} ms"
+        yield STEP_ROWS[mode].measured(ours, peer, taken <= MOST_MILLISECONDS)
+    sizes = [trace.stat().st_size / 1e6 for trace in traces.values()]
+    ours = f"{sizes[0]:.0f} + {sizes[1]:.0f} MB for {steps:,} steps"
+    yield SIZE.measured(ours, "", sum(sizes) <= MOST_MEGABYTES * steps / STEPS)
+    yield time_compare(COMPARING, traces, steps)
+
+
+def checksum_rows(steps, traces):
+    def checksum(mode, trace):
+        return decode(mode, steps, trace, ("-c", WITHOUT_CUDNN))[0]
+
+    with ThreadPoolExecutor() as pool:
+        bare, *recorded = pool.map(checksum, ["graph", *traces], [None, *traces.values()])
+    yield CHECKSUMS.measured(" and ".join(recorded), f"bare: {bare}", set(recorded) == {bare})
+    yield time_compare(COMPARING_ALL, traces, steps)
 
 
 def rows(steps=STEPS):
-    (bare_checksum, bare_graph), (second_checksum, _) = (decode("graph", steps) for _ in range(2))
-    bare = {"graph": bare_graph, "eager": decode("eager", min(steps, BARE_STEPS))[1]}
-    with tempfile.TemporaryDirectory() as folder:
-        traces = [Path(folder, f"{mode}.reel") for mode in MODES]
-        checksums = []
-        for mode, trace in zip(MODES, traces, strict=True):
-            checksum, taken = decode(mode, steps, *GRAPHREEL, "record", "--values", "-o", trace)
-            checksums.append(checksum)
-            ours, peer = f"{taken:.1f} ms", f"bare: {bare[mode]:.1f} ms"
-            yield STEP_ROWS[mode].measured(ours, peer, taken <= MOST_MILLISECONDS)
-        yield checksum_row(checksums, [bare_checksum, second_checksum])
-        sizes, share = [trace.stat().st_size / 1e6 for trace in traces], steps / STEPS
-        ours = f"{sizes[0]:.0f} + {sizes[1]:.0f} MB for {steps:,} steps"
-        yield SIZE.measured(ours, "", sum(sizes) <= MOST_MEGABYTES * share)
-        start = time.perf_counter()
-        verdict = re.search("the runs agree.*", run(*GRAPHREEL, "compare", *traces))[0]
-        seconds = time.perf_counter() - start
-        ours = f"{seconds:.1f} s for {steps:,} steps: {verdict}"
-        yield COMPARING.measured(ours, "", seconds <= MOST_SECONDS * share)
+    for part in timed_rows, checksum_rows:
+        with tempfile.TemporaryDirectory() as folder:
+            yield from part(steps, {mode: Path(folder, f"{mode}.reel") for mode in MODES})
 
 
 if __name__ == "__main__":
