@@ -125,6 +125,17 @@ def differing_scalars(
     )
 
 
+def has_differing_float(kernel: Kernel, pair: ArgumentPair) -> bool:
+    """Whether a float that is no padding differs."""
+    # Nothing in a large struct is sure, and a library's have hundreds of differing bytes.
+    masked = bytearray(pair[1])
+    for start, size in kernel.parameters or ():
+        if size > _SMALL_STRUCT:
+            masked[start : start + size] = pair[0][start : start + size]
+    scalars = differing_scalars(kernel, (pair[0], bytes(masked)), [])
+    return any(each.is_sure and each.dtype.is_float for each in scalars)
+
+
 def _is_likely(scalar: ScalarDifference) -> bool:
     """Padding is often zero in one run."""
     return bool(scalar.reference and scalar.trace)
