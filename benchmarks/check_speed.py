@@ -51,8 +51,7 @@ import os, sys
 quiet = [(os.POSIX_SPAWN_OPEN, 1, os.devnull, os.O_WRONLY, 0)]
 child = os.posix_spawn(sys.argv[1], sys.argv[1:], os.environ, file_actions=quiet)
 _, status, usage = os.wait4(child, 0)
-print(usage.ru_utime + usage.ru_stime, usage.ru_maxrss)
-sys.exit(os.waitstatus_to_exitcode(status) not in (0, 1))
+print(usage.ru_utime + usage.ru_stime, usage.ru_maxrss, os.waitstatus_to_exitcode(status))
 """
 
 
@@ -160,11 +159,14 @@ def unpacking_seconds(count):
     return seconds
 
 
-def command_cost(command, *paths):
+def command_cost(command, *paths, exit_codes=(0, 1)):
     """Seconds, and MiB of memory at the peak."""
     arguments = [sys.executable, "-m", "graphreel", *command.split(), *paths]
     measure = [sys.executable, "-S", "-c", MEASURE, *arguments]
-    seconds, peak = subprocess.run(measure, capture_output=True, check=True).stdout.split()
+    done = subprocess.run(measure, capture_output=True, check=True, text=True)
+    seconds, peak, exit_code = done.stdout.split()
+    if int(exit_code) not in exit_codes:
+        raise subprocess.CalledProcessError(int(exit_code), arguments, stderr=done.stderr)
     return float(seconds), int(peak) >> 10
 
 

@@ -24,12 +24,13 @@ from support.compared_cases import MODES, RECORDED
 from support.running import TRACES
 
 KERNELS, MOST_SECONDS = 1_661_000, 10
+ATOMICS, FUSED = (RECORDED / f"noisy_cases-healthy_{name}" for name in ("atomics", "fused"))
 PAIRS = {
-    "a fault in the last steps": (TRACES / "decoder", DOWNLOAD, -7, -5),
-    "atomics throughout": (RECORDED / "noisy_cases-healthy_atomics", UPLOAD, -4, -2),
-    "padding and fusion throughout": (RECORDED / "noisy_cases-healthy_fused", DOWNLOAD, -25, -13),
+    "a fault in the last steps": (TRACES / "decoder", DOWNLOAD, -7, -5, 1),
+    "atomics throughout": (ATOMICS, UPLOAD, -4, -2, 0),
+    "padding and fusion throughout": (FUSED, DOWNLOAD, -25, -13, 2),
 }
-"""The recordings, and the copies between which their steps are repeated."""
+"""The recordings, the copies between which their steps are repeated, and the exit code."""
 ROWS = {name: Row(f"`compare` of long runs, {name}", f"{MOST_SECONDS} s") for name in PAIRS}
 
 
@@ -70,7 +71,7 @@ def stretched(log, start, stop, times):
 
 
 def write_pair(name, kernels, folder):
-    stem, kind, first, last = PAIRS[name]
+    stem, kind, first, last, _ = PAIRS[name]
     logs = [WorkLog(Run(read_trace(Path(f"{stem}-{mode}.reel")))) for mode in MODES]
     ends = [np.flatnonzero(log.kind == kind)[[first, last]] for log in logs]
     times = kernels // (ends[0][1] - ends[0][0])
@@ -84,7 +85,7 @@ def rows(kernels=KERNELS, folder=None):
     with tempfile.TemporaryDirectory() as scratch:
         for name, row in ROWS.items():
             paths = write_pair(name, int(kernels), folder or scratch)
-            seconds, peak = command_cost("compare", *paths)
+            seconds, peak = command_cost("compare", *paths, exit_codes=PAIRS[name][-1:])
             checking = sum(command_cost("check", path)[0] for path in paths)
             ours, peer = f"{seconds:.1f} s, {peak:,} MiB", f"`check` of both: {checking:.1f} s"
             yield row.measured(ours, peer, seconds <= MOST_SECONDS)

@@ -40,10 +40,10 @@ WITHOUT_CUDNN = (
 )
 
 
-def run(*command, mode="graph"):
+def run(*command, mode="graph", exit_codes=(0,)):
     env = os.environ | {"EAGER": MODES[mode]}
     done = subprocess.run([*map(str, command)], capture_output=True, text=True, env=env)
-    if done.returncode:
+    if done.returncode not in exit_codes:
         raise RunError((done.stdout + done.stderr)[-2000:])
     return done.stdout
 
@@ -58,9 +58,12 @@ def decode(mode, steps, trace=None, program=(PROGRAM,)):
 
 def time_compare(row, traces, steps):
     start = time.perf_counter()
-    verdict = re.search("the runs agree.*", run(*GRAPHREEL, "compare", *traces.values()))[0]
+    # There is no verdict once cuDNN's rounding has changed a token.
+    report = run(*GRAPHREEL, "compare", *traces.values(), exit_codes=(0, 2))
     seconds = time.perf_counter() - start
-    ours = f"{seconds:.1f} s for {steps:,} steps: {verdict}"
+    if not (verdict := re.search(r"(the runs agree[^,\n]*).*\n.*compared: (\d+%)", report)):
+        raise RunError(report[-2000:])
+    ours = f"{seconds:.1f} s for {steps:,} steps, {verdict[2]} compared: {verdict[1]}"
     return row.measured(ours, "", seconds <= MOST_SECONDS * steps / STEPS)
 
 

@@ -54,6 +54,16 @@ def test_atomics_do_not_hide_a_node_that_goes_wrong_for_no_visible_reason(launch
     assert verdicts == {("differs", "unknown"), ("inconclusive", "jump")}
 
 
+def test_runs_that_rounding_leads_apart_are_not_said_to_agree():
+    eager, graph = (read_trace(RECORDED / f"noisy_cases-healthy_fused-{m}.reel") for m in MODES)
+    late_work = np.flatnonzero(WorkLog(Run(graph)).launch == 135)[0]
+    for trace in graph, scaled_from(graph, late_work, 1.3):
+        result = graphreel.compare(eager, trace)
+        assert result.outcome == "inconclusive" and "hide a later fault" in result.problem
+        assert {each.severity for each in result.findings} == {"note"}
+        assert result.trace.compared_launches < 135
+
+
 def test_unrelated_programs_are_refused():
     names = "torch_cases-pool_garbage_in_padding", "other_cases-triton_pointer_table_stale"
     paths = [RECORDED / f"{name}-graph.reel" for name in (*names, "noisy_cases-healthy_atomics")]

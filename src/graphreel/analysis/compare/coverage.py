@@ -119,7 +119,9 @@ def coverages(
     )
 
 
-def problems(words: Wording, outputs: PairedOutputs, covered: Coverage) -> Iterator[str]:
+def problems(
+    words: Wording, outputs: PairedOutputs, result: SearchResult, covered: Coverage
+) -> Iterator[str]:
     """Reasons why finding no difference does not show that there is none."""
     traces = [log.run.trace for log in words.runs.logs]
     for name, trace, other in zip(words.names, traces, reversed(traces), strict=True):
@@ -141,6 +143,11 @@ def problems(words: Wording, outputs: PairedOutputs, covered: Coverage) -> Itera
         yield "little of their work pairs up; check that both run the same steps"
     elif not has_results and not (outputs.kind == KERNEL).any():
         yield "none of their kernels and results pair up; check that both run the same steps"
+    if result.end is not None and not result.agrees_after_end:
+        yield (
+            "rounding then leads them apart, and could hide a later fault; run fewer steps, "
+            "feed both the same tokens, or use deterministic kernels"
+        )
 
 
 def _of_run(words: Wording, side: int) -> Iterator[str]:

@@ -73,7 +73,7 @@ class Coverage:
 @dataclass(frozen=True)
 class Comparison:
     outcome: Outcome
-    """`inconclusive` if the runs got different inputs, are not repeatable, or one has failed."""
+    """`inconclusive` if the runs got other inputs, are not repeatable, drift apart or fail."""
     findings: list[Finding]
     """An error or a warning first, if there is one. Then notes.
 

@@ -85,7 +85,7 @@ def compare_runs(reference: Run, trace: Run, run_again: _RunAgain = lambda: None
         outcome = "differs" if judged[0][1] == "fault" else "inconclusive"
     steps = judged[0][0].steps[-_STEPS_SHOWN:] if judged else []
     covered = coverages(words, outputs, result)
-    problem = "" if result.fault else next(problems(words, outputs, covered[1]), "")
+    problem = "" if result.fault else next(problems(words, outputs, result, covered[1]), "")
     return Comparison(
         "inconclusive" if problem else outcome,
         [cause_finding(words, *each) for each in judged],

@@ -45,6 +45,8 @@ class SearchResult:
     notes: list[WayBack] = field(default_factory=list)
     end: int | None = None
     """The output from which on rounding hides everything."""
+    agrees_after_end: bool = False
+    """Whether there are results after `end`, and all of them agree apart from rounding."""
     reached_host: bool = True
     skipped: int = 0
     """Places that differ and were not followed back."""
@@ -228,6 +230,9 @@ def _search_past_rounding(runs: RunPair, outputs: PairedOutputs, result: SearchR
         is_same_site = outputs.site[search.downloads] == outputs.site[search.downloads[0]]
         search.downloads = search.downloads[~is_same_site]
         search.downloads = search.downloads[search.downloads < (result.end or len(outputs))]
+    if result.end is not None:
+        later = outputs.distance[result.end :][outputs.kind[result.end :] == DOWNLOAD]
+        result.agrees_after_end = bool(len(later) and (later <= search.noise).all())
     stop = _output_index(outputs, result.fault) if result.fault else result.end or len(outputs)
     if scalar_way := _small_change_of_scalar(search, stop):
         result.fault, result.reached_host = scalar_way, True
