@@ -12,8 +12,8 @@ HERE = Path(__file__).parent
 SOURCES = HERE.parents[1] / "tracer" / "csrc"
 # What scopes.c calls in the rest of the recorder. Here these do nothing.
 STUBS = """allocate ask_agent describe_blocks hash_name journal_advance lock lock_to_read
-pack_array pack_definition pack_finish pack_number pack_text python_local set_list table_put unlock
-unlock_after_reading"""
+pack_array pack_definition pack_finish pack_number pack_text python_local set_list table_clear
+table_put unlock unlock_after_reading"""
 
 
 @pytest.fixture(scope="module")
