@@ -86,11 +86,15 @@ def _readings(kernel: Kernel, offset: int) -> tuple[list[Dtype], int]:
     return fitting, size
 
 
-def _differing_offsets(kernel: Kernel, pair: ArgumentPair) -> Iterator[int]:
+def _differing_offsets(kernel: Kernel, pair: ArgumentPair, skips_large: bool) -> Iterator[int]:
     length = min(map(len, pair))
     one, other = (np.frombuffer(content[:length], "u1") for content in pair)
     is_address = look_like_addresses(words_of(one)) | look_like_addresses(words_of(other))
-    for byte in np.flatnonzero(one != other).tolist():
+    differs = one != other
+    for start, size in kernel.parameters or ():
+        if skips_large and size > _SMALL_STRUCT:
+            differs[start : start + size] = False
+    for byte in np.flatnonzero(differs).tolist():
         number, inside = argument_at(kernel, byte) or (0, 0)
         # Two small arguments side by side can look like an address.
         is_small = bool(number and kernel.parameters and kernel.parameters[number - 1][1] < 8)
@@ -99,11 +103,12 @@ def _differing_offsets(kernel: Kernel, pair: ArgumentPair) -> Iterator[int]:
 
 
 def differing_scalars(
-    kernel: Kernel, now: ArgumentPair, earlier: Sequence[ArgumentPair]
+    kernel: Kernel, now: ArgumentPair, earlier: Sequence[ArgumentPair], only_sure: bool = False
 ) -> list[ScalarDifference]:
     """The likeliest first. `earlier` has the arguments of steps whose outputs agreed."""
     found: list[ScalarDifference] = []
-    for offset in sorted(set(_differing_offsets(kernel, now))):
+    # Nothing in a larger struct is sure, and a library's have hundreds of differing bytes.
+    for offset in sorted(set(_differing_offsets(kernel, now, skips_large=only_sure))):
         dtypes, struct_size = _readings(kernel, offset)
         if found and offset < found[-1].offset + found[-1].dtype.size:
             continue
@@ -118,22 +123,13 @@ def differing_scalars(
                     ScalarDifference(offset, dtype, values[0].item(), values[1].item(), struct_size)
                 )
                 break
+    if only_sure:
+        found = [each for each in found if each.is_sure]
     if not earlier:
         found = [each for each in found if each.struct_size <= LARGE_STRUCT or _is_likely(each)]
     return sorted(
         found, key=lambda each: (not each.is_sure, not _is_likely(each), each.struct_size)
     )
-
-
-def has_differing_float(kernel: Kernel, pair: ArgumentPair) -> bool:
-    """Whether a float that is no padding differs."""
-    # Nothing in a large struct is sure, and a library's have hundreds of differing bytes.
-    masked = bytearray(pair[1])
-    for start, size in kernel.parameters or ():
-        if size > _SMALL_STRUCT:
-            masked[start : start + size] = pair[0][start : start + size]
-    scalars = differing_scalars(kernel, (pair[0], bytes(masked)), [])
-    return any(each.is_sure and each.dtype.is_float for each in scalars)
 
 
 def _is_likely(scalar: ScalarDifference) -> bool:

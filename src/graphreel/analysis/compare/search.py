@@ -14,10 +14,10 @@ from graphreel.analysis.compare.jumps import find_jump
 from graphreel.analysis.compare.outputs import PairedOutputs
 from graphreel.analysis.compare.results import CauseKind
 from graphreel.analysis.compare.run_pair import RunPair
-from graphreel.analysis.compare.scalars import has_differing_float
 from graphreel.analysis.compare.unobserved import look_inside_launches
 from graphreel.analysis.compare.way_back import DifferenceTracker, WayBack
 from graphreel.analysis.compare.work import DOWNLOAD, KERNEL
+from graphreel.analysis.compare.work_causes import scalars_of
 from graphreel.format.array_types import Indices, Mask
 from graphreel.format.fingerprints import BufferFlag
 from graphreel.model.arrays import NONE, distinct, factorize
@@ -190,10 +190,8 @@ def _small_change_of_scalar(search: _Pass, stop: int) -> WayBack | None:
     tracker, ways = search.tracker, []
 
     def has_other_float(index: int) -> bool:
-        one, other = outputs.step(index).works
-        return runs.is_same_kernel(one, other) and has_differing_float(
-            runs.trace.kernel(other), (runs.reference.arguments(one), runs.trace.arguments(other))
-        )
+        scalars = scalars_of(runs, outputs.step(index), [], only_sure=True)
+        return any(each.dtype.is_float for each in scalars)
 
     for last in filter(has_other_float, lasts.tolist()):
         own = differing[outputs.site[differing] == outputs.site[last]][::-1].tolist()

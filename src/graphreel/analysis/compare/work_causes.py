@@ -24,14 +24,16 @@ def has_few_values(runs: RunPair, step: PairedStep) -> bool:
     return runs.sizes(step)[0] <= _FEW_VALUES * runs.dtype(step).size
 
 
-def scalars_of(runs: RunPair, step: PairedStep, agreeing_runs: list[int]) -> list[ScalarDifference]:
+def scalars_of(
+    runs: RunPair, step: PairedStep, agreeing_runs: list[int], only_sure: bool = False
+) -> list[ScalarDifference]:
     if not runs.is_same_kernel(*step.works):
         return []
     now, *earlier = (
         (runs.reference.arguments(one), runs.trace.arguments(other))
         for one, other in [step.works, *map(runs.with_partner, agreeing_runs)]
     )
-    return differing_scalars(runs.trace.kernel(step.trace_work), now, earlier)
+    return differing_scalars(runs.trace.kernel(step.trace_work), now, earlier, only_sure)
 
 
 @dataclass
