@@ -20,6 +20,7 @@ from pathlib import Path
 import msgpack
 import numpy as np
 from mixed_trace import HEAP, LAYOUT, MIB, PINNED, POOL, TRACES, Server
+from sides import RunError
 from targets import Row
 
 from graphreel.format.ragged import Ragged, windows
@@ -166,7 +167,7 @@ def command_cost(command, *paths, exit_codes=(0, 1)):
     done = subprocess.run(measure, capture_output=True, check=True, text=True)
     seconds, peak, exit_code = done.stdout.split()
     if int(exit_code) not in exit_codes:
-        raise subprocess.CalledProcessError(int(exit_code), arguments, stderr=done.stderr)
+        raise RunError(f"{command} exited with {exit_code}: {done.stderr}")
     return float(seconds), int(peak) >> 10
 
 

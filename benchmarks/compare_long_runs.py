@@ -85,7 +85,8 @@ def rows(kernels=KERNELS, folder=None):
     with tempfile.TemporaryDirectory() as scratch:
         for name, row in ROWS.items():
             paths = write_pair(name, int(kernels), folder or scratch)
-            seconds, peak = command_cost("compare", *paths, exit_codes=PAIRS[name][-1:])
+            *_, exit_code = PAIRS[name]
+            seconds, peak = command_cost("compare", *paths, exit_codes=[exit_code])
             checking = sum(command_cost("check", path)[0] for path in paths)
             ours, peer = f"{seconds:.1f} s, {peak:,} MiB", f"`check` of both: {checking:.1f} s"
             yield row.measured(ours, peer, seconds <= MOST_SECONDS)

@@ -56,10 +56,9 @@ def decode(mode, steps, trace=None, program=(PROGRAM,)):
     return checksum, 1000 * float(seconds) / steps
 
 
-def time_compare(row, traces, steps):
+def time_compare(row, traces, steps, exit_codes=(0,)):
     start = time.perf_counter()
-    # There is no verdict once cuDNN's rounding has changed a token.
-    report = run(*GRAPHREEL, "compare", *traces.values(), exit_codes=(0, 2))
+    report = run(*GRAPHREEL, "compare", *traces.values(), exit_codes=exit_codes)
     seconds = time.perf_counter() - start
     if not (verdict := re.search(r"(the runs agree[^,\n]*).*\n.*compared: (\d+%)", report)):
         raise RunError(report[-2000:])
@@ -75,7 +74,8 @@ def timed_rows(steps, traces):
     sizes = [trace.stat().st_size / 1e6 for trace in traces.values()]
     ours = f"{sizes[0]:.0f} + {sizes[1]:.0f} MB for {steps:,} steps"
     yield SIZE.measured(ours, "", sum(sizes) <= MOST_MEGABYTES * steps / STEPS)
-    yield time_compare(COMPARING, traces, steps)
+    # There is no verdict once cuDNN's rounding has changed a token.
+    yield time_compare(COMPARING, traces, steps, exit_codes=(0, 2))
 
 
 def checksum_rows(steps, traces):

@@ -56,8 +56,8 @@ def check_case(row, folder):
     result = library.compare(*paths_of(row, folder))
     report = "\n".join(result_lines(result))
     if row["outcome"] == "agrees":
-        # Whether rounding tips a token is chance, in any recording that rounds.
-        has_drifted = result.problem.startswith("rounding then leads them apart")
+        # Whether rounding tips a token is chance, in the cases that the table says round.
+        has_drifted = row["cause"] and result.problem.startswith("rounding then leads them apart")
         assert result.outcome in ("same", "rounding") or has_drifted, report
         assert all(each.severity == "note" for each in result.findings), report
         assert result.trace.compared_launches, report
